@@ -1,0 +1,26 @@
+# libstepjit, shared and static, from one set of objects. Only the tests link the objects themselves.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/*.c ${PROJECT_SOURCE_DIR}/jit/*.c)
+
+add_library(stepjit_objects OBJECT ${sources})
+set_target_properties(stepjit_objects PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+target_include_directories(stepjit_objects PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(stepjit_objects SYSTEM PRIVATE ${STEPJIT_LLVM_INCLUDE})
+target_link_libraries(stepjit_objects PUBLIC ${STEPJIT_DEPENDENCIES})
+
+add_library(stepjit SHARED $<TARGET_OBJECTS:stepjit_objects>)
+set_target_properties(stepjit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# An archive knows no visibility, so the objects are merged and their hidden symbols made local.
+set(merged ${PROJECT_BINARY_DIR}/stepjit.o)
+add_custom_command(OUTPUT ${merged} DEPENDS stepjit_objects $<TARGET_OBJECTS:stepjit_objects>
+    COMMAND ${CMAKE_LINKER} -r -o ${merged} $<TARGET_OBJECTS:stepjit_objects>
+    COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${merged}
+    COMMENT "Merging the objects of the static library" COMMAND_EXPAND_LISTS VERBATIM)
+add_library(stepjit_static STATIC ${merged})
+set_target_properties(stepjit_static PROPERTIES OUTPUT_NAME stepjit LINKER_LANGUAGE C)
+
+foreach(library stepjit stepjit_static)
+    target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+    target_link_libraries(${library} PRIVATE ${STEPJIT_DEPENDENCIES})
+    add_library(stepjit::${library} ALIAS ${library})
+endforeach()

@@ -1,0 +1,12 @@
+// stepjit: a compiler for CPU training steps. This header includes the whole public API.
+#ifndef STEPJIT_STEPJIT_H
+#define STEPJIT_STEPJIT_H
+
+#include <stepjit/core.h>
+#include <stepjit/data.h>
+#include <stepjit/function.h>
+#include <stepjit/ops.h>
+#include <stepjit/tensor.h>
+#include <stepjit/trace.h>
+
+#endif

@@ -1,0 +1,31 @@
+#include "lib/graph/graph.h"
+
+Graph *graph_create(Arena *arena, SymTable *symbols) {
+    return NEW(arena, Graph, arena, symbols ? symbols : sym_table_create(arena), .signature = {VALUE_TUPLE});
+}
+
+Node *graph_new_node(Graph *graph, NodeKind kind) {
+    return NEW(graph->arena, Node, kind, graph->node_count++, .args = {VALUE_TUPLE});
+}
+
+void graph_insert(Graph *graph, Node *node, Node *before) {
+    node->next = before;
+    node->previous = before ? before->previous : graph->last;
+    *(node->previous ? &node->previous->next : &graph->first) = node;
+    *(before ? &before->previous : &graph->last) = node;
+}
+
+void graph_unlink(Graph *graph, Node *node) {
+    *(node->previous ? &node->previous->next : &graph->first) = node->next;
+    *(node->next ? &node->next->previous : &graph->last) = node->previous;
+}
+
+Value graph_result(const Graph *graph) {
+    INVARIANT(graph->last && graph->last->kind == NODE_OUTPUT);
+    return graph->last->args.items[0];
+}
+
+Type *graph_new_type(Graph *graph, TypeKind kind, sj_dtype dtype, const Dims *sizes, const Dims *strides) {
+    Storage *storage = NEW(graph->arena, Storage, graph->storage_count++);
+    return NEW(graph->arena, Type, kind, dtype, *sizes, *strides, sym_int(graph->symbols, 0), storage);
+}

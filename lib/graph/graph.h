@@ -1,0 +1,70 @@
+// The graph, in FX's shape: placeholders, captured attributes, calls and one output, in the order they run.
+//
+// A call's arguments are complete and in the order of its operator's schema. A node whose value is a nest is
+// used only through getitem nodes. In a typed graph, every node but the output has a type.
+#pragma once
+
+#include "lib/graph/type.h"
+
+typedef struct Op Op;
+
+typedef enum NodeKind { NODE_PLACEHOLDER, NODE_GET_ATTR, NODE_CALL, NODE_OUTPUT } NodeKind;
+
+struct Node {
+    NodeKind kind;
+    int id; // below the graph's node_count, for side tables
+    Node *previous, *next;
+    const char *name; // may be NULL
+    const Type *type;
+    const Op *op;
+    Value args; // a tuple; that of the output holds the result
+    int input;  // of a placeholder or an attribute: its index among the graph's inputs
+
+    sj_site site;        // the user's line
+    const char *subject; // the operator that the user applied there, which this node may be only a part of
+
+    // Tracing
+    bool is_hidden;            // a step inside a composite: it has a type, but is in no list
+    bool is_auxiliary;         // made by autograd, and dropped if nothing uses it
+    struct Variable *variable; // NULL if no gradient flows through it
+    Node *base;                // of a view: the tensor whose gradient history a write through it changes
+    int generation;            // of a base: the number of such writes; of a view: how many it has seen
+};
+
+// Something that a call reads from outside.
+typedef struct Input {
+    Node *node;
+    sj_tensor *tensor;  // of an attribute; of a placeholder, the argument must be this very tensor
+    Cell *cell;         // of an attribute that is a number
+    const Node *twin;   // of a placeholder: an earlier one that must be given the same tensor
+    bool requires_grad; // as it was when traced
+} Input;
+
+typedef struct Graph {
+    Arena *arena; // not owned; graphs that are derived from one another share it, and `symbols`
+    SymTable *symbols;
+    Node *first, *last;
+    int node_count, storage_count;
+    Vec(Input) inputs; // placeholders first, in the order of `signature`
+    Value signature;   // a tuple of the arguments' structures, with placeholders for leaves
+} Graph;
+
+#define FOR_NODES(node, graph) for (Node *node = (graph)->first; node; node = node->next)
+
+// `symbols` may be NULL for a new table.
+Graph *graph_create(Arena *arena, SymTable *symbols);
+
+// A node that is in no list yet.
+Node *graph_new_node(Graph *graph, NodeKind kind);
+// `before` may be NULL for the end.
+void graph_insert(Graph *graph, Node *node, Node *before);
+// Leaves the node's own links, so that a loop over the graph may go on from it.
+void graph_unlink(Graph *graph, Node *node);
+
+Value graph_result(const Graph *graph);
+
+// A tensor or a run-time number on new storage, at offset 0.
+Type *graph_new_type(Graph *graph, TypeKind kind, sj_dtype dtype, const Dims *sizes, const Dims *strides);
+
+// Fails with SJ_ERROR_INTERNAL unless the graph is well formed and typed.
+void graph_verify(const Graph *graph);

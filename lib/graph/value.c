@@ -1,0 +1,109 @@
+#include "lib/graph/value.h"
+
+Value value_number(NumberType type, Number number) {
+    return (Value){VALUE_BOOL + type, .number = number};
+}
+
+Value value_bool(bool value) {
+    return value_number(NUMBER_BOOL, (Number){value});
+}
+
+Value value_int(int64_t value) {
+    return value_number(NUMBER_INT, (Number){value});
+}
+
+Value value_real(double value) {
+    return value_number(NUMBER_REAL, (Number){.real = value});
+}
+
+Value value_sym(const Sym *sym) {
+    sym = sym_resolve(sym);
+    return sym->kind == SYM_CONSTANT ? value_number(sym->type, sym->hint) : (Value){VALUE_SYM, .sym = sym};
+}
+
+Value value_string(const char *text) {
+    return (Value){VALUE_STRING, .text = text};
+}
+
+Value value_dtype(sj_dtype dtype) {
+    return (Value){VALUE_DTYPE, .dtype = dtype};
+}
+
+Value value_name(const char *text) {
+    return (Value){VALUE_NAME, .text = text};
+}
+
+Value value_node(Node *node) {
+    return (Value){VALUE_NODE, .node = node};
+}
+
+Value value_keyed(const char *key, Value value) {
+    value.key = key;
+    return value;
+}
+
+Value value_nest(Arena *arena, ValueKind kind, const Value *items, int count) {
+    Value *copy = items ? arena_copy(arena, items, count * sizeof *items) : NEW_ARRAY(arena, Value, count);
+    return (Value){kind, count, .items = copy};
+}
+
+Value value_dims(Arena *arena, const Dims *dims) {
+    Value list = value_nest(arena, VALUE_LIST, NULL, dims->rank);
+    for (int d = 0; d < dims->rank; d++) list.items[d] = value_sym(dims->at[d]);
+    return list;
+}
+
+bool value_is(Value value, double number) {
+    if (value.kind == VALUE_REAL) return value.number.real == number;
+    return is_literal_number(value) && (double)value.number.integer == number;
+}
+
+ValueKind nest_kind(sj_kind kind) {
+    REQUIRE(kind_is_nest(kind), SJ_ERROR_ARGUMENT, "a nest is an SJ_LIST, an SJ_TUPLE or an SJ_DICT");
+    return VALUE_LIST + (kind - SJ_LIST);
+}
+
+sj_kind nest_public_kind(ValueKind kind) {
+    return SJ_LIST + (kind - VALUE_LIST);
+}
+
+// What tells a leaf from others of its kind, unless that is text.
+static uint64_t identity(Value leaf) {
+    switch (leaf.kind) {
+    case VALUE_SYM: return (uintptr_t)sym_resolve(leaf.sym);
+    case VALUE_DTYPE: return leaf.dtype;
+    case VALUE_NODE: return (uintptr_t)leaf.node;
+    default: return is_literal_number(leaf) ? leaf.number.integer : 0;
+    }
+}
+
+static bool is_text(Value value) {
+    return value.kind == VALUE_STRING || value.kind == VALUE_NAME;
+}
+
+bool value_equal(Value a, Value b) {
+    if (a.kind != b.kind || a.count != b.count) return false;
+    for (int i = 0; i < a.count; i++) {
+        if (a.kind == VALUE_DICT && !same_string(a.items[i].key, b.items[i].key)) return false;
+        if (!value_equal(a.items[i], b.items[i])) return false;
+    }
+    return is_text(a) ? same_string(a.text, b.text) : identity(a) == identity(b);
+}
+
+uint64_t value_hash(uint64_t seed, Value value) {
+    seed = hash_word(seed + value.kind, is_text(value) ? hash_string(value.text) : identity(value));
+    for (int i = 0; i < value.count; i++) seed = value_hash(seed, value.items[i]);
+    return seed;
+}
+
+Value value_map(Arena *arena, Value value, ValueMap *map, void *context) {
+    if (!is_nest(value)) return value_keyed(value.key, map(value_keyed(NULL, value), context));
+    Value nest = value_nest(arena, value.kind, NULL, value.count);
+    for (int i = 0; i < value.count; i++) nest.items[i] = value_map(arena, value.items[i], map, context);
+    return value_keyed(value.key, nest);
+}
+
+void value_find_nodes(Arena *arena, Value *value, Slots *slots) {
+    if (value->kind == VALUE_NODE) PUSH(arena, *slots, value);
+    for (int i = 0; i < value->count; i++) value_find_nodes(arena, &value->items[i], slots);
+}

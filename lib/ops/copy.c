@@ -1,0 +1,144 @@
+// Making, copying and converting tensors. aten.copy_ is the only primitive that writes to an argument.
+#include "lib/ops/define.h"
+
+EVALUATE(copy_evaluate) {
+    Number cell;
+    Array destination = array_of(result), source = operand_array(args[0], &cell);
+    array_copy(&destination, &source);
+}
+
+GRADIENT(pass_gradient) {
+    return b->grad;
+}
+
+PRIMITIVE(full, "stepjit::full(Scalar value, SymInt[] size, ScalarType dtype) -> Tensor",
+          .evaluate = copy_evaluate) {
+    Dims sizes = as_dims(t, args[1]);
+    return fresh_tensor(t, args[2].dtype, &sizes, NULL);
+}
+
+Value full(Trace *t, Dims sizes, Value number, sj_dtype dtype) {
+    return Call("stepjit.full.default", number, sizes, value_dtype(dtype));
+}
+
+Value zeros_like(Trace *t, Value x) {
+    return Full(sizes_of(x), 0, dtype_of(x));
+}
+
+EVALUATE(iota_evaluate) {
+    Array array = array_of(result);
+    FOR_POSITIONS (index, &array) array_store(&array, index, (Number){index[0]});
+}
+
+PRIMITIVE(iota, "stepjit::iota(SymInt count) -> Tensor", .evaluate = iota_evaluate) {
+    return fresh_tensor(t, SJ_I64, &(Dims){1, {as_sym(t, args[0])}}, NULL);
+}
+
+Value positions(Trace *t, const Sym *count, int dim, int rank) {
+    Dims sizes = dims_filled(rank, sym_int(t->symbols, 1));
+    sizes.at[dim] = count;
+    return View(Call("stepjit.iota.default", count), sizes);
+}
+
+static Dims dense_strides(Value x) {
+    const Type *type = type_of(x);
+    Order order = order_of_strides(&type->sizes, &type->strides, 1);
+    return strides_in_order(&type->sizes, &order);
+}
+
+PRIMITIVE(convert, "stepjit::convert(Tensor self, ScalarType dtype) -> Tensor", .evaluate = copy_evaluate,
+          .gradient = pass_gradient) {
+    Dims strides = dense_strides(args[0]);
+    return fresh_tensor(t, args[1].dtype, &type_of(args[0])->sizes, &strides);
+}
+
+Value cast(Trace *t, Value x, sj_dtype dtype) {
+    if (is_number(x)) return Full((Dims){0}, x, dtype);
+    return dtype_of(x) == dtype ? x : Call("stepjit.convert.default", x, value_dtype(dtype));
+}
+
+PRIMITIVE(copy, "stepjit::copy(Tensor self, SymInt[] stride) -> Tensor", .traits = OP_COPY,
+          .evaluate = copy_evaluate, .gradient = pass_gradient) {
+    const Type *self = type_of(args[0]);
+    Dims strides = as_dims(t, args[1]);
+    const Type *type = fresh_tensor(t, self->dtype, &self->sizes, &strides);
+    REQUIRE(strides_same(&self->sizes, &self->strides, &strides) ||
+                strides_are_injective(&self->sizes, &strides),
+            SJ_ERROR_SHAPE, "strides %s put several elements of %s in one place", Describe(strides),
+            Describe(args[0]));
+    return type;
+}
+
+Value dense_copy(Trace *t, Value x) {
+    return Call("stepjit.copy.default", x, dense_strides(x));
+}
+
+PRIMITIVE(local_scalar, "aten::_local_scalar_dense(Tensor self) -> Scalar", .traits = OP_DETACHED,
+          .evaluate = copy_evaluate) {
+    require_rank(t, args[0], 0, "the tensor");
+    sj_dtype dtype = dtype_widest(dtype_category(dtype_of(args[0])));
+    return graph_new_type(t->graph, TYPE_NUMBER, dtype, &(Dims){0}, &(Dims){0});
+}
+
+// The source is read whole first, as it may overlap the destination.
+EVALUATE(assign_evaluate) {
+    Number cell;
+    Array destination = array_of(result), source = operand_array(args[1], &cell);
+    sj_tensor *staged = tensor_zeros(source.dtype, source.rank, source.sizes);
+    array_copy(&staged->array, &source);
+    array_copy(&destination, &staged->array);
+    sj_tensor_release(staged);
+}
+
+PRIMITIVE(assign, "aten::copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)",
+          .evaluate = assign_evaluate) {
+    const Type *self = type_of(args[0]);
+    Dims sizes = broadcast_sizes(t, args, 2);
+    REQUIRE(dims_equal(&sizes, &self->sizes), SJ_ERROR_SHAPE, "%s does not broadcast to %s",
+            Describe(args[1]), Describe(args[0]));
+    REQUIRE(strides_are_injective(&self->sizes, &self->strides), SJ_ERROR_SHAPE,
+            "cannot write to %s, several of whose elements share one place in memory; clone it first",
+            Describe(args[0]));
+    return self;
+}
+
+Value compose_in_place(Trace *t, const Op *op, const Value *args) {
+    Value self = args[0],
+          result = trace_call(t, op->base, value_nest(t->arena, VALUE_TUPLE, args, op->parameter_count));
+    REQUIRE(dtype_category(dtype_of(result)) <= dtype_category(dtype_of(self)), SJ_ERROR_DTYPE,
+            "the result is %s, which cannot be stored in %s", Describe(result), Describe(self));
+    return Assign(self, result);
+}
+
+static Dims strides_for_format(Trace *t, Value like, Value memory_format) {
+    Dims sizes = sizes_of(like);
+    const char *name = memory_format.kind == VALUE_NAME ? memory_format.text : NULL;
+    if (is_none(memory_format) || same_string(name, "torch.preserve_format")) return dense_strides(like);
+    if (same_string(name, "torch.contiguous_format")) return strides_contiguous(&sizes);
+    bool is_3d = same_string(name, "torch.channels_last_3d");
+    REQUIRE(is_3d || same_string(name, "torch.channels_last"), SJ_ERROR_ARGUMENT, "%s is no memory format",
+            Describe(memory_format));
+    require_rank(t, like, is_3d ? 5 : 4, "a channels-last tensor");
+    return strides_in_order(&sizes, is_3d ? &(Order){5, {0, 2, 3, 4, 1}} : &(Order){4, {0, 2, 3, 1}});
+}
+
+COMPOSITE(clone, "aten::clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor",
+          .gradient = pass_gradient) {
+    return Call("stepjit.copy", args[0], strides_for_format(t, args[0], args[1]));
+}
+
+COMPOSITE(to_copy,
+          "aten::_to_copy(Tensor self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, "
+          "bool? pin_memory=None, bool non_blocking=False, MemoryFormat? memory_format=None) -> Tensor",
+          .gradient = pass_gradient) {
+    return Call("stepjit.copy", Cast(args[0], dtype_or(args[1], dtype_of(args[0]))),
+                strides_for_format(t, args[0], args[6]));
+}
+
+COMPOSITE(to_dtype,
+          "aten::to.dtype(Tensor(a) self, ScalarType dtype, bool non_blocking=False, bool copy=False, "
+          "MemoryFormat? memory_format=None) -> Tensor(a)",
+          .traits = OP_INLINE) {
+    if (dtype_of(args[0]) == args[1].dtype && value_is(args[3], false) && is_none(args[4])) return args[0];
+    return Call("aten._to_copy", args[0], args[1], Keyword("memory_format", args[4]));
+}

@@ -1,0 +1,127 @@
+// Matrix products.
+#include "lib/ops/define.h"
+
+EVALUATE(product_evaluate) {
+    Array a = array_of(type_of(args[0])), b = array_of(type_of(args[1])), out = array_of(result);
+    int row = out.rank - 2, column = out.rank - 1;
+    int64_t depth = a.sizes[column];
+    FOR_POSITIONS (index, &out) {
+        int64_t a_start = index[row] * a.strides[row], b_start = index[column] * b.strides[column];
+        for (int d = 0; d < row; d++) {
+            a_start += index[d] * a.strides[d];
+            b_start += index[d] * b.strides[d];
+        }
+        Number total = {0};
+        for (int64_t k = 0; k < depth; k++) {
+            Number x = element_load(a.data, a.dtype, a_start + k * a.strides[column]);
+            Number y = element_load(b.data, b.dtype, b_start + k * b.strides[row]);
+            if (dtype_is_real(out.dtype))
+                total.real += x.real * y.real;
+            else
+                total.integer = WRAP(total.integer, +, WRAP(x.integer, *, y.integer));
+        }
+        array_store(&out, index, total);
+    }
+}
+
+static Value transposed(Trace *t, Value x) {
+    return rank_of(x) == 2 ? Call("aten.t", x) : Transpose(x, -2, -1);
+}
+
+// A gradient is laid out like its operand, so that an optimizer reads both in one order.
+GRADIENT(product_gradient) {
+    const Type *operand = type_of(b->args[arg]);
+    Value left = arg == 0 ? b->grad : transposed(t, b->args[0]);
+    Value right = arg == 0 ? transposed(t, b->args[1]) : b->grad;
+    Order order = order_of_strides(&operand->sizes, &operand->strides, 1);
+    if (order.at[order.rank - 1] != order.rank - 2) return Call("aten.matmul", left, right);
+    return transposed(t, Call("aten.matmul", transposed(t, right), transposed(t, left)));
+}
+
+// Over the last two dimensions. The others are a batch, and are equal.
+PRIMITIVE(product, "stepjit::product(Tensor self, Tensor other) -> Tensor", .evaluate = product_evaluate,
+          .gradient = product_gradient) {
+    Value a = args[0], b = args[1];
+    int rank = rank_of(a);
+    REQUIRE(rank >= 2 && rank == rank_of(b), SJ_ERROR_SHAPE, "expected matrices, got %s and %s", Describe(a),
+            Describe(b));
+    REQUIRE(dtype_of(a) == dtype_of(b), SJ_ERROR_DTYPE, "dtypes differ: %s and %s", Describe(a), Describe(b));
+    REQUIRE(dtype_of(a) != SJ_BOOL, SJ_ERROR_DTYPE, "bools cannot be multiplied as matrices");
+    REQUIRE(sym_equal(size_of(a, rank - 1), size_of(b, rank - 2)), SJ_ERROR_SHAPE,
+            "inner sizes differ: %s and %s", Describe(a), Describe(b));
+    for (int d = 0; d < rank - 2; d++)
+        REQUIRE(sym_equal(size_of(a, d), size_of(b, d)), SJ_ERROR_SHAPE, "batch sizes differ: %s and %s",
+                Describe(a), Describe(b));
+    Dims sizes = sizes_of(a);
+    sizes.at[rank - 1] = size_of(b, rank - 1);
+    return fresh_tensor(t, dtype_of(a), &sizes, NULL);
+}
+
+COMPOSITE(mm, "aten::mm(Tensor self, Tensor mat2) -> Tensor", .gradient = product_gradient) {
+    require_rank(t, args[0], 2, "the first operand");
+    return Call("stepjit.product", args[0], args[1]);
+}
+
+COMPOSITE(bmm, "aten::bmm(Tensor self, Tensor mat2) -> Tensor", .gradient = product_gradient) {
+    require_rank(t, args[0], 3, "the first operand");
+    return Call("stepjit.product", args[0], args[1]);
+}
+
+COMPOSITE(addmm,
+          "aten::addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+          .traits = OP_HAS_IN_PLACE) {
+    Value product = Call("aten.mm", args[1], args[2]), beta = args[3], alpha = args[4];
+    REQUIRE(dtype_of(args[0]) == dtype_of(product), SJ_ERROR_DTYPE, "dtypes differ: %s and %s",
+            Describe(args[0]), Describe(product));
+    Value addend = Expand(args[0], sizes_of(product));
+    if (!value_is(alpha, 1)) product = Mul(product, alpha);
+    if (is_static_number(beta) && !sym_decide(as_sym(t, beta))) return product; // not even a NaN is read
+    return Call("aten.add.Tensor", product, addend, beta);
+}
+
+// All dimensions but the last, as one.
+static Value as_rows(Trace *t, Value x) {
+    Dims leading = sizes_of(x);
+    const Sym *columns = leading.at[--leading.rank];
+    return leading.rank == 1 ? x : Reshape(x, List(dims_product(t->symbols, &leading), columns));
+}
+
+static Value rows_like(Trace *t, Value rows, Value x) {
+    Dims sizes = sizes_of(x);
+    sizes.at[sizes.rank - 1] = size_of(rows, 1);
+    return sizes.rank == 2 ? rows : View(rows, sizes);
+}
+
+static Value batched_product(Trace *t, Value a, Value b) {
+    Dims a_batch = sizes_of(a), b_batch = sizes_of(b);
+    a_batch.rank -= 2;
+    b_batch.rank -= 2;
+    Dims batch = broadcast_dims(t, a_batch, b_batch);
+    Value operands[] = {a, b};
+    for (int i = 0; i < 2; i++) {
+        Dims sizes = batch;
+        dims_push(&sizes, size_of(operands[i], rank_of(operands[i]) - 2));
+        dims_push(&sizes, size_of(operands[i], rank_of(operands[i]) - 1));
+        if (!dims_same(&sizes, &type_of(operands[i])->sizes)) operands[i] = Expand(operands[i], sizes);
+    }
+    return Call(batch.rank == 1 ? "aten.bmm" : "stepjit.product", operands[0], operands[1]);
+}
+
+COMPOSITE(matmul, "aten::matmul(Tensor self, Tensor other) -> Tensor", .traits = OP_INLINE) {
+    Value a = args[0], b = args[1];
+    REQUIRE(rank_of(a) && rank_of(b), SJ_ERROR_SHAPE, "operands need a dimension: %s and %s", Describe(a),
+            Describe(b));
+    if (rank_of(b) == 1) return drop_dims(t, Call("aten.matmul", a, Unsqueeze(b, 1)), 1U << (rank_of(a) - 1));
+    if (rank_of(b) == 2) return rows_like(t, Call("aten.mm", as_rows(t, a), b), a);
+    if (rank_of(a) == 1) return drop_dims(t, batched_product(t, Unsqueeze(a, 0), b), 1U << (rank_of(b) - 2));
+    return batched_product(t, a, b);
+}
+
+COMPOSITE(linear, "aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
+          .traits = OP_INLINE) {
+    Value x = args[0], weight = Call("aten.t", args[1]), bias = args[2];
+    if (!is_none(bias) && rank_of(x) > 0 && rank_of(weight) == 2 && rank_of(bias) <= 1)
+        return rows_like(t, Call("aten.addmm", bias, as_rows(t, x), weight), x);
+    Value product = Call("aten.matmul", x, weight);
+    return is_none(bias) ? product : Add(product, bias);
+}

@@ -1,0 +1,148 @@
+// Reductions. The primitives keep the dtype and the rank; promotion and keepdim are for the composites.
+#include "lib/ops/define.h"
+
+static const Type *reduction_infer(Trace *t, const Op *op, const Value *args) {
+    Dims sizes = sizes_of(args[0]);
+    DimSet dims = as_dim_set(args[1], sizes.rank);
+    for (int d = 0; d < sizes.rank; d++)
+        if (dim_in(dims, d)) sizes.at[d] = sym_int(t->symbols, 1);
+    return fresh_tensor(t, dtype_of(args[0]), &sizes, NULL);
+}
+
+// Accumulates in the widest dtype of the category, with a pointwise primitive.
+static void evaluate_with(const char *combiner, const Value *args, const Type *result, Number initial) {
+    const Pointwise *combine = op_named(combiner)->pointwise;
+    Array self = array_of(type_of(args[0])), out = array_of(result);
+    sj_tensor *totals = tensor_zeros(dtype_widest(dtype_category(self.dtype)), out.rank, out.sizes);
+    FOR_POSITIONS (index, &out) array_store(&totals->array, index, initial);
+    FOR_POSITIONS (index, &self) {
+        Number total = array_load(&totals->array, index, self.rank), x = array_load(&self, index, self.rank);
+        if (dtype_is_real(self.dtype))
+            total.real = combine->real(total.real, x.real, 1);
+        else
+            total.integer = combine->integer(total.integer, x.integer, 1);
+        array_store(&totals->array, index, total);
+    }
+    array_copy(&out, &totals->array);
+    sj_tensor_release(totals);
+}
+
+EVALUATE(sum_evaluate) {
+    evaluate_with("aten.add.Tensor", args, result, (Number){0});
+}
+
+GRADIENT(sum_gradient) {
+    return Expand(b->grad, sizes_of(b->args[0]));
+}
+
+OPERATOR(sum, "stepjit::sum(Tensor self, int[] dims) -> Tensor", .infer = reduction_infer,
+         .evaluate = sum_evaluate, .gradient = sum_gradient);
+
+// Ties share the gradient.
+GRADIENT(extremum_gradient) {
+    Value hits = Cast(Eq(b->args[0], b->result), dtype_of(b->grad));
+    return Mul(Div(b->grad, Sum(hits, as_dim_set(b->args[1], rank_of(hits)))), hits);
+}
+
+EVALUATE(max_evaluate) {
+    evaluate_with("aten.maximum", args, result, dtype_lowest(result->dtype));
+}
+
+OPERATOR(max, "stepjit::max(Tensor self, int[] dims) -> Tensor", .infer = reduction_infer,
+         .evaluate = max_evaluate, .gradient = extremum_gradient);
+
+EVALUATE(min_evaluate) {
+    evaluate_with("aten.minimum", args, result, dtype_highest(result->dtype));
+}
+
+OPERATOR(min, "stepjit::min(Tensor self, int[] dims) -> Tensor", .infer = reduction_infer,
+         .evaluate = min_evaluate, .gradient = extremum_gradient);
+
+Value reduce(Trace *t, const char *primitive, Value x, DimSet dims) {
+    Dims list = {0};
+    for (int d = 0; d < rank_of(x); d++)
+        if (dim_in(dims, d)) dims_push(&list, sym_int(t->symbols, d));
+    return list.rank ? Call(primitive, x, list) : x;
+}
+
+Value sum_to_sizes(Trace *t, Value x, Dims sizes) {
+    int added = rank_of(x) - sizes.rank;
+    INVARIANT(added >= 0);
+    DimSet dims = all_dims(added);
+    for (int d = 0; d < sizes.rank; d++)
+        if (sym_is(sizes.at[d], 1) && !sym_is(size_of(x, added + d), 1)) dims |= 1U << (added + d);
+    return drop_dims(t, Sum(x, dims), all_dims(added));
+}
+
+static Value finish(Trace *t, Value reduced, DimSet dims, Value keepdim) {
+    return value_is(keepdim, true) ? reduced : drop_dims(t, reduced, dims);
+}
+
+COMPOSITE(sum_dims, "aten::sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? "
+                    "dtype=None) -> Tensor") {
+    sj_dtype own = dtype_of(args[0]);
+    DimSet dims = as_dim_set(args[1], rank_of(args[0]));
+    return finish(t, Sum(Cast(args[0], dtype_or(args[3], dtype_is_real(own) ? own : SJ_I64)), dims), dims,
+                  args[2]);
+}
+
+COMPOSITE(sum_all, "aten::sum(Tensor self, *, ScalarType? dtype=None) -> Tensor") {
+    return Call("aten.sum.dim_IntList", args[0], NONE, false, args[1]);
+}
+
+COMPOSITE(
+    mean_dims,
+    "aten::mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor") {
+    Value x = Cast(args[0], dtype_or(args[3], dtype_of(args[0])));
+    require_real(t, x);
+    DimSet dims = as_dim_set(args[1], rank_of(x));
+    const Sym *count = sym_int(t->symbols, 1);
+    for (int d = 0; d < rank_of(x); d++)
+        if (dim_in(dims, d)) count = sym_mul(count, size_of(x, d));
+    Value mean = Div(Sum(Cast(x, dtype_arithmetic(dtype_of(x))), dims), count);
+    return finish(t, Cast(mean, dtype_of(x)), dims, args[2]);
+}
+
+COMPOSITE(mean_all, "aten::mean(Tensor self, *, ScalarType? dtype=None) -> Tensor") {
+    return Call("aten.mean.dim", args[0], NONE, false, args[1]);
+}
+
+static void require_elements(Trace *t, Value x, DimSet dims) {
+    for (int d = 0; d < rank_of(x); d++)
+        REQUIRE(!dim_in(dims, d) || sym_decide(size_of(x, d)), SJ_ERROR_SHAPE,
+                "dimension %d of %s is empty, so it has no extremum", d, Describe(x));
+}
+
+COMPOSITE(amax, "aten::amax(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor") {
+    DimSet dims = as_dim_set(args[1], rank_of(args[0]));
+    require_elements(t, args[0], dims);
+    return finish(t, Max(args[0], dims), dims, args[2]);
+}
+
+COMPOSITE(amin, "aten::amin(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor") {
+    DimSet dims = as_dim_set(args[1], rank_of(args[0]));
+    require_elements(t, args[0], dims);
+    return finish(t, Min(args[0], dims), dims, args[2]);
+}
+
+// The first position that holds the extremum. A NaN is the extremum wherever there is one.
+static Value position_of(Trace *t, const char *extremum, const Value *args) {
+    Value x = args[0];
+    int rank = rank_of(x), dim = is_none(args[1]) ? 0 : as_dim(args[1], rank);
+    bool flattened = is_none(args[1]) || rank == 0;
+    if (flattened) x = Reshape(x, List(numel_of(x)));
+    DimSet dims = 1U << dim;
+    require_elements(t, x, dims);
+    Value hit = Or(Eq(x, reduce(t, extremum, x, dims)), Ne(x, x));
+    Value first = Min(Where(hit, positions(t, size_of(x, dim), dim, rank_of(x)), INT64_MAX), dims);
+    if (!flattened) return finish(t, first, dims, args[2]);
+    return View(first, dims_filled(value_is(args[2], true) ? rank : 0, sym_int(t->symbols, 1)));
+}
+
+COMPOSITE(argmax, "aten::argmax(Tensor self, int? dim=None, bool keepdim=False) -> Tensor") {
+    return position_of(t, "stepjit.max", args);
+}
+
+COMPOSITE(argmin, "aten::argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor") {
+    return position_of(t, "stepjit.min", args);
+}

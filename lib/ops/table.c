@@ -1,0 +1,95 @@
+// The operator table. The linker gathers the definitions into one section; the first lookup indexes them, and
+// nothing changes afterwards.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/ops/op.h"
+
+extern const Op *const definitions_begin[] __asm__("__start_stepjit_operators")
+    __attribute__((visibility("hidden")));
+extern const Op *const definitions_end[] __asm__("__stop_stepjit_operators")
+    __attribute__((visibility("hidden")));
+
+typedef struct Index {
+    Arena arena;
+    Vec(const Op *) operators;
+    Table by_name;
+} Index;
+
+static bool has_name(const void *op, const void *name) {
+    return same_string(((const Op *)op)->name, name);
+}
+
+static const Op *lookup(const Index *index, const char *name) {
+    return table_find(&index->by_name, hash_string(name), has_name, name);
+}
+
+static const Op *add(Index *index, Op definition) {
+    Op *op = arena_copy(&index->arena, &definition, sizeof definition);
+    op_parse_schema(&index->arena, op);
+    REQUIRE(!lookup(index, op->name), SJ_ERROR_INTERNAL, "%s is defined twice", op->name);
+    table_add(&index->arena, &index->by_name, hash_string(op->name), op);
+    PUSH(&index->arena, index->operators, op);
+    return op;
+}
+
+// "aten::add.Tensor(Tensor self, ...) -> Tensor" gives "aten::add_.Tensor(Tensor(a!) self, ...) ->
+// Tensor(a!)".
+static void add_in_place_form(Index *index, const Op *op) {
+    const char *schema = op->schema, *parameters = strchr(schema, '(');
+    int name = (int)strcspn(schema, ".("), overload = (int)(parameters - schema) - name;
+    schema = format(&index->arena, "%.*s_%.*s(Tensor(a!)%s(a!)", name, schema, overload, schema + name,
+                    parameters + strlen("(Tensor"));
+    add(index, (Op){schema, op->traits & OP_RANDOM, .compose = compose_in_place, .base = op});
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp((*(const Op *const *)a)->name, (*(const Op *const *)b)->name);
+}
+
+static void clear(Index *index) {
+    arena_free(&index->arena);
+    *index = (Index){0};
+}
+
+static void build(Index *index) {
+    ON_FAILURE(clear, index);
+    for (const Op *const *definition = definitions_begin; definition < definitions_end; definition++) {
+        const Op *op = add(index, **definition);
+        if (op->traits & OP_HAS_IN_PLACE) add_in_place_form(index, op);
+    }
+    INVARIANT(index->operators.items);
+    qsort(index->operators.items, index->operators.count, sizeof(const Op *), compare_names);
+}
+
+static const Index *the_index(void) {
+    static Index index;
+    static atomic_bool is_built;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if (!is_built) {
+        LOCKED(&lock);
+        if (!is_built) build(&index);
+        is_built = true;
+    }
+    return &index;
+}
+
+const Op *op_find(const char *name) {
+    const Op *op = lookup(the_index(), name);
+    if (op) return op;
+    char full_name[256];
+    snprintf(full_name, sizeof full_name, "%s.default", name);
+    return lookup(the_index(), full_name);
+}
+
+const Op *op_named(const char *name) {
+    const Op *op = op_find(name);
+    REQUIRE(op, SJ_ERROR_UNSUPPORTED, "there is no operator named '%s'", name);
+    return op;
+}
+
+const Op *const *op_table(int *count) {
+    *count = the_index()->operators.count;
+    return the_index()->operators.items;
+}

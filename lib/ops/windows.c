@@ -1,0 +1,108 @@
+// Windows: a tensor's memory read or replaced through arbitrary strides.
+//
+// Every view is a window on its storage's root, so these two primitives are all that it takes to give writes
+// through views a functional meaning. Offsets count from the first element of `self`.
+#include "lib/ops/define.h"
+
+static void require_inside(Trace *t, const Type *frame, const Type *window) {
+    const Sym *zero = sym_int(t->symbols, 0), *start = sym_sub(window->offset, frame->offset);
+    const Sym *span = strides_span(t->symbols, &window->sizes, &window->strides);
+    const Sym *room = strides_span(t->symbols, &frame->sizes, &frame->strides);
+    const Sym *inside = sym_and(sym_le(zero, start), sym_le(sym_add(start, span), room));
+    REQUIRE(sym_decide(sym_or(sym_eq(span, zero), inside)), SJ_ERROR_SHAPE,
+            "sizes %s with strides %s at offset %s reach outside the tensor's %s elements",
+            Describe(window->sizes), Describe(window->strides), sym_text(start), sym_text(room));
+}
+
+static Value laid_out_as(Trace *t, Value x, const Type *frame) {
+    const Type *own = type_of(x);
+    bool as_is = type_covers_root(own) && strides_same(&own->sizes, &own->strides, &frame->strides);
+    return as_is ? x : Call("stepjit.copy", x, frame->strides);
+}
+
+// Where windows overlap, gradients add up: they are scattered to the addresses that were read.
+static Value scatter_overlapping(Trace *t, const Type *frame, const Type *window, Value shift, Value grad) {
+    int rank = window->sizes.rank;
+    Value address = shift;
+    for (int d = 0; d < rank; d++)
+        address = Add(address, Mul(positions(t, window->sizes.at[d], d, rank), window->strides.at[d]));
+    Dims span = {1, {strides_span(t->symbols, &frame->sizes, &frame->strides)}}, flat = {1, {numel_of(grad)}};
+    Value sums = Call("stepjit.scatter", Full(span, 0, frame->dtype), 0, Reshape(address, flat),
+                      Reshape(grad, flat), "sum");
+    return Call("stepjit.window", sums, frame->sizes, frame->strides, 0);
+}
+
+GRADIENT(window_gradient) {
+    const Type *self = type_of(b->args[0]), *window = type_of(b->result);
+    if (!strides_are_injective(&window->sizes, &window->strides))
+        return scatter_overlapping(t, self, window, b->args[3], b->grad);
+    Value zeros = Call("stepjit.copy", zeros_like(t, b->args[0]), self->strides);
+    return Call("stepjit.overwrite", zeros, b->grad, b->args[2], b->args[3]);
+}
+
+PRIMITIVE(window,
+          "stepjit::window(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt offset) -> Tensor(a)",
+          .gradient = window_gradient) {
+    const Type *self = type_of(args[0]);
+    Dims sizes = as_dims(t, args[1]), strides = as_dims(t, args[2]);
+    const Type *window = view_of(t, self, &sizes, &strides, as_sym(t, args[3]));
+    require_inside(t, self->storage->root->type, window);
+    return window;
+}
+
+EVALUATE(overwrite_evaluate) {
+    Array whole = array_of(result), self = array_of(type_of(args[0])), contents = array_of(type_of(args[1]));
+    array_copy(&whole, &self);
+    if (array_count(&contents) == 0) return;
+    Array part = contents;
+    for (int d = 0; d < part.rank; d++) part.strides[d] = hint_of(args[2].items[d]);
+    part.data = (char *)whole.data + hint_of(args[3]) * (int64_t)sj_dtype_size(whole.dtype);
+    array_copy(&part, &contents);
+}
+
+GRADIENT(overwrite_gradient) {
+    Value grad = laid_out_as(t, b->grad, type_of(b->result)), strides = b->args[2], offset = b->args[3];
+    if (arg == 1) return Call("stepjit.window", grad, sizes_of(b->args[1]), strides, offset);
+    return Call("stepjit.overwrite", grad, zeros_like(t, b->args[1]), strides, offset);
+}
+
+// A copy of `self`, with its strides, in which the window of `contents`' sizes is replaced.
+PRIMITIVE(overwrite,
+          "stepjit::overwrite(Tensor self, Tensor contents, SymInt[] stride, SymInt offset) -> Tensor",
+          .evaluate = overwrite_evaluate, .gradient = overwrite_gradient) {
+    const Type *self = type_of(args[0]), *contents = type_of(args[1]);
+    const Type *whole = fresh_tensor(t, self->dtype, &self->sizes, &self->strides);
+    Dims strides = as_dims(t, args[2]);
+    REQUIRE(self->dtype == contents->dtype, SJ_ERROR_DTYPE, "dtypes differ: %s and %s", Describe(args[0]),
+            Describe(args[1]));
+    require_inside(t, whole, view_of(t, whole, &contents->sizes, &strides, as_sym(t, args[3])));
+    REQUIRE(strides_are_injective(&self->sizes, &self->strides) &&
+                strides_are_injective(&contents->sizes, &strides),
+            SJ_ERROR_SHAPE,
+            "cannot write to %s, several of whose elements share one place in memory; clone it first",
+            Describe(args[0]));
+    return whole;
+}
+
+Value read_window(Trace *t, Value root, const Type *frame, const Type *window) {
+    if (type_same_window(frame, window)) return root;
+    return Call("stepjit.window", root, window->sizes, window->strides,
+                sym_sub(window->offset, frame->offset));
+}
+
+Value write_window(Trace *t, Value root, const Type *frame, const Type *window, Value contents) {
+    contents = Cast(contents, frame->dtype);
+    if (!dims_same(&type_of(contents)->sizes, &window->sizes)) contents = Expand(contents, window->sizes);
+    if (type_same_window(frame, window)) return Call("stepjit.copy", contents, frame->strides);
+    return Call("stepjit.overwrite", root, contents, window->strides, sym_sub(window->offset, frame->offset));
+}
+
+COMPOSITE(as_strided,
+          "aten::as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None) -> "
+          "Tensor(a)",
+          .traits = OP_INLINE_FOR_GRADIENT) {
+    const Sym *offset = is_none(args[3]) ? type_of(args[0])->offset : as_sym(t, args[3]);
+    Value base =
+        args[0].node->base ? value_node(args[0].node->base) : args[0]; // all that gradients may reach
+    return Call("stepjit.window", base, args[1], args[2], sym_sub(offset, type_of(base)->offset));
+}

@@ -1,0 +1,57 @@
+// Common subexpressions.
+//
+// A tensor that leaves the graph, as a result or as an input's new contents, is pinned: its storage's
+// identity can be observed, so it is never replaced, though it may replace others.
+#include "lib/passes/passes.h"
+
+static bool same_call(const void *member, const void *key) {
+    const Node *a = member, *b = key;
+    return a->op == b->op && value_equal(a->args, b->args);
+}
+
+static void pin(bool *pinned, Value value) {
+    for (int i = 0; i < value.count; i++) pin(pinned, value.items[i]);
+    if (value.kind == VALUE_NODE) pinned[value.node->id] = true;
+    for (Node *node = is_stored(value) ? type_of(value)->storage->root : NULL; node;) {
+        pinned[node->id] = true;
+        bool is_item = node->op && node->op->traits & OP_INLINE; // only getitem is both inline and a node
+        node = is_item ? node->args.items[0].node : NULL;
+    }
+}
+
+static void substitute(Value *value, Node *const *replacements) {
+    if (value->kind == VALUE_NODE && replacements[value->node->id])
+        value->node = replacements[value->node->id];
+    for (int i = 0; i < value->count; i++) substitute(&value->items[i], replacements);
+}
+
+// A copy or a view that shows its operand just as it is.
+static bool is_identity(const Node *node) {
+    if (!(node->op->traits & (OP_COPY | OP_ALIASES)) || !node->type->storage ||
+        !is_tensor(node->args.items[0]))
+        return false;
+    const Type *own = node->type, *operand = type_of(node->args.items[0]);
+    if (node->op->traits & OP_ALIASES) return type_same_window(own, operand);
+    return strides_same(&own->sizes, &own->strides, &operand->strides);
+}
+
+void merge_common(Graph *graph) {
+    SCRATCH_ARENA(scratch);
+    bool *pinned = NEW_ARRAY(scratch, bool, graph->node_count);
+    Node **replacements = NEW_ARRAY(scratch, Node *, graph->node_count);
+    FOR_NODES (node, graph)
+        if (node->kind == NODE_OUTPUT || (node->op && node->op->traits & OP_MUTATES)) pin(pinned, node->args);
+
+    Table calls = {0};
+    FOR_NODES (node, graph) {
+        substitute(&node->args, replacements);
+        if (!node->op || node->op->traits & (OP_MUTATES | OP_EFFECT | OP_RANDOM)) continue;
+        uint64_t hash = value_hash((uintptr_t)node->op, node->args);
+        Node *equal =
+            is_identity(node) ? node->args.items[0].node : table_find(&calls, hash, same_call, node);
+        if (!equal) table_add(scratch, &calls, hash, node);
+        if (!equal || pinned[node->id]) continue;
+        replacements[node->id] = equal;
+        graph_unlink(graph, node);
+    }
+}

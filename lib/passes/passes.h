@@ -1,0 +1,19 @@
+// Passes over typed graphs. Those that give a new graph leave the old one as it was; the two share their
+// arena and their symbols, and have the same inputs at the same indices.
+#pragma once
+
+#include "lib/trace/trace.h"
+
+// Replaces the composites that `filter` accepts, at any depth, with their compositions.
+Graph *decompose(sj_context *context, const Graph *graph, OpFilter *filter);
+
+// Gives every write a functional meaning. Only aten.copy_ may write in `graph`. In the result, nothing writes
+// but one copy_ at the end for each input that changes, and a window's operand is never a view.
+Graph *functionalize(sj_context *context, const Graph *graph);
+
+// Merges equal calls and skips needless copies. The graph is functional.
+void merge_common(Graph *graph);
+
+// Removes calls that have no effect and whose results are not used.
+void remove_dead(Graph *graph);
+void remove_dead_auxiliaries(Graph *graph);

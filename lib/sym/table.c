@@ -1,0 +1,166 @@
+// The table of expressions: interning, symbols, substitution and guards.
+#include <string.h>
+
+#include "lib/sym/intern.h"
+
+SymTable *sym_table_create(Arena *arena) {
+    return NEW(arena, SymTable, .arena = arena);
+}
+
+static bool same_expression(const void *member, const void *key) {
+    const Sym *a = member, *b = key;
+    if (a->kind != b->kind || a->type != b->type || a->count != b->count || a->symbol != b->symbol)
+        return false;
+    for (int i = 0; i < a->count; i++)
+        if (a->operands[i] != b->operands[i]) return false;
+    return a->hint.integer == b->hint.integer;
+}
+
+static const Sym *intern(Sym key) {
+    SymTable *table = key.table;
+    uint64_t hash = hash_word(hash_word(key.kind * 4 + key.type, key.symbol), key.hint.integer);
+    for (int i = 0; i < key.count; i++) hash = hash_word(hash, key.operands[i]->id);
+    const Sym *found = table_find(&table->interned, hash, same_expression, &key);
+    if (found) return found;
+
+    Sym *sym = arena_copy(table->arena, &key, sizeof key);
+    sym->id = (int)table->interned.count;
+    sym->operands = arena_copy(table->arena, key.operands, key.count * sizeof *key.operands);
+    table_add(table->arena, &table->interned, hash, sym);
+    return sym;
+}
+
+const Sym *sym_constant(SymTable *table, NumberType type, Number value) {
+    Range range = type == NUMBER_REAL ? ANY_INTEGER : (Range){value.integer, value.integer};
+    return intern((Sym){table, SYM_CONSTANT, type, .hint = value, .range = range});
+}
+
+const Sym *sym_int(SymTable *table, int64_t value) {
+    return sym_constant(table, NUMBER_INT, (Number){value});
+}
+
+const Sym *sym_real(SymTable *table, double value) {
+    return sym_constant(table, NUMBER_REAL, (Number){.real = value});
+}
+
+const Sym *sym_bool(SymTable *table, bool value) {
+    return sym_constant(table, NUMBER_BOOL, (Number){value});
+}
+
+const Sym *sym_symbol(SymTable *table, const char *name, NumberType type, Number hint, Range range,
+                      Origin origin) {
+    int index = table->symbols.count;
+    if (type == NUMBER_BOOL) range = (Range){0, 1};
+    if (type == NUMBER_REAL) range = ANY_INTEGER;
+    const Sym *sym = intern((Sym){table, SYM_SYMBOL, type, .symbol = index, .hint = hint, .range = range});
+    name = name ? arena_string(table->arena, name)
+                : format(table->arena, "%s%d", type == NUMBER_REAL ? "zf" : "s", index);
+    PUSH(table->arena, table->symbols, {name, origin, sym});
+    return sym;
+}
+
+const Sym *sym_intern(SymKind kind, NumberType type, const Sym *const *operands, int count) {
+    const Sym *first = operands[0];
+    bool has_ranges = type != NUMBER_REAL && first->type != NUMBER_REAL;
+    bool all_constant = first->kind == SYM_CONSTANT;
+    Sym key = {first->table,        kind,           type,
+               .hint = first->hint, .count = count, .operands = (const Sym **)operands};
+    key.range = has_ranges ? first->range : type == NUMBER_BOOL ? (Range){0, 1} : ANY_INTEGER;
+    for (int i = count > 1; i < count; i++) {
+        all_constant &= operands[i]->kind == SYM_CONSTANT;
+        key.hint = sym_apply(kind, first->type, key.hint, operands[i]->hint);
+        if (has_ranges) key.range = range_apply(kind, key.range, operands[i]->range);
+    }
+    if (all_constant || key.range.low == key.range.high) return sym_constant(key.table, type, key.hint);
+    return intern(key);
+}
+
+const Sym *sym_substitute(SymTable *table, const Sym *sym, const Sym *const *bindings) {
+    if (sym->kind == SYM_CONSTANT) return sym_constant(table, sym->type, sym->hint);
+    if (sym->kind == SYM_SYMBOL) return bindings[sym->symbol];
+    const Sym **operands = NEW_ARRAY(table->arena, const Sym *, sym->count);
+    for (int i = 0; i < sym->count; i++) operands[i] = sym_substitute(table, sym->operands[i], bindings);
+    return sym_rebuild(sym, operands);
+}
+
+static const Sym *resolve_anew(const Sym *sym) {
+    if (sym->kind == SYM_SYMBOL) {
+        const Sym *replacement = sym->table->symbols.items[sym->symbol].replacement;
+        return replacement ? sym_resolve(replacement) : sym;
+    }
+    const Sym **operands = NEW_ARRAY(sym->table->arena, const Sym *, sym->count);
+    for (int i = 0; i < sym->count; i++) operands[i] = sym_resolve(sym->operands[i]);
+    bool unchanged = memcmp(operands, sym->operands, sym->count * sizeof *operands) == 0;
+    return unchanged ? sym : sym_rebuild(sym, operands);
+}
+
+const Sym *sym_resolve(const Sym *sym) {
+    int replacements = sym->table->replacements;
+    if (sym->kind == SYM_CONSTANT || replacements == 0) return sym;
+    if (sym->resolved_at != replacements) {
+        Sym *memo = (Sym *)sym;
+        memo->resolved = resolve_anew(sym);
+        memo->resolved_at = replacements;
+    }
+    return sym->resolved;
+}
+
+bool sym_is_constant(const Sym *sym) {
+    return sym_resolve(sym)->kind == SYM_CONSTANT;
+}
+
+bool sym_is(const Sym *sym, int64_t value) {
+    return sym->type != NUMBER_REAL && sym->hint.integer == value && sym_is_constant(sym);
+}
+
+bool sym_same(const Sym *a, const Sym *b) {
+    return a == b || sym_resolve(a) == sym_resolve(b);
+}
+
+bool sym_known(const Sym *condition) {
+    return sym_is(condition, 1) || map_get(&condition->table->guarded, sym_resolve(condition));
+}
+
+static bool mentions(const Sym *sym, const Sym *symbol) {
+    for (int i = 0; i < sym->count; i++)
+        if (mentions(sym->operands[i], symbol)) return true;
+    return sym == symbol;
+}
+
+static bool replace(const Sym *symbol, const Sym *replacement) {
+    if (symbol->kind != SYM_SYMBOL || mentions(replacement, symbol)) return false;
+    symbol->table->symbols.items[symbol->symbol].replacement = replacement;
+    symbol->table->replacements++;
+    return true;
+}
+
+// A guard that equates a symbol with something else removes the symbol from all that is built afterwards.
+static void learn(const Sym *fact) {
+    if (fact->kind == SYM_AND) {
+        learn(sym_resolve(fact->operands[0]));
+        learn(sym_resolve(fact->operands[1]));
+    } else if (fact->kind == SYM_IDENTICAL ||
+               (fact->kind == SYM_EQ && fact->operands[0]->type == NUMBER_INT)) {
+        const Sym *older = fact->operands[0], *newer = fact->operands[1];
+        if (!replace(newer, older)) replace(older, newer);
+    }
+}
+
+bool sym_decide(const Sym *condition) {
+    SymTable *table = condition->table;
+    if (condition->type != NUMBER_BOOL) condition = sym_ne(condition, sym_int(table, 0));
+    bool answer = condition->hint.integer;
+    const Sym *fact = answer ? sym_resolve(condition) : sym_not(condition);
+    if (sym_known(fact)) return answer;
+    PUSH(table->arena, table->guards, {fact, table->site});
+    map_set(table->arena, &table->guarded, fact, fact);
+    learn(fact);
+    return answer;
+}
+
+Number sym_specialize(const Sym *sym) {
+    const Sym *pair[] = {sym_resolve(sym), sym_constant(sym->table, sym->type, sym->hint)};
+    sym_decide(sym->type == NUMBER_REAL ? sym_intern(SYM_IDENTICAL, NUMBER_BOOL, pair, 2)
+                                        : sym_eq(pair[0], pair[1]));
+    return sym->hint;
+}

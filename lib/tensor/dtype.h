@@ -1,0 +1,44 @@
+// Element types: their properties, PyTorch's promotion rules, and single elements in memory.
+#pragma once
+
+#include "lib/sym/sym.h"
+
+enum { DTYPE_COUNT = SJ_F64 + 1 };
+
+static inline bool dtype_is_real(sj_dtype dtype) {
+    return dtype >= SJ_F16;
+}
+
+static inline NumberType dtype_category(sj_dtype dtype) {
+    return dtype_is_real(dtype) ? NUMBER_REAL : dtype == SJ_BOOL ? NUMBER_BOOL : NUMBER_INT;
+}
+
+// The dtype that holds any number of a category.
+static inline sj_dtype dtype_widest(NumberType category) {
+    return category == NUMBER_REAL ? SJ_F64 : category == NUMBER_INT ? SJ_I64 : SJ_BOOL;
+}
+
+// The dtype of a tensor that is made from a number.
+static inline sj_dtype dtype_default(NumberType category) {
+    return category == NUMBER_REAL ? SJ_F32 : dtype_widest(category);
+}
+
+// Half-precision arithmetic is done in f32.
+static inline sj_dtype dtype_arithmetic(sj_dtype dtype) {
+    return dtype == SJ_F16 || dtype == SJ_BF16 ? SJ_F32 : dtype;
+}
+
+void dtype_check(sj_dtype dtype);
+const char *dtype_torch_name(sj_dtype dtype); // "float32"
+sj_dtype dtype_promote(sj_dtype a, sj_dtype b);
+// Infinite for real dtypes.
+Number dtype_lowest(sj_dtype dtype);
+Number dtype_highest(sj_dtype dtype);
+
+// An element of a real dtype is held in Number.real, any other in Number.integer. Conversion rounds to
+// nearest even among reals, wraps among integers, and truncates a real to i64 first (INT64_MIN if it does not
+// fit).
+Number element_convert(Number value, NumberType from, sj_dtype to);
+Number element_load(const void *base, sj_dtype dtype, int64_t index);
+// `value` is of the dtype's category.
+void element_store(void *base, sj_dtype dtype, int64_t index, Number value);

@@ -1,0 +1,52 @@
+#include "lib/trace/handles.h"
+
+#include <stdio.h>
+
+static _Thread_local Trace *innermost;
+static atomic_uint_least64_t traces_begun;
+
+Trace *trace_innermost(void) {
+    return innermost;
+}
+
+static void raise_first_error(const Trace *t) {
+    if (t->status != SJ_OK) fail_verbatim(t->status, t->message);
+}
+
+void trace_enter(Trace *t, sj_site site, const char *subject) {
+    REQUIRE(t, SJ_ERROR_ARGUMENT,
+            "no trace is running on this thread; operators belong in a traced function");
+    raise_first_error(t);
+    if (site.file) trace_set_place(t, site, subject);
+}
+
+void trace_note_failure(void) {
+    if (!innermost || innermost->status != SJ_OK) return;
+    innermost->status = last_status();
+    snprintf(innermost->message, sizeof innermost->message, "%s", sj_last_error());
+}
+
+sj_value handle_of(Trace *t, Value value) {
+    return (sj_value){t->id, arena_copy(t->arena, &value, sizeof value)};
+}
+
+Value handle_value(Trace *t, sj_value handle) {
+    if (handle.trace_ == 0) return NONE;
+    REQUIRE(handle.trace_ == t->id, SJ_ERROR_ARGUMENT,
+            "this value belongs to another trace, or to one that has ended; pass it in as an argument");
+    return *(const Value *)handle.value_;
+}
+
+Value trace_run(Trace *t, sj_traced_fn *fn, void *user, Value args) {
+    REQUIRE_GIVEN(fn);
+    if (!t->id) t->id = ++traces_begun;
+    sj_value *handles = NEW_ARRAY(t->arena, sj_value, args.count);
+    for (int i = 0; i < args.count; i++) handles[i] = handle_of(t, args.items[i]);
+
+    Trace *outer = innermost;
+    innermost = t;
+    sj_value result = fn(t, handles, user);
+    innermost = outer;
+    raise_first_error(t);
+    return value_keyed(NULL, handle_value(t, result));
+}

@@ -1,0 +1,169 @@
+// How things from outside enter a trace: arguments, captured tensors and cells.
+#include "lib/trace/autograd.h"
+
+static Input *add_input(Trace *t, NodeKind kind, const Type *type, const char *name) {
+    Node *node = trace_add_node(t, kind, type);
+    node->name = name;
+    node->input = t->graph->inputs.count;
+    if (type->storage) type->storage->root = node;
+    PUSH(t->arena, t->graph->inputs, {node});
+    return &LAST(t->graph->inputs);
+}
+
+// A symbol or a constant, for a facet of the input that is added next.
+static const Sym *facet(Trace *t, bool may_vary, Origin origin, NumberType type, Number value) {
+    origin.input = t->graph->inputs.count;
+    if (!may_vary || !t->is_dynamic || !t->is_dynamic(t->dynamic_user, origin))
+        return sym_constant(t->symbols, type, value);
+    const char *name = origin.facet == ORIGIN_OFFSET ? format(t->arena, "offset%d", origin.input) : NULL;
+    return sym_symbol(t->symbols, name, type, value, origin.facet == ORIGIN_VALUE ? ANY_INTEGER : ANY_SIZE,
+                      origin);
+}
+
+static Order order_in_memory(Trace *t, const Array *array) {
+    Dims sizes = {0}, strides = {0};
+    bool is_empty = array_count(array) == 0;
+    for (int d = 0; d < array->rank; d++) {
+        dims_push(&sizes, sym_int(t->symbols, is_empty ? 1 : array->sizes[d]));
+        dims_push(&strides, sym_int(t->symbols, array->strides[d]));
+    }
+    return order_of_strides(&sizes, &strides, 1);
+}
+
+// A stride is the product of what lies inside it wherever the tensor agrees, or has no say.
+static Dims stride_pattern(Trace *t, const Array *array, const Dims *sizes, bool may_vary) {
+    Order order = order_in_memory(t, array);
+    Dims strides = strides_in_order(sizes, &order);
+    if (array_count(array) == 0) return strides;
+    const Sym *inside = sym_int(t->symbols, 1);
+    for (int i = order.rank - 1; i >= 0; i--) {
+        int d = order.at[i];
+        Number actual = {array->strides[d]};
+        bool agrees = array->sizes[d] == 1 || actual.integer == inside->hint.integer;
+        bool is_special = actual.integer == 0 || actual.integer == 1;
+        strides.at[d] = agrees ? inside
+                               : facet(t, may_vary && !is_special, (Origin){.facet = ORIGIN_STRIDE, .dim = d},
+                                       NUMBER_INT, actual);
+        if (!sym_is(strides.at[d], 0)) inside = sym_mul(strides.at[d], sizes->at[d]);
+    }
+    return strides;
+}
+
+static Input *add_tensor(Trace *t, NodeKind kind, sj_tensor *tensor, const char *name) {
+    const Array *array = &tensor->array;
+    bool may_vary = kind == NODE_PLACEHOLDER;
+    Dims sizes = {0};
+    for (int d = 0; d < array->rank; d++)
+        dims_push(&sizes, facet(t, may_vary, (Origin){.facet = ORIGIN_SIZE, .dim = d}, NUMBER_INT,
+                                (Number){array->sizes[d]}));
+    Dims strides = stride_pattern(t, array, &sizes, may_vary);
+    Type *type = graph_new_type(t->graph, TYPE_TENSOR, array->dtype, &sizes, &strides);
+    type->offset =
+        facet(t, may_vary, (Origin){.facet = ORIGIN_OFFSET}, NUMBER_INT, (Number){tensor_offset(tensor)});
+
+    Input *input = add_input(t, kind, type, name);
+    input->requires_grad = tensor->requires_grad;
+    input->twin = map_get(&t->captured, tensor);
+    if (input->twin) return input;
+    map_set(t->arena, &t->captured, tensor, input->node);
+    if (t->is_real) trace_hold(t, type->storage, memory_retain(tensor->memory));
+    if (tensor->requires_grad) autograd_make_leaf(t, input->node);
+    return input;
+}
+
+Value input_value(Node *node) {
+    return node->type->kind == TYPE_SYM ? value_sym(node->type->sym) : value_node(node);
+}
+
+static Value add_argument(Trace *t, const sj_data *data, const char *name, int depth);
+
+static Value add_items(Trace *t, const sj_data *nest, const char *name, int depth) {
+    REQUIRE(depth < MAX_NESTING, SJ_ERROR_UNSUPPORTED, "arguments are nested more than %d deep", MAX_NESTING);
+    REQUIRE(nest->count >= 0 && (nest->items || !nest->count), SJ_ERROR_ARGUMENT, "%s has no items to read",
+            name);
+    Value value = value_nest(t->arena, nest_kind(nest->kind), NULL, nest->count);
+    for (int i = 0; i < nest->count; i++) {
+        const char *key = nest->items[i].key ? arena_string(t->arena, nest->items[i].key) : NULL;
+        REQUIRE(key || nest->kind != SJ_DICT, SJ_ERROR_ARGUMENT, "item %d of the dict %s has no key", i,
+                name);
+        const char *item_name = depth == 0 ? (key ? key : format(t->arena, "arg%d", i))
+                                : key      ? format(t->arena, "%s_%s", name, key)
+                                           : format(t->arena, "%s_%d", name, i);
+        value.items[i] = value_keyed(nest->kind == SJ_DICT ? key : NULL,
+                                     add_argument(t, &nest->items[i], item_name, depth + 1));
+    }
+    return value;
+}
+
+static Value add_argument(Trace *t, const sj_data *data, const char *name, int depth) {
+    NumberType type;
+    Number number;
+    if (data->kind == SJ_NONE) return NONE;
+    if (kind_is_nest(data->kind)) return add_items(t, data, name, depth);
+    if (data_as_number(data, &type, &number)) {
+        const Sym *sym = facet(t, true, (Origin){.facet = ORIGIN_VALUE}, type, number);
+        return value_node(
+            add_input(t, NODE_PLACEHOLDER, NEW(t->arena, Type, TYPE_SYM, .sym = sym), name)->node);
+    }
+    if (data->kind == SJ_HANDLE)
+        return value_node(add_input(t, NODE_PLACEHOLDER, NEW(t->arena, Type, TYPE_HANDLE), name)->node);
+    REQUIRE(data->kind == SJ_TENSOR, SJ_ERROR_ARGUMENT, "%s is of no known kind", name);
+    REQUIRE(data->tensor, SJ_ERROR_ARGUMENT, "the tensor %s is NULL", name);
+    return value_node(add_tensor(t, NODE_PLACEHOLDER, data->tensor, name)->node);
+}
+
+static Value seen_by_operators(Value leaf, void *trace) {
+    if (leaf.kind != VALUE_NODE) return leaf;
+    const Input *input = &((Trace *)trace)->graph->inputs.items[leaf.node->input];
+    return input_value(input->twin ? (Node *)input->twin : leaf.node);
+}
+
+Value trace_arguments(Trace *t, const sj_data *args, int count) {
+    INVARIANT(t->graph->inputs.count == 0);
+    sj_data all = sj_data_nest(SJ_TUPLE, args, count);
+    t->graph->signature = add_items(t, &all, "the argument list", 0);
+    return value_map(t->arena, t->graph->signature, seen_by_operators, t);
+}
+
+Value trace_capture(Trace *t, sj_tensor *tensor, const char *name) {
+    REQUIRE_GIVEN(tensor);
+    Node *node = map_get(&t->captured, tensor);
+    if (!node) {
+        name = name ? arena_string(t->arena, name)
+                    : format(t->arena, "_tensor_constant%d", t->graph->inputs.count);
+        node = add_tensor(t, NODE_GET_ATTR, tensor, name)->node;
+    }
+    Input *input = &t->graph->inputs.items[node->input];
+    if (!input->tensor) ARENA_OWN(t->arena, sj_tensor_release, sj_tensor_retain(tensor));
+    input->tensor = tensor;
+    return value_node(node);
+}
+
+Value trace_read_cell(Trace *t, Cell *cell) {
+    Node *node = map_get(&t->captured, cell);
+    if (node) return input_value(node);
+    ARENA_OWN(t->arena, cell_release, cell_retain(cell));
+    Origin origin = {t->graph->inputs.count, ORIGIN_VALUE};
+    const Sym *sym = sym_symbol(t->symbols, NULL, cell->type, cell->value, ANY_INTEGER, origin);
+    Input *input = add_input(t, NODE_GET_ATTR, NEW(t->arena, Type, TYPE_SYM, .sym = sym), cell->name);
+    input->cell = cell;
+    map_set(t->arena, &t->captured, cell, input->node);
+    return input_value(input->node);
+}
+
+Node *trace_copy_input(Trace *t, const Input *input) {
+    const Type *type = input->node->type;
+    if (type->storage) {
+        Type *own = graph_new_type(t->graph, type->kind, type->dtype, &type->sizes, &type->strides);
+        own->offset = type->offset;
+        type = own;
+    }
+    Input *copy = add_input(t, input->node->kind, type, input->node->name);
+    Node *node = copy->node;
+    *copy = *input;
+    copy->node = node;
+    if (input->twin) copy->twin = t->graph->inputs.items[input->twin->input].node;
+    if (input->tensor) map_set(t->arena, &t->captured, input->tensor, node);
+    if (input->cell) map_set(t->arena, &t->captured, input->cell, node);
+    return node;
+}

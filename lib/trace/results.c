@@ -1,0 +1,33 @@
+// How the result of a graph leaves it, as the result of a call.
+#include "lib/trace/trace.h"
+
+static sj_data stored_to_data(const Type *type, const Number *symbols, Place root) {
+    Array array = type_locate(type, root.data, symbols);
+    if (type->kind == TYPE_TENSOR) return sj_data_tensor(tensor_over(root.memory, &array));
+    return data_number(dtype_category(type->dtype), element_load(array.data, array.dtype, 0));
+}
+
+void result_to_data(sj_data *out, Value result, const Number *symbols, PlaceFinder *find, void *user) {
+    if (is_nest(result)) {
+        sj_data *items = data_make_nest(out, nest_public_kind(result.kind), result.count);
+        for (int i = 0; i < result.count; i++) {
+            result_to_data(&items[i], result.items[i], symbols, find, user);
+            if (result.kind == VALUE_DICT) items[i].key = duplicate_string(result.items[i].key);
+        }
+    } else if (is_literal_number(result)) {
+        *out = data_number(dtype_category(dtype_of(result)), result.number);
+    } else if (result.kind == VALUE_SYM) {
+        *out = data_number(result.sym->type, symbols ? sym_evaluate(result.sym, symbols) : result.sym->hint);
+    } else if (!is_none(result)) {
+        const Type *type = type_of(result);
+        *out = stored_to_data(type, symbols, find(user, type->storage));
+    }
+}
+
+static Place real_place(void *user, const Storage *storage) {
+    return (Place){storage->memory, array_of(storage->root->type).data};
+}
+
+void real_result_to_data(sj_data *out, Value result) {
+    result_to_data(out, result, NULL, real_place, NULL);
+}

@@ -1,0 +1,161 @@
+#include "lib/trace/trace.h"
+
+#include "lib/ops/compose.h"
+#include "lib/passes/passes.h"
+#include "lib/trace/autograd.h"
+
+static void release_memory(Storage *storage) {
+    memory_release(storage->memory);
+    storage->memory = NULL;
+}
+
+static void release_all_memory(Trace *t) {
+    FOR_EACH (storage, t->holding) release_memory(*storage);
+}
+
+Trace *trace_create(sj_context *context, Graph *graph) {
+    Trace *t = NEW(graph->arena, Trace, context, graph->arena, graph->symbols, graph, .grad_enabled = true);
+    ARENA_OWN(t->arena, release_all_memory, t);
+    return t;
+}
+
+void trace_finish(Trace *t, Value result) {
+    trace_add_node(t, NODE_OUTPUT, NULL)->args = Tuple(result);
+    remove_dead_auxiliaries(t->graph);
+}
+
+void trace_set_place(Trace *t, sj_site site, const char *subject) {
+    t->site = t->symbols->site = site;
+    t->subject = subject;
+}
+
+Node *trace_add_node(Trace *t, NodeKind kind, const Type *type) {
+    Node *node = graph_new_node(t->graph, kind);
+    node->type = type;
+    node->site = t->site;
+    node->subject = t->subject;
+    node->is_hidden = kind == NODE_CALL && t->hidden;
+    node->is_auxiliary = kind == NODE_CALL && t->auxiliary;
+    if (!node->is_hidden) graph_insert(t->graph, node, NULL);
+    return node;
+}
+
+void trace_hold(Trace *t, Storage *storage, Memory *memory) {
+    ON_FAILURE(memory_release, memory);
+    PUSH(t->arena, t->holding, storage);
+    storage->memory = memory;
+}
+
+typedef struct Freshness {
+    Trace *t;
+    int first_storage;
+    Table claimed;
+} Freshness;
+
+static Value made_fresh(Value leaf, void *context) {
+    Freshness *freshness = context;
+    if (!is_tensor(leaf)) return leaf;
+    const Type *type = type_of(leaf);
+    if (type->storage->id < freshness->first_storage || map_get(&freshness->claimed, type->storage) ||
+        !type_covers_root(type))
+        return dense_copy(freshness->t, leaf);
+    map_set(freshness->t->arena, &freshness->claimed, type->storage, type);
+    return leaf;
+}
+
+// A result that the schema calls new must be so, whatever shortcuts the composition took.
+static Value compose(Trace *t, const Op *op, Value args) {
+    Freshness freshness = {t, t->graph->storage_count};
+    Value result = op->compose(t, op, args.items);
+    return op->traits & (OP_ALIASES | OP_INLINE) ? result
+                                                 : value_map(t->arena, result, made_fresh, &freshness);
+}
+
+static const Type *type_of_result(Trace *t, Value result) {
+    if (result.kind == VALUE_NODE) return result.node->type;
+    if (is_static_number(result)) return NEW(t->arena, Type, TYPE_SYM, .sym = as_sym(t, result));
+    if (is_none(result)) return NEW(t->arena, Type, TYPE_NONE);
+    INVARIANT(result.kind == VALUE_LIST || result.kind == VALUE_TUPLE);
+    const Type **items = NEW_ARRAY(t->arena, const Type *, result.count);
+    for (int i = 0; i < result.count; i++) items[i] = type_of_result(t, result.items[i]);
+    return NEW(t->arena, Type, result.kind == VALUE_LIST ? TYPE_LIST : TYPE_TUPLE, .count = result.count,
+               .items = items);
+}
+
+static Node *add_call(Trace *t, const Op *op, Value args, const Type *type) {
+    Node *node = trace_add_node(t, NODE_CALL, type);
+    node->op = op;
+    node->args = args;
+    return node;
+}
+
+// Takes a node's value apart with getitem nodes. Each leaf becomes the root of a storage that the call made.
+static Value unpack(Trace *t, Node *node, int first_storage) {
+    const Type *type = node->type;
+    if (type->storage && type->storage->id >= first_storage) type->storage->root = node;
+    if (type->storage && t->is_real && !type->storage->memory) {
+        Array array = type_locate(type, NULL, NULL);
+        trace_hold(t, type->storage, memory_create(array_span(&array)));
+    }
+    if (type->kind == TYPE_NONE) return NONE;
+    if (type->kind == TYPE_SYM) return value_sym(type->sym);
+    if (type->kind != TYPE_LIST && type->kind != TYPE_TUPLE) return value_node(node);
+    Value nest = value_nest(t->arena, type->kind == TYPE_LIST ? VALUE_LIST : VALUE_TUPLE, NULL, type->count);
+    for (int i = 0; i < type->count; i++) {
+        Node *item =
+            add_call(t, op_named("operator.getitem.default"), Tuple(value_node(node), i), type->items[i]);
+        nest.items[i] = unpack(t, item, first_storage);
+    }
+    return nest;
+}
+
+static void release_hidden_memory(Trace *t, int first_held) {
+    int kept = first_held;
+    for (int i = first_held; i < t->holding.count; i++) {
+        if (t->holding.items[i]->root->is_hidden)
+            release_memory(t->holding.items[i]);
+        else
+            t->holding.items[kept++] = t->holding.items[i];
+    }
+    t->holding.count = kept;
+}
+
+static Value record(Trace *t, const Op *op, Value args) {
+    int first_storage = t->graph->storage_count, first_held = t->holding.count;
+    if (op->infer) {
+        Node *node = add_call(t, op, args, op->infer(t, op, args.items));
+        Value result = unpack(t, node, first_storage);
+        if (t->is_real && op->evaluate) op->evaluate(op, args.items, node->type);
+        return result;
+    }
+    t->hidden++;
+    const Type *type = type_of_result(t, compose(t, op, args));
+    t->hidden--;
+    Value result = unpack(t, add_call(t, op, args, type), first_storage);
+    release_hidden_memory(t, first_held);
+    return result;
+}
+
+static bool is_inlined(const Trace *t, const Op *op, bool is_tracked) {
+    if (!op->compose) return false;
+    if (t->hidden || op->traits & OP_INLINE || (t->decomposes && t->decomposes(op))) return true;
+    // Without a rule, the backward pass would run the composition again, which these cannot bear.
+    return is_tracked && !op->gradient && op->traits & (OP_MUTATES | OP_RANDOM | OP_INLINE_FOR_GRADIENT);
+}
+
+Value trace_call(Trace *t, const Op *op, Value args) {
+    Value result;
+    if (op->pointwise && pointwise_fold(t, op, args.items, &result)) return result;
+    bool is_tracked = autograd_tracks(t, op, args);
+    if (is_inlined(t, op, is_tracked)) return compose(t, op, args);
+    if (t->hidden) return record(t, op, args);
+
+    if (op->traits & OP_MUTATES) autograd_before_write(t, op, args, is_tracked);
+    result = record(t, op, args);
+    autograd_after_call(t, op, args, result, is_tracked);
+    return result;
+}
+
+Value trace_apply(Trace *t, const Op *op, const Value *args, int count) {
+    return trace_call(t, op, op_bind(t->arena, op, args, count));
+}

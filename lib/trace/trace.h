@@ -1,0 +1,84 @@
+// The tracer: every operator, whoever applies it, goes through trace_call into a graph.
+//
+// A composite is recorded as one node. Its type, and in a real trace its data, come from running its
+// composition hidden: those nodes are in no list. Passes are traces too, fed with the nodes of another graph.
+#pragma once
+
+#include "lib/ops/op.h"
+
+// Whether to record an operator's composition in its place.
+typedef bool OpFilter(const Op *op);
+
+// Whether a size, stride, offset or number among the inputs becomes a symbol, or is baked in.
+typedef bool DynamicFilter(void *user, Origin origin);
+
+struct sj_trace {
+    sj_context *context;
+    Arena *arena;
+    SymTable *symbols;
+    Graph *graph;
+
+    // Set before anything is recorded
+    bool is_real; // evaluates what it records
+    OpFilter *decomposes;
+    DynamicFilter *is_dynamic; // NULL bakes in everything
+    void *dynamic_user;
+
+    sj_site site; // of the user's operator that is being recorded
+    const char *subject;
+    int hidden, auxiliary;  // depths of nesting in which nodes are marked so
+    Table captured;         // tensor or cell -> Node
+    Vec(Storage *) holding; // those with real memory
+
+    bool grad_enabled;
+    Vec(struct Record *) tape;
+    Vec(Node *) leaves; // that require a gradient
+
+    // For the public API
+    uint64_t id;
+    sj_status status; // and message, of the first failure
+    char message[ERROR_MESSAGE_CAPACITY];
+};
+
+// Records into `graph`. The graph's arena owns the trace and its real data.
+Trace *trace_create(sj_context *context, Graph *graph);
+// Adds the output, and drops what autograd made in vain.
+void trace_finish(Trace *t, Value result);
+void trace_set_place(Trace *t, sj_site site, const char *subject);
+
+// `args` is a tuple that op_bind gave, and now belongs to the node. Nests come back as nests of getitem
+// nodes.
+Value trace_call(Trace *t, const Op *op, Value args);
+// Binds, then calls.
+Value trace_apply(Trace *t, const Op *op, const Value *args, int count);
+
+// A node at the present place. Inputs and the output are never hidden.
+Node *trace_add_node(Trace *t, NodeKind kind, const Type *type);
+// Gives real memory to a storage, and takes over the reference.
+void trace_hold(Trace *t, Storage *storage, Memory *memory);
+
+// inputs.c
+
+// Makes placeholders for a call's arguments, before anything else. Gives a tuple that mirrors them.
+Value trace_arguments(Trace *t, const sj_data *args, int count);
+// One attribute, however often it is captured. `name` may be NULL.
+Value trace_capture(Trace *t, sj_tensor *tensor, const char *name);
+Value trace_read_cell(Trace *t, Cell *cell);
+// A copy of another graph's input. The two graphs share their symbols.
+Node *trace_copy_input(Trace *t, const Input *input);
+// What operators see of an input's node: a number is its symbol.
+Value input_value(Node *node);
+
+// results.c
+
+// Where the root of a storage is during one call.
+typedef struct Place {
+    Memory *memory;
+    void *data;
+} Place;
+typedef Place PlaceFinder(void *user, const Storage *storage);
+
+// Turns a graph's result into a call's. `symbols` may be NULL for the hints. On failure, release `out`.
+void result_to_data(sj_data *out, Value result, const Number *symbols, PlaceFinder *find, void *user);
+// The same, from the real data of a trace.
+void real_result_to_data(sj_data *out, Value result);

@@ -1,0 +1,12 @@
+pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS lib/*.c jit/*.c tools/*.c support/*.c)
+add_executable(stepjit_tests ${sources})
+target_link_libraries(stepjit_tests PRIVATE stepjit_objects PkgConfig::CRITERION)
+target_compile_definitions(stepjit_tests PRIVATE TESTS_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}"
+    PROGRAMS_DIRECTORY="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+target_compile_options(stepjit_tests PRIVATE -O1 -Wno-missing-prototypes)
+
+add_test(NAME criterion COMMAND stepjit_tests)
+# Tests run more threads than there are cores, and never touch the user's cache.
+set_tests_properties(criterion PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive;STEPJIT_CACHE_DIR=")
