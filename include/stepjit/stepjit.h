@@ -6,6 +6,7 @@
 #include <stepjit/data.h>
 #include <stepjit/function.h>
 #include <stepjit/ops.h>
+#include <stepjit/random.h>
 #include <stepjit/tensor.h>
 #include <stepjit/trace.h>
 

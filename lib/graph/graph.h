@@ -34,10 +34,11 @@ struct Node {
 // Something that a call reads from outside.
 typedef struct Input {
     Node *node;
-    sj_tensor *tensor;  // of an attribute; of a placeholder, the argument must be this very tensor
-    Cell *cell;         // of an attribute that is a number
-    const Node *twin;   // of a placeholder: an earlier one that must be given the same tensor
-    bool requires_grad; // as it was when traced
+    sj_tensor *tensor;    // of an attribute; of a placeholder, the argument must be this very tensor
+    Cell *cell;           // of an attribute that is a number
+    const Node *twin;     // of a placeholder: an earlier one that must be given the same tensor
+    bool requires_grad;   // as it was when traced
+    bool is_random_state; // the random operators read and advance it, without naming it
 } Input;
 
 typedef struct Graph {
