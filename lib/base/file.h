@@ -1,0 +1,42 @@
+// Reading whole files, and replacing them so that a reader sees the old contents or the new, never a part.
+#pragma once
+
+#include <stdio.h>
+
+#include "lib/base/memory.h"
+
+// Followed by a NUL that `size` does not count.
+typedef struct Bytes {
+    char *data;
+    size_t size;
+} Bytes;
+
+// A stream, and the name that messages give it.
+typedef struct File {
+    FILE *stream;
+    const char *name;
+} File;
+
+// For reading. The arena closes it.
+File file_open(Arena *arena, const char *path);
+// Fewer than `size` bytes only at the end of the file.
+size_t file_read_some(File file, void *bytes, size_t size);
+Bytes file_read_rest(Arena *arena, File file);
+Bytes file_read(Arena *arena, const char *path);
+
+void file_write(File file, const void *bytes, size_t size);
+
+// The next contents of a path. They are written beside it, and take its place at draft_commit; freeing the
+// arena before that discards them. A symbolic link is followed, permissions are kept, and a device or a pipe
+// is written directly.
+typedef struct Draft {
+    File file;
+    const char *temporary, *destination; // `temporary` is NULL if there is nothing to rename
+} Draft;
+
+Draft *draft_begin(Arena *arena, const char *path);
+// Puts the contents on disk. Of files that belong together, finish all before committing the first.
+void draft_finish(Draft *draft);
+void draft_commit(Draft *draft);
+
+void file_replace(const char *path, const void *bytes, size_t size);

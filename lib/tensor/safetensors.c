@@ -1,0 +1,261 @@
+// Files are read and written front to back, so that pipes work and no second copy of the data is held.
+#include "lib/tensor/safetensors.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian");
+
+enum { MAX_HEADER_BYTES = 100 * 1000 * 1000 }; // the format's own limit
+static const char METADATA_KEY[] = "__metadata__";
+
+static const char *const dtype_names[DTYPE_COUNT] = {
+    [SJ_BOOL] = "BOOL", [SJ_U8] = "U8",   [SJ_I8] = "I8",     [SJ_I16] = "I16", [SJ_I32] = "I32",
+    [SJ_I64] = "I64",   [SJ_F16] = "F16", [SJ_BF16] = "BF16", [SJ_F32] = "F32", [SJ_F64] = "F64",
+};
+
+static bool has_name(const void *named, const void *name) {
+    return same_string(((const NamedTensor *)named)->name, name);
+}
+
+sj_tensor *safetensors_find(const Safetensors *contents, const char *name) {
+    const NamedTensor *named = table_find(&contents->by_name, hash_string(name), has_name, name);
+    return named ? named->tensor : NULL;
+}
+
+void safetensors_add(Safetensors *contents, const char *name, sj_tensor *tensor) {
+    Arena *arena = contents->arena;
+    REQUIRE(!same_string(name, METADATA_KEY), SJ_ERROR_ARGUMENT, "a tensor cannot be named %s", name);
+    REQUIRE(!safetensors_find(contents, name), SJ_ERROR_ARGUMENT, "two tensors are named '%s'", name);
+    ARENA_OWN(arena, sj_tensor_release, sj_tensor_retain(tensor));
+    NamedTensor *named = NEW(arena, NamedTensor, arena_string(arena, name), tensor);
+    table_add(arena, &contents->by_name, hash_string(name), named);
+    PUSH(arena, contents->tensors, *named);
+}
+
+void safetensors_add_metadata(Safetensors *contents, const char *key, const char *value) {
+    Arena *arena = contents->arena;
+    PUSH(arena, contents->metadata, {arena_string(arena, key), arena_string(arena, value)});
+}
+
+const char *safetensors_metadata(const Safetensors *contents, const char *key) {
+    FOR_EACH (entry, contents->metadata)
+        if (same_string(entry->key, key)) return entry->value;
+    return NULL;
+}
+
+static void release_json(void *json) {
+    json_decref(json);
+}
+
+// Reading
+
+#define CHECK(condition, file, message, ...) \
+    REQUIRE(condition, SJ_ERROR_IO, "%s: " message, (file).name, ##__VA_ARGS__)
+
+// What the header says of one tensor.
+typedef struct Entry {
+    const char *name;
+    Array geometry;
+    int64_t begin, end;
+} Entry;
+
+static json_t *read_header(Arena *scratch, File file) {
+    uint64_t size = 0;
+    CHECK(file_read_some(file, &size, sizeof size) == sizeof size, file,
+          "not a safetensors file: it is shorter than 8 bytes");
+    CHECK(size <= MAX_HEADER_BYTES, file,
+          "not a safetensors file: its header would be %" PRIu64 " bytes long", size);
+    char *text = allocate(size);
+    DEFER(free, text);
+    CHECK(file_read_some(file, text, size) == size, file, "the file ends inside its header");
+    json_error_t error;
+    json_t *header = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
+    CHECK(header, file, "the header is not valid JSON: %s", error.text);
+    arena_own(scratch, release_json, header);
+    CHECK(json_is_object(header), file, "the header is not a JSON object");
+    return header;
+}
+
+// The length of an array of at most `capacity` integers that are not negative, or else -1.
+static int read_counts(const json_t *array, int64_t *counts, size_t capacity) {
+    if (!json_is_array(array) || json_array_size(array) > capacity) return -1;
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        const json_t *item = json_array_get(array, i);
+        if (!json_is_integer(item) || (counts[i] = json_integer_value(item)) < 0) return -1;
+    }
+    return (int)json_array_size(array);
+}
+
+static bool try_describe(Array *geometry, sj_dtype dtype, int rank, const int64_t *sizes) {
+    TRY(false);
+    *geometry = array_describe(dtype, rank, sizes, NULL);
+    return true;
+}
+
+static Entry read_entry(File file, const char *name, const json_t *json) {
+    const char *dtype_name = json_string_value(json_object_get(json, "dtype"));
+    CHECK(dtype_name, file, "tensor '%s' has no dtype", name);
+    int dtype = 0;
+    while (dtype < DTYPE_COUNT && !same_string(dtype_names[dtype], dtype_name)) dtype++;
+    CHECK(dtype < DTYPE_COUNT, file, "tensor '%s' has the dtype %s, which stepjit lacks", name, dtype_name);
+
+    int64_t sizes[SJ_MAX_RANK], offsets[2];
+    int rank = read_counts(json_object_get(json, "shape"), sizes, SJ_MAX_RANK);
+    CHECK(rank >= 0, file, "the shape of tensor '%s' is not a list of at most %d sizes", name, SJ_MAX_RANK);
+    CHECK(read_counts(json_object_get(json, "data_offsets"), offsets, 2) == 2, file,
+          "the data_offsets of tensor '%s' are not two offsets", name);
+
+    Entry entry = {name, .begin = offsets[0], .end = offsets[1]};
+    CHECK(try_describe(&entry.geometry, dtype, rank, sizes), file, "tensor '%s' is too large", name);
+    CHECK(entry.end - entry.begin == (int64_t)array_span(&entry.geometry), file,
+          "the shape of tensor '%s' needs %zu bytes, but its offsets span %" PRId64, name,
+          array_span(&entry.geometry), entry.end - entry.begin);
+    return entry;
+}
+
+static void read_metadata(Safetensors *contents, File file, json_t *metadata) {
+    CHECK(json_is_object(metadata) || json_is_null(metadata), file, "%s is not a JSON object", METADATA_KEY);
+    const char *key;
+    json_t *value;
+    json_object_foreach(metadata, key, value) {
+        CHECK(json_is_string(value), file, "the metadata '%s' is not a string", key);
+        safetensors_add_metadata(contents, key, json_string_value(value));
+    }
+}
+
+static int compare_entries(const void *left, const void *right) {
+    const Entry *a = left, *b = right;
+    if (a->begin != b->begin) return a->begin < b->begin ? -1 : 1;
+    return a->end != b->end ? (a->end < b->end ? -1 : 1) : strcmp(a->name, b->name);
+}
+
+// Of a pipe, whose length is unknown, any number.
+static int64_t bytes_left(File file) {
+    struct stat status;
+    bool known = fstat(fileno(file.stream), &status) == 0 && S_ISREG(status.st_mode);
+    return known ? status.st_size - ftello(file.stream) : INT64_MAX;
+}
+
+static void read_tensor(Safetensors *contents, File file, const Entry *entry) {
+    sj_tensor *tensor = tensor_allocate(&entry->geometry);
+    DEFER(sj_tensor_release, tensor);
+    size_t size = array_span(&entry->geometry);
+    uint8_t *bytes = tensor->array.data;
+    CHECK(file_read_some(file, bytes, size) == size, file, "the file ends inside tensor '%s'", entry->name);
+    if (entry->geometry.dtype == SJ_BOOL) // generated code counts on 0 or 1
+        for (size_t i = 0; i < size; i++) bytes[i] = bytes[i] != 0;
+    safetensors_add(contents, entry->name, tensor);
+}
+
+Safetensors safetensors_read(Arena *arena, File file) {
+    SCRATCH_ARENA(scratch);
+    Safetensors contents = {arena};
+    Vec(Entry) entries = {0};
+    json_t *header = read_header(scratch, file), *json;
+    const char *name;
+    json_object_foreach(header, name, json) {
+        if (same_string(name, METADATA_KEY))
+            read_metadata(&contents, file, json);
+        else
+            PUSH(scratch, entries, read_entry(file, name, json));
+    }
+    if (entries.count) qsort(entries.items, entries.count, sizeof *entries.items, compare_entries);
+
+    int64_t position = 0, available = bytes_left(file);
+    FOR_EACH (entry, entries) {
+        CHECK(entry->begin == position, file, "tensor '%s' %s", entry->name,
+              entry->begin < position ? "overlaps another" : "comes after bytes that belong to no tensor");
+        CHECK(entry->end <= available, file, "the file ends inside tensor '%s'", entry->name);
+        read_tensor(&contents, file, entry);
+        position = entry->end;
+    }
+    CHECK(!file_read_some(file, &(char){0}, 1), file, "there are bytes after the last tensor");
+    return contents;
+}
+
+Safetensors safetensors_load(Arena *arena, const char *path) {
+    SCRATCH_ARENA(scratch);
+    return safetensors_read(arena, file_open(scratch, path));
+}
+
+// Writing
+
+// Takes over `value`. Jansson refuses text that is not UTF-8.
+static void set_member(json_t *object, const char *key, json_t *value) {
+    REQUIRE(json_object_set_new(object, key, value) == 0, SJ_ERROR_ARGUMENT,
+            "cannot store '%s': names and metadata must be UTF-8", key);
+}
+
+static Array packed(const sj_tensor *tensor) {
+    return array_describe(tensor->array.dtype, tensor->array.rank, tensor->array.sizes, NULL);
+}
+
+static json_t *make_header(Arena *scratch, const Safetensors *contents, const NamedTensor *order) {
+    json_t *header = json_object();
+    arena_own(scratch, release_json, header);
+    if (contents->metadata.count) set_member(header, METADATA_KEY, json_object());
+    FOR_EACH (entry, contents->metadata)
+        set_member(json_object_get(header, METADATA_KEY), entry->key, json_string(entry->value));
+
+    json_int_t begin = 0;
+    for (int i = 0; i < contents->tensors.count; i++) {
+        Array array = packed(order[i].tensor);
+        json_int_t end = begin + (json_int_t)array_span(&array);
+        json_t *shape = json_array();
+        for (int d = 0; d < array.rank; d++) json_array_append_new(shape, json_integer(array.sizes[d]));
+        REQUIRE(shape && (int)json_array_size(shape) == array.rank, SJ_ERROR_MEMORY, "out of memory");
+        set_member(header, order[i].name,
+                   json_pack("{ss so s[II]}", "dtype", dtype_names[array.dtype], "shape", shape,
+                             "data_offsets", begin, end));
+        begin = end;
+    }
+    return header;
+}
+
+static void write_header(File file, const json_t *header) {
+    char *text = json_dumps(header, JSON_COMPACT);
+    REQUIRE(text, SJ_ERROR_MEMORY, "out of memory");
+    DEFER(free, text);
+    uint64_t length = strlen(text), padded = round_up((int64_t)length, 8);
+    REQUIRE(padded <= MAX_HEADER_BYTES, SJ_ERROR_UNSUPPORTED, "the names and metadata take more than 100 MB");
+    file_write(file, &padded, sizeof padded);
+    file_write(file, text, length);
+    file_write(file, "       ", padded - length);
+}
+
+static void write_elements(File file, const sj_tensor *tensor) {
+    const Array *array = &tensor->array;
+    Array dense = packed(tensor);
+    bool contiguous = true;
+    for (int d = 0; d < array->rank; d++)
+        contiguous &= array->sizes[d] == 1 || array->strides[d] == dense.strides[d];
+    if (contiguous) {
+        file_write(file, array->data, array_span(&dense));
+        return;
+    }
+    size_t item = sj_dtype_size(array->dtype);
+    FOR_POSITIONS (index, array)
+        file_write(file, (const char *)array->data + item * array_offset(array, index, array->rank), item);
+}
+
+void safetensors_write(const Safetensors *contents, File file) {
+    SCRATCH_ARENA(scratch);
+    // Wider elements come first, which aligns every tensor for readers that map the file.
+    Vec(NamedTensor) order = {0};
+    for (size_t width = 8; width; width /= 2)
+        FOR_EACH (named, contents->tensors)
+            if (sj_dtype_size(named->tensor->array.dtype) == width) PUSH(scratch, order, *named);
+    write_header(file, make_header(scratch, contents, order.items));
+    FOR_EACH (named, order) write_elements(file, named->tensor);
+}
+
+void safetensors_save(const Safetensors *contents, const char *path) {
+    SCRATCH_ARENA(scratch);
+    Draft *draft = draft_begin(scratch, path);
+    safetensors_write(contents, draft->file);
+    draft_commit(draft);
+}
