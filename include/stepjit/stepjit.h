@@ -5,6 +5,8 @@
 #include <stepjit/core.h>
 #include <stepjit/data.h>
 #include <stepjit/function.h>
+#include <stepjit/graph.h>
+#include <stepjit/leaf.h>
 #include <stepjit/ops.h>
 #include <stepjit/random.h>
 #include <stepjit/tensor.h>

@@ -33,6 +33,7 @@ SJ_API sj_value sj_float(double value);
 SJ_API sj_value sj_bool(bool value);
 SJ_API sj_value sj_string(const char *text);
 SJ_API sj_value sj_scalar_type(sj_dtype dtype);
+SJ_API sj_value sj_handle(void *handle); // for leaf functions
 
 // A tensor from outside the trace, such as a parameter. The graph keeps a reference, and reads or writes the
 // tensor's memory anew on every call.
@@ -136,6 +137,10 @@ SJ_API sj_value sj_gradient_at(sj_site site, sj_value output, sj_value inputs);
 // The same data as a new leaf that requires a gradient.
 SJ_API sj_value sj_requires_grad_at(sj_site site, sj_value tensor);
 #define sj_requires_grad(tensor) sj_requires_grad_at(SJ_HERE, SJ_VALUE(tensor))
+
+// A range for the profiler: the operators between these two carry its name. It never changes the code.
+#define sj_range_begin(name) sj_op("profiler._record_function_enter_new", name)
+#define sj_range_end(range) sj_op("profiler._record_function_exit._RecordFunction", range)
 
 // Turns the recording of gradients on or off, and returns the previous setting.
 SJ_API bool sj_set_grad_enabled(sj_trace *trace, bool enabled);

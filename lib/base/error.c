@@ -8,6 +8,7 @@
 static _Thread_local struct {
     Scope *innermost;
     sj_status status;
+    unsigned failures;
     char message[ERROR_MESSAGE_CAPACITY];
 } thread;
 
@@ -17,6 +18,10 @@ const char *sj_last_error(void) {
 
 sj_status last_status(void) {
     return thread.status;
+}
+
+unsigned failure_count(void) {
+    return thread.failures;
 }
 
 Scope *scope_enter(Scope *scope) {
@@ -43,6 +48,7 @@ void fail_verbatim(sj_status status, const char *message) {
     memmove(thread.message, message, length);
     thread.message[length] = '\0';
     thread.status = status;
+    thread.failures++;
 
     while (thread.innermost && thread.innermost->kind != SCOPE_TRY) {
         Scope *scope = thread.innermost;

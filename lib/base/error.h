@@ -18,6 +18,8 @@ PRINTF_LIKE(2) _Noreturn void fail(sj_status status, const char *format, ...);
 // Raises a message that is already complete, such as sj_last_error() after a callback has failed.
 _Noreturn void fail_verbatim(sj_status status, const char *message);
 sj_status last_status(void);
+// Rises with each failure on this thread, which tells whether a callback has left a message.
+unsigned failure_count(void);
 
 #define REQUIRE(condition, status, ...) ((condition) ? (void)0 : fail(status, __VA_ARGS__))
 #define INVARIANT(condition) \

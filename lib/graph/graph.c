@@ -1,5 +1,7 @@
 #include "lib/graph/graph.h"
 
+#include "lib/ops/op.h"
+
 Graph *graph_create(Arena *arena, SymTable *symbols) {
     return NEW(arena, Graph, arena, symbols ? symbols : sym_table_create(arena), .signature = {VALUE_TUPLE});
 }
@@ -23,6 +25,23 @@ void graph_unlink(Graph *graph, Node *node) {
 Value graph_result(const Graph *graph) {
     INVARIANT(graph->last && graph->last->kind == NODE_OUTPUT);
     return graph->last->args.items[0];
+}
+
+const Type *declared_type(const Node *input) {
+    return input->type ? input->type : input->declared;
+}
+
+bool is_item(const Node *node) {
+    return node->op && same_string(node->op->name, "operator.getitem.default");
+}
+
+const Input *storage_input(const Graph *graph, const Storage *storage) {
+    return storage->root->kind == NODE_CALL ? NULL : &graph->inputs.items[storage->root->input];
+}
+
+bool storages_overlap(const Graph *graph, const Storage *a, const Storage *b) {
+    const Input *x = storage_input(graph, a), *y = storage_input(graph, b);
+    return a == b || (x && y && x->group && x->group == y->group);
 }
 
 Type *graph_new_type(Graph *graph, TypeKind kind, sj_dtype dtype, const Dims *sizes, const Dims *strides) {

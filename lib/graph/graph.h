@@ -16,12 +16,15 @@ struct Node {
     Node *previous, *next;
     const char *name; // may be NULL
     const Type *type;
+    const Type *declared; // of an untyped placeholder: what it accepts, if stated; strides may have rank 0
     const Op *op;
     Value args; // a tuple; that of the output holds the result
     int input;  // of a placeholder or an attribute: its index among the graph's inputs
 
     sj_site site;        // the user's line
     const char *subject; // the operator that the user applied there, which this node may be only a part of
+    const char *range;   // the profiler's ranges around it, as "outer/inner"; may be NULL
+    bool is_untracked;   // applied while gradients were not recorded
 
     // Tracing
     bool is_hidden;            // a step inside a composite: it has a type, but is in no list
@@ -39,6 +42,10 @@ typedef struct Input {
     const Node *twin;     // of a placeholder: an earlier one that must be given the same tensor
     bool requires_grad;   // as it was when traced
     bool is_random_state; // the random operators read and advance it, without naming it
+    // Tensors whose memory overlapped, directly or through others, have the same group: one more than the
+    // index of its first member, and 0 for a tensor on its own. Their addresses differ as they did, in bytes.
+    int group;
+    int64_t address;
 } Input;
 
 typedef struct Graph {
@@ -46,8 +53,9 @@ typedef struct Graph {
     SymTable *symbols;
     Node *first, *last;
     int node_count, storage_count;
-    Vec(Input) inputs; // placeholders first, in the order of `signature`
-    Value signature;   // a tuple of the arguments' structures, with placeholders for leaves
+    Vec(Input) inputs;       // placeholders first, in the order of `signature`
+    Value signature;         // a tuple of the arguments' structures, with placeholders for leaves
+    bool relies_on_overlaps; // it is right only if the inputs that it writes overlap others as they did
 } Graph;
 
 #define FOR_NODES(node, graph) for (Node *node = (graph)->first; node; node = node->next)
@@ -64,7 +72,16 @@ void graph_unlink(Graph *graph, Node *node);
 
 Value graph_result(const Graph *graph);
 
-// A tensor or a run-time number on new storage, at offset 0.
+// The type of an input, or else what it declares; may be NULL.
+const Type *declared_type(const Node *input);
+// Whether it is a getitem.
+bool is_item(const Node *node);
+
+// The input that a storage belongs to, or NULL.
+const Input *storage_input(const Graph *graph, const Storage *storage);
+bool storages_overlap(const Graph *graph, const Storage *a, const Storage *b);
+
+// A tensor, a run-time number or a handle on new storage, at offset 0.
 Type *graph_new_type(Graph *graph, TypeKind kind, sj_dtype dtype, const Dims *sizes, const Dims *strides);
 
 // Fails with SJ_ERROR_INTERNAL unless the graph is well formed and typed.

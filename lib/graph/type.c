@@ -17,7 +17,7 @@ bool is_number(Value value) {
 }
 
 bool is_stored(Value value) {
-    return is_tensor(value) || kind_of(value) == TYPE_NUMBER;
+    return kind_of(value) != TYPE_NONE && value.node->type->storage;
 }
 
 const Type *type_of(Value value) {

@@ -16,14 +16,14 @@ typedef enum TypeKind {
     TYPE_TENSOR,
     TYPE_NUMBER, // computed from a tensor at run time; stored like a 0-d tensor, promoted like a literal
     TYPE_SYM,    // a number that follows from the call's arguments
-    TYPE_HANDLE,
+    TYPE_HANDLE, // an opaque pointer; stored like a 0-d tensor of i64
     TYPE_LIST,
     TYPE_TUPLE,
 } TypeKind;
 
 typedef struct Type {
     TypeKind kind;
-    // TYPE_TENSOR and TYPE_NUMBER
+    // TYPE_TENSOR, TYPE_NUMBER and TYPE_HANDLE
     sj_dtype dtype;
     Dims sizes, strides;
     const Sym *offset; // of the first element in the storage
@@ -38,7 +38,7 @@ typedef struct Type {
 bool is_tensor(Value value);
 // A static number, or one that is computed at run time.
 bool is_number(Value value);
-// Whether it is a node with a storage: a tensor or a run-time number.
+// Whether it is a node with a storage: a tensor, a run-time number or a handle.
 bool is_stored(Value value);
 
 // These fail, naming what they got, unless the value is stored.

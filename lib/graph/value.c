@@ -53,6 +53,11 @@ Value value_dims(Arena *arena, const Dims *dims) {
     return list;
 }
 
+const Sym *sym_of_value(SymTable *table, Value static_number) {
+    if (static_number.kind == VALUE_SYM) return sym_resolve(static_number.sym);
+    return sym_constant(table, (NumberType)(static_number.kind - VALUE_BOOL), static_number.number);
+}
+
 bool value_is(Value value, double number) {
     if (value.kind == VALUE_REAL) return value.number.real == number;
     return is_literal_number(value) && (double)value.number.integer == number;

@@ -71,6 +71,8 @@ static inline bool is_nest(Value value) {
     return value.kind >= VALUE_LIST;
 }
 
+const Sym *sym_of_value(SymTable *table, Value static_number);
+
 // Whether it is a literal number equal to `number`.
 bool value_is(Value value, double number);
 

@@ -8,7 +8,7 @@
 
 static void verify_type(const Node *node, const Type *type) {
     CHECK(type, node, "has no metadata");
-    if (type->kind == TYPE_TENSOR || type->kind == TYPE_NUMBER)
+    if (type->kind == TYPE_TENSOR || type->kind == TYPE_NUMBER || type->kind == TYPE_HANDLE)
         CHECK(type->storage && type->offset && type->sizes.rank == type->strides.rank, node, "has no layout");
     for (int i = 0; i < type->count; i++) verify_type(node, type->items[i]);
 }

@@ -32,10 +32,9 @@ Value lift_dims(Trace *t, Dims dims) {
 }
 
 const Sym *as_sym(Trace *t, Value static_number) {
-    if (static_number.kind == VALUE_SYM) return sym_resolve(static_number.sym);
-    REQUIRE(is_literal_number(static_number), SJ_ERROR_UNSUPPORTED,
+    REQUIRE(is_static_number(static_number), SJ_ERROR_UNSUPPORTED,
             "needs a number that is known while tracing, not %s", Describe(static_number));
-    return sym_constant(t->symbols, dtype_category(dtype_of(static_number)), static_number.number);
+    return sym_of_value(t->symbols, static_number);
 }
 
 Dims as_dims(Trace *t, Value list) {

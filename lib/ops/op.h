@@ -23,6 +23,9 @@ typedef enum Trait {
     OP_HAS_IN_PLACE = 1 << 8, // the table also holds a form `name_` that writes to the first argument
     OP_HOST = 1 << 9,         // compiled code calls `evaluate`, on the calling thread
     OP_COPY = 1 << 10,        // gives its first argument's values, in a layout of its own
+    OP_ADDRESSES = 1 << 16,   // takes strides into its operand's memory, so that operand's layout matters
+    OP_LEAF = 1 << 17,        // a user's function, which is in no table
+    OP_UNKNOWN = 1 << 18,     // a leaf of which only the name is known
 } Trait;
 
 typedef enum ParameterKind {

@@ -42,7 +42,7 @@ GRADIENT(window_gradient) {
 
 PRIMITIVE(window,
           "stepjit::window(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt offset) -> Tensor(a)",
-          .gradient = window_gradient) {
+          .traits = OP_ADDRESSES, .gradient = window_gradient) {
     const Type *self = type_of(args[0]);
     Dims sizes = as_dims(t, args[1]), strides = as_dims(t, args[2]);
     const Type *window = view_of(t, self, &sizes, &strides, as_sym(t, args[3]));
@@ -69,7 +69,7 @@ GRADIENT(overwrite_gradient) {
 // A copy of `self`, with its strides, in which the window of `contents`' sizes is replaced.
 PRIMITIVE(overwrite,
           "stepjit::overwrite(Tensor self, Tensor contents, SymInt[] stride, SymInt offset) -> Tensor",
-          .evaluate = overwrite_evaluate, .gradient = overwrite_gradient) {
+          .traits = OP_ADDRESSES, .evaluate = overwrite_evaluate, .gradient = overwrite_gradient) {
     const Type *self = type_of(args[0]), *contents = type_of(args[1]);
     const Type *whole = fresh_tensor(t, self->dtype, &self->sizes, &self->strides);
     Dims strides = as_dims(t, args[2]);
@@ -100,7 +100,7 @@ Value write_window(Trace *t, Value root, const Type *frame, const Type *window, 
 COMPOSITE(as_strided,
           "aten::as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None) -> "
           "Tensor(a)",
-          .traits = OP_INLINE_FOR_GRADIENT) {
+          .traits = OP_INLINE_FOR_GRADIENT | OP_ADDRESSES) {
     const Sym *offset = is_none(args[3]) ? type_of(args[0])->offset : as_sym(t, args[3]);
     Value base =
         args[0].node->base ? value_node(args[0].node->base) : args[0]; // all that gradients may reach

@@ -47,7 +47,7 @@ static void replace_contents(Functionalizer *f, const Type *destination, Value s
 static void convert_call(Functionalizer *f, const Node *node) {
     Trace *t = f->retrace.t;
     ERROR_PLACE(node->site, node->subject);
-    trace_set_place(t, node->site, node->subject);
+    trace_follow(t, node);
     const Type *type = node->type;
     if (node->op->traits & OP_MUTATES) {
         INVARIANT(node->op == op_named("aten.copy_.default"));
@@ -70,7 +70,7 @@ static void write_back(Functionalizer *f, const Input *input, Node *own) {
     const Storage *storage = input->node->type->storage;
     if (!storage || !f->contents[storage->id].writes) return;
     Contents *contents = &f->contents[storage->id];
-    trace_set_place(t, contents->root.node->site, contents->root.node->subject);
+    trace_follow(t, contents->root.node);
     Assign(value_node(own), contents->root);
     *contents = (Contents){value_node(own), contents->writes + 1};
 }
@@ -80,6 +80,7 @@ Graph *functionalize(sj_context *context, const Graph *graph) {
     Functionalizer f = {retrace_begin(context, graph), NEW_ARRAY(scratch, Contents, graph->storage_count),
                         NEW_ARRAY(scratch, int, graph->node_count)};
     Trace *t = f.retrace.t;
+    t->graph->relies_on_overlaps = true;
     FOR_NODES (node, graph)
         if (node->kind == NODE_CALL) convert_call(&f, node);
     for (int i = 0; i < graph->inputs.count; i++)

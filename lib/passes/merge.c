@@ -14,8 +14,7 @@ static void pin(bool *pinned, Value value) {
     if (value.kind == VALUE_NODE) pinned[value.node->id] = true;
     for (Node *node = is_stored(value) ? type_of(value)->storage->root : NULL; node;) {
         pinned[node->id] = true;
-        bool is_item = node->op && node->op->traits & OP_INLINE; // only getitem is both inline and a node
-        node = is_item ? node->args.items[0].node : NULL;
+        node = is_item(node) ? node->args.items[0].node : NULL;
     }
 }
 

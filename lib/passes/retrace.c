@@ -11,6 +11,7 @@ Retrace retrace_begin(sj_context *context, const Graph *graph) {
     Retrace retrace = {t, NEW_ARRAY(t->arena, Value, graph->node_count)};
     FOR_EACH (input, graph->inputs) retrace.values[input->node->id] = input_value(trace_copy_input(t, input));
     t->graph->signature = value_map(t->arena, graph->signature, new_input, t->graph);
+    t->graph->relies_on_overlaps = graph->relies_on_overlaps;
     return retrace;
 }
 
@@ -25,7 +26,7 @@ Value retrace_value(const Retrace *retrace, Value value) {
 
 Value retrace_call(Retrace *retrace, const Node *node, Value args) {
     ERROR_PLACE(node->site, node->subject);
-    trace_set_place(retrace->t, node->site, node->subject);
+    trace_follow(retrace->t, node);
     return retrace->values[node->id] = trace_call(retrace->t, node->op, args);
 }
 

@@ -186,16 +186,24 @@ const Sym *sym_or(const Sym *a, const Sym *b) {
     return sym_not(sym_and(sym_not(a), sym_not(b)));
 }
 
-static const Sym *identical(const Sym *a, const Sym *b) {
-    return binary(SYM_IDENTICAL, NUMBER_BOOL, sym_promote(a, NUMBER_REAL), sym_promote(b, NUMBER_REAL));
+const Sym *sym_identical(const Sym *a, const Sym *b) {
+    if (!unify(&a, &b)) return sym_eq(a, b);
+    return a == b ? sym_bool(a->table, true) : commutative(SYM_IDENTICAL, NUMBER_BOOL, a, b);
 }
 
 const Sym *sym_rebuild(const Sym *like, const Sym *const *operands) {
     static const Sym *(*const constructors[])(const Sym *, const Sym *) = {
-        [SYM_ADD] = sym_add, [SYM_MUL] = sym_mul,         [SYM_FLOOR_DIV] = sym_floor_div,
-        [SYM_MOD] = sym_mod, [SYM_MIN] = sym_min,         [SYM_MAX] = sym_max,
-        [SYM_DIV] = sym_div, [SYM_EQ] = sym_eq,           [SYM_LT] = sym_lt,
-        [SYM_AND] = sym_and, [SYM_IDENTICAL] = identical,
+        [SYM_ADD] = sym_add,
+        [SYM_MUL] = sym_mul,
+        [SYM_FLOOR_DIV] = sym_floor_div,
+        [SYM_MOD] = sym_mod,
+        [SYM_MIN] = sym_min,
+        [SYM_MAX] = sym_max,
+        [SYM_DIV] = sym_div,
+        [SYM_EQ] = sym_eq,
+        [SYM_LT] = sym_lt,
+        [SYM_AND] = sym_and,
+        [SYM_IDENTICAL] = sym_identical,
     };
     const Sym *result = operands[0];
     if (like->count == 1) return like->kind == SYM_NOT ? sym_not(result) : sym_promote(result, like->type);

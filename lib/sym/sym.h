@@ -115,6 +115,7 @@ const Sym *sym_ceil_div(const Sym *a, int64_t divisor);
 const Sym *sym_exact_div(const Sym *a, const Sym *b);
 
 const Sym *sym_eq(const Sym *a, const Sym *b);
+const Sym *sym_identical(const Sym *a, const Sym *b); // compares reals by their bits
 const Sym *sym_ne(const Sym *a, const Sym *b);
 const Sym *sym_lt(const Sym *a, const Sym *b);
 const Sym *sym_le(const Sym *a, const Sym *b);

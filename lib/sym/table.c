@@ -159,8 +159,6 @@ bool sym_decide(const Sym *condition) {
 }
 
 Number sym_specialize(const Sym *sym) {
-    const Sym *pair[] = {sym_resolve(sym), sym_constant(sym->table, sym->type, sym->hint)};
-    sym_decide(sym->type == NUMBER_REAL ? sym_intern(SYM_IDENTICAL, NUMBER_BOOL, pair, 2)
-                                        : sym_eq(pair[0], pair[1]));
+    sym_decide(sym_identical(sym, sym_constant(sym->table, sym->type, sym->hint)));
     return sym->hint;
 }

@@ -2,6 +2,7 @@
 #include "lib/ops/compose.h"
 #include "lib/trace/autograd.h"
 #include "lib/trace/handles.h"
+#include "lib/trace/leaf.h"
 
 static const sj_site NOWHERE = {0};
 
@@ -54,17 +55,14 @@ sj_value sj_scalar_type(sj_dtype dtype) {
     return literal(value_dtype(dtype));
 }
 
+sj_value sj_handle(void *handle) {
+    RECORDING(NOWHERE, NULL, POISON);
+    return handle_of(t, Call("stepjit.handle", (intptr_t)handle));
+}
+
 sj_value sj_capture(sj_tensor *tensor) {
     RECORDING(NOWHERE, "capture", POISON);
     return handle_of(t, trace_capture(t, tensor, NULL));
-}
-
-static Value values_of(Trace *t, ValueKind kind, const sj_value *handles, int count) {
-    REQUIRE(count >= 0 && (handles || count == 0), SJ_ERROR_ARGUMENT, "there are no %d values to read",
-            count);
-    Value nest = value_nest(t->arena, kind, NULL, count);
-    for (int i = 0; i < count; i++) nest.items[i] = handle_value(t, handles[i]);
-    return nest;
 }
 
 static int depth_of(Value value) {
@@ -78,7 +76,7 @@ static int depth_of(Value value) {
 
 sj_value sj_nest_at(sj_site site, sj_kind kind, const sj_value *items, int count) {
     RECORDING(site, NULL, POISON);
-    Value nest = values_of(t, nest_kind(kind), items, count);
+    Value nest = handle_values(t, nest_kind(kind), items, count);
     REQUIRE(depth_of(nest) <= MAX_NESTING, SJ_ERROR_UNSUPPORTED, "values are nested more than %d deep",
             MAX_NESTING);
     FOR_EACH (item, nest)
@@ -110,10 +108,11 @@ sj_dtype sj_dtype_of_at(sj_site site, sj_value tensor) {
 sj_value sj_apply_at(sj_site site, const char *name, const sj_value *args, int count) {
     RECORDING(site, NULL, POISON);
     REQUIRE_GIVEN(name);
-    const Op *op = op_named(name);
+    const Op *op = op_lookup(t->context, name);
+    if (!op) op = op_named(name);
     ERROR_PLACE(site, op->short_name);
     trace_set_place(t, site, op->short_name);
-    return handle_of(t, trace_apply(t, op, values_of(t, VALUE_TUPLE, args, count).items, count));
+    return handle_of(t, trace_apply(t, op, handle_values(t, VALUE_TUPLE, args, count).items, count));
 }
 
 void sj_backward_at(sj_site site, sj_value loss) {

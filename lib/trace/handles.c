@@ -9,6 +9,12 @@ Trace *trace_innermost(void) {
     return innermost;
 }
 
+Trace *trace_swap_innermost(Trace *t) {
+    Trace *outer = innermost;
+    innermost = t;
+    return outer;
+}
+
 static void raise_first_error(const Trace *t) {
     if (t->status != SJ_OK) fail_verbatim(t->status, t->message);
 }
@@ -37,16 +43,33 @@ Value handle_value(Trace *t, sj_value handle) {
     return *(const Value *)handle.value_;
 }
 
+Value handle_values(Trace *t, ValueKind kind, const sj_value *handles, int count) {
+    REQUIRE(count >= 0 && (handles || count == 0), SJ_ERROR_ARGUMENT, "there are no %d values to read",
+            count);
+    Value nest = value_nest(t->arena, kind, NULL, count);
+    for (int i = 0; i < count; i++) nest.items[i] = handle_value(t, handles[i]);
+    return nest;
+}
+
 Value trace_run(Trace *t, sj_traced_fn *fn, void *user, Value args) {
     REQUIRE_GIVEN(fn);
     if (!t->id) t->id = ++traces_begun;
     sj_value *handles = NEW_ARRAY(t->arena, sj_value, args.count);
     for (int i = 0; i < args.count; i++) handles[i] = handle_of(t, args.items[i]);
 
-    Trace *outer = innermost;
-    innermost = t;
+    // A leaf's rule or a decomposition runs in the middle of another function's operator.
+    const sj_value *arguments = t->arguments;
+    int argument_count = t->argument_count;
+    sj_site site = t->site;
+    const char *subject = t->subject;
+    t->arguments = handles;
+    t->argument_count = args.count;
+    Trace *outer = trace_swap_innermost(t);
     sj_value result = fn(t, handles, user);
-    innermost = outer;
+    trace_swap_innermost(outer);
+    t->arguments = arguments;
+    t->argument_count = argument_count;
+    trace_set_place(t, site, subject);
     raise_first_error(t);
     return value_keyed(NULL, handle_value(t, result));
 }

@@ -11,6 +11,7 @@ Value trace_run(Trace *t, sj_traced_fn *fn, void *user, Value args);
 
 sj_value handle_of(Trace *t, Value value);
 Value handle_value(Trace *t, sj_value handle);
+Value handle_values(Trace *t, ValueKind kind, const sj_value *handles, int count);
 
 // Opens a public function that records, and declares its trace `t`. If there is no trace, if it has failed
 // before or if it fails now, the function returns `result`, and the trace keeps its first error.
@@ -24,5 +25,7 @@ Value handle_value(Trace *t, sj_value handle);
 #define POISON ((sj_value){UINT64_MAX, NULL})
 
 Trace *trace_innermost(void); // may be NULL
+// Gives the previous one.
+Trace *trace_swap_innermost(Trace *t);
 void trace_enter(Trace *t, sj_site site, const char *subject);
 void trace_note_failure(void);

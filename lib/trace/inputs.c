@@ -75,6 +75,16 @@ Value input_value(Node *node) {
     return node->type->kind == TYPE_SYM ? value_sym(node->type->sym) : value_node(node);
 }
 
+static Value add_handle(Trace *t, void *handle, const char *name) {
+    const Type *type = graph_new_type(t->graph, TYPE_HANDLE, SJ_I64, &(Dims){0}, &(Dims){0});
+    Node *node = add_input(t, NODE_PLACEHOLDER, type, name)->node;
+    if (t->is_real) {
+        trace_hold(t, type->storage, memory_create(sizeof handle));
+        *(void **)array_of(type).data = handle;
+    }
+    return value_node(node);
+}
+
 static Value add_argument(Trace *t, const sj_data *data, const char *name, int depth);
 
 static Value add_items(Trace *t, const sj_data *nest, const char *name, int depth) {
@@ -105,8 +115,7 @@ static Value add_argument(Trace *t, const sj_data *data, const char *name, int d
         return value_node(
             add_input(t, NODE_PLACEHOLDER, NEW(t->arena, Type, TYPE_SYM, .sym = sym), name)->node);
     }
-    if (data->kind == SJ_HANDLE)
-        return value_node(add_input(t, NODE_PLACEHOLDER, NEW(t->arena, Type, TYPE_HANDLE), name)->node);
+    if (data->kind == SJ_HANDLE) return add_handle(t, data->handle, name);
     REQUIRE(data->kind == SJ_TENSOR, SJ_ERROR_ARGUMENT, "%s is of no known kind", name);
     REQUIRE(data->tensor, SJ_ERROR_ARGUMENT, "the tensor %s is NULL", name);
     return value_node(add_tensor(t, NODE_PLACEHOLDER, data->tensor, name)->node);

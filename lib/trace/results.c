@@ -1,9 +1,10 @@
 // How the result of a graph leaves it, as the result of a call.
 #include "lib/trace/trace.h"
 
-static sj_data stored_to_data(const Type *type, const Number *symbols, Place root) {
+sj_data stored_to_data(const Type *type, const Number *symbols, Place root) {
     Array array = type_locate(type, root.data, symbols);
     if (type->kind == TYPE_TENSOR) return sj_data_tensor(tensor_over(root.memory, &array));
+    if (type->kind == TYPE_HANDLE) return sj_data_handle(*(void **)array.data);
     return data_number(dtype_category(type->dtype), element_load(array.data, array.dtype, 0));
 }
 
@@ -24,7 +25,7 @@ void result_to_data(sj_data *out, Value result, const Number *symbols, PlaceFind
     }
 }
 
-static Place real_place(void *user, const Storage *storage) {
+Place real_place(void *user, const Storage *storage) {
     return (Place){storage->memory, array_of(storage->root->type).data};
 }
 

@@ -24,9 +24,25 @@ void trace_finish(Trace *t, Value result) {
     remove_dead_auxiliaries(t->graph);
 }
 
+void trace_forget(Trace *t) {
+    release_all_memory(t);
+    FOR_NODES (node, t->graph) {
+        node->is_auxiliary = false;
+        node->variable = NULL;
+        node->base = NULL;
+        if (node->type && node->type->storage) node->type->storage->saved.count = 0;
+    }
+}
+
 void trace_set_place(Trace *t, sj_site site, const char *subject) {
     t->site = t->symbols->site = site;
     t->subject = subject;
+}
+
+void trace_follow(Trace *t, const Node *node) {
+    trace_set_place(t, node->site, node->subject);
+    t->replayed_range = node->range;
+    t->grad_enabled = !node->is_untracked;
 }
 
 Node *trace_add_node(Trace *t, NodeKind kind, const Type *type) {
@@ -34,6 +50,8 @@ Node *trace_add_node(Trace *t, NodeKind kind, const Type *type) {
     node->type = type;
     node->site = t->site;
     node->subject = t->subject;
+    node->range = trace_range(t);
+    node->is_untracked = !t->grad_enabled;
     node->is_hidden = kind == NODE_CALL && t->hidden;
     node->is_auxiliary = kind == NODE_CALL && t->auxiliary;
     if (!node->is_hidden) graph_insert(t->graph, node, NULL);

@@ -12,6 +12,11 @@ typedef bool OpFilter(const Op *op);
 // Whether a size, stride, offset or number among the inputs becomes a symbol, or is baked in.
 typedef bool DynamicFilter(void *user, Origin origin);
 
+typedef struct OpenRange {
+    const Storage *handle;
+    const char *name, *path;
+} OpenRange;
+
 struct sj_trace {
     sj_context *context;
     Arena *arena;
@@ -29,6 +34,8 @@ struct sj_trace {
     int hidden, auxiliary;  // depths of nesting in which nodes are marked so
     Table captured;         // tensor or cell -> Node
     Vec(Storage *) holding; // those with real memory
+    Vec(OpenRange) open_ranges;
+    const char *replayed_range; // of the node that is being replayed, which prevails
 
     bool grad_enabled;
     Vec(struct Record *) tape;
@@ -36,6 +43,8 @@ struct sj_trace {
 
     // For the public API
     uint64_t id;
+    const sj_value *arguments; // of the traced function that is running
+    int argument_count;
     sj_status status; // and message, of the first failure
     char message[ERROR_MESSAGE_CAPACITY];
 };
@@ -44,7 +53,11 @@ struct sj_trace {
 Trace *trace_create(sj_context *context, Graph *graph);
 // Adds the output, and drops what autograd made in vain.
 void trace_finish(Trace *t, Value result);
+// Frees the real data, and clears what autograd has left in the graph.
+void trace_forget(Trace *t);
 void trace_set_place(Trace *t, sj_site site, const char *subject);
+// Goes on as where `node` was recorded: in its place and range, and with gradients as they were.
+void trace_follow(Trace *t, const Node *node);
 
 // `args` is a tuple that op_bind gave, and now belongs to the node. Nests come back as nests of getitem
 // nodes.
@@ -69,6 +82,12 @@ Node *trace_copy_input(Trace *t, const Input *input);
 // What operators see of an input's node: a number is its symbol.
 Value input_value(Node *node);
 
+// ranges.c
+
+// The profiler's ranges around what is recorded now; may be NULL.
+const char *trace_range(const Trace *t);
+const char *range_within(Arena *arena, const char *outer, const char *name);
+
 // results.c
 
 // Where the root of a storage is during one call.
@@ -78,6 +97,10 @@ typedef struct Place {
 } Place;
 typedef Place PlaceFinder(void *user, const Storage *storage);
 
+// The finder for a trace that has real data.
+PlaceFinder real_place;
+
+sj_data stored_to_data(const Type *type, const Number *symbols, Place root);
 // Turns a graph's result into a call's. `symbols` may be NULL for the hints. On failure, release `out`.
 void result_to_data(sj_data *out, Value result, const Number *symbols, PlaceFinder *find, void *user);
 // The same, from the real data of a trace.

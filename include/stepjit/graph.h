@@ -1,0 +1,42 @@
+// Graphs as objects: tracing a function into one, running one, and passes from one to another.
+//
+// Any number of threads may read, run or copy a graph at once, as long as none edits it.
+#ifndef STEPJIT_GRAPH_H
+#define STEPJIT_GRAPH_H
+
+#include <stepjit/trace.h>
+
+typedef struct sj_graph sj_graph;
+
+typedef enum sj_trace_mode {
+    SJ_TRACE_FAKE,     // metadata only; sizes and numbers are baked in
+    SJ_TRACE_SYMBOLIC, // metadata only; the arguments' sizes, strides, offsets and numbers are symbols
+    SJ_TRACE_REAL,     // computes as it records, so writes reach the arguments and captured tensors
+} sj_trace_mode;
+
+// Zero in any field means its default. Later versions add fields at the end, so fill it with
+// SJ_TRACE_OPTIONS.
+typedef struct sj_trace_options {
+    size_t size; // of this struct, as the caller was compiled
+    sj_trace_mode mode;
+} sj_trace_options;
+
+#define SJ_TRACE_OPTIONS(...) (&(const sj_trace_options){.size = sizeof(sj_trace_options), __VA_ARGS__})
+
+// Records what `fn` does with these arguments. `options` may be NULL.
+SJ_API sj_graph *sj_graph_trace_at(sj_site site, sj_context *context, sj_traced_fn *fn, void *user,
+                                   const sj_data *args, int count, const sj_trace_options *options);
+#define sj_graph_trace(...) sj_graph_trace_at(SJ_HERE, __VA_ARGS__)
+
+SJ_API void sj_graph_destroy(sj_graph *graph); // accepts NULL
+
+// An sj_traced_fn whose `user` is a graph: sj_evaluate(context, sj_graph_run, graph, ...) interprets the
+// graph and sj_jit(context, sj_graph_run, graph, ...) compiles it. Arguments that do not fit the graph's
+// inputs, or that break one of its guards, are an error.
+SJ_API sj_value sj_graph_run(sj_trace *trace, const sj_value *args, void *graph);
+
+// Records the graph's operators in the running trace.
+SJ_API sj_value sj_graph_apply_at(sj_site site, const sj_graph *graph, const sj_value *args, int count);
+#define sj_graph_apply(graph, ...) sj_graph_apply_at(SJ_HERE, graph, SJ_VALUES(__VA_ARGS__))
+
+#endif

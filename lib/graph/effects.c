@@ -1,0 +1,75 @@
+#include "lib/graph/effects.h"
+
+#include "lib/ops/op.h"
+
+static int find(int *region, int id) {
+    while (region[id] != id) id = region[id] = region[region[id]];
+    return id;
+}
+
+static void unite(int *region, const Node *node, Value value) {
+    if (value.kind == VALUE_NODE) region[find(region, node->id)] = find(region, value.node->id);
+    for (int i = 0; i < value.count; i++) unite(region, node, value.items[i]);
+}
+
+static void mark(const Effects *effects, bool *marks, Value value) {
+    if (value.kind == VALUE_NODE) marks[effects->region[value.node->id]] = true;
+    for (int i = 0; i < value.count; i++) mark(effects, marks, value.items[i]);
+}
+
+// A result shows the arguments that are written, or else the first.
+static void unite_with_arguments(int *region, const Node *node) {
+    const Op *op = node->op;
+    if (!(op->traits & OP_ALIASES) && !is_item(node)) return;
+    for (int i = 0; i < node->args.count; i++)
+        if (op->traits & OP_MUTATES ? op->parameters[i].is_mutated : i == 0)
+            unite(region, node, node->args.items[i]);
+}
+
+Effects effects_of(Arena *arena, const Graph *graph) {
+    int count = graph->node_count;
+    Effects effects = {NEW_ARRAY(arena, int, count), NEW_ARRAY(arena, bool, count),
+                       NEW_ARRAY(arena, bool, count)};
+    for (int id = 0; id < count; id++) effects.region[id] = id;
+    FOR_EACH (input, graph->inputs)
+        if (input->group)
+            unite(effects.region, input->node, value_node(graph->inputs.items[input->group - 1].node));
+    FOR_NODES (node, graph)
+        if (node->op) unite_with_arguments(effects.region, node);
+    for (int id = 0; id < count; id++) effects.region[id] = find(effects.region, id);
+
+    FOR_NODES (node, graph)
+        for (int i = 0; node->op && i < node->args.count; i++)
+            if (node->op->parameters[i].is_mutated) mark(&effects, effects.is_written, node->args.items[i]);
+    mark(&effects, effects.is_returned, graph_result(graph));
+    return effects;
+}
+
+bool effects_writes(const Effects *effects, const Node *node) {
+    return effects->is_written[effects->region[node->id]];
+}
+
+bool effects_returns(const Effects *effects, const Node *node) {
+    return effects->is_returned[effects->region[node->id]];
+}
+
+static bool shows(const Effects *effects, Value value, int region) {
+    for (int i = 0; i < value.count; i++)
+        if (shows(effects, value.items[i], region)) return true;
+    return value.kind == VALUE_NODE && effects->region[value.node->id] == region;
+}
+
+static bool touches(const Effects *effects, const Node *node, Value written) {
+    for (int i = 0; i < written.count; i++)
+        if (touches(effects, node, written.items[i])) return true;
+    if (written.kind != VALUE_NODE) return false;
+    int region = effects->region[written.node->id];
+    return effects->region[node->id] == region || shows(effects, node->args, region);
+}
+
+bool effects_disturbs(const Effects *effects, const Node *writer, const Node *other) {
+    for (int i = 0; writer->op && i < writer->args.count; i++)
+        if (writer->op->parameters[i].is_mutated && touches(effects, other, writer->args.items[i]))
+            return true;
+    return false;
+}

@@ -1,0 +1,15 @@
+// The public sj_graph: a Graph, and the arena that holds all of it.
+#pragma once
+
+#include <stepjit/graph.h>
+
+#include "lib/graph/graph.h"
+
+struct sj_graph {
+    sj_context *context;
+    Arena arena;
+    Graph *graph;
+};
+
+// Its graph is empty. Release it with sj_graph_destroy.
+sj_graph *owner_create(sj_context *context);

@@ -1,0 +1,39 @@
+// The public functions that make graphs by tracing, and that run them.
+#include "lib/base/options.h"
+#include "lib/graph/owner.h"
+#include "lib/trace/handles.h"
+#include "lib/trace/replay.h"
+
+static bool always_dynamic(void *user, Origin origin) {
+    return true;
+}
+
+sj_graph *sj_graph_trace_at(sj_site site, sj_context *context, sj_traced_fn *fn, void *user,
+                            const sj_data *args, int count, const sj_trace_options *given) {
+    TRY(NULL);
+    ERROR_PLACE(site, NULL);
+    sj_trace_options options = READ_OPTIONS(sj_trace_options, given);
+    REQUIRE((unsigned)options.mode <= SJ_TRACE_REAL, SJ_ERROR_ARGUMENT, "%d is no tracing mode",
+            options.mode);
+    sj_graph *owner = owner_create(context);
+    ON_FAILURE(sj_graph_destroy, owner);
+    Trace *t = trace_create(context, owner->graph);
+    t->is_real = options.mode == SJ_TRACE_REAL;
+    t->is_dynamic = options.mode == SJ_TRACE_SYMBOLIC ? always_dynamic : NULL;
+    trace_finish(t, trace_run(t, fn, user, trace_arguments(t, args, count)));
+    trace_forget(t);
+    return owner;
+}
+
+sj_value sj_graph_apply_at(sj_site site, const sj_graph *graph, const sj_value *args, int count) {
+    RECORDING(site, NULL, POISON);
+    REQUIRE_GIVEN(graph);
+    return handle_of(t, graph_replay(t, graph->graph, handle_values(t, VALUE_TUPLE, args, count)));
+}
+
+sj_value sj_graph_run(sj_trace *trace, const sj_value *args, void *graph) {
+    RECORDING((sj_site){0}, NULL, POISON);
+    REQUIRE(args == t->arguments, SJ_ERROR_ARGUMENT,
+            "sj_graph_run takes the arguments of a call; use sj_graph_apply inside a traced function");
+    return sj_graph_apply_at((sj_site){0}, graph, args, t->argument_count);
+}

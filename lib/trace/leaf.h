@@ -1,0 +1,17 @@
+// Operators that are not in the table: the leaf functions of a context, and names that nobody has defined.
+#pragma once
+
+#include <stepjit/leaf.h>
+
+#include "lib/ops/op.h"
+
+// An operator of the table or a leaf of the context; NULL if there is none.
+const Op *op_lookup(sj_context *context, const char *name);
+
+// Stands for a call of an unknown name with such arguments, keyed or not. It can be shown and rewritten; to
+// run it is an error. As in PyTorch, a name that ends in an underscore is taken to write to its first
+// argument.
+const Op *op_unknown(Arena *arena, const char *name, const Value *args, int count);
+
+// Whether two calls mean the same function. Unknown ones are told apart by name alone.
+bool op_same(const Op *a, const Op *b);
