@@ -7,9 +7,11 @@
 #include <stepjit/function.h>
 #include <stepjit/graph.h>
 #include <stepjit/leaf.h>
+#include <stepjit/module.h>
 #include <stepjit/ops.h>
 #include <stepjit/random.h>
 #include <stepjit/tensor.h>
 #include <stepjit/trace.h>
+#include <stepjit/train.h>
 
 #endif

@@ -1,0 +1,103 @@
+// Runs an optimizer's rule over its lists of tensors: checks, loss scaling, step counts and the writes.
+#include "lib/ops/optimizers.h"
+
+enum { PARAMETERS, GRADS, FIRST_STATE };
+
+static Value argument(const Op *op, const Value *args, const char *name) {
+    for (int i = 0; i < op->parameter_count; i++)
+        if (same_string(op->parameters[i].name, name)) return args[i];
+    return NONE;
+}
+
+Value as_number(Trace *t, Value x) {
+    return is_tensor(x) ? Call("aten._local_scalar_dense", Reshape(x, (Dims){0})) : x;
+}
+
+Value hyperparameter(Trace *t, const Update *u, const char *name) {
+    return as_number(t, argument(u->op, u->args, name));
+}
+
+bool is_on(Trace *t, Value hyperparameter) {
+    if (!is_static_number(hyperparameter)) return !is_none(hyperparameter);
+    return sym_decide(as_sym(t, Ne(hyperparameter, 0)));
+}
+
+Value state_of(const Update *u, int index) {
+    REQUIRE(!is_none(u->states[index]), SJ_ERROR_ARGUMENT, "these settings need '%s', but it is empty",
+            u->op->parameters[FIRST_STATE + index].name);
+    return u->states[index];
+}
+
+static bool holds_steps(const Parameter *list) {
+    return same_string(list->name, "state_steps");
+}
+
+static void check_list(Trace *t, const Parameter *list, Value items, Value parameters, bool may_be_empty) {
+    REQUIRE(items.count == parameters.count || (may_be_empty && !items.count), SJ_ERROR_ARGUMENT,
+            "there are %d parameters, but '%s' has %d tensors", parameters.count, list->name, items.count);
+    bool holds_scalars = holds_steps(list) || same_string(list->name, "mu_products");
+    for (int i = 0; i < items.count; i++) {
+        Value item = items.items[i], parameter = parameters.items[i];
+        REQUIRE(is_tensor(item), SJ_ERROR_ARGUMENT, "%s[%d] must be a tensor, not %s", list->name, i,
+                Describe(item));
+        if (!holds_steps(list)) require_real(t, item);
+        if (holds_scalars)
+            REQUIRE(sym_equal(numel_of(item), sym_int(t->symbols, 1)), SJ_ERROR_SHAPE,
+                    "%s[%d] must have one element, but is %s", list->name, i, Describe(item));
+        else
+            REQUIRE(dims_equal(&type_of(item)->sizes, &type_of(parameter)->sizes), SJ_ERROR_SHAPE,
+                    "%s[%d] is %s, but its parameter is %s", list->name, i, Describe(item),
+                    Describe(parameter));
+    }
+}
+
+static Value widened(Trace *t, Value x) {
+    return is_none(x) ? x : Cast(x, dtype_arithmetic(dtype_of(x)));
+}
+
+// `row` holds one parameter's item of each list, or None, and gets the new values of those that change.
+static void update_row(Trace *t, Update u, UpdateRule *rule, bool counts_steps, Value row) {
+    int steps = holds_steps(&u.op->parameters[row.count - 1]) ? row.count - 1 : row.count;
+    if (steps < row.count && !is_none(row.items[steps])) {
+        if (counts_steps) row.items[steps] = Add(row.items[steps], 1);
+        u.step = as_number(t, row.items[steps]);
+    }
+    u.parameter = widened(t, row.items[PARAMETERS]);
+    u.grad = widened(t, row.items[GRADS]);
+    Value scale = hyperparameter(t, &u, "grad_scale"), before[MAX_OPTIMIZER_STATES];
+    if (!is_none(scale)) row.items[GRADS] = u.grad = Div(u.grad, scale);
+    if (is_on(t, hyperparameter(t, &u, "maximize"))) u.grad = Neg(u.grad);
+    for (int i = 0; i < steps - FIRST_STATE; i++)
+        before[i] = u.states[i] = widened(t, row.items[FIRST_STATE + i]);
+
+    rule(t, &u);
+    row.items[PARAMETERS] = u.parameter;
+    for (int i = 0; i < steps - FIRST_STATE; i++)
+        if (!value_equal(u.states[i], before[i])) row.items[FIRST_STATE + i] = u.states[i];
+}
+
+Value update_all(Trace *t, const Op *op, const Value *args, UpdateRule *rule, bool counts_steps,
+                 int result_count) {
+    int lists = 0;
+    for (; op->parameters[lists].is_list; lists++)
+        check_list(t, &op->parameters[lists], args[lists], args[PARAMETERS], lists >= FIRST_STATE);
+    Value results = value_nest(t->arena, VALUE_TUPLE, NULL, result_count);
+    for (int list = 0; list < result_count; list++)
+        results.items[list] = value_nest(t->arena, VALUE_LIST, args[list].items, args[list].count);
+
+    Value found_inf = as_number(t, argument(op, args, "found_inf"));
+    for (int i = 0; i < args[PARAMETERS].count; i++) {
+        Value row = value_nest(t->arena, VALUE_TUPLE, NULL, lists);
+        for (int list = 0; list < lists; list++)
+            row.items[list] = args[list].count ? args[list].items[i] : NONE;
+        update_row(t, (Update){op, args}, rule, counts_steps, row);
+        for (int list = 0; list < lists; list++) {
+            if (!args[list].count || value_equal(row.items[list], args[list].items[i])) continue;
+            Value old = args[list].items[i], updated = Cast(row.items[list], dtype_of(old));
+            if (!is_none(found_inf)) updated = Where(Eq(found_inf, 1), old, updated);
+            if (op->parameters[list].is_mutated) Assign(old, updated);
+            if (list < result_count) results.items[list].items[i] = updated;
+        }
+    }
+    return result_count ? results : NONE;
+}

@@ -1,0 +1,198 @@
+// The update rules of torch.optim, and their operators.
+//
+// Whatever depends only on hyperparameters and the step count is worked out in f64 numbers first, so that an
+// element costs at most one division and one square root (two of those in Adadelta).
+#include "lib/ops/optimizers.h"
+
+#define Hyper(name) hyperparameter(t, u, name)
+// a + factor * b
+#define AddScaled(a, factor, b) Call("aten.add.Tensor", a, b, Keyword("alpha", factor))
+#define Power(base, exponent) Exp(Mul(exponent, Log(base)))
+
+static Value step_of(const Update *u) {
+    REQUIRE(!is_none(u->step), SJ_ERROR_ARGUMENT, "'state_steps' is empty");
+    return u->step;
+}
+
+static Value bias_correction(Trace *t, const Update *u, const char *beta) {
+    return Sub(1, Power(Hyper(beta), step_of(u)));
+}
+
+// Moves a state, which is a running average, towards `x`.
+static Value average(Trace *t, Update *u, int state, const char *decay, Value x) {
+    return u->states[state] = AddScaled(Mul(state_of(u, state), Hyper(decay)), Sub(1, Hyper(decay)), x);
+}
+
+static void decay_weights(Trace *t, Update *u) {
+    Value decay = Hyper("weight_decay");
+    if (!is_on(t, decay)) return;
+    if (is_on(t, Hyper("decoupled_weight_decay")) || u->decouples_decay)
+        u->parameter = Mul(u->parameter, Sub(1, Mul(Hyper("lr"), decay)));
+    else
+        u->grad = AddScaled(u->grad, decay, u->parameter);
+}
+
+static void descend(Trace *t, Update *u, Value rate, Value direction) {
+    u->parameter = AddScaled(u->parameter, Neg(rate), direction);
+}
+
+static void sgd(Trace *t, Update *u) {
+    decay_weights(t, u);
+    Value direction = u->grad, momentum = Hyper("momentum");
+    if (is_on(t, momentum)) {
+        Value buffer = AddScaled(Mul(state_of(u, 0), momentum), Sub(1, Hyper("dampening")), u->grad);
+        if (is_on(t, Hyper("is_first_step"))) buffer = u->grad;
+        if (!is_none(u->step)) buffer = Where(Eq(u->step, 1), u->grad, buffer);
+        u->states[0] = buffer;
+        direction = is_on(t, Hyper("nesterov")) ? AddScaled(u->grad, momentum, buffer) : buffer;
+    }
+    descend(t, u, Hyper("lr"), direction);
+}
+
+static Value adam_denominator(Trace *t, const Update *u, Value squares) {
+    return Add(Mul(Sqrt(squares), Div(1, Sqrt(bias_correction(t, u, "beta2")))), Hyper("eps"));
+}
+
+static void adam(Trace *t, Update *u) {
+    decay_weights(t, u);
+    Value mean = average(t, u, 0, "beta1", u->grad),
+          squares = average(t, u, 1, "beta2", Mul(u->grad, u->grad));
+    if (is_on(t, Hyper("amsgrad"))) squares = u->states[2] = Maximum(state_of(u, 2), squares);
+    descend(t, u, Div(Hyper("lr"), bias_correction(t, u, "beta1")),
+            Div(mean, adam_denominator(t, u, squares)));
+}
+
+static void adamw(Trace *t, Update *u) {
+    u->decouples_decay = true;
+    adam(t, u);
+}
+
+static void adagrad(Trace *t, Update *u) {
+    decay_weights(t, u);
+    Value sum = u->states[0] = Add(state_of(u, 0), Mul(u->grad, u->grad));
+    Value rate = Div(Hyper("lr"), Add(1, Mul(Sub(step_of(u), 1), Hyper("lr_decay"))));
+    descend(t, u, rate, Div(u->grad, Add(Sqrt(sum), Hyper("eps"))));
+}
+
+static void rmsprop(Trace *t, Update *u) {
+    decay_weights(t, u);
+    Value variance = average(t, u, 0, "alpha", Mul(u->grad, u->grad));
+    if (is_on(t, Hyper("centered"))) {
+        Value mean = average(t, u, 1, "alpha", u->grad);
+        variance = Sub(variance, Mul(mean, mean));
+    }
+    Value direction = Div(u->grad, Add(Sqrt(variance), Hyper("eps")));
+    if (is_on(t, Hyper("momentum")))
+        direction = u->states[2] = AddScaled(direction, Hyper("momentum"), state_of(u, 2));
+    descend(t, u, Hyper("lr"), direction);
+}
+
+static void adadelta(Trace *t, Update *u) {
+    decay_weights(t, u);
+    Value deviation = Sqrt(Add(average(t, u, 0, "rho", Mul(u->grad, u->grad)), Hyper("eps")));
+    Value delta = Mul(Div(Sqrt(Add(state_of(u, 1), Hyper("eps"))), deviation), u->grad);
+    average(t, u, 1, "rho", Mul(delta, delta));
+    descend(t, u, Hyper("lr"), delta);
+}
+
+static void adamax(Trace *t, Update *u) {
+    decay_weights(t, u);
+    Value mean = average(t, u, 0, "beta1", u->grad);
+    Value peak = u->states[1] = Maximum(Mul(state_of(u, 1), Hyper("beta2")), Add(Abs(u->grad), Hyper("eps")));
+    descend(t, u, Div(Hyper("lr"), bias_correction(t, u, "beta1")), Div(mean, peak));
+}
+
+static Value nadam_momentum(Trace *t, const Update *u, Value step) {
+    return Mul(Hyper("beta1"), Sub(1, Mul(0.5, Power(0.96, Mul(step, Hyper("momentum_decay"))))));
+}
+
+static void nadam(Trace *t, Update *u) {
+    decay_weights(t, u);
+    Value mean = average(t, u, 0, "beta1", u->grad),
+          squares = average(t, u, 1, "beta2", Mul(u->grad, u->grad));
+    Value mu = nadam_momentum(t, u, step_of(u)), next_mu = nadam_momentum(t, u, Add(u->step, 1));
+    u->states[2] = Mul(state_of(u, 2), mu);
+    Value product = as_number(t, u->states[2]);
+    Value of_grad = Div(Sub(1, mu), Sub(1, product)), of_mean = Div(next_mu, Sub(1, Mul(product, next_mu)));
+    descend(t, u, Hyper("lr"),
+            Div(AddScaled(Mul(u->grad, of_grad), of_mean, mean), adam_denominator(t, u, squares)));
+}
+
+// The first few steps, while the variance of the adaptive rate is not tractable, are plain momentum.
+static void radam(Trace *t, Update *u) {
+    decay_weights(t, u);
+    Value mean = average(t, u, 0, "beta1", u->grad),
+          squares = average(t, u, 1, "beta2", Mul(u->grad, u->grad));
+    Value correction = bias_correction(t, u, "beta2"), limit = Sub(Div(2, Sub(1, Hyper("beta2"))), 1);
+    Value rho = Sub(limit, Div(Mul(Mul(2, u->step), Power(Hyper("beta2"), u->step)), correction));
+    Value rectifier =
+        Div(Mul(Mul(Sub(rho, 4), Sub(rho, 2)), limit), Mul(Mul(Sub(limit, 4), Sub(limit, 2)), rho));
+    Value adaptive = Div(Mul(mean, Sqrt(Mul(rectifier, correction))), Add(Sqrt(squares), Hyper("eps")));
+    descend(t, u, Div(Hyper("lr"), bias_correction(t, u, "beta1")), Where(Gt(rho, 5), adaptive, mean));
+}
+
+#define SCALING "Tensor? grad_scale=None, Tensor? found_inf=None"
+
+#define OPTIMIZER(rule, states, hyperparameters)                                                  \
+    COMPOSITE(rule##_step, "stepjit::" #rule "_(Tensor(a!)[] params, Tensor[] grads, " states     \
+                           ", Tensor(e!)[] state_steps, *, float lr, " hyperparameters            \
+                           ", float weight_decay=0.0, bool maximize=False, " SCALING ") -> ()") { \
+        return update_all(t, op, args, rule, true, 0);                                            \
+    }
+
+#define MOMENTS "Tensor(b!)[] exp_avgs, Tensor(c!)[] exp_avg_sqs"
+#define BETAS "float beta1=0.9, float beta2=0.999, float eps=1e-08"
+
+// torch.optim.SGD counts no steps. Here a count of 0 marks a buffer that the gradient is to start, and
+// without counts all buffers have been started.
+OPTIMIZER(sgd, "Tensor(b!)[] momentum_buffers",
+          "float momentum=0.0, float dampening=0.0, bool nesterov=False")
+OPTIMIZER(adam, MOMENTS ", Tensor(d!)[] max_exp_avg_sqs",
+          BETAS ", bool amsgrad=False, bool decoupled_weight_decay=False")
+OPTIMIZER(adagrad, "Tensor(b!)[] state_sums", "float lr_decay=0.0, float eps=1e-10")
+OPTIMIZER(rmsprop, "Tensor(b!)[] square_avgs, Tensor(c!)[] grad_avgs, Tensor(d!)[] momentum_buffers",
+          "float alpha=0.99, float eps=1e-08, float momentum=0.0, bool centered=False")
+OPTIMIZER(adadelta, "Tensor(b!)[] square_avgs, Tensor(c!)[] acc_deltas", "float rho=0.9, float eps=1e-06")
+OPTIMIZER(adamax, "Tensor(b!)[] exp_avgs, Tensor(c!)[] exp_infs", BETAS)
+OPTIMIZER(nadam, MOMENTS ", Tensor(d!)[] mu_products",
+          BETAS ", float momentum_decay=0.004, bool decoupled_weight_decay=False")
+OPTIMIZER(radam, MOMENTS, BETAS ", bool decoupled_weight_decay=False")
+
+// ATen's fused optimizers come with and without writes, and with a number or a tensor for a learning rate.
+#define FUSED_FORM(id, rule, result_count, schema)                 \
+    COMPOSITE(id, schema) {                                        \
+        return update_all(t, op, args, rule, false, result_count); \
+    }
+#define READ(set) "Tensor[] "
+#define WRITTEN(set) "Tensor(" #set "!)[] "
+#define FUSED(name, rule, PARAMETERS, result_count, results, tensor_lr_result_count, tensor_lr_results) \
+    FUSED_FORM(name, rule, result_count, "aten::_" #name PARAMETERS(READ, "float") " -> (" results ")") \
+    FUSED_FORM(name##_tensor_lr, rule, tensor_lr_result_count,                                          \
+               "aten::_" #name ".tensor_lr" PARAMETERS(READ, "Tensor") " -> (" tensor_lr_results ")")   \
+    FUSED_FORM(name##_in_place, rule, 0, "aten::_" #name "_" PARAMETERS(WRITTEN, "float") " -> ()")     \
+    FUSED_FORM(name##_in_place_tensor_lr, rule, 0,                                                      \
+               "aten::_" #name "_.tensor_lr" PARAMETERS(WRITTEN, "Tensor") " -> ()")
+
+// clang-format off
+#define ADAM(LIST, lr)                                                                                    \
+    "(" LIST(a) "self, " LIST(b) "grads, " LIST(c) "exp_avgs, " LIST(d) "exp_avg_sqs, "                   \
+    LIST(e) "max_exp_avg_sqs, Tensor[] state_steps, *, " lr " lr, float beta1, float beta2, "             \
+    "float weight_decay, float eps, bool amsgrad, bool maximize, " SCALING ")"
+#define SGD(LIST, lr)                                                                                     \
+    "(" LIST(a) "self, " LIST(b) "grads, " LIST(c) "momentum_buffer_list, *, float weight_decay, "        \
+    "float momentum, " lr " lr, float dampening, bool nesterov, bool maximize, bool is_first_step, "      \
+    SCALING ")"
+#define ADAGRAD(LIST, lr)                                                                                 \
+    "(" LIST(a) "self, " LIST(b) "grads, " LIST(c) "state_sums, " LIST(d) "state_steps, *, " lr " lr, "   \
+    "float lr_decay, float weight_decay, float eps, bool maximize, " SCALING ")"
+// clang-format on
+
+#define RESULTS "Tensor[] self_out, Tensor[] grads_out, "
+#define ADAM_RESULTS RESULTS "Tensor[] exp_avgs_out, Tensor[] exp_avg_sqs_out, Tensor[] max_exp_avg_sqs_out"
+#define SGD_RESULTS RESULTS "Tensor[] momentum_buffer_list_out"
+#define ADAGRAD_RESULTS RESULTS "Tensor[] state_sums_out"
+
+FUSED(fused_adam, adam, ADAM, 5, ADAM_RESULTS, 5, ADAM_RESULTS)
+FUSED(fused_adamw, adamw, ADAM, 5, ADAM_RESULTS, 5, ADAM_RESULTS)
+FUSED(fused_sgd, sgd, SGD, 3, SGD_RESULTS, 3, SGD_RESULTS)
+FUSED(fused_adagrad, adagrad, ADAGRAD, 4, ADAGRAD_RESULTS ", Tensor[] state_steps_out", 3, ADAGRAD_RESULTS)

@@ -1,0 +1,213 @@
+#include "lib/train/module.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+Cell *arena_cell(Arena *arena, const char *name, NumberType type, Number value) {
+    Cell *cell = cell_create(name, type, value);
+    ARENA_OWN(arena, cell_release, cell);
+    return cell;
+}
+
+Number guard_cell(Trace *t, Cell *cell) {
+    return sym_specialize(as_sym(t, trace_read_cell(t, cell)));
+}
+
+void tensor_fill(sj_tensor *tensor, double value) {
+    array_copy(&tensor->array, &(Array){&value, SJ_F64});
+}
+
+sj_tensor *arena_tensor(Arena *arena, sj_dtype dtype, int rank, const int64_t *sizes, double fill) {
+    sj_tensor *tensor = tensor_zeros(dtype, rank, sizes);
+    ARENA_OWN(arena, sj_tensor_release, tensor);
+    if (fill != 0) tensor_fill(tensor, fill);
+    return tensor;
+}
+
+static sj_module *new_module(Model *model, const char *prefix, bool training) {
+    Arena *arena = &model->arena;
+    sj_module *module =
+        NEW(arena, sj_module, model, prefix, arena_cell(arena, "training", NUMBER_BOOL, (Number){training}));
+    PUSH(arena, model->modules, module);
+    return module;
+}
+
+static void destroy_model(Model *model) {
+    while (model->optimizers.count) sj_optimizer_destroy(LAST(model->optimizers));
+    arena_free(&model->arena);
+    free(model);
+}
+
+sj_module *sj_model_create(sj_context *context) {
+    TRY(NULL);
+    REQUIRE_GIVEN(context);
+    Model *model = allocate_zeroed(sizeof *model);
+    ON_FAILURE(destroy_model, model);
+    model->context = context;
+    model->revision = arena_cell(&model->arena, "model_revision", NUMBER_INT, (Number){0});
+    model->totals_revision = arena_cell(&model->arena, "totals_revision", NUMBER_INT, (Number){0});
+    return new_module(model, "", true);
+}
+
+void sj_model_destroy(sj_module *model) {
+    if (model && !*model->prefix) destroy_model(model->model);
+}
+
+// Checkpoints set their other contents apart by a slash.
+static void check_name(const char *name) {
+    REQUIRE_GIVEN(name);
+    size_t length = strlen(name);
+    REQUIRE(length && name[0] != '.' && name[length - 1] != '.' && !strstr(name, "..") && !strchr(name, '/'),
+            SJ_ERROR_ARGUMENT, "'%s' is no name: it must be words between dots, with no slash", name);
+}
+
+sj_module *module_add(sj_module *parent, const char *name) {
+    REQUIRE_GIVEN(parent);
+    check_name(name);
+    Model *model = parent->model;
+    const char *prefix = format(&model->arena, "%s%s.", parent->prefix, name);
+    bool is_taken = module_find(parent, name);
+    FOR_EACH (module, model->modules) is_taken |= same_string((*module)->prefix, prefix);
+    REQUIRE(!is_taken, SJ_ERROR_ARGUMENT, "the name '%s%s' is taken", parent->prefix, name);
+    return new_module(model, prefix, parent->training->value.integer);
+}
+
+sj_module *sj_module_add(sj_module *parent, const char *name) {
+    TRY(NULL);
+    return module_add(parent, name);
+}
+
+const char *module_relative(const sj_module *module, const char *path) {
+    size_t length = strlen(module->prefix);
+    return strncmp(path, module->prefix, length) == 0 ? path + length : NULL;
+}
+
+Entry *module_find(const sj_module *module, const char *name) {
+    FOR_EACH (entry, module->model->entries)
+        if (same_string(module_relative(module, entry->path), name)) return entry;
+    return NULL;
+}
+
+static Weight *weight_for(Model *model, sj_role role, sj_tensor *tensor) {
+    FOR_EACH (entry, model->entries) {
+        if (entry->weight->tensor != tensor) continue;
+        REQUIRE(entry->role == role, SJ_ERROR_ARGUMENT, "the tensor is '%s' already, in another role",
+                entry->path);
+        return entry->weight;
+    }
+    ARENA_OWN(&model->arena, sj_tensor_release, sj_tensor_retain(tensor));
+    if (role == SJ_PARAMETER) tensor->requires_grad = true;
+    return NEW(&model->arena, Weight, tensor);
+}
+
+void module_register(sj_module *module, const char *name, sj_role role, sj_tensor *tensor) {
+    Model *model = module->model;
+    Entry *entry = module_find(module, name);
+    if (entry) {
+        const Array *old = &entry->weight->tensor->array, *array = &tensor->array;
+        REQUIRE(entry->role == role && old->dtype == array->dtype && old->rank == array->rank &&
+                    memcmp(old->sizes, array->sizes, old->rank * sizeof *old->sizes) == 0,
+                SJ_ERROR_SHAPE, "'%s' can only be replaced by a tensor of the same role, dtype and sizes",
+                entry->path);
+        REQUIRE(role != SJ_PARAMETER || !model->optimizers.count, SJ_ERROR_ARGUMENT,
+                "replace '%s' before creating an optimizer, which would go on updating the old tensor",
+                entry->path);
+        entry->weight = weight_for(model, role, tensor);
+    } else {
+        PUSH(&model->arena, model->entries,
+             {format(&model->arena, "%s%s", module->prefix, name), role, weight_for(model, role, tensor)});
+    }
+    model->revision->value.integer++;
+}
+
+sj_status sj_module_register(sj_module *module, const char *name, sj_role role, sj_tensor *tensor) {
+    TRY_STATUS();
+    REQUIRE_GIVEN(module);
+    REQUIRE_GIVEN(tensor);
+    check_name(name);
+    REQUIRE((unsigned)role <= SJ_PROGRESS, SJ_ERROR_ARGUMENT, "%d is no role", (int)role);
+    REQUIRE(role != SJ_PARAMETER || dtype_is_real(tensor->array.dtype), SJ_ERROR_DTYPE,
+            "the parameter '%s' must be floating-point, not %s", name, sj_dtype_name(tensor->array.dtype));
+    module_register(module, name, role, tensor);
+    return SJ_OK;
+}
+
+Entries module_parameters(Arena *arena, const sj_module *module) {
+    Entries parameters = {0};
+    Table seen = {0};
+    FOR_EACH (entry, module->model->entries) {
+        if (entry->role != SJ_PARAMETER || !module_relative(module, entry->path)) continue;
+        if (!map_get(&seen, entry->weight)) PUSH(arena, parameters, *entry);
+        map_set(arena, &seen, entry->weight, entry);
+    }
+    return parameters;
+}
+
+Number read_for_user(Cell *cell) {
+    Trace *t = trace_innermost();
+    return t ? guard_cell(t, cell) : cell->value;
+}
+
+sj_tensor *sj_module_tensor(const sj_module *module, const char *name) {
+    TRY(NULL);
+    REQUIRE_GIVEN(module);
+    REQUIRE_GIVEN(name);
+    read_for_user(module->model->revision);
+    const Entry *entry = module_find(module, name);
+    REQUIRE(entry, SJ_ERROR_ARGUMENT, "the model has no tensor '%s%s'", module->prefix, name);
+    return entry->weight->tensor;
+}
+
+const char *sj_module_tensor_name(const sj_module *module, int index) {
+    TRY(NULL);
+    REQUIRE_GIVEN(module);
+    read_for_user(module->model->revision);
+    FOR_EACH (entry, module->model->entries) {
+        const char *name = module_relative(module, entry->path);
+        if (name && index-- == 0) return name;
+    }
+    return NULL;
+}
+
+bool sj_module_is_training(const sj_module *module) {
+    TRY(false);
+    REQUIRE_GIVEN(module);
+    return read_for_user(module->training).integer;
+}
+
+void require_no_trace(void) {
+    REQUIRE(!trace_innermost(), SJ_ERROR_ARGUMENT,
+            "this would happen only while tracing, not on every call; do it outside the traced function");
+}
+
+sj_status sj_module_set_training(sj_module *module, bool training) {
+    BETWEEN_CALLS(last_status());
+    REQUIRE_GIVEN(module);
+    FOR_EACH (other, module->model->modules)
+        if (module_relative(module, (*other)->prefix)) (*other)->training->value.integer = training;
+    return SJ_OK;
+}
+
+sj_status sj_module_set_frozen(sj_module *module, bool frozen) {
+    BETWEEN_CALLS(last_status());
+    REQUIRE_GIVEN(module);
+    FOR_EACH (entry, module->model->entries)
+        if (entry->role == SJ_PARAMETER && module_relative(module, entry->path))
+            entry->weight->tensor->requires_grad = !frozen;
+    return SJ_OK;
+}
+
+Value capture_as(Trace *t, sj_tensor *tensor, const char *path, const char *suffix) {
+    char *name = (char *)format(t->arena, "%s%s%s%s", isdigit((unsigned char)*path) ? "_" : "", path,
+                                suffix ? "_" : "", suffix ? suffix : "");
+    for (char *at = name; *at; at++)
+        if (!isalnum((unsigned char)*at)) *at = '_';
+    return trace_capture(t, tensor, name);
+}
+
+Value module_capture(Trace *t, const sj_module *module, const char *name) {
+    guard_cell(t, module->model->revision);
+    const Entry *entry = module_find(module, name);
+    return entry ? capture_as(t, entry->weight->tensor, entry->path, NULL) : NONE;
+}
