@@ -83,6 +83,11 @@ sj_dtype common_dtype(const Value *operands, int count) {
     return common;
 }
 
+sj_dtype common_real_dtype(const Value *operands, int count) {
+    sj_dtype dtype = common_dtype(operands, count);
+    return dtype_is_real(dtype) ? dtype : SJ_F32;
+}
+
 // Sizes that are equal now are taken to stay equal, so a size that happens to be 1 is not specialised.
 static const Sym *broadcast_size(const Sym *a, const Sym *b) {
     const Sym *one = sym_int(a->table, 1);

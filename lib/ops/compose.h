@@ -43,6 +43,13 @@ Value lift_dims(Trace *t, Dims dims);
 #define Sqrt(x) Call("aten.sqrt.default", x)
 #define Exp(x) Call("aten.exp.default", x)
 #define Log(x) Call("aten.log.default", x)
+#define Rsqrt(x) Call("aten.rsqrt.default", x)
+#define Expm1(x) Call("aten.expm1.default", x)
+#define Log1p(x) Call("aten.log1p.default", x)
+#define Tanh(x) Call("aten.tanh.default", x)
+#define Floor(x) Call("aten.floor.default", x)
+#define Sign(x) Call("aten.sign.default", x)
+#define Pow(x, exponent) Call("aten.pow.Tensor_Tensor", x, exponent)
 #define Maximum(a, b) Call("aten.maximum.default", a, b)
 #define Minimum(a, b) Call("aten.minimum.default", a, b)
 #define Eq(a, b) Call("aten.eq.Tensor", a, b)
@@ -53,6 +60,7 @@ Value lift_dims(Trace *t, Dims dims);
 #define Ge(a, b) Le(b, a)
 #define And(a, b) Call("aten.bitwise_and.Tensor", a, b)
 #define Or(a, b) Call("aten.bitwise_or.Tensor", a, b)
+#define Not(x) Call("aten.bitwise_not.default", x)
 #define Where(condition, a, b) Call("aten.where.self", condition, a, b)
 
 #define View(x, sizes) Call("aten.view.default", x, sizes)
@@ -66,6 +74,9 @@ Value lift_dims(Trace *t, Dims dims);
 
 // `x` itself where it has that dtype already.
 #define Cast(x, dtype) cast(t, Lift(x), dtype)
+// These two leave a number as it is. The second gives the dtype that `dtype` does its arithmetic in.
+#define CastTensor(x, dtype) cast_tensor(t, Lift(x), dtype)
+#define Widen(x, dtype) CastTensor(x, dtype_arithmetic(dtype))
 #define Full(sizes, x, dtype) full(t, sizes, Lift(x), dtype)
 // These keep the reduced dimensions, with size 1.
 #define Sum(x, dims) reduce(t, "stepjit.sum.default", x, dims)
@@ -73,6 +84,7 @@ Value lift_dims(Trace *t, Dims dims);
 #define Min(x, dims) reduce(t, "stepjit.min.default", x, dims)
 
 Value cast(Trace *t, Value x, sj_dtype dtype);
+Value cast_tensor(Trace *t, Value x, sj_dtype dtype);
 Value full(Trace *t, Dims sizes, Value number, sj_dtype dtype);
 Value zeros_like(Trace *t, Value x);
 // 0, 1, 2, ... along `dim`, with size 1 in the other of `rank` dimensions.
@@ -80,8 +92,19 @@ Value positions(Trace *t, const Sym *count, int dim, int rank);
 Value permute(Trace *t, Value x, Order order);
 // A copy with the same order of dimensions in memory, and no gaps.
 Value dense_copy(Trace *t, Value x);
+// `x` itself where it has those strides already.
+Value with_strides(Trace *t, Value x, Dims strides);
+// Dense strides for the sizes of `like`. None and torch.preserve_format keep its order of dimensions.
+Dims strides_for_format(Trace *t, Value like, Value memory_format);
+// The tensor that a view shows part of, with `contents` in that part. `view` is taken of `dense`, which has
+// no gaps.
+Value replace_part(Trace *t, Value dense, Value view, Value contents);
 Value reduce(Trace *t, const char *primitive, Value x, DimSet dims);
 Value drop_dims(Trace *t, Value x, DimSet dims);
+// Drops the reduced dimensions, unless `keepdim` is true.
+Value finish_reduction(Trace *t, Value reduced, DimSet dims, Value keepdim);
+// How many elements go into each result of a reduction.
+const Sym *reduced_count(Trace *t, Value x, DimSet dims);
 // Undoes broadcasting.
 Value sum_to_sizes(Trace *t, Value x, Dims sizes);
 // The part of `root` that `window` is of `frame`. The root has the frame's layout.
@@ -105,6 +128,8 @@ sj_dtype dtype_or(Value dtype, sj_dtype otherwise);
 // PyTorch's result type: tensors with dimensions outrank 0-d ones, which outrank numbers, unless the lower
 // rank has a higher category.
 sj_dtype common_dtype(const Value *operands, int count);
+// The same, but integers become f32.
+sj_dtype common_real_dtype(const Value *operands, int count);
 Dims broadcast_dims(Trace *t, Dims a, Dims b);
 // Numbers and None are passed over.
 Dims broadcast_sizes(Trace *t, const Value *operands, int count);

@@ -57,6 +57,15 @@ Value cast(Trace *t, Value x, sj_dtype dtype) {
     return dtype_of(x) == dtype ? x : Call("stepjit.convert.default", x, value_dtype(dtype));
 }
 
+Value cast_tensor(Trace *t, Value x, sj_dtype dtype) {
+    return is_tensor(x) ? cast(t, x, dtype) : x;
+}
+
+Value with_strides(Trace *t, Value x, Dims strides) {
+    const Type *own = type_of(x);
+    return strides_same(&own->sizes, &own->strides, &strides) ? x : Call("stepjit.copy.default", x, strides);
+}
+
 PRIMITIVE(copy, "stepjit::copy(Tensor self, SymInt[] stride) -> Tensor", .traits = OP_COPY,
           .evaluate = copy_evaluate, .gradient = pass_gradient) {
     const Type *self = type_of(args[0]);
@@ -102,15 +111,7 @@ PRIMITIVE(assign, "aten::copy_(Tensor(a!) self, Tensor src, bool non_blocking=Fa
     return self;
 }
 
-Value compose_in_place(Trace *t, const Op *op, const Value *args) {
-    Value self = args[0],
-          result = trace_call(t, op->base, value_nest(t->arena, VALUE_TUPLE, args, op->parameter_count));
-    REQUIRE(dtype_category(dtype_of(result)) <= dtype_category(dtype_of(self)), SJ_ERROR_DTYPE,
-            "the result is %s, which cannot be stored in %s", Describe(result), Describe(self));
-    return Assign(self, result);
-}
-
-static Dims strides_for_format(Trace *t, Value like, Value memory_format) {
+Dims strides_for_format(Trace *t, Value like, Value memory_format) {
     Dims sizes = sizes_of(like);
     const char *name = memory_format.kind == VALUE_NAME ? memory_format.text : NULL;
     if (is_none(memory_format) || same_string(name, "torch.preserve_format")) return dense_strides(like);

@@ -3,6 +3,17 @@
 //     COMPOSITE(silu, "aten::silu(Tensor self) -> Tensor", .traits = OP_HAS_IN_PLACE) {
 //         return Mul(args[0], Call("aten.sigmoid", args[0]));
 //     }
+//
+// Its `.examples` are argument lists in Python's notation, separated by semicolons. The tests hold each to
+// PyTorch, to finite differences and to compiled code, and try the first with every dtype.
+//
+//     x[2,3]          a tensor whose dtype the tests choose; i64[2,3], b8[] or f32[4] keep theirs
+//     x[4](0.5..2)    elements from 0.5 up to 2, which is left out; by default from -2
+//     x[4]{1,nan}     these elements, over and over
+//     x[2,3,4,5]@0231 the order of dimensions in memory, from the outermost
+//     const x[3]      not differentiated
+//     n, 2n+1         a size or an integer for which n is 3 and then 5, with no second compilation
+//     ! x[2], x[3]    arguments that must be refused
 #pragma once
 
 #include "lib/ops/compose.h"
@@ -34,30 +45,46 @@
 Infer pointwise_infer;
 Evaluate pointwise_evaluate;
 
-#define POINTWISE_(id, schema_text, gradient_rule, real_expression, integer_expression, ...)           \
-    static double id##_real(double x, double y, double z) {                                            \
-        return real_expression;                                                                        \
-    }                                                                                                  \
-    static int64_t id##_integer(int64_t x, int64_t y, int64_t z) {                                     \
-        return integer_expression;                                                                     \
-    }                                                                                                  \
-    static const Pointwise id##_pointwise = {.real = id##_real, .integer = id##_integer, __VA_ARGS__}; \
-    OPERATOR(id, schema_text, .traits = OP_HAS_IN_PLACE, .infer = pointwise_infer,                     \
-             .evaluate = pointwise_evaluate, .gradient = (gradient_rule), .pointwise = &id##_pointwise)
+#define POINTWISE_(id, schema_text, promotion, real_expression, integer_expression, ...) \
+    static double id##_real(double x, double y, double z) {                              \
+        return real_expression;                                                          \
+    }                                                                                    \
+    static int64_t id##_integer(int64_t x, int64_t y, int64_t z) {                       \
+        return integer_expression;                                                       \
+    }                                                                                    \
+    static const Pointwise id##_pointwise = {promotion, id##_real, id##_integer};        \
+    OPERATOR(id, schema_text, .infer = pointwise_infer, .evaluate = pointwise_evaluate,  \
+             .pointwise = &id##_pointwise, __VA_ARGS__)
+#define DIFFERENTIABLE_(id, ...)                            \
+    static Gradient id##_gradient;                          \
+    POINTWISE_(id, __VA_ARGS__, .gradient = id##_gradient); \
+    GRADIENT(id##_gradient)
 
-// After the expressions come any other fields of Pointwise.
-#define ARITHMETIC(id, schema, real, ...)                                                      \
-    static Gradient id##_gradient;                                                             \
-    POINTWISE_(id, schema, id##_gradient, real, __VA_ARGS__, .promotion = PROMOTE_ARITHMETIC); \
-    GRADIENT(id##_gradient)
-#define REAL_FUNCTION(id, schema, ...) REAL_FUNCTION_(id, schema, __VA_ARGS__, .promotion = PROMOTE_TO_REAL)
-#define REAL_FUNCTION_(id, schema, real, ...)                    \
-    static Gradient id##_gradient;                               \
-    POINTWISE_(id, schema, id##_gradient, real, 0, __VA_ARGS__); \
-    GRADIENT(id##_gradient)
+// After the expressions come any other fields of Op.
+#define ARITHMETIC(id, schema, ...) DIFFERENTIABLE_(id, schema, PROMOTE_ARITHMETIC, __VA_ARGS__)
+#define REAL_FUNCTION(id, schema, real, ...) \
+    DIFFERENTIABLE_(id, schema, PROMOTE_TO_REAL, real, 0, __VA_ARGS__)
 #define COMPARISON(id, schema, expression, ...) \
-    POINTWISE_(id, schema, NULL, expression, expression, __VA_ARGS__, .promotion = PROMOTE_COMPARISON)
-#define BITWISE(id, schema, ...) POINTWISE_(id, schema, NULL, 0, __VA_ARGS__, .promotion = PROMOTE_BITWISE)
+    POINTWISE_(id, schema, PROMOTE_COMPARISON, expression, expression, __VA_ARGS__)
+#define BITWISE(id, schema, ...) POINTWISE_(id, schema, PROMOTE_BITWISE, 0, __VA_ARGS__)
+
+// An operator that passes its arguments on to another, in the same order.
+Compose compose_synonym;
+#define SYNONYM(id, schema, base_name, ...) \
+    OPERATOR(id, schema, .base = (base_name), .compose = compose_synonym, __VA_ARGS__)
+// An operator that applies another to each item of its lists.
+Compose compose_each;
+
+// The forms and examples that most pointwise operators have.
+#define USUAL_FORMS .traits = OP_HAS_IN_PLACE, .out = "out"
+#define BINARY_FORMS(out_name) .traits = OP_HAS_IN_PLACE | OP_HAS_SCALAR, .out = (out_name)
+#define EDGES "{0,-0.0,1,-1,0.5,-2.5,3,1e-30,-1e30,inf,-inf,nan}"
+#define UNARY_EXAMPLES(range) "x[n,7]" range "; x[]" range "; x[12]" EDGES
+#define BINARY_EXAMPLES(range) "x[n,7], x[7]" range "; x[2,3]@10, x[]" range "; x[12,1]" EDGES ", x[12]" EDGES
+
+// The keywords of operators that make a tensor. Only the dtype matters on a CPU.
+#define TENSOR_OPTIONS \
+    "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
 
 // Integer arithmetic wraps.
 #define WRAP(x, operator, y) ((int64_t)((uint64_t)(x) operator(uint64_t)(y)))

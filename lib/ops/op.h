@@ -23,6 +23,7 @@ typedef enum Trait {
     OP_HAS_IN_PLACE = 1 << 8, // the table also holds a form `name_` that writes to the first argument
     OP_HOST = 1 << 9,         // compiled code calls `evaluate`, on the calling thread
     OP_COPY = 1 << 10,        // gives its first argument's values, in a layout of its own
+    OP_HAS_SCALAR = 1 << 15,  // the table also holds a form `name.Scalar` whose second operand is a number
     OP_ADDRESSES = 1 << 16,   // takes strides into its operand's memory, so that operand's layout matters
     OP_LEAF = 1 << 17,        // a user's function, which is in no table
     OP_UNKNOWN = 1 << 18,     // a leaf of which only the name is known
@@ -71,12 +72,11 @@ typedef enum Promotion {
 } Promotion;
 
 // A primitive that computes each element from the same element of its broadcast operands.
+// Parameters that its schema calls Scalar are scale factors, which have no say in the dtype.
 typedef struct Pointwise {
     Promotion promotion;
-    int promoted; // how many operands decide the dtype, if not all; the rest are scale factors
     double (*real)(double x, double y, double z);
     int64_t (*integer)(int64_t x, int64_t y, int64_t z);
-    const Sym *(*symbolic)(const Sym *const *operands); // optional, and may decline with NULL
 } Pointwise;
 
 enum { MAX_POINTWISE_OPERANDS = 3 };
@@ -89,7 +89,11 @@ struct Op {
     Evaluate *evaluate; // NULL for a view
     Gradient *gradient;
     const Pointwise *pointwise;
-    const Op *base; // of a form that comes by rule: the operator that it is a form of
+    // Of a pointwise primitive on symbolic numbers. It is optional, and may decline with NULL.
+    const Sym *(*symbolic)(const Sym *const *operands);
+    const char *out;      // the overload name of its out= form, if the table also holds one
+    const char *base;     // of a form or a synonym: the name of the operator that does the work
+    const char *examples; // in the notation of define.h
 
     // From the schema
     const char *name;       // "aten.add.Tensor", "aten.relu.default"
@@ -116,8 +120,9 @@ sj_dtype pointwise_operand_dtype(const Op *op, const Value *args, int arg);
 // Applies a pointwise primitive to static numbers without a node, if it can.
 bool pointwise_fold(Trace *t, const Op *op, const Value *args, Value *result);
 
-// The composition of every in-place form.
-Compose compose_in_place;
+// The definitions of the forms that follow from `op` by rule. Those may have forms in turn.
+enum { MAX_FORMS = 3 };
+int op_forms(Arena *arena, const Op *op, Op forms[MAX_FORMS]);
 
 // The pointwise primitive that stepjit.scatter combines with; NULL for "replace".
 const Op *scatter_combiner(const char *name);

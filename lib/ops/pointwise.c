@@ -7,11 +7,16 @@ static bool all_numbers(const Op *op, const Value *args) {
     return true;
 }
 
+static int first_scale_factor(const Op *op) {
+    int count = op->parameter_count;
+    while (count > 1 && op->parameters[count - 1].kind == PARAMETER_SCALAR) count--;
+    return count;
+}
+
 static sj_dtype promoted_dtype(const Op *op, const Value *args) {
     Promotion promotion = op->pointwise->promotion;
     int first = promotion == PROMOTE_SELECTION;
-    int end = op->pointwise->promoted ? op->pointwise->promoted : op->parameter_count;
-    sj_dtype dtype = common_dtype(args + first, end - first);
+    sj_dtype dtype = common_dtype(args + first, first_scale_factor(op) - first);
     if (promotion == PROMOTE_TO_REAL && !dtype_is_real(dtype)) dtype = SJ_F32;
     if (!all_numbers(op, args)) return dtype;
     return dtype == SJ_BOOL && promotion == PROMOTE_ARITHMETIC ? SJ_I64 : dtype_widest(dtype_category(dtype));
@@ -39,7 +44,7 @@ static void check_dtypes(Trace *t, const Op *op, const Value *args) {
     if (op->pointwise->promotion == PROMOTE_SELECTION)
         REQUIRE(dtype_of(args[0]) <= SJ_U8, SJ_ERROR_DTYPE, "the condition must be bool, not %s",
                 Describe(args[0]));
-    for (int i = op->pointwise->promoted; i && i < op->parameter_count; i++)
+    for (int i = first_scale_factor(op); i < op->parameter_count; i++)
         REQUIRE(dtype_is_real(dtype) || !dtype_is_real(dtype_of(args[i])), SJ_ERROR_DTYPE,
                 "'%s' must be an integer for %s operands", op->parameters[i].name, sj_dtype_name(dtype));
 }
@@ -106,7 +111,7 @@ bool pointwise_fold(Trace *t, const Op *op, const Value *args, Value *result) {
     }
     const Sym *operands[MAX_POINTWISE_OPERANDS];
     for (int i = 0; i < op->parameter_count; i++) operands[i] = as_sym(t, args[i]);
-    const Sym *folded = op->pointwise->symbolic ? op->pointwise->symbolic(operands) : NULL;
+    const Sym *folded = op->symbolic ? op->symbolic(operands) : NULL;
     if (folded) *result = value_sym(folded);
     return folded;
 }

@@ -74,16 +74,23 @@ Value sum_to_sizes(Trace *t, Value x, Dims sizes) {
     return drop_dims(t, Sum(x, dims), all_dims(added));
 }
 
-static Value finish(Trace *t, Value reduced, DimSet dims, Value keepdim) {
+Value finish_reduction(Trace *t, Value reduced, DimSet dims, Value keepdim) {
     return value_is(keepdim, true) ? reduced : drop_dims(t, reduced, dims);
+}
+
+const Sym *reduced_count(Trace *t, Value x, DimSet dims) {
+    const Sym *count = sym_int(t->symbols, 1);
+    for (int d = 0; d < rank_of(x); d++)
+        if (dim_in(dims, d)) count = sym_mul(count, size_of(x, d));
+    return count;
 }
 
 COMPOSITE(sum_dims, "aten::sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? "
                     "dtype=None) -> Tensor") {
     sj_dtype own = dtype_of(args[0]);
     DimSet dims = as_dim_set(args[1], rank_of(args[0]));
-    return finish(t, Sum(Cast(args[0], dtype_or(args[3], dtype_is_real(own) ? own : SJ_I64)), dims), dims,
-                  args[2]);
+    return finish_reduction(t, Sum(Cast(args[0], dtype_or(args[3], dtype_is_real(own) ? own : SJ_I64)), dims),
+                            dims, args[2]);
 }
 
 COMPOSITE(sum_all, "aten::sum(Tensor self, *, ScalarType? dtype=None) -> Tensor") {
@@ -96,11 +103,8 @@ COMPOSITE(
     Value x = Cast(args[0], dtype_or(args[3], dtype_of(args[0])));
     require_real(t, x);
     DimSet dims = as_dim_set(args[1], rank_of(x));
-    const Sym *count = sym_int(t->symbols, 1);
-    for (int d = 0; d < rank_of(x); d++)
-        if (dim_in(dims, d)) count = sym_mul(count, size_of(x, d));
-    Value mean = Div(Sum(Cast(x, dtype_arithmetic(dtype_of(x))), dims), count);
-    return finish(t, Cast(mean, dtype_of(x)), dims, args[2]);
+    Value mean = Div(Sum(Cast(x, dtype_arithmetic(dtype_of(x))), dims), reduced_count(t, x, dims));
+    return finish_reduction(t, Cast(mean, dtype_of(x)), dims, args[2]);
 }
 
 COMPOSITE(mean_all, "aten::mean(Tensor self, *, ScalarType? dtype=None) -> Tensor") {
@@ -116,13 +120,13 @@ static void require_elements(Trace *t, Value x, DimSet dims) {
 COMPOSITE(amax, "aten::amax(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor") {
     DimSet dims = as_dim_set(args[1], rank_of(args[0]));
     require_elements(t, args[0], dims);
-    return finish(t, Max(args[0], dims), dims, args[2]);
+    return finish_reduction(t, Max(args[0], dims), dims, args[2]);
 }
 
 COMPOSITE(amin, "aten::amin(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor") {
     DimSet dims = as_dim_set(args[1], rank_of(args[0]));
     require_elements(t, args[0], dims);
-    return finish(t, Min(args[0], dims), dims, args[2]);
+    return finish_reduction(t, Min(args[0], dims), dims, args[2]);
 }
 
 // The first position that holds the extremum. A NaN is the extremum wherever there is one.
@@ -135,7 +139,7 @@ static Value position_of(Trace *t, const char *extremum, const Value *args) {
     require_elements(t, x, dims);
     Value hit = Or(Eq(x, reduce(t, extremum, x, dims)), Ne(x, x));
     Value first = Min(Where(hit, positions(t, size_of(x, dim), dim, rank_of(x)), INT64_MAX), dims);
-    if (!flattened) return finish(t, first, dims, args[2]);
+    if (!flattened) return finish_reduction(t, first, dims, args[2]);
     return View(first, dims_filled(value_is(args[2], true) ? rank : 0, sym_int(t->symbols, 1)));
 }
 

@@ -25,23 +25,14 @@ static const Op *lookup(const Index *index, const char *name) {
     return table_find(&index->by_name, hash_string(name), has_name, name);
 }
 
-static const Op *add(Index *index, Op definition) {
+static void add(Index *index, Op definition) {
     Op *op = arena_copy(&index->arena, &definition, sizeof definition);
     op_parse_schema(&index->arena, op);
     REQUIRE(!lookup(index, op->name), SJ_ERROR_INTERNAL, "%s is defined twice", op->name);
     table_add(&index->arena, &index->by_name, hash_string(op->name), op);
     PUSH(&index->arena, index->operators, op);
-    return op;
-}
-
-// "aten::add.Tensor(Tensor self, ...) -> Tensor" gives "aten::add_.Tensor(Tensor(a!) self, ...) ->
-// Tensor(a!)".
-static void add_in_place_form(Index *index, const Op *op) {
-    const char *schema = op->schema, *parameters = strchr(schema, '(');
-    int name = (int)strcspn(schema, ".("), overload = (int)(parameters - schema) - name;
-    schema = format(&index->arena, "%.*s_%.*s(Tensor(a!)%s(a!)", name, schema, overload, schema + name,
-                    parameters + strlen("(Tensor"));
-    add(index, (Op){schema, op->traits & OP_RANDOM, .compose = compose_in_place, .base = op});
+    Op forms[MAX_FORMS];
+    for (int i = op_forms(&index->arena, op, forms); i--;) add(index, forms[i]);
 }
 
 static int compare_names(const void *a, const void *b) {
@@ -55,10 +46,8 @@ static void clear(Index *index) {
 
 static void build(Index *index) {
     ON_FAILURE(clear, index);
-    for (const Op *const *definition = definitions_begin; definition < definitions_end; definition++) {
-        const Op *op = add(index, **definition);
-        if (op->traits & OP_HAS_IN_PLACE) add_in_place_form(index, op);
-    }
+    for (const Op *const *definition = definitions_begin; definition < definitions_end; definition++)
+        add(index, **definition);
     INVARIANT(index->operators.items);
     qsort(index->operators.items, index->operators.count, sizeof(const Op *), compare_names);
 }

@@ -97,6 +97,12 @@ Value write_window(Trace *t, Value root, const Type *frame, const Type *window, 
     return Call("stepjit.overwrite", root, contents, window->strides, sym_sub(window->offset, frame->offset));
 }
 
+Value replace_part(Trace *t, Value dense, Value view, Value contents) {
+    REQUIRE(dims_equal(&type_of(view)->sizes, &type_of(contents)->sizes), SJ_ERROR_SHAPE,
+            "%s cannot take the place of %s", Describe(contents), Describe(view));
+    return write_window(t, dense, type_of(dense), type_of(view), contents);
+}
+
 COMPOSITE(as_strided,
           "aten::as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None) -> "
           "Tensor(a)",

@@ -1,0 +1,197 @@
+// Pointwise operators that are short compositions of arithmetic, comparison and selection.
+#include <float.h>
+#include <math.h>
+
+#include "lib/ops/define.h"
+
+#define RELATION(name, expression)                                                 \
+    COMPOSITE(name, "aten::" #name ".Tensor(Tensor self, Tensor other) -> Tensor", \
+              BINARY_FORMS("Tensor_out"), .examples = BINARY_EXAMPLES("")) {       \
+        return expression;                                                         \
+    }
+
+// Swapped operands would decide the layout in the wrong order, so it is taken from an unswapped comparison.
+static Value laid_out_for(Trace *t, const Value *args, Value result) {
+    if (!is_tensor(args[0]) || !is_tensor(args[1])) return result;
+    return with_strides(t, result, type_of(Eq(args[0], args[1]))->strides);
+}
+
+RELATION(gt, laid_out_for(t, args, Gt(args[0], args[1])))
+RELATION(ge, laid_out_for(t, args, Ge(args[0], args[1])))
+
+static Value truth(Trace *t, Value x) {
+    return dtype_of(x) == SJ_BOOL ? x : Ne(x, 0);
+}
+
+#define LOGICAL(name, primitive)                                                         \
+    COMPOSITE(name, "aten::" #name "(Tensor self, Tensor other) -> Tensor", USUAL_FORMS, \
+              .examples = "x[n,4]{0,1,-2}, x[4]{0,3}; b8[4], x[3,1]{0,nan,1}") {         \
+        return Call(primitive, truth(t, args[0]), truth(t, args[1]));                    \
+    }
+
+LOGICAL(logical_and, "aten.bitwise_and.Tensor")
+LOGICAL(logical_or, "aten.bitwise_or.Tensor")
+LOGICAL(logical_xor, "aten.bitwise_xor.Tensor")
+
+#define PREDICATE(name, expression, ...)                                                                     \
+    COMPOSITE(name, "aten::" #name "(Tensor self) -> Tensor", .examples = UNARY_EXAMPLES(""), __VA_ARGS__) { \
+        Value x = args[0];                                                                                   \
+        return expression;                                                                                   \
+    }
+
+PREDICATE(logical_not, Eq(x, 0), USUAL_FORMS)
+PREDICATE(isnan, Ne(x, x), .out = "out")
+PREDICATE(isinf, Eq(Abs(x), (double)INFINITY), .out = "out")
+PREDICATE(isposinf, Eq(x, (double)INFINITY), .out = "out")
+PREDICATE(isneginf, Eq(x, -(double)INFINITY), .out = "out")
+PREDICATE(isfinite, Lt(Abs(x), (double)INFINITY), .traits = OP_DETACHED)
+PREDICATE(signbit, Lt(Call("aten.copysign.Tensor", 1, x), 0), .out = "out")
+
+COMPOSITE(bitwise_not, "aten::bitwise_not(Tensor self) -> Tensor", USUAL_FORMS,
+          .examples = "x[n,7](-99..99)") {
+    return dtype_of(args[0]) == SJ_BOOL ? Eq(args[0], false) : Call("aten.bitwise_xor.Tensor", args[0], -1);
+}
+
+#define SHIFT(name, python_name)                                                                    \
+    SYNONYM(name##_by_number, "aten::" #name ".Tensor_Scalar(Tensor self, Scalar other) -> Tensor", \
+            "aten." #name ".Tensor", .traits = OP_HAS_IN_PLACE, .examples = "x[n,7](-99..99), 2");  \
+    SYNONYM(name##_operator, "aten::" python_name ".Tensor(Tensor self, Tensor other) -> Tensor",   \
+            "aten." #name ".Tensor", .traits = OP_HAS_SCALAR, .examples = "x[n,7](-99..99), x[7](0..7)")
+
+SHIFT(bitwise_left_shift, "__lshift__");
+SHIFT(bitwise_right_shift, "__rshift__");
+
+COMPOSITE(rsub, "aten::rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
+          .traits = OP_HAS_SCALAR, .examples = "x[n,7], x[7]; x[3], x[3], alpha=2") {
+    return Call("aten.sub.Tensor", args[1], args[0], args[2]);
+}
+
+COMPOSITE(square, "aten::square(Tensor self) -> Tensor", USUAL_FORMS, .examples = UNARY_EXAMPLES("")) {
+    return Call("aten.pow.Tensor_Scalar", args[0], 2);
+}
+
+GRADIENT(sign_gradient) {
+    return zeros_like(t, b->grad);
+}
+
+COMPOSITE(sign, "aten::sign(Tensor self) -> Tensor", USUAL_FORMS, .gradient = sign_gradient,
+          .examples = UNARY_EXAMPLES("")) {
+    sj_dtype dtype = dtype_of(args[0]);
+    return Sub(CastTensor(Gt(args[0], 0), dtype), CastTensor(Lt(args[0], 0), dtype));
+}
+
+SYNONYM(sgn, "aten::sgn(Tensor self) -> Tensor", "aten.sign", USUAL_FORMS, .examples = UNARY_EXAMPLES(""));
+
+// An element on a bound keeps all of its gradient. Where the bounds cross, the upper one prevails.
+static Value clamp_gradient_between(Trace *t, const Backward *b, Value low, Value high, int role) {
+    Value x = b->args[0], grad = b->grad;
+    if (role == 2) return Where(is_none(low) ? Gt(x, high) : Or(Gt(x, high), Lt(high, low)), grad, 0);
+    if (!is_none(low)) grad = Where(role == 0 ? Ge(x, low) : Lt(x, low), grad, 0);
+    return is_none(high) ? grad : Where(role == 0 ? Le(x, high) : Lt(low, high), grad, 0);
+}
+
+GRADIENT(clamp_gradient) {
+    return clamp_gradient_between(t, b, b->args[1], b->args[2], arg);
+}
+
+COMPOSITE(clamp, "aten::clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
+          .traits = OP_HAS_IN_PLACE, .out = "Tensor_out", .gradient = clamp_gradient,
+          .examples = "x[n,7], x[7], x[n,1]; x[4], None, x[]; x[3]{1,2,3}, x[]{1}, x[]{3}; x[3]{1,nan,3}, "
+                      "x[2,1]{2,nan}; ! x[2]") {
+    REQUIRE(!is_none(args[1]) || !is_none(args[2]), SJ_ERROR_ARGUMENT, "needs 'min' or 'max'");
+    sj_dtype dtype = common_dtype(args, 3);
+    Value x = CastTensor(args[0], dtype);
+    if (!is_none(args[1])) x = Maximum(x, CastTensor(args[1], dtype));
+    return is_none(args[2]) ? x : Minimum(x, CastTensor(args[2], dtype));
+}
+
+SYNONYM(clamp_numbers, "aten::clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
+        "aten.clamp.Tensor", USUAL_FORMS,
+        .examples = "x[n,7], 0, 1; x[12]" EDGES ", max=0.5; x[3]{1,2,3}, 1, 3; i32[5], -0.5; x[3], 1, -1");
+SYNONYM(clamp_min, "aten::clamp_min.Tensor(Tensor self, Tensor min) -> Tensor", "aten.clamp.Tensor",
+        .traits = OP_HAS_IN_PLACE, .examples = "x[n,7], x[7]");
+SYNONYM(clamp_min_number, "aten::clamp_min(Tensor self, Scalar min) -> Tensor", "aten.clamp.Tensor",
+        USUAL_FORMS, .examples = "x[n,7], 1; x[2]{0,1}, 0");
+
+COMPOSITE(clamp_max, "aten::clamp_max.Tensor(Tensor self, Tensor max) -> Tensor", .traits = OP_HAS_IN_PLACE,
+          .examples = "x[n,7], x[7]") {
+    return Call("aten.clamp.Tensor", args[0], NONE, args[1]);
+}
+
+SYNONYM(clamp_max_number, "aten::clamp_max(Tensor self, Scalar max) -> Tensor", "aten.clamp_max.Tensor",
+        USUAL_FORMS, .examples = "x[n,7], 1");
+
+static Value choose(Trace *t, Value condition, Value a, Value b) {
+    return is_literal_number(condition) ? (condition.number.integer ? a : b) : Where(condition, a, b);
+}
+
+// It starts from the nearer end, so that both ends are met exactly.
+COMPOSITE(lerp, "aten::lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",
+          .traits = OP_HAS_IN_PLACE, .out = "Tensor_out",
+          .examples = "x[n,7], x[7], x[n,1](0..1); x[3], x[3], x[3]{0,0.5,1}") {
+    sj_dtype dtype = dtype_of(args[0]);
+    require_real(t, args[0]);
+    Value start = Widen(args[0], dtype), end = Widen(args[1], dtype), weight = Widen(args[2], dtype);
+    Value is_near = Lt(Abs(weight), 0.5),
+          step = Mul(Sub(start, end), choose(t, is_near, Neg(weight), Sub(1, weight)));
+    return Cast(Add(step, choose(t, is_near, start, end)), dtype);
+}
+
+SYNONYM(lerp_number, "aten::lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor",
+        "aten.lerp.Tensor", .traits = OP_HAS_IN_PLACE, .out = "Scalar_out",
+        .examples = "x[n,7], x[7], 0.1; x[3], x[3], 0.9");
+
+static Value add_scaled(Trace *t, const Value *args, const char *combiner) {
+    sj_dtype dtype = common_dtype(args, 3);
+    Value first = Widen(args[1], dtype), value = args[3];
+    Value term = Call(combiner, value_is(value, 1) ? first : Mul(first, value), Widen(args[2], dtype));
+    return CastTensor(Add(Widen(args[0], dtype), term), dtype);
+}
+
+COMPOSITE(addcmul, "aten::addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+          USUAL_FORMS, .examples = "x[n,7], x[7], x[n,1], value=3; x[3], x[3], x[3]") {
+    return add_scaled(t, args, "aten.mul.Tensor");
+}
+
+COMPOSITE(addcdiv, "aten::addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+          USUAL_FORMS, .examples = "x[n,7], x[7], x[n,1](1..4), value=-0.3; ! x[2], i32[2], i32[2]") {
+    REQUIRE(dtype_is_real(common_dtype(args + 1, 2)), SJ_ERROR_DTYPE, "does not divide integers: %s and %s",
+            Describe(args[1]), Describe(args[2]));
+    return add_scaled(t, args, "aten.div.Tensor");
+}
+
+COMPOSITE(masked_fill, "aten::masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor",
+          .traits = OP_HAS_IN_PLACE,
+          .examples = "x[n,7], b8[7], x[]; x[2,3]@10, b8[2,3], f64[]; ! x[2], b8[2], x[2]") {
+    if (is_tensor(args[2])) require_rank(t, args[2], 0, "the value");
+    Value filled = Where(args[1], Cast(args[2], dtype_of(args[0])), args[0]);
+    return with_strides(t, filled, strides_contiguous(&type_of(filled)->sizes));
+}
+
+SYNONYM(masked_fill_number, "aten::masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",
+        "aten.masked_fill.Tensor", .traits = OP_HAS_IN_PLACE,
+        .examples = "x[n,7], b8[7], 1; x[3], b8[3], -inf");
+
+static double largest_finite(sj_dtype dtype) {
+    return dtype == SJ_F16 ? 65504 : dtype == SJ_BF16 ? 0x1.fep127 : dtype == SJ_F32 ? FLT_MAX : DBL_MAX;
+}
+
+COMPOSITE(nan_to_num,
+          "aten::nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor",
+          USUAL_FORMS, .examples = "x[n,12]" EDGES "; x[12]" EDGES ", 1., 2., -3.; x[4]") {
+    Value x = args[0];
+    if (!dtype_is_real(dtype_of(x))) return x;
+    double largest = largest_finite(dtype_of(x));
+    Value finite = Where(Ne(x, x), is_none(args[1]) ? Lift(0) : args[1], x);
+    finite = Where(Call("aten.isposinf", x), is_none(args[2]) ? Lift(largest) : args[2], finite);
+    return Where(Call("aten.isneginf", x), is_none(args[3]) ? Lift(-largest) : args[3], finite);
+}
+
+#define IGNORING_NAN(name, comparison)                                                          \
+    COMPOSITE(name, "aten::" #name "(Tensor self, Tensor other) -> Tensor",                     \
+              .examples = BINARY_EXAMPLES("")) {                                                \
+        return Where(Or(comparison(args[0], args[1]), Ne(args[1], args[1])), args[0], args[1]); \
+    }
+
+IGNORING_NAN(fmax, Ge)
+IGNORING_NAN(fmin, Le)
