@@ -1,6 +1,6 @@
 // Graphs as objects: tracing a function into one, running one, and passes from one to another.
 //
-// Any number of threads may read, run or copy a graph at once, as long as none edits it.
+// Any number of threads may run or copy a graph at once, as long as nothing else uses it meanwhile.
 #ifndef STEPJIT_GRAPH_H
 #define STEPJIT_GRAPH_H
 
@@ -14,11 +14,25 @@ typedef enum sj_trace_mode {
     SJ_TRACE_REAL,     // computes as it records, so writes reach the arguments and captured tensors
 } sj_trace_mode;
 
+// Records `fn` in place of the operator `op`. It gets the operator's arguments in the order of the schema,
+// with defaults filled in, and must give results of the same dtypes and sizes, or sj_decline(). What it
+// applies is decomposed in turn, except `op` itself.
+typedef struct sj_decomposition {
+    const char *op;
+    sj_traced_fn *fn;
+    void *user;
+} sj_decomposition;
+
+// What a decomposition returns to leave this call as it is.
+SJ_API sj_value sj_decline(void);
+
 // Zero in any field means its default. Later versions add fields at the end, so fill it with
 // SJ_TRACE_OPTIONS.
 typedef struct sj_trace_options {
     size_t size; // of this struct, as the caller was compiled
     sj_trace_mode mode;
+    const sj_decomposition *decompositions;
+    int decomposition_count;
 } sj_trace_options;
 
 #define SJ_TRACE_OPTIONS(...) (&(const sj_trace_options){.size = sizeof(sj_trace_options), __VA_ARGS__})
@@ -27,6 +41,19 @@ typedef struct sj_trace_options {
 SJ_API sj_graph *sj_graph_trace_at(sj_site site, sj_context *context, sj_traced_fn *fn, void *user,
                                    const sj_data *args, int count, const sj_trace_options *options);
 #define sj_graph_trace(...) sj_graph_trace_at(SJ_HERE, __VA_ARGS__)
+
+// The same inside a traced function, with arguments like its values. The running trace is left unchanged,
+// even by a failure.
+SJ_API sj_graph *sj_graph_trace_like_at(sj_site site, sj_traced_fn *fn, void *user,
+                                        const sj_trace_options *options, const sj_value *args, int count);
+#define sj_graph_trace_like(fn, user, options, ...) \
+    sj_graph_trace_like_at(SJ_HERE, fn, user, options, SJ_VALUES(__VA_ARGS__))
+
+// Records what `fn` does with `count` arguments of which nothing is known. The graph is untyped, like one
+// that was read from text: it has no metadata, and its operators are checked when it is run.
+SJ_API sj_graph *sj_graph_sketch_at(sj_site site, sj_context *context, sj_traced_fn *fn, void *user,
+                                    int count);
+#define sj_graph_sketch(...) sj_graph_sketch_at(SJ_HERE, __VA_ARGS__)
 
 SJ_API void sj_graph_destroy(sj_graph *graph); // accepts NULL
 

@@ -9,6 +9,8 @@
 #define sj_sub(a, b) sj_op("aten.sub.Tensor", a, b)
 #define sj_mul(a, b) sj_op("aten.mul.Tensor", a, b)
 #define sj_div(a, b) sj_op("aten.div.Tensor", a, b)
+#define sj_floor_divide(a, b) sj_op("aten.floor_divide", a, b)
+#define sj_remainder(a, b) sj_op("aten.remainder.Tensor", a, b)
 #define sj_neg(x) sj_op("aten.neg", x)
 #define sj_exp(x) sj_op("aten.exp", x)
 #define sj_log(x) sj_op("aten.log", x)
@@ -19,9 +21,14 @@
 #define sj_lt(a, b) sj_op("aten.lt.Tensor", a, b)
 #define sj_where(condition, a, b) sj_op("aten.where.self", condition, a, b)
 #define sj_to(x, dtype) sj_op("aten.to.dtype", x, sj_scalar_type(dtype))
+// The element of a 0-d tensor, as a number that other operators take at run time.
+#define sj_scalar(x) sj_op("aten._local_scalar_dense", x)
 
 // Shapes. A size is a number, symbolic where the size is dynamic.
 #define sj_size(x, dim) sj_op("aten.sym_size.int", x, dim)
+#define sj_stride(x, dim) sj_op("aten.sym_stride.int", x, dim)
+#define sj_storage_offset(x) sj_op("aten.sym_storage_offset", x)
+#define sj_numel(x) sj_op("aten.sym_numel", x)
 #define sj_reshape(x, ...) sj_op("aten.reshape", x, sj_list(__VA_ARGS__))
 #define sj_permute(x, ...) sj_op("aten.permute", x, sj_list(__VA_ARGS__))
 #define sj_transpose(x, dim0, dim1) sj_op("aten.transpose.int", x, dim0, dim1)

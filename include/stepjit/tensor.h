@@ -37,6 +37,10 @@ SJ_API sj_tensor *sj_tensor_create(sj_dtype dtype, int rank, const int64_t *size
 SJ_API sj_tensor *sj_tensor_wrap(void *data, sj_dtype dtype, int rank, const int64_t *sizes,
                                  const int64_t *strides);
 
+// A tensor without elements, of any size, to trace with. It and its views can be neither read nor written,
+// and their data is NULL.
+SJ_API sj_tensor *sj_tensor_fake(sj_dtype dtype, int rank, const int64_t *sizes, const int64_t *strides);
+
 // Another view of `base`'s memory, starting `offset` elements after its first one.
 SJ_API sj_tensor *sj_tensor_view(sj_tensor *base, int rank, const int64_t *sizes, const int64_t *strides,
                                  int64_t offset);

@@ -39,6 +39,10 @@ SJ_API sj_value sj_handle(void *handle); // for leaf functions
 // tensor's memory anew on every call.
 SJ_API sj_value sj_capture(sj_tensor *tensor);
 
+// A new tensor on every call, with the elements that `tensor` has now. The step may write to it.
+SJ_API sj_value sj_literal_at(sj_site site, const sj_tensor *tensor);
+#define sj_literal(tensor) sj_literal_at(SJ_HERE, tensor)
+
 // Wherever a macro takes values, it also takes C numbers, strings and sj_tensor pointers.
 #ifdef __cplusplus
 #include <initializer_list>
@@ -115,6 +119,23 @@ SJ_API int sj_rank_at(sj_site site, sj_value tensor);
 SJ_API sj_dtype sj_dtype_of_at(sj_site site, sj_value tensor);
 #define sj_rank(tensor) sj_rank_at(SJ_HERE, SJ_VALUE(tensor))
 #define sj_dtype_of(tensor) sj_dtype_of_at(SJ_HERE, SJ_VALUE(tensor))
+
+// Reading into C, as for a branch. A symbolic number can be read: the answer becomes a guard, which for
+// sj_read_bool holds only its truth. So can a small tensor that is made from literals and sizes alone. For
+// any other tensor it is an error, as the answer would be baked into the graph.
+SJ_API bool sj_read_bool_at(sj_site site, sj_value value);
+SJ_API int64_t sj_read_int_at(sj_site site, sj_value value);
+SJ_API double sj_read_float_at(sj_site site, sj_value value);
+SJ_API sj_tensor *sj_read_tensor_at(sj_site site, sj_value tensor); // a copy, for the caller to release
+#define sj_read_bool(value) sj_read_bool_at(SJ_HERE, SJ_VALUE(value))
+#define sj_read_int(value) sj_read_int_at(SJ_HERE, SJ_VALUE(value))
+#define sj_read_float(value) sj_read_float_at(SJ_HERE, SJ_VALUE(value))
+#define sj_read_tensor(tensor) sj_read_tensor_at(SJ_HERE, SJ_VALUE(tensor))
+
+// Pauses or resumes recording, and returns the previous setting. During a pause, operators leave nothing in
+// the graph and may not write to its tensors, and their results cannot be used after it. In a trace that
+// computes, any value can be read during a pause.
+SJ_API bool sj_set_recording(sj_trace *trace, bool enabled);
 
 // Applies an operator, named as in PyTorch: "aten.sum.dim_IntList", or "aten.relu" for "aten.relu.default".
 SJ_API sj_value sj_apply_at(sj_site site, const char *name, const sj_value *args, int count);

@@ -41,6 +41,7 @@ typedef struct Input {
     Cell *cell;           // of an attribute that is a number
     const Node *twin;     // of a placeholder: an earlier one that must be given the same tensor
     bool requires_grad;   // as it was when traced
+    bool is_literal;      // of an attribute: only the graph has the tensor, and never writes to it
     bool is_random_state; // the random operators read and advance it, without naming it
     // Tensors whose memory overlapped, directly or through others, have the same group: one more than the
     // index of its first member, and 0 for a tensor on its own. Their addresses differ as they did, in bytes.

@@ -3,45 +3,119 @@
 // Each storage has a current value of its root. A write replaces that value, and a view that was made before
 // the write is taken anew, as a window on it, when it is next used. Results that alias an input are taken
 // from the input itself, after it has been written back.
+//
+// Inputs that overlap in memory are gathered, before the first write to any of them, into one synthetic root,
+// on which they are all windows from then on.
 #include "lib/ops/compose.h"
 #include "lib/passes/passes.h"
 #include "lib/passes/retrace.h"
 
 typedef struct Contents {
-    Value root; // None until the first write
-    int writes;
+    Value root;
+    const Type *frame; // the layout of `root`, in terms of which windows are given
+    int version;       // differs after each write
 } Contents;
+
+typedef struct Tracked {
+    Contents *contents; // NULL until something writes to its memory
+    const Sym *shift;   // turns an offset in the storage into one in the frame
+    bool is_written;
+} Tracked;
 
 typedef struct Functionalizer {
     Retrace retrace;
-    Contents *contents; // by storage id
-    int *writes_seen;   // by node id: how many writes to its storage its new value reflects
+    const Graph *graph;
+    Tracked *storages;  // by id
+    int *versions_seen; // by node id: that of its storage which its new value reflects
+    int versions;
 } Functionalizer;
 
-static Value current_root(const Functionalizer *f, const Storage *storage) {
-    Value root = f->contents[storage->id].root;
-    return is_none(root) ? f->retrace.values[storage->root->id] : root;
+enum { NEVER_SEEN = -1 };
+
+static int version_of(const Functionalizer *f, const Storage *storage) {
+    const Contents *contents = f->storages[storage->id].contents;
+    return contents ? contents->version : 0;
+}
+
+static Type window_in_frame(const Tracked *tracked, const Type *type) {
+    Type window = *type;
+    window.storage = tracked->contents->frame->storage;
+    if (tracked->shift) window.offset = sym_add(window.offset, tracked->shift);
+    return window;
+}
+
+static Value read_current(Functionalizer *f, const Type *type) {
+    const Tracked *tracked = &f->storages[type->storage->id];
+    const Node *root = type->storage->root;
+    if (!tracked->contents) return read_window(f->retrace.t, f->retrace.values[root->id], root->type, type);
+    Type window = window_in_frame(tracked, type);
+    return read_window(f->retrace.t, tracked->contents->root, tracked->contents->frame, &window);
 }
 
 static Value current(Value leaf, void *context) {
     Functionalizer *f = context;
     if (is_tensor(leaf)) {
-        const Storage *storage = type_of(leaf)->storage;
-        int id = leaf.node->id, writes = f->contents[storage->id].writes;
-        if (f->writes_seen[id] != writes)
-            f->retrace.values[id] =
-                read_window(f->retrace.t, current_root(f, storage), storage->root->type, type_of(leaf));
-        f->writes_seen[id] = writes;
+        int id = leaf.node->id, version = version_of(f, type_of(leaf)->storage);
+        if (f->versions_seen[id] != version) f->retrace.values[id] = read_current(f, type_of(leaf));
+        f->versions_seen[id] = version;
     }
     return retrace_value(&f->retrace, leaf);
 }
 
+static Value own_input(const Functionalizer *f, const Input *input) {
+    return value_node(f->retrace.t->graph->inputs.items[input->node->input].node);
+}
+
+// Elements from the first of any tensor in its group.
+static const Sym *place_in_group(const Functionalizer *f, const Input *member) {
+    int64_t start = member->address;
+    FOR_EACH (input, f->graph->inputs)
+        if (input->group == member->group) start = MIN(start, input->address);
+    return sym_int(f->graph->symbols,
+                   (member->address - start) / (int64_t)sj_dtype_size(member->node->type->dtype));
+}
+
+static const Sym *span_of(const Type *type) {
+    return strides_span(type->offset->table, &type->sizes, &type->strides);
+}
+
+static void gather_group(Functionalizer *f, const Input *written) {
+    Trace *t = f->retrace.t;
+    sj_dtype dtype = written->node->type->dtype;
+    const Sym *length = sym_int(t->symbols, 0);
+    FOR_EACH (input, f->graph->inputs) {
+        if (input->group != written->group) continue;
+        REQUIRE(input->node->type->dtype == dtype, SJ_ERROR_UNSUPPORTED,
+                "'%s' is written, and overlaps '%s', which has another dtype; clone one of them",
+                written->node->name, input->node->name);
+        length = sym_max(length, sym_add(place_in_group(f, input), span_of(input->node->type)));
+    }
+    Contents *contents = NEW(t->arena, Contents, Full(((Dims){1, {length}}), 0, dtype));
+    contents->frame = type_of(contents->root);
+    FOR_EACH (input, f->graph->inputs) {
+        if (input->group != written->group) continue;
+        const Type *type = input->node->type;
+        const Sym *place = place_in_group(f, input);
+        Value stretch = Call("stepjit.window", own_input(f, input), List(span_of(type)), List(1), 0);
+        contents->root = Call("stepjit.overwrite", contents->root, stretch, List(1), place);
+        f->storages[type->storage->id] = (Tracked){contents, sym_sub(place, type->offset)};
+    }
+}
+
 static void replace_contents(Functionalizer *f, const Type *destination, Value source) {
+    Trace *t = f->retrace.t;
     const Storage *storage = destination->storage;
-    Contents *contents = &f->contents[storage->id];
-    contents->root =
-        write_window(f->retrace.t, current_root(f, storage), storage->root->type, destination, source);
-    contents->writes++;
+    const Input *input = storage_input(f->graph, storage);
+    Tracked *tracked = &f->storages[storage->id];
+    if (!tracked->contents && input && input->group) gather_group(f, input);
+    if (!tracked->contents)
+        tracked->contents =
+            NEW(t->arena, Contents, f->retrace.values[storage->root->id], storage->root->type);
+    Contents *contents = tracked->contents;
+    Type window = window_in_frame(tracked, destination);
+    contents->root = write_window(t, contents->root, contents->frame, &window, source);
+    contents->version = ++f->versions;
+    tracked->is_written = true;
 }
 
 static void convert_call(Functionalizer *f, const Node *node) {
@@ -56,35 +130,35 @@ static void convert_call(Functionalizer *f, const Node *node) {
     }
     // A window may reach beyond its operand, and an item of a list of views may be stale: take these from the
     // root.
-    bool is_view = type->storage && type->storage->root != node;
-    if (is_view && (node->op == op_named("stepjit.window.default") || !is_tensor(node->args.items[0]))) {
-        f->writes_seen[node->id] = -1;
+    bool is_view = type->kind == TYPE_TENSOR && type->storage->root != node;
+    if (is_view && (node->op->traits & OP_ADDRESSES || !is_tensor(node->args.items[0]))) {
+        f->versions_seen[node->id] = NEVER_SEEN;
         return;
     }
     retrace_call(&f->retrace, node, value_map(t->arena, node->args, current, f));
-    if (type->storage) f->writes_seen[node->id] = f->contents[type->storage->id].writes;
+    if (type->storage) f->versions_seen[node->id] = version_of(f, type->storage);
 }
 
-static void write_back(Functionalizer *f, const Input *input, Node *own) {
+static void write_back(Functionalizer *f, const Input *input) {
     Trace *t = f->retrace.t;
-    const Storage *storage = input->node->type->storage;
-    if (!storage || !f->contents[storage->id].writes) return;
-    Contents *contents = &f->contents[storage->id];
-    trace_follow(t, contents->root.node);
-    Assign(value_node(own), contents->root);
-    *contents = (Contents){value_node(own), contents->writes + 1};
+    const Type *type = input->node->type;
+    Tracked *tracked = type->storage ? &f->storages[type->storage->id] : NULL;
+    if (!tracked || !tracked->contents) return;
+    trace_follow(t, tracked->contents->root.node);
+    if (tracked->is_written) Assign(own_input(f, input), read_current(f, type));
+    *tracked = (Tracked){NEW(t->arena, Contents, own_input(f, input), type, ++f->versions)};
 }
 
 Graph *functionalize(sj_context *context, const Graph *graph) {
     SCRATCH_ARENA(scratch);
-    Functionalizer f = {retrace_begin(context, graph), NEW_ARRAY(scratch, Contents, graph->storage_count),
+    Functionalizer f = {retrace_begin(context, graph), graph,
+                        NEW_ARRAY(scratch, Tracked, graph->storage_count),
                         NEW_ARRAY(scratch, int, graph->node_count)};
     Trace *t = f.retrace.t;
     t->graph->relies_on_overlaps = true;
     FOR_NODES (node, graph)
         if (node->kind == NODE_CALL) convert_call(&f, node);
-    for (int i = 0; i < graph->inputs.count; i++)
-        write_back(&f, &graph->inputs.items[i], t->graph->inputs.items[i].node);
+    FOR_EACH (input, graph->inputs) write_back(&f, input);
     trace_finish(t, value_map(t->arena, graph_result(graph), current, &f));
     return t->graph;
 }

@@ -19,6 +19,14 @@ Memory *memory_borrow(void *bytes, size_t size, void (*release)(void *owner), vo
     return memory;
 }
 
+Memory *memory_fake(size_t size) {
+    // No process has this address, nor any up to the largest tensor's size beyond it.
+    Memory *memory =
+        memory_borrow((void *)(UINT64_C(1) << 62), size, NULL, NULL); // NOLINT(performance-no-int-to-ptr)
+    memory->is_fake = true;
+    return memory;
+}
+
 Memory *memory_retain(Memory *memory) {
     atomic_fetch_add_explicit(&memory->references, 1, memory_order_relaxed);
     return memory;
@@ -58,6 +66,12 @@ sj_tensor *tensor_zeros(sj_dtype dtype, int rank, const int64_t *sizes) {
     return tensor;
 }
 
+void tensor_require_data(const sj_tensor *tensor) {
+    REQUIRE_GIVEN(tensor);
+    REQUIRE(!tensor->memory->is_fake, SJ_ERROR_ARGUMENT,
+            "a fake tensor has no elements; it only serves for tracing");
+}
+
 int64_t tensor_offset(const sj_tensor *tensor) {
     return ((char *)tensor->array.data - tensor->memory->bytes) / (int64_t)sj_dtype_size(tensor->array.dtype);
 }
@@ -75,6 +89,12 @@ sj_tensor *sj_tensor_wrap(void *data, sj_dtype dtype, int rank, const int64_t *s
     REQUIRE((uintptr_t)data % sj_dtype_size(dtype) == 0, SJ_ERROR_ARGUMENT, "the data is not aligned for %s",
             sj_dtype_name(dtype));
     return tensor_at_start(memory_borrow(data, array_span(&geometry), NULL, NULL), &geometry);
+}
+
+sj_tensor *sj_tensor_fake(sj_dtype dtype, int rank, const int64_t *sizes, const int64_t *strides) {
+    TRY(NULL);
+    Array geometry = array_describe(dtype, rank, sizes, strides);
+    return tensor_at_start(memory_fake(array_span(&geometry)), &geometry);
 }
 
 sj_tensor *sj_tensor_view(sj_tensor *base, int rank, const int64_t *sizes, const int64_t *strides,
@@ -107,7 +127,7 @@ sj_tensor *sj_tensor_narrow(sj_tensor *base, int dim, int64_t start, int64_t len
 
 sj_tensor *sj_tensor_clone(const sj_tensor *tensor) {
     TRY(NULL);
-    REQUIRE_GIVEN(tensor);
+    tensor_require_data(tensor);
     sj_tensor *clone = tensor_zeros(tensor->array.dtype, tensor->array.rank, tensor->array.sizes);
     array_copy(&clone->array, &tensor->array);
     return clone;
@@ -145,11 +165,11 @@ int64_t sj_tensor_numel(const sj_tensor *tensor) {
 }
 
 void *sj_tensor_data(const sj_tensor *tensor) {
-    return tensor->array.data;
+    return tensor->memory->is_fake ? NULL : tensor->array.data;
 }
 
 static int64_t offset_of_position(const sj_tensor *tensor, int64_t position) {
-    REQUIRE_GIVEN(tensor);
+    tensor_require_data(tensor);
     const Array *array = &tensor->array;
     REQUIRE(position >= 0 && position < array_count(array), SJ_ERROR_VALUE,
             "position %" PRId64 " is outside a tensor of %" PRId64 " elements", position, array_count(array));

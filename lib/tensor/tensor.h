@@ -12,10 +12,12 @@ typedef struct Memory {
     size_t size;
     void (*release)(void *owner); // of bytes that are not ours; may be NULL
     void *owner;
+    bool is_fake; // then `bytes` only serves to tell offsets
 } Memory;
 
 Memory *memory_create(size_t size); // aligned to a cache line, and not cleared
 Memory *memory_borrow(void *bytes, size_t size, void (*release)(void *owner), void *owner);
+Memory *memory_fake(size_t size);
 Memory *memory_retain(Memory *memory);
 void memory_release(Memory *memory); // accepts NULL
 
@@ -57,5 +59,7 @@ sj_tensor *tensor_over(Memory *memory, const Array *array);
 // New memory of that geometry, not cleared.
 sj_tensor *tensor_allocate(const Array *geometry);
 sj_tensor *tensor_zeros(sj_dtype dtype, int rank, const int64_t *sizes);
+// Fails if it is NULL or fake. Whatever touches the elements of a user's tensor asks this first.
+void tensor_require_data(const sj_tensor *tensor);
 // Elements from the start of its memory.
 int64_t tensor_offset(const sj_tensor *tensor);

@@ -82,6 +82,10 @@ sj_value sj_nest_at(sj_site site, sj_kind kind, const sj_value *items, int count
     FOR_EACH (item, nest)
         REQUIRE((item->key != NULL) == (kind == SJ_DICT), SJ_ERROR_ARGUMENT,
                 "the items of a dict, and no others, are made with sj_named");
+    for (int i = 0; kind == SJ_DICT && i < count; i++)
+        for (int j = 0; j < i; j++)
+            REQUIRE(!same_string(nest.items[i].key, nest.items[j].key), SJ_ERROR_ARGUMENT,
+                    "the key '%s' is given twice", nest.items[i].key);
     return handle_of(t, nest);
 }
 
@@ -108,8 +112,7 @@ sj_dtype sj_dtype_of_at(sj_site site, sj_value tensor) {
 sj_value sj_apply_at(sj_site site, const char *name, const sj_value *args, int count) {
     RECORDING(site, NULL, POISON);
     REQUIRE_GIVEN(name);
-    const Op *op = op_lookup(t->context, name);
-    if (!op) op = op_named(name);
+    const Op *op = op_in_context(t->context, name);
     ERROR_PLACE(site, op->short_name);
     trace_set_place(t, site, op->short_name);
     return handle_of(t, trace_apply(t, op, handle_values(t, VALUE_TUPLE, args, count).items, count));
@@ -145,6 +148,14 @@ sj_value sj_requires_grad_at(sj_site site, sj_value tensor) {
     require_real(t, leaf);
     autograd_make_leaf(t, leaf.node);
     return handle_of(t, leaf);
+}
+
+bool sj_set_recording(sj_trace *trace, bool enabled) {
+    if (!trace) return false;
+    bool previous = !trace->is_paused;
+    trace->hidden += previous - enabled;
+    trace->is_paused = !enabled;
+    return previous;
 }
 
 bool sj_set_grad_enabled(sj_trace *trace, bool enabled) {

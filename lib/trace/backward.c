@@ -120,6 +120,7 @@ Value autograd_gradients(Trace *t, Value outputs, Value seeds, Value inputs) {
 }
 
 Value autograd_seed(Trace *t, Value output) {
+    REQUIRE(!t->hidden, SJ_ERROR_ARGUMENT, "nothing can be differentiated while recording is paused");
     REQUIRE(sym_equal(numel_of(output), sym_int(t->symbols, 1)), SJ_ERROR_SHAPE,
             "only a tensor of one element can be differentiated, not %s; sum it first", Describe(output));
     REQUIRE(variable_of(t, output), SJ_ERROR_ARGUMENT, "%s depends on no tensor that requires a gradient",

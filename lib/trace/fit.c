@@ -1,9 +1,10 @@
 // Whether values suit the inputs of a graph that is to be replayed on them.
+#include <stepjit/random.h>
+
 #include "lib/graph/effects.h"
 #include "lib/ops/compose.h"
 #include "lib/ops/nn/generator.h"
 #include "lib/trace/replay.h"
-#include <stepjit/random.h>
 
 static const char *name_of(const Replay *replay, const Node *node) {
     return node->name ? node->name : format(replay->t->arena, "input %d", node->input);
@@ -41,6 +42,7 @@ static void bind_attribute(Replay *replay, const Input *input) {
             name_of(replay, node));
     replay->values[node->id] =
         input->cell ? trace_read_cell(t, input->cell) : trace_capture(t, input->tensor, node->name);
+    if (input->is_literal) t->graph->inputs.items[replay->values[node->id].node->input].is_literal = true;
 }
 
 static bool sizes_fit(const Replay *replay, const Dims *declared, const Dims *actual) {
@@ -56,10 +58,10 @@ static bool fits(const Replay *replay, const Type *declared, Value value) {
         return sym_decide(
             sym_identical(bindings_apply(&replay->bindings, declared->sym), as_sym(replay->t, value)));
     }
+    if (replay->ignores_sizes || (value.kind == VALUE_NODE && !value.node->type)) return true;
     if (!is_stored(value) || type_of(value)->kind != declared->kind) return false;
-    return declared->kind != TYPE_TENSOR || replay->ignores_sizes ||
-           (dtype_of(value) == declared->dtype &&
-            sizes_fit(replay, &declared->sizes, &type_of(value)->sizes));
+    return declared->kind != TYPE_TENSOR || (dtype_of(value) == declared->dtype &&
+                                             sizes_fit(replay, &declared->sizes, &type_of(value)->sizes));
 }
 
 static const char *declaration_text(const Replay *replay, const Type *declared) {
@@ -180,7 +182,7 @@ void replay_bind_inputs(Replay *replay, Value args) {
     FOR_EACH (input, graph->inputs) check_input(replay, input);
     const char *broken = bindings_broken_guard(&replay->bindings);
     REQUIRE(!broken, SJ_ERROR_SHAPE, "the graph holds only where %s", broken);
-    if (replay->ignores_sizes) return;
+    if (replay->ignores_sizes || replay->t->is_untyped) return;
 
     SCRATCH_ARENA(scratch);
     Effects effects = effects_of(scratch, graph);

@@ -20,7 +20,20 @@ sj_graph *sj_graph_trace_at(sj_site site, sj_context *context, sj_traced_fn *fn,
     Trace *t = trace_create(context, owner->graph);
     t->is_real = options.mode == SJ_TRACE_REAL;
     t->is_dynamic = options.mode == SJ_TRACE_SYMBOLIC ? always_dynamic : NULL;
+    trace_use_decompositions(t, options.decompositions, options.decomposition_count);
     trace_finish(t, trace_run(t, fn, user, trace_arguments(t, args, count)));
+    trace_forget(t);
+    return owner;
+}
+
+sj_graph *sj_graph_sketch_at(sj_site site, sj_context *context, sj_traced_fn *fn, void *user, int count) {
+    TRY(NULL);
+    ERROR_PLACE(site, NULL);
+    sj_graph *owner = owner_create(context);
+    ON_FAILURE(sj_graph_destroy, owner);
+    Trace *t = trace_create(context, owner->graph);
+    t->is_untyped = true;
+    trace_finish(t, trace_run(t, fn, user, trace_untyped_arguments(t, count)));
     trace_forget(t);
     return owner;
 }

@@ -36,11 +36,20 @@ sj_value handle_of(Trace *t, Value value) {
     return (sj_value){t->id, arena_copy(t->arena, &value, sizeof value)};
 }
 
+static bool has_hidden(Value value) {
+    for (int i = 0; i < value.count; i++)
+        if (has_hidden(value.items[i])) return true;
+    return value.kind == VALUE_NODE && value.node->is_hidden;
+}
+
 Value handle_value(Trace *t, sj_value handle) {
     if (handle.trace_ == 0) return NONE;
     REQUIRE(handle.trace_ == t->id, SJ_ERROR_ARGUMENT,
             "this value belongs to another trace, or to one that has ended; pass it in as an argument");
-    return *(const Value *)handle.value_;
+    Value value = *(const Value *)handle.value_;
+    REQUIRE(t->hidden || !has_hidden(value), SJ_ERROR_ARGUMENT,
+            "this value was made while recording was paused, so the graph does not have it");
+    return value;
 }
 
 Value handle_values(Trace *t, ValueKind kind, const sj_value *handles, int count) {
@@ -62,11 +71,13 @@ Value trace_run(Trace *t, sj_traced_fn *fn, void *user, Value args) {
     int argument_count = t->argument_count;
     sj_site site = t->site;
     const char *subject = t->subject;
+    bool was_paused = t->is_paused;
     t->arguments = handles;
     t->argument_count = args.count;
     Trace *outer = trace_swap_innermost(t);
     sj_value result = fn(t, handles, user);
     trace_swap_innermost(outer);
+    sj_set_recording(t, !was_paused);
     t->arguments = arguments;
     t->argument_count = argument_count;
     trace_set_place(t, site, subject);

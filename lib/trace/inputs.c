@@ -5,7 +5,7 @@ static Input *add_input(Trace *t, NodeKind kind, const Type *type, const char *n
     Node *node = trace_add_node(t, kind, type);
     node->name = name;
     node->input = t->graph->inputs.count;
-    if (type->storage) type->storage->root = node;
+    if (type && type->storage) type->storage->root = node;
     PUSH(t->arena, t->graph->inputs, {node});
     return &LAST(t->graph->inputs);
 }
@@ -66,13 +66,15 @@ static Input *add_tensor(Trace *t, NodeKind kind, sj_tensor *tensor, const char 
     input->twin = map_get(&t->captured, tensor);
     if (input->twin) return input;
     map_set(t->arena, &t->captured, tensor, input->node);
+    trace_note_extent(t, input, tensor);
+    if (t->is_real) tensor_require_data(tensor);
     if (t->is_real) trace_hold(t, type->storage, memory_retain(tensor->memory));
     if (tensor->requires_grad) autograd_make_leaf(t, input->node);
     return input;
 }
 
 Value input_value(Node *node) {
-    return node->type->kind == TYPE_SYM ? value_sym(node->type->sym) : value_node(node);
+    return node->type && node->type->kind == TYPE_SYM ? value_sym(node->type->sym) : value_node(node);
 }
 
 static Value add_handle(Trace *t, void *handle, const char *name) {
@@ -96,6 +98,9 @@ static Value add_items(Trace *t, const sj_data *nest, const char *name, int dept
         const char *key = nest->items[i].key ? arena_string(t->arena, nest->items[i].key) : NULL;
         REQUIRE(key || nest->kind != SJ_DICT, SJ_ERROR_ARGUMENT, "item %d of the dict %s has no key", i,
                 name);
+        for (int j = 0; nest->kind == SJ_DICT && j < i; j++)
+            REQUIRE(!same_string(key, value.items[j].key), SJ_ERROR_ARGUMENT,
+                    "the dict %s has the key '%s' twice", name, key);
         const char *item_name = depth == 0 ? (key ? key : format(t->arena, "arg%d", i))
                                 : key      ? format(t->arena, "%s_%s", name, key)
                                            : format(t->arena, "%s_%d", name, i);
@@ -132,6 +137,14 @@ Value trace_arguments(Trace *t, const sj_data *args, int count) {
     sj_data all = sj_data_nest(SJ_TUPLE, args, count);
     t->graph->signature = add_items(t, &all, "the argument list", 0);
     return value_map(t->arena, t->graph->signature, seen_by_operators, t);
+}
+
+Value trace_untyped_arguments(Trace *t, int count) {
+    REQUIRE(count >= 0, SJ_ERROR_ARGUMENT, "a function cannot take %d arguments", count);
+    Value args = t->graph->signature = value_nest(t->arena, VALUE_TUPLE, NULL, count);
+    for (int i = 0; i < count; i++)
+        args.items[i] = value_node(add_input(t, NODE_PLACEHOLDER, NULL, format(t->arena, "arg%d", i))->node);
+    return args;
 }
 
 Value trace_capture(Trace *t, sj_tensor *tensor, const char *name) {

@@ -62,6 +62,11 @@ const Op *op_lookup(sj_context *context, const char *name) {
     return registered(registry, name);
 }
 
+const Op *op_in_context(sj_context *context, const char *name) {
+    const Op *op = op_lookup(context, name);
+    return op ? op : op_named(name);
+}
+
 static const Type *refuse_unknown(Trace *t, const Op *op, const Value *args) {
     fail(SJ_ERROR_UNSUPPORTED, "'%s' is neither an operator nor a registered leaf function, so it cannot run",
          op->name);
@@ -114,13 +119,12 @@ static const Type *leaf_infer(Trace *t, const Op *op, const Value *args) {
     const Leaf *leaf = (const Leaf *)op;
     Value like = leaf->writer || !op->parameter_count ? NONE : args[0];
     if (leaf->definition.shape) {
-        bool was_real = t->is_real;
-        t->is_real = false;
+        t->inferring++;
         t->hidden++;
         like = trace_run(t, leaf->definition.shape, leaf->definition.user,
                          value_nest(t->arena, VALUE_TUPLE, args, op->parameter_count));
         t->hidden--;
-        t->is_real = was_real;
+        t->inferring--;
     }
     return result_type(t, leaf->writer ? Tuple(like, written_arguments(t, leaf->writer, args)) : like);
 }
@@ -145,9 +149,7 @@ static sj_data lend(Arena *arena, Value value, const Type *copy) {
         array_copy(&destination, &source);
     }
     if (is_stored(value)) return lend_stored(arena, copy ? copy : type_of(value));
-    if (is_static_number(value))
-        return data_number(dtype_category(dtype_of(value)),
-                           value.kind == VALUE_SYM ? value.sym->hint : value.number);
+    if (is_static_number(value)) return hint_to_data(value);
     if (value.kind == VALUE_DTYPE) return sj_data_int(value.dtype);
     return is_none(value) ? (sj_data){0} : sj_data_handle((void *)value.text);
 }

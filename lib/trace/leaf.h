@@ -7,6 +7,7 @@
 
 // An operator of the table or a leaf of the context; NULL if there is none.
 const Op *op_lookup(sj_context *context, const char *name);
+const Op *op_in_context(sj_context *context, const char *name); // fails if there is none
 
 // Stands for a call of an unknown name with such arguments, keyed or not. It can be shown and rewritten; to
 // run it is an error. As in PyTorch, a name that ends in an underscore is taken to write to its first

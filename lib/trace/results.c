@@ -1,6 +1,11 @@
 // How the result of a graph leaves it, as the result of a call.
 #include "lib/trace/trace.h"
 
+sj_data hint_to_data(Value static_number) {
+    return data_number(dtype_category(dtype_of(static_number)),
+                       static_number.kind == VALUE_SYM ? static_number.sym->hint : static_number.number);
+}
+
 sj_data stored_to_data(const Type *type, const Number *symbols, Place root) {
     Array array = type_locate(type, root.data, symbols);
     if (type->kind == TYPE_TENSOR) return sj_data_tensor(tensor_over(root.memory, &array));
@@ -15,10 +20,10 @@ void result_to_data(sj_data *out, Value result, const Number *symbols, PlaceFind
             result_to_data(&items[i], result.items[i], symbols, find, user);
             if (result.kind == VALUE_DICT) items[i].key = duplicate_string(result.items[i].key);
         }
-    } else if (is_literal_number(result)) {
-        *out = data_number(dtype_category(dtype_of(result)), result.number);
-    } else if (result.kind == VALUE_SYM) {
-        *out = data_number(result.sym->type, symbols ? sym_evaluate(result.sym, symbols) : result.sym->hint);
+    } else if (result.kind == VALUE_SYM && symbols) {
+        *out = data_number(result.sym->type, sym_evaluate(result.sym, symbols));
+    } else if (is_static_number(result)) {
+        *out = hint_to_data(result);
     } else if (!is_none(result)) {
         const Type *type = type_of(result);
         *out = stored_to_data(type, symbols, find(user, type->storage));

@@ -9,7 +9,7 @@ static Node *base_of(Node *node) {
 Variable *variable_of(Trace *t, Value value) {
     if (!is_tensor(value)) return NULL;
     Node *node = value.node;
-    if (node->base && node->generation != node->base->generation) {
+    if (!t->hidden && node->base && node->generation != node->base->generation) {
         bool was_enabled = t->grad_enabled;
         t->grad_enabled = true;
         t->auxiliary++;
@@ -56,6 +56,14 @@ static void preserve(Trace *t, Storage *storage) {
     t->grad_enabled = was_enabled;
 }
 
+static void preserve_overlapping(Trace *t, Storage *storage) {
+    const Input *written = storage_input(t->graph, storage);
+    preserve(t, storage);
+    if (!written || !written->group) return;
+    FOR_EACH (input, t->graph->inputs)
+        if (input->group == written->group) preserve(t, input->node->type->storage);
+}
+
 // The one primitive that writes, aten.copy_, is differentiated as the functional update of its base.
 static bool is_assignment(const Op *op) {
     return op->traits & OP_MUTATES && !op->compose && !(op->traits & OP_HOST);
@@ -75,7 +83,7 @@ void autograd_before_write(Trace *t, const Op *op, Value args, bool is_tracked) 
     Slots written = {0};
     for (int i = 0; i < args.count; i++)
         if (op->parameters[i].is_mutated) value_find_nodes(t->arena, &args.items[i], &written);
-    FOR_EACH (slot, written) preserve(t, type_of(**slot)->storage);
+    FOR_EACH (slot, written) preserve_overlapping(t, type_of(**slot)->storage);
     if (base) {
         base->variable = updated->variable;
         base->generation++;

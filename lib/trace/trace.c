@@ -54,7 +54,7 @@ Node *trace_add_node(Trace *t, NodeKind kind, const Type *type) {
     node->is_untracked = !t->grad_enabled;
     node->is_hidden = kind == NODE_CALL && t->hidden;
     node->is_auxiliary = kind == NODE_CALL && t->auxiliary;
-    if (!node->is_hidden) graph_insert(t->graph, node, NULL);
+    if (!node->is_hidden) graph_insert(t->graph, node, t->before);
     return node;
 }
 
@@ -89,7 +89,7 @@ static Value compose(Trace *t, const Op *op, Value args) {
                                                  : value_map(t->arena, result, made_fresh, &freshness);
 }
 
-static const Type *type_of_result(Trace *t, Value result) {
+const Type *type_of_result(Trace *t, Value result) {
     if (result.kind == VALUE_NODE) return result.node->type;
     if (is_static_number(result)) return NEW(t->arena, Type, TYPE_SYM, .sym = as_sym(t, result));
     if (is_none(result)) return NEW(t->arena, Type, TYPE_NONE);
@@ -107,11 +107,15 @@ static Node *add_call(Trace *t, const Op *op, Value args, const Type *type) {
     return node;
 }
 
+static bool computes(const Trace *t) {
+    return t->is_real && !t->inferring;
+}
+
 // Takes a node's value apart with getitem nodes. Each leaf becomes the root of a storage that the call made.
 static Value unpack(Trace *t, Node *node, int first_storage) {
     const Type *type = node->type;
     if (type->storage && type->storage->id >= first_storage) type->storage->root = node;
-    if (type->storage && t->is_real && !type->storage->memory) {
+    if (type->storage && computes(t) && !type->storage->memory) {
         Array array = type_locate(type, NULL, NULL);
         trace_hold(t, type->storage, memory_create(array_span(&array)));
     }
@@ -141,9 +145,12 @@ static void release_hidden_memory(Trace *t, int first_held) {
 static Value record(Trace *t, const Op *op, Value args) {
     int first_storage = t->graph->storage_count, first_held = t->holding.count;
     if (op->infer) {
+        bool is_write = op->traits & OP_MUTATES && is_stored(args.items[0]) && !t->inferring;
+        REQUIRE(!t->is_paused || !is_write || type_of(args.items[0])->storage->root->is_hidden,
+                SJ_ERROR_ARGUMENT, "a tensor of the graph cannot be written while recording is paused");
         Node *node = add_call(t, op, args, op->infer(t, op, args.items));
         Value result = unpack(t, node, first_storage);
-        if (t->is_real && op->evaluate) op->evaluate(op, args.items, node->type);
+        if (computes(t) && op->evaluate) op->evaluate(op, args.items, node->type);
         return result;
     }
     t->hidden++;
@@ -161,9 +168,16 @@ static bool is_inlined(const Trace *t, const Op *op, bool is_tracked) {
     return is_tracked && !op->gradient && op->traits & (OP_MUTATES | OP_RANDOM | OP_INLINE_FOR_GRADIENT);
 }
 
+static Value record_untyped(Trace *t, const Op *op, Value args) {
+    bool is_known_item = op == op_named("operator.getitem.default") && is_nest(args.items[0]);
+    return is_known_item ? compose(t, op, args) : value_node(add_call(t, op, args, NULL));
+}
+
 Value trace_call(Trace *t, const Op *op, Value args) {
     Value result;
     if (op->pointwise && pointwise_fold(t, op, args.items, &result)) return result;
+    if (t->is_untyped) return record_untyped(t, op, args);
+    if (!t->hidden && trace_decompose(t, op, args, &result)) return result;
     bool is_tracked = autograd_tracks(t, op, args);
     if (is_inlined(t, op, is_tracked)) return compose(t, op, args);
     if (t->hidden) return record(t, op, args);
@@ -176,4 +190,13 @@ Value trace_call(Trace *t, const Op *op, Value args) {
 
 Value trace_apply(Trace *t, const Op *op, const Value *args, int count) {
     return trace_call(t, op, op_bind(t->arena, op, args, count));
+}
+
+Value trace_infer(Trace *t, const Op *op, Value args) {
+    t->hidden++;
+    t->inferring++;
+    Value result = trace_apply(t, op, args.items, args.count);
+    t->inferring--;
+    t->hidden--;
+    return result;
 }

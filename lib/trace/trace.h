@@ -4,6 +4,8 @@
 // composition hidden: those nodes are in no list. Passes are traces too, fed with the nodes of another graph.
 #pragma once
 
+#include <stepjit/graph.h>
+
 #include "lib/ops/op.h"
 
 // Whether to record an operator's composition in its place.
@@ -17,6 +19,13 @@ typedef struct OpenRange {
     const char *name, *path;
 } OpenRange;
 
+// Where an input's tensor lies, in bytes. Each fake memory is a space of its own.
+typedef struct Extent {
+    int input;
+    const Memory *space;
+    int64_t begin, end;
+} Extent;
+
 struct sj_trace {
     sj_context *context;
     Arena *arena;
@@ -24,16 +33,22 @@ struct sj_trace {
     Graph *graph;
 
     // Set before anything is recorded
-    bool is_real; // evaluates what it records
+    bool is_real;    // evaluates what it records
+    bool is_untyped; // infers nothing
     OpFilter *decomposes;
+    Table decompositions;      // the user's, by operator
     DynamicFilter *is_dynamic; // NULL bakes in everything
     void *dynamic_user;
+    Node *before; // where nodes go; NULL for the end
 
     sj_site site; // of the user's operator that is being recorded
     const char *subject;
     int hidden, auxiliary;  // depths of nesting in which nodes are marked so
+    int inferring;          // and in which nothing is evaluated
+    bool is_paused;         // by the user, which counts as a depth of `hidden`
     Table captured;         // tensor or cell -> Node
     Vec(Storage *) holding; // those with real memory
+    Vec(Extent) extents;
     Vec(OpenRange) open_ranges;
     const char *replayed_range; // of the node that is being replayed, which prevails
 
@@ -65,6 +80,10 @@ Value trace_call(Trace *t, const Op *op, Value args);
 // Binds, then calls.
 Value trace_apply(Trace *t, const Op *op, const Value *args, int count);
 
+// What the call would give, as hidden nodes without data.
+Value trace_infer(Trace *t, const Op *op, Value args);
+const Type *type_of_result(Trace *t, Value result);
+
 // A node at the present place. Inputs and the output are never hidden.
 Node *trace_add_node(Trace *t, NodeKind kind, const Type *type);
 // Gives real memory to a storage, and takes over the reference.
@@ -74,6 +93,8 @@ void trace_hold(Trace *t, Storage *storage, Memory *memory);
 
 // Makes placeholders for a call's arguments, before anything else. Gives a tuple that mirrors them.
 Value trace_arguments(Trace *t, const sj_data *args, int count);
+// The same for arguments of which nothing is known.
+Value trace_untyped_arguments(Trace *t, int count);
 // One attribute, however often it is captured. `name` may be NULL.
 Value trace_capture(Trace *t, sj_tensor *tensor, const char *name);
 Value trace_read_cell(Trace *t, Cell *cell);
@@ -81,6 +102,17 @@ Value trace_read_cell(Trace *t, Cell *cell);
 Node *trace_copy_input(Trace *t, const Input *input);
 // What operators see of an input's node: a number is its symbol.
 Value input_value(Node *node);
+
+// overlaps.c
+
+// Puts the input in a group with the earlier ones that its tensor overlaps.
+void trace_note_extent(Trace *t, Input *input, const sj_tensor *tensor);
+
+// decompositions.c
+
+void trace_use_decompositions(Trace *t, const sj_decomposition *table, int count);
+// Records the user's decomposition of a call, unless there is none or it declines.
+bool trace_decompose(Trace *t, const Op *op, Value args, Value *result);
 
 // ranges.c
 
@@ -100,6 +132,7 @@ typedef Place PlaceFinder(void *user, const Storage *storage);
 // The finder for a trace that has real data.
 PlaceFinder real_place;
 
+sj_data hint_to_data(Value static_number);
 sj_data stored_to_data(const Type *type, const Number *symbols, Place root);
 // Turns a graph's result into a call's. `symbols` may be NULL for the hints. On failure, release `out`.
 void result_to_data(sj_data *out, Value result, const Number *symbols, PlaceFinder *find, void *user);
