@@ -12,7 +12,7 @@ GRADIENT(pass_gradient) {
 }
 
 PRIMITIVE(full, "stepjit::full(Scalar value, SymInt[] size, ScalarType dtype) -> Tensor",
-          .evaluate = copy_evaluate) {
+          .evaluate = copy_evaluate, .examples = "1.5, [n,2], torch.float32") {
     Dims sizes = as_dims(t, args[1]);
     return fresh_tensor(t, args[2].dtype, &sizes, NULL);
 }
@@ -30,7 +30,7 @@ EVALUATE(iota_evaluate) {
     FOR_POSITIONS (index, &array) array_store(&array, index, (Number){index[0]});
 }
 
-PRIMITIVE(iota, "stepjit::iota(SymInt count) -> Tensor", .evaluate = iota_evaluate) {
+PRIMITIVE(iota, "stepjit::iota(SymInt count) -> Tensor", .evaluate = iota_evaluate, .examples = "n") {
     return fresh_tensor(t, SJ_I64, &(Dims){1, {as_sym(t, args[0])}}, NULL);
 }
 
@@ -47,7 +47,7 @@ static Dims dense_strides(Value x) {
 }
 
 PRIMITIVE(convert, "stepjit::convert(Tensor self, ScalarType dtype) -> Tensor", .evaluate = copy_evaluate,
-          .gradient = pass_gradient) {
+          .gradient = pass_gradient, .examples = "x[n,7](0..99), torch.float16; x[5](-99..99), torch.int8") {
     Dims strides = dense_strides(args[0]);
     return fresh_tensor(t, args[1].dtype, &type_of(args[0])->sizes, &strides);
 }
@@ -67,7 +67,7 @@ Value with_strides(Trace *t, Value x, Dims strides) {
 }
 
 PRIMITIVE(copy, "stepjit::copy(Tensor self, SymInt[] stride) -> Tensor", .traits = OP_COPY,
-          .evaluate = copy_evaluate, .gradient = pass_gradient) {
+          .evaluate = copy_evaluate, .gradient = pass_gradient, .examples = "x[n,2], [1,n]") {
     const Type *self = type_of(args[0]);
     Dims strides = as_dims(t, args[1]);
     const Type *type = fresh_tensor(t, self->dtype, &self->sizes, &strides);
@@ -83,7 +83,7 @@ Value dense_copy(Trace *t, Value x) {
 }
 
 PRIMITIVE(local_scalar, "aten::_local_scalar_dense(Tensor self) -> Scalar", .traits = OP_DETACHED,
-          .evaluate = copy_evaluate) {
+          .evaluate = copy_evaluate, .examples = "x[]") {
     require_rank(t, args[0], 0, "the tensor");
     sj_dtype dtype = dtype_widest(dtype_category(dtype_of(args[0])));
     return graph_new_type(t->graph, TYPE_NUMBER, dtype, &(Dims){0}, &(Dims){0});
@@ -100,7 +100,7 @@ EVALUATE(assign_evaluate) {
 }
 
 PRIMITIVE(assign, "aten::copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)",
-          .evaluate = assign_evaluate) {
+          .evaluate = assign_evaluate, .examples = "x[n,3], x[3]; x[2,3]@10, i32[2,3]; ! x[2], x[3]") {
     const Type *self = type_of(args[0]);
     Dims sizes = broadcast_sizes(t, args, 2);
     REQUIRE(dims_equal(&sizes, &self->sizes), SJ_ERROR_SHAPE, "%s does not broadcast to %s",
@@ -124,14 +124,18 @@ Dims strides_for_format(Trace *t, Value like, Value memory_format) {
 }
 
 COMPOSITE(clone, "aten::clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor",
-          .gradient = pass_gradient) {
+          .gradient = pass_gradient,
+          .examples = "x[n,2]; x[2,3]@10; x[2,3,2,2], memory_format=torch.channels_last") {
     return Call("stepjit.copy", args[0], strides_for_format(t, args[0], args[1]));
 }
 
 COMPOSITE(to_copy,
           "aten::_to_copy(Tensor self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, "
           "bool? pin_memory=None, bool non_blocking=False, MemoryFormat? memory_format=None) -> Tensor",
-          .gradient = pass_gradient) {
+          .gradient = pass_gradient,
+          .examples = "x[n,7](0..99), dtype=torch.int32; x[2,3]@10, dtype=torch.float64; x[12]" EDGES
+                      ", dtype=torch.bool; x[12]" EDGES ", dtype=torch.bfloat16; x[12]" EDGES
+                      ", dtype=torch.float16") {
     return Call("stepjit.copy", Cast(args[0], dtype_or(args[1], dtype_of(args[0]))),
                 strides_for_format(t, args[0], args[6]));
 }
@@ -139,7 +143,7 @@ COMPOSITE(to_copy,
 COMPOSITE(to_dtype,
           "aten::to.dtype(Tensor(a) self, ScalarType dtype, bool non_blocking=False, bool copy=False, "
           "MemoryFormat? memory_format=None) -> Tensor(a)",
-          .traits = OP_INLINE) {
+          .traits = OP_INLINE, .examples = "x[n,2], torch.float64") {
     if (dtype_of(args[0]) == args[1].dtype && value_is(args[3], false) && is_none(args[4])) return args[0];
     return Call("aten._to_copy", args[0], args[1], Keyword("memory_format", args[4]));
 }

@@ -89,6 +89,14 @@ Compose compose_each;
 // Integer arithmetic wraps.
 #define WRAP(x, operator, y) ((int64_t)((uint64_t)(x) operator(uint64_t)(y)))
 
+// The gradient of a primitive whose results are products of its operands' elements, with no division by zero.
+// `combine` applies the primitive to a part of each operand, by "sum" or "prod". `collect` sums, for each
+// element of args[arg], what `x` holds for the results that it is a factor of.
+typedef Value Part(Trace *t, Value x);
+typedef Value CombineParts(Trace *t, const Backward *b, Part *part, const char *combine);
+typedef Value Collect(Trace *t, const Backward *b, int arg, Value x);
+Value product_rule(Trace *t, const Backward *b, int arg, CombineParts *combine, Collect *collect);
+
 // For shape rules. NULL strides are contiguous.
 const Type *fresh_tensor(Trace *t, sj_dtype dtype, const Dims *sizes, const Dims *strides);
 const Type *view_of(Trace *t, const Type *source, const Dims *sizes, const Dims *strides, const Sym *shift);

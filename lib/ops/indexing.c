@@ -38,7 +38,8 @@ GRADIENT(require_gradient) {
 // `self`, or a failure unless `holds` is true throughout. In the message, "{}" stands first for the offending
 // element and then for `bound`. Compiled code goes on with 1 in that element's place, but commits nothing.
 PRIMITIVE(require, "stepjit::require(Tensor self, Tensor holds, str message, SymInt bound=0) -> Tensor",
-          .traits = OP_FALLIBLE, .evaluate = require_evaluate, .gradient = require_gradient) {
+          .traits = OP_FALLIBLE, .evaluate = require_evaluate, .gradient = require_gradient,
+          .examples = "x[n,2], b8[2]{1}, 'no'; ! i64[2], b8[2]{1,0}, '{} is not below {}', 3") {
     REQUIRE(type_of(args[1])->dtype == SJ_BOOL, SJ_ERROR_DTYPE, "the condition must be bool, not %s",
             Describe(args[1]));
     Dims sizes = broadcast_sizes(t, args, 2);
@@ -90,7 +91,8 @@ GRADIENT(gather_gradient) {
 }
 
 PRIMITIVE(gather, "stepjit::gather(Tensor self, int dim, Tensor index) -> Tensor",
-          .evaluate = gather_evaluate, .gradient = gather_gradient) {
+          .evaluate = gather_evaluate, .gradient = gather_gradient,
+          .examples = "x[4,n], 0, i64[2,1](0..4); x[2,3], 1, i64[2,4](-2..6)") {
     Dims sizes = indexed_sizes(t, args[0], args[1], args[2]);
     return fresh_tensor(t, dtype_of(args[0]), &sizes, NULL);
 }
@@ -116,27 +118,39 @@ EVALUATE(scatter_evaluate) {
         int64_t position[SJ_MAX_RANK];
         redirect(position, index, &indices, &self, as_dim(args[1], self.rank));
         Number old = array_load(&out, position, out.rank), value = array_load(&source, index, out.rank);
-        if (combiner && dtype_is_real(out.dtype))
-            value.real = combiner->pointwise->real(old.real, value.real, 1);
-        else if (combiner)
-            value.integer = combiner->pointwise->integer(old.integer, value.integer, 1);
-        array_store(&out, position, value);
+        array_store(&out, position,
+                    combiner ? pointwise_combine(combiner->pointwise, out.dtype, old, value) : value);
     }
+}
+
+static Value scatter_parts(Trace *t, const Backward *b, Part *part, const char *combine) {
+    return Call("stepjit.scatter", part(t, b->args[0]), b->args[1], b->args[2], part(t, b->args[3]), combine);
+}
+
+static Value collect_from_target(Trace *t, const Backward *b, int arg, Value x) {
+    return arg == 0 ? x : Call("stepjit.gather", x, b->args[1], b->args[2]);
+}
+
+static Value is_extremum(Trace *t, const Backward *b, int arg) {
+    return Cast(Eq(b->args[arg], collect_from_target(t, b, arg, b->result)), dtype_of(b->grad));
 }
 
 GRADIENT(scatter_gradient) {
     Value dim = b->args[1], index = b->args[2];
-    bool replaces = same_string(b->args[4].text, "replace");
-    REQUIRE(replaces || same_string(b->args[4].text, "sum"), SJ_ERROR_UNSUPPORTED,
-            "a scatter by '%s' has no gradient", b->args[4].text);
-    if (arg == 3) return Call("stepjit.gather", b->grad, dim, index);
-    return replaces ? Call("stepjit.scatter", b->grad, dim, index, zeros_like(t, b->args[3]), "replace")
-                    : b->grad;
+    const char *combine = b->args[4].text;
+    if (same_string(combine, "prod")) return product_rule(t, b, arg, scatter_parts, collect_from_target);
+    if (same_string(combine, "max") || same_string(combine, "min")) {
+        Value ties = Call("stepjit.scatter", is_extremum(t, b, 0), dim, index, is_extremum(t, b, 3), "sum");
+        return Mul(is_extremum(t, b, arg), collect_from_target(t, b, arg, Div(b->grad, ties)));
+    }
+    if (arg == 3 || same_string(combine, "sum")) return collect_from_target(t, b, arg, b->grad);
+    return Call("stepjit.scatter", b->grad, dim, index, zeros_like(t, b->args[3]), "replace");
 }
 
 // A copy of `self` into which the elements of `src` are combined, in the order of `dim`.
 PRIMITIVE(scatter, "stepjit::scatter(Tensor self, int dim, Tensor index, Tensor src, str combine) -> Tensor",
-          .evaluate = scatter_evaluate, .gradient = scatter_gradient) {
+          .evaluate = scatter_evaluate, .gradient = scatter_gradient,
+          .examples = "x[n,4], 1, i64[1,6](0..4), x[n,6], 'sum'; x[4], 0, i64[2]{-3,9}, x[2], 'replace'") {
     Dims sizes = indexed_sizes(t, args[0], args[1], args[2]);
     scatter_combiner(args[4].text);
     REQUIRE(dims_equal(&sizes, &type_of(args[3])->sizes), SJ_ERROR_SHAPE,
@@ -178,7 +192,8 @@ GRADIENT(concatenate_gradient) {
 }
 
 PRIMITIVE(concatenate, "stepjit::concatenate(Tensor[] tensors, int dim) -> Tensor",
-          .evaluate = concatenate_evaluate, .gradient = concatenate_gradient) {
+          .evaluate = concatenate_evaluate, .gradient = concatenate_gradient,
+          .examples = "[x[n,2], x[2,2]], 0") {
     REQUIRE(args[0].count > 0, SJ_ERROR_ARGUMENT, "there is nothing to concatenate");
     Value first = args[0].items[0];
     REQUIRE(rank_of(first) > 0, SJ_ERROR_SHAPE, "0-d tensors cannot be concatenated");

@@ -40,7 +40,7 @@ GRADIENT(product_gradient) {
 
 // Over the last two dimensions. The others are a batch, and are equal.
 PRIMITIVE(product, "stepjit::product(Tensor self, Tensor other) -> Tensor", .evaluate = product_evaluate,
-          .gradient = product_gradient) {
+          .gradient = product_gradient, .examples = "x[2,n,4], x[2,4,5]") {
     Value a = args[0], b = args[1];
     int rank = rank_of(a);
     REQUIRE(rank >= 2 && rank == rank_of(b), SJ_ERROR_SHAPE, "expected matrices, got %s and %s", Describe(a),
@@ -57,26 +57,53 @@ PRIMITIVE(product, "stepjit::product(Tensor self, Tensor other) -> Tensor", .eva
     return fresh_tensor(t, dtype_of(a), &sizes, NULL);
 }
 
-COMPOSITE(mm, "aten::mm(Tensor self, Tensor mat2) -> Tensor", .gradient = product_gradient) {
+COMPOSITE(mm, "aten::mm(Tensor self, Tensor mat2) -> Tensor", .gradient = product_gradient,
+          .examples = "x[n,4], x[4,5]; x[3,4]@10, x[4,n]@10; x[2,0], x[0,3]; ! x[2,3], x[2,3]") {
     require_rank(t, args[0], 2, "the first operand");
     return Call("stepjit.product", args[0], args[1]);
 }
 
-COMPOSITE(bmm, "aten::bmm(Tensor self, Tensor mat2) -> Tensor", .gradient = product_gradient) {
+COMPOSITE(bmm, "aten::bmm(Tensor self, Tensor mat2) -> Tensor", .gradient = product_gradient,
+          .examples = "x[2,n,4], x[2,4,5]; ! x[2,1,1], x[3,1,1]") {
     require_rank(t, args[0], 3, "the first operand");
     return Call("stepjit.product", args[0], args[1]);
 }
 
-COMPOSITE(addmm,
-          "aten::addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-          .traits = OP_HAS_IN_PLACE) {
-    Value product = Call("aten.mm", args[1], args[2]), beta = args[3], alpha = args[4];
+// beta * self + alpha * product, for the product that op->base takes of the next two arguments.
+static Value add_product(Trace *t, const Op *op, const Value *args) {
+    Value product = Call(op->base, args[1], args[2]), beta = args[3], alpha = args[4];
     REQUIRE(dtype_of(args[0]) == dtype_of(product), SJ_ERROR_DTYPE, "dtypes differ: %s and %s",
             Describe(args[0]), Describe(product));
     Value addend = Expand(args[0], sizes_of(product));
     if (!value_is(alpha, 1)) product = Mul(product, alpha);
     if (is_static_number(beta) && !sym_decide(as_sym(t, beta))) return product; // not even a NaN is read
     return Call("aten.add.Tensor", product, addend, beta);
+}
+
+OPERATOR(addmm,
+         "aten::addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+         USUAL_FORMS, .compose = add_product, .base = "aten.mm",
+         .examples = "x[n,5], x[n,4], x[4,5]; x[5], x[2,4], x[4,5], beta=0.5, alpha=-2; x[2,2]{nan}, x[2,2], "
+                     "x[2,2], beta=0");
+OPERATOR(
+    baddbmm,
+    "aten::baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    USUAL_FORMS, .compose = add_product, .base = "aten.bmm",
+    .examples = "x[2,n,5], x[2,n,4], x[2,4,5], alpha=2");
+OPERATOR(addmv,
+         "aten::addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+         USUAL_FORMS, .compose = add_product, .base = "aten.mv", .examples = "x[n], x[n,4], x[4], beta=2");
+
+COMPOSITE(mv, "aten::mv(Tensor self, Tensor vec) -> Tensor", .examples = "x[n,4], x[4]") {
+    require_rank(t, args[0], 2, "the matrix");
+    require_rank(t, args[1], 1, "the vector");
+    return Call("aten.matmul", args[0], args[1]);
+}
+
+COMPOSITE(dot, "aten::dot(Tensor self, Tensor tensor) -> Tensor", .examples = "x[n], x[n]; ! x[1], x[2]") {
+    require_rank(t, args[0], 1, "the first operand");
+    require_rank(t, args[1], 1, "the second operand");
+    return Call("aten.matmul", args[0], args[1]);
 }
 
 // All dimensions but the last, as one.
@@ -107,7 +134,8 @@ static Value batched_product(Trace *t, Value a, Value b) {
     return Call(batch.rank == 1 ? "aten.bmm" : "stepjit.product", operands[0], operands[1]);
 }
 
-COMPOSITE(matmul, "aten::matmul(Tensor self, Tensor other) -> Tensor", .traits = OP_INLINE) {
+COMPOSITE(matmul, "aten::matmul(Tensor self, Tensor other) -> Tensor", .traits = OP_INLINE,
+          .examples = "x[n,2,4], x[4,5]; x[4], x[4]; x[4], x[2,4,3]; x[2,1,2,3], x[3,3,2]; x[2,3], x[3]") {
     Value a = args[0], b = args[1];
     REQUIRE(rank_of(a) && rank_of(b), SJ_ERROR_SHAPE, "operands need a dimension: %s and %s", Describe(a),
             Describe(b));
@@ -118,7 +146,7 @@ COMPOSITE(matmul, "aten::matmul(Tensor self, Tensor other) -> Tensor", .traits =
 }
 
 COMPOSITE(linear, "aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
-          .traits = OP_INLINE) {
+          .traits = OP_INLINE, .examples = "x[n,2,4], x[5,4], x[5]; x[4], x[3,4]") {
     Value x = args[0], weight = Call("aten.t", args[1]), bias = args[2];
     if (!is_none(bias) && rank_of(x) > 0 && rank_of(weight) == 2 && rank_of(bias) <= 1)
         return rows_like(t, Call("aten.addmm", bias, as_rows(t, x), weight), x);

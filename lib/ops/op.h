@@ -117,6 +117,8 @@ Value op_bind(Arena *arena, const Op *op, const Value *args, int count);
 
 // The dtype that operand `arg` of a pointwise primitive is converted to before it is applied.
 sj_dtype pointwise_operand_dtype(const Op *op, const Value *args, int arg);
+// A binary pointwise primitive on two elements of `dtype`. The result is not yet rounded or wrapped.
+Number pointwise_combine(const Pointwise *combine, sj_dtype dtype, Number a, Number b);
 // Applies a pointwise primitive to static numbers without a node, if it can.
 bool pointwise_fold(Trace *t, const Op *op, const Value *args, Value *result);
 

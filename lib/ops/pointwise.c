@@ -95,6 +95,11 @@ void pointwise_evaluate(const Op *op, const Value *args, const Type *result) {
     evaluate_into(op, args, &array);
 }
 
+Number pointwise_combine(const Pointwise *combine, sj_dtype dtype, Number a, Number b) {
+    return dtype_is_real(dtype) ? (Number){.real = combine->real(a.real, b.real, 1)}
+                                : (Number){combine->integer(a.integer, b.integer, 1)};
+}
+
 bool pointwise_fold(Trace *t, const Op *op, const Value *args, Value *result) {
     bool all_literal = true;
     for (int i = 0; i < op->parameter_count; i++) {

@@ -5,11 +5,12 @@ GRADIENT(alias_gradient) {
     return b->grad;
 }
 
-PRIMITIVE(alias, "aten::alias(Tensor(a) self) -> Tensor(a)", .gradient = alias_gradient) {
+PRIMITIVE(alias, "aten::alias(Tensor(a) self) -> Tensor(a)", .gradient = alias_gradient,
+          .examples = "x[n,2]") {
     return type_of(args[0]);
 }
 
-PRIMITIVE(detach, "aten::detach(Tensor(a) self) -> Tensor(a)", .traits = OP_DETACHED) {
+PRIMITIVE(detach, "aten::detach(Tensor(a) self) -> Tensor(a)", .traits = OP_DETACHED, .examples = "x[n,2]") {
     return type_of(args[0]);
 }
 
@@ -27,7 +28,8 @@ GRADIENT(permute_gradient) {
     return permute(t, b->grad, order_inverse(&order));
 }
 
-PRIMITIVE(permute, "aten::permute(Tensor(a) self, int[] dims) -> Tensor(a)", .gradient = permute_gradient) {
+PRIMITIVE(permute, "aten::permute(Tensor(a) self, int[] dims) -> Tensor(a)", .gradient = permute_gradient,
+          .examples = "x[n,2,4], [2,0,-2]; x[], []; ! x[2,2], [0,0]") {
     const Type *self = type_of(args[0]);
     Order order = as_order(args[1], self->sizes.rank);
     Dims sizes = dims_permuted(&self->sizes, &order), strides = dims_permuted(&self->strides, &order);
@@ -41,7 +43,7 @@ Value permute(Trace *t, Value x, Order order) {
 }
 
 PRIMITIVE(expand, "aten::expand(Tensor(a) self, SymInt[] size, *, bool implicit=False) -> Tensor(a)",
-          .gradient = alias_gradient) {
+          .gradient = alias_gradient, .examples = "x[n,1], [2,-1,4]; x[], [n]; x[1], [0]; ! x[2], [3]") {
     const Type *self = type_of(args[0]);
     Dims sizes = as_dims(t, args[1]), strides = dims_filled(sizes.rank, sym_int(t->symbols, 0));
     int added = sizes.rank - self->sizes.rank;
@@ -89,7 +91,10 @@ GRADIENT(reshape_gradient) {
     return Reshape(b->grad, sizes_of(b->args[0]));
 }
 
-PRIMITIVE(view, "aten::view(Tensor(a) self, SymInt[] size) -> Tensor(a)", .gradient = reshape_gradient) {
+PRIMITIVE(
+    view, "aten::view(Tensor(a) self, SymInt[] size) -> Tensor(a)", .gradient = reshape_gradient,
+    .examples =
+        "x[n,4], [2,-1]; x[2,3,4]@201, [6,2,2]; x[1], []; x[0,3], [3,0]; ! x[2,3]@10, [6]; ! x[5], [2,-1]") {
     const Type *self = type_of(args[0]);
     Dims sizes = resolve_sizes(t, args[0], args[1]), strides;
     REQUIRE(view_strides(t, self, &sizes, &strides), SJ_ERROR_SHAPE,
@@ -98,7 +103,8 @@ PRIMITIVE(view, "aten::view(Tensor(a) self, SymInt[] size) -> Tensor(a)", .gradi
     return view_of(t, self, &sizes, &strides, NULL);
 }
 
-COMPOSITE(reshape, "aten::reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)", .traits = OP_INLINE) {
+COMPOSITE(reshape, "aten::reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)", .traits = OP_INLINE,
+          .examples = "x[n,4], [2,-1]; x[2,3]@10, [6]") {
     Value self = args[0];
     Dims sizes = resolve_sizes(t, self, args[1]), strides;
     if (!view_strides(t, type_of(self), &sizes, &strides))
@@ -121,7 +127,7 @@ GRADIENT(narrow_gradient) {
 
 PRIMITIVE(narrow,
           "stepjit::narrow(Tensor(a) self, int dim, SymInt start, SymInt length, SymInt step=1) -> Tensor(a)",
-          .gradient = narrow_gradient) {
+          .gradient = narrow_gradient, .examples = "x[n,7], 1, 1, 3, 2; ! x[3], 0, 2, 2") {
     const Type *self = type_of(args[0]);
     REQUIRE(self->sizes.rank > 0, SJ_ERROR_SHAPE, "a 0-d tensor cannot be sliced");
     int dim = as_dim(args[1], self->sizes.rank);
@@ -146,7 +152,8 @@ static const Sym *slice_bound(Trace *t, Value bound, const Sym *size, const Sym 
 COMPOSITE(
     slice,
     "aten::slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1) "
-    "-> Tensor(a)") {
+    "-> Tensor(a)",
+    .examples = "x[n,7], 1, 1, -1, 2; x[n+2], 0, -4; x[3], 0, 2, 1; x[n], 0, -99, 99; ! x[3], 0, 0, 2, 0") {
     REQUIRE(rank_of(args[0]) > 0, SJ_ERROR_SHAPE, "a 0-d tensor cannot be sliced");
     const Sym *size = size_of(args[0], as_dim(args[1], rank_of(args[0]))), *zero = sym_int(t->symbols, 0);
     const Sym *start = slice_bound(t, args[2], size, zero), *end = slice_bound(t, args[3], size, size);
@@ -162,7 +169,7 @@ GRADIENT(transpose_gradient) {
 }
 
 COMPOSITE(transpose, "aten::transpose.int(Tensor(a) self, int dim0, int dim1) -> Tensor(a)",
-          .gradient = transpose_gradient) {
+          .gradient = transpose_gradient, .examples = "x[n,2,4], 0, -1; x[], 0, 0") {
     int rank = rank_of(args[0]), a = as_dim(args[1], rank), b = as_dim(args[2], rank);
     Order order = order_identity(rank);
     order.at[a] = b;
@@ -174,13 +181,15 @@ GRADIENT(t_gradient) {
     return Call("aten.t", b->grad);
 }
 
-COMPOSITE(t, "aten::t(Tensor(a) self) -> Tensor(a)", .gradient = t_gradient) {
+COMPOSITE(t, "aten::t(Tensor(a) self) -> Tensor(a)", .gradient = t_gradient,
+          .examples = "x[n,2]; x[2]; ! x[1,1,1]") {
     REQUIRE(rank_of(args[0]) <= 2, SJ_ERROR_SHAPE, "expected at most 2 dimensions, got %s",
             Describe(args[0]));
     return Transpose(args[0], 0, -1);
 }
 
-COMPOSITE(unsqueeze, "aten::unsqueeze(Tensor(a) self, int dim) -> Tensor(a)", .gradient = reshape_gradient) {
+COMPOSITE(unsqueeze, "aten::unsqueeze(Tensor(a) self, int dim) -> Tensor(a)", .gradient = reshape_gradient,
+          .examples = "x[n,2], -1; x[], 0; ! x[2], 2") {
     Dims sizes = sizes_of(args[0]);
     dims_insert(&sizes, as_dim(args[1], sizes.rank + 1), sym_int(t->symbols, 1));
     return View(args[0], sizes);

@@ -42,7 +42,7 @@ GRADIENT(window_gradient) {
 
 PRIMITIVE(window,
           "stepjit::window(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt offset) -> Tensor(a)",
-          .traits = OP_ADDRESSES, .gradient = window_gradient) {
+          .traits = OP_ADDRESSES, .gradient = window_gradient, .examples = "x[n,4], [n,2], [4,2], 1") {
     const Type *self = type_of(args[0]);
     Dims sizes = as_dims(t, args[1]), strides = as_dims(t, args[2]);
     const Type *window = view_of(t, self, &sizes, &strides, as_sym(t, args[3]));
@@ -69,7 +69,8 @@ GRADIENT(overwrite_gradient) {
 // A copy of `self`, with its strides, in which the window of `contents`' sizes is replaced.
 PRIMITIVE(overwrite,
           "stepjit::overwrite(Tensor self, Tensor contents, SymInt[] stride, SymInt offset) -> Tensor",
-          .traits = OP_ADDRESSES, .evaluate = overwrite_evaluate, .gradient = overwrite_gradient) {
+          .traits = OP_ADDRESSES, .evaluate = overwrite_evaluate, .gradient = overwrite_gradient,
+          .examples = "x[n,4], x[n,2], [4,2], 1") {
     const Type *self = type_of(args[0]), *contents = type_of(args[1]);
     const Type *whole = fresh_tensor(t, self->dtype, &self->sizes, &self->strides);
     Dims strides = as_dims(t, args[2]);
@@ -106,9 +107,21 @@ Value replace_part(Trace *t, Value dense, Value view, Value contents) {
 COMPOSITE(as_strided,
           "aten::as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None) -> "
           "Tensor(a)",
-          .traits = OP_INLINE_FOR_GRADIENT | OP_ADDRESSES) {
+          .traits = OP_INLINE_FOR_GRADIENT | OP_ADDRESSES,
+          .examples = "x[n,4], [n,2], [4,2], 1; x[9], [3,4], [2,1]; ! x[3], [4], [1]") {
     const Sym *offset = is_none(args[3]) ? type_of(args[0])->offset : as_sym(t, args[3]);
     Value base =
         args[0].node->base ? value_node(args[0].node->base) : args[0]; // all that gradients may reach
     return Call("stepjit.window", base, args[1], args[2], sym_sub(offset, type_of(base)->offset));
+}
+
+COMPOSITE(as_strided_scatter,
+          "aten::as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, SymInt? "
+          "storage_offset=None) -> Tensor",
+          .examples = "x[n,4], x[n,2], [n,2], [4,2], 1") {
+    const Type *self = type_of(args[0]);
+    Value whole = Call("stepjit.copy", args[0], self->strides);
+    Value part = Call("stepjit.window", whole, args[2], args[3],
+                      is_none(args[4]) ? Lift(0) : Sub(args[4], self->offset));
+    return replace_part(t, whole, part, args[1]);
 }

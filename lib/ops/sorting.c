@@ -1,0 +1,119 @@
+// Sorting and searching. Every sort is stable, and takes NaN for larger than any number.
+#include <math.h>
+#include <stdlib.h>
+
+#include "lib/ops/define.h"
+
+typedef struct Entry {
+    Number key;
+    int64_t position;
+} Entry;
+
+typedef struct Ordering {
+    bool is_real, descends;
+} Ordering;
+
+static int compare_keys(Number a, Number b, bool is_real) {
+    if (!is_real) return (a.integer > b.integer) - (a.integer < b.integer);
+    if (isnan(a.real) || isnan(b.real)) return !isnan(b.real) - !isnan(a.real);
+    return (a.real > b.real) - (a.real < b.real);
+}
+
+static int compare_entries(const void *first, const void *second, void *context) {
+    const Entry *a = first, *b = second;
+    const Ordering *ordering = context;
+    int order = compare_keys(a->key, b->key, ordering->is_real);
+    if (order) return ordering->descends ? -order : order;
+    return (a->position > b->position) - (a->position < b->position);
+}
+
+EVALUATE(argsort_evaluate) {
+    Array self = array_of(type_of(args[0])), out = array_of(result), lines = out;
+    int dim = as_dim(args[1], out.rank);
+    int64_t length = out.sizes[dim];
+    Ordering ordering = {dtype_is_real(self.dtype), value_is(args[2], true)};
+    SCRATCH_ARENA(scratch);
+    Entry *entries = NEW_ARRAY(scratch, Entry, array_count(&out) ? length : 0);
+    lines.sizes[dim] = MIN(length, 1);
+    FOR_POSITIONS (line, &lines) {
+        for (line[dim] = 0; line[dim] < length; line[dim]++)
+            entries[line[dim]] = (Entry){array_load(&self, line, out.rank), line[dim]};
+        qsort_r(entries, length, sizeof *entries, compare_entries, &ordering);
+        for (line[dim] = 0; line[dim] < length; line[dim]++)
+            array_store(&out, line, (Number){entries[line[dim]].position});
+        line[dim] = 0;
+    }
+}
+
+PRIMITIVE(argsort, "stepjit::argsort(Tensor self, int dim, bool descending) -> Tensor",
+          .evaluate = argsort_evaluate,
+          .examples = "x[n,37], 1, False; x[2,n,3], 1, True; x[12]" EDGES ", 0, True") {
+    REQUIRE(rank_of(args[0]) > 0, SJ_ERROR_SHAPE, "a 0-d tensor cannot be sorted");
+    as_dim(args[1], rank_of(args[0]));
+    return fresh_tensor(t, SJ_I64, &type_of(args[0])->sizes, NULL);
+}
+
+// The first `count` elements in order, and where they were. None stands for all.
+static Value sorted(Trace *t, Value x, Value dim_argument, Value descending, Value count) {
+    int dim = as_dim(dim_argument, rank_of(x));
+    const Sym *size = rank_of(x) ? size_of(x, dim) : sym_int(t->symbols, 1);
+    REQUIRE(is_none(count) || sym_decide(as_sym(t, And(Ge(count, 0), Le(count, size)))), SJ_ERROR_SHAPE,
+            "cannot take %s elements from dimension %d of %s", Describe(count), dim, Describe(x));
+    if (rank_of(x) == 0) return Tuple(x, Cast(0, SJ_I64));
+    Value order = Call("stepjit.argsort", x, dim, descending);
+    if (!is_none(count)) order = Narrow(order, dim, 0, count);
+    return Tuple(Call("stepjit.gather", x, dim, order), order);
+}
+
+COMPOSITE(sort,
+          "aten::sort(Tensor self, int dim=-1, bool descending=False) -> (Tensor values, Tensor indices)",
+          .examples = "x[n,7]; x[5,2]@10, 0, True; x[12]" EDGES "; x[12]" EDGES ", 0, True; x[]; x[2,0]") {
+    Value results = sorted(t, args[0], args[1], args[2], NONE);
+    FOR_EACH (result, results) *result = with_strides(t, *result, strides_for_format(t, args[0], NONE));
+    return results;
+}
+
+COMPOSITE(sort_stable,
+          "aten::sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False) -> (Tensor "
+          "values, Tensor indices)",
+          .examples = "x[n,7], stable=True, descending=True") {
+    return Call("aten.sort", args[0], args[2], args[3]);
+}
+
+COMPOSITE(argsort_of, "aten::argsort(Tensor self, int dim=-1, bool descending=False) -> Tensor",
+          .examples = "x[n,7]") {
+    return Call("aten.sort", args[0], args[1], args[2]).items[1];
+}
+
+COMPOSITE(
+    topk,
+    "aten::topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, "
+    "Tensor indices)",
+    .examples =
+        "f32[n,7], 3; x[7,2], n, 0, False; x[4]{1,nan,inf,0}, 2; x[3], 0; i64[4]{5,-1,9,2}, 2; ! x[3], 4") {
+    return sorted(t, args[0], args[2], args[3], args[1]);
+}
+
+// It counts the boundaries that lie before each value, which suits the short lists that models use.
+COMPOSITE(
+    searchsorted,
+    "aten::searchsorted.Tensor(Tensor sorted_sequence, Tensor self, *, bool out_int32=False, bool "
+    "right=False, str? side=None, Tensor? sorter=None) -> Tensor",
+    .examples = "x[4]{0,1,1,2}, x[n,4](0..3); x[2,3]{0,1,2}, x[2,3]{1,nan,5}, side='right', out_int32=True") {
+    Value boundaries = args[0], x = Unsqueeze(args[1], -1);
+    REQUIRE(rank_of(boundaries) == 1 || (rank_of(boundaries) && rank_of(boundaries) == rank_of(args[1])),
+            SJ_ERROR_SHAPE, "cannot search %s for %s", Describe(boundaries), Describe(args[1]));
+    if (rank_of(boundaries) > 1) boundaries = Unsqueeze(boundaries, -2);
+    bool is_right = value_is(args[3], true) || (!is_none(args[4]) && same_string(args[4].text, "right"));
+    Value before = Not(is_right ? Gt(boundaries, x) : Ge(boundaries, x));
+    return Call("aten.sum.dim_IntList", before, -1, false,
+                value_dtype(value_is(args[2], true) ? SJ_I32 : SJ_I64));
+}
+
+COMPOSITE(bucketize,
+          "aten::bucketize.Tensor(Tensor self, Tensor boundaries, *, bool out_int32=False, bool right=False) "
+          "-> Tensor",
+          .examples = "x[n,4](0..3), x[3]{0,1,2}, right=True") {
+    require_rank(t, args[1], 1, "the boundaries");
+    return Call("aten.searchsorted.Tensor", args[1], args[0], args[2], args[3]);
+}
