@@ -1,4 +1,4 @@
-# libstepjit, shared and static, from one set of objects. Only the tests link the objects themselves.
+# libstepjit, shared and static, from one set of objects. Our own programs may link the objects themselves.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/*.c ${PROJECT_SOURCE_DIR}/jit/*.c)
 
 add_library(stepjit_objects OBJECT ${sources})

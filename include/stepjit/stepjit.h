@@ -11,6 +11,7 @@
 #include <stepjit/ops.h>
 #include <stepjit/random.h>
 #include <stepjit/tensor.h>
+#include <stepjit/text.h>
 #include <stepjit/trace.h>
 #include <stepjit/train.h>
 

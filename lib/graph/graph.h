@@ -18,13 +18,14 @@ struct Node {
     const Type *type;
     const Type *declared; // of an untyped placeholder: what it accepts, if stated; strides may have rank 0
     const Op *op;
-    Value args; // a tuple; that of the output holds the result
+    Value args; // a tuple; that of the output holds the result, and that of a placeholder any default
     int input;  // of a placeholder or an attribute: its index among the graph's inputs
 
     sj_site site;        // the user's line
     const char *subject; // the operator that the user applied there, which this node may be only a part of
     const char *range;   // the profiler's ranges around it, as "outer/inner"; may be NULL
-    bool is_untracked;   // applied while gradients were not recorded
+    const char *annotation, *comment; // as a text had them, for the reader's eyes only; may be NULL
+    bool is_untracked;                // applied while gradients were not recorded
 
     // Tracing
     bool is_hidden;            // a step inside a composite: it has a type, but is in no list
@@ -57,6 +58,8 @@ typedef struct Graph {
     Vec(Input) inputs;       // placeholders first, in the order of `signature`
     Value signature;         // a tuple of the arguments' structures, with placeholders for leaves
     bool relies_on_overlaps; // it is right only if the inputs that it writes overlap others as they did
+    // Of a graph that was read, as its text had them; may be NULL
+    const char *name, *conditions; // its class, and the comment lines that gave its ranges and guards
 } Graph;
 
 #define FOR_NODES(node, graph) for (Node *node = (graph)->first; node; node = node->next)

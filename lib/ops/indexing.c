@@ -211,17 +211,3 @@ PRIMITIVE(concatenate, "stepjit::concatenate(Tensor[] tensors, int dim) -> Tenso
     dims_insert(&sizes, dim, total);
     return fresh_tensor(t, dtype_of(first), &sizes, NULL);
 }
-
-COMPOSITE(getitem, "operator::getitem(Any nest, Any key) -> Any", .traits = OP_INLINE) {
-    Value nest = args[0], key = args[1];
-    REQUIRE(is_nest(nest), SJ_ERROR_ARGUMENT, "%s has no items", Describe(nest));
-    if (nest.kind == VALUE_DICT && key.kind == VALUE_STRING) {
-        FOR_EACH (item, nest)
-            if (same_string(item->key, key.text)) return value_keyed(NULL, *item);
-    } else if (nest.kind != VALUE_DICT && dtype_of(key) == SJ_I64) {
-        int64_t index = sym_specialize(as_sym(t, key)).integer;
-        if (index >= -nest.count && index < nest.count)
-            return nest.items[index < 0 ? index + nest.count : index];
-    }
-    fail(SJ_ERROR_ARGUMENT, "there is no item %s in %s", Describe(key), Describe(nest));
-}

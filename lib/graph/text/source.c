@@ -1,0 +1,110 @@
+#include "lib/graph/text/source.h"
+
+#include <regex.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MAX_SOURCE_BYTES = 1 << 30, LONGEST_LOG_PREFIX = 511 };
+
+// As in "[rank0]:V1225 05:48:04.391000 11503 torch/_dynamo/output_graph.py:2936] [0/0] [__graph_code]", and
+// before PyTorch 2.3 "[2023-10-04 12:00:00,123] [0/0] torch._dynamo.output_graph.__graph_code: [DEBUG]".
+static const char LOG_PREFIX[] =
+    "^ *(\\[rank[0-9]+\\]: ?)?("
+    "[VDIWEC][0-9]{4} [0-9:.]+ +[0-9]+ [^]]*\\]( \\[[0-9!/_-]+\\])?( \\[__[a-z_]+\\])?|"
+    "\\[[0-9-]+ [0-9:,.]+\\]( \\[[0-9/_]+\\])? [A-Za-z0-9_.]+: \\[[A-Z]+\\]|"
+    "(DEBUG|INFO|WARNING):[A-Za-z0-9_.]+:)";
+
+int source_line(Source *source, const char *at) {
+    for (; source->counted < at; source->counted++) source->line += *source->counted == '\n';
+    while (source->counted > at) source->line -= *--source->counted == '\n';
+    return source->line;
+}
+
+void source_fail(Source *source, const char *at, const char *format, ...) {
+    int column = 1;
+    for (const char *c = at; c > source->text && c[-1] != '\n'; c--) column += (c[-1] & 0xc0) != 0x80;
+    char message[ERROR_MESSAGE_CAPACITY];
+    int length =
+        snprintf(message, sizeof message, "%.300s:%d:%d: ", source->name, source_line(source, at), column);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message + length, sizeof message - length, format, arguments);
+    va_end(arguments);
+    fail_verbatim(SJ_ERROR_IO, message);
+}
+
+char *utf8_encode(char *out, uint32_t code_point) {
+    int trailing = code_point < 0x80 ? 0 : code_point < 0x800 ? 1 : code_point < 0x10000 ? 2 : 3;
+    *out++ = (char)((trailing ? 0xff80 >> trailing : 0) | code_point >> 6 * trailing);
+    while (trailing--) *out++ = (char)(0x80 | (code_point >> 6 * trailing & 0x3f));
+    return out;
+}
+
+// What a redirection in Windows PowerShell writes. The byte order mark comes out as UTF-8's.
+static const char *from_utf16(Arena *arena, const uint8_t *bytes, size_t *size) {
+    int high = bytes[0] == 0xff;
+    char *text = arena_allocate(arena, *size / 2 * 3 + 1), *out = text;
+    uint32_t lead = 0;
+    for (size_t i = 0; i + 1 < *size; i += 2) {
+        uint32_t unit = bytes[i + high] << 8 | bytes[i + !high];
+        bool is_lead = unit >> 10 == 0x36, is_trail = lead && unit >> 10 == 0x37;
+        if (!is_lead)
+            out = utf8_encode(out, is_trail ? 0x10000 + ((lead & 0x3ff) << 10 | (unit & 0x3ff)) : unit);
+        lead = is_lead ? unit : 0;
+    }
+    *size = out - text;
+    return text;
+}
+
+static bool skip(const char **at, const char *end, const char *sequence) {
+    size_t length = strlen(sequence);
+    bool found = **at == *sequence && (size_t)(end - *at) >= length && memcmp(*at, sequence, length) == 0;
+    if (found) *at += length;
+    return found;
+}
+
+static void copy_visible(Source *source, const char *at, const char *end) {
+    char *out = source->text;
+    while (at < end) {
+        if (skip(&at, end, "\xef\xbb\xbf") || skip(&at, end, "\xe2\x80\x8b")) continue; // of zero width
+        if (skip(&at, end, "\x1b[")) { // a colour, up to its final letter
+            while (at < end && *at >= '0' && *at <= '?') at++;
+            at += at < end && *at >= '@';
+        } else if (skip(&at, end, "\r\n") || skip(&at, end, "\r")) {
+            *out++ = '\n';
+        } else if (skip(&at, end, "\xc2\xa0") || skip(&at, end, "\f")) { // web pages indent with the former
+            *out++ = ' ';
+        } else {
+            EXPECT(*at, source, out, "this is not a graph's text: it holds a NUL byte");
+            *out++ = *at++;
+        }
+    }
+    if (out == source->text || out[-1] != '\n') *out = '\n';
+}
+
+static void blank_log_prefixes(Source *source) {
+    regex_t pattern;
+    REQUIRE(regcomp(&pattern, LOG_PREFIX, REG_EXTENDED) == 0, SJ_ERROR_MEMORY, "out of memory");
+    for (char *line = source->text, *end; (end = strchr(line, '\n')); line = end + 1) {
+        if (!strchr("[VDIWEC", line[strspn(line, " ")])) continue;
+        char start[LONGEST_LOG_PREFIX + 1] = {0};
+        memcpy(start, line, MIN(end - line, LONGEST_LOG_PREFIX));
+        regmatch_t match;
+        if (regexec(&pattern, start, 1, &match, 0) != 0) continue;
+        memset(line, ' ', match.rm_eo);
+        *line = LOG_MARK;
+    }
+    regfree(&pattern);
+}
+
+Source *source_create(Arena *arena, const char *name, const char *bytes, size_t size) {
+    REQUIRE(size <= MAX_SOURCE_BYTES, SJ_ERROR_UNSUPPORTED, "%s: a graph's text may be at most 1 GiB", name);
+    if (size >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0))
+        bytes = from_utf16(arena, (const uint8_t *)bytes, &size);
+    char *text = arena_allocate(arena, size + 2);
+    Source *source = NEW(arena, Source, name, text, text, 1);
+    copy_visible(source, bytes, bytes + size);
+    blank_log_prefixes(source);
+    return source;
+}

@@ -1,0 +1,177 @@
+// Reads a command's graph, and finds or makes up its arguments.
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/base/context.h"
+#include "lib/graph/text/samples.h"
+#include "lib/graph/text/text.h"
+#include "lib/ops/op.h"
+#include "lib/trace/bindings.h"
+#include "tools/cli/cli.h"
+
+File cli_open(Cli *cli, const char *path) {
+    if (!same_string(path, "-")) return file_open(cli->arena, path);
+    if (cli->has_read_stdin) cli_usage_error(cli, "only one file can be standard input");
+    cli->has_read_stdin = true;
+    return (File){stdin, "<stdin>"};
+}
+
+static sj_graph *read_text(Cli *cli, const char *path) {
+    SCRATCH_ARENA(scratch);
+    File file = cli_open(cli, path);
+    Bytes text = file_read_rest(scratch, file);
+    sj_graph *graph = sj_graph_parse(cli->context, file.name, text.data, text.size);
+    cli_check(graph);
+    ARENA_OWN(cli->arena, sj_graph_destroy, graph);
+    return graph;
+}
+
+sj_graph *cli_read_graph(Cli *cli, const char *path) {
+    sj_graph *graph = read_text(cli, path);
+    if (!same_string(path, "-")) graph_load_constants(graph->graph, path);
+    return graph;
+}
+
+// The inputs' file prevails, as it is the one to hold what an earlier run has changed.
+static void find_constants(Cli *cli, Graph *graph, const Safetensors *inputs) {
+    graph_bind_constants(graph, inputs);
+    const char *path = cli_option(cli, "constants");
+    if (path) {
+        Safetensors constants = safetensors_read(cli->arena, cli_open(cli, path));
+        graph_bind_constants(graph, &constants);
+    } else if (!same_string(cli->graph_path, "-")) {
+        graph_load_constants(graph, cli->graph_path);
+        path = constants_path(cli->arena, cli->graph_path);
+    }
+    FOR_EACH (input, graph->inputs) {
+        ERROR_PLACE(input->node->site, NULL);
+        REQUIRE(input->node->kind != NODE_GET_ATTR || input->tensor || input->cell, SJ_ERROR_IO,
+                "there is no data for the constant '%s'; it belongs in %s", input->node->name,
+                path ? path : "the file that --constants names");
+    }
+}
+
+static bool is_or_holds(Value value, const Node *node) {
+    for (int i = 0; i < value.count; i++)
+        if (is_or_holds(value.items[i], node)) return true;
+    return value.kind == VALUE_NODE && value.node == node;
+}
+
+// Without an annotation or a default, an input is a number if some operator takes nothing else in its place.
+static bool takes_number(const Node *input) {
+    if (input->declared) return input->declared->kind == TYPE_SYM;
+    for (const Node *node = input; node; node = node->next)
+        for (int i = 0; node->op && i < node->args.count; i++)
+            if (node->op->parameters[i].kind >= PARAMETER_SCALAR && is_or_holds(node->args.items[i], input))
+                return true;
+    return input->args.count && is_literal_number(input->args.items[0]);
+}
+
+static sj_data default_of(const Node *node) {
+    Value value = node->args.items[0];
+    REQUIRE(is_none(value) || is_literal_number(value), SJ_ERROR_UNSUPPORTED,
+            "the default of '%s' is no number", node->name);
+    return is_none(value) ? (sj_data){0} : data_number(dtype_category(dtype_of(value)), value.number);
+}
+
+static void make_up_inputs(Cli *cli, const Graph *graph, sj_data *placeholders, uint64_t seed) {
+    Vec(SymbolChoice) choices = {0};
+    FOR_EACH (setting, cli->settings) {
+        if (!same_string(setting->option, "size")) continue;
+        const char *text = setting->value, *equals = strchr(text, '=');
+        char *end = NULL;
+        double value = equals ? strtod(equals + 1, &end) : 0;
+        if (!equals || end == equals + 1 || *end) cli_usage_error(cli, "--size takes NAME=N, not '%s'", text);
+        PUSH(cli->arena, choices, {format(cli->arena, "%.*s", (int)(equals - text), text), value});
+    }
+    const Number *symbols = sample_symbols(cli->arena, cli->context, graph, choices.items, choices.count);
+    FOR_EACH (input, graph->inputs) {
+        const Node *node = input->node;
+        if (node->kind != NODE_PLACEHOLDER) break;
+        ERROR_PLACE(node->site, NULL);
+        REQUIRE(
+            node->declared || node->args.count, SJ_ERROR_ARGUMENT,
+            "the input '%s' has no annotation like \"f32[4, 8]\" to make it up from; pass it with --inputs",
+            node->name);
+        placeholders[node->input] = input->twin        ? placeholders[input->twin->input]
+                                    : node->args.count ? default_of(node)
+                                                       : sample_input(cli->arena, node, symbols, 0, seed);
+    }
+}
+
+static sj_data stored_input(Cli *cli, const Node *node, sj_tensor *tensor) {
+    const Array *array = &tensor->array;
+    if (array_count(array) != 1 || !takes_number(node))
+        return sj_data_tensor(with_declared_strides(cli->arena, node, tensor));
+    return data_number(dtype_category(array->dtype), element_load(array->data, array->dtype, 0));
+}
+
+// torch.compile makes an input of each dynamic size. Those need not be in the file, as the tensors tell them.
+static Bindings sizes_in(Cli *cli, const Graph *graph, const Safetensors *inputs) {
+    Bindings bindings = bindings_create(cli->arena, graph->symbols, sym_table_create(cli->arena));
+    FOR_EACH (input, graph->inputs) {
+        const Type *type = input->node->declared;
+        const sj_tensor *tensor = safetensors_find(inputs, input->node->name);
+        for (int d = 0; type && tensor && d < MIN(type->sizes.rank, tensor->array.rank); d++)
+            bindings_solve(&bindings, type->sizes.at[d], sym_int(bindings.to, tensor->array.sizes[d]));
+    }
+    return bindings;
+}
+
+static void take_inputs(Cli *cli, const Graph *graph, const Safetensors *inputs, const char *file,
+                        sj_data *placeholders) {
+    if (cli_option(cli, "size"))
+        cli_usage_error(cli, "--size is for random inputs, so it cannot go with --inputs");
+    Bindings sizes = sizes_in(cli, graph, inputs);
+    Table taken = {0};
+    FOR_EACH (input, graph->inputs) {
+        const Node *node = input->node;
+        sj_tensor *tensor = safetensors_find(inputs, node->name);
+        if (tensor) map_set(cli->arena, &taken, tensor, node);
+        if (node->kind != NODE_PLACEHOLDER) continue;
+        sj_data *data = &placeholders[node->input];
+        if (input->twin) {
+            *data = placeholders[input->twin->input];
+        } else if (tensor || node->args.count) {
+            *data = tensor ? stored_input(cli, node, tensor) : default_of(node);
+        } else {
+            REQUIRE(node->declared && takes_number(node) && bindings_cover(&sizes, node->declared->sym),
+                    SJ_ERROR_IO, "%s has no tensor for the input '%s'", file, node->name);
+            const Sym *value = bindings_apply(&sizes, node->declared->sym);
+            *data = data_number(value->type, value->hint);
+        }
+    }
+    FOR_EACH (named, inputs->tensors)
+        if (!map_get(&taken, named->tensor))
+            log_message(cli->context, "warnings", "%s: the graph has no input '%s'", file, named->name);
+}
+
+static sj_data in_structure(Arena *arena, Value signature, const sj_data *placeholders) {
+    if (signature.kind == VALUE_NODE)
+        return sj_data_named(signature.key ? signature.key : signature.node->name,
+                             placeholders[signature.node->input]);
+    if (is_none(signature)) return (sj_data){.key = signature.key};
+    sj_data *items = NEW_ARRAY(arena, sj_data, signature.count);
+    for (int i = 0; i < signature.count; i++)
+        items[i] = in_structure(arena, signature.items[i], placeholders);
+    return sj_data_named(signature.key,
+                         sj_data_nest(nest_public_kind(signature.kind), items, signature.count));
+}
+
+Step cli_step(Cli *cli) {
+    uint64_t seed = cli_integer(cli, "seed", 0, 0, INT64_MAX);
+    cli_check(sj_seed(cli->context, seed) == SJ_OK);
+    sj_graph *owner = read_text(cli, cli->graph_path);
+    Graph *graph = owner->graph;
+    File file = cli_option(cli, "inputs") ? cli_open(cli, cli_option(cli, "inputs")) : (File){0};
+    Safetensors inputs = file.stream ? safetensors_read(cli->arena, file) : (Safetensors){cli->arena};
+    find_constants(cli, graph, &inputs);
+
+    sj_data *placeholders = NEW_ARRAY(cli->arena, sj_data, graph->inputs.count);
+    if (file.stream)
+        take_inputs(cli, graph, &inputs, file.name, placeholders);
+    else
+        make_up_inputs(cli, graph, placeholders, ~seed); // another stream than the random operators draw from
+    sj_data all = in_structure(cli->arena, graph->signature, placeholders);
+    return (Step){owner, all.items, all.count, placeholders};
+}

@@ -1,0 +1,106 @@
+// stepjit run: calls a graph once, and writes or shows its results and the inputs that it changed.
+#include <inttypes.h>
+
+#include "lib/graph/effects.h"
+#include "tools/cli/cli.h"
+
+enum { ELEMENTS_SHOWN = 6 };
+
+static const sj_site NOWHERE = {0};
+
+// A None has a number but no tensor, so that the numbers are those of PyTorch's flattening.
+static void add_results(Safetensors *outputs, const sj_data *result, int *count) {
+    if (kind_is_nest(result->kind)) {
+        for (int i = 0; i < result->count; i++) add_results(outputs, &result->items[i], count);
+        return;
+    }
+    const char *name = format(outputs->arena, "output%d", (*count)++);
+    if (result->kind == SJ_TENSOR) safetensors_add(outputs, name, result->tensor);
+    NumberType type;
+    Number number;
+    if (!data_as_number(result, &type, &number)) return;
+    sj_tensor *tensor = tensor_zeros(dtype_widest(type), 0, NULL);
+    DEFER(sj_tensor_release, tensor);
+    element_store(tensor->array.data, tensor->array.dtype, 0, number);
+    safetensors_add(outputs, name, tensor);
+}
+
+// Only a typed graph tells which inputs its writes reach through views.
+static void add_written_inputs(Cli *cli, Safetensors *outputs, const Step *step) {
+    sj_graph *typed =
+        sj_graph_trace_at(NOWHERE, cli->context, sj_graph_run, step->graph, step->args, step->count, NULL);
+    cli_check(typed);
+    DEFER(sj_graph_destroy, typed);
+    Effects effects = effects_of(cli->arena, typed->graph);
+    Table written = {0};
+    int placeholder = 0;
+    FOR_EACH (input, step->graph->graph->inputs) {
+        if (input->node->kind != NODE_PLACEHOLDER) break;
+        const sj_data *data = &step->placeholders[input->node->input];
+        if (data->kind == SJ_NONE) continue;
+        const Node *node = typed->graph->inputs.items[placeholder++].node;
+        if (data->kind == SJ_TENSOR && effects_writes(&effects, node))
+            map_set(cli->arena, &written, data->tensor, node);
+    }
+    FOR_EACH (input, typed->graph->inputs)
+        if (input->tensor && effects_writes(&effects, input->node))
+            map_set(cli->arena, &written, input->tensor, input->node);
+    FOR_EACH (input, step->graph->graph->inputs) {
+        const sj_data *data = &step->placeholders[input->node->input];
+        sj_tensor *tensor = data->kind == SJ_TENSOR ? data->tensor : input->tensor;
+        if (tensor && map_get(&written, tensor)) safetensors_add(outputs, input->node->name, tensor);
+    }
+}
+
+static void show_tensor(const NamedTensor *named) {
+    const Array *array = &named->tensor->array;
+    printf("%s: %s[", named->name, sj_dtype_name(array->dtype));
+    for (int d = 0; d < array->rank; d++) printf("%s%" PRId64, d ? ", " : "", array->sizes[d]);
+    printf("] =");
+    int shown = 0;
+    FOR_POSITIONS (index, array) {
+        if (shown++ == ELEMENTS_SHOWN) break;
+        Number element = array_load(array, index, array->rank);
+        dtype_is_real(array->dtype) ? printf(" %.6g", element.real) : printf(" %" PRId64, element.integer);
+    }
+    printf("%s\n", shown > ELEMENTS_SHOWN ? " ..." : "");
+}
+
+static void call(Cli *cli, const Step *step, sj_data *result) {
+    REQUIRE(cli_option(cli, "interpret"), SJ_ERROR_UNSUPPORTED,
+            "this build has no compiler; pass --interpret");
+    cli_check(sj_evaluate_at(NOWHERE, cli->context, sj_graph_run, step->graph, step->args, step->count,
+                             result) == SJ_OK);
+}
+
+static int run(Cli *cli) {
+    const char *path = cli_option(cli, "outputs");
+    Step step = cli_step(cli);
+    sj_data result = {0};
+    DEFER(sj_data_release, &result);
+    call(cli, &step, &result);
+
+    Safetensors outputs = {cli->arena};
+    add_results(&outputs, &result, &(int){0});
+    add_written_inputs(cli, &outputs, &step);
+    if (same_string(path, "-"))
+        safetensors_write(&outputs, (File){stdout, "to standard output"});
+    else if (path)
+        safetensors_save(&outputs, path);
+    else
+        FOR_EACH (named, outputs.tensors) show_tensor(named);
+    return EXIT_DONE;
+}
+
+const Command run_command = {
+    "run",
+    "GRAPH [--inputs FILE] [--outputs FILE] [--interpret]",
+    "compile a graph and call it once",
+    (const Option[]){
+        INPUT_OPTIONS,
+        {"outputs", "FILE", "safetensors file for output0, output1, ... and the inputs that changed", 'o'},
+        {"interpret", NULL, "run one operator at a time on the reference evaluator"},
+        {0},
+    },
+    run,
+};
