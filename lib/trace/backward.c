@@ -72,12 +72,18 @@ static void through_composition(Walk *walk, const Record *record) {
     accumulate(walk, record->args, autograd_gradients(t, result, seeds, inputs));
 }
 
+static bool rule_applies(const Walk *walk, const Record *record) {
+    for (int i = 1; record->op->traits & OP_HAS_BYPRODUCTS && i < record->result.count; i++)
+        if (any_in(&walk->gradients, record->result.items[i])) return false;
+    return record->op->gradient;
+}
+
 static void through_record(Walk *walk, const Record *record) {
     Trace *t = walk->t;
     const Op *op = record->op;
     ERROR_PLACE(record->site, record->subject);
     trace_set_place(t, record->site, record->subject);
-    if (!op->gradient) {
+    if (!rule_applies(walk, record)) {
         REQUIRE(op->compose, SJ_ERROR_UNSUPPORTED, "%s has no gradient", op->name);
         through_composition(walk, record);
         return;

@@ -1,0 +1,190 @@
+// Scaled dot-product attention. Operands are [batch..., heads, length, width].
+//
+// A query that may see no key gives zeros, and a logsumexp of 0.
+#include <math.h>
+
+#include "lib/ops/nn/nn.h"
+
+typedef struct Attention {
+    Value query, key, value, mask, scale;
+    bool is_causal;
+} Attention;
+
+static Value transposed(Trace *t, Value x) {
+    return Transpose(x, -2, -1);
+}
+
+static Value product(Trace *t, Value a, Value b) {
+    return Call("aten.matmul", a, b);
+}
+
+static const Sym *heads_of(Value x) {
+    return size_of(x, rank_of(x) - 3);
+}
+
+// [..., heads, ...] as [..., groups, heads of a group, ...].
+static Dims grouped_sizes(Value query, Value shared) {
+    Dims sizes = sizes_of(shared);
+    dims_insert(&sizes, sizes.rank - 2, sym_floor_div(heads_of(query), heads_of(shared)));
+    return sizes;
+}
+
+// Keys or values, with each head repeated for the queries that share it.
+static Value for_each_head(Trace *t, Value shared, Value query) {
+    REQUIRE(rank_of(query) >= 3 && rank_of(shared) >= 3, SJ_ERROR_SHAPE, "%s and %s need heads to be grouped",
+            Describe(query), Describe(shared));
+    if (sym_equal(heads_of(shared), heads_of(query))) return shared;
+    REQUIRE(sym_decide(heads_of(shared)) && sym_equal(sym_mod(heads_of(query), heads_of(shared)), Int(0)),
+            SJ_ERROR_SHAPE, "the heads of %s cannot be shared among those of %s", Describe(shared),
+            Describe(query));
+    Dims sizes = sizes_of(shared);
+    sizes.at[sizes.rank - 3] = heads_of(query);
+    return Reshape(Expand(Unsqueeze(shared, -3), grouped_sizes(query, shared)), sizes);
+}
+
+static Value additive_mask(Trace *t, Value mask, sj_dtype dtype) {
+    return is_none(mask) || dtype_of(mask) != SJ_BOOL ? mask : Where(mask, Cast(0, dtype), -HUGE_VAL);
+}
+
+// `operands` are the query, the key and the value.
+static Attention read_attention(Trace *t, const Value *operands, Value mask, Value is_causal, Value scale,
+                                bool is_grouped) {
+    Value query = operands[0], key = operands[1], value = operands[2];
+    require_same_dtype(t, query, key);
+    require_same_dtype(t, query, value);
+    REQUIRE(rank_of(query) >= 2 && rank_of(key) >= 2 && rank_of(value) >= 2, SJ_ERROR_SHAPE,
+            "expected at least a length and a width, got %s, %s and %s", Describe(query), Describe(key),
+            Describe(value));
+    REQUIRE(is_none(mask) || dtype_of(mask) == SJ_BOOL || dtype_of(mask) == SJ_F32 ||
+                dtype_of(mask) == dtype_of(query),
+            SJ_ERROR_DTYPE, "the mask must be bool, f32 or like the query %s, not %s", Describe(query),
+            Describe(mask));
+    if (is_grouped) key = for_each_head(t, key, query), value = for_each_head(t, value, query);
+    if (is_none(scale)) scale = Div(1, Sqrt(size_of(query, rank_of(query) - 1)));
+    return (Attention){widened(t, query),
+                       widened(t, key),
+                       widened(t, value),
+                       widened(t, additive_mask(t, mask, dtype_of(query))),
+                       scale,
+                       value_is(is_causal, true)};
+}
+
+static Value scores_of(Trace *t, const Attention *attention) {
+    Value scores = Mul(product(t, attention->query, transposed(t, attention->key)), attention->scale);
+    Dims sizes = sizes_of(scores);
+    int row = sizes.rank - 2, column = sizes.rank - 1;
+    if (!is_none(attention->mask)) scores = Add(scores, Expand(attention->mask, sizes));
+    if (!attention->is_causal) return scores;
+    Value is_past =
+        Le(positions(t, sizes.at[column], column, sizes.rank), positions(t, sizes.at[row], row, sizes.rank));
+    return Where(is_past, scores, -HUGE_VAL);
+}
+
+// `options` are the dropout, is_causal, the mask and the scale.
+static Attention read_flash_attention(Trace *t, const Value *operands, const Value *options) {
+    for (int i = 0; i < 3; i++) require_rank(t, operands[i], 4, "an operand");
+    Dims sizes = sizes_of(operands[0]);
+    for (int d = 1; d < 3; d++) sizes.at[d] = size_of(operands[1], d);
+    require_sizes(t, operands[1], sizes, "the key");
+    require_sizes(t, operands[2], sizes, "the value");
+    checked_number(t, options[0], Eq(options[0], 0), "this kernel takes a dropout of 0");
+    return read_attention(t, operands, options[2], options[1], options[3], true);
+}
+
+// PyTorch keeps the heads of a position together.
+static const Order HEADS_INSIDE = {4, {0, 2, 1, 3}};
+
+typedef struct Slopes {
+    Value weights, of_scores;
+} Slopes;
+
+static Slopes slopes_of(Trace *t, const Attention *attention, Value grad, Value output, Value logsumexp) {
+    Value weights = Exp(Sub(scores_of(t, attention), Unsqueeze(logsumexp, -1)));
+    Value of_weights = product(t, grad, transposed(t, attention->value));
+    return (Slopes){weights, Mul(weights, Sub(of_weights, Sum(Mul(grad, widened(t, output)), 1U << 3)))};
+}
+
+GRADIENT(flash_attention_gradient) {
+    const Value *args = b->args, *saved = b->result.items, grad = b->grad.items[0];
+    if (arg < 3)
+        return Call("aten._scaled_dot_product_flash_attention_for_cpu_backward", grad, args[0], args[1],
+                    args[2], saved[0], saved[1], args[3], args[4], args[5], args[6])
+            .items[arg];
+    Attention attention = read_flash_attention(t, args, args + 3);
+    return slopes_of(t, &attention, widened(t, grad), saved[0], saved[1]).of_scores;
+}
+
+COMPOSITE(flash_attention,
+          "aten::_scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, Tensor value, float "
+          "dropout_p=0., bool is_causal=False, *, Tensor? attn_mask=None, float? scale=None) -> (Tensor "
+          "output, Tensor logsumexp)",
+          .traits = OP_HAS_BYPRODUCTS, .gradient = flash_attention_gradient,
+          .examples = "x[2,2,n,4], x[2,2,n,4], x[2,2,n,4], 0.0, True; x[n,4,2,3]@0213, x[n,2,3,3], "
+                      "x[n,2,3,3], attn_mask=x[2,3], scale=0.3; x[1,1,2,2], x[1,1,2,2], x[1,1,2,2], "
+                      "attn_mask=const x[2,2]{0,-inf,-inf,-inf}") {
+    Attention attention = read_flash_attention(t, args, args + 3);
+    const DimSet keys = 1U << 3;
+    Value scores = scores_of(t, &attention), peak = Max(Detach(scores), keys), is_blind = Eq(peak, -HUGE_VAL);
+    peak = Where(is_blind, 0, peak);
+    Value weights = Exp(Sub(scores, peak)), total = Where(is_blind, 1, Sum(weights, keys));
+    Value output = Cast(Mul(product(t, weights, attention.value), Div(1, total)), dtype_of(args[0]));
+    const Type *query = type_of(args[0]);
+    return Tuple(in_order(t, output, order_of_strides(&query->sizes, &query->strides, 1)),
+                 drop_dims(t, in_order(t, Add(peak, Log(total)), HEADS_INSIDE), keys));
+}
+
+// Adds up the gradients of the heads that share keys or values.
+static Value gradient_like(Trace *t, Value grad, Value operand) {
+    if (!sym_same(heads_of(grad), heads_of(operand)))
+        grad = drop_dims(t, Sum(View(grad, grouped_sizes(grad, operand)), 1U << 2), 1U << 2);
+    return in_order(t, Cast(grad, dtype_of(operand)), HEADS_INSIDE);
+}
+
+COMPOSITE(
+    flash_attention_backward,
+    "aten::_scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, Tensor query, Tensor key, "
+    "Tensor value, Tensor out, Tensor logsumexp, float dropout_p, bool is_causal, *, Tensor? attn_mask=None, "
+    "float? scale=None) -> (Tensor grad_query, Tensor grad_key, Tensor grad_value)",
+    .examples = "x[2,2,n,3], x[2,2,n,3], x[2,1,n,3], x[2,1,n,3], x[2,2,n,3], x[2,2,n](1..3)@021, 0.0, True") {
+    Attention attention = read_flash_attention(t, args + 1, args + 6);
+    Dims sizes = sizes_of(args[1]);
+    require_sizes(t, args[0], sizes, "the gradient");
+    require_sizes(t, args[4], sizes, "the output");
+    sizes.rank--;
+    require_sizes(t, args[5], sizes, "the logsumexp");
+    Value grad = widened(t, args[0]);
+    Slopes slopes = slopes_of(t, &attention, grad, args[4], args[5]);
+    Value of_products = Mul(slopes.of_scores, attention.scale);
+    return Tuple(gradient_like(t, product(t, of_products, attention.key), args[1]),
+                 gradient_like(t, product(t, transposed(t, of_products), attention.query), args[2]),
+                 gradient_like(t, product(t, transposed(t, slopes.weights), grad), args[3]));
+}
+
+static bool suits_flash_attention(const Value *operands, bool is_grouped) {
+    for (int i = 0; i < 3; i++)
+        if (rank_of(operands[i]) != 4) return false;
+    const Dims *query = &type_of(operands[0])->sizes, *key = &type_of(operands[1])->sizes;
+    return dims_equal(key, &type_of(operands[2])->sizes) && sym_equal(query->at[0], key->at[0]) &&
+           (is_grouped || sym_equal(query->at[1], key->at[1]));
+}
+
+COMPOSITE(
+    attention,
+    "aten::scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, "
+    "float dropout_p=0., bool is_causal=False, *, float? scale=None, bool enable_gqa=False) -> Tensor",
+    .traits = OP_INLINE,
+    .examples = "x[2,2,n,4], x[2,2,n,4], x[2,2,n,4], is_causal=True; x[n,2,3], x[n,4,3], x[n,4,2], b8[2,4]; "
+                "x[1,4,2,3], x[1,2,3,3], x[1,2,3,3], b8[2,3], enable_gqa=True; x[4,2,3], x[2,3,3], x[2,3,3], "
+                "enable_gqa=True; ! x[1,1,2,3], x[1,1,2,4], x[1,1,2,4]") {
+    Value dropout = args[4], is_causal = args[5], scale = args[6];
+    bool is_grouped = value_is(args[7], true),
+         drops = !is_static_number(dropout) || sym_decide(as_sym(t, dropout));
+    if (!drops && suits_flash_attention(args, is_grouped))
+        return Call("aten._scaled_dot_product_flash_attention_for_cpu", args[0], args[1], args[2], 0.0,
+                    is_causal, additive_mask(t, args[3], dtype_of(args[0])), scale)
+            .items[0];
+    Attention attention = read_attention(t, args, args[3], is_causal, scale, is_grouped);
+    Value weights = Call("aten._safe_softmax", scores_of(t, &attention), -1);
+    if (drops) weights = Call("aten.dropout", weights, dropout, true);
+    return Cast(product(t, weights, attention.value), dtype_of(args[0]));
+}

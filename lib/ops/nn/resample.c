@@ -1,0 +1,58 @@
+#include "lib/ops/nn/resample.h"
+
+// A tensor of the taps, for operands that have taps in dimension `dim` and outputs in the next.
+static Value placed(Trace *t, Value x, int dim, int rank) {
+    Dims sizes = dims_filled(rank, Int(1));
+    for (int d = 0; d < 2; d++) sizes.at[dim + d] = size_of(x, d);
+    return Reshape(x, sizes);
+}
+
+static Value weighted(Trace *t, Value terms, int dim, Taps taps) {
+    if (!is_none(taps.weight)) terms = Mul(terms, placed(t, taps.weight, dim, rank_of(terms)));
+    return is_none(taps.counts) ? terms : Where(placed(t, taps.counts, dim, rank_of(terms)), terms, 0);
+}
+
+static Value for_each_tap(Trace *t, Value x, int dim, Taps taps) {
+    Dims sizes = sizes_of(x);
+    dims_insert(&sizes, dim, size_of(taps.index, 0));
+    return Expand(Unsqueeze(x, dim), sizes);
+}
+
+Value resample(Trace *t, Value x, int dim, Taps taps) {
+    Value terms = Call("stepjit.gather", for_each_tap(t, x, dim, taps), dim + 1,
+                       placed(t, taps.index, dim, rank_of(x) + 1));
+    terms = weighted(t, terms, dim, taps);
+    return drop_dims(t, sym_is(size_of(terms, dim), 1) ? terms : Sum(terms, 1U << dim), 1U << dim);
+}
+
+Value resample_backward(Trace *t, Value grad, int dim, const Sym *size, Taps taps) {
+    Dims entries = sizes_of(grad), inputs = entries;
+    entries.at[dim] = numel_of(taps.index);
+    inputs.at[dim] = size;
+    Value terms = Reshape(weighted(t, for_each_tap(t, grad, dim, taps), dim, taps), entries);
+    return Call("stepjit.scatter", Full(inputs, 0, dtype_of(terms)), dim,
+                along(t, taps.index, dim, entries.rank), terms, "sum");
+}
+
+Value repeat_entries(Trace *t, Value x, Dims factors) {
+    Dims sizes = sizes_of(x), spread = sizes, repeated = sizes;
+    for (int i = factors.rank - 1, d = sizes.rank - 1; i >= 0; i--, d--) {
+        dims_insert(&spread, d + 1, Int(1));
+        dims_insert(&repeated, d + 1, factors.at[i]);
+        sizes.at[d] = sym_mul(sizes.at[d], factors.at[i]);
+    }
+    return Reshape(Expand(View(x, spread), repeated), sizes);
+}
+
+static const double A = -0.75;
+
+Value cubic_weight(Trace *t, Value distance) {
+    Value x = Abs(distance), near = Add(Mul(Mul(Sub(Mul(x, A + 2), A + 3), x), x), 1);
+    return Where(Le(x, 1), near, Sub(Mul(Add(Mul(Sub(Mul(x, A), 5 * A), x), 8 * A), x), 4 * A));
+}
+
+Value cubic_slope(Trace *t, Value distance) {
+    Value x = Abs(distance), near = Mul(Sub(Mul(x, 3 * (A + 2)), 2 * (A + 3)), x);
+    Value slope = Where(Le(x, 1), near, Add(Mul(Sub(Mul(x, 3 * A), 10 * A), x), 8 * A));
+    return Where(Lt(distance, 0), Neg(slope), slope);
+}

@@ -1,0 +1,211 @@
+// Resizing images, one spatial dimension after another, and trading channels for resolution.
+#include "lib/ops/nn/resample.h"
+
+typedef enum Interpolation { NEAREST, NEAREST_EXACT, LINEAR, CUBIC } Interpolation;
+
+// One dimension's resizing. Coordinates are computed in `dtype` and in PyTorch's order, so that they round
+// alike.
+typedef struct Resize {
+    Interpolation kind;
+    const Sym *inputs, *outputs;
+    Value scale; // outputs for each input, if the user gave that and it is positive
+    bool aligns_corners;
+    sj_dtype dtype;
+} Resize;
+
+static Value source_coordinates(Trace *t, const Resize *r) {
+    Value output = Cast(positions(t, r->outputs, 1, 2), r->dtype);
+    if (r->aligns_corners)
+        return Mul(output, Div(Cast(Sub(r->inputs, 1), r->dtype), Maximum(Sub(r->outputs, 1), 1)));
+    Value step =
+        is_none(r->scale) ? Div(Cast(r->inputs, r->dtype), r->outputs) : Cast(Div(1, r->scale), r->dtype);
+    if (r->kind == NEAREST) return Mul(output, step);
+    Value centre = Mul(Add(output, 0.5), step);
+    return r->kind == NEAREST_EXACT ? centre : Sub(centre, 0.5);
+}
+
+static Taps taps_of(Trace *t, const Resize *r) {
+    Value source = source_coordinates(t, r), last = Sub(r->inputs, 1);
+    if (r->kind < LINEAR) return (Taps){Minimum(Cast(Cast(source, SJ_F32), SJ_I64), last)};
+    if (r->kind == LINEAR) source = Maximum(source, 0);
+    Value base = Minimum(Floor(source), last), fraction = Minimum(Sub(source, base), 1);
+    Value offset = r->kind == LINEAR ? positions(t, Int(2), 0, 2) : Sub(positions(t, Int(4), 0, 2), 1);
+    Value weight = r->kind == LINEAR ? Where(Eq(offset, 0), Sub(1, fraction), fraction)
+                                     : cubic_weight(t, Sub(fraction, offset));
+    return (Taps){Clamp(Add(Cast(base, SJ_I64), offset), 0, last), weight};
+}
+
+// How often each input is repeated, if that is all that happens; else NULL.
+static const Sym *repetitions(Trace *t, const Resize *r) {
+    const Sym *factor = sym_exact_div(r->outputs, r->inputs);
+    if (!factor || !sym_is_constant(factor)) return NULL;
+    if (r->kind == LINEAR && sym_is(factor, 1)) return factor;
+    return r->kind < LINEAR && (is_none(r->scale) || value_is(r->scale, (double)factor->hint.integer))
+               ? factor
+               : NULL;
+}
+
+// `options` are align_corners, for the kinds that have it, and the scales.
+static Resize read_resize(Trace *t, Interpolation kind, Dims input, Value output_size, const Value *options,
+                          int axis, sj_dtype dtype) {
+    REQUIRE(input.rank == output_size.count + 2, SJ_ERROR_SHAPE, "%s is no batch of images to resize to %s",
+            Describe(input), Describe(output_size));
+    Resize r = {kind,
+                input.at[2 + axis],
+                as_sym(t, output_size.items[axis]),
+                options[(kind >= LINEAR) + axis],
+                kind >= LINEAR && value_is(options[0], true),
+                dtype == SJ_F64 ? SJ_F64 : SJ_F32};
+    REQUIRE(sym_decide(sym_lt(Int(0), sym_min(r.inputs, r.outputs))), SJ_ERROR_SHAPE,
+            "%s cannot be resized to %s", Describe(input), Describe(output_size));
+    if (!is_none(r.scale) && !sym_decide(as_sym(t, Gt(r.scale, 0)))) r.scale = NONE;
+    return r;
+}
+
+static Value upsample(Trace *t, const Op *op, const Value *args, Interpolation kind) {
+    Value x = kind < LINEAR ? args[0] : widened(t, args[0]);
+    require_rank(t, x, spatial_rank(op) + 2, "the input");
+    Dims factors = {0};
+    for (int i = 0; i < spatial_rank(op); i++) {
+        Resize resize = read_resize(t, kind, sizes_of(args[0]), args[1], args + 2, i, dtype_of(x));
+        const Sym *factor = repetitions(t, &resize);
+        if (!factor) x = resample(t, x, 2 + i, taps_of(t, &resize));
+        dims_push(&factors, factor ? factor : Int(1));
+    }
+    return in_order(t, repeat_entries(t, Cast(x, dtype_of(args[0])), factors), image_order(args[0]));
+}
+
+static Value upsample_backward(Trace *t, const Op *op, const Value *args, Interpolation kind) {
+    Value grad = widened(t, args[0]);
+    Dims input = as_dims(t, args[2]), split = input;
+    require_rank(t, grad, spatial_rank(op) + 2, "the gradient");
+    DimSet repeats = 0;
+    for (int i = 0; i < spatial_rank(op); i++) {
+        Resize resize = read_resize(t, kind, input, args[1], args + 3, i, dtype_of(grad));
+        REQUIRE(sym_equal(size_of(grad, 2 + i), resize.outputs), SJ_ERROR_SHAPE,
+                "the gradient %s is not of size %s", Describe(args[0]), Describe(args[1]));
+        const Sym *factor = repetitions(t, &resize);
+        if (!factor) grad = resample_backward(t, grad, 2 + i, resize.inputs, taps_of(t, &resize));
+        dims_insert(&split, 3 + 2 * i, factor ? factor : Int(1));
+        repeats |= 1U << (3 + 2 * i);
+    }
+    grad = drop_dims(t, Sum(View(grad, split), repeats), repeats);
+    return in_order(t, Cast(grad, dtype_of(args[0])), image_order(args[0]));
+}
+
+// The form that takes either sizes or factors.
+static Value upsample_by(Trace *t, const Op *op, const Value *args) {
+    int spatial = spatial_rank(op), last = op->parameter_count - 1;
+    Value x = args[0], factors = args[last];
+    require_rank(t, x, spatial + 2, "the input");
+    REQUIRE(is_none(args[1]) != is_none(factors) && args[1].count + factors.count == spatial,
+            SJ_ERROR_ARGUMENT, "give either %d output sizes or %d factors", spatial, spatial);
+    Value call = value_nest(t->arena, VALUE_TUPLE, NULL, last + spatial);
+    Dims sizes = as_dims(t, args[1]);
+    for (int i = 0; i < last; i++) call.items[i] = args[i];
+    for (int i = 0; i < factors.count; i++) {
+        double factor = sym_specialize(sym_promote(as_sym(t, factors.items[i]), NUMBER_REAL)).real;
+        REQUIRE(factor > 0 && factor < INT32_MAX, SJ_ERROR_ARGUMENT, "an image cannot be resized by %g",
+                factor);
+        // A factor with few binary digits multiplies exactly, so the size may stay symbolic.
+        const int64_t denominator = 1024, numerator = (int64_t)(factor * (double)denominator);
+        const Sym *size = size_of(x, 2 + i);
+        dims_push(&sizes, (double)numerator == factor * (double)denominator
+                              ? sym_floor_div(sym_scale(size, numerator), Int(denominator))
+                              : Int((int64_t)((double)sym_specialize(size).integer * factor)));
+        call.items[last + i] = Lift(factor);
+    }
+    call.items[1] = Lift(sizes);
+    return trace_apply(t, op_named(format(t->arena, "aten.%s", op->short_name)), call.items, call.count);
+}
+
+#define SCALES_1 "float? scales=None"
+#define SCALES_2 "float? scales_h=None, float? scales_w=None"
+#define SCALES_3 "float? scales_d=None, " SCALES_2
+#define INPUT_SIZE_1 "SymInt[3] input_size, "
+#define INPUT_SIZE_2 "SymInt[4] input_size, "
+#define INPUT_SIZE_3 "SymInt[5] input_size, "
+
+// The examples, around an argument for align_corners.
+#define FORWARD_1(corners) \
+    "x[n,2,3], [7]" corners "; x[2,2,n], [2n]" corners "; x[1,2,7], [3]" corners ", 0.5"
+#define FORWARD_2(corners) "x[n,2,3,2], [4,4]" corners "; x[2,2,5,3]@0231, [3,4]" corners ", 0.7, 1.5"
+#define FORWARD_3(corners) "x[n,1,2,3,2], [3,2,4]" corners
+#define BACKWARD_1(corners) "x[n,2,7], [7], [n,2,3]" corners
+#define BACKWARD_2(corners) "x[n,2,4,4], [4,4], [n,2,3,2]" corners
+#define BACKWARD_3(corners) "x[n,1,3,2,4], [3,2,4], [n,1,2,3,2]" corners
+#define BY_1(corners) "x[2,2,n], None" corners ", [1.5]"
+#define BY_2(corners)                                                                                        \
+    "x[n,1,3,2], None" corners ", [1.7,2.0]; x[1,1,2,2], [3,3]" corners ", None; ! x[1,1,2,2], None" corners \
+    ", None"
+#define BY_3(corners) "x[n,1,2,2,2], None" corners ", [2.0,1.0,1.5]"
+
+#define UPSAMPLING(name, n, kind, parameter, unaligned, aligned)                               \
+    COMPOSITE(name,                                                                            \
+              "aten::" #name "(Tensor self, SymInt[" #n "] output_size, " parameter SCALES_##n \
+              ") -> Tensor",                                                                   \
+              .examples = FORWARD_##n(unaligned)) {                                            \
+        return upsample(t, op, args, kind);                                                    \
+    }                                                                                          \
+    COMPOSITE(name##_backward,                                                                 \
+              "aten::" #name "_backward(Tensor grad_output, SymInt[" #n                        \
+              "] output_size, " INPUT_SIZE_##n parameter SCALES_##n ") -> Tensor",             \
+              .examples = BACKWARD_##n(unaligned)) {                                           \
+        return upsample_backward(t, op, args, kind);                                           \
+    }                                                                                          \
+    OPERATOR(name##_by,                                                                        \
+             "aten::" #name ".vec(Tensor input, SymInt[]? output_size, " parameter             \
+             "float[]? scale_factors) -> Tensor",                                              \
+             .compose = upsample_by, .examples = BY_##n(aligned))
+#define PICKING(name, n, kind) UPSAMPLING(name, n, kind, "", "", "")
+#define BLENDING(name, n, kind) UPSAMPLING(name, n, kind, "bool align_corners, ", ", False", ", True")
+
+PICKING(upsample_nearest1d, 1, NEAREST);
+PICKING(upsample_nearest2d, 2, NEAREST);
+PICKING(upsample_nearest3d, 3, NEAREST);
+PICKING(_upsample_nearest_exact1d, 1, NEAREST_EXACT);
+PICKING(_upsample_nearest_exact2d, 2, NEAREST_EXACT);
+PICKING(_upsample_nearest_exact3d, 3, NEAREST_EXACT);
+BLENDING(upsample_linear1d, 1, LINEAR);
+BLENDING(upsample_bilinear2d, 2, LINEAR);
+BLENDING(upsample_trilinear3d, 3, LINEAR);
+BLENDING(upsample_bicubic2d, 2, CUBIC);
+
+// Views the last three dimensions as five, moves those into `order`, and merges them into `merged`.
+static Value rearranged(Trace *t, Value x, Dims split, Order order, Dims merged) {
+    int first = rank_of(x) - 3;
+    Order whole = order_identity(first + split.rank);
+    for (int d = 0; d < split.rank; d++) whole.at[first + d] = first + order.at[d];
+    for (int d = 0; d < first; d++) {
+        dims_insert(&split, d, size_of(x, d));
+        dims_insert(&merged, d, size_of(x, d));
+    }
+    return in_order(t, Reshape(permute(t, View(x, split), whole), merged),
+                    first == 1 ? image_order(x) : order_identity(first + 3));
+}
+
+// The channels, the height and the width.
+static const Sym *const *read_shuffle(Trace *t, const Value *args) {
+    REQUIRE(rank_of(args[0]) >= 3, SJ_ERROR_SHAPE, "expected an image, got %s", Describe(args[0]));
+    REQUIRE(hint_of(args[1]) > 0 && hint_of(args[1]) <= INT32_MAX, SJ_ERROR_ARGUMENT,
+            "the factor must be from 1 to 2^31 - 1, not %s", Describe(args[1]));
+    return type_of(args[0])->sizes.at + rank_of(args[0]) - 3;
+}
+
+COMPOSITE(pixel_shuffle, "aten::pixel_shuffle(Tensor self, int upscale_factor) -> Tensor",
+          .examples = "x[n,8,2,3], 2; x[2,4,2,2]@0231, 2; ! x[3,2,2], 2") {
+    const Sym *const *sizes = read_shuffle(t, args), *factor = as_sym(t, args[1]);
+    const Sym *channels = sym_floor_div(sizes[0], sym_mul(factor, factor));
+    return rearranged(t, args[0], (Dims){5, {channels, factor, factor, sizes[1], sizes[2]}},
+                      (Order){5, {0, 3, 1, 4, 2}},
+                      (Dims){3, {channels, sym_mul(sizes[1], factor), sym_mul(sizes[2], factor)}});
+}
+
+COMPOSITE(pixel_unshuffle, "aten::pixel_unshuffle(Tensor self, int downscale_factor) -> Tensor",
+          .examples = "x[n,2,4,6], 2; ! x[1,3,2], 2") {
+    const Sym *const *sizes = read_shuffle(t, args), *factor = as_sym(t, args[1]);
+    const Sym *height = sym_floor_div(sizes[1], factor), *width = sym_floor_div(sizes[2], factor);
+    return rearranged(t, args[0], (Dims){5, {sizes[0], height, factor, width, factor}},
+                      (Order){5, {0, 2, 4, 1, 3}},
+                      (Dims){3, {sym_mul(sizes[0], sym_mul(factor, factor)), height, width}});
+}
