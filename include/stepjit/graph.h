@@ -66,4 +66,16 @@ SJ_API sj_value sj_graph_run(sj_trace *trace, const sj_value *args, void *graph)
 SJ_API sj_value sj_graph_apply_at(sj_site site, const sj_graph *graph, const sj_value *args, int count);
 #define sj_graph_apply(graph, ...) sj_graph_apply_at(SJ_HERE, graph, SJ_VALUES(__VA_ARGS__))
 
+SJ_API sj_graph *sj_graph_copy(const sj_graph *graph);
+
+// A new graph, made by running a typed one through a table of decompositions.
+SJ_API sj_graph *sj_graph_decompose(const sj_graph *graph, const sj_decomposition *table, int count);
+
+// A new graph that computes the same as a typed one, but writes only at its end, with one aten.copy_ to each
+// input that changes. Its inputs must overlap in memory just as they did when it was traced.
+SJ_API sj_graph *sj_graph_functionalize(const sj_graph *graph);
+
+// Removes the calls whose results are not used, unless they write, draw random numbers or have other effects.
+SJ_API sj_status sj_graph_remove_dead(sj_graph *graph);
+
 #endif

@@ -8,8 +8,10 @@
 #include <stepjit/graph.h>
 #include <stepjit/leaf.h>
 #include <stepjit/module.h>
+#include <stepjit/node.h>
 #include <stepjit/ops.h>
 #include <stepjit/random.h>
+#include <stepjit/rewrite.h>
 #include <stepjit/tensor.h>
 #include <stepjit/text.h>
 #include <stepjit/trace.h>

@@ -60,6 +60,11 @@ void table_add(Arena *arena, Table *table, uint64_t hash, const void *member) {
     table->count++;
 }
 
+void table_clear(Table *table) {
+    for (size_t i = 0; i < table->capacity; i++) table->entries[i].member = NULL;
+    table->count = 0;
+}
+
 void *map_get(const Table *map, const void *key) {
     return table_find(map, hash_word(0, (uintptr_t)key), NULL, NULL);
 }

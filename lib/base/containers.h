@@ -44,6 +44,7 @@ typedef bool TableMatch(const void *member, const void *key);
 
 void *table_find(const Table *table, uint64_t hash, TableMatch *matches, const void *key);
 void table_add(Arena *arena, Table *table, uint64_t hash, const void *member);
+void table_clear(Table *table); // keeps its room
 
 // A table used as a map from pointers to non-NULL pointers. map_get gives NULL for a missing key.
 void *map_get(const Table *map, const void *key);

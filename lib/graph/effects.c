@@ -59,17 +59,20 @@ static bool shows(const Effects *effects, Value value, int region) {
     return value.kind == VALUE_NODE && effects->region[value.node->id] == region;
 }
 
-static bool touches(const Effects *effects, const Node *node, Value written) {
-    for (int i = 0; i < written.count; i++)
-        if (touches(effects, node, written.items[i])) return true;
-    if (written.kind != VALUE_NODE) return false;
-    int region = effects->region[written.node->id];
-    return effects->region[node->id] == region || shows(effects, node->args, region);
+bool effects_writes_to(const Effects *effects, const Node *writer, const Node *node) {
+    for (int i = 0; writer->op && i < writer->args.count; i++)
+        if (writer->op->parameters[i].is_mutated &&
+            shows(effects, writer->args.items[i], effects->region[node->id]))
+            return true;
+    return false;
+}
+
+static bool writes_to_any(const Effects *effects, const Node *writer, Value value) {
+    for (int i = 0; i < value.count; i++)
+        if (writes_to_any(effects, writer, value.items[i])) return true;
+    return value.kind == VALUE_NODE && effects_writes_to(effects, writer, value.node);
 }
 
 bool effects_disturbs(const Effects *effects, const Node *writer, const Node *other) {
-    for (int i = 0; writer->op && i < writer->args.count; i++)
-        if (writer->op->parameters[i].is_mutated && touches(effects, other, writer->args.items[i]))
-            return true;
-    return false;
+    return effects_writes_to(effects, writer, other) || writes_to_any(effects, writer, other->args);
 }

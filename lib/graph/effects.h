@@ -14,5 +14,7 @@ Effects effects_of(Arena *arena, const Graph *graph);
 
 bool effects_writes(const Effects *effects, const Node *node);
 bool effects_returns(const Effects *effects, const Node *node);
+// Whether `writer` writes to memory that `node` shows.
+bool effects_writes_to(const Effects *effects, const Node *writer, const Node *node);
 // Whether `writer` writes to memory that `other` reads, writes or gives.
 bool effects_disturbs(const Effects *effects, const Node *writer, const Node *other);

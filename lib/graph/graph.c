@@ -11,6 +11,7 @@ Node *graph_new_node(Graph *graph, NodeKind kind) {
 }
 
 void graph_insert(Graph *graph, Node *node, Node *before) {
+    node->is_listed = true;
     node->next = before;
     node->previous = before ? before->previous : graph->last;
     *(node->previous ? &node->previous->next : &graph->first) = node;
@@ -18,8 +19,24 @@ void graph_insert(Graph *graph, Node *node, Node *before) {
 }
 
 void graph_unlink(Graph *graph, Node *node) {
+    node->is_listed = false;
     *(node->previous ? &node->previous->next : &graph->first) = node->next;
     *(node->next ? &node->next->previous : &graph->last) = node->previous;
+}
+
+bool graph_is_typed(const Graph *graph) {
+    FOR_NODES (node, graph)
+        if (node->kind == NODE_PLACEHOLDER || node->op) return node->type;
+    return !graph->inputs.count || graph->inputs.items[0].node->type;
+}
+
+void graph_forget_tracing(Graph *graph) {
+    FOR_NODES (node, graph) {
+        node->is_auxiliary = false;
+        node->variable = NULL;
+        node->base = NULL;
+        if (node->type && node->type->storage) node->type->storage->saved.count = 0;
+    }
 }
 
 Value graph_result(const Graph *graph) {

@@ -14,6 +14,7 @@ struct Node {
     NodeKind kind;
     int id; // below the graph's node_count, for side tables
     Node *previous, *next;
+    bool is_listed;   // whether it is in the graph's list
     const char *name; // may be NULL
     const Type *type;
     const Type *declared; // of an untyped placeholder: what it accepts, if stated; strides may have rank 0
@@ -74,6 +75,10 @@ void graph_insert(Graph *graph, Node *node, Node *before);
 // Leaves the node's own links, so that a loop over the graph may go on from it.
 void graph_unlink(Graph *graph, Node *node);
 
+bool graph_is_typed(const Graph *graph);
+// Clears what autograd has left in a finished graph, so that it can be edited.
+void graph_forget_tracing(Graph *graph);
+
 Value graph_result(const Graph *graph);
 
 // The type of an input, or else what it declares; may be NULL.
@@ -90,3 +95,4 @@ Type *graph_new_type(Graph *graph, TypeKind kind, sj_dtype dtype, const Dims *si
 
 // Fails with SJ_ERROR_INTERNAL unless the graph is well formed and typed.
 void graph_verify(const Graph *graph);
+void graph_verify_untyped(const Graph *graph);

@@ -1,7 +1,7 @@
 // The public sj_graph: a Graph, and the arena that holds all of it.
 #pragma once
 
-#include <stepjit/graph.h>
+#include <stepjit/node.h>
 
 #include "lib/graph/graph.h"
 

@@ -108,6 +108,20 @@ Value value_map(Arena *arena, Value value, ValueMap *map, void *context) {
     return value_keyed(value.key, nest);
 }
 
+static Value unchanged(Value leaf, void *context) {
+    return leaf;
+}
+
+Value value_copy(Arena *arena, Value value) {
+    return value_map(arena, value, unchanged, NULL);
+}
+
+bool value_uses(Value value, const Node *node) {
+    for (int i = 0; i < value.count; i++)
+        if (value_uses(value.items[i], node)) return true;
+    return value.kind == VALUE_NODE && value.node == node;
+}
+
 void value_find_nodes(Arena *arena, Value *value, Slots *slots) {
     if (value->kind == VALUE_NODE) PUSH(arena, *slots, value);
     for (int i = 0; i < value->count; i++) value_find_nodes(arena, &value->items[i], slots);

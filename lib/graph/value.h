@@ -87,6 +87,9 @@ uint64_t value_hash(uint64_t seed, Value value);
 // A copy of the structure, with `map` applied to everything that is no nest.
 typedef Value ValueMap(Value leaf, void *context);
 Value value_map(Arena *arena, Value value, ValueMap *map, void *context);
+Value value_copy(Arena *arena, Value value);
+
+bool value_uses(Value value, const Node *node);
 
 // The places in a value that hold nodes, in order.
 typedef Vec(Value *) Slots;

@@ -21,7 +21,7 @@ static void verify_uses(const Node *node, Value value, const Node **defined, int
     for (int i = 0; i < value.count; i++) verify_uses(node, value.items[i], defined, node_count);
 }
 
-void graph_verify(const Graph *graph) {
+void graph_verify_untyped(const Graph *graph) {
     SCRATCH_ARENA(scratch);
     const Node **defined = NEW_ARRAY(scratch, const Node *, graph->node_count);
     REQUIRE(graph->last, SJ_ERROR_INTERNAL, "malformed graph: it has no output");
@@ -34,8 +34,13 @@ void graph_verify(const Graph *graph) {
         if (node->kind == NODE_PLACEHOLDER || node->kind == NODE_GET_ATTR)
             CHECK(node->input < graph->inputs.count && graph->inputs.items[node->input].node == node, node,
                   "is not among the inputs");
-        if (node->kind != NODE_OUTPUT) verify_type(node, node->type);
         verify_uses(node, node->args, defined, graph->node_count);
         defined[node->id] = node;
     }
+}
+
+void graph_verify(const Graph *graph) {
+    graph_verify_untyped(graph);
+    FOR_NODES (node, graph)
+        if (node->kind != NODE_OUTPUT) verify_type(node, node->type);
 }

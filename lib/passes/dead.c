@@ -10,7 +10,7 @@ static void sweep(Graph *graph, bool only_auxiliaries) {
     SCRATCH_ARENA(scratch);
     bool *used = NEW_ARRAY(scratch, bool, graph->node_count);
     // An auxiliary check repeats one that the forward pass has made.
-    unsigned lasting = OP_MUTATES | OP_EFFECT | (only_auxiliaries ? 0 : OP_FALLIBLE);
+    unsigned lasting = OP_MUTATES | OP_EFFECT | OP_RANDOM | (only_auxiliaries ? 0 : OP_FALLIBLE);
     for (Node *node = graph->last; node; node = node->previous) {
         bool is_removable =
             node->op && !(node->op->traits & lasting) && (node->is_auxiliary || !only_auxiliaries);

@@ -30,11 +30,15 @@ Value retrace_call(Retrace *retrace, const Node *node, Value args) {
     return retrace->values[node->id] = trace_call(retrace->t, node->op, args);
 }
 
+Graph *retrace_all(Retrace *retrace, const Graph *graph) {
+    FOR_NODES (node, graph)
+        if (node->kind == NODE_CALL) retrace_call(retrace, node, retrace_value(retrace, node->args));
+    trace_finish(retrace->t, retrace_value(retrace, graph_result(graph)));
+    return retrace->t->graph;
+}
+
 Graph *decompose(sj_context *context, const Graph *graph, OpFilter *filter) {
     Retrace retrace = retrace_begin(context, graph);
     retrace.t->decomposes = filter;
-    FOR_NODES (node, graph)
-        if (node->kind == NODE_CALL) retrace_call(&retrace, node, retrace_value(&retrace, node->args));
-    trace_finish(retrace.t, retrace_value(&retrace, graph_result(graph)));
-    return retrace.t->graph;
+    return retrace_all(&retrace, graph);
 }

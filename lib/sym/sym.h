@@ -89,6 +89,9 @@ struct SymTable {
 };
 
 SymTable *sym_table_create(Arena *arena);
+// Takes back all but the first so many symbols and guards. `replacements` are those that the symbols had
+// then.
+void sym_table_rewind(SymTable *table, int symbols, int guards, const Sym *const *replacements);
 
 // `name` may be NULL. `range` is an assumption that callers must check along with the guards.
 const Sym *sym_symbol(SymTable *table, const char *name, NumberType type, Number hint, Range range,
@@ -138,6 +141,8 @@ bool sym_known(const Sym *condition);
 
 // Answers by the hint, and guards the answer.
 bool sym_decide(const Sym *condition);
+// Guards a condition, whatever its hint.
+void sym_assume(const Sym *condition);
 // The hint, guarded.
 Number sym_specialize(const Sym *sym);
 

@@ -146,16 +146,30 @@ static void learn(const Sym *fact) {
     }
 }
 
-bool sym_decide(const Sym *condition) {
+void sym_assume(const Sym *condition) {
     SymTable *table = condition->table;
-    if (condition->type != NUMBER_BOOL) condition = sym_ne(condition, sym_int(table, 0));
-    bool answer = condition->hint.integer;
-    const Sym *fact = answer ? sym_resolve(condition) : sym_not(condition);
-    if (sym_known(fact)) return answer;
+    const Sym *fact = sym_resolve(condition);
+    if (sym_known(fact)) return;
     PUSH(table->arena, table->guards, {fact, table->site});
     map_set(table->arena, &table->guarded, fact, fact);
     learn(fact);
+}
+
+bool sym_decide(const Sym *condition) {
+    if (condition->type != NUMBER_BOOL) condition = sym_ne(condition, sym_int(condition->table, 0));
+    bool answer = condition->hint.integer;
+    sym_assume(answer ? condition : sym_not(condition));
     return answer;
+}
+
+void sym_table_rewind(SymTable *table, int symbols, int guards, const Sym *const *replacements) {
+    table->symbols.count = symbols;
+    for (int i = 0; i < symbols; i++) table->symbols.items[i].replacement = replacements[i];
+    table->replacements++; // which outdates every memo
+    table->guards.count = guards;
+    table_clear(&table->guarded);
+    FOR_EACH (guard, table->guards)
+        map_set(table->arena, &table->guarded, guard->condition, guard->condition);
 }
 
 Number sym_specialize(const Sym *sym) {

@@ -6,6 +6,14 @@ Bindings bindings_create(Arena *arena, const SymTable *from, SymTable *to) {
     return (Bindings){from, to, NEW_ARRAY(arena, const Sym *, from->symbols.count)};
 }
 
+Bindings bindings_to_copies(const SymTable *from, SymTable *to) {
+    Bindings bindings = bindings_create(to->arena, from, to);
+    FOR_EACH (symbol, from->symbols)
+        bindings.of[symbol->sym->symbol] = sym_symbol(to, symbol->name, symbol->sym->type, symbol->sym->hint,
+                                                      symbol->sym->range, symbol->origin);
+    return bindings;
+}
+
 // Any unbound symbol but `except`.
 static const Sym *unbound_symbol(const Bindings *bindings, const Sym *sym, const Sym *except) {
     if (sym->kind == SYM_SYMBOL) return sym == except || bindings->of[sym->symbol] ? NULL : sym;
@@ -69,12 +77,8 @@ void bindings_solve_type(Bindings *bindings, const Type *declared, Value actual)
 }
 
 const char *bindings_text(const Bindings *bindings, const Sym *sym) {
-    Arena *arena = bindings->to->arena;
-    Bindings copy = bindings_create(arena, bindings->from, sym_table_create(arena));
-    FOR_EACH (symbol, bindings->from->symbols)
-        copy.of[symbol->sym->symbol] = sym_symbol(copy.to, symbol->name, symbol->sym->type, symbol->sym->hint,
-                                                  symbol->sym->range, symbol->origin);
-    return sym_text(bindings_apply(&copy, sym));
+    Bindings copies = bindings_to_copies(bindings->from, sym_table_create(bindings->to->arena));
+    return sym_text(bindings_apply(&copies, sym));
 }
 
 const char *bindings_dims_text(const Bindings *bindings, const Dims *dims) {

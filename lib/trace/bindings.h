@@ -12,6 +12,8 @@ typedef struct Bindings {
 } Bindings;
 
 Bindings bindings_create(Arena *arena, const SymTable *from, SymTable *to);
+// Binds each symbol to a new one like it, in the empty table `to`.
+Bindings bindings_to_copies(const SymTable *from, SymTable *to);
 
 // Binds the only unbound symbol of `declared`, if it has just one and is linear in it, so that `declared`
 // would be `actual`. Checks nothing.

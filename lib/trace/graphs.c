@@ -38,10 +38,43 @@ sj_graph *sj_graph_sketch_at(sj_site site, sj_context *context, sj_traced_fn *fn
     return owner;
 }
 
-sj_value sj_graph_apply_at(sj_site site, const sj_graph *graph, const sj_value *args, int count) {
+typedef struct Visit {
+    sj_visit_fn *fn;
+    void *user;
+    const Node *node;
+} Visit;
+
+static sj_value call_visitor(sj_trace *t, const sj_value *args, void *user) {
+    const Visit *visit = user;
+    return visit->fn(t, (const sj_node *)visit->node, args, visit->user);
+}
+
+static Value visit_node(Replay *replay, const Node *node, Value args) {
+    Visit *visit = replay->user;
+    visit->node = node;
+    return trace_run(replay->t, call_visitor, visit, args);
+}
+
+sj_value sj_graph_interpret_at(sj_site site, const sj_graph *graph, sj_visit_fn *visit, void *user,
+                               const sj_value *args, int count) {
     RECORDING(site, NULL, POISON);
     REQUIRE_GIVEN(graph);
-    return handle_of(t, graph_replay(t, graph->graph, handle_values(t, VALUE_TUPLE, args, count)));
+    REQUIRE(graph->graph != t->graph, SJ_ERROR_ARGUMENT, "a graph cannot be run inside an edit of itself");
+    Replay replay = {t, graph->graph, visit ? visit_node : NULL, &(Visit){visit, user}};
+    return handle_of(t, replay_run(&replay, handle_values(t, VALUE_TUPLE, args, count)));
+}
+
+sj_value sj_node_apply(const sj_node *node, const sj_value *args) {
+    Trace *outer = trace_innermost();
+    RECORDING(outer ? outer->site : (sj_site){0}, outer ? outer->subject : NULL, POISON);
+    REQUIRE(sj_node_op(node), SJ_ERROR_ARGUMENT, "only a call can be applied");
+    const Node *call = (const Node *)node;
+    return handle_of(t,
+                     replay_call(&(Replay){t}, call, handle_values(t, VALUE_TUPLE, args, call->args.count)));
+}
+
+sj_value sj_graph_apply_at(sj_site site, const sj_graph *graph, const sj_value *args, int count) {
+    return sj_graph_interpret_at(site, graph, NULL, NULL, args, count);
 }
 
 sj_value sj_graph_run(sj_trace *trace, const sj_value *args, void *graph) {

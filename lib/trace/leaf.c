@@ -88,6 +88,13 @@ const Op *op_unknown(Arena *arena, const char *name, const Value *args, int coun
                .parameter_count = count);
 }
 
+Value as_written(Arena *arena, const Op *unknown, Value args) {
+    args = value_nest(arena, VALUE_TUPLE, args.items, args.count);
+    for (int i = 0; i < args.count; i++)
+        if (unknown->parameters[i].is_keyword_only) args.items[i].key = unknown->parameters[i].name;
+    return args;
+}
+
 bool op_same(const Op *a, const Op *b) {
     return a == b || ((a->traits | b->traits) & OP_UNKNOWN && same_string(a->name, b->name));
 }

@@ -14,5 +14,8 @@ const Op *op_in_context(sj_context *context, const char *name); // fails if ther
 // argument.
 const Op *op_unknown(Arena *arena, const char *name, const Value *args, int count);
 
+// The arguments of a call of an unknown operator, with their keywords again.
+Value as_written(Arena *arena, const Op *unknown, Value args);
+
 // Whether two calls mean the same function. Unknown ones are told apart by name alone.
 bool op_same(const Op *a, const Op *b);

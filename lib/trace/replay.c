@@ -2,21 +2,21 @@
 
 #include "lib/trace/leaf.h"
 
-static const char *own_string(Replay *replay, const char *text) {
+const char *replay_string(Replay *replay, const char *text) {
     if (!text) return NULL;
     const char *copy = map_get(&replay->strings, text);
     if (!copy) map_set(replay->t->arena, &replay->strings, text, copy = arena_string(replay->t->arena, text));
     return copy;
 }
 
-static Value translate(Replay *replay, Value value) {
-    const char *key = own_string(replay, value.key);
+Value replay_translate(Replay *replay, Value value) {
+    const char *key = replay_string(replay, value.key);
     if (value.kind == VALUE_NODE) return value_keyed(key, replay->values[value.node->id]);
     if (value.kind == VALUE_SYM)
         return value_keyed(key, value_sym(bindings_apply(&replay->bindings, value.sym)));
     Value copy = is_nest(value) ? value_nest(replay->t->arena, value.kind, NULL, value.count) : value;
-    if (value.kind == VALUE_STRING || value.kind == VALUE_NAME) copy.text = own_string(replay, value.text);
-    for (int i = 0; i < value.count; i++) copy.items[i] = translate(replay, value.items[i]);
+    if (value.kind == VALUE_STRING || value.kind == VALUE_NAME) copy.text = replay_string(replay, value.text);
+    for (int i = 0; i < value.count; i++) copy.items[i] = replay_translate(replay, value.items[i]);
     return value_keyed(key, copy);
 }
 
@@ -24,8 +24,7 @@ Value replay_call(Replay *replay, const Node *node, Value args) {
     Trace *t = replay->t;
     if (!(node->op->traits & OP_UNKNOWN)) return trace_apply(t, node->op, args.items, args.count);
     // Its name may have been registered since, with a schema that takes the arguments as they were written.
-    for (int i = 0; i < args.count; i++)
-        if (node->op->parameters[i].is_keyword_only) args.items[i].key = node->op->parameters[i].name;
+    args = as_written(t->arena, node->op, args);
     const Op *op = op_lookup(t->context, node->op->name);
     return trace_apply(t, op ? op : op_unknown(t->arena, node->op->name, args.items, args.count), args.items,
                        args.count);
@@ -34,13 +33,14 @@ Value replay_call(Replay *replay, const Node *node, Value args) {
 static void replay_node(Replay *replay, const Node *node, const char *outer_range) {
     Trace *t = replay->t;
     sj_site site =
-        node->site.file ? (sj_site){own_string(replay, node->site.file), node->site.line} : t->site;
-    const char *subject = own_string(replay, node->subject ? node->subject : node->op->short_name);
+        node->site.file ? (sj_site){replay_string(replay, node->site.file), node->site.line} : t->site;
+    const char *subject = replay_string(replay, node->subject ? node->subject : node->op->short_name);
     ERROR_PLACE(site, subject);
     trace_set_place(t, site, subject);
-    if (node->range) t->replayed_range = range_within(t->arena, outer_range, own_string(replay, node->range));
+    if (node->range)
+        t->replayed_range = range_within(t->arena, outer_range, replay_string(replay, node->range));
     t->grad_enabled &= !node->is_untracked;
-    Value args = translate(replay, node->args);
+    Value args = replay_translate(replay, node->args);
     replay->values[node->id] = (replay->visit ? replay->visit : replay_call)(replay, node, args);
 }
 
@@ -61,7 +61,7 @@ Value replay_run(Replay *replay, Value args) {
         t->replayed_range = replayed_range;
         t->grad_enabled = grad_enabled;
     }
-    return translate(replay, graph_result(graph));
+    return replay_translate(replay, graph_result(graph));
 }
 
 Value graph_replay(Trace *t, const Graph *graph, Value args) {

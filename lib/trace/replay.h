@@ -27,6 +27,9 @@ struct Replay {
 // `args` is a tuple in the structure of the graph's signature. Fill in the first group of fields.
 Value replay_run(Replay *replay, Value args);
 Value replay_call(Replay *replay, const Node *node, Value args);
+// One of the graph's values or strings, in the trace. The string may be NULL.
+Value replay_translate(Replay *replay, Value value);
+const char *replay_string(Replay *replay, const char *text);
 
 Value graph_replay(Trace *t, const Graph *graph, Value args);
 

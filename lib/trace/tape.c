@@ -91,13 +91,9 @@ void autograd_before_write(Trace *t, const Op *op, Value args, bool is_tracked) 
     t->auxiliary--;
 }
 
-static Value unchanged(Value leaf, void *context) {
-    return leaf;
-}
-
 static void save(Trace *t, Value *place, Value value) {
     Slots slots = {0};
-    *place = value_map(t->arena, value, unchanged, NULL);
+    *place = value_copy(t->arena, value);
     value_find_nodes(t->arena, place, &slots);
     FOR_EACH (slot, slots)
         if (is_stored(**slot)) PUSH(t->arena, type_of(**slot)->storage->saved, *slot);

@@ -26,12 +26,8 @@ void trace_finish(Trace *t, Value result) {
 
 void trace_forget(Trace *t) {
     release_all_memory(t);
-    FOR_NODES (node, t->graph) {
-        node->is_auxiliary = false;
-        node->variable = NULL;
-        node->base = NULL;
-        if (node->type && node->type->storage) node->type->storage->saved.count = 0;
-    }
+    t->leaves.count = t->tape.count = 0;
+    graph_forget_tracing(t->graph);
 }
 
 void trace_set_place(Trace *t, sj_site site, const char *subject) {
@@ -129,6 +125,10 @@ static Value unpack(Trace *t, Node *node, int first_storage) {
         nest.items[i] = unpack(t, item, first_storage);
     }
     return nest;
+}
+
+Value trace_unpack(Trace *t, Node *node) {
+    return unpack(t, node, t->graph->storage_count);
 }
 
 static void release_hidden_memory(Trace *t, int first_held) {

@@ -82,6 +82,8 @@ Value trace_apply(Trace *t, const Op *op, const Value *args, int count);
 
 // What the call would give, as hidden nodes without data.
 Value trace_infer(Trace *t, const Op *op, Value args);
+// The value of a typed node, as operators take it. For a nest, that takes new getitem nodes.
+Value trace_unpack(Trace *t, Node *node);
 const Type *type_of_result(Trace *t, Value result);
 
 // A node at the present place. Inputs and the output are never hidden.

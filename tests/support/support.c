@@ -24,6 +24,11 @@ sj_tensor *keep(sj_tensor *tensor) {
     return tensor;
 }
 
+void keep_object(void (*release)(void *object), void *object) {
+    test_context();
+    arena_own(&kept, release, object);
+}
+
 uint64_t random_bits(void) {
     static _Thread_local unsigned short state[3] = {1, 2, 3};
     uint64_t high = (uint32_t)jrand48(state);

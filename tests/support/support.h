@@ -7,6 +7,7 @@
 // These live to the end of the test, which has a process of its own.
 sj_context *test_context(void);
 sj_tensor *keep(sj_tensor *tensor);
+void keep_object(void (*release)(void *object), void *object); // it is released before the context
 
 // Seeded afresh in each test.
 uint64_t random_bits(void);

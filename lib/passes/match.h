@@ -1,0 +1,30 @@
+// Finds where a pattern occurs in a graph. Neither needs types, and the pattern is only read.
+#pragma once
+
+#include "lib/graph/graph.h"
+
+typedef Vec(Node *) Nodes;
+
+typedef struct Pattern {
+    const Graph *graph;
+    Nodes outputs; // its results, flattened
+    Nodes roots;   // the outputs and the calls with effects: all else is reached from these
+    bool ignores_literals;
+} Pattern;
+
+// Fails if the graph cannot serve as a pattern.
+Pattern pattern_of(Arena *arena, const Graph *graph, bool ignores_literals);
+
+// What the nodes of the pattern stand for.
+typedef struct Match {
+    const Value *values; // by the id of the pattern's node
+    const bool *is_bound;
+} Match;
+
+// Whether to take a match, and look no further.
+typedef bool MatchJudge(const Match *match, void *user);
+
+// Offers `judge` each match whose first root is `anchor`, until it takes one. Nodes from the id `limit` on
+// are never matched, though the pattern's arguments may stand for them.
+bool pattern_find(const Pattern *pattern, Graph *graph, Node *anchor, int limit, MatchJudge *judge,
+                  void *user);
