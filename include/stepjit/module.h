@@ -55,10 +55,36 @@ SJ_API bool sj_module_is_training(const sj_module *module);
 // Layers. docs/c-guide.md lists the settings of each.
 SJ_API sj_module *sj_add_linear(sj_module *parent, const char *name, int64_t inputs, int64_t outputs,
                                 const sj_setting *settings);
+// "kernel_size" must be set.
+SJ_API sj_module *sj_add_conv(sj_module *parent, const char *name, int dimensions, int64_t inputs,
+                              int64_t outputs, const sj_setting *settings);
+SJ_API sj_module *sj_add_embedding(sj_module *parent, const char *name, int64_t count, int64_t features,
+                                   const sj_setting *settings);
+// These two take channels in dimension 1, and the next two features in the last.
+SJ_API sj_module *sj_add_batch_norm(sj_module *parent, const char *name, int64_t channels,
+                                    const sj_setting *settings);
+SJ_API sj_module *sj_add_group_norm(sj_module *parent, const char *name, int64_t groups, int64_t channels,
+                                    const sj_setting *settings);
+SJ_API sj_module *sj_add_layer_norm(sj_module *parent, const char *name, int64_t features,
+                                    const sj_setting *settings);
+SJ_API sj_module *sj_add_rms_norm(sj_module *parent, const char *name, int64_t features,
+                                  const sj_setting *settings);
+SJ_API sj_module *sj_add_dropout(sj_module *parent, const char *name, const sj_setting *settings);
+// Self-attention over [batch, sequence, features], with the tensors of torch.nn.MultiheadAttention.
+SJ_API sj_module *sj_add_attention(sj_module *parent, const char *name, int64_t features, int64_t heads,
+                                   const sj_setting *settings);
 
 // Applies a layer. `kind` is the kind that it must be of, or NULL for any.
 SJ_API sj_value sj_forward_at(sj_site site, const char *kind, const sj_module *layer, sj_value x);
 #define sj_forward(layer, x) sj_forward_at(SJ_HERE, NULL, layer, SJ_VALUE(x))
 #define sj_linear(layer, x) sj_forward_at(SJ_HERE, "linear", layer, SJ_VALUE(x))
+#define sj_conv(layer, x) sj_forward_at(SJ_HERE, "conv", layer, SJ_VALUE(x))
+#define sj_embedding(layer, x) sj_forward_at(SJ_HERE, "embedding", layer, SJ_VALUE(x))
+#define sj_batch_norm(layer, x) sj_forward_at(SJ_HERE, "batch_norm", layer, SJ_VALUE(x))
+#define sj_group_norm(layer, x) sj_forward_at(SJ_HERE, "group_norm", layer, SJ_VALUE(x))
+#define sj_layer_norm(layer, x) sj_forward_at(SJ_HERE, "layer_norm", layer, SJ_VALUE(x))
+#define sj_rms_norm(layer, x) sj_forward_at(SJ_HERE, "rms_norm", layer, SJ_VALUE(x))
+#define sj_dropout(layer, x) sj_forward_at(SJ_HERE, "dropout", layer, SJ_VALUE(x))
+#define sj_attention(layer, x) sj_forward_at(SJ_HERE, "attention", layer, SJ_VALUE(x))
 
 #endif

@@ -46,9 +46,26 @@
 // Networks.
 #define sj_matmul(a, b) sj_op("aten.matmul", a, b)
 #define sj_relu(x) sj_op("aten.relu", x)
+#define sj_gelu(x) sj_op("aten.gelu", x)
+#define sj_silu(x) sj_op("aten.silu", x)
+#define sj_tanh(x) sj_op("aten.tanh", x)
 #define sj_sigmoid(x) sj_op("aten.sigmoid", x)
 #define sj_softmax(x, dim) sj_op("aten.softmax.int", x, dim)
 #define sj_log_softmax(x, dim) sj_op("aten.log_softmax.int", x, dim)
-#define sj_cross_entropy(logits, labels) sj_op("aten.cross_entropy_loss", logits, labels)
+#define sj_max_pool2d(x, ...) sj_op("aten.max_pool2d", x, __VA_ARGS__)
+#define sj_avg_pool2d(x, ...) sj_op("aten.avg_pool2d", x, __VA_ARGS__)
+
+// Losses give the mean. After the input come the target and any options: sj_named("label_smoothing", 0.1).
+#define sj_cross_entropy(logits, ...) sj_op("aten.cross_entropy_loss", logits, __VA_ARGS__)
+#define sj_nll_loss(log_probabilities, ...) sj_op("aten.nll_loss_nd", log_probabilities, __VA_ARGS__)
+#define sj_kl_div(log_probabilities, ...) sj_op("aten.kl_div", log_probabilities, __VA_ARGS__)
+#define sj_binary_cross_entropy(probabilities, ...) \
+    sj_op("aten.binary_cross_entropy", probabilities, __VA_ARGS__)
+#define sj_binary_cross_entropy_with_logits(logits, ...) \
+    sj_op("aten.binary_cross_entropy_with_logits", logits, __VA_ARGS__)
+#define sj_mse_loss(x, ...) sj_op("aten.mse_loss", x, __VA_ARGS__)
+#define sj_l1_loss(x, ...) sj_op("aten.l1_loss", x, __VA_ARGS__)
+#define sj_smooth_l1_loss(x, ...) sj_op("aten.smooth_l1_loss", x, __VA_ARGS__)
+#define sj_huber_loss(x, ...) sj_op("aten.huber_loss", x, __VA_ARGS__)
 
 #endif

@@ -2,8 +2,10 @@
 #ifndef STEPJIT_STEPJIT_H
 #define STEPJIT_STEPJIT_H
 
+#include <stepjit/checkpoint.h>
 #include <stepjit/core.h>
 #include <stepjit/data.h>
+#include <stepjit/dlpack.h>
 #include <stepjit/function.h>
 #include <stepjit/graph.h>
 #include <stepjit/leaf.h>

@@ -1,5 +1,6 @@
 // The geometry of arrays, and access to their elements one at a time.
 #include <inttypes.h>
+#include <string.h>
 
 #include "lib/tensor/tensor.h"
 
@@ -38,6 +39,18 @@ int64_t array_count(const Array *array) {
     return count;
 }
 
+bool array_same_sizes(const Array *a, const Array *b) {
+    return a->rank == b->rank && memcmp(a->sizes, b->sizes, a->rank * sizeof *a->sizes) == 0;
+}
+
+bool array_is_contiguous(const Array *array) {
+    if (array_count(array) == 0) return true;
+    int64_t inside = 1;
+    for (int d = array->rank - 1; d >= 0; inside *= array->sizes[d--])
+        if (array->sizes[d] > 1 && array->strides[d] != inside) return false;
+    return true;
+}
+
 size_t array_span(const Array *array) {
     int64_t span = 1;
     for (int d = 0; d < array->rank; d++) {
@@ -63,6 +76,11 @@ void array_store(const Array *array, const int64_t *index, Number value) {
 }
 
 void array_copy(const Array *destination, const Array *source) {
+    if (source->dtype == destination->dtype && array_same_sizes(source, destination) && array_count(source) &&
+        array_is_contiguous(source) && array_is_contiguous(destination)) {
+        memcpy(destination->data, source->data, array_span(source));
+        return;
+    }
     FOR_POSITIONS (index, destination) {
         Number value = array_load(source, index, destination->rank);
         if (source->dtype != destination->dtype)

@@ -229,12 +229,8 @@ static void write_header(File file, const json_t *header) {
 
 static void write_elements(File file, const sj_tensor *tensor) {
     const Array *array = &tensor->array;
-    Array dense = packed(tensor);
-    bool contiguous = true;
-    for (int d = 0; d < array->rank; d++)
-        contiguous &= array->sizes[d] == 1 || array->strides[d] == dense.strides[d];
-    if (contiguous) {
-        file_write(file, array->data, array_span(&dense));
+    if (array_is_contiguous(array)) {
+        file_write(file, array->data, array_span(array));
         return;
     }
     size_t item = sj_dtype_size(array->dtype);

@@ -32,6 +32,8 @@ typedef struct Array {
 // Checks the dtype and the geometry, overflow included. NULL strides are contiguous. Leaves `data` NULL.
 Array array_describe(sj_dtype dtype, int rank, const int64_t *sizes, const int64_t *strides);
 int64_t array_count(const Array *array);
+bool array_same_sizes(const Array *a, const Array *b);
+bool array_is_contiguous(const Array *array);
 // The bytes from the first element to the end of the last.
 size_t array_span(const Array *array);
 // The offset of a position. The array is broadcast to `rank` dimensions, which `index` has.

@@ -106,8 +106,7 @@ void module_register(sj_module *module, const char *name, sj_role role, sj_tenso
     Entry *entry = module_find(module, name);
     if (entry) {
         const Array *old = &entry->weight->tensor->array, *array = &tensor->array;
-        REQUIRE(entry->role == role && old->dtype == array->dtype && old->rank == array->rank &&
-                    memcmp(old->sizes, array->sizes, old->rank * sizeof *old->sizes) == 0,
+        REQUIRE(entry->role == role && old->dtype == array->dtype && array_same_sizes(old, array),
                 SJ_ERROR_SHAPE, "'%s' can only be replaced by a tensor of the same role, dtype and sizes",
                 entry->path);
         REQUIRE(role != SJ_PARAMETER || !model->optimizers.count, SJ_ERROR_ARGUMENT,
@@ -124,7 +123,7 @@ void module_register(sj_module *module, const char *name, sj_role role, sj_tenso
 sj_status sj_module_register(sj_module *module, const char *name, sj_role role, sj_tensor *tensor) {
     TRY_STATUS();
     REQUIRE_GIVEN(module);
-    REQUIRE_GIVEN(tensor);
+    tensor_require_data(tensor);
     check_name(name);
     REQUIRE((unsigned)role <= SJ_PROGRESS, SJ_ERROR_ARGUMENT, "%d is no role", (int)role);
     REQUIRE(role != SJ_PARAMETER || dtype_is_real(tensor->array.dtype), SJ_ERROR_DTYPE,

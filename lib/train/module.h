@@ -46,6 +46,9 @@ struct sj_module {
     Cell *training;
     const LayerKind *kind; // NULL if it only holds others
     Settings settings;
+    int64_t features;    // of a norm, or of attention
+    int64_t parts;       // a convolution's dimensions, a group norm's groups, attention's heads
+    int64_t padding_row; // of an embedding, or -1
 };
 
 // Opens a public function that changes what steps read. Inside a traced function, it fails the trace.

@@ -1,4 +1,4 @@
-// What the examples share: giving up on an error, and a clock.
+// What the examples share: giving up on an error, a log and a clock.
 #pragma once
 
 #include <stdarg.h>
@@ -39,6 +39,15 @@ static inline double call_for_number(sj_function *function, const sj_data *args,
 
 static inline void print_log(const char *topic, const char *message, void *user) {
     printf("  [%s] %s\n", topic, message);
+}
+
+// A context that prints each compile, or else the topics of STEPJIT_LOG, among the program's own lines.
+static inline sj_context *start_logging_compiles(void) {
+    setlinebuf(stdout);
+    const char *topics = getenv("STEPJIT_LOG");
+    sj_context *context = made(sj_context_create());
+    check(sj_context_set_log(context, topics ? topics : "compiles", print_log, NULL));
+    return context;
 }
 
 static inline double seconds(void) {

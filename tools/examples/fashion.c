@@ -10,7 +10,7 @@
 
 #define DEFAULT_FOLDER "/usr/share/datasets/fashion-mnist"
 
-enum { MOST_ITEMS = INT_MAX / PIXELS };
+enum { MOST_ITEMS = INT_MAX / PIXELS, TEST_BATCH = 500 };
 
 typedef struct Idx {
     char path[PATH_MAX];
@@ -77,7 +77,7 @@ static uint8_t *read_items(Idx *idx, int rank, int *count) {
 }
 
 Dataset dataset_read(const char *folder, const char *part) {
-    Dataset set = {0};
+    Dataset set = {.random = {1, 2, 3}};
     Idx idx;
     int labels;
     open_idx(&idx, folder, part, "images-idx3-ubyte");
@@ -106,9 +106,9 @@ void dataset_free(Dataset *set) {
     free(set->order);
 }
 
-void dataset_shuffle(Dataset *set, unsigned short random[3]) {
+void dataset_shuffle(Dataset *set) {
     for (int i = set->count - 1; i > 0; i--) {
-        int other = (int)(erand48(random) * (i + 1)), moved = set->order[other];
+        int other = (int)(erand48(set->random) * (i + 1)), moved = set->order[other];
         set->order[other] = set->order[i];
         set->order[i] = moved;
     }
@@ -129,4 +129,17 @@ const sj_data *dataset_batch(Dataset *set, int first, int size) {
         labels[i] = set->labels[set->order[first + i]];
     }
     return set->batch;
+}
+
+double dataset_accuracy(Dataset *set, sj_function *predict) {
+    int correct = 0;
+    for (int first = 0; first < set->count; first += TEST_BATCH) {
+        const sj_data *batch = dataset_batch(set, first, TEST_BATCH);
+        sj_data predicted;
+        check(sj_call(predict, batch, 1, &predicted));
+        for (int i = 0; i < sj_tensor_numel(batch[1].tensor); i++)
+            correct += sj_tensor_get(predicted.tensor, i) == sj_tensor_get(batch[1].tensor, i);
+        sj_data_release(&predicted);
+    }
+    return (double)correct / set->count;
 }

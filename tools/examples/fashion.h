@@ -9,6 +9,7 @@ typedef struct Dataset {
     int count;
     uint8_t *images, *labels;
     int *order;
+    unsigned short random[3];
     sj_data batch[2]; // the latest
 } Dataset;
 
@@ -19,8 +20,11 @@ const char *dataset_folder(int argc, char **argv);
 Dataset dataset_read(const char *folder, const char *part);
 void dataset_free(Dataset *set);
 
-void dataset_shuffle(Dataset *set, unsigned short random[3]);
+void dataset_shuffle(Dataset *set);
 
 // Two arguments for a call, valid until the next batch: images as u8[n, 784] and labels as i64[n], where n is
 // `size`, or less at the end.
 const sj_data *dataset_batch(Dataset *set, int first, int size);
+
+// The share of images whose label `predict` gives. It takes a batch of images.
+double dataset_accuracy(Dataset *set, sj_function *predict);

@@ -3,7 +3,7 @@
 #include "example.h"
 #include "fashion.h"
 
-enum { EPOCHS = 4, BATCH = 128, TEST_BATCH = 1000 };
+enum { EPOCHS = 4, BATCH = 128 };
 
 typedef struct Net {
     sj_module *first, *second, *out;
@@ -26,8 +26,8 @@ static sj_value train_step(sj_trace *t, const sj_value *args, void *user) {
     return loss;
 }
 
-static sj_value count_correct(sj_trace *t, const sj_value *args, void *net) {
-    return sj_sum(sj_eq(sj_argmax(classify(net, args[0]), 1), args[1]));
+static sj_value predict(sj_trace *t, const sj_value *args, void *net) {
+    return sj_argmax(classify(net, args[0]), 1);
 }
 
 // An epoch ends with a short batch. That costs one more compile, after which any batch size will do. The
@@ -37,11 +37,10 @@ static void train(sj_context *context, Net *net, Dataset *set) {
     sj_scheduler *cosine =
         made(sj_scheduler_create(net->adam, "cosine", SJ_SETTINGS({"T_max", EPOCHS * batches})));
     sj_function *step = made(sj_jit(context, train_step, net, SJ_JIT_OPTIONS(.name = "train_step")));
-    unsigned short random[3] = {1, 2, 3};
 
     double start = seconds();
     for (int epoch = 1; epoch <= EPOCHS; epoch++) {
-        dataset_shuffle(set, random);
+        dataset_shuffle(set);
         double loss = 0, epoch_start = seconds(), compiling = sj_function_compile_seconds(step);
         for (int batch = 0; batch < batches; batch++) {
             loss += call_for_number(step, dataset_batch(set, batch * BATCH, BATCH), 2);
@@ -56,24 +55,12 @@ static void train(sj_context *context, Net *net, Dataset *set) {
     sj_function_destroy(step);
 }
 
-static double accuracy(sj_context *context, Net *net, Dataset *set) {
-    sj_function *count = made(sj_jit(context, count_correct, net, SJ_JIT_OPTIONS(.name = "count_correct")));
-    double correct = 0;
-    for (int first = 0; first < set->count; first += TEST_BATCH)
-        correct += call_for_number(count, dataset_batch(set, first, TEST_BATCH), 2);
-    sj_function_destroy(count);
-    return correct / set->count;
-}
-
 int main(int argc, char **argv) {
-    setlinebuf(stdout);
+    sj_context *context = start_logging_compiles();
     const char *folder = dataset_folder(argc, argv);
     Dataset training = dataset_read(folder, "train"), test = dataset_read(folder, "t10k");
     printf("Fashion-MNIST: %d images to train on, %d to test\n", training.count, test.count);
 
-    sj_context *context = made(sj_context_create());
-    check(sj_context_set_log(context, getenv("STEPJIT_LOG") ? getenv("STEPJIT_LOG") : "compiles", print_log,
-                             NULL));
     sj_module *model = made(sj_model_create(context));
     Net net;
     net.first = made(sj_add_linear(model, "first", PIXELS, 512, NULL));
@@ -82,8 +69,10 @@ int main(int argc, char **argv) {
     net.adam = made(sj_optimizer_create(model, "adam", SJ_SETTINGS({"lr", 2e-3})));
 
     train(context, &net, &training);
-    printf("test accuracy %.1f%%\n", 100 * accuracy(context, &net, &test));
+    sj_function *predictor = made(sj_jit(context, predict, &net, SJ_JIT_OPTIONS(.name = "predict")));
+    printf("test accuracy %.1f%%\n", 100 * dataset_accuracy(&test, predictor));
 
+    sj_function_destroy(predictor);
     sj_model_destroy(model);
     sj_context_destroy(context);
     dataset_free(&training);
