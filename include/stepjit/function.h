@@ -11,7 +11,7 @@ typedef struct sj_jit_options {
     size_t size;      // of this struct, as the caller was compiled
     const char *name; // in logs and profiles
     const char *cpu;  // to generate code for; by default STEPJIT_CPU, or else the host's
-    int threads;      // at most this many a call; by default OpenMP's setting
+    int threads;      // for each call; by default OpenMP's setting, or one for a tiny step
 } sj_jit_options;
 
 #define SJ_JIT_OPTIONS(...) (&(const sj_jit_options){.size = sizeof(sj_jit_options), __VA_ARGS__})

@@ -1,0 +1,51 @@
+// The frame: the one array through which a call and its compiled code talk. A module has two entries:
+//
+//     int64_t prepare(Slot *frame, char *workspace);
+//     void run(Slot *frame, int64_t first, int64_t end, int64_t thread, int64_t threads, void
+//     (*barrier)(void));
+//
+// The caller fills in the symbols and the addresses of inputs and outputs. `prepare` fills in all else, and
+// gives the bytes of workspace that the temporaries take; after those, each thread needs `scratch_bytes`. It
+// does not touch the workspace, so it may be called again with a larger one. Every thread then calls `run`
+// for a segment.
+#pragma once
+
+#include "jit/plan/plan.h"
+
+typedef union Slot {
+    Number number;
+    void *pointer;
+} Slot;
+
+enum { SLOT_FAILED, SLOT_SCRATCH, FIRST_SYMBOL_SLOT };
+
+// A stepjit.require: whether it failed is in `slot`, and the offending value in the next.
+typedef struct Check {
+    const Node *node;
+    int slot;
+} Check;
+
+// A tensor that a host call reads or writes, with the strides of its type.
+typedef struct HostOperand {
+    int slot;
+    const Sym *offset;
+} HostOperand;
+
+// Chains [first, end) of the schedule, then perhaps a host call.
+typedef struct Segment {
+    int first, end;
+    const Sym *work; // estimated cycles, to tell whether threads are worth waking
+    const Node *host_call;
+    Vec(HostOperand) operands; // its stored arguments in order, then its results
+} Segment;
+
+// What a caller must know of a module. It lives in the graph's arena, and outlasts the plan.
+typedef struct Layout {
+    const Graph *graph;
+    int slot_count, first_input_slot, first_output_slot; // one slot for each input of the graph
+    Vec(const Type *) outputs;                           // the roots of the results that the caller allocates
+    bool *is_written;                                    // by input
+    Vec(Check) checks;
+    Vec(Segment) segments;
+    int64_t scratch_bytes;
+} Layout;

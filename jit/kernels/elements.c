@@ -1,0 +1,170 @@
+// Expressions and statements at one position of a kernel's loops.
+//
+// Everything is computed before anything is stored, and the fuser has made sure that a kernel reads what it
+// writes only at the same position. So each read can be an ssa_read, which the builder shares and hoists.
+#include "jit/kernels/elements.h"
+
+#include "jit/kernels/pointwise.h"
+
+static Ref stride_of(const Position *at, const Access *access, int loop) {
+    return loop < 0 ? ssa_index(at->e->f, 0) : emit_sym(at->e, access->strides.at[loop]);
+}
+
+// One step for each loop, outermost first, so that each step is hoisted as far as it can be.
+static Ref address_of(const Position *at, const Access *access) {
+    Ref pointer = emit_base(at->e, access);
+    for (int depth = 0; depth <= at->e->f->current->depth; depth++)
+        for (int d = 0; d < access->strides.rank; d++)
+            if (at->index[d] && at->index[d]->region->depth == depth)
+                pointer = ssa_at(pointer, ssa_mul(at->index[d], stride_of(at, access, d)),
+                                 memory_element(access->buffer->dtype));
+    return pointer;
+}
+
+static Ref emit_position(const Position *at, const Access *access) {
+    Ref position = emit_sym(at->e, access->offset), step = stride_of(at, access, at->vector_loop);
+    for (int d = 0; d < access->strides.rank; d++)
+        position = ssa_add(position, ssa_mul(at->index[d], stride_of(at, access, d)));
+    if (at->vector_loop < 0 || sym_is(access->strides.at[at->vector_loop], 0)) return position;
+    return ssa_add(position, ssa_mul(ssa_lane_index(at->e->f, (SsaType){I64, at->lanes.count}), step));
+}
+
+static Ref emit_load(Position *at, const Access *access) {
+    for (int i = at->forwarded.count - 1; i >= 0; i--)
+        if (at->forwarded.items[i].access->buffer == access->buffer) return at->forwarded.items[i].value;
+    Ref indirect = access->indirect ? emit_expr(at, access->indirect) : NULL;
+    return read_lanes(address_of(at, access), access->buffer->dtype, at->lanes,
+                      stride_of(at, access, at->vector_loop), indirect);
+}
+
+Ref emit_expr(Position *at, const Expr *expr) {
+    Ref operands[MAX_POINTWISE_OPERANDS];
+    for (int i = 0; i < expr->count; i++) operands[i] = emit_expr(at, expr->operands[i]);
+    switch (expr->kind) {
+    case EXPR_POSITION: return emit_position(at, expr->access);
+    case EXPR_LOAD: return emit_load(at, expr->access);
+    case EXPR_CONVERT: return convert(operands[0], expr->operands[0]->dtype, expr->dtype);
+    case EXPR_APPLY:
+        return pointwise_lowering(expr->op)->emit(operands, expr->operands[expr->count - 1]->dtype);
+    default:
+        if (!sym_is_constant(expr->number)) return emit_sym(at->e, expr->number);
+        return ssa_constant(at->e->f, scalar_of(register_element(expr->dtype)), expr->number->hint);
+    }
+}
+
+Ref forward(Position *at, const Access *access, Ref value, bool is_stored) {
+    sj_dtype dtype = access->buffer->dtype;
+    if (is_stored && dtype_arithmetic(dtype) != dtype)
+        value = convert(value, SJ_F32, dtype); // as other kernels see it
+    PUSH(at->e->f->module->arena, at->forwarded, {access, value});
+    return value;
+}
+
+void emit_write(Position *at, const Access *access, Ref value) {
+    write_lanes(value, address_of(at, access), access->buffer->dtype, at->lanes,
+                stride_of(at, access, at->vector_loop));
+}
+
+static Ref value_for_target(Position *at, const Statement *statement) {
+    sj_dtype from = dtype_arithmetic(statement->value->dtype),
+             to = dtype_arithmetic(statement->target.buffer->dtype);
+    return convert(emit_expr(at, statement->value), from, to);
+}
+
+static Ref combine(const Statement *statement, Ref a, Ref b) {
+    return combine_lanes(statement->combine, a, b, statement->value->dtype);
+}
+
+static void emit_accumulate(Position *at, const Statement *statement, Mutable *accumulator) {
+    Ref old = ssa_get(accumulator), next = combine(statement, old, emit_expr(at, statement->value));
+    bool spans_lanes = at->lanes.valid && dim_in(at->e->kernel->ordered, at->vector_loop);
+    ssa_set(accumulator, spans_lanes ? ssa_select(lanes_mask(at->lanes), next, old) : next);
+}
+
+// The indirect offset is the same in all lanes, or there is only one.
+static void emit_scatter(Position *at, const Statement *statement) {
+    const Access *target = &statement->target;
+    sj_dtype dtype = target->buffer->dtype, computed = statement->value->dtype;
+    Ref address = ssa_at(address_of(at, target), emit_expr(at, target->indirect), memory_element(dtype));
+    Ref value = emit_expr(at, statement->value);
+    if (statement->combine) {
+        Ref old = ssa_load((SsaType){memory_element(dtype), at->lanes.count}, address, lanes_mask(at->lanes));
+        value = combine(statement, convert(decode(old, dtype), dtype, computed), value);
+    }
+    write_lanes(convert(value, computed, dtype_arithmetic(dtype)), address, dtype, at->lanes,
+                ssa_index(at->e->f, 1));
+}
+
+static int slot_of_check(Emitter *e, const Node *node) {
+    Layout *layout = e->generator->layout;
+    for (int i = layout->checks.count - 1; i >= 0; i--)
+        if (layout->checks.items[i].node == node) return layout->checks.items[i].slot;
+    PUSH(layout->graph->arena, layout->checks, {node, layout->slot_count});
+    layout->slot_count += 2;
+    return LAST(layout->checks).slot;
+}
+
+static void emit_check(Position *at, const Statement *statement) {
+    Emitter *e = at->e;
+    Ref fails = ssa_not(emit_expr(at, statement->condition)), value = emit_expr(at, statement->value);
+    if (at->lanes.valid) fails = ssa_and(fails, lanes_mask(at->lanes));
+    Ref record = emit_slot(e, slot_of_check(e, statement->node)), one = ssa_index(e->f, 1);
+    // Through a variable, so that what follows from it is not hoisted into the path that succeeds.
+    Mutable *reported = ssa_mutable(value);
+    SSA_IF (ssa_any(fails)) {
+        Ref offenders = ssa_select(fails, ssa_get(reported), INT64_MIN);
+        ssa_store(fold_lanes(offenders, op_named("aten.maximum"), SJ_I64), ssa_at(record, 1, I64), NULL);
+        ssa_store(one, record, NULL);
+        ssa_store(one, ssa_at(e->frame, SLOT_FAILED, I64), NULL);
+    }
+}
+
+void emit_statements(Position *at, Mutable *const *accumulators) {
+    const Kernel *kernel = at->e->kernel;
+    Ref *values = NEW_ARRAY(at->e->f->module->arena, Ref, kernel->statements.count);
+    for (int i = 0; i < kernel->statements.count; i++) {
+        const Statement *statement = kernel->statements.items[i];
+        if (statement->kind == STATEMENT_REDUCE) emit_accumulate(at, statement, accumulators[i]);
+        if (statement->kind == STATEMENT_SCATTER) emit_scatter(at, statement);
+        if (statement->kind == STATEMENT_CHECK) emit_check(at, statement);
+        if (statement->kind != STATEMENT_STORE) continue;
+        values[i] = value_for_target(at, statement);
+        forward(at, &statement->target, values[i], !statement->is_virtual);
+    }
+    for (int i = 0; i < kernel->statements.count; i++)
+        if (values[i] && !kernel->statements.items[i]->is_virtual)
+            emit_write(at, &kernel->statements.items[i]->target, values[i]);
+    at->forwarded.count = 0;
+}
+
+static bool varies(const Expr *expr, int loop) {
+    SCRATCH_ARENA(scratch);
+    Accesses accesses = {0};
+    expr_find_accesses(scratch, expr, &accesses);
+    FOR_EACH (access, accesses)
+        if (!sym_is((*access)->strides.at[loop], 0)) return true;
+    return false;
+}
+
+Sweep sweep_for(const Emitter *e, int loop) {
+    SCRATCH_ARENA(scratch);
+    int narrowest = sizeof(double);
+    bool is_serial = false;
+    FOR_EACH (entry, e->kernel->statements) {
+        const Statement *statement = *entry;
+        Accesses accesses = statement_accesses(scratch, statement);
+        FOR_EACH (tile, statement->outputs) PUSH(scratch, accesses, &tile->access);
+        FOR_EACH (access, accesses)
+            if ((*access)->buffer && !sym_is((*access)->strides.at[loop], 0))
+                narrowest = MIN(narrowest, (int)sj_dtype_size((*access)->buffer->dtype));
+        if (statement->kind == STATEMENT_SCATTER)
+            is_serial =
+                !sym_is(statement->target.strides.at[loop], 1) || varies(statement->target.indirect, loop);
+    }
+    const Sym *size = e->kernel->sizes.at[loop];
+    int lanes = is_serial ? 1 : e->target->vector_bytes / MAX(narrowest, (int)sizeof(float));
+    while (sym_is_constant(size) && lanes > 1 && size->hint.integer <= lanes / 2) lanes /= 2;
+    return (Sweep){.lanes = lanes,
+                   .is_exact = sym_exact_div(size, sym_int(size->table, lanes)) != NULL,
+                   .can_mask = e->target->narrowest_masked && narrowest >= e->target->narrowest_masked};
+}

@@ -1,0 +1,76 @@
+#include "jit/kernels/emitter.h"
+
+#include "jit/kernels/elements.h"
+#include "jit/kernels/routines.h"
+
+int slot_of_sym(Generator *g, const Sym *sym) {
+    sym = sym_resolve(sym);
+    if (sym->kind == SYM_SYMBOL) return FIRST_SYMBOL_SLOT + sym->symbol;
+    Arena *arena = g->plan->arena;
+    const Derived *derived = map_get(&g->derived_slots, sym);
+    if (derived) return derived->slot;
+    PUSH(arena, g->derived, {sym, g->layout->slot_count++});
+    map_set(arena, &g->derived_slots, sym, arena_copy(arena, &LAST(g->derived), sizeof(Derived)));
+    return LAST(g->derived).slot;
+}
+
+int slot_of_buffer(const Generator *g, const Buffer *buffer) {
+    INVARIANT(buffer->index >= 0);
+    if (buffer->kind == BUFFER_TEMPORARY) return g->first_region_slot + buffer->index;
+    return (buffer->kind == BUFFER_INPUT ? g->layout->first_input_slot : g->layout->first_output_slot) +
+           buffer->index;
+}
+
+Ref emit_slot(Emitter *e, int slot) {
+    int index = 0;
+    while (index < e->slots.count && e->slots.items[index] != slot) index++;
+    if (index == e->slots.count) PUSH(e->f->module->arena, e->slots, slot);
+    return ssa_at(e->frame, ssa_read(scalar_of(I64), ssa_at(e->operands, index, I64), NULL), I64);
+}
+
+static Ref read_sym(Emitter *e, const Sym *sym) {
+    Ref slot = ssa_read(scalar_of(sym->type == NUMBER_REAL ? F64 : I64),
+                        emit_slot(e, slot_of_sym(e->generator, sym)), NULL);
+    return sym->type == NUMBER_BOOL ? ssa_ne(slot, 0) : slot;
+}
+
+Ref emit_sym(Emitter *e, const Sym *sym) {
+    if (!sym_is_constant(sym)) return read_sym(e, sym);
+    return ssa_constant(e->f, scalar_of(register_element(dtype_widest(sym->type))), sym->hint);
+}
+
+// Even a constant offset is an operand, so that one kernel serves every slice of a tensor.
+Ref emit_base(Emitter *e, const Access *access) {
+    Ref start = ssa_read(scalar_of(PTR), emit_slot(e, slot_of_buffer(e->generator, access->buffer)), NULL);
+    return sym_is(access->offset, 0)
+               ? start
+               : ssa_at(start, read_sym(e, access->offset), memory_element(access->buffer->dtype));
+}
+
+Ref emit_scratch(Emitter *e, int64_t bytes) {
+    Ref start = ssa_at(e->scratch, e->scratch_bytes, I8);
+    e->scratch_bytes += round_up(bytes, CACHE_LINE);
+    return start;
+}
+
+const Function *emit_kernel(Emitter *e, Generator *g, const Kernel *kernel) {
+    const Statement *first = kernel->statements.items[0];
+    ERROR_PLACE(first->node->site, first->node->subject);
+    const char *name = first->routine         ? first->routine->name
+                       : first->node->subject ? first->node->subject
+                                              : "loops";
+    *e = (Emitter){g, g->plan->target, kernel, function_begin(g->module, name, VOID)};
+    e->frame = ssa_parameter(e->f, PTR);
+    e->operands = ssa_parameter(e->f, PTR);
+    e->begin = ssa_parameter(e->f, I64);
+    e->end = ssa_parameter(e->f, I64);
+    e->scratch = ssa_parameter(e->f, PTR);
+    // A short whole range is worth compiling for; a long one shares its code with other lengths.
+    if (kernel->is_whole) e->begin = ssa_index(e->f, 0);
+    if (kernel->is_whole && sym_is_constant(kernel->extent) &&
+        kernel->extent->hint.integer <= kernel->granule)
+        e->end = emit_sym(e, kernel->extent);
+    (first->routine ? first->routine->generate : generate_loops)(e);
+    g->layout->scratch_bytes = MAX(g->layout->scratch_bytes, e->scratch_bytes);
+    return function_finish(e->f);
+}

@@ -1,0 +1,61 @@
+// Vectors over a loop: its whole vectors and its tail, and memory of any stride.
+#include "jit/kernels/elements.h"
+
+Ref lanes_mask(Lanes lanes) {
+    if (!lanes.valid) return NULL;
+    return ssa_lt(ssa_lane_index(function_of(lanes.valid), (SsaType){I32, lanes.count}),
+                  ssa_convert(lanes.valid, I32));
+}
+
+// A lane that does not exist stands on the last one that does, so scattered accesses need no mask.
+static Ref lane_address(Ref pointer, Element element, Lanes lanes, Ref stride, int lane) {
+    Ref place = ssa_index(function_of(pointer), lane);
+    if (lanes.valid && lane > 0) place = ssa_min(place, ssa_sub(lanes.valid, 1));
+    return ssa_at(pointer, ssa_mul(place, stride), element);
+}
+
+static bool is(Ref value, int64_t integer) {
+    int64_t known = 0;
+    return ssa_is_constant(value, &known) && known == integer;
+}
+
+Ref read_lanes(Ref pointer, sj_dtype dtype, Lanes lanes, Ref stride, Ref indirect) {
+    Element element = memory_element(dtype);
+    if (indirect && indirect->type.lanes == 1) {
+        pointer = ssa_at(pointer, indirect, element);
+        indirect = NULL;
+    }
+    if (!indirect && (lanes.count == 1 || is(stride, 0)))
+        return decode(ssa_read(scalar_of(element), pointer, NULL), dtype);
+    if (!indirect && is(stride, 1))
+        return decode(ssa_read((SsaType){element, lanes.count}, pointer, lanes_mask(lanes)), dtype);
+    Ref scalars[MAX_LANES];
+    for (int lane = 0; lane < lanes.count; lane++) {
+        Ref address = lane_address(pointer, element, lanes, stride, lane);
+        if (indirect) address = ssa_at(address, ssa_lanes(indirect, lane, 1), element);
+        scalars[lane] = ssa_read(scalar_of(element), address, NULL);
+    }
+    return decode(ssa_build(scalars, lanes.count), dtype);
+}
+
+void write_lanes(Ref value, Ref pointer, sj_dtype dtype, Lanes lanes, Ref stride) {
+    Ref stored = ssa_splat(encode(value, dtype), lanes.count);
+    if (lanes.count == 1 || is(stride, 1)) {
+        ssa_store(stored, pointer, lanes_mask(lanes));
+        return;
+    }
+    for (int lane = lanes.count - 1; lane >= 0;
+         lane--) // the last valid lane overwrites those that stand on it
+        ssa_store(ssa_lanes(stored, lane, 1),
+                  lane_address(pointer, memory_element(dtype), lanes, stride, lane), NULL);
+}
+
+void emit_sweep(Sweep sweep, SweepBody *body, void *context) {
+    Ref left_over = ssa_and(ssa_sub(sweep.below, sweep.from), sweep.is_exact ? 0 : sweep.lanes - 1);
+    Ref tail = ssa_sub(sweep.below, left_over);
+    SSA_FOR (index, sweep.from, tail, sweep.lanes) body(context, index, (Lanes){sweep.lanes});
+    // A masked tail is a loop too, of at most one round: so its reads depend on an index, and stay inside it.
+    Lanes lanes = sweep.can_mask ? (Lanes){sweep.lanes, left_over} : (Lanes){1};
+    if (is(left_over, 1)) lanes = (Lanes){1};
+    SSA_FOR (index, tail, sweep.below, lanes.count) body(context, index, lanes);
+}

@@ -1,0 +1,112 @@
+// Kernels that are a plain loop nest: pointwise stores, reductions, scatters and checks.
+//
+// The free loops are outside, the ordered ones inside, and the loop that is innermost in memory is in
+// vectors. If that one is free, each lane reduces a column of its own; if it is ordered, the lanes are folded
+// at the end.
+#include "jit/kernels/elements.h"
+#include "jit/kernels/pointwise.h"
+#include "jit/kernels/routines.h"
+
+typedef struct Nest {
+    Position at;
+    Order loops; // as they are nested
+    int free_count;
+    Sweep sweep;
+    Mutable **accumulators[2]; // by statement: for vectors, and for a tail of single elements
+    bool has_single_elements;
+} Nest;
+
+typedef struct Level {
+    Nest *nest;
+    int depth;
+} Level;
+
+static void emit_level(Nest *nest, int depth);
+
+static Mutable **new_accumulators(const Emitter *e, int lanes) {
+    const Kernel *kernel = e->kernel;
+    Mutable **accumulators = NEW_ARRAY(e->f->module->arena, Mutable *, kernel->statements.count);
+    for (int i = 0; i < kernel->statements.count; i++) {
+        const Statement *statement = kernel->statements.items[i];
+        if (statement->kind != STATEMENT_REDUCE) continue;
+        SsaType type = {register_element(statement->value->dtype), lanes};
+        accumulators[i] = ssa_mutable(ssa_constant(e->f, type, statement->identity->hint));
+    }
+    return accumulators;
+}
+
+static void store_totals(Nest *nest, bool across_lanes) {
+    const Kernel *kernel = nest->at.e->kernel;
+    for (int i = 0; i < kernel->statements.count; i++) {
+        const Statement *statement = kernel->statements.items[i];
+        if (statement->kind != STATEMENT_REDUCE) continue;
+        sj_dtype dtype = statement->value->dtype;
+        Ref total = ssa_get(nest->accumulators[0][i]);
+        if (across_lanes) total = fold_lanes(total, statement->combine, dtype);
+        if (nest->has_single_elements)
+            total = combine_lanes(statement->combine, total, ssa_get(nest->accumulators[1][i]), dtype);
+        emit_write(&nest->at, &statement->target,
+                   convert(total, dtype, dtype_arithmetic(statement->target.buffer->dtype)));
+    }
+}
+
+static void sweep_body(void *context, Ref index, Lanes lanes) {
+    const Level *level = context;
+    Position *at = &level->nest->at;
+    at->index[at->vector_loop] = index;
+    at->lanes = lanes;
+    emit_level(level->nest, level->depth + 1);
+}
+
+static void emit_loop(Nest *nest, int depth) {
+    Position *at = &nest->at;
+    Emitter *e = at->e;
+    if (depth == nest->loops.rank) {
+        bool is_single = nest->accumulators[1] && at->lanes.count == 1;
+        nest->has_single_elements |= is_single;
+        emit_statements(at, nest->accumulators[is_single]);
+        return;
+    }
+    int loop = nest->loops.at[depth];
+    bool is_split = loop == kernel_split_loop(e->kernel);
+    Sweep sweep = nest->sweep;
+    sweep.from = is_split ? e->begin : ssa_index(e->f, 0);
+    sweep.below = is_split ? e->end : emit_sym(e, e->kernel->sizes.at[loop]);
+    if (loop == at->vector_loop) {
+        sweep.is_exact &= !is_split || e->kernel->is_whole || e->kernel->alignment % sweep.lanes == 0;
+        emit_sweep(sweep, sweep_body, &(Level){nest, depth});
+        at->lanes = (Lanes){1};
+    } else {
+        SSA_FOR (index, sweep.from, sweep.below, 1) {
+            at->index[loop] = index;
+            emit_level(nest, depth + 1);
+        }
+    }
+    at->index[loop] = NULL;
+}
+
+static void emit_level(Nest *nest, int depth) {
+    if (depth != nest->free_count) {
+        emit_loop(nest, depth);
+        return;
+    }
+    const Emitter *e = nest->at.e;
+    bool across_lanes = nest->at.vector_loop >= 0 && dim_in(e->kernel->ordered, nest->at.vector_loop);
+    nest->accumulators[0] = new_accumulators(e, across_lanes ? nest->sweep.lanes : nest->at.lanes.count);
+    nest->accumulators[1] = across_lanes ? new_accumulators(e, 1) : NULL;
+    emit_loop(nest, depth);
+    store_totals(nest, across_lanes);
+}
+
+void generate_loops(Emitter *e) {
+    const Kernel *kernel = e->kernel;
+    int rank = kernel->sizes.rank;
+    Nest nest = {{e, .vector_loop = rank - 1, .lanes = {1}}};
+    for (int d = 0; d < rank; d++)
+        if (!dim_in(kernel->ordered, d)) nest.loops.at[nest.loops.rank++] = d;
+    nest.free_count = nest.loops.rank;
+    for (int d = 0; d < rank; d++)
+        if (dim_in(kernel->ordered, d)) nest.loops.at[nest.loops.rank++] = d;
+    if (rank) nest.sweep = sweep_for(e, rank - 1);
+    emit_level(&nest, 0);
+}

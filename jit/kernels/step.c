@@ -1,0 +1,225 @@
+// The two entries of a module, which frame.h describes.
+//
+// The schedule is data and `run` walks it, so a step's own code does not grow with its length.
+#include "jit/kernels/elements.h"
+
+enum {
+    CHAIN_ROWS,
+    CHAIN_GRANULE,
+    CHAIN_BLOCK,
+    CHAIN_SHIFT,
+    CHAIN_FIRST_TASK,
+    CHAIN_END_TASK,
+    CHAIN_BARRIER,
+    CHAIN_FIELDS
+};
+enum { TASK_OPERANDS, TASK_SCALE, TASK_COMMITS, TASK_FIELDS };
+
+typedef Vec(int64_t) Integers;
+
+typedef struct Schedule {
+    Integers chains, tasks, operands;
+    Vec(const Function *) kernels; // by task
+} Schedule;
+
+static void append(Arena *arena, Integers *list, const int64_t *integers, int count) {
+    for (int i = 0; i < count; i++) PUSH(arena, *list, integers[i]);
+}
+
+static void add_task(Generator *g, Schedule *s, const Kernel *kernel, const Chain *chain) {
+    Arena *arena = g->module->arena;
+    Emitter e;
+    PUSH(arena, s->kernels, emit_kernel(&e, g, kernel));
+    int64_t task[] = {
+        [TASK_OPERANDS] = s->operands.count,
+        [TASK_SCALE] = slot_of_sym(g, sym_exact_div(kernel->extent, chain->rows)),
+        [TASK_COMMITS] = kernel->commits,
+    };
+    append(arena, &s->tasks, task, TASK_FIELDS);
+    append(arena, &s->operands, e.slots.items, e.slots.count);
+}
+
+static void add_chain(Generator *g, Schedule *s, const Chain *chain, int64_t shift) {
+    int first_task = s->kernels.count;
+    FOR_EACH (kernel, chain->kernels) add_task(g, s, *kernel, chain);
+    int64_t fields[CHAIN_FIELDS] = {
+        [CHAIN_ROWS] = slot_of_sym(g, chain->rows),
+        [CHAIN_GRANULE] = chain->granule,
+        [CHAIN_BLOCK] = chain->block ? chain->block : INT64_MAX / 2,
+        [CHAIN_SHIFT] = shift,
+        [CHAIN_FIRST_TASK] = first_task,
+        [CHAIN_END_TASK] = s->kernels.count,
+    };
+    append(g->module->arena, &s->chains, fields, CHAIN_FIELDS);
+}
+
+// In proportion to its rows, as those may be symbolic.
+static const Sym *work_of(const Chain *chain) {
+    return sym_scale(chain->rows,
+                     (int64_t)MIN(chain->work / (double)MAX(1, chain->rows->hint.integer) + 1, 0x1p30));
+}
+
+static void add_host_operands(Generator *g, Segment *segment, const Tile *tiles, int count) {
+    for (int i = 0; i < count; i++)
+        PUSH(g->layout->graph->arena, segment->operands,
+             {slot_of_buffer(g, tiles[i].access.buffer), tiles[i].access.offset});
+}
+
+static Schedule make_schedule(Generator *g) {
+    Schedule s = {0};
+    Layout *layout = g->layout;
+    const Sym *nothing = sym_int(layout->graph->symbols, 0);
+    Segment segment = {.work = nothing};
+    FOR_EACH (phase, g->plan->phases) {
+        if (phase->host_call) {
+            const Statement *call = phase->host_call->statements.items[0];
+            segment.host_call = call->node;
+            add_host_operands(g, &segment, call->inputs.items, call->inputs.count);
+            add_host_operands(g, &segment, call->outputs.items, call->outputs.count);
+            PUSH(layout->graph->arena, layout->segments, segment);
+            segment = (Segment){segment.end, segment.end, nothing};
+            continue;
+        }
+        if (segment.end > segment.first)
+            s.chains.items[(segment.end - 1) * CHAIN_FIELDS + CHAIN_BARRIER] = true;
+        int whole_chains = 0; // which are dealt to the threads in turn
+        FOR_EACH (chain, phase->chains) {
+            add_chain(g, &s, *chain, sym_is((*chain)->rows, 1) ? whole_chains++ : 0);
+            segment.work = sym_add(segment.work, work_of(*chain));
+            segment.end++;
+        }
+    }
+    if (segment.end > segment.first) PUSH(layout->graph->arena, layout->segments, segment);
+    return s;
+}
+
+static Ref table_of(Function *f, const char *name, const Integers *integers) {
+    return ssa_table(f, (DataTable){name, integers->count, integers->items});
+}
+
+static Ref integer_at(Ref pointer, Operand index) {
+    return ssa_load(scalar_of(I64), ssa_offset(pointer, index, sizeof(int64_t)), NULL);
+}
+#define INTEGER_AT(pointer, index) integer_at(pointer, OPERAND(index))
+
+typedef struct Runner {
+    Ref frame, thread, threads, scratch;
+    Ref tasks, operands, kernels;
+} Runner;
+
+static void run_block(const Runner *r, Ref chain, Ref first_row, Ref end_row) {
+    SSA_FOR (index, INTEGER_AT(chain, CHAIN_FIRST_TASK), INTEGER_AT(chain, CHAIN_END_TASK), 1) {
+        Ref task = ssa_at(r->tasks, ssa_mul(index, TASK_FIELDS), I64),
+            scale = INTEGER_AT(r->frame, INTEGER_AT(task, TASK_SCALE));
+        // A failure skips only the writes to inputs, and never a barrier, which other threads may be waiting
+        // at.
+        Ref is_cancelled =
+            ssa_ne(ssa_and(INTEGER_AT(task, TASK_COMMITS), INTEGER_AT(r->frame, SLOT_FAILED)), 0);
+        SSA_IF (ssa_and(ssa_gt(scale, 0), ssa_not(is_cancelled))) {
+            ssa_call_pointer(ssa_load(scalar_of(PTR), ssa_at(r->kernels, index, PTR), NULL), r->frame,
+                             ssa_at(r->operands, INTEGER_AT(task, TASK_OPERANDS), I64),
+                             ssa_mul(first_row, scale), ssa_mul(end_row, scale), r->scratch);
+        }
+    }
+}
+
+static void run_chain(const Runner *r, Ref chain) {
+    Ref rows = INTEGER_AT(r->frame, INTEGER_AT(chain, CHAIN_ROWS));
+    Mutable *from = ssa_mutable(ssa_index(function_of(chain), 0)), *below = ssa_mutable(rows);
+    SSA_IF (ssa_gt(r->threads, 1)) {
+        Ref granule = INTEGER_AT(chain, CHAIN_GRANULE), granules = ssa_ceil_div(rows, granule);
+        Ref share = ssa_rem(ssa_add(r->thread, INTEGER_AT(chain, CHAIN_SHIFT)), r->threads),
+            before = ssa_mul(granules, share);
+        ssa_set(from, ssa_mul(ssa_ceil_div(before, r->threads), granule));
+        ssa_set(below, ssa_min(ssa_mul(ssa_ceil_div(ssa_add(before, granules), r->threads), granule), rows));
+    }
+    Ref end = ssa_get(below), block = INTEGER_AT(chain, CHAIN_BLOCK);
+    SSA_FOR (row, ssa_get(from), end, block) run_block(r, chain, row, ssa_min(ssa_add(row, block), end));
+}
+
+static void generate_run(const Generator *g, const Schedule *s) {
+    Function *f = function_begin(g->module, "run", VOID);
+    f->is_entry = true;
+    Runner r = {ssa_parameter(f, PTR)};
+    Ref first = ssa_parameter(f, I64), end = ssa_parameter(f, I64);
+    r.thread = ssa_parameter(f, I64);
+    r.threads = ssa_parameter(f, I64);
+    Ref barrier = ssa_parameter(f, PTR), chains = table_of(f, "chains", &s->chains);
+    r.scratch = ssa_at(ssa_read(scalar_of(PTR), ssa_at(r.frame, SLOT_SCRATCH, PTR), NULL),
+                       ssa_mul(r.thread, g->layout->scratch_bytes), I8);
+    r.tasks = table_of(f, "tasks", &s->tasks);
+    r.operands = table_of(f, "operands", &s->operands);
+    r.kernels = ssa_table(f, (DataTable){"kernels", s->kernels.count, .functions = s->kernels.items});
+    SSA_FOR (index, first, end, 1) {
+        Ref chain = ssa_at(chains, ssa_mul(index, CHAIN_FIELDS), I64);
+        run_chain(&r, chain);
+        SSA_IF (ssa_ne(INTEGER_AT(chain, CHAIN_BARRIER), 0)) ssa_call_pointer(barrier);
+    }
+    function_finish(f);
+}
+
+static void fill_derived_slots(const Generator *g, Function *f, Ref frame) {
+    Arena *arena = g->module->arena;
+    Integers constants = {0}; // pairs of a slot and its value
+    append(arena, &constants, (int64_t[]){SLOT_FAILED, 0}, 2);
+    FOR_EACH (check, g->layout->checks) append(arena, &constants, (int64_t[]){check->slot, 0}, 2);
+    FOR_EACH (derived, g->derived) {
+        const Sym *sym = derived->sym;
+        if (sym->kind == SYM_CONSTANT)
+            append(arena, &constants, (int64_t[]){derived->slot, sym->hint.integer}, 2);
+        else
+            ssa_store(compute_sym(frame, sym->type == NUMBER_BOOL ? sym_promote(sym, NUMBER_INT) : sym),
+                      ssa_at(frame, derived->slot, I64), NULL);
+    }
+    Ref pairs = table_of(f, "constants", &constants);
+    SSA_FOR (i, ssa_index(f, 0), constants.count, 2)
+        ssa_store(INTEGER_AT(pairs, ssa_add(i, 1)), ssa_at(frame, INTEGER_AT(pairs, i), I64), NULL);
+}
+
+static void generate_prepare(Generator *g) {
+    Integers size_slots = {0};
+    FOR_EACH (bytes, g->plan->regions) PUSH(g->module->arena, size_slots, slot_of_sym(g, *bytes));
+    Function *f = function_begin(g->module, "prepare", I64);
+    f->is_entry = true;
+    Ref frame = ssa_parameter(f, PTR), workspace = ssa_parameter(f, PTR),
+        sizes = table_of(f, "regions", &size_slots);
+    fill_derived_slots(g, f, frame);
+    Mutable *used = ssa_mutable(ssa_index(f, 0));
+    SSA_FOR (region, ssa_index(f, 0), size_slots.count, 1) {
+        ssa_store(ssa_at(workspace, ssa_get(used), I8),
+                  ssa_at(frame, ssa_add(region, g->first_region_slot), PTR), NULL);
+        // An odd number of cache lines, so that equal places of equal regions do not compete for a cache's
+        // sets.
+        Ref bytes =
+            ssa_and(ssa_add(INTEGER_AT(frame, INTEGER_AT(sizes, region)), CACHE_LINE - 1), -CACHE_LINE);
+        ssa_set(used, ssa_add(ssa_get(used), ssa_or(bytes, CACHE_LINE)));
+    }
+    ssa_store(ssa_at(workspace, ssa_get(used), I8), ssa_at(frame, SLOT_SCRATCH, PTR), NULL);
+    ssa_return(ssa_get(used));
+    function_finish(f);
+}
+
+static Layout *begin_layout(const Plan *plan) {
+    const Graph *graph = plan->graph;
+    Layout *layout =
+        NEW(graph->arena, Layout, graph, .is_written = NEW_ARRAY(graph->arena, bool, graph->inputs.count));
+    layout->first_input_slot = FIRST_SYMBOL_SLOT + graph->symbols->symbols.count;
+    layout->first_output_slot = layout->first_input_slot + graph->inputs.count;
+    layout->slot_count = layout->first_output_slot + plan->outputs.count;
+    FOR_EACH (output, plan->outputs) PUSH(graph->arena, layout->outputs, *output);
+    FOR_EACH (kernel, plan->kernels)
+        FOR_EACH (use, (*kernel)->uses)
+            if (use->writes && use->buffer->kind == BUFFER_INPUT)
+                layout->is_written[use->buffer->index] = true;
+    return layout;
+}
+
+Layout *generate_step(Module *module, const Plan *plan) {
+    Generator g = {plan, module, begin_layout(plan)};
+    g.first_region_slot = g.layout->slot_count;
+    g.layout->slot_count += plan->regions.count;
+    Schedule schedule = make_schedule(&g);
+    generate_run(&g, &schedule);
+    generate_prepare(&g);
+    return g.layout;
+}

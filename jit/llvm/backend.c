@@ -1,0 +1,151 @@
+#include <llvm-c/Target.h>
+#include <llvm-c/TargetMachine.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "jit/llvm/translate.h"
+
+// Setting up a code generator costs about as much as compiling this many instructions.
+enum { SMALLEST_PART = 300, MAX_PARTS = 16, FUNCTION_OVERHEAD = 30 };
+
+static void register_targets(void) {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+}
+
+void llvm_initialize(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, register_targets);
+}
+
+static char *take_message(Arena *arena, char *message) {
+    DEFER(LLVMDisposeMessage, message);
+    return arena_string(arena, message);
+}
+
+void backend_describe_host(Arena *arena, const char **cpu, const char **features) {
+    *cpu = take_message(arena, LLVMGetHostCPUName());
+    *features = take_message(arena, LLVMGetHostCPUFeatures());
+}
+
+const char *backend_version(Arena *arena) {
+    unsigned major = 0, minor = 0, patch = 0;
+    LLVMGetVersion(&major, &minor, &patch);
+    return format(arena, "%u.%u.%u", major, minor, patch);
+}
+
+static LLVMTargetMachineRef create_machine(Arena *arena, const Target *target) {
+    llvm_initialize();
+    LLVMTargetRef architecture = NULL;
+    char *error = NULL;
+    if (LLVMGetTargetFromTriple(target->triple, &architecture, &error))
+        fail(SJ_ERROR_UNSUPPORTED, "LLVM: %s", take_message(arena, error));
+    return LLVMCreateTargetMachine(architecture, target->triple, target->cpu, target->features,
+                                   LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall);
+}
+
+static Bytes copy_bytes(Arena *arena, const char *data, size_t size) {
+    return (Bytes){memcpy(arena_allocate(arena, size + 1), data, size), size};
+}
+
+static Bytes emit_part(Arena *arena, const Part *part, const Target *target, Output output) {
+    LLVMTargetMachineRef machine = create_machine(arena, target);
+    DEFER(LLVMDisposeTargetMachine, machine);
+    LLVMContextRef context = LLVMContextCreate();
+    DEFER(LLVMContextDispose, context); // and with it the module
+    LLVMModuleRef module = LLVMModuleCreateWithNameInContext("stepjit", context);
+    LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
+    LLVMSetModuleDataLayout(module, layout);
+    LLVMDisposeTargetData(layout);
+    LLVMSetTarget(module, target->triple);
+    translate(module, part);
+
+    if (output == OUTPUT_LLVM_IR) {
+        char *text = take_message(arena, LLVMPrintModuleToString(module));
+        return (Bytes){text, strlen(text)};
+    }
+    char *error = NULL;
+    LLVMMemoryBufferRef buffer = NULL;
+    if (LLVMTargetMachineEmitToMemoryBuffer(
+            machine, module, output == OUTPUT_OBJECT ? LLVMObjectFile : LLVMAssemblyFile, &error, &buffer))
+        fail(SJ_ERROR_INTERNAL, "LLVM: %s", take_message(arena, error));
+    DEFER(LLVMDisposeMemoryBuffer, buffer);
+    return copy_bytes(arena, LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer));
+}
+
+Bytes backend_emit(Arena *arena, const Module *module, const Target *target, const char *prefix,
+                   Output output) {
+    return emit_part(arena, &(Part){module, prefix}, target, output);
+}
+
+typedef struct Job {
+    Part part;
+    Arena arena;
+    Bytes object;
+    sj_status status;
+    char message[ERROR_MESSAGE_CAPACITY];
+} Job;
+
+static sj_status try_job(Job *job, const Target *target) {
+    TRY_STATUS();
+    job->object = emit_part(&job->arena, &job->part, target, OUTPUT_OBJECT);
+    return SJ_OK;
+}
+
+static int64_t cost_of(const Function *function) {
+    return function->instruction_count + FUNCTION_OVERHEAD;
+}
+
+static int costlier_first(const void *left, const void *right) {
+    const Function *a = *(const Function *const *)left, *b = *(const Function *const *)right;
+    return cost_of(a) != cost_of(b) ? (int)(cost_of(b) - cost_of(a)) : a->index - b->index;
+}
+
+// Each function goes to the part that has least so far, the largest first.
+static const int *share_out(Arena *arena, const Module *module, int parts) {
+    int count = module->functions.count, *part_of = NEW_ARRAY(arena, int, count);
+    const Function **sorted = arena_copy(arena, module->functions.items, count * sizeof *sorted);
+    qsort(sorted, count, sizeof *sorted, costlier_first);
+    int64_t loads[MAX_PARTS] = {0};
+    for (int i = 0; i < count; i++) {
+        int lightest = 0;
+        for (int part = 1; part < parts; part++)
+            if (loads[part] < loads[lightest]) lightest = part;
+        part_of[sorted[i]->index] = lightest;
+        loads[lightest] += cost_of(sorted[i]);
+    }
+    return part_of;
+}
+
+Objects backend_compile(Arena *arena, const Module *module, const Target *target, const char *prefix,
+                        int threads) {
+    int64_t total = 0;
+    FOR_EACH (function, module->functions) total += cost_of(*function);
+    int parts = (int)MAX(1, MIN(MIN(threads, MAX_PARTS), total / SMALLEST_PART));
+    const int *part_of = share_out(arena, module, parts);
+    Job *jobs = NEW_ARRAY(arena, Job, parts);
+    for (int i = 0; i < parts; i++) {
+        jobs[i].part = (Part){module, prefix, part_of, i};
+        ARENA_OWN(arena, arena_free, &jobs[i].arena);
+    }
+
+#pragma omp parallel for num_threads(parts) if (parts > 1)
+    for (int i = 0; i < parts; i++) {
+        jobs[i].status = try_job(&jobs[i], target);
+        if (jobs[i].status) snprintf(jobs[i].message, sizeof jobs[i].message, "%s", sj_last_error());
+    }
+
+    Objects objects = {0};
+    for (int i = 0; i < parts; i++) {
+        if (jobs[i].status) fail_verbatim(jobs[i].status, jobs[i].message);
+        PUSH(arena, objects, jobs[i].object);
+    }
+    return objects;
+}

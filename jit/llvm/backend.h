@@ -1,0 +1,22 @@
+// From SSA to machine code. LLVM only selects instructions and allocates registers: no pass runs on its IR.
+#pragma once
+
+#include "jit/ssa/ssa.h"
+#include "jit/target.h"
+#include "lib/base/file.h"
+
+typedef enum Output { OUTPUT_OBJECT, OUTPUT_ASSEMBLY, OUTPUT_LLVM_IR } Output;
+
+void backend_describe_host(Arena *arena, const char **cpu, const char **features);
+const char *backend_version(Arena *arena);
+
+// The whole module as one file. An entry's symbol is `prefix`_`name`, and all others are local.
+Bytes backend_emit(Arena *arena, const Module *module, const Target *target, const char *prefix,
+                   Output output);
+
+// Objects that link to one another.
+typedef Vec(Bytes) Objects;
+
+// The same code as objects that are compiled side by side, on at most `threads` threads.
+Objects backend_compile(Arena *arena, const Module *module, const Target *target, const char *prefix,
+                        int threads);

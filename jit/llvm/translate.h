@@ -1,0 +1,17 @@
+// SSA to LLVM IR.
+#pragma once
+
+#include <llvm-c/Core.h>
+
+#include "jit/llvm/backend.h"
+
+// Which of a module's functions go into one LLVM module.
+typedef struct Part {
+    const Module *module;
+    const char *prefix;
+    const int *part_of; // by function index; NULL if there is only one part
+    int index;
+} Part;
+
+void translate(LLVMModuleRef into, const Part *part);
+void llvm_initialize(void);

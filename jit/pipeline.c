@@ -1,0 +1,127 @@
+#include "jit/pipeline.h"
+
+#include <string.h>
+
+#include "jit/kernels/emitter.h"
+#include "jit/llvm/backend.h"
+#include "lib/base/context.h"
+#include "lib/graph/text/text.h"
+#include "lib/passes/passes.h"
+
+static bool is_not_lowered(const Op *op) {
+    return !plan_lowers(op);
+}
+
+static void run_decompose(Compilation *c, bool enabled) {
+    c->graph = decompose(c->context, c->graph, is_not_lowered);
+}
+
+static void run_functionalize(Compilation *c, bool enabled) {
+    c->graph = functionalize(c->context, c->graph);
+}
+
+static void run_merge(Compilation *c, bool enabled) {
+    if (enabled) merge_common(c->graph);
+}
+
+static void run_prune(Compilation *c, bool enabled) {
+    if (enabled) remove_dead(c->graph);
+}
+
+static void run_lower(Compilation *c, bool enabled) {
+    c->plan = (Plan){c->arena, c->graph, &c->target};
+    plan_lower(&c->plan);
+}
+
+static void run_fuse(Compilation *c, bool enabled) {
+    plan_fuse(&c->plan, enabled);
+}
+
+static void run_chain(Compilation *c, bool enabled) {
+    plan_schedule(&c->plan, enabled);
+}
+
+static void run_reuse(Compilation *c, bool enabled) {
+    plan_memory(&c->plan, enabled);
+}
+
+static void run_generate(Compilation *c, bool enabled) {
+    c->module = (Module){c->arena};
+    c->layout = generate_step(&c->module, &c->plan);
+}
+
+static const struct Pass {
+    const char *name;
+    Stage stage;
+    bool is_optional; // turned off, it does only what the later ones need
+    void (*run)(Compilation *c, bool enabled);
+} passes[] = {
+    {"decompose", STAGE_PRIMITIVES, false, run_decompose},         // composites become primitives
+    {"functionalize", STAGE_PRIMITIVES, false, run_functionalize}, // writes become values
+    {"merge", STAGE_PRIMITIVES, true, run_merge},                  // equal calls become one
+    {"prune", STAGE_PRIMITIVES, true, run_prune},                  // unused calls go
+    {"lower", STAGE_PLAN, false, run_lower},                       // nodes become statements over buffers
+    {"fuse", STAGE_PLAN, true, run_fuse},                          // statements share kernels
+    {"chain", STAGE_PLAN, true, run_chain},                        // kernels share rows, between barriers
+    {"reuse", STAGE_PLAN, true, run_reuse},                        // temporaries share memory
+    {"generate", STAGE_SSA, false, run_generate},                  // kernels become functions
+};
+
+static void print_stage(const Compilation *c, Stage stage, Text *text) {
+    if (stage <= STAGE_PRIMITIVES) graph_print(text, c->graph);
+    if (stage == STAGE_PLAN) plan_print(text, &c->plan);
+    if (stage == STAGE_SSA) module_print(text, &c->module);
+}
+
+static const char *const stage_names[] = {"graph", "primitives", "plan", "ssa"};
+
+// The verifiers take a small part of the time, so they always run.
+static void finish_stage(const Compilation *c, Stage stage) {
+    if (log_enabled(c->context, stage_names[stage])) {
+        Text text = {c->arena};
+        print_stage(c, stage, &text);
+        log_message(c->context, stage_names[stage], "\n%s", text_string(&text));
+    }
+    if (stage == STAGE_PRIMITIVES) graph_verify(c->graph);
+    if (stage == STAGE_PLAN) plan_verify(&c->plan);
+    if (stage == STAGE_SSA) module_verify(&c->module);
+}
+
+static bool is_disabled(const Compilation *c, const struct Pass *pass) {
+    return pass->is_optional && c->disabled &&
+           strstr(format(c->arena, ",%s,", c->disabled), format(c->arena, ",%s,", pass->name));
+}
+
+void pipeline_run(Compilation *c, Stage stage) {
+    for (; c->next_pass < COUNT_OF(passes) && passes[c->next_pass].stage <= stage; c->next_pass++) {
+        const struct Pass *pass = &passes[c->next_pass];
+        double start = monotonic_seconds();
+        pass->run(c, !is_disabled(c, pass));
+        if (c->next_pass + 1 == COUNT_OF(passes) || pass[1].stage != pass->stage)
+            finish_stage(c, pass->stage);
+        log_message(c->context, "passes", "%-14s %8.2f ms", pass->name, 1e3 * (monotonic_seconds() - start));
+    }
+}
+
+void pipeline_show(Compilation *c, const char *stage, Text *text) {
+    for (Stage known = STAGE_GRAPH; known <= STAGE_SSA; known++) {
+        if (!same_string(stage, stage_names[known])) continue;
+        pipeline_run(c, known);
+        print_stage(c, known, text);
+        return;
+    }
+    bool is_assembly = same_string(stage, "asm");
+    REQUIRE(is_assembly || same_string(stage, "llvm"), SJ_ERROR_ARGUMENT, "there is no stage '%s'", stage);
+    pipeline_run(c, STAGE_SSA);
+    text_add(
+        text, "%s",
+        backend_emit(c->arena, &c->module, &c->target, "step", is_assembly ? OUTPUT_ASSEMBLY : OUTPUT_LLVM_IR)
+            .data);
+}
+
+const char *const *pipeline_optional_passes(Arena *arena) {
+    const char **names = NEW_ARRAY(arena, const char *, COUNT_OF(passes) + 1), **next = names;
+    for (int i = 0; i < COUNT_OF(passes); i++)
+        if (passes[i].is_optional) *next++ = passes[i].name;
+    return names;
+}

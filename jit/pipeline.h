@@ -1,0 +1,31 @@
+// The way from a traced graph to an SSA module. The JIT and ahead-of-time compilation share it.
+#pragma once
+
+#include "jit/frame.h"
+#include "jit/ssa/ssa.h"
+
+typedef enum Stage { STAGE_GRAPH, STAGE_PRIMITIVES, STAGE_PLAN, STAGE_SSA } Stage;
+
+typedef struct Compilation {
+    sj_context *context;
+    Arena *arena; // for the plan and the module; graphs and the layout go into the graph's own
+    Target target;
+    const char *disabled; // names of optional passes, comma-separated; may be NULL
+
+    Graph *graph; // typed; the traced one at first, and then each that is derived from it
+    Plan plan;
+    Module module;
+    Layout *layout;
+
+    int next_pass;
+} Compilation;
+
+// Runs the passes that have not run yet, to the end of `stage`. Under the log topic "passes" it reports their
+// times, and under "plan" and "ssa" those stages.
+void pipeline_run(Compilation *c, Stage stage);
+
+// Runs all that "primitives", "plan", "ssa", "llvm" or "asm" needs, and prints it.
+void pipeline_show(Compilation *c, const char *stage, Text *text);
+
+// NULL-terminated.
+const char *const *pipeline_optional_passes(Arena *arena);

@@ -1,0 +1,76 @@
+// Expressions: how one element is computed at a position of a loop nest.
+//
+// Every address is affine in the loop indices, plus perhaps an offset that is data. A view therefore only
+// changes the strides at an expression's leaves, and so does permuting, merging or splitting loops.
+#pragma once
+
+#include "lib/ops/op.h"
+
+typedef struct Buffer {
+    enum { BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_TEMPORARY } kind;
+    int id;
+    int index; // among the graph's inputs, the plan's outputs, or the workspace's regions (-1 if it needs
+               // none)
+    sj_dtype dtype;
+    const Sym *count; // of elements that it spans
+} Buffer;
+
+typedef struct Expr Expr;
+
+// Element offset + sum of strides[d] * index[d] + indirect.
+typedef struct Access {
+    Buffer *buffer;
+    const Sym *offset;
+    Dims strides;
+    const Expr *indirect; // an i64 from 0 to `reach`, or NULL
+    const Sym *reach;
+} Access;
+
+typedef enum ExprKind {
+    EXPR_NUMBER,
+    EXPR_POSITION, // the offset that `access`, which has no buffer, stands for
+    EXPR_LOAD,
+    EXPR_APPLY,   // a pointwise primitive, on operands of the dtypes that it computes in
+    EXPR_CONVERT, // rounds, also to half precision; all else keeps such values in f32
+} ExprKind;
+
+struct Expr {
+    ExprKind kind;
+    sj_dtype dtype;
+    int cost;  // a rough count of instructions, with shared parts counted again
+    int loads; // likewise
+    const Sym *number;
+    const Access *access;
+    const Op *op;
+    int count;
+    const Expr *operands[MAX_POINTWISE_OPERANDS];
+};
+
+const Expr *expr_number(const Sym *number);
+const Expr *expr_load(Arena *arena, Access access); // or the position, without a buffer
+const Expr *expr_apply(Arena *arena, const Op *op, const Expr *const *operands);
+const Expr *expr_convert(Arena *arena, const Expr *expr, sj_dtype dtype);
+
+// A load whose address is affine.
+bool expr_is_plain_load(const Expr *expr);
+
+// Changes an access's offset and strides, or declines.
+typedef bool Restride(Access *access, const void *how);
+// Restrides the access and those under its indirect offset, or every access in an expression (NULL if one
+// declines).
+bool access_restride(Arena *arena, Access *access, Restride *restride, const void *how);
+const Expr *expr_restride(Arena *arena, const Expr *expr, Restride *restride, const void *how);
+
+// Restrides to other sizes with the same elements in the same order.
+typedef struct Reshaping {
+    const Dims *from, *to;
+} Reshaping;
+Restride restride_reshape;
+Restride restride_permute; // by an Order
+
+typedef Vec(const Access *) Accesses;
+// Adds its loads and positions. `expr` may be NULL.
+void expr_find_accesses(Arena *arena, const Expr *expr, Accesses *accesses);
+
+// Whether the two name the same element at every position.
+bool access_same(const Dims *sizes, const Access *a, const Access *b);

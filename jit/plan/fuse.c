@@ -1,0 +1,240 @@
+// Groups statements into kernels, in one pass.
+//
+// A statement joins the kernel that produces one of its operands, or else a recent one that reads the same
+// operand, if their loops can be made equal and every buffer that one writes and the other touches is touched
+// at the same element. Levels rule out cycles: a kernel's level is above that of all it depends on.
+#include "jit/plan/plan.h"
+
+enum { MOST_STATEMENTS = 48, RECENT_KERNELS = 6 };
+
+typedef struct History {
+    Kernels writers, readers;
+} History;
+
+typedef struct Standing {
+    int level;
+    bool has_dependents;
+} Standing;
+
+typedef struct Fuser {
+    Plan *plan;
+    Arena *arena;
+    History *histories;  // by buffer id
+    Standing *standings; // by kernel id
+    Kernels fallible;    // since the last host call, which is among them
+} Fuser;
+
+typedef struct Touch {
+    const Access *access;
+    bool writes;
+    bool is_elementwise; // each position of the loops has an element of its own, or only reads
+} Touch;
+
+typedef Vec(Touch) Touches;
+
+static Touches touches_of(Arena *arena, const Statement *statement) {
+    Touches touches = {0};
+    Accesses accesses = statement_accesses(arena, statement);
+    FOR_EACH (access, accesses) {
+        bool writes = *access == &statement->target;
+        if ((*access)->buffer)
+            PUSH(arena, touches, {*access, writes, !writes || statement->kind == STATEMENT_STORE});
+    }
+    FOR_EACH (tile, statement->inputs) PUSH(arena, touches, {&tile->access});
+    FOR_EACH (tile, statement->outputs)
+        PUSH(arena, touches, {&tile->access, true, tile == statement->outputs.items});
+    return touches;
+}
+
+static void add_once(Arena *arena, Kernels *kernels, Kernel *kernel) {
+    FOR_EACH (member, *kernels)
+        if (*member == kernel) return;
+    PUSH(arena, *kernels, kernel);
+}
+
+static void add_all(Arena *arena, Kernels *kernels, const Kernels *more) {
+    FOR_EACH (kernel, *more) add_once(arena, kernels, *kernel);
+}
+
+static bool commits(const Statement *statement) {
+    return statement->target.buffer && statement->target.buffer->kind == BUFFER_INPUT;
+}
+
+static bool conflicts(Arena *scratch, const Kernel *kernel, const Statement *statement) {
+    Touches own = touches_of(scratch, statement);
+    FOR_EACH (member, kernel->statements) {
+        Touches others = touches_of(scratch, *member);
+        FOR_EACH (a, own) {
+            FOR_EACH (b, others) {
+                if (a->access->buffer != b->access->buffer || !(a->writes || b->writes)) continue;
+                if (!a->is_elementwise || !b->is_elementwise ||
+                    !access_same(&kernel->sizes, a->access, b->access))
+                    return true;
+            }
+        }
+    }
+    return false;
+}
+
+static bool accepts(const Kernel *kernel, const Statement *statement) {
+    const Statement *first = kernel->statements.items[0];
+    if (kernel->statements.count == MOST_STATEMENTS || (kernel->can_fail && commits(statement))) return false;
+    if (first->kind == STATEMENT_ROUTINE)
+        return first->routine->takes_epilogue && statement->kind == STATEMENT_STORE;
+    return first->kind != STATEMENT_SCATTER && first->kind != STATEMENT_HOST;
+}
+
+static Kernel copy_kernel(Arena *arena, const Kernel *kernel) {
+    Kernel copy = *kernel;
+    copy.statements.items = NEW_ARRAY(arena, Statement *, kernel->statements.count);
+    for (int i = 0; i < kernel->statements.count; i++)
+        copy.statements.items[i] = arena_copy(arena, kernel->statements.items[i], sizeof(Statement));
+    return copy;
+}
+
+static bool reshape_kernel(Arena *arena, Kernel *kernel, const Dims *sizes) {
+    if (kernel->statements.items[0]->kind == STATEMENT_ROUTINE) return false;
+    kernel->sizes = *sizes;
+    kernel->ordered = 0;
+    FOR_EACH (member, kernel->statements) {
+        if (!statement_reshape(arena, *member, sizes)) return false;
+        kernel->ordered |= statement_ordered_loops(*member);
+    }
+    return true;
+}
+
+// Reducing over the outermost loop would cost the kernel its rows, and with them its threads or its chain.
+static bool loops_agree(const Kernel *kernel, const Statement *statement) {
+    if (statement->kind != STATEMENT_REDUCE) return true;
+    DimSet ordered = statement_ordered_loops(statement);
+    FOR_EACH (member, kernel->statements)
+        if ((*member)->kind == STATEMENT_REDUCE) return ordered == kernel->ordered;
+    int64_t elements = dims_product(statement->identity->table, &kernel->sizes)->hint.integer;
+    return !dim_in(ordered, 0) || elements < WORK_WORTH_A_BARRIER;
+}
+
+// Gives the two equal loops, those of whichever has the finer ones, if they can then share a kernel.
+static bool try_to_match(Fuser *f, Kernel *kernel, Statement *statement) {
+    SymTable *table = f->plan->graph->symbols;
+    if (!accepts(kernel, statement) ||
+        !sym_same(dims_product(table, &kernel->sizes), dims_product(table, &statement->sizes)))
+        return false;
+    SCRATCH_ARENA(scratch);
+    Statement newcomer = *statement;
+    Kernel trial = *kernel;
+    if (!statement_reshape(f->arena, &newcomer, &kernel->sizes)) {
+        trial = copy_kernel(scratch, kernel);
+        if (!reshape_kernel(f->arena, &trial, &newcomer.sizes)) return false;
+    }
+    if (!loops_agree(&trial, &newcomer) || conflicts(scratch, &trial, &newcomer)) return false;
+
+    *statement = newcomer;
+    kernel->sizes = trial.sizes;
+    kernel->ordered = trial.ordered;
+    for (int i = 0; i < trial.statements.count; i++)
+        *kernel->statements.items[i] = *trial.statements.items[i];
+    return true;
+}
+
+static int level_above(const Fuser *f, const Kernels *kernels, const Kernel *except) {
+    int level = 0;
+    FOR_EACH (kernel, *kernels)
+        if (*kernel != except) level = MAX(level, f->standings[(*kernel)->id].level + 1);
+    return level;
+}
+
+static Kernel *find_kernel(Fuser *f, Statement *statement, const Touches *touches,
+                           const Kernels *dependencies) {
+    if (statement->kind > STATEMENT_CHECK || statement->kind == STATEMENT_SCATTER) return NULL;
+    SCRATCH_ARENA(scratch);
+    Kernels candidates = {0};
+    FOR_EACH (touch, *touches) {
+        const Kernels *writers = &f->histories[touch->access->buffer->id].writers;
+        if (!touch->writes && writers->count) add_once(scratch, &candidates, LAST(*writers));
+    }
+    int producers = candidates.count;
+    FOR_EACH (touch, *touches) {
+        const Kernels *readers = &f->histories[touch->access->buffer->id].readers;
+        bool is_whole = sym_same(touch->access->buffer->count,
+                                 dims_product(touch->access->offset->table, &statement->sizes));
+        if (is_whole && readers->count && LAST(*readers)->id >= f->plan->kernels.count - RECENT_KERNELS)
+            add_once(scratch, &candidates, LAST(*readers));
+    }
+    for (int i = 0; i < candidates.count; i++) {
+        Kernel *kernel = candidates.items[i];
+        Standing standing = f->standings[kernel->id];
+        bool can_wait = !standing.has_dependents;
+        bool is_sibling_of_routine =
+            i >= producers && kernel->statements.items[0]->routine && !commits(statement);
+        if (!is_sibling_of_routine && (can_wait || level_above(f, dependencies, kernel) <= standing.level) &&
+            try_to_match(f, kernel, statement))
+            return kernel;
+    }
+    return NULL;
+}
+
+static void join(Fuser *f, Kernel *kernel, Statement *statement, const Touches *touches,
+                 const Kernels *dependencies) {
+    PUSH(f->arena, kernel->statements, statement);
+    kernel->ordered |= statement_ordered_loops(statement);
+    kernel->commits |= commits(statement);
+    Standing *standing = &f->standings[kernel->id];
+    standing->level = MAX(standing->level, level_above(f, dependencies, kernel));
+    FOR_EACH (dependency, *dependencies) {
+        if (*dependency == kernel) continue;
+        add_once(f->arena, &kernel->after, *dependency);
+        f->standings[(*dependency)->id].has_dependents = true;
+    }
+    FOR_EACH (touch, *touches) {
+        History *history = &f->histories[touch->access->buffer->id];
+        Kernels *kernels = touch->writes ? &history->writers : &history->readers;
+        if (!kernels->count || LAST(*kernels) != kernel) PUSH(f->arena, *kernels, kernel);
+    }
+    if (statement->kind == STATEMENT_HOST) f->fallible.count = 0;
+    if (statement->kind == STATEMENT_HOST || (statement->kind == STATEMENT_CHECK && !kernel->can_fail)) {
+        kernel->can_fail = true;
+        PUSH(f->arena, f->fallible, kernel);
+    }
+}
+
+static void place(Fuser *f, Statement *statement, bool may_join) {
+    SCRATCH_ARENA(scratch);
+    Touches touches = touches_of(scratch, statement);
+    Kernels dependencies = {0};
+    FOR_EACH (touch, touches) {
+        const History *history = &f->histories[touch->access->buffer->id];
+        add_all(scratch, &dependencies, &history->writers);
+        if (touch->writes) add_all(scratch, &dependencies, &history->readers);
+    }
+    if (commits(statement) || statement->kind == STATEMENT_HOST)
+        add_all(scratch, &dependencies, &f->fallible);
+
+    Kernel *kernel = may_join ? find_kernel(f, statement, &touches, &dependencies) : NULL;
+    if (!kernel) {
+        kernel = NEW(f->arena, Kernel, f->plan->kernels.count, .sizes = statement->sizes);
+        PUSH(f->arena, f->plan->kernels, kernel);
+    }
+    join(f, kernel, statement, &touches, &dependencies);
+}
+
+static bool only(const Kernels *kernels, const Kernel *kernel) {
+    return kernels->count == 0 || (kernels->count == 1 && kernels->items[0] == kernel);
+}
+
+static void mark_virtual(const Fuser *f, const Kernel *kernel, Statement *statement) {
+    bool has_epilogue = statement->routine && statement->routine->takes_epilogue;
+    if (statement->kind != STATEMENT_STORE && !has_epilogue) return;
+    const Buffer *buffer =
+        has_epilogue ? statement->outputs.items[0].access.buffer : statement->target.buffer;
+    const History *history = &f->histories[buffer->id];
+    statement->is_virtual = buffer->kind == BUFFER_TEMPORARY && only(&history->writers, kernel) &&
+                            only(&history->readers, kernel);
+}
+
+void plan_fuse(Plan *plan, bool enabled) {
+    Fuser f = {plan, plan->arena, NEW_ARRAY(plan->arena, History, plan->buffers.count),
+               NEW_ARRAY(plan->arena, Standing, plan->statements.count)};
+    FOR_EACH (statement, plan->statements) place(&f, *statement, enabled);
+    FOR_EACH (kernel, plan->kernels)
+        FOR_EACH (statement, (*kernel)->statements) mark_virtual(&f, *kernel, *statement);
+}

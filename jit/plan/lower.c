@@ -1,0 +1,300 @@
+#include "jit/plan/lower.h"
+
+#include "jit/kernels/pointwise.h"
+
+enum {
+    CHEAP_TO_REPEAT = 2, // for an expression that is broadcast
+    CHEAP_WITHOUT_LOADS = 8,
+    LARGEST_INLINED = 96,
+    LONGEST_VIEW_CHAIN = 64,
+};
+
+typedef struct NodeState {
+    const Lowering *lowering;
+    int users;        // counted through views
+    const Expr *expr; // NULL for a view, which follows its source wherever that is stored
+    int view_depth;
+} NodeState;
+
+struct Lowerer {
+    Plan *plan;
+    Arena *arena;
+    NodeState *nodes; // by id
+    Buffer **buffers; // by storage id, of the inputs, the outputs and the items of nests
+};
+
+Plan *lowerer_plan(Lowerer *l) {
+    return l->plan;
+}
+
+const Sym *node_sym(const Node *node, Value static_number) {
+    if (static_number.kind == VALUE_SYM) return sym_resolve(static_number.sym);
+    return sym_constant(node->type->offset->table, dtype_category(dtype_of(static_number)),
+                        static_number.number);
+}
+
+static Buffer *add_buffer(Lowerer *l, int kind, int index, sj_dtype dtype, const Dims *sizes,
+                          const Dims *strides) {
+    const Sym *count = strides_span(l->plan->graph->symbols, sizes, strides);
+    PUSH(l->arena, l->plan->buffers,
+         NEW(l->arena, Buffer, kind, l->plan->buffers.count, index, dtype, count));
+    return LAST(l->plan->buffers);
+}
+
+static Tile whole(Buffer *buffer, const Dims *sizes, const Dims *strides) {
+    return (Tile){{buffer, sym_int(buffer->count->table, 0), *strides}, *sizes};
+}
+
+Tile temporary_tile(Lowerer *l, sj_dtype dtype, const Dims *sizes, const Dims *strides) {
+    return whole(add_buffer(l, BUFFER_TEMPORARY, -1, dtype, sizes, strides), sizes, strides);
+}
+
+Tile result_tile(Lowerer *l, const Type *type) {
+    Buffer **buffer = &l->buffers[type->storage->id];
+    if (!*buffer) *buffer = temporary_tile(l, type->dtype, &type->sizes, &type->strides).access.buffer;
+    return whole(*buffer, &type->sizes, &type->strides);
+}
+
+void add_statement(Lowerer *l, Statement statement) {
+    if (statement.kind < STATEMENT_ROUTINE) {
+        if (sym_is(dims_product(l->plan->graph->symbols, &statement.sizes), 0)) return;
+        statement_normalize(l->arena, &statement);
+    }
+    PUSH(l->arena, l->plan->statements, arena_copy(l->arena, &statement, sizeof statement));
+}
+
+void add_store(Lowerer *l, const Node *node, const Tile *target, const Expr *value) {
+    Dims sizes = target->sizes;
+    for (int d = 0; d < sizes.rank; d++) // a layout that repeats an element stores it once
+        if (sym_is(target->access.strides.at[d], 0))
+            sizes.at[d] = sym_min(sizes.at[d], sym_int(sizes.at[d]->table, 1));
+    add_statement(l, (Statement){STATEMENT_STORE, node, sizes, target->access, value});
+}
+
+static void add_result_tiles(Lowerer *l, Statement *statement, const Type *type) {
+    if (type->storage) PUSH(l->arena, statement->outputs, result_tile(l, type));
+    for (int i = 0; i < type->count; i++) add_result_tiles(l, statement, type->items[i]);
+}
+
+static const Expr *add_opaque(Lowerer *l, Statement statement) {
+    add_result_tiles(l, &statement, statement.node->type);
+    if (statement.outputs.count) statement.sizes = statement.outputs.items[0].sizes;
+    add_statement(l, statement);
+    return statement.node->type->storage ? expr_load(l->arena, statement.outputs.items[0].access) : NULL;
+}
+
+const Expr *add_routine(Lowerer *l, const Node *node, const Routine *routine, const Tile *inputs, int count) {
+    Statement statement = {STATEMENT_ROUTINE, node, .routine = routine};
+    for (int i = 0; i < count; i++) PUSH(l->arena, statement.inputs, inputs[i]);
+    return add_opaque(l, statement);
+}
+
+static const Node *viewed(const Node *view) {
+    return view->args.items[0].node;
+}
+
+static const Node *source_of(const Lowerer *l, const Node *node) {
+    while (!l->nodes[node->id].expr) node = viewed(node);
+    return node;
+}
+
+static void store_node(Lowerer *l, const Node *node, Tile tile) {
+    add_store(l, node, &tile, l->nodes[node->id].expr);
+    l->nodes[node->id].expr = expr_load(l->arena, tile.access);
+}
+
+static void store_in_temporary(Lowerer *l, const Node *node) {
+    store_node(l, node, temporary_tile(l, node->type->dtype, &node->type->sizes, &node->type->strides));
+}
+
+Tile lowered_as_typed(Lowerer *l, Value tensor) {
+    const Node *node = tensor.node;
+    const Type *type = node->type;
+    const NodeState *state = &l->nodes[node->id];
+    Access access;
+    if (state->expr) {
+        const Expr *expr = state->expr;
+        if (!expr_is_plain_load(expr) || expr->dtype != type->dtype ||
+            !strides_same(&type->sizes, &type->strides, &expr->access->strides))
+            store_in_temporary(l, node);
+        access = *state->expr->access;
+    } else {
+        access = lowered_as_typed(l, node->args.items[0]).access;
+        if (state->lowering->shift)
+            access.offset = sym_add(access.offset, state->lowering->shift(node, &access.strides));
+    }
+    access.strides = type->strides;
+    return (Tile){access, type->sizes};
+}
+
+typedef struct View {
+    const Node *node;
+    const Lowering *lowering;
+} View;
+
+static bool restride_view(Access *access, const void *how) {
+    const View *view = how;
+    if (view->lowering->shift)
+        access->offset = sym_add(access->offset, view->lowering->shift(view->node, &access->strides));
+    return view->lowering->view(access, view->node);
+}
+
+static bool is_costly(const Expr *expr) {
+    return expr->cost > (expr->loads ? CHEAP_TO_REPEAT : CHEAP_WITHOUT_LOADS);
+}
+
+// Before its elements are each used many times.
+static void store_if_costly(Lowerer *l, const Node *node) {
+    const Node *source = source_of(l, node);
+    if (is_costly(l->nodes[source->id].expr)) store_in_temporary(l, source);
+}
+
+const Expr *lowered(Lowerer *l, Value value) {
+    if (is_static_number(value)) {
+        SymTable *table = l->plan->graph->symbols;
+        return expr_number(value.kind == VALUE_SYM
+                               ? sym_resolve(value.sym)
+                               : sym_constant(table, dtype_category(dtype_of(value)), value.number));
+    }
+    const NodeState *state = &l->nodes[value.node->id];
+    if (state->expr) return state->expr;
+    View view = {value.node, state->lowering};
+    const Expr *expr = expr_restride(l->arena, lowered(l, value.node->args.items[0]), restride_view, &view);
+    return expr ? expr : expr_load(l->arena, lowered_as_typed(l, value).access);
+}
+
+static bool restride_broadcast(Access *access, const void *how) {
+    const Reshaping *sizes = how;
+    access->strides =
+        strides_broadcast(access->offset->table, sizes->from, &access->strides, sizes->to->rank);
+    return true;
+}
+
+static bool repeats(const Type *type, const Dims *sizes) {
+    SymTable *table = type->offset->table;
+    return !sym_same(dims_product(table, &type->sizes), dims_product(table, sizes));
+}
+
+const Expr *lowered_over(Lowerer *l, Value value, const Dims *sizes) {
+    if (is_static_number(value) || dims_same(&value.node->type->sizes, sizes)) return lowered(l, value);
+    if (repeats(value.node->type, sizes)) store_if_costly(l, value.node);
+    return expr_restride(l->arena, lowered(l, value), restride_broadcast,
+                         &(Reshaping){&value.node->type->sizes, sizes});
+}
+
+Tile lowered_in_memory(Lowerer *l, Value tensor) {
+    const Expr *expr = lowered(l, tensor);
+    if (!expr_is_plain_load(expr) || expr->dtype != tensor.node->type->dtype)
+        return lowered_as_typed(l, tensor);
+    return (Tile){*expr->access, tensor.node->type->sizes};
+}
+
+static const Expr *lower_pointwise(Lowerer *l, const Node *node) {
+    const Expr *operands[MAX_POINTWISE_OPERANDS];
+    for (int i = 0; i < node->args.count; i++) {
+        Value arg = node->args.items[i];
+        sj_dtype dtype = pointwise_operand_dtype(node->op, node->args.items, i);
+        operands[i] = lowered_over(l, arg, &node->type->sizes);
+        if (dtype_of(arg) != dtype) operands[i] = expr_convert(l->arena, operands[i], dtype);
+    }
+    return expr_convert(l->arena, expr_apply(l->arena, node->op, operands),
+                        dtype_arithmetic(node->type->dtype));
+}
+
+static const Expr *lower_host_call(Lowerer *l, const Node *node) {
+    Statement statement = {STATEMENT_HOST, node};
+    Slots operands = {0};
+    value_find_nodes(l->arena, (Value *)&node->args, &operands);
+    FOR_EACH (operand, operands) PUSH(l->arena, statement.inputs, lowered_as_typed(l, **operand));
+    return add_opaque(l, statement);
+}
+
+static void lower_view(Lowerer *l, const Node *node) {
+    NodeState *state = &l->nodes[node->id];
+    if (repeats(viewed(node)->type, &node->type->sizes) && !state->lowering->shift)
+        store_if_costly(l, viewed(node));
+    state->view_depth = l->nodes[viewed(node)->id].view_depth + 1;
+    if (state->view_depth < LONGEST_VIEW_CHAIN) return;
+    state->expr = expr_load(l->arena, lowered_as_typed(l, value_node((Node *)node)).access);
+    state->view_depth = 0;
+}
+
+static void lower_call(Lowerer *l, const Node *node) {
+    ERROR_PLACE(node->site, node->subject);
+    NodeState *state = &l->nodes[node->id];
+    const Op *op = node->op;
+    REQUIRE(plan_lowers(op), SJ_ERROR_UNSUPPORTED, "%s cannot be compiled", op->name);
+    if (state->lowering && state->lowering->view) {
+        lower_view(l, node);
+        return;
+    }
+    const Expr *expr = op->traits & OP_HOST ? lower_host_call(l, node)
+                       : op->pointwise      ? lower_pointwise(l, node)
+                                            : state->lowering->lower(l, node);
+    state->expr = expr;
+    if (!expr) return;
+    const Buffer *own = l->buffers[node->type->storage->id];
+    if (own && own->kind == BUFFER_OUTPUT && !(expr_is_plain_load(expr) && expr->access->buffer == own))
+        store_node(l, node, result_tile(l, node->type));
+    else if (expr->cost + expr->loads > LARGEST_INLINED ||
+             (state->users > 1 && expr->cost > (expr->loads ? 0 : CHEAP_WITHOUT_LOADS)))
+        store_in_temporary(l, node);
+}
+
+bool plan_lowers(const Op *op) {
+    return op->traits & OP_HOST || (op->pointwise ? pointwise_lowering(op) != NULL : lowering_of(op) != NULL);
+}
+
+static void count_uses(Lowerer *l, Value value, int weight) {
+    if (value.kind == VALUE_NODE)
+        l->nodes[value.node->id].users = MIN(l->nodes[value.node->id].users + weight, 2);
+    for (int i = 0; i < value.count; i++) count_uses(l, value.items[i], weight);
+}
+
+static void add_outputs(Lowerer *l, Value result) {
+    for (int i = 0; i < result.count; i++) add_outputs(l, result.items[i]);
+    const Storage *storage = result.kind == VALUE_NODE ? result.node->type->storage : NULL;
+    if (!storage || l->buffers[storage->id]) return;
+    const Type *root = storage->root->type;
+    l->buffers[storage->id] =
+        add_buffer(l, BUFFER_OUTPUT, l->plan->outputs.count, root->dtype, &root->sizes, &root->strides);
+    PUSH(l->arena, l->plan->outputs, root);
+}
+
+// No input changes before the new contents of all of them are in temporaries. Fusion removes most of those.
+static void write_back(Lowerer *l, const Graph *graph) {
+    FOR_NODES (node, graph) {
+        if (!node->op || !(node->op->traits & OP_MUTATES)) continue;
+        const Node *source = source_of(l, node->args.items[1].node);
+        const Expr *expr = l->nodes[source->id].expr;
+        if (!expr_is_plain_load(expr) || expr->access->buffer->kind == BUFFER_INPUT)
+            store_in_temporary(l, source);
+    }
+    FOR_NODES (node, graph) {
+        if (!node->op || !(node->op->traits & OP_MUTATES)) continue;
+        Tile input = result_tile(l, type_of(node->args.items[0]));
+        add_store(l, node, &input, lowered_over(l, node->args.items[1], &input.sizes));
+    }
+}
+
+void plan_lower(Plan *plan) {
+    const Graph *graph = plan->graph;
+    Lowerer *l = &(Lowerer){plan, plan->arena, NEW_ARRAY(plan->arena, NodeState, graph->node_count),
+                            NEW_ARRAY(plan->arena, Buffer *, graph->storage_count)};
+    FOR_EACH (input, graph->inputs) {
+        const Type *type = input->node->type;
+        if (!type->storage) continue;
+        l->buffers[type->storage->id] =
+            add_buffer(l, BUFFER_INPUT, input->node->input, type->dtype, &type->sizes, &type->strides);
+        l->nodes[input->node->id].expr = expr_load(l->arena, result_tile(l, type).access);
+    }
+    add_outputs(l, graph_result(graph));
+    for (const Node *node = graph->last; node; node = node->previous) {
+        NodeState *state = &l->nodes[node->id];
+        state->lowering = node->op && !node->op->pointwise ? lowering_of(node->op) : NULL;
+        count_uses(l, node->args, state->lowering && state->lowering->view ? state->users : 1);
+    }
+    FOR_NODES (node, graph)
+        if (node->op && !(node->op->traits & OP_MUTATES)) lower_call(l, node);
+    write_back(l, graph);
+}

@@ -1,0 +1,246 @@
+// The lowering of each primitive that is not pointwise.
+#include "jit/kernels/routines.h"
+#include "jit/plan/lower.h"
+#include "lib/ops/compose.h"
+
+static Arena *arena_of(Lowerer *l) {
+    return lowerer_plan(l)->arena;
+}
+
+static const Sym *integer(const Node *node, int64_t value) {
+    return sym_int(node->type->offset->table, value);
+}
+
+static Dims node_dims(const Node *node, Value list) {
+    Dims dims = {0};
+    FOR_EACH (item, list) dims_push(&dims, node_sym(node, *item));
+    return dims;
+}
+
+static int dim_argument(const Node *node) {
+    return as_dim(node->args.items[1], node->type->sizes.rank);
+}
+
+static const Dims *operand_sizes(const Node *node) {
+    return &type_of(node->args.items[0])->sizes;
+}
+
+// Views
+
+static bool view_as_is(Access *access, const void *node) {
+    return true;
+}
+
+static bool view_permute(Access *access, const void *how) {
+    const Node *node = how;
+    Order order = as_order(node->args.items[1], node->type->sizes.rank);
+    return restride_permute(access, &order);
+}
+
+static bool view_expand(Access *access, const void *how) {
+    const Node *node = how;
+    access->strides = strides_broadcast(access->offset->table, operand_sizes(node), &access->strides,
+                                        node->type->sizes.rank);
+    return true;
+}
+
+static bool view_reshape(Access *access, const void *how) {
+    const Node *node = how;
+    return restride_reshape(access, &(Reshaping){operand_sizes(node), &node->type->sizes});
+}
+
+static const Sym *narrow_shift(const Node *node, const Dims *operand_strides) {
+    return sym_mul(node_sym(node, node->args.items[2]), operand_strides->at[dim_argument(node)]);
+}
+
+static bool view_narrow(Access *access, const void *how) {
+    const Node *node = how;
+    const Sym **stride = &access->strides.at[dim_argument(node)];
+    *stride = sym_mul(*stride, node_sym(node, node->args.items[4]));
+    return true;
+}
+
+static const Sym *window_shift(const Node *node, const Dims *operand_strides) {
+    return node_sym(node, node->args.items[3]);
+}
+
+// A window means something only to an access that is laid out like its operand.
+static bool view_window(Access *access, const void *how) {
+    const Node *node = how;
+    const Type *operand = type_of(node->args.items[0]);
+    bool fits = strides_same(&operand->sizes, &operand->strides, &access->strides);
+    access->strides = node->type->strides;
+    return fits;
+}
+
+// Elementwise
+
+static const Expr *lower_copy(Lowerer *l, const Node *node) {
+    return lowered(l, node->args.items[0]);
+}
+
+static const Expr *lower_convert(Lowerer *l, const Node *node) {
+    return expr_convert(arena_of(l), lowered_over(l, node->args.items[0], &node->type->sizes),
+                        node->type->dtype);
+}
+
+static const Expr *lower_iota(Lowerer *l, const Node *node) {
+    return expr_load(arena_of(l), (Access){NULL, integer(node, 0), node->type->strides});
+}
+
+static const Expr *lower_item(Lowerer *l, const Node *node) {
+    return node->type->storage ? expr_load(arena_of(l), result_tile(l, node->type).access) : NULL;
+}
+
+#define APPLY(l, name, ...) expr_apply(arena_of(l), op_named(name), (const Expr *[]){__VA_ARGS__})
+
+static const Expr *lower_require(Lowerer *l, const Node *node) {
+    const Dims *sizes = &node->type->sizes;
+    const Expr *value = lowered_over(l, node->args.items[0], sizes),
+               *holds = lowered_over(l, node->args.items[1], sizes);
+    add_statement(l, (Statement){STATEMENT_CHECK, node, *sizes,
+                                 .value = expr_convert(arena_of(l), value, SJ_I64), .condition = holds});
+    return APPLY(l, "aten.where.self", holds, value,
+                 expr_convert(arena_of(l), expr_number(integer(node, 1)), value->dtype));
+}
+
+// Reductions
+
+static const Expr *lower_reduction(Lowerer *l, const Node *node, const char *combine, sj_dtype accumulator,
+                                   Number identity) {
+    const Dims *sizes = operand_sizes(node);
+    Tile result = result_tile(l, node->type);
+    Statement statement = {STATEMENT_REDUCE, node, *sizes, result.access, .combine = op_named(combine)};
+    statement.value = expr_convert(arena_of(l), lowered(l, node->args.items[0]), accumulator);
+    statement.identity = sym_constant(result.access.offset->table,
+                                      dtype_is_real(accumulator) ? NUMBER_REAL : NUMBER_INT, identity);
+    statement.target.strides =
+        strides_broadcast(result.access.offset->table, &result.sizes, &result.access.strides, sizes->rank);
+    if (sym_is(numel_of(node->args.items[0]), 0))
+        add_store(l, node, &result, expr_number(statement.identity));
+    else
+        add_reduction(l, statement);
+    return expr_load(arena_of(l), result.access);
+}
+
+// In f64, a sum of any length is as good as a pairwise one, and its two halves hide the latency of adding.
+static const Expr *lower_sum(Lowerer *l, const Node *node) {
+    return lower_reduction(l, node, "aten.add.Tensor", dtype_is_real(node->type->dtype) ? SJ_F64 : SJ_I64,
+                           (Number){0});
+}
+
+static sj_dtype comparable(sj_dtype dtype) {
+    return dtype == SJ_BOOL ? SJ_U8 : dtype_arithmetic(dtype);
+}
+
+static const Expr *lower_max(Lowerer *l, const Node *node) {
+    return lower_reduction(l, node, "aten.maximum", comparable(node->type->dtype),
+                           dtype_lowest(node->type->dtype));
+}
+
+static const Expr *lower_min(Lowerer *l, const Node *node) {
+    return lower_reduction(l, node, "aten.minimum", comparable(node->type->dtype),
+                           dtype_highest(node->type->dtype));
+}
+
+// Moving data
+
+// Takes the place along `dim` from the node's index, clamped, in place of a loop.
+static Access redirected(Lowerer *l, const Node *node, Tile tile, const Dims *sizes) {
+    int dim = dim_argument(node);
+    const Sym *last = sym_offset(tile.sizes.at[dim], -1), *stride = tile.access.strides.at[dim];
+    const Expr *index = lowered_over(l, node->args.items[2], sizes);
+    index = APPLY(l, "aten.maximum", APPLY(l, "aten.minimum", index, expr_number(last)),
+                  expr_number(integer(node, 0)));
+    tile.access.indirect = APPLY(l, "aten.mul.Tensor", index, expr_number(stride));
+    tile.access.reach = sym_mul(last, stride);
+    tile.access.strides.at[dim] = integer(node, 0);
+    return tile.access;
+}
+
+static const Expr *lower_gather(Lowerer *l, const Node *node) {
+    return expr_load(arena_of(l),
+                     redirected(l, node, lowered_in_memory(l, node->args.items[0]), &node->type->sizes));
+}
+
+static Tile copy_of_first_operand(Lowerer *l, const Node *node) {
+    Tile result = result_tile(l, node->type);
+    add_store(l, node, &result, lowered(l, node->args.items[0]));
+    return result;
+}
+
+static const Expr *lower_scatter(Lowerer *l, const Node *node) {
+    Tile result = copy_of_first_operand(l, node);
+    Value source = node->args.items[3];
+    const Dims *sizes = &type_of(source)->sizes;
+    Access target = redirected(l, node, result, sizes);
+    const Expr *value = expr_convert(arena_of(l), lowered(l, source), comparable(node->type->dtype));
+    add_statement(l, (Statement){STATEMENT_SCATTER, node, *sizes, target, value,
+                                 .combine = scatter_combiner(node->args.items[4].text)});
+    return expr_load(arena_of(l), result.access);
+}
+
+static const Expr *lower_overwrite(Lowerer *l, const Node *node) {
+    Value contents = node->args.items[1];
+    const Type *type = node->type;
+    bool hides_all =
+        sym_same(numel_of(contents), strides_span(type->offset->table, &type->sizes, &type->strides));
+    Tile result = hides_all ? result_tile(l, type) : copy_of_first_operand(l, node);
+    Tile window = {
+        {result.access.buffer, node_sym(node, node->args.items[3]), node_dims(node, node->args.items[2])},
+        sizes_of(contents)};
+    add_store(l, node, &window, lowered(l, contents));
+    return expr_load(arena_of(l), result.access);
+}
+
+static const Expr *lower_concatenate(Lowerer *l, const Node *node) {
+    int dim = dim_argument(node);
+    Tile result = result_tile(l, node->type), piece = result;
+    FOR_EACH (item, node->args.items[0]) {
+        piece.sizes = sizes_of(*item);
+        add_store(l, node, &piece, lowered(l, *item));
+        piece.access.offset =
+            sym_add(piece.access.offset, sym_mul(piece.sizes.at[dim], piece.access.strides.at[dim]));
+    }
+    return expr_load(arena_of(l), result.access);
+}
+
+static const Expr *lower_product(Lowerer *l, const Node *node) {
+    Tile operands[] = {lowered_in_memory(l, node->args.items[0]), lowered_in_memory(l, node->args.items[1])};
+    return add_routine(l, node, &product_routine, operands, 2);
+}
+
+static const Lowering lowerings[] = {
+    {"aten.alias.default", .view = view_as_is},
+    {"aten.detach.default", .view = view_as_is},
+    {"aten.permute.default", .view = view_permute},
+    {"aten.expand.default", .view = view_expand},
+    {"aten.view.default", .view = view_reshape},
+    {"stepjit.narrow.default", .view = view_narrow, .shift = narrow_shift},
+    {"stepjit.window.default", .view = view_window, .shift = window_shift},
+
+    {"aten.copy_.default"}, // only as a write-back, which plan_lower does last
+    {"aten._local_scalar_dense.default", lower_convert},
+    {"operator.getitem.default", lower_item},
+    {"stepjit.copy.default", lower_copy},
+    {"stepjit.convert.default", lower_convert},
+    {"stepjit.full.default", lower_convert},
+    {"stepjit.iota.default", lower_iota},
+    {"stepjit.require.default", lower_require},
+
+    {"stepjit.sum.default", lower_sum},
+    {"stepjit.max.default", lower_max},
+    {"stepjit.min.default", lower_min},
+
+    {"stepjit.gather.default", lower_gather},
+    {"stepjit.scatter.default", lower_scatter},
+    {"stepjit.overwrite.default", lower_overwrite},
+    {"stepjit.concatenate.default", lower_concatenate},
+    {"stepjit.product.default", lower_product},
+};
+
+const Lowering *lowering_of(const Op *op) {
+    for (int i = 0; i < COUNT_OF(lowerings); i++)
+        if (same_string(lowerings[i].name, op->name)) return &lowerings[i];
+    return NULL;
+}

@@ -1,0 +1,86 @@
+// How a kernel can be shared among threads, and what it touches when it is.
+#include "jit/plan/plan.h"
+
+// Bytes that one core moves through its caches in a cycle, and instructions that it retires.
+static const double BYTES_A_CYCLE = 16, INSTRUCTIONS_A_CYCLE = 2;
+enum { CALL_CYCLES = 20 };
+
+int kernel_split_loop(const Kernel *kernel) {
+    for (int d = 0; d < kernel->sizes.rank; d++)
+        if (!dim_in(kernel->ordered, d)) return d;
+    return -1;
+}
+
+static bool stays_in_its_rows(const Access *access, const Dims *sizes, int loop) {
+    if (loop < 0) return false;
+    const Sym *pitch = access->strides.at[loop],
+              *last = access->indirect ? sym_add(access->offset, access->reach) : access->offset;
+    for (int d = 0; d < sizes->rank; d++)
+        if (d != loop) last = sym_add(last, sym_mul(sym_offset(sizes->at[d], -1), access->strides.at[d]));
+    return sym_same(sym_mul(sizes->at[loop], pitch), access->buffer->count) && sym_known(sym_lt(last, pitch));
+}
+
+static bool is_virtual(const Kernel *kernel, const Buffer *buffer) {
+    FOR_EACH (entry, kernel->statements) {
+        const Statement *statement = *entry;
+        if (statement->is_virtual &&
+            (statement->routine ? statement->outputs.items[0].access : statement->target).buffer == buffer)
+            return true;
+    }
+    return false;
+}
+
+static void add_use(Arena *arena, Kernel *kernel, const Access *access, const Dims *sizes, int loop,
+                    bool writes) {
+    if (!access->buffer || is_virtual(kernel, access->buffer)) return;
+    bool by_rows = stays_in_its_rows(access, sizes, loop);
+    FOR_EACH (use, kernel->uses) {
+        if (use->buffer != access->buffer) continue;
+        use->writes |= writes;
+        use->by_rows &= by_rows;
+        return;
+    }
+    PUSH(arena, kernel->uses, {access->buffer, writes, by_rows});
+}
+
+static void find_uses(Arena *arena, Kernel *kernel, int loop) {
+    SCRATCH_ARENA(scratch);
+    FOR_EACH (entry, kernel->statements) {
+        const Statement *statement = *entry;
+        Accesses accesses = statement_accesses(scratch, statement);
+        FOR_EACH (access, accesses)
+            add_use(arena, kernel, *access, &kernel->sizes, loop, *access == &statement->target);
+        FOR_EACH (tile, statement->inputs)
+            add_use(arena, kernel, &tile->access, &tile->sizes, tile->follows_rows ? 0 : -1, false);
+        FOR_EACH (tile, statement->outputs)
+            add_use(arena, kernel, &tile->access, &tile->sizes, tile->follows_rows ? 0 : -1, true);
+    }
+}
+
+static double cycles_of_loops(const Plan *plan, const Kernel *kernel) {
+    double elements = (double)dims_product(plan->graph->symbols, &kernel->sizes)->hint.integer, cycles = 0;
+    double lanes = plan->target->vector_bytes / (double)sizeof(float);
+    if (kernel->sizes.rank)
+        lanes = MIN(lanes, (double)MAX(1, kernel->sizes.at[kernel->sizes.rank - 1]->hint.integer));
+    FOR_EACH (entry, kernel->statements) {
+        const Expr *value = (*entry)->value;
+        if (value)
+            cycles += (value->cost + 1) / INSTRUCTIONS_A_CYCLE / lanes +
+                      (value->loads + 1) * sizeof(float) / BYTES_A_CYCLE / 2;
+    }
+    return elements * cycles;
+}
+
+void kernel_split(const Plan *plan, Kernel *kernel) {
+    const Statement *first = kernel->statements.items[0];
+    int loop = first->kind == STATEMENT_HOST ? -1 : kernel_split_loop(kernel);
+    kernel->extent = loop < 0 ? sym_int(plan->graph->symbols, 1) : kernel->sizes.at[loop];
+    // Threads that split the innermost loop keep to whole vectors and cache lines.
+    kernel->granule = loop >= 0 && loop == kernel->sizes.rank - 1 ? CACHE_LINE / sizeof(float) : 1;
+    if (first->routine) {
+        first->routine->split(kernel, plan->target);
+        loop = first->outputs.items[0].follows_rows ? 0 : -1;
+    }
+    kernel->work += cycles_of_loops(plan, kernel) + CALL_CYCLES;
+    find_uses(plan->arena, kernel, loop);
+}

@@ -1,0 +1,25 @@
+// The one OpenMP region of a segment. Generated code knows only its thread's number and a barrier to call.
+#include <omp.h>
+
+#include "jit/runtime/executable.h"
+
+static void team_barrier(void) {
+#pragma omp barrier
+}
+
+// Outside a region of our own, an OpenMP barrier would wait for the user's team.
+static void no_barrier(void) {}
+
+int available_threads(int limit) {
+    return limit > 0 ? limit : omp_get_max_threads();
+}
+
+void launch(const Executable *executable, Slot *frame, const Segment *segment, int threads) {
+    if (threads == 1) {
+        executable->run(frame, segment->first, segment->end, 0, 1, no_barrier);
+        return;
+    }
+#pragma omp parallel num_threads(threads)
+    executable->run(frame, segment->first, segment->end, omp_get_thread_num(), omp_get_num_threads(),
+                    team_barrier);
+}

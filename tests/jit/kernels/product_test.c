@@ -1,0 +1,63 @@
+#include "tests/support/compiled.h"
+
+static sj_data matrix(sj_dtype dtype, int64_t rows, int64_t columns, bool transposed) {
+    sj_tensor *x =
+        random_tensor(dtype, dtype >= SJ_F16 ? -1 : -9, dtype >= SJ_F16 ? 1 : 9, SIZES(rows, columns));
+    return sj_data_tensor(transposed ? keep(sj_tensor_view(x, SIZES(rows, columns), (int64_t[]){1, rows}, 0))
+                                     : x);
+}
+
+TRACED(layer) {
+    return sj_relu(sj_add(sj_matmul(args[0], args[1]), args[2]));
+}
+
+#define OPERANDS(dtype, m, k, n, transposes)                                           \
+    ARGS(matrix(dtype, m, k, (transposes) & 1), matrix(dtype, k, n, (transposes) & 2), \
+         matrix(dtype, 1, n, false))
+
+Test(product, every_transpose_on_every_cpu_and_thread_count) {
+    static const int64_t sizes[][3] = {{5, 5, 5}, {1, 64, 1}, {48, 32, 64}, {139, 307, 149}};
+    for (int i = 0; i < 16; i++) {
+        const int64_t *s = sizes[i / 4];
+        assert_compiles(layer, NULL, OPERANDS(SJ_F32, s[0], s[1], s[2], i % 4), 2e-5);
+    }
+}
+
+Test(product, symbolic_sizes_cover_every_length) {
+    static const int64_t lengths[] = {0, 1, 7, 32};
+    for (const char *const *cpu = test_cpus(); *cpu; cpu++) {
+        for (int transposes = 0; transposes < 4; transposes++) {
+            sj_function *function = test_function(layer, NULL, *cpu, 7, true);
+            assert_matches_reference(
+                function,
+                OPERANDS(SJ_F32, transposes & 1 ? 150 : 9, 140, transposes & 2 ? 9 : 300, transposes), 2e-5);
+            for (int i = 0; i < 64; i++)
+                assert_matches_reference(
+                    function,
+                    OPERANDS(SJ_F32, lengths[i % 4], lengths[i / 4 % 4], lengths[i / 16], transposes), 2e-5);
+            assert_matches_reference(function, OPERANDS(SJ_F32, 277, 3, 263, transposes), 2e-5);
+            cr_assert_eq(sj_function_compiles(function), 1);
+        }
+    }
+}
+
+Test(product, other_dtypes) {
+    assert_compiles(layer, NULL, OPERANDS(SJ_F64, 19, 23, 29, 2), 1e-13);
+    assert_compiles(layer, NULL, OPERANDS(SJ_BF16, 19, 23, 29, 0), 2e-2);
+    assert_compiles(layer, NULL, OPERANDS(SJ_F16, 19, 23, 29, 3), 2e-3);
+    assert_compiles(layer, NULL, OPERANDS(SJ_I64, 19, 23, 29, 1), 0);
+    assert_compiles(layer, NULL, OPERANDS(SJ_I8, 19, 23, 29, 2), 0);
+}
+
+TRACED(heads) {
+    sj_value x = sj_permute(args[0], 0, 2, 1, 3), every_other = sj_op("aten.slice.Tensor", x, 3, 0, 100, 2);
+    sj_value scores = sj_softmax(sj_matmul(every_other, sj_transpose(every_other, 2, 3)), 3);
+    return sj_matmul(scores, x);
+}
+
+Test(product, batches_with_any_strides) {
+    assert_compiles(heads, NULL, ARGS(sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(2, 21, 3, 10)))),
+                    1e-5);
+    assert_compiles(heads, NULL, ARGS(sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(9, 33, 2, 16)))),
+                    1e-5);
+}
