@@ -7,3 +7,7 @@ target_link_libraries(stepjit_cli PRIVATE stepjit_objects)
 
 add_executable(fashion_mlp examples/fashion_mlp.c examples/fashion.c)
 target_link_libraries(fashion_mlp PRIVATE stepjit ZLIB::ZLIB)
+
+file(GLOB sources CONFIGURE_DEPENDS bench/*.c)
+add_executable(stepjit_bench ${sources})
+target_link_libraries(stepjit_bench PRIVATE stepjit_objects)

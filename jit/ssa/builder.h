@@ -110,7 +110,7 @@ void ssa_set(Mutable *variable, Ref value);
 // The C body runs at most once, to emit the region's. It must not be left by break or return.
 #define SSA_FOR(index, from, below, step)                                       \
     for (Ref open_##index = ssa_open_loop(from, OPERAND(below), OPERAND(step)), \
-             index = ssa_loop_index(open_##index);                              \
+             index __attribute__((unused)) = ssa_loop_index(open_##index);      \
          open_##index; open_##index = ssa_close(open_##index))
 #define SSA_IF(condition) SSA_IF_(condition, SJ_JOIN_(open_, __COUNTER__))
 #define SSA_IF_(condition, open) for (Ref open = ssa_open_if(condition); open; open = ssa_close(open))
