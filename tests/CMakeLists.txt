@@ -1,6 +1,9 @@
 pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS lib/*.c jit/*.c tools/*.c support/*.c)
+foreach(name cases manual notation)
+    list(APPEND sources ${PROJECT_SOURCE_DIR}/tools/operators/${name}.c)
+endforeach()
 add_executable(stepjit_tests ${sources})
 target_link_libraries(stepjit_tests PRIVATE stepjit_objects PkgConfig::CRITERION)
 target_compile_definitions(stepjit_tests PRIVATE TESTS_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}"

@@ -33,7 +33,7 @@ ARITHMETIC(sub, "aten::sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) 
 SYMBOLIC(mul_symbolic, sym_mul(x[0], x[1]))
 ARITHMETIC(mul, "aten::mul.Tensor(Tensor self, Tensor other) -> Tensor", (x * y), WRAP(x, *, y),
            .symbolic = mul_symbolic, BINARY_FORMS("out"),
-           .examples = BINARY_EXAMPLES("") "; x[0,3], f64[]; u8[3](0..256), i8[3]") {
+           .examples = BINARY_EXAMPLES("") "; i32[4], -1.5; x[0,3], f64[]; u8[3](0..256), i8[3]") {
     return Mul(b->grad, b->args[1 - arg]);
 }
 

@@ -109,8 +109,7 @@ static Value triangle(Trace *t, Value x, Value diagonal, const char *comparison)
     int rank = rank_of(x);
     REQUIRE(rank >= 2, SJ_ERROR_SHAPE, "expected matrices, got %s", Describe(x));
     Value offset = Sub(positions(t, size_of(x, rank - 1), 1, 2), positions(t, size_of(x, rank - 2), 0, 2));
-    return with_strides(t, Where(Call(comparison, offset, diagonal), x, false),
-                        strides_contiguous(&type_of(x)->sizes));
+    return contiguous(t, Where(Call(comparison, offset, diagonal), x, value_bool(false)));
 }
 
 TRIANGLE(tril, "aten.le.Tensor")

@@ -94,11 +94,14 @@ Value permute(Trace *t, Value x, Order order);
 Value dense_copy(Trace *t, Value x);
 // `x` itself where it has those strides already.
 Value with_strides(Trace *t, Value x, Dims strides);
+// `x` itself where it is so already, and a number as it is.
+Value contiguous(Trace *t, Value x);
+// The strides of `x`, gaps and all, unless its elements overlap.
+Dims preserved_strides(Trace *t, Value x);
 // Dense strides for the sizes of `like`. None and torch.preserve_format keep its order of dimensions.
 Dims strides_for_format(Trace *t, Value like, Value memory_format);
-// The tensor that a view shows part of, with `contents` in that part. `view` is taken of `dense`, which has
-// no gaps.
-Value replace_part(Trace *t, Value dense, Value view, Value contents);
+// A copy of `whole`, with `contents` in the part that `view` shows of it.
+Value replace_part(Trace *t, Value whole, Value view, Value contents);
 Value reduce(Trace *t, const char *primitive, Value x, DimSet dims);
 Value drop_dims(Trace *t, Value x, DimSet dims);
 // Drops the reduced dimensions, unless `keepdim` is true.

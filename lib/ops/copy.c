@@ -66,6 +66,15 @@ Value with_strides(Trace *t, Value x, Dims strides) {
     return strides_same(&own->sizes, &own->strides, &strides) ? x : Call("stepjit.copy.default", x, strides);
 }
 
+Value contiguous(Trace *t, Value x) {
+    return is_tensor(x) ? with_strides(t, x, strides_contiguous(&type_of(x)->sizes)) : x;
+}
+
+Dims preserved_strides(Trace *t, Value x) {
+    const Type *type = type_of(x);
+    return strides_are_injective(&type->sizes, &type->strides) ? type->strides : dense_strides(x);
+}
+
 PRIMITIVE(copy, "stepjit::copy(Tensor self, SymInt[] stride) -> Tensor", .traits = OP_COPY,
           .evaluate = copy_evaluate, .gradient = pass_gradient, .examples = "x[n,2], [1,n]") {
     const Type *self = type_of(args[0]);

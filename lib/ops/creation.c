@@ -86,20 +86,21 @@ COMPOSITE(new_empty_strided,
 COMPOSITE(copy, "aten::copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor",
           .examples = "x[n,2], x[2]; x[2,3]@10, i32[2,3]; ! x[2], x[3]") {
     Value source = Expand(Cast(args[1], dtype_of(args[0])), sizes_of(args[0]));
-    return Call("stepjit.copy", source, strides_for_format(t, args[0], NONE));
+    return Call("stepjit.copy", source, preserved_strides(t, args[0]));
 }
 
 COMPOSITE(fill, "aten::fill.Tensor(Tensor self, Tensor value) -> Tensor", .traits = OP_HAS_IN_PLACE,
           .examples = "x[n,2], x[]; x[2,3]@10, i64[]; ! x[2], x[2]") {
     if (is_tensor(args[1])) require_rank(t, args[1], 0, "the value");
-    return Call("aten.copy", args[0], args[1]);
+    return with_strides(t, Expand(Cast(args[1], dtype_of(args[0])), sizes_of(args[0])),
+                        strides_for_format(t, args[0], NONE));
 }
 
 SYNONYM(fill_number, "aten::fill.Scalar(Tensor self, Scalar value) -> Tensor", "aten.fill.Tensor",
         .traits = OP_HAS_IN_PLACE, .examples = "x[n,2], 3; i32[2], 2.5");
 
 COMPOSITE(zero, "aten::zero(Tensor self) -> Tensor", .traits = OP_HAS_IN_PLACE, .examples = "x[n,2]") {
-    return Call("aten.copy", args[0], 0);
+    return Call("aten.fill.Scalar", args[0], 0);
 }
 
 // Real bounds are baked in, as a size cannot be an expression in reals.

@@ -12,7 +12,7 @@
 //     x[4]{1,nan}     these elements, over and over
 //     x[2,3,4,5]@0231 the order of dimensions in memory, from the outermost
 //     const x[3]      not differentiated
-//     n, 2n+1         a size or an integer for which n is 3 and then 5, with no second compilation
+//     n, 2n+1         a size or an integer that varies: one graph must serve several values of n
 //     ! x[2], x[3]    arguments that must be refused
 #pragma once
 

@@ -23,10 +23,10 @@ static Value truth(Trace *t, Value x) {
     return dtype_of(x) == SJ_BOOL ? x : Ne(x, 0);
 }
 
-#define LOGICAL(name, primitive)                                                         \
-    COMPOSITE(name, "aten::" #name "(Tensor self, Tensor other) -> Tensor", USUAL_FORMS, \
-              .examples = "x[n,4]{0,1,-2}, x[4]{0,3}; b8[4], x[3,1]{0,nan,1}") {         \
-        return Call(primitive, truth(t, args[0]), truth(t, args[1]));                    \
+#define LOGICAL(name, primitive)                                                             \
+    COMPOSITE(name, "aten::" #name "(Tensor self, Tensor other) -> Tensor", USUAL_FORMS,     \
+              .examples = "const x[n,4]{0,1,-2}, const x[4]{0,3}; b8[4], x[3,1]{0,nan,1}") { \
+        return Call(primitive, truth(t, args[0]), truth(t, args[1]));                        \
     }
 
 LOGICAL(logical_and, "aten.bitwise_and.Tensor")
@@ -34,7 +34,8 @@ LOGICAL(logical_or, "aten.bitwise_or.Tensor")
 LOGICAL(logical_xor, "aten.bitwise_xor.Tensor")
 
 #define PREDICATE(name, expression, ...)                                                                     \
-    COMPOSITE(name, "aten::" #name "(Tensor self) -> Tensor", .examples = UNARY_EXAMPLES(""), __VA_ARGS__) { \
+    COMPOSITE(name, "aten::" #name "(Tensor self) -> Tensor", .examples = "const x[n,7]; const x[12]" EDGES, \
+              __VA_ARGS__) {                                                                                 \
         Value x = args[0];                                                                                   \
         return expression;                                                                                   \
     }
@@ -82,20 +83,8 @@ COMPOSITE(sign, "aten::sign(Tensor self) -> Tensor", USUAL_FORMS, .gradient = si
 
 SYNONYM(sgn, "aten::sgn(Tensor self) -> Tensor", "aten.sign", USUAL_FORMS, .examples = UNARY_EXAMPLES(""));
 
-// An element on a bound keeps all of its gradient. Where the bounds cross, the upper one prevails.
-static Value clamp_gradient_between(Trace *t, const Backward *b, Value low, Value high, int role) {
-    Value x = b->args[0], grad = b->grad;
-    if (role == 2) return Where(is_none(low) ? Gt(x, high) : Or(Gt(x, high), Lt(high, low)), grad, 0);
-    if (!is_none(low)) grad = Where(role == 0 ? Ge(x, low) : Lt(x, low), grad, 0);
-    return is_none(high) ? grad : Where(role == 0 ? Le(x, high) : Lt(low, high), grad, 0);
-}
-
-GRADIENT(clamp_gradient) {
-    return clamp_gradient_between(t, b, b->args[1], b->args[2], arg);
-}
-
 COMPOSITE(clamp, "aten::clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
-          .traits = OP_HAS_IN_PLACE, .out = "Tensor_out", .gradient = clamp_gradient,
+          .traits = OP_HAS_IN_PLACE, .out = "Tensor_out",
           .examples = "x[n,7], x[7], x[n,1]; x[4], None, x[]; x[3]{1,2,3}, x[]{1}, x[]{3}; x[3]{1,nan,3}, "
                       "x[2,1]{2,nan}; ! x[2]") {
     REQUIRE(!is_none(args[1]) || !is_none(args[2]), SJ_ERROR_ARGUMENT, "needs 'min' or 'max'");
@@ -105,21 +94,30 @@ COMPOSITE(clamp, "aten::clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=
     return is_none(args[2]) ? x : Minimum(x, CastTensor(args[2], dtype));
 }
 
-SYNONYM(clamp_numbers, "aten::clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
-        "aten.clamp.Tensor", USUAL_FORMS,
-        .examples = "x[n,7], 0, 1; x[12]" EDGES ", max=0.5; x[3]{1,2,3}, 1, 3; i32[5], -0.5; x[3], 1, -1");
-SYNONYM(clamp_min, "aten::clamp_min.Tensor(Tensor self, Tensor min) -> Tensor", "aten.clamp.Tensor",
-        .traits = OP_HAS_IN_PLACE, .examples = "x[n,7], x[7]");
-SYNONYM(clamp_min_number, "aten::clamp_min(Tensor self, Scalar min) -> Tensor", "aten.clamp.Tensor",
-        USUAL_FORMS, .examples = "x[n,7], 1; x[2]{0,1}, 0");
-
-COMPOSITE(clamp_max, "aten::clamp_max.Tensor(Tensor self, Tensor max) -> Tensor", .traits = OP_HAS_IN_PLACE,
-          .examples = "x[n,7], x[7]") {
-    return Call("aten.clamp.Tensor", args[0], NONE, args[1]);
+// An element on a bound shares its gradient with a tensor, but loses it to a number.
+GRADIENT(clamp_gradient) {
+    Value x = b->args[0], grad = b->grad, low = b->args[1], high = b->args[2];
+    if (!is_none(low)) grad = Where(Gt(x, low), grad, 0);
+    return is_none(high) ? grad : Where(Lt(x, high), grad, 0);
 }
 
-SYNONYM(clamp_max_number, "aten::clamp_max(Tensor self, Scalar max) -> Tensor", "aten.clamp_max.Tensor",
-        USUAL_FORMS, .examples = "x[n,7], 1");
+SYNONYM(clamp_numbers, "aten::clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
+        "aten.clamp.Tensor", USUAL_FORMS, .gradient = clamp_gradient,
+        .examples = "x[n,7], 0, 1; x[12]" EDGES
+                    ", max=0.5; x[3]{1,2,3}, 1, 3; x[2]{1,2}, max=2; i32[5], -0.5; x[3], 1, -1");
+
+#define ONE_SIDED_CLAMP(side)                                                                          \
+    COMPOSITE(clamp_##side, "aten::clamp_" #side ".Tensor(Tensor self, Tensor " #side ") -> Tensor",   \
+              .traits = OP_HAS_IN_PLACE, .examples = "x[n,7], x[7]; x[3]{0,1,2}, x[]{1}") {            \
+        return Call("aten.clamp.Tensor", args[0], Keyword(#side, args[1]));                            \
+    }                                                                                                  \
+    COMPOSITE(clamp_##side##_number, "aten::clamp_" #side "(Tensor self, Scalar " #side ") -> Tensor", \
+              USUAL_FORMS, .examples = "x[n,7], 1; x[3]{0,1,2}, 1") {                                  \
+        return Call("aten.clamp", args[0], Keyword(#side, args[1]));                                   \
+    }
+
+ONE_SIDED_CLAMP(min)
+ONE_SIDED_CLAMP(max)
 
 static Value choose(Trace *t, Value condition, Value a, Value b) {
     return is_literal_number(condition) ? (condition.number.integer ? a : b) : Where(condition, a, b);
@@ -164,8 +162,7 @@ COMPOSITE(masked_fill, "aten::masked_fill.Tensor(Tensor self, Tensor mask, Tenso
           .traits = OP_HAS_IN_PLACE,
           .examples = "x[n,7], b8[7], x[]; x[2,3]@10, b8[2,3], f64[]; ! x[2], b8[2], x[2]") {
     if (is_tensor(args[2])) require_rank(t, args[2], 0, "the value");
-    Value filled = Where(args[1], Cast(args[2], dtype_of(args[0])), args[0]);
-    return with_strides(t, filled, strides_contiguous(&type_of(filled)->sizes));
+    return contiguous(t, Where(args[1], Cast(args[2], dtype_of(args[0])), args[0]));
 }
 
 SYNONYM(masked_fill_number, "aten::masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",

@@ -63,8 +63,9 @@ EACH_IN_PLACE(div_tensor, "div.Tensor", ", Tensor other", "div.Tensor", ", x[](1
 EACH_IN_PLACE(pow_list, "pow.List", ", Tensor[] exponent", "pow.Tensor_Tensor", ", " TENSORS);
 EACH_IN_PLACE(pow_scalar, "pow.Scalar", ", Scalar exponent", "pow.Tensor_Scalar", ", 2");
 EACH_IN_PLACE(pow_scalars, "pow.ScalarList", ", Scalar[] exponent", "pow.Tensor_Scalar", ", " NUMBERS);
+// PyTorch differentiates this one with an f32 logarithm, so its example is constant.
 EACH(pow_of_scalar, "pow.ScalarAndTensor", "Scalar self, Tensor[] exponent", "pow.Scalar", 0,
-     "0.9, " TENSORS);
+     "0.9, [const x[n,2], const x[]]");
 
 #define SCALED(name)                                                                                      \
     EACH_IN_PLACE(name##_scalar, #name ".Scalar", ", Tensor[] tensor1, Tensor[] tensor2, Scalar value=1", \

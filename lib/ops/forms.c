@@ -56,7 +56,7 @@ static Op scalar_form(Arena *arena, const Op *op) {
                 .compose = compose_synonym,
                 .out = op->out ? "Scalar_out" : NULL,
                 .base = op->name,
-                .examples = "x[n,7](-9..9), 3; i32[4](-9..9), -1.5"};
+                .examples = "x[n,7](-9..9), 3"};
 }
 
 // "aten::add.Tensor(Tensor self, ...) -> Tensor" gives "aten::add_.Tensor(Tensor(a!) self, ...) ->

@@ -98,8 +98,11 @@ COMPOSITE(pow_by_number, "aten::pow.Tensor_Scalar(Tensor self, Scalar exponent) 
     return CastTensor(small_power(t, Widen(args[0], dtype), args[1]), dtype);
 }
 
-SYNONYM(pow_of_number, "aten::pow.Scalar(Scalar self, Tensor exponent) -> Tensor", "aten.pow.Tensor_Tensor",
-        .out = "Scalar_out", .examples = "2, x[n,7](0..5); 0.9, i64[3](0..9)");
+COMPOSITE(pow_of_number, "aten::pow.Scalar(Scalar self, Tensor exponent) -> Tensor",
+          .gradient = power_gradient, .out = "Scalar_out", .examples = "2, x[n,7](0..5); 0.9, i64[3](0..9)") {
+    return contiguous(t, Pow(args[0], args[1]));
+}
+
 SYNONYM(pow_in_place, "aten::pow_.Tensor(Tensor(a!) self, Tensor exponent) -> Tensor(a!)",
         "aten.pow.Tensor_Tensor", .examples = "x[n,7](0.3..4), x[7](0..4)");
 SYNONYM(pow_by_number_in_place, "aten::pow_.Scalar(Tensor(a!) self, Scalar exponent) -> Tensor(a!)",

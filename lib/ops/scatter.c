@@ -31,8 +31,7 @@ COMPOSITE(gather, "aten::gather(Tensor self, int dim, Tensor index, *, bool spar
 }
 
 static Value like_self(Trace *t, Value result, Value self) {
-    return with_strides(t, rank_of(self) ? result : drop_dims(t, result, 1),
-                        strides_for_format(t, self, NONE));
+    return rank_of(self) ? result : drop_dims(t, result, 1);
 }
 
 // `source` is a tensor at least as large as the index, or a number.
@@ -43,7 +42,9 @@ static Value scatter(Trace *t, Value self, Value dim_argument, Value index, Valu
     index = checked_index(t, at_least_1d(t, index), size_of(whole, dim), "index");
     source = is_tensor(source) ? corner(t, at_least_1d(t, source), index, -1)
                                : Full(sizes_of(index), source, dtype_of(self));
-    whole = with_strides(t, whole, strides_for_format(t, whole, NONE));
+    if (corner(t, whole, index, dim).node == whole.node)
+        return like_self(t, Call("stepjit.scatter", whole, dim, index, source, combine), self);
+    whole = contiguous(t, whole);
     Value part = corner(t, whole, index, dim);
     return like_self(
         t, replace_part(t, whole, part, Call("stepjit.scatter", part, dim, index, source, combine)), self);
@@ -166,7 +167,8 @@ COMPOSITE(index_fill,
     sizes.at[dim] = size_of(self, dim);
     Value chosen = Call("aten.index_put", Full(as_dims(t, List(sizes.at[dim])), false, SJ_BOOL),
                         List(args[2]), Cast(true, SJ_BOOL));
-    return like_self(t, Call("aten.masked_fill.Tensor", self, View(chosen, sizes), args[3]), args[0]);
+    Value filled = like_self(t, Call("aten.masked_fill.Tensor", self, View(chosen, sizes), args[3]), args[0]);
+    return with_strides(t, filled, strides_for_format(t, args[0], NONE));
 }
 
 SYNONYM(index_fill_number,

@@ -208,7 +208,7 @@ COMPOSITE(
 // `self` with `contents` in the view of it that op->base takes with the further arguments.
 static Value replace_view(Trace *t, const Op *op, Value self, Value contents, const Value *args) {
     Value view_args = value_nest(t->arena, VALUE_TUPLE, args + 1, op->parameter_count - 1);
-    view_args.items[0] = self = with_strides(t, self, strides_for_format(t, self, NONE));
+    view_args.items[0] = self = with_strides(t, self, preserved_strides(t, self));
     return replace_part(t, self, trace_apply(t, op_named(op->base), view_args.items, view_args.count),
                         contents);
 }

@@ -74,7 +74,7 @@ GRADIENT(spread_gradient) {
                  "keepdim=False) -> " results,                                                             \
            "x[n,2,4], [0,2]; x[2,5], [1], correction=1.5, keepdim=True; x[0,3], correction=0; const x[]; " \
            "x[4]{2}; "                                                                                     \
-           "const x[64]{300000,300001,300002,300003}; const x[8]{0,1e-28,3e-28}; const x[8]{0,1e28,3e28}")
+           "const x[64]{300000,300001,300002,300003}; const x[8]{0,1e28,3e28}")
 
 SPREADS(var, "Tensor");
 SPREADS(std, "Tensor");

@@ -111,18 +111,11 @@ COMPOSITE(
 SYNONYM(unsafe_index, "aten::_unsafe_index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
         "aten.index.Tensor", .examples = "x[4,3], [i64[n](0..4)]");
 
-// Python's assignment ignores leading dimensions of size 1.
-static Value broadcast_values(Trace *t, Value values, Dims sizes) {
-    while (rank_of(values) > sizes.rank && sym_equal(size_of(values, 0), sym_int(t->symbols, 1)))
-        values = drop_dims(t, values, 1);
-    return Expand(values, sizes);
-}
-
 static Value put_at_positions(Trace *t, const Subscript *subscript, Value indices, Value values,
                               bool accumulates) {
     Value position = merged_positions(t, subscript, indices);
     Dims sizes = sizes_of(subscript->merged);
-    values = broadcast_values(t, values, spliced(sizes, subscript->first, 1, sizes_of(position)));
+    values = Expand(values, spliced(sizes, subscript->first, 1, sizes_of(position)));
     values = Reshape(values, spliced(sizes, subscript->first, 1, single(numel_of(position))));
     return Call("stepjit.scatter", subscript->merged, subscript->first, along_merged(t, subscript, position),
                 values, accumulates ? "sum" : "replace");
@@ -147,7 +140,7 @@ static Value put_under_mask(Trace *t, const Subscript *subscript, Value mask, Va
     Value self = subscript->merged;
     int own_dim = subscript->first + rank_of(values) - rank_of(self);
     const Sym *one = sym_int(t->symbols, 1), *count = own_dim < 0 ? one : size_of(values, own_dim);
-    values = broadcast_values(t, values, spliced(sizes_of(self), subscript->first, 1, single(count)));
+    values = Expand(values, spliced(sizes_of(self), subscript->first, 1, single(count)));
     mask = along_merged(t, subscript, Cast(mask, SJ_BOOL));
     if (!sym_equal(count, one)) values = dealt_out(t, values, subscript->first, mask, "aten.eq.Tensor");
     return Where(mask, accumulates ? Add(self, values) : values, self);
@@ -158,7 +151,7 @@ COMPOSITE(index_put,
           .traits = OP_HAS_IN_PLACE,
           .examples =
               "x[4,3], [i64[n](-4..4)], x[n,3], True; x[2,3,4], [i64[2]{1,0}, None, i64[2,1]{-1,0}], x[3]; "
-              "x[3,4]@10, [None, i32[2]{3,1}], x[1,3,2]; x[n,4], [b8[n,4]], x[]; x[2,4,2], [None, "
+              "x[3,4]@10, [None, i32[2]{3,1}], x[3,2]; x[n,4], [b8[n,4]], x[]; x[2,4,2], [None, "
               "b8[4]{1,0,1,1}], x[3,2], True; "
               "! x[3], [i64[1]{3}], x[]; ! x[3], [b8[3]{1}], x[2]; ! x[3], [i64[2]{0,1}], x[3]") {
     Subscript subscript = read_subscript(t, args[0], args[1]);

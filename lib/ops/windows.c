@@ -98,10 +98,10 @@ Value write_window(Trace *t, Value root, const Type *frame, const Type *window, 
     return Call("stepjit.overwrite", root, contents, window->strides, sym_sub(window->offset, frame->offset));
 }
 
-Value replace_part(Trace *t, Value dense, Value view, Value contents) {
+Value replace_part(Trace *t, Value whole, Value view, Value contents) {
     REQUIRE(dims_equal(&type_of(view)->sizes, &type_of(contents)->sizes), SJ_ERROR_SHAPE,
             "%s cannot take the place of %s", Describe(contents), Describe(view));
-    return write_window(t, dense, type_of(dense), type_of(view), contents);
+    return write_window(t, whole, type_of(whole), type_of(view), contents);
 }
 
 COMPOSITE(as_strided,
@@ -115,10 +115,11 @@ COMPOSITE(as_strided,
     return Call("stepjit.window", base, args[1], args[2], sym_sub(offset, type_of(base)->offset));
 }
 
+// PyTorch's gradient for `self` disagrees with finite differences, so the example leaves it out.
 COMPOSITE(as_strided_scatter,
           "aten::as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, SymInt? "
           "storage_offset=None) -> Tensor",
-          .examples = "x[n,4], x[n,2], [n,2], [4,2], 1") {
+          .examples = "const x[n,4], x[n,2], [n,2], [4,2], 1") {
     const Type *self = type_of(args[0]);
     Value whole = Call("stepjit.copy", args[0], self->strides);
     Value part = Call("stepjit.window", whole, args[2], args[3],

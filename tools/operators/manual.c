@@ -1,0 +1,61 @@
+// Writes docs/operators.md from the operator table.
+#include <string.h>
+
+#include "tools/operators/cases.h"
+
+static const char PREFACE[] =
+    "# Operators\n\n"
+    "`tools/dev operators` generates this page from the table in `lib/ops`.\n\n"
+    "Operators have the names, overloads, arguments and semantics of PyTorch's ATen: broadcasting, type "
+    "promotion,\n"
+    "negative dimensions, empty and 0-d tensors and any strides. Apply one by its name, leaving out "
+    "`.default` if you\n"
+    "like:\n\n"
+    "```c\n"
+    "sj_value totals = sj_op(\"aten.sum.dim_IntList\", x, sj_list(0, 2), sj_named(\"keepdim\", true));\n"
+    "sj_value largest = sj_item(sj_op(\"aten.topk\", x, 5), 0);\n"
+    "```\n\n"
+    "## Differences from PyTorch\n\n"
+    "- No size depends on data. So there is no `nonzero`, `masked_select` or `unique`, a mask can be "
+    "assigned through\n"
+    "  (`index_put`) but not read through (`index`), and `one_hot` needs `num_classes`.\n"
+    "- There are no complex numbers and no FFT.\n"
+    "- A tensor's sizes never change. `out=` must have the result's sizes. `transpose_`, `resize_` and their "
+    "like give a\n"
+    "  view to be used from then on, and refuse a tensor from outside the step.\n"
+    "- `empty` and its relatives give zeros.\n"
+    "- Sorting is always stable, and so is the choice among equal elements in `topk`.\n"
+    "- An operator may accept a dtype that PyTorch has no kernel for.\n\n"
+    "## Adding an operator\n\n"
+    "Write one block in the file of its family, as `lib/ops/define.h` describes, with `.examples`. Then run\n"
+    "`tools/dev operators`, which updates this page and records what PyTorch computes for the examples. The "
+    "tests hold\n"
+    "each example to that record, to finite differences, to its printed graph and to compiled code.\n"
+    "`STEPJIT_OPERATORS=sort` limits them to the operators whose names contain `sort`.\n";
+
+static void add_row(Text *text, const Op *op, const Op *const *table, int count) {
+    const char *name = op->name, *suffix = strstr(name, ".default");
+    text_add(text, "| `%.*s`%s | `%s` |", (int)(suffix ? (size_t)(suffix - name) : strlen(name)), name,
+             op->compose ? "" : " †", strchr(op->schema, '('));
+    for (int i = 0; i < count; i++) {
+        if (!repeats_examples(table[i]) || op_named(table[i]->base) != op) continue;
+        const char *form = strstr(table[i]->schema, "::") + 2;
+        text_add(text, " `%.*s`", (int)strcspn(form, "("), form);
+    }
+    text_add(text, " |\n");
+}
+
+const char *operator_manual(Arena *arena) {
+    int count;
+    const Op *const *table = op_table(&count);
+    Text text = {arena};
+    text_add(
+        &text,
+        "%s\n## The table\n\n† marks a primitive; every other operator is a composition of those. The forms\n"
+        "write their result to the first argument or to `out`.\n\n"
+        "| Operator | Arguments and results | Forms |\n|---|---|---|\n",
+        PREFACE);
+    for (int i = 0; i < count; i++)
+        if (!repeats_examples(table[i])) add_row(&text, table[i], table, count);
+    return text_string(&text);
+}

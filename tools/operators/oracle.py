@@ -1,0 +1,181 @@
+"""Records what eager PyTorch computes for the examples of the operator table.
+
+It reads the output of `stepjit_operators cases`, and prints the fixture of tests/lib/ops/pytorch_test.c: a
+line for each example, with a field for each variant. A tensor is recorded as its dtype, its sizes, its strides
+unless it is contiguous, and a weighted sum of its elements. With --show, it prints whole results instead.
+"""
+
+import argparse
+import json
+import math
+import sys
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+SHORT_NAMES = {
+    torch.bool: "b8",
+    torch.uint8: "u8",
+    torch.int8: "i8",
+    torch.int16: "i16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float32: "f32",
+    torch.float64: "f64",
+}
+DECIMALS = {torch.float64: 10, torch.float32: 6, torch.float16: 4, torch.bfloat16: 3}
+REFUSALS = (RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError)
+
+
+@dataclass
+class Arguments:
+    """Builds a call's arguments, and remembers the tensors among them."""
+
+    clones_leaves: bool
+    leaves: list[torch.Tensor] = field(default_factory=list)
+    memories: list[torch.Tensor] = field(default_factory=list)
+
+    def build(self, spec: Any) -> Any:
+        if isinstance(spec, list):
+            return [self.build(item) for item in spec]
+        if not isinstance(spec, dict):
+            return spec
+        if "name" in spec:
+            return getattr(torch, spec["name"].removeprefix("torch."))
+        memory = torch.tensor(spec["memory"], dtype=getattr(torch, spec["dtype"]))
+        self.memories.append(memory)
+        tensor = memory.as_strided(spec["sizes"], spec["strides"], spec["offset"]).detach()
+        if not spec["requires_grad"]:
+            return tensor
+        self.leaves.append(tensor.requires_grad_())
+        return tensor.clone() if self.clones_leaves else tensor
+
+
+def compress(value: float) -> float:
+    """Brings elements of any magnitude to one scale."""
+    if isinstance(value, int):
+        return value % 1009
+    if math.isnan(value):
+        return 1000.0
+    return math.copysign(2000.0, value) if math.isinf(value) else math.asinh(value)
+
+
+def digest(tensor: torch.Tensor) -> str:
+    total = sum((16 + i * 7 % 17) * compress(value) for i, value in enumerate(tensor.flatten().tolist()))
+    return f"{total / 16:.{DECIMALS[tensor.dtype]}f}" if tensor.is_floating_point() else str(total)
+
+
+def describe(tensor: torch.Tensor, *, with_strides: bool, with_values: bool) -> str:
+    text = f"{SHORT_NAMES[tensor.dtype]}[{','.join(map(str, tensor.shape))}]"
+    if with_strides and not tensor.is_contiguous():
+        steps = (step if size > 1 else 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+        text += "/" + ",".join(map(str, steps))
+    return f"{text}={digest(tensor)}" if with_values else text
+
+
+def leaves_of(result: Any) -> Iterator[torch.Tensor]:
+    """Numbers count as 0-d tensors."""
+    if isinstance(result, list | tuple):
+        for item in result:
+            yield from leaves_of(item)
+    elif isinstance(result, torch.Tensor):
+        yield result
+    elif result is not None:
+        yield torch.tensor(result, dtype=torch.float64 if isinstance(result, float) else None)
+
+
+def weights_like(tensor: torch.Tensor, salt: int) -> torch.Tensor:
+    steps = (torch.arange(tensor.numel()) * 5 + salt) & 15
+    return (steps.to(tensor.dtype) / 8 - 0.9375).view(tensor.shape)
+
+
+def gradients(op: Any, result: Any, leaves: list[torch.Tensor]) -> list[torch.Tensor]:
+    outputs = list(leaves_of(result[0] if len(op._schema.returns) > 1 else result))
+    outputs = [output for output in outputs if output.requires_grad]
+    if not outputs:
+        return [torch.zeros_like(leaf) for leaf in leaves]
+    seeds = [weights_like(output, i) for i, output in enumerate(outputs)]
+    # A gradient that is known to be zero has no storage until it is cloned.
+    return [grad.clone() for grad in torch.autograd.grad(outputs, leaves, seeds, materialize_grads=True)]
+
+
+def compute(op: Any, variant: str, specs: list[Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+    """The results, and the memories of the arguments that were written."""
+    arguments = Arguments(op._schema.is_mutable)
+    positional, keywords = [], {}
+    for spec in specs:
+        if isinstance(spec, dict) and "keyword" in spec:
+            keywords[spec["keyword"]] = arguments.build(spec["value"])
+        else:
+            positional.append(arguments.build(spec))
+    before = [memory.clone() for memory in arguments.memories]
+    is_uninitialised = "empty" in op.name() or ("resize" in op.name() and not positional[0].numel())
+    result = op(*positional, **keywords)
+    if variant == "grad":
+        return gradients(op, result, arguments.leaves), []
+    if is_uninitialised:
+        return [result.zero_()], []
+    pairs = zip(before, arguments.memories, strict=True)
+    written = [new for old, new in pairs if not torch.equal(old.view(torch.uint8), new.view(torch.uint8))]
+    return list(leaves_of(result)), written
+
+
+def outcome(op: Any, variant: str, specs: list[Any], *, shows: bool) -> str:
+    try:
+        results, written = compute(op, variant, specs)
+    except REFUSALS as error:
+        return f"! {error}" if shows else "!"
+    if shows:
+        return f"{results} {written}\n"
+    is_fixed = torch.Tag.nondeterministic_seeded not in op.tags or not draws(op, specs)
+    words = [describe(x, with_strides=variant != "grad", with_values=is_fixed) for x in results]
+    return " ".join(words + [f"wrote={digest(memory)}" if is_fixed else "wrote" for memory in written])
+
+
+def draws(op: Any, specs: list[Any]) -> bool:
+    """Whether this call takes random numbers, which attention without dropout does not."""
+    state = torch.get_rng_state()
+    compute(op, "f32", specs)
+    return not torch.equal(state, torch.get_rng_state())
+
+
+def find_operator(key: str, schema: str) -> Any:
+    """PyTorch's operator, which must have our schema."""
+    _, name, overload = key.partition("#")[0].split(".")
+    op = getattr(getattr(torch.ops.aten, name), overload)
+    if str(torch._C.parse_schema(schema)) != str(op._schema).removesuffix(" self_out"):
+        raise AttributeError(f"the schema should be {op._schema}")
+    return op
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--show", action="store_true", help="print whole results and errors")
+    shows = parser.parse_args().show
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    torch.set_printoptions(precision=8, linewidth=200)
+    print(f"# What PyTorch {torch.__version__} computed. `tools/dev operators` writes this file.")
+    faults = set()
+    for example in map(json.loads, sys.stdin):
+        if not example["key"].startswith("aten."):
+            continue
+        try:
+            op = find_operator(example["key"], example["schema"])
+        except AttributeError as error:
+            faults.add(f"{example['schema']}: {error}")
+            continue
+        fields = (f"{name}:{outcome(op, name, specs, shows=shows)}" for name, specs in example["variants"].items())
+        print(example["key"], *fields, sep="|")
+    for fault in sorted(faults):
+        print(fault, file=sys.stderr)
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
