@@ -1,5 +1,6 @@
 // What every example of the operator table is held to without an oracle.
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "lib/ops/compose.h"
@@ -114,7 +115,22 @@ static void check_graph(const Case *traced, sj_graph *graph, int n) {
     if (difference) case_fault(traced, "at n = %d, %s", n, difference);
 }
 
-Test(operators, give_graphs_that_serve_other_sizes) {
+static void check_text(const Case *c, const sj_graph *graph) {
+    char *text = sj_graph_text(graph);
+    DEFER(free, text);
+    sj_graph *read = text ? sj_graph_parse(test_context(), NULL, text, strlen(text)) : NULL;
+    DEFER(sj_graph_destroy, read);
+    char *again = read ? sj_graph_text(read) : NULL;
+    DEFER(free, again);
+    if (!again)
+        case_fault(c, "%s", sj_last_error());
+    else if (!same_string(again, text))
+        case_fault(c, "its text changes when read:\n%s%s", text, again);
+    else
+        check_graph(c, read, FIRST_N + 1);
+}
+
+Test(operators, give_graphs_that_serve_other_sizes_and_survive_printing) {
     Examples examples = all_examples(test_arena());
     FOR_EACH (example, examples) {
         for (int is_differentiated = 0; is_differentiated < 2 && !example->must_fail; is_differentiated++) {
@@ -125,10 +141,12 @@ Test(operators, give_graphs_that_serve_other_sizes) {
             sj_graph *graph = sj_graph_trace(test_context(), case_step, c, c->inputs.items, c->inputs.count,
                                              SJ_TRACE_OPTIONS(.mode = SJ_TRACE_SYMBOLIC));
             DEFER(sj_graph_destroy, graph);
-            if (graph)
-                check_graph(c, graph, FIRST_N + 2);
-            else
+            if (!graph) {
                 case_fault(c, "%s", sj_last_error());
+                continue;
+            }
+            check_graph(c, graph, FIRST_N + 2);
+            check_text(c, graph);
         }
     }
 }
