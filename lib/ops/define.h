@@ -11,6 +11,7 @@
 //     x[4](0.5..2)    elements from 0.5 up to 2, which is left out; by default from -2
 //     x[4]{1,nan}     these elements, over and over
 //     x[2,3,4,5]@0231 the order of dimensions in memory, from the outermost
+//     x.dtype         the dtype that the tests chose
 //     const x[3]      not differentiated
 //     n, 2n+1         a size or an integer that varies: one graph must serve several values of n
 //     ! x[2], x[3]    arguments that must be refused

@@ -31,7 +31,7 @@ ELEMENTARY(cos, "(-9..9)") {
 }
 
 ELEMENTARY(tanh, "") {
-    return Mul(b->grad, Sub(1, Mul(b->result, b->result)));
+    return Call("aten.tanh_backward", b->grad, b->result);
 }
 
 ELEMENTARY(erf, "") {

@@ -133,11 +133,18 @@ static void radam(Trace *t, Update *u) {
 
 #define SCALING "Tensor? grad_scale=None, Tensor? found_inf=None"
 
-#define OPTIMIZER(rule, states, hyperparameters)                                                  \
-    COMPOSITE(rule##_step, "stepjit::" #rule "_(Tensor(a!)[] params, Tensor[] grads, " states     \
-                           ", Tensor(e!)[] state_steps, *, float lr, " hyperparameters            \
-                           ", float weight_decay=0.0, bool maximize=False, " SCALING ") -> ()") { \
-        return update_all(t, op, args, rule, true, 0);                                            \
+// In examples: the parameters and their gradients, one state, and the step counts.
+#define UPDATED "[const x[n,7], const x[2]], [const x[n,7], const x[2]], "
+#define STATE "[const x[n,7](1..2), const x[2](1..2)], "
+#define STEPS "[f32[]{3}, f32[]{1}], "
+
+#define OPTIMIZER(rule, states, hyperparameters, example_states)                      \
+    COMPOSITE(rule##_step,                                                            \
+              "stepjit::" #rule "_(Tensor(a!)[] params, Tensor[] grads, " states      \
+              ", Tensor(e!)[] state_steps, *, float lr, " hyperparameters             \
+              ", float weight_decay=0.0, bool maximize=False, " SCALING ") -> ()",    \
+              .examples = UPDATED example_states STEPS "lr=0.1, weight_decay=0.01") { \
+        return update_all(t, op, args, rule, true, 0);                                \
     }
 
 #define MOMENTS "Tensor(b!)[] exp_avgs, Tensor(c!)[] exp_avg_sqs"
@@ -146,31 +153,35 @@ static void radam(Trace *t, Update *u) {
 // torch.optim.SGD counts no steps. Here a count of 0 marks a buffer that the gradient is to start, and
 // without counts all buffers have been started.
 OPTIMIZER(sgd, "Tensor(b!)[] momentum_buffers",
-          "float momentum=0.0, float dampening=0.0, bool nesterov=False")
+          "float momentum=0.0, float dampening=0.0, bool nesterov=False", "[], ")
 OPTIMIZER(adam, MOMENTS ", Tensor(d!)[] max_exp_avg_sqs",
-          BETAS ", bool amsgrad=False, bool decoupled_weight_decay=False")
-OPTIMIZER(adagrad, "Tensor(b!)[] state_sums", "float lr_decay=0.0, float eps=1e-10")
+          BETAS ", bool amsgrad=False, bool decoupled_weight_decay=False", STATE STATE "[], ")
+OPTIMIZER(adagrad, "Tensor(b!)[] state_sums", "float lr_decay=0.0, float eps=1e-10", STATE)
 OPTIMIZER(rmsprop, "Tensor(b!)[] square_avgs, Tensor(c!)[] grad_avgs, Tensor(d!)[] momentum_buffers",
-          "float alpha=0.99, float eps=1e-08, float momentum=0.0, bool centered=False")
-OPTIMIZER(adadelta, "Tensor(b!)[] square_avgs, Tensor(c!)[] acc_deltas", "float rho=0.9, float eps=1e-06")
-OPTIMIZER(adamax, "Tensor(b!)[] exp_avgs, Tensor(c!)[] exp_infs", BETAS)
+          "float alpha=0.99, float eps=1e-08, float momentum=0.0, bool centered=False", STATE "[], [], ")
+OPTIMIZER(adadelta, "Tensor(b!)[] square_avgs, Tensor(c!)[] acc_deltas", "float rho=0.9, float eps=1e-06",
+          STATE STATE)
+OPTIMIZER(adamax, "Tensor(b!)[] exp_avgs, Tensor(c!)[] exp_infs", BETAS, STATE STATE)
 OPTIMIZER(nadam, MOMENTS ", Tensor(d!)[] mu_products",
-          BETAS ", float momentum_decay=0.004, bool decoupled_weight_decay=False")
-OPTIMIZER(radam, MOMENTS, BETAS ", bool decoupled_weight_decay=False")
+          BETAS ", float momentum_decay=0.004, bool decoupled_weight_decay=False",
+          STATE STATE "[f32[]{0.5}, f32[]{0.9}], ")
+OPTIMIZER(radam, MOMENTS, BETAS ", bool decoupled_weight_decay=False", STATE STATE)
 
 // ATen's fused optimizers come with and without writes, and with a number or a tensor for a learning rate.
-#define FUSED_FORM(id, rule, result_count, schema)                 \
-    COMPOSITE(id, schema) {                                        \
+#define FUSED_FORM(id, rule, result_count, example, schema)        \
+    COMPOSITE(id, schema, .examples = example) {                   \
         return update_all(t, op, args, rule, false, result_count); \
     }
 #define READ(set) "Tensor[] "
 #define WRITTEN(set) "Tensor(" #set "!)[] "
 #define FUSED(name, rule, PARAMETERS, result_count, results, tensor_lr_result_count, tensor_lr_results) \
-    FUSED_FORM(name, rule, result_count, "aten::_" #name PARAMETERS(READ, "float") " -> (" results ")") \
-    FUSED_FORM(name##_tensor_lr, rule, tensor_lr_result_count,                                          \
+    FUSED_FORM(name, rule, result_count, PARAMETERS##_EXAMPLE("0.1"),                                   \
+               "aten::_" #name PARAMETERS(READ, "float") " -> (" results ")")                           \
+    FUSED_FORM(name##_tensor_lr, rule, tensor_lr_result_count, PARAMETERS##_EXAMPLE("f32[]{0.125}"),    \
                "aten::_" #name ".tensor_lr" PARAMETERS(READ, "Tensor") " -> (" tensor_lr_results ")")   \
-    FUSED_FORM(name##_in_place, rule, 0, "aten::_" #name "_" PARAMETERS(WRITTEN, "float") " -> ()")     \
-    FUSED_FORM(name##_in_place_tensor_lr, rule, 0,                                                      \
+    FUSED_FORM(name##_in_place, rule, 0, PARAMETERS##_EXAMPLE("0.1"),                                   \
+               "aten::_" #name "_" PARAMETERS(WRITTEN, "float") " -> ()")                               \
+    FUSED_FORM(name##_in_place_tensor_lr, rule, 0, PARAMETERS##_EXAMPLE("f32[]{0.125}"),                \
                "aten::_" #name "_.tensor_lr" PARAMETERS(WRITTEN, "Tensor") " -> ()")
 
 // clang-format off
@@ -186,6 +197,13 @@ OPTIMIZER(radam, MOMENTS, BETAS ", bool decoupled_weight_decay=False")
     "(" LIST(a) "self, " LIST(b) "grads, " LIST(c) "state_sums, " LIST(d) "state_steps, *, " lr " lr, "   \
     "float lr_decay, float weight_decay, float eps, bool maximize, " SCALING ")"
 // clang-format on
+
+#define SETTINGS(lr) "lr=" lr ", weight_decay=0.01, maximize=False, "
+#define ADAM_EXAMPLE(lr) \
+    UPDATED STATE STATE STATE STEPS SETTINGS(lr) "beta1=0.9, beta2=0.99, eps=1e-8, amsgrad=True"
+#define SGD_EXAMPLE(lr) \
+    UPDATED STATE SETTINGS(lr) "momentum=0.9, dampening=0., nesterov=True, is_first_step=False"
+#define ADAGRAD_EXAMPLE(lr) UPDATED STATE STEPS SETTINGS(lr) "lr_decay=0.1, eps=1e-10"
 
 #define RESULTS "Tensor[] self_out, Tensor[] grads_out, "
 #define ADAM_RESULTS RESULTS "Tensor[] exp_avgs_out, Tensor[] exp_avg_sqs_out, Tensor[] max_exp_avg_sqs_out"

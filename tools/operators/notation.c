@@ -144,6 +144,7 @@ static Value read_value(Reader *reader) {
         if (accept(reader, format(reader->arena, "%s[", sj_dtype_name(dtype))))
             return read_tensor(reader, dtype, false, true);
     if (accept(reader, "[")) return read_items(reader, VALUE_LIST);
+    if (accept(reader, "x.dtype")) return value_dtype(reader->c->variant.dtype);
     if (accept(reader, "None")) return NONE;
     if (accept(reader, "True")) return value_bool(true);
     if (accept(reader, "False")) return value_bool(false);

@@ -8,6 +8,7 @@ unless it is contiguous, and a weighted sum of its elements. With --show, it pri
 import argparse
 import json
 import math
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ SHORT_NAMES = {
     torch.float64: "f64",
 }
 DECIMALS = {torch.float64: 10, torch.float32: 6, torch.float16: 4, torch.bfloat16: 3}
+ABORTS_ON_INTEGERS = {"aten::smooth_l1_loss_backward"}
 REFUSALS = (RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError)
 
 
@@ -126,6 +128,8 @@ def compute(op: Any, variant: str, specs: list[Any]) -> tuple[list[torch.Tensor]
 
 
 def outcome(op: Any, variant: str, specs: list[Any], *, shows: bool) -> str:
+    if op.name() in ABORTS_ON_INTEGERS and variant[0] in "iu":
+        return "!"
     try:
         results, written = compute(op, variant, specs)
     except REFUSALS as error:
@@ -144,11 +148,16 @@ def draws(op: Any, specs: list[Any]) -> bool:
     return not torch.equal(state, torch.get_rng_state())
 
 
+def essence(schema: Any) -> str:
+    """Leaves out whether running statistics and step counts are written, on which ATen is inconsistent."""
+    return re.sub(r"\(\w!\)(?=\?|\[\] state_steps)", "", str(schema)).removesuffix(" self_out")
+
+
 def find_operator(key: str, schema: str) -> Any:
     """PyTorch's operator, which must have our schema."""
     _, name, overload = key.partition("#")[0].split(".")
     op = getattr(getattr(torch.ops.aten, name), overload)
-    if str(torch._C.parse_schema(schema)) != str(op._schema).removesuffix(" self_out"):
+    if essence(torch._C.parse_schema(schema)) != essence(op._schema):
         raise AttributeError(f"the schema should be {op._schema}")
     return op
 

@@ -4,15 +4,16 @@
 #include "lib/ops/nn/nn.h"
 
 // Followed by the function of the widened `x`. `rule` is the gradient, in terms of `grad`, `x` and `args`.
-#define ACTIVATION(id, schema, rule, ...)                                                      \
-    static Value id##_of(Trace *t, Value x, const Value *args);                                \
-    GRADIENT(id##_gradient) {                                                                  \
-        const Value *args = b->args, grad = b->grad, x = args[0];                              \
-        return rule;                                                                           \
-    }                                                                                          \
-    COMPOSITE(id, schema, .traits = OP_HAS_IN_PLACE, .gradient = id##_gradient, __VA_ARGS__) { \
-        return Cast(id##_of(t, widened(t, args[0]), args), dtype_of(args[0]));                 \
-    }                                                                                          \
+#define ACTIVATION(...) ACTIVATION_WITHOUT_FORMS(__VA_ARGS__, .traits = OP_HAS_IN_PLACE)
+#define ACTIVATION_WITHOUT_FORMS(id, schema, rule, ...)                        \
+    static Value id##_of(Trace *t, Value x, const Value *args);                \
+    GRADIENT(id##_gradient) {                                                  \
+        const Value *args = b->args, grad = b->grad, x = args[0];              \
+        return rule;                                                           \
+    }                                                                          \
+    COMPOSITE(id, schema, .gradient = id##_gradient, __VA_ARGS__) {            \
+        return Cast(id##_of(t, widened(t, args[0]), args), dtype_of(args[0])); \
+    }                                                                          \
     static Value id##_of(Trace *t, Value x, const Value *args)
 
 // A backward operator whose first two arguments are `grad` and `x`, followed by its function of them,
@@ -63,6 +64,11 @@ DERIVATIVE(sigmoid_backward, "aten::sigmoid_backward(Tensor grad_output, Tensor 
     return Mul(Mul(grad, Sub(1, x)), x);
 }
 
+DERIVATIVE(tanh_backward, "aten::tanh_backward(Tensor grad_output, Tensor output) -> Tensor",
+           .examples = "x[n,7], x[n,7](-1..1)") {
+    return Mul(grad, Sub(1, Mul(x, x)));
+}
+
 static const double GELU_SCALE = M_2_SQRTPI * M_SQRT1_2, GELU_CUBIC = 0.044715;
 
 static bool is_approximate(Value approximate) {
@@ -104,8 +110,10 @@ DERIVATIVE(silu_backward, "aten::silu_backward(Tensor grad_output, Tensor self) 
     return Mul(Mul(grad, gate), Add(Mul(x, Sub(1, gate)), 1));
 }
 
-ACTIVATION(softplus, "aten::softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor",
-           Call("aten.softplus_backward", grad, x, args[1], args[2]), .examples = SAMPLES(", 2, 5")) {
+ACTIVATION_WITHOUT_FORMS(softplus,
+                         "aten::softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor",
+                         Call("aten.softplus_backward", grad, x, args[1], args[2]),
+                         .examples = SAMPLES(", 2, 5")) {
     Value scaled = Mul(x, args[1]);
     return Where(Gt(scaled, args[2]), x, Div(Log1p(Exp(scaled)), args[1]));
 }
@@ -233,8 +241,8 @@ DERIVATIVE(hardswish_backward, "aten::hardswish_backward(Tensor grad_output, Ten
     return Where(Le(x, -3), 0, Where(Lt(x, 3), Mul(grad, Add(Div(x, 3), 0.5)), grad));
 }
 
-ACTIVATION(hardshrink, "aten::hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor",
-           Call("aten.hardshrink_backward", grad, x, args[1]), .examples = SAMPLES("")) {
+ACTIVATION_WITHOUT_FORMS(hardshrink, "aten::hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor",
+                         Call("aten.hardshrink_backward", grad, x, args[1]), .examples = SAMPLES("")) {
     return Where(Le(Abs(x), args[1]), 0, x);
 }
 
@@ -244,8 +252,8 @@ DERIVATIVE(hardshrink_backward,
     return Where(Le(Abs(x), args[2]), 0, grad);
 }
 
-ACTIVATION(softshrink, "aten::softshrink(Tensor self, Scalar lambd=0.5) -> Tensor",
-           Call("aten.softshrink_backward", grad, x, args[1]), .examples = SAMPLES("")) {
+ACTIVATION_WITHOUT_FORMS(softshrink, "aten::softshrink(Tensor self, Scalar lambd=0.5) -> Tensor",
+                         Call("aten.softshrink_backward", grad, x, args[1]), .examples = SAMPLES("")) {
     Value margin = checked_number(t, args[1], Ge(args[1], 0), "'lambd' must be at least 0");
     return Sub(x, Clamp(x, Neg(margin), margin));
 }

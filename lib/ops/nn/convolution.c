@@ -419,7 +419,7 @@ static Value convolve_padded(Trace *t, const Op *op, const Value *args) {
               "aten::" transposed_name "(Tensor input, Tensor weight, Tensor? bias=None, SymInt[" #n        \
               "] stride=" ones ", SymInt[" #n "] padding=" zeros ", SymInt[" #n "] output_padding=" zeros   \
               ", SymInt groups=1, SymInt[" #n "] dilation=" ones ") -> Tensor",                             \
-              .traits = OP_INLINE, .examples = "x[n,2," image "], x[2,1," taps "], stride=2") {             \
+              .traits = OP_INLINE, .examples = "x[n,2," image "], x[2,1," taps "], stride=[2]") {           \
         return convolve_images(t, op, args, args[4], args[7], args[5], args[6]);                            \
     }
 

@@ -24,7 +24,7 @@ uint64_t philox(uint64_t seed, uint64_t draw, uint64_t position) {
 }
 
 BITWISE(philox, "stepjit::philox(Tensor seed, Tensor draw, Tensor position) -> Tensor",
-        (int64_t)philox(x, y, z));
+        (int64_t)philox(x, y, z), .examples = "i64[](0..9999), i64[](0..9), i64[n,7](0..99999)");
 
 static void *create_state(sj_context *context) {
     return tensor_zeros(SJ_I64, 1, (int64_t[]){STATE_SIZE});

@@ -12,10 +12,6 @@ Value in_order(Trace *t, Value x, Order order) {
     return with_strides(t, x, strides_in_order(&type_of(x)->sizes, &order));
 }
 
-Value contiguous(Trace *t, Value x) {
-    return in_order(t, x, order_identity(rank_of(x)));
-}
-
 Order channels_last(int rank) {
     Order order = {rank};
     for (int d = 1; d < rank; d++) order.at[d] = d == rank - 1 ? 1 : d + 1;

@@ -11,7 +11,6 @@
 Value widened(Trace *t, Value x);
 // `x` itself where it is laid out so already.
 Value in_order(Trace *t, Value x, Order order);
-Value contiguous(Trace *t, Value x);
 Order channels_last(int rank);
 // The layout that PyTorch gives a result for this image: channels last if it is so, and else contiguous.
 Order image_order(Value image);

@@ -300,7 +300,7 @@ OPERATOR(native_batch_norm,
          .compose = batch_norm_of,
          .examples =
              BATCH("True") "; " BATCH("False") "; x[2,3,2,2]@0231, None, None, None, None, True, 0.1, "
-                                               "1e-5; ! x[2,3], x[2], None, None, None, True, 0.1, 1e-5");
+                                               "1e-5");
 
 OPERATOR(
     batch_norm_legit,

@@ -47,7 +47,7 @@ COMPOSITE(safe_softmax, "aten::_safe_softmax(Tensor self, int dim, ScalarType? d
 COMPOSITE(softmax_backward,
           "aten::_softmax_backward_data(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype) "
           "-> Tensor",
-          .examples = "f32[n,7], f32[n,7](0..1), 1, torch.float32") {
+          .examples = "x[n,7], x[n,7](0..1), 1, x.dtype") {
     Value grad = widened(t, args[0]), output = widened(t, args[1]);
     Value centred = Sub(grad, Sum(Mul(grad, output), softmax_dims(grad, args[2])));
     return contiguous(t, Cast(Mul(output, centred), args[3].dtype));
@@ -71,7 +71,7 @@ COMPOSITE(
 COMPOSITE(log_softmax_backward,
           "aten::_log_softmax_backward_data(Tensor grad_output, Tensor output, int dim, ScalarType "
           "input_dtype) -> Tensor",
-          .examples = "f32[n,7], f32[n,7](-3..0), 1, torch.float32") {
+          .examples = "x[n,7], x[n,7](-3..0), 1, x.dtype") {
     Value grad = widened(t, args[0]), output = widened(t, args[1]);
     return contiguous(
         t, Cast(Sub(grad, Mul(Exp(output), Sum(grad, softmax_dims(grad, args[2])))), args[3].dtype));

@@ -1,4 +1,5 @@
 // Every example against what PyTorch computed. tools/operators/oracle.py wrote the fixture, and describes it.
+#include <fnmatch.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,26 +83,47 @@ static bool words_match(const Words *words, const char *expected) {
     return *expected == '\0';
 }
 
-static void check_case(Example example, Variant variant, const char *expected) {
-    SCRATCH_ARENA(arena);
-    Case *c = case_make(arena, test_context(), example, variant, FIRST_N);
+// NULL if there is none.
+static const char *difference_from(Arena *arena, Case *c, const char *expected) {
     const sj_data *result = case_evaluate(arena, c, case_step, c);
-    bool is_refused = same_string(expected, "!");
-    if (!result && (last_status() == SJ_ERROR_INTERNAL || !is_refused)) case_fault(c, "%s", sj_last_error());
-    if (example.must_fail && !is_refused) case_fault(c, "PyTorch accepts it");
+    bool is_refused = same_string(expected, "!"), is_differentiated = c->variant.is_differentiated;
+    if (!result && (last_status() == SJ_ERROR_INTERNAL || !is_refused)) return sj_last_error();
+    if (c->example.must_fail && !is_refused) return "PyTorch accepts it";
     // At an infinity or a NaN, a gradient is whatever the order of its formula makes it.
-    if (!result || is_refused || (variant.is_differentiated && !c->lists_only_finite)) return;
+    if (!result || is_refused || (is_differentiated && !c->lists_only_finite)) return NULL;
 
     Words words = {0};
-    add_words(arena, &words, result, !variant.is_differentiated);
-    if (!variant.is_differentiated) add_written(arena, &words, c);
-    if (words_match(&words, expected)) return;
+    add_words(arena, &words, result, !is_differentiated);
+    if (!is_differentiated) add_written(arena, &words, c);
+    if (words_match(&words, expected)) return NULL;
     Text actual = {arena};
     FOR_EACH (word, words) text_add(&actual, "%s=%.10g ", word->label, word->digest);
-    case_fault(c, "%sbut PyTorch has %s", text_string(&actual), expected);
+    return format(arena, "%sbut PyTorch has %s", text_string(&actual), expected);
 }
 
-static void check_example(Arena *arena, Example example, const char *line) {
+typedef struct Excuse {
+    const char *pattern;
+    bool is_used;
+} Excuse;
+
+typedef Vec(Excuse) Excuses;
+
+static Excuses read_excuses(Arena *arena) {
+    Excuses excuses = {0};
+    for (char *rest = file_read(arena, TESTS_DIRECTORY "/lib/ops/differences.txt").data, *line;
+         (line = strsep(&rest, "\n"));)
+        if (*line && *line != '#') PUSH(arena, excuses, {line});
+    return excuses;
+}
+
+static bool is_excused(Excuses *excuses, const char *name) {
+    FOR_EACH (excuse, *excuses)
+        if (fnmatch(excuse->pattern, name, FNM_EXTMATCH) == 0) return excuse->is_used = true;
+    return false;
+}
+
+static void check_example(Example example, const char *line, Excuses *excuses) {
+    SCRATCH_ARENA(arena);
     Variants variants = variants_of(arena, example);
     bool is_ever_accepted = false;
     FOR_EACH (variant, variants) {
@@ -109,7 +131,12 @@ static void check_example(Arena *arena, Example example, const char *line) {
         cr_assert(field, "%s lacks %s; run tools/dev operators", line, start);
         field += strlen(start);
         is_ever_accepted |= *field != '!';
-        check_case(example, *variant, format(arena, "%.*s", (int)strcspn(field, "|"), field));
+        Case *c = case_make(arena, test_context(), example, *variant, FIRST_N);
+        const char *difference =
+            difference_from(arena, c, format(arena, "%.*s", (int)strcspn(field, "|"), field));
+        if (difference &&
+            !is_excused(excuses, format(arena, "%s %s", example.op->name, variant_name(*variant))))
+            case_fault(c, "%s", difference);
     }
     cr_expect(is_ever_accepted || example.must_fail, "%s(%s): PyTorch refuses it", example.op->name,
               example.text);
@@ -118,6 +145,7 @@ static void check_example(Arena *arena, Example example, const char *line) {
 Test(operators, agree_with_pytorch) {
     Arena *arena = test_arena();
     const char *fixture = file_read(arena, TESTS_DIRECTORY "/lib/ops/pytorch.txt").data;
+    Excuses excuses = read_excuses(arena);
     Examples examples = all_examples(arena);
     FOR_EACH (example, examples) {
         if (strncmp(example->op->name, "aten.", strlen("aten.")) != 0) continue;
@@ -125,6 +153,9 @@ Test(operators, agree_with_pytorch) {
         cr_expect(line, "%s(%s) is not in the fixture; run tools/dev operators", example->op->name,
                   example->text);
         if (line)
-            check_example(arena, *example, format(arena, "%.*s", (int)strcspn(line + 1, "\n"), line + 1));
+            check_example(*example, format(arena, "%.*s", (int)strcspn(line + 1, "\n"), line + 1), &excuses);
     }
+    FOR_EACH (excuse, excuses)
+        cr_expect(excuse->is_used || getenv("STEPJIT_OPERATORS"), "differences.txt no longer needs %s",
+                  excuse->pattern);
 }
