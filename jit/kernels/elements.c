@@ -137,6 +137,14 @@ void emit_statements(Position *at, Mutable *const *accumulators) {
     at->forwarded.count = 0;
 }
 
+void emit_epilogue(Position *at, Ref value) {
+    const Statement *routine = at->e->kernel->statements.items[0];
+    const Access *output = &routine->outputs.items[0].access;
+    forward(at, output, value, !routine->is_virtual);
+    emit_statements(at, NULL);
+    if (!routine->is_virtual) emit_write(at, output, value);
+}
+
 static bool varies(const Expr *expr, int loop) {
     SCRATCH_ARENA(scratch);
     Accesses accesses = {0};

@@ -61,6 +61,8 @@ Ref forward(Position *at, const Access *access, Ref value, bool is_stored);
 void emit_write(Position *at, const Access *access, Ref value);
 // The kernel's statements but its routine. Reductions go into accumulators[i] for statement i.
 void emit_statements(Position *at, Mutable *const *accumulators);
+// For a routine that has finished an element of its first output: the other statements, and the store.
+void emit_epilogue(Position *at, Ref value);
 
 // How to sweep loop `loop` of the kernel, save for its range.
 Sweep sweep_for(const Emitter *e, int loop);

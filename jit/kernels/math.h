@@ -9,3 +9,6 @@ Ref math_log(Ref x);
 
 // coefficients[0] + coefficients[1] * x + ...
 Ref math_polynomial(Ref x, const double *coefficients, int count);
+
+// philox.c. As philox() does, on i64.
+Ref math_philox(Ref seed, Ref draw, Ref position);

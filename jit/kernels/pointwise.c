@@ -37,6 +37,7 @@ EMIT(le, dtype == SJ_U8 ? ssa_not(ssa_below(x[1], x[0])) : ssa_le(x[0], x[1]))
 EMIT(and, ssa_and(x[0], x[1]))
 EMIT(or, ssa_or(x[0], x[1]))
 EMIT(xor, ssa_xor(x[0], x[1]))
+EMIT(philox, math_philox(x[0], x[1], x[2]))
 EMIT(where, ssa_select(x[0], x[1], x[2]))
 
 static const PointwiseLowering lowerings[] = {
@@ -59,6 +60,7 @@ static const PointwiseLowering lowerings[] = {
     {"aten.bitwise_or.Tensor", 1, emit_or},
     {"aten.bitwise_xor.Tensor", 1, emit_xor},
     {"aten.where.self", 1, emit_where},
+    {"stepjit.philox.default", 70, emit_philox},
 };
 
 const PointwiseLowering *pointwise_lowering(const Op *op) {

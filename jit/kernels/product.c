@@ -160,10 +160,7 @@ static void finish_elements(void *context, Ref column, Lanes lanes) {
     Ref sums = ssa_load((SsaType){element, lanes.count}, ssa_at(row_sums, column, element), NULL);
     at->index[p->column] = ssa_add(block->first_column, column);
     at->lanes = lanes;
-    bool is_stored = !at->e->kernel->statements.items[0]->is_virtual;
-    forward(at, &p->c->access, sums, is_stored);
-    emit_statements(at, NULL);
-    if (is_stored) emit_write(at, &p->c->access, sums);
+    emit_epilogue(at, sums);
 }
 
 // The length of equal pieces, of at most `most` and in multiples of `unit`.

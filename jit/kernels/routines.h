@@ -8,3 +8,10 @@ void generate_loops(Emitter *e);
 
 // Inputs [batch..., rows, depth] and [batch..., depth, columns], with any strides.
 extern const Routine product_routine;
+
+// The operands of stepjit.contract. Its output may have one more dimension in front, in which both have size
+// 1: each entry of that gets the sums over one piece of the depth.
+extern const Routine contraction_routine;
+// How many pieces suit it; 0 if the routine cannot do it, since the result's last dimension does not
+// vectorise.
+int64_t contraction_pieces(const Tile *a, const Tile *b, const Tile *result, const Target *target);

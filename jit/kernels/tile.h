@@ -29,6 +29,17 @@ typedef struct Panel {
 void emit_multiply(TileShape shape, Panel a, Panel b, Ref c, Ref c_pitch, Ref rows, Ref depth,
                    Ref accumulates);
 
+// A left operand whose rows, and runs of depth, start wherever two lists of i64 offsets say.
+typedef struct Scattered {
+    Ref start, row_offsets, run_offsets, runs, along;
+    bool is_lanewise; // it has an element for each column, not one for all
+    Ref columns;      // then how many may be read, if not a whole tile's
+} Scattered;
+
+// As emit_multiply, over `a.runs` runs of `depth` steps. The rows of `b` and `c` are one tile wide.
+void emit_multiply_scattered(TileShape shape, Scattered a, Ref b, Ref c, Ref rows, Ref depth,
+                             Ref accumulates);
+
 // Copies `depth` by `count` elements of `dtype` to rows of `pitch` elements at `to`, in the tile's dtype.
 // `count` is at most the tile's columns; the rest of those are filled with harmless values.
 void emit_pack(TileShape shape, sj_dtype dtype, Panel from, Ref count, Ref depth, Ref to, Ref pitch);

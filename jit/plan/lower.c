@@ -55,6 +55,35 @@ Tile result_tile(Lowerer *l, const Type *type) {
     return whole(*buffer, &type->sizes, &type->strides);
 }
 
+// The strides of a type are a promise to the user, which binds no temporary. Unless one of its loads is in
+// their order already, a value keeps the order of its loads. So a layout that suits a routine, such as
+// channels last, lasts until the next one without being transposed there and back.
+static Dims suitable_strides(const Type *type, const Expr *source) {
+    SCRATCH_ARENA(scratch);
+    Accesses accesses = {0};
+    expr_find_accesses(scratch, source, &accesses);
+    Dims chosen = type->strides;
+    bool is_chosen = !strides_are_dense(&type->sizes, &type->strides);
+    FOR_EACH (access, accesses) {
+        bool is_whole = (*access)->buffer != NULL;
+        for (int d = 0; d < type->sizes.rank; d++)
+            is_whole &= sym_is(type->sizes.at[d], 1) || !sym_is((*access)->strides.at[d], 0);
+        if (!is_whole) continue;
+        Order order = order_of_strides(&type->sizes, &(*access)->strides, 1);
+        Dims strides = strides_in_order(&type->sizes, &order);
+        if (strides_same(&type->sizes, &strides, &type->strides)) return type->strides;
+        if (!is_chosen) chosen = strides;
+        is_chosen = true;
+    }
+    return chosen;
+}
+
+Tile result_tile_like(Lowerer *l, const Type *type, const Expr *source) {
+    if (l->buffers[type->storage->id]) return result_tile(l, type);
+    Dims strides = suitable_strides(type, source);
+    return temporary_tile(l, type->dtype, &type->sizes, &strides);
+}
+
 void add_statement(Lowerer *l, Statement statement) {
     if (statement.kind < STATEMENT_ROUTINE) {
         if (sym_is(dims_product(l->plan->graph->symbols, &statement.sizes), 0)) return;
@@ -103,8 +132,13 @@ static void store_node(Lowerer *l, const Node *node, Tile tile) {
     l->nodes[node->id].expr = expr_load(l->arena, tile.access);
 }
 
-static void store_in_temporary(Lowerer *l, const Node *node) {
+static void store_as_typed(Lowerer *l, const Node *node) {
     store_node(l, node, temporary_tile(l, node->type->dtype, &node->type->sizes, &node->type->strides));
+}
+
+static void store_in_temporary(Lowerer *l, const Node *node) {
+    Dims strides = suitable_strides(node->type, l->nodes[node->id].expr);
+    store_node(l, node, temporary_tile(l, node->type->dtype, &node->type->sizes, &strides));
 }
 
 Tile lowered_as_typed(Lowerer *l, Value tensor) {
@@ -116,7 +150,7 @@ Tile lowered_as_typed(Lowerer *l, Value tensor) {
         const Expr *expr = state->expr;
         if (!expr_is_plain_load(expr) || expr->dtype != type->dtype ||
             !strides_same(&type->sizes, &type->strides, &expr->access->strides))
-            store_in_temporary(l, node);
+            store_as_typed(l, node);
         access = *state->expr->access;
     } else {
         access = lowered_as_typed(l, node->args.items[0]).access;
@@ -268,7 +302,7 @@ static void write_back(Lowerer *l, const Graph *graph) {
         const Node *source = source_of(l, node->args.items[1].node);
         const Expr *expr = l->nodes[source->id].expr;
         if (!expr_is_plain_load(expr) || expr->access->buffer->kind == BUFFER_INPUT)
-            store_in_temporary(l, source);
+            store_as_typed(l, source);
     }
     FOR_NODES (node, graph) {
         if (!node->op || !(node->op->traits & OP_MUTATES)) continue;

@@ -34,6 +34,8 @@ Tile lowered_as_typed(Lowerer *l, Value tensor);
 
 // The memory for a new tensor that a statement is about to write, with the strides of its type.
 Tile result_tile(Lowerer *l, const Type *type);
+// The same for the elements of `source`, or its reductions. A temporary may be laid out like what that loads.
+Tile result_tile_like(Lowerer *l, const Type *type, const Expr *source);
 Tile temporary_tile(Lowerer *l, sj_dtype dtype, const Dims *sizes, const Dims *strides);
 
 // Normalises its loops, and drops it if they are empty.

@@ -109,9 +109,10 @@ static const Expr *lower_require(Lowerer *l, const Node *node) {
 static const Expr *lower_reduction(Lowerer *l, const Node *node, const char *combine, sj_dtype accumulator,
                                    Number identity) {
     const Dims *sizes = operand_sizes(node);
-    Tile result = result_tile(l, node->type);
-    Statement statement = {STATEMENT_REDUCE, node, *sizes, result.access, .combine = op_named(combine)};
-    statement.value = expr_convert(arena_of(l), lowered(l, node->args.items[0]), accumulator);
+    const Expr *value = expr_convert(arena_of(l), lowered(l, node->args.items[0]), accumulator);
+    Tile result = result_tile_like(l, node->type, value);
+    Statement statement = {STATEMENT_REDUCE, node,  *sizes,
+                           result.access,    value, .combine = op_named(combine)};
     statement.identity = sym_constant(result.access.offset->table,
                                       dtype_is_real(accumulator) ? NUMBER_REAL : NUMBER_INT, identity);
     statement.target.strides =
@@ -210,6 +211,58 @@ static const Expr *lower_product(Lowerer *l, const Node *node) {
     return add_routine(l, node, &product_routine, operands, 2);
 }
 
+// Sums `terms`, which range over `sizes`, into the dimensions that `result` has.
+static void add_sum(Lowerer *l, const Node *node, const Tile *result, const Dims *sizes, const Expr *terms) {
+    bool is_real = dtype_is_real(node->type->dtype);
+    SymTable *table = node->type->offset->table;
+    Statement statement = {STATEMENT_REDUCE,
+                           node,
+                           *sizes,
+                           result->access,
+                           expr_convert(arena_of(l), terms, is_real ? SJ_F64 : SJ_I64),
+                           .combine = op_named("aten.add.Tensor"),
+                           .identity = is_real ? sym_real(table, 0) : sym_int(table, 0)};
+    statement.target.strides = strides_broadcast(table, &result->sizes, &result->access.strides, sizes->rank);
+    if (sym_is(dims_product(table, sizes), 0))
+        add_store(l, node, result, expr_number(statement.identity));
+    else
+        add_reduction(l, statement);
+}
+
+static Tile with_outer_dim(Tile tile, const Sym *size, const Sym *stride) {
+    dims_insert(&tile.sizes, 0, size);
+    dims_insert(&tile.access.strides, 0, stride);
+    return tile;
+}
+
+static const Expr *lower_contract(Lowerer *l, const Node *node) {
+    const Value *args = node->args.items;
+    Tile operands[] = {lowered_in_memory(l, args[0]), lowered_in_memory(l, args[1])},
+         result = result_tile(l, node->type);
+    int64_t pieces = contraction_pieces(&operands[0], &operands[1], &result, lowerer_plan(l)->target);
+    Dims sizes = operands[0].sizes;
+    for (int d = 0; d < sizes.rank; d++)
+        if (sym_is(sizes.at[d], 1)) sizes.at[d] = operands[1].sizes.at[d];
+    if (pieces == 0) {
+        add_sum(
+            l, node, &result, &sizes,
+            APPLY(l, "aten.mul.Tensor", lowered_over(l, args[0], &sizes), lowered_over(l, args[1], &sizes)));
+    } else if (pieces == 1 || sizes.rank == SJ_MAX_RANK) {
+        add_routine(l, node, &contraction_routine, operands, 2);
+    } else {
+        Tile partials = with_outer_dim(result, integer(node, pieces), result.access.buffer->count);
+        partials = temporary_tile(l, node->type->dtype, &partials.sizes, &partials.access.strides);
+        Statement statement = {STATEMENT_ROUTINE, node, partials.sizes, .routine = &contraction_routine};
+        for (int i = 0; i < 2; i++)
+            PUSH(arena_of(l), statement.inputs,
+                 with_outer_dim(operands[i], integer(node, 1), integer(node, 0)));
+        PUSH(arena_of(l), statement.outputs, partials);
+        add_statement(l, statement);
+        add_sum(l, node, &result, &partials.sizes, expr_load(arena_of(l), partials.access));
+    }
+    return expr_load(arena_of(l), result.access);
+}
+
 static const Lowering lowerings[] = {
     {"aten.alias.default", .view = view_as_is},
     {"aten.detach.default", .view = view_as_is},
@@ -237,6 +290,7 @@ static const Lowering lowerings[] = {
     {"stepjit.overwrite.default", lower_overwrite},
     {"stepjit.concatenate.default", lower_concatenate},
     {"stepjit.product.default", lower_product},
+    {"stepjit.contract.default", lower_contract},
 };
 
 const Lowering *lowering_of(const Op *op) {

@@ -148,7 +148,7 @@ COMPOSITE(elu_backward,
           "is_result, Tensor self_or_result) -> Tensor",
           .examples = "x[n,7], 0.5, 2, 1.5, False, x[n,7]; x[5], 0.5, 2, 1.5, True, x[5]") {
     Value grad = widened(t, args[0]), x = widened(t, args[5]), depth = Mul(args[1], args[2]),
-          is_low = Le(x, 0);
+          is_low = Not(Gt(x, 0));
     // The unused exponential must stay finite, or its own gradient is NaN.
     Value height =
         value_is(args[4], true) ? Add(x, depth) : Mul(Exp(Mul(Where(is_low, x, 0), args[3])), depth);
@@ -214,7 +214,7 @@ DERIVATIVE(
     hardtanh_backward,
     "aten::hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor",
     .examples = "x[n,7], x[n,7](-4..4), -1, 2") {
-    return Where(Or(Le(x, args[2]), Ge(x, args[3])), 0, grad);
+    return Where(And(Gt(x, args[2]), Lt(x, args[3])), grad, 0);
 }
 
 COMPOSITE(relu6, "aten::relu6(Tensor self) -> Tensor", .traits = OP_HAS_IN_PLACE, .examples = SAMPLES("")) {
@@ -238,7 +238,7 @@ ACTIVATION(hardswish, "aten::hardswish(Tensor self) -> Tensor", Call("aten.hards
 
 DERIVATIVE(hardswish_backward, "aten::hardswish_backward(Tensor grad_output, Tensor self) -> Tensor",
            .examples = "x[n,7], x[n,7](-4..4); x[2], const x[2]{-3,3}") {
-    return Where(Le(x, -3), 0, Where(Lt(x, 3), Mul(grad, Add(Div(x, 3), 0.5)), grad));
+    return Where(Le(x, -3), 0, Where(Ge(x, 3), grad, Mul(grad, Add(Div(x, 3), 0.5))));
 }
 
 ACTIVATION_WITHOUT_FORMS(hardshrink, "aten::hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor",
@@ -249,7 +249,7 @@ ACTIVATION_WITHOUT_FORMS(hardshrink, "aten::hardshrink(Tensor self, Scalar lambd
 DERIVATIVE(hardshrink_backward,
            "aten::hardshrink_backward(Tensor grad_out, Tensor self, Scalar lambd) -> Tensor",
            .examples = "x[n,7], x[n,7](-4..4), 0.5") {
-    return Where(Le(Abs(x), args[2]), 0, grad);
+    return Where(Gt(Abs(x), args[2]), grad, 0);
 }
 
 ACTIVATION_WITHOUT_FORMS(softshrink, "aten::softshrink(Tensor self, Scalar lambd=0.5) -> Tensor",

@@ -23,27 +23,15 @@ typedef struct Convolution {
     const Sym *batch, *groups, *in, *out;
 } Convolution;
 
-// The sum of a * b over `summed`. Only `a` varies along `row`, and only `b` along `column`.
-static Value contract(Trace *t, Value a, Value b, DimSet summed, int row, int column) {
-    Dims sizes = broadcast_dims(t, sizes_of(a), sizes_of(b));
-    int depth = 31 - __builtin_clz(summed);
-    if (sym_is(sizes.at[depth], 1) || sym_is(sizes.at[row], 1))
-        return Cast(Sum(Mul(Cast(a, dtype_arithmetic(dtype_of(a))), b), summed), dtype_of(a));
-    Order order = {0};
-    DimSet summed_batch = 0;
-    for (int d = 0; d < sizes.rank; d++) {
-        if (d == row || d == depth || d == column) continue;
-        summed_batch |= (DimSet)dim_in(summed, d) << order.rank;
-        order.at[order.rank++] = d;
-    }
-    int batch = order.rank;
-    order.at[order.rank++] = row, order.at[order.rank++] = depth, order.at[order.rank++] = column;
-    Dims a_sizes = sizes, b_sizes = sizes;
-    a_sizes.at[column] = b_sizes.at[row] = Int(1);
-    Value left = drop_dims(t, permute(t, Expand(a, a_sizes), order), 4U << batch);
-    Value right = drop_dims(t, permute(t, Expand(b, b_sizes), order), 1U << batch);
-    return permute(t, Unsqueeze(Sum(Call("stepjit.product", left, right), summed_batch), -2),
-                   order_inverse(&order));
+static Value contract(Trace *t, Value a, Value b, DimSet summed) {
+    Dims list = {0};
+    for (int d = 0; d < rank_of(a); d++)
+        if (dim_in(summed, d)) dims_push(&list, Int(d));
+    return drop_dims(t, Call("stepjit.contract", a, b, list), summed);
+}
+
+static Value in_arithmetic(Trace *t, Value x) {
+    return Widen(x, dtype_of(x));
 }
 
 // Splits dimension `dim` into groups.
@@ -81,7 +69,7 @@ static Value correlate(Trace *t, Value image, const Sliding *sliding, Value kern
     Value x = image_patches(t, image, sliding, size_of(kernel, space.spatial));
     DimSet summed = dims_from(space.taps, space.spatial) | 1U << space.in;
     kernel = with_ones(t, contiguous(t, kernel), 0, space.taps);
-    return drop_dims(t, contract(t, x, kernel, summed, space.spatial, space.out), summed);
+    return contract(t, x, kernel, summed);
 }
 
 // From [batch, spatial dimensions..., groups, channels].
@@ -106,8 +94,7 @@ static Value weight_gradient(Trace *t, const Convolution *c, Value image, Value 
     Value x = image_patches(t, image, &c->sliding, c->groups);
     grad = contiguous(t, permute(t, grad, channels_last(rank_of(grad))));
     grad = with_ones(t, Unsqueeze(in_groups(t, grad, space.taps, c->groups), -2), space.taps, space.spatial);
-    Value kernel =
-        drop_dims(t, contract(t, x, grad, all_dims(space.taps), space.in, space.out), all_dims(space.taps));
+    Value kernel = contract(t, x, grad, all_dims(space.taps));
     Order order = taps_first(space.spatial);
     return Reshape(permute(t, kernel, order_inverse(&order)), weight_sizes);
 }
@@ -275,6 +262,7 @@ static Convolution read_convolution(Trace *t, Value input, Value weight, const V
 }
 
 static Order result_order(Value input, Value weight) {
+    if (rank_of(input) == 5 && dtype_of(input) == SJ_F64) return order_identity(5); // as PyTorch has it
     Order order = image_order(input);
     return order.at[1] == 1 ? image_order(weight) : order;
 }
@@ -298,15 +286,15 @@ COMPOSITE(convolution,
                       "x[0,2,3], x[2,2,2], None, [1], [0], [1], False, [0], 1; "
                       "! x[1,3,4], x[2,2,2], None, [1], [0], [1], False, [0], 1; "
                       "! x[1,2,2], x[2,2,3], None, [1], [0], [1], False, [0], 1") {
-    Value input = args[0], weight = args[1], bias = args[2];
     const Value *settings = args + 3;
-    Convolution c = read_convolution(t, input, weight, settings);
+    Convolution c = read_convolution(t, args[0], args[1], settings);
+    Value input = in_arithmetic(t, args[0]), weight = in_arithmetic(t, args[1]), bias = args[2];
     Value y = value_is(settings[TRANSPOSED], true) ? image_gradient(t, &c, input, weight)
                                                    : forward(t, &c, input, weight);
     require_sizes(t, bias, (Dims){1, {size_of(y, 1)}}, "the bias");
-    require_same_dtype(t, input, bias);
+    require_same_dtype(t, args[0], bias);
     if (!is_none(bias)) y = Add(y, along(t, bias, 1, rank_of(y)));
-    return in_order(t, y, result_order(input, weight));
+    return in_order(t, Cast(y, dtype_of(args[0])), result_order(input, weight));
 }
 
 static Value convolve(Trace *t, Value input, Value weight, const Value *settings) {
@@ -352,17 +340,18 @@ COMPOSITE(
     require_sizes(t, grad, sizes, "the gradient");
     require_same_dtype(t, input, grad);
 
-    Order order = result_order(input, weight);
+    grad = in_arithmetic(t, grad), input = in_arithmetic(t, input), weight = in_arithmetic(t, weight);
     if (wants(mask, 0))
-        results.items[0] = in_order(
-            t, is_transposed ? forward(t, &c, grad, weight) : image_gradient(t, &c, grad, weight), order);
+        results.items[0] = is_transposed ? forward(t, &c, grad, weight) : image_gradient(t, &c, grad, weight);
     if (wants(mask, 1))
-        results.items[1] = in_order(t,
-                                    weight_gradient(t, &c, is_transposed ? grad : input,
-                                                    is_transposed ? input : grad, sizes_of(weight)),
-                                    order);
+        results.items[1] = weight_gradient(t, &c, is_transposed ? grad : input, is_transposed ? input : grad,
+                                           sizes_of(weight));
+    for (int i = 0; i < 2; i++)
+        if (wants(mask, i))
+            results.items[i] =
+                in_order(t, Cast(results.items[i], dtype_of(args[0])), result_order(args[1], args[2]));
     if (wants(mask, 2))
-        results.items[2] = View(Sum(grad, all_dims(sizes.rank) & ~(1U << 1)), List(sizes.at[1]));
+        results.items[2] = View(Sum(args[0], all_dims(sizes.rank) & ~(1U << 1)), List(sizes.at[1]));
     return results;
 }
 

@@ -16,6 +16,13 @@ static Order pooled_order(Value x, int spatial) {
     return rank_of(x) == spatial + 2 ? image_order(x) : order_identity(rank_of(x));
 }
 
+// Vectors run along the channels if there are enough, which is also how convolutions leave an image.
+static Order working_order(Value x, int spatial) {
+    enum { FEWEST_CHANNELS = 4 };
+    bool has_channels = rank_of(x) == spatial + 2 && size_of(x, 1)->hint.integer >= FEWEST_CHANNELS;
+    return has_channels ? channels_last(rank_of(x)) : order_identity(rank_of(x));
+}
+
 // `settings` are the kernel's size, the stride and the padding.
 static Sliding read_windows(Trace *t, Value x, int spatial, const Value *settings, Value dilation,
                             Value ceil_mode) {
@@ -79,7 +86,7 @@ static Value max_pool(Trace *t, const Op *op, const Value *args) {
     Sliding sliding = read_windows(t, x, spatial, args + 1, args[4], args[5]);
     Windows windows = sliding_places(t, &sliding, first);
     Value lowest = value_number(dtype_category(dtype_of(x)), dtype_lowest(dtype_of(x)));
-    windows.entries = patches(t, x, first, &sliding, lowest, pooled_order(x, spatial));
+    windows.entries = patches(t, x, first, &sliding, lowest, working_order(x, spatial));
     return maxima(t, windows, x, spatial);
 }
 
@@ -127,8 +134,11 @@ static Value from_tiles(Trace *t, Value tiles, const Sliding *sliding, Value x) 
         interleaved.at[first + 2 * i] = first + i;
         interleaved.at[first + 2 * i + 1] = first + spatial + i;
     }
-    Value joined = Reshape(permute(t, Expand(tiles, sizes), interleaved), covered);
-    return padded(t, joined, none, rest, Lift(0), pooled_order(x, spatial));
+    Order order = working_order(x, spatial);
+    Value split = in_order(t, permute(t, Expand(tiles, sizes), interleaved),
+                           order.at[1] == 1 ? order_identity(sizes.rank) : channels_last(sizes.rank));
+    return in_order(t, padded(t, Reshape(split, covered), none, rest, Lift(0), order),
+                    pooled_order(x, spatial));
 }
 
 static Value max_pool_backward(Trace *t, const Op *op, const Value *args) {
@@ -182,7 +192,7 @@ static Value average_pool(Trace *t, const Op *op, const Value *args) {
     Sliding sliding = read_windows(t, x, spatial, args + 1, NONE, args[4]);
     DimSet taps = dims_from(first + spatial, spatial);
     Value sums = drop_dims(
-        t, Sum(patches(t, widened(t, x), first, &sliding, Lift(0), pooled_order(x, spatial)), taps), taps);
+        t, Sum(patches(t, widened(t, x), first, &sliding, Lift(0), working_order(x, spatial)), taps), taps);
     Value means = Div(sums, divisors(t, &sliding, args[5], spatial > 1 ? args[6] : NONE));
     return in_order(t, Cast(means, dtype_of(x)), pooled_order(x, spatial));
 }

@@ -1,0 +1,47 @@
+// A sum of products in any number of dimensions. Over views of an image's patches it is a convolution.
+#include "lib/ops/define.h"
+
+// `terms` has the sizes of the summed dimensions, and 1 for the others.
+static Number sum_of_products(const Array *a, const Array *b, const int64_t *index, const Array *terms) {
+    int rank = terms->rank;
+    int64_t a_start = array_offset(a, index, rank), b_start = array_offset(b, index, rank);
+    Number total = {0};
+    FOR_POSITIONS (term, terms) {
+        Number x = element_load(a->data, a->dtype, a_start + array_offset(a, term, rank));
+        Number y = element_load(b->data, b->dtype, b_start + array_offset(b, term, rank));
+        if (dtype_is_real(a->dtype))
+            total.real += x.real * y.real;
+        else
+            total.integer = WRAP(total.integer, +, WRAP(x.integer, *, y.integer));
+    }
+    return total;
+}
+
+EVALUATE(contract_evaluate) {
+    Array a = array_of(type_of(args[0])), b = array_of(type_of(args[1])), out = array_of(result), terms = out;
+    DimSet summed = as_dim_set(args[2], out.rank);
+    for (int d = 0; d < out.rank; d++)
+        terms.sizes[d] = !dim_in(summed, d) ? 1 : a.sizes[d] == 1 ? b.sizes[d] : a.sizes[d];
+    FOR_POSITIONS (index, &out) array_store(&out, index, sum_of_products(&a, &b, index, &terms));
+}
+
+GRADIENT(contract_gradient) {
+    return Mul(Expand(b->grad, broadcast_sizes(t, b->args, 2)), b->args[1 - arg]);
+}
+
+// stepjit.sum of the broadcast product. The operands have one rank and one dtype, which is not half
+// precision.
+PRIMITIVE(contract, "stepjit::contract(Tensor self, Tensor other, int[] dims) -> Tensor",
+          .evaluate = contract_evaluate, .gradient = contract_gradient,
+          .examples = "x[n,2,3,4,1], x[1,1,3,4,5], [2,3]; x[n,2,3,1], x[n,2,1,5], [0,1]; x[n,3,5], x[1,3,5], "
+                      "[1]; x[2,3,n]@210, x[1,3,n], [1,2]; x[2,0,1], x[1,0,3], [1]") {
+    sj_dtype dtype = type_of(args[0])->dtype;
+    require_rank(t, args[1], rank_of(args[0]), "the second operand");
+    REQUIRE(dtype == dtype_of(args[1]) && dtype == dtype_arithmetic(dtype) && dtype != SJ_BOOL,
+            SJ_ERROR_DTYPE, "%s and %s cannot be contracted", Describe(args[0]), Describe(args[1]));
+    Dims sizes = broadcast_sizes(t, args, 2);
+    DimSet summed = as_dim_set(args[2], sizes.rank);
+    for (int d = 0; d < sizes.rank; d++)
+        if (dim_in(summed, d)) sizes.at[d] = sym_int(t->symbols, 1);
+    return fresh_tensor(t, dtype, &sizes, NULL);
+}

@@ -1,0 +1,38 @@
+#include "tests/support/compiled.h"
+
+#define FLOATS(...) sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(__VA_ARGS__)))
+
+typedef struct Layer {
+    int stride, padding, dilation, groups;
+} Layer;
+
+// All three maps, the first with an epilogue.
+TRACED(both_ways) {
+    const Layer *layer = user;
+    sj_value x = sj_requires_grad(args[0]), weight = sj_requires_grad(args[1]);
+    sj_value y = sj_sigmoid(sj_op("aten.convolution", x, weight, sj_none(), sj_list(layer->stride),
+                                  sj_list(layer->padding), sj_list(layer->dilation), false, sj_list(0),
+                                  layer->groups));
+    return sj_tuple(y, sj_gradient(sj_sum(y), sj_tuple(x, weight)));
+}
+
+Test(contraction, strides_and_groups_on_every_cpu_and_thread_count) {
+    assert_compiles(both_ways, &(Layer){2, 1, 1, 2}, ARGS(FLOATS(2, 6, 7, 6), FLOATS(38, 3, 3, 3)), 2e-5);
+}
+
+Test(contraction, depthwise_with_a_partial_vector) {
+    assert_compiles(both_ways, &(Layer){1, 2, 2, 19}, ARGS(FLOATS(2, 19, 5, 6), FLOATS(19, 1, 3, 3)), 2e-5);
+}
+
+Test(contraction, a_single_output_channel_is_a_reduction) {
+    assert_compiles(both_ways, &(Layer){1, 0, 1, 1}, ARGS(FLOATS(2, 5, 9), FLOATS(1, 5, 3)), 2e-5);
+}
+
+// The weight's gradient is planned in pieces, which later calls leave short or empty.
+Test(contraction, symbolic_batch_and_length) {
+    static const int64_t sizes[][2] = {{3, 1400}, {1, 5}, {2, 600}, {0, 9}, {70, 6}};
+    sj_function *function = test_function(both_ways, &(Layer){1, 1, 1, 1}, NULL, 3, true);
+    for (int i = 0; i < 5; i++)
+        assert_matches_reference(function, ARGS(FLOATS(sizes[i][0], 2, sizes[i][1]), FLOATS(5, 2, 3)), 1e-4);
+    cr_assert_eq(sj_function_compiles(function), 1);
+}
