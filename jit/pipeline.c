@@ -85,6 +85,9 @@ static void finish_stage(const Compilation *c, Stage stage) {
     if (stage == STAGE_PRIMITIVES) graph_verify(c->graph);
     if (stage == STAGE_PLAN) plan_verify(&c->plan);
     if (stage == STAGE_SSA) module_verify(&c->module);
+    if (stage == STAGE_SSA && log_enabled(c->context, "llvm"))
+        log_message(c->context, "llvm", "\n%s",
+                    backend_emit(c->arena, &c->module, &c->target, "step", OUTPUT_LLVM_IR).data);
 }
 
 static bool is_disabled(const Compilation *c, const struct Pass *pass) {

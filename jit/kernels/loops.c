@@ -7,6 +7,9 @@
 #include "jit/kernels/pointwise.h"
 #include "jit/kernels/routines.h"
 
+// The quick code of a loop is within a few instructions of the best, so only a long one repays the wait.
+enum { WORK_WORTH_OPTIMIZING = 400000 };
+
 typedef struct Nest {
     Position at;
     Order loops; // as they are nested
@@ -100,6 +103,7 @@ static void emit_level(Nest *nest, int depth) {
 
 void generate_loops(Emitter *e) {
     const Kernel *kernel = e->kernel;
+    e->f->is_hot = kernel->work > WORK_WORTH_OPTIMIZING;
     int rank = kernel->sizes.rank;
     Nest nest = {{e, .vector_loop = rank - 1, .lanes = {1}}};
     for (int d = 0; d < rank; d++)

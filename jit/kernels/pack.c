@@ -100,6 +100,7 @@ static const Function *pack_function(Module *module, TileShape shape, sj_dtype d
     const Function *known = function_named(module, name);
     if (known) return known;
     Function *f = function_begin(module, name, VOID);
+    f->is_hot = true;
     Packing p = {shape, dtype};
     Ref *parameters[] = {&p.from.start, &p.to, &p.from.across, &p.from.along, &p.count, &p.depth, &p.pitch};
     for (int i = 0; i < COUNT_OF(parameters); i++) *parameters[i] = ssa_parameter(f, i < 2 ? PTR : I64);

@@ -90,6 +90,7 @@ static const Function *multiply_function(Module *module, TileShape shape) {
     const Function *known = function_named(module, name);
     if (known) return known;
     Function *f = function_begin(module, name, VOID);
+    f->is_hot = true;
     Multiplication m = {shape};
     Ref *parameters[] = {&m.a.start, &m.b.start, &m.c,    &m.a.across, &m.a.along,
                          &m.b.along, &m.c_pitch, &m.rows, &m.depth,    &m.accumulates};

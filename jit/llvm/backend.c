@@ -100,7 +100,7 @@ static sj_status try_job(Job *job, const Target *target) {
 }
 
 static int64_t cost_of(const Function *function) {
-    return function->instruction_count + FUNCTION_OVERHEAD;
+    return (function->instruction_count + FUNCTION_OVERHEAD) * (function->is_hot ? 2 : 1);
 }
 
 static int costlier_first(const void *left, const void *right) {

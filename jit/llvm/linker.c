@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "jit/llvm/perf.h"
 #include "jit/llvm/translate.h"
 #include "lib/base/context.h"
 
@@ -83,6 +84,7 @@ Library *library_load(sj_context *context, const char *prefix, const Objects *ob
         check(LLVMOrcLLJITAddObjectFileWithRT(
             linker->jit, library->tracker,
             LLVMCreateMemoryBufferWithMemoryRangeCopy(object->data, object->size, prefix)));
+    if (log_enabled(context, "perf")) perf_map_add(linker->jit, prefix, objects);
     return linker->libraries = library;
 }
 

@@ -52,6 +52,10 @@ static LLVMValueRef declare(const Translator *x, const Function *function) {
         x->module, name,
         signature(x, function->result, function->parameters.items, function->parameters.count));
     LLVMAddAttributeAtIndex(*declared, LLVMAttributeFunctionIndex, attribute(x, "nounwind", 0));
+    if (!function->is_hot) {
+        LLVMAddAttributeAtIndex(*declared, LLVMAttributeFunctionIndex, attribute(x, "noinline", 0));
+        LLVMAddAttributeAtIndex(*declared, LLVMAttributeFunctionIndex, attribute(x, "optnone", 0));
+    }
     if (!function->is_entry && !x->part->part_of) LLVMSetLinkage(*declared, LLVMInternalLinkage);
     return *declared;
 }
@@ -187,6 +191,12 @@ static LLVMValueRef translate_access(const Translator *x, const Instruction *ins
     return intrinsic(x, stores ? "llvm.masked.store" : "llvm.masked.load", overloads, 2, operands, count);
 }
 
+// The scale is spelt as a type, which is how the quick instruction selector finds an addressing mode.
+static LLVMValueRef translate_offset(const Translator *x, const Instruction *offset, LLVMValueRef *v) {
+    LLVMTypeRef unit = LLVMArrayType2(translate_type(x, scalar_of(I8)), offset->immediate.integer);
+    return LLVMBuildGEP2(x->builder, unit, v[0], &v[1], 1, "");
+}
+
 static LLVMValueRef translate_call(const Translator *x, const Instruction *call, LLVMValueRef *v) {
     int first = !call->callee;
     LLVMTypeRef type = signature(x, call->type.element, call->operands + first, call->count - first);
@@ -265,7 +275,7 @@ static LLVMValueRef translate_instruction(const Translator *x, const Instruction
     case SSA_BUILD:
     case SSA_SHUFFLE: return translate_vector(x, instruction, v);
     case SSA_ANY: return intrinsic(x, "llvm.vector.reduce.or", (LLVMTypeRef[]){LLVMTypeOf(v[0])}, 1, v, 1);
-    case SSA_OFFSET: return LLVMBuildGEP2(x->builder, translate_type(x, scalar_of(I8)), v[0], &v[1], 1, "");
+    case SSA_OFFSET: return translate_offset(x, instruction, v);
     case SSA_READ:
     case SSA_LOAD:
     case SSA_STORE: return translate_access(x, instruction, v);

@@ -216,11 +216,11 @@ Ref ssa_any(Ref mask) {
 }
 
 Ref ssa_offset(Ref pointer, Operand index, int scale) {
-    Ref bytes = ssa_mul(operand_as(function_of(pointer), index, scalar_of(I64)), scale);
+    Ref operands[] = {pointer, operand_as(function_of(pointer), index, scalar_of(I64))};
     int64_t known = 0;
-    return ssa_is_constant(bytes, &known) && known == 0
-               ? pointer
-               : emit(SSA_OFFSET, pointer->type, SSA_REFS_(pointer, bytes));
+    if (ssa_is_constant(operands[1], &known) && known == 0) return pointer;
+    return instruction_emit(function_of(pointer), (Instruction){SSA_OFFSET, pointer->type, .count = 2,
+                                                                .operands = operands, .immediate = {scale}});
 }
 
 Ref ssa_read(SsaType type, Ref pointer, Ref mask) {

@@ -101,13 +101,14 @@ const Function *function_finish(Function *function) {
     function->encoding_size = words.count * sizeof(int64_t);
 
     uint64_t hash = hash_bytes(function->encoding, function->encoding_size);
-    const Function *shared = table_find(&module->by_encoding, hash, same_code, function);
+    Function *shared = table_find(&module->by_encoding, hash, same_code, function);
     if (!shared) {
         function->encoding = arena_copy(module->arena, words.items, function->encoding_size);
         function->index = module->functions.count;
         PUSH(module->arena, module->functions, function);
         table_add(module->arena, &module->by_encoding, hash, shared = function);
     }
+    shared->is_hot |= function->is_hot;
     if (!function_named(module, function->name))
         table_add(module->arena, &module->by_name, hash_string(function->name),
                   NEW(module->arena, Named, function->name, shared));
@@ -124,6 +125,7 @@ Digest module_digest(const Module *module, const char *seed) {
     Digest digest = {0};
     absorb(&digest, seed, strlen(seed));
     FOR_EACH (function, module->functions) {
+        absorb(&digest, &(*function)->is_hot, sizeof(bool));
         absorb(&digest, (*function)->name, strlen((*function)->name));
         absorb(&digest, (*function)->encoding, (*function)->encoding_size);
     }

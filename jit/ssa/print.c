@@ -40,6 +40,7 @@ static void print_instruction(Text *text, const Instruction *instruction, int de
     }
     for (int i = 0; instruction->lanes && i < instruction->type.lanes; i++)
         text_add(text, "%s%d", i ? " " : " : ", instruction->lanes[i]);
+    if (instruction->opcode == SSA_OFFSET) text_add(text, " * %" PRId64, instruction->immediate.integer);
     text_add(text, "\n");
     if (instruction->body) print_region(text, instruction->body);
 }

@@ -73,7 +73,7 @@ typedef enum Form {
     X(BUILD, "build", FORM_PURE, -1)    /* a vector from one scalar a lane */                     \
     X(SHUFFLE, "shuffle", FORM_PURE, 2) /* lanes of both, by `lanes`; a single one is a scalar */ \
     X(ANY, "any", FORM_PURE, 1)                                                                   \
-    X(OFFSET, "offset", FORM_PURE, 2)  /* a pointer plus bytes */                                 \
+    X(OFFSET, "offset", FORM_PURE, 2)  /* a pointer plus an index times `immediate` bytes */      \
     X(READ, "read", FORM_PURE, -1)     /* a load that no earlier store in the function affects */ \
     X(LOAD, "load", FORM_FIXED, -1)    /* pointer [, mask]; lanes that are masked off are 0 */    \
     X(STORE, "store", FORM_EFFECT, -1) /* value, pointer [, mask] */                              \
@@ -132,6 +132,7 @@ struct Function {
     const char *name;
     int index;     // in the module, once finished
     bool is_entry; // called from outside the module
+    bool is_hot;   // worth the doubled time of LLVM's full instruction selection and scheduling
     Element result;
     Vec(Ref) parameters;
     Region *body;
