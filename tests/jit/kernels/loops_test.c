@@ -59,7 +59,7 @@ Test(loops, a_long_sum_keeps_its_precision) {
     for (int64_t i = 0; i < sj_tensor_numel(x); i++) ((float *)sj_tensor_data(x))[i] = 0.1F;
     sj_data result;
     ASSERT_OK(sj_call(test_function(mean, NULL, NULL, 0, false), ARGS(sj_data_tensor(x)), &result));
-    cr_assert_float_eq(sj_tensor_get(keep(result.tensor), 0), 0.1F, 1e-8);
+    assert_tensors_close(keep(result.tensor), tensor_of(SJ_F32, SCALAR, VALUES(0.1)), 1e-8, "mean");
 }
 
 TRACED(every_cast) {
