@@ -115,7 +115,10 @@ bool pointwise_fold(Trace *t, const Op *op, const Value *args, Value *result) {
         return true;
     }
     const Sym *operands[MAX_POINTWISE_OPERANDS];
-    for (int i = 0; i < op->parameter_count; i++) operands[i] = as_sym(t, args[i]);
+    for (int i = 0; i < op->parameter_count; i++) {
+        operands[i] = as_sym(t, args[i]);
+        if (operands[i]->weight == MAX_SYM_WEIGHT) return false;
+    }
     const Sym *folded = op->symbolic ? op->symbolic(operands) : NULL;
     if (folded) *result = value_sym(folded);
     return folded;

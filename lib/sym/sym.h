@@ -42,6 +42,10 @@ typedef struct Range {
 #define ANY_INTEGER ((Range){INT64_MIN, INT64_MAX})
 #define ANY_SIZE ((Range){0, INT64_MAX})
 
+// Arithmetic on an expression of this weight is left to run time, so that a long chain cannot make a deep
+// one.
+enum { MAX_SYM_WEIGHT = 1000 };
+
 typedef struct SymTable SymTable;
 
 typedef struct Sym {
@@ -54,6 +58,7 @@ typedef struct Sym {
     Range range; // of an integer or a bool
     int count;
     const struct Sym **operands;
+    int weight; // how many terms it has when it is written out, up to MAX_SYM_WEIGHT
     // What sym_resolve gave, while the table has had `resolved_at` replacements.
     const struct Sym *resolved;
     int resolved_at;

@@ -25,6 +25,9 @@ static const Sym *intern(Sym key) {
 
     Sym *sym = arena_copy(table->arena, &key, sizeof key);
     sym->id = (int)table->interned.count;
+    sym->weight = 1;
+    for (int i = 0; i < key.count; i++)
+        sym->weight = MIN(sym->weight + key.operands[i]->weight, MAX_SYM_WEIGHT);
     sym->operands = arena_copy(table->arena, key.operands, key.count * sizeof *key.operands);
     table_add(table->arena, &table->interned, hash, sym);
     return sym;

@@ -90,12 +90,18 @@ const char *bindings_dims_text(const Bindings *bindings, const Dims *dims) {
 
 static void add_values(const Bindings *bindings, Text *text, const Sym *sym, Table *seen) {
     for (int i = 0; i < sym->count; i++) add_values(bindings, text, sym->operands[i], seen);
-    if (sym->kind != SYM_SYMBOL || map_get(seen, sym)) return;
+    if (sym->kind != SYM_SYMBOL || !bindings->of[sym->symbol] || map_get(seen, sym)) return;
     map_set(text->arena, seen, sym, sym);
     const Sym *bound = bindings->of[sym->symbol];
-    text_add(text, ", %s%s = %s", seen->count == 1 ? "but " : "",
-             bindings->from->symbols.items[sym->symbol].name,
+    text_add(text, "%s%s = %s", seen->count == 1 ? "" : ", ", bindings->from->symbols.items[sym->symbol].name,
              sym_text(sym_constant(bindings->to, bound->type, bound->hint)));
+}
+
+const char *bindings_values_text(const Bindings *bindings, const Dims *dims) {
+    Text text = {bindings->to->arena};
+    Table seen = {0};
+    for (int d = 0; d < dims->rank; d++) add_values(bindings, &text, dims->at[d], &seen);
+    return seen.count ? format(text.arena, " with %s", text_string(&text)) : "";
 }
 
 static const char *broken_range(const Bindings *bindings, const Symbol *symbol) {
@@ -119,6 +125,7 @@ const char *bindings_broken_guard(const Bindings *bindings) {
         Text text = {bindings->to->arena};
         text_add(&text, "%s", bindings_text(bindings, guard->condition));
         if (guard->site.file) text_add(&text, " (decided at %s:%d)", guard->site.file, guard->site.line);
+        text_add(&text, "%s", guard->condition->kind == SYM_CONSTANT ? "" : ", but ");
         add_values(bindings, &text, guard->condition, &(Table){0});
         return text_string(&text);
     }

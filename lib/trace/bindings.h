@@ -31,3 +31,5 @@ const char *bindings_broken_guard(const Bindings *bindings);
 // For messages: `sym` in the names of its own table.
 const char *bindings_text(const Bindings *bindings, const Sym *sym);
 const char *bindings_dims_text(const Bindings *bindings, const Dims *dims);
+// " with s0 = 3, s1 = 4" for the bound symbols of `dims`, or else "".
+const char *bindings_values_text(const Bindings *bindings, const Dims *dims);

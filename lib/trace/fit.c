@@ -70,12 +70,14 @@ static const char *declaration_text(const Replay *replay, const Type *declared) 
     if (declared->kind == TYPE_SYM) {
         const char *text = bindings_text(bindings, declared->sym);
         if (declared->sym->kind == SYM_CONSTANT) return format(arena, "%s, which was baked in", text);
-        return format(arena, "the %s %s", declared->sym->type == NUMBER_REAL ? "number" : "integer", text);
+        return format(arena, "the %s %s%s", declared->sym->type == NUMBER_REAL ? "number" : "integer", text,
+                      bindings_values_text(bindings, &(Dims){1, {declared->sym}}));
     }
     if (declared->kind != TYPE_TENSOR)
         return declared->kind == TYPE_HANDLE ? "a handle" : "a run-time number";
-    return format(arena, "%s%s", sj_dtype_name(declared->dtype),
-                  bindings_dims_text(bindings, &declared->sizes));
+    return format(arena, "%s%s%s", sj_dtype_name(declared->dtype),
+                  bindings_dims_text(bindings, &declared->sizes),
+                  bindings_values_text(bindings, &declared->sizes));
 }
 
 static void check_input(Replay *replay, const Input *input) {

@@ -55,6 +55,7 @@ static const Op *registered(const Registry *registry, const char *name) {
 }
 
 const Op *op_lookup(sj_context *context, const char *name) {
+    if (strncmp(name, "torch.ops.", strlen("torch.ops.")) == 0) name += strlen("torch.ops.");
     const Op *op = op_find(name);
     if (op) return op;
     Registry *registry = registry_of(context);

@@ -5,7 +5,7 @@
 
 #include "lib/ops/op.h"
 
-// An operator of the table or a leaf of the context; NULL if there is none.
+// An operator of the table or a leaf of the context, with or without "torch.ops."; NULL if there is none.
 const Op *op_lookup(sj_context *context, const char *name);
 const Op *op_in_context(sj_context *context, const char *name); // fails if there is none
 

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/base/containers.h"
-
 static Arena arena;
 static char *folder;
 

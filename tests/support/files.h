@@ -1,6 +1,7 @@
 // Files for tests, in a folder that is removed when the test ends.
 #pragma once
 
+#include "lib/base/containers.h"
 #include "lib/base/file.h"
 
 // It lasts to the end of the test.

@@ -6,8 +6,6 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "lib/base/containers.h"
-
 Outcome shell(const char *pattern, ...) {
     char command[4096];
     va_list arguments;

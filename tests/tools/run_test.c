@@ -35,7 +35,14 @@ Test(run, interprets_each_graph_as_pytorch_does) {
     assert_matches_pytorch("stepjit run \"$G\" --inputs \"$I\" --outputs out --interpret");
 }
 
+Test(run, the_stage_of_primitives_reads_back) {
+    assert_matches_pytorch("stepjit show \"$G\" --stage primitives --inputs \"$I\" > once && cp "
+                           "\"${G%.fx}.safetensors\" once.safetensors; "
+                           "stepjit run once --inputs \"$I\" --outputs out --interpret");
+}
+
 Test(run, what_show_prints_is_the_same_graph) {
-    assert_matches_pytorch("stepjit show \"$G\" > once && stepjit show - < once | cmp once && "
+    assert_matches_pytorch("cp \"${G%.fx}.safetensors\" once.safetensors; "
+                           "stepjit show \"$G\" > once && stepjit show - < once | cmp once && "
                            "stepjit run once --inputs - --outputs - --interpret < \"$I\" > out");
 }

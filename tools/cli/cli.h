@@ -26,7 +26,7 @@ typedef struct Command {
     bool graph_is_optional;
 } Command;
 
-extern const Command run_command, show_command;
+extern const Command run_command, show_command, rewrite_command;
 
 typedef struct Setting {
     const char *option, *value;
@@ -71,6 +71,10 @@ typedef struct Step {
     const sj_data *args;
     int count;
     sj_data *placeholders; // the same arguments, flat and by input index
+    const Node **given;    // the placeholders that do not get None, which are those that a trace has
 } Step;
 
 Step cli_step(Cli *cli);
+// The typed graph of a step. Sizes and numbers are baked in, unless they are symbols in the text and are to
+// be kept.
+Graph *cli_trace(Cli *cli, const Step *step, bool keeps_symbols);

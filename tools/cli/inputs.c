@@ -5,8 +5,8 @@
 #include "lib/base/context.h"
 #include "lib/graph/text/samples.h"
 #include "lib/graph/text/text.h"
-#include "lib/ops/op.h"
 #include "lib/trace/bindings.h"
+#include "lib/trace/handles.h"
 #include "tools/cli/cli.h"
 
 File cli_open(Cli *cli, const char *path) {
@@ -173,5 +173,24 @@ Step cli_step(Cli *cli) {
     else
         make_up_inputs(cli, graph, placeholders, ~seed); // another stream than the random operators draw from
     sj_data all = in_structure(cli->arena, graph->signature, placeholders);
-    return (Step){owner, all.items, all.count, placeholders};
+    Vec(const Node *) given = {0};
+    FOR_EACH (input, graph->inputs)
+        if (placeholders[input->node->input].kind != SJ_NONE) PUSH(cli->arena, given, input->node);
+    return (Step){owner, all.items, all.count, placeholders, given.items};
+}
+
+static bool is_symbol_in_text(void *step, Origin origin) {
+    const Type *type = ((const Step *)step)->given[origin.input]->declared;
+    if (!type || origin.facet == ORIGIN_OFFSET) return false;
+    if (origin.facet == ORIGIN_VALUE) return type->sym && type->sym->kind != SYM_CONSTANT;
+    const Dims *dims = origin.facet == ORIGIN_SIZE ? &type->sizes : &type->strides;
+    return origin.dim < dims->rank && dims->at[origin.dim]->kind != SYM_CONSTANT;
+}
+
+Graph *cli_trace(Cli *cli, const Step *step, bool keeps_symbols) {
+    Trace *t = trace_create(cli->context, graph_create(cli->arena, NULL));
+    t->is_dynamic = keeps_symbols ? is_symbol_in_text : NULL;
+    t->dynamic_user = (void *)step;
+    trace_finish(t, trace_run(t, sj_graph_run, step->graph, trace_arguments(t, step->args, step->count)));
+    return t->graph;
 }

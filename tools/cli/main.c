@@ -8,7 +8,7 @@
 
 #include "tools/cli/cli.h"
 
-static const Command *const commands[] = {&run_command, &show_command};
+static const Command *const commands[] = {&run_command, &show_command, &rewrite_command};
 
 // Unwinds like a failure, and is none of the library's.
 static const sj_status BAD_USAGE = (sj_status)-1;
@@ -94,7 +94,11 @@ static bool parse_options(Cli *cli, int argc, char **argv) {
     Vec(const char *) operands = {0};
     for (int code; (code = getopt_long(argc, argv, text_string(&letters), table.items, NULL)) != -1;) {
         if (code == 'h') return false;
-        if (code == '?') cli_usage_error(cli, "%s has no option '%s'", cli->command->name, argv[optind - 1]);
+        if (code == '?') {
+            bool is_letter = optopt && optopt < FIRST_CODE && !strchr(text_string(&letters), optopt);
+            cli_usage_error(cli, "%s has no option '%s'", cli->command->name,
+                            is_letter ? format(cli->arena, "-%c", optopt) : argv[optind - 1]);
+        }
         if (code == ':') cli_usage_error(cli, "%s needs a value", argv[optind - 1]);
         if (code == 1) PUSH(cli->arena, operands, optarg);
         FOR_EACH (entry, table)

@@ -27,28 +27,16 @@ static void add_results(Safetensors *outputs, const sj_data *result, int *count)
 
 // Only a typed graph tells which inputs its writes reach through views.
 static void add_written_inputs(Cli *cli, Safetensors *outputs, const Step *step) {
-    sj_graph *typed =
-        sj_graph_trace_at(NOWHERE, cli->context, sj_graph_run, step->graph, step->args, step->count, NULL);
-    cli_check(typed);
-    DEFER(sj_graph_destroy, typed);
-    Effects effects = effects_of(cli->arena, typed->graph);
-    Table written = {0};
-    int placeholder = 0;
-    FOR_EACH (input, step->graph->graph->inputs) {
-        if (input->node->kind != NODE_PLACEHOLDER) break;
-        const sj_data *data = &step->placeholders[input->node->input];
-        if (data->kind == SJ_NONE) continue;
-        const Node *node = typed->graph->inputs.items[placeholder++].node;
-        if (data->kind == SJ_TENSOR && effects_writes(&effects, node))
-            map_set(cli->arena, &written, data->tensor, node);
-    }
-    FOR_EACH (input, typed->graph->inputs)
-        if (input->tensor && effects_writes(&effects, input->node))
-            map_set(cli->arena, &written, input->tensor, input->node);
-    FOR_EACH (input, step->graph->graph->inputs) {
-        const sj_data *data = &step->placeholders[input->node->input];
-        sj_tensor *tensor = data->kind == SJ_TENSOR ? data->tensor : input->tensor;
-        if (tensor && map_get(&written, tensor)) safetensors_add(outputs, input->node->name, tensor);
+    const Graph *typed = cli_trace(cli, step, false);
+    Effects effects = effects_of(cli->arena, typed);
+    FOR_EACH (input, typed->inputs) {
+        bool is_argument = input->node->kind == NODE_PLACEHOLDER;
+        const Node *node = is_argument ? step->given[input->node->input] : input->node;
+        const sj_data *data =
+            is_argument ? &step->placeholders[node->input] : &(sj_data){SJ_TENSOR, .tensor = input->tensor};
+        if (data->kind == SJ_TENSOR && effects_writes(&effects, input->node) &&
+            (is_argument || !input->is_random_state))
+            safetensors_add(outputs, node->name, data->tensor);
     }
 }
 
@@ -67,10 +55,16 @@ static void show_tensor(const NamedTensor *named) {
 }
 
 static void call(Cli *cli, const Step *step, sj_data *result) {
-    REQUIRE(cli_option(cli, "interpret"), SJ_ERROR_UNSUPPORTED,
-            "this build has no compiler; pass --interpret");
-    cli_check(sj_evaluate_at(NOWHERE, cli->context, sj_graph_run, step->graph, step->args, step->count,
-                             result) == SJ_OK);
+    if (cli_option(cli, "interpret")) {
+        cli_check(sj_evaluate_at(NOWHERE, cli->context, sj_graph_run, step->graph, step->args, step->count,
+                                 result) == SJ_OK);
+        return;
+    }
+    sj_function *function =
+        sj_jit(cli->context, sj_graph_run, step->graph, SJ_JIT_OPTIONS(.name = step->graph->graph->name));
+    cli_check(function);
+    DEFER(sj_function_destroy, function);
+    cli_check(sj_call_at(NOWHERE, function, step->args, step->count, result) == SJ_OK);
 }
 
 static int run(Cli *cli) {

@@ -1,25 +1,42 @@
 // stepjit show: prints a graph, or what a stage of the compiler makes of it.
+#include "jit/pipeline.h"
 #include "lib/graph/text/text.h"
 #include "tools/cli/cli.h"
 
+static bool is_compiled(const char *stage) {
+    static const char *const stages[] = {"primitives", "plan", "ssa", "llvm", "asm"};
+    for (int i = 0; i < COUNT_OF(stages); i++)
+        if (same_string(stage, stages[i])) return true;
+    return false;
+}
+
 static int show(Cli *cli) {
     const char *stage = cli_option(cli, "stage") ? cli_option(cli, "stage") : "graph";
-    if (!same_string(stage, "graph") && !same_string(stage, "dot"))
-        cli_usage_error(cli, "there is no stage '%s'", stage);
     Text text = {cli->arena};
-    Graph *graph = cli_read_graph(cli, cli->graph_path)->graph;
-    graph_annotate(cli->context, graph);
-    (same_string(stage, "dot") ? graph_print_dot : graph_print)(&text, graph);
+    if (is_compiled(stage)) {
+        Step step = cli_step(cli);
+        bool keeps_symbols = !cli_option(cli, "inputs") && !cli_option(cli, "size");
+        Compilation compilation = {cli->context, cli->arena, target_for_jit(cli->arena, NULL),
+                                   .graph = cli_trace(cli, &step, keeps_symbols)};
+        pipeline_show(&compilation, stage, &text);
+    } else {
+        if (!same_string(stage, "graph") && !same_string(stage, "dot"))
+            cli_usage_error(cli, "there is no stage '%s'", stage);
+        Graph *graph = cli_read_graph(cli, cli->graph_path)->graph;
+        graph_annotate(cli->context, graph);
+        (same_string(stage, "dot") ? graph_print_dot : graph_print)(&text, graph);
+    }
     fputs(text_string(&text), stdout);
     return EXIT_DONE;
 }
 
 const Command show_command = {
     "show",
-    "GRAPH [--stage graph|dot]",
+    "GRAPH [--stage graph|dot|primitives|plan|ssa|llvm|asm]",
     "print a graph, or a stage of its compilation",
     (const Option[]){
-        {"stage", "STAGE", "graph (the default), or dot for Graphviz"},
+        {"stage", "STAGE", "by default graph; dot is for Graphviz; the others compile, and so need inputs"},
+        INPUT_OPTIONS,
         {0},
     },
     show,

@@ -213,9 +213,9 @@ static const char *as_aten(const Call *call, const char *function) {
 
 // The operator that the name alone stands for, or NULL.
 static const Op *named_operator(const Call *call, const char *function) {
-    sj_context *context = call->reader->context;
-    const Op *op = op_lookup(context, function);
-    if (op || strchr(function, '.')) return op_lookup(context, as_aten(call, function));
+    if (after(function, "_operator.")) function++;
+    const Op *op = op_lookup(call->reader->context, as_aten(call, function));
+    if (op) return op;
     return op_find(strchr(renamed(function), '.') ? renamed(function)
                                                   : format(call->arena, "builtins.%s", function));
 }
@@ -238,11 +238,7 @@ Value reader_call(Reader *reader, const char *at, const char *function, const Va
     Value bound;
     const Op *op = overloaded_operator(&call, function, &bound);
     if (!op) {
-        const char *name = after(function, "torch.ops.")   ? after(function, "torch.ops.")
-                           : after(function, "_operator.") ? function + 1
-                           : strchr(function, '.')         ? renamed(function)
-                                                           : function;
-        op = named_operator(&call, name);
+        op = named_operator(&call, function);
         if (!op) op = op_unknown(arena, function, args, count);
         EXPECT(try_bind(arena, op, args, count, &bound), reader->source, at, "%s: %s", op->short_name,
                sj_last_error());

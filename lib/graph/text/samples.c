@@ -33,6 +33,11 @@ static void find_leaves(Arena *arena, const Sym *sym, Leaves *leaves) {
 
 // Moves one symbol of a broken guard to a value near one of the guard's own numbers, if that mends it.
 static void mend(Sample *sample, const Sym *condition) {
+    if (holds(sample, condition)) return;
+    if (condition->kind == SYM_AND) {
+        for (int i = 0; i < condition->count; i++) mend(sample, condition->operands[i]);
+        return;
+    }
     SCRATCH_ARENA(scratch);
     Leaves leaves = {0};
     find_leaves(scratch, condition, &leaves);
@@ -76,8 +81,7 @@ static bool fill(Sample *sample, const Graph *graph, int attempt) {
                                     ? (Number){.real = 0.1}
                                     : (Number){symbol->origin.facet <= ORIGIN_SIZE ? size : 0};
     }
-    FOR_EACH (guard, sample->table->guards)
-        if (!holds(sample, guard->condition)) mend(sample, guard->condition);
+    FOR_EACH (guard, sample->table->guards) mend(sample, guard->condition);
     FOR_EACH (input, graph->inputs)
         if (declared_type(input->node)) choose_strides(declared_type(input->node), sample);
     FOR_EACH (guard, sample->table->guards)

@@ -156,9 +156,8 @@ bool parser_next_item(Parser *parser, const char *opening) {
         parser->brackets--;
         return false;
     }
-    int line = source_line(parser->source, opening);
-    EXPECT(parser_peek(parser) && (may_go_on || source_line(parser->source, parser->at) == line),
-           parser->source, opening, "this '%c' is never closed", *opening);
+    EXPECT(parser_peek(parser) && (may_go_on || !memchr(opening, '\n', parser->at - opening)), parser->source,
+           opening, "this '%c' is never closed", *opening);
     if (!may_go_on) parser_refuse(parser, format(parser->arena, "',' or '%s'", closing));
     return true;
 }

@@ -113,6 +113,8 @@ static Value evaluate_call(Reader *reader, const Expression *call) {
                            : callee->kind == EXPRESSION_NAME ? callee->name
                                                              : global_name(reader, callee);
     if (function) {
+        EXPECT(!strstr(function, "pytree.tree_"), reader->source, call->at,
+               "only the arguments can be flattened, and only the result unflattened");
         Value args = evaluate_items(reader, call, VALUE_TUPLE, 0), folded;
         if (fold_constructor(reader, function, args, &folded)) return value_keyed(NULL, folded);
         return reader_call(reader, call->at, function, args.items, args.count);

@@ -8,7 +8,8 @@
 #define PYTHON(id, ...) COMPOSITE(python_##id, __VA_ARGS__, .traits = OP_INLINE)
 
 static bool is_static_integer(Value x) {
-    return is_static_number(x) && !dtype_is_real(dtype_of(x));
+    bool is_heavy = x.kind == VALUE_SYM && x.sym->weight == MAX_SYM_WEIGHT;
+    return is_static_number(x) && !dtype_is_real(dtype_of(x)) && !is_heavy;
 }
 
 static bool are_static_integers(const Value *args) {
@@ -207,7 +208,8 @@ static const Sym *integer_in(const Sym *real) {
 // quotient of integers, as it is in ceil(n / 4).
 static Value rounded(Trace *t, Value x, const char *op, double function(double)) {
     x = as_number(t, x);
-    if (is_static_integer(x)) return Lift(sym_promote(as_sym(t, x), NUMBER_INT));
+    if (is_static_number(x) && !dtype_is_real(dtype_of(x)))
+        return Lift(sym_promote(as_sym(t, x), NUMBER_INT));
     if (!is_static_number(x)) return converted(t, dtype_is_real(dtype_of(x)) ? Call(op, x) : x, SJ_I64);
     const Sym *real = as_sym(t, x);
     if (integer_in(real)) return Lift(integer_in(real));

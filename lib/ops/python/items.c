@@ -60,9 +60,9 @@ static bool is_ellipsis(Value key) {
 }
 
 static Value slice_of_tensor(Trace *t, Value tensor, int dim, Value slice) {
-    Value step = slice.items[STEP];
-    return Call("aten.slice.Tensor", tensor, dim, slice.items[START], Keyword("end", slice.items[STOP]),
-                is_none(step) ? value_int(1) : step);
+    Value start = value_keyed(NULL, slice.items[START]), stop = value_keyed(NULL, slice.items[STOP]),
+          step = slice.items[STEP];
+    return Call("aten.slice.Tensor", tensor, dim, start, stop, is_none(step) ? value_int(1) : step);
 }
 
 static int dims_taken(Value key) {

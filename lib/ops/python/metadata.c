@@ -44,18 +44,28 @@ COMPOSITE(sym_is_contiguous,
     return Lift(sym_or(agree, sym_not(numel_of(args[0]))));
 }
 
+COMPOSITE(reversed_dims, "aten::numpy_T(Tensor(a) self) -> Tensor(a)", .traits = OP_INLINE,
+          .examples = "x[2,n,4]; x[3]") {
+    Order order = {rank_of(args[0])};
+    for (int d = 0; d < order.rank; d++) order.at[d] = order.rank - 1 - d;
+    return permute(t, args[0], order);
+}
+
+COMPOSITE(transposed_matrices, "aten::mT(Tensor(a) self) -> Tensor(a)", .traits = OP_INLINE,
+          .examples = "x[2,n,4]; ! x[3]") {
+    return Transpose(args[0], -2, -1);
+}
+
 // The attributes that are no calls in Python.
 COMPOSITE(python_getattr, "builtins::getattr(Tensor(a) self, str name) -> Tensor(a)", .traits = OP_INLINE) {
     const char *name = args[1].text;
     if (same_string(name, "dtype")) return value_dtype(dtype_of(args[0]));
     if (same_string(name, "device")) return value_name("device(type='cpu')");
     if (same_string(name, "data")) return Detach(args[0]);
-    if (same_string(name, "mT")) return Transpose(args[0], -2, -1);
+    if (same_string(name, "mT")) return Call("aten.mT", args[0]);
     REQUIRE(same_string(name, "T"), SJ_ERROR_UNSUPPORTED, "stepjit does not know the attribute '%s' of %s",
             name, Describe(args[0]));
-    Order order = {rank_of(args[0])};
-    for (int d = 0; d < order.rank; d++) order.at[d] = order.rank - 1 - d;
-    return permute(t, args[0], order);
+    return Call("aten.numpy_T", args[0]);
 }
 
 COMPOSITE(python_len, "builtins::len(Any sized) -> int", .traits = OP_INLINE) {
