@@ -14,7 +14,7 @@ typedef struct Benchmark {
 typedef struct Timed {
     void (*run)(void *user);
     void *user;
-    double seconds; // a round: the median over the trials
+    double seconds; // a round: the mean in the fastest trial, as noise only ever adds time
 } Timed;
 
 // Takes about `seconds` in all.

@@ -6,10 +6,6 @@
 
 enum { TRIALS = 15 };
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 // Reads the clock once a batch of rounds, which doubles, so that it costs the shortest subject nothing.
 static double time_trial(const Timed *subject, double seconds) {
     subject->run(subject->user); // which warms the caches
