@@ -19,14 +19,11 @@ static double time_trial(const Timed *subject, double seconds) {
 }
 
 void time_side_by_side(Timed *subjects, int count, double seconds) {
-    SCRATCH_ARENA(scratch);
-    double *times = NEW_ARRAY(scratch, double, count *TRIALS);
-    for (int trial = 0; trial < TRIALS; trial++)
-        for (int i = 0; i < count; i++)
-            times[i * TRIALS + trial] = time_trial(&subjects[i], seconds / count / TRIALS);
-    for (int i = 0; i < count; i++) {
-        qsort(&times[i * TRIALS], TRIALS, sizeof *times, ascending);
-        subjects[i].seconds = times[i * TRIALS + TRIALS / 2];
+    for (int trial = 0; trial < TRIALS; trial++) {
+        for (int i = 0; i < count; i++) {
+            double round = time_trial(&subjects[i], seconds / count / TRIALS);
+            subjects[i].seconds = trial ? MIN(subjects[i].seconds, round) : round;
+        }
     }
 }
 
