@@ -17,7 +17,21 @@ typedef union Slot {
     void *pointer;
 } Slot;
 
-enum { SLOT_FAILED, SLOT_SCRATCH, FIRST_SYMBOL_SLOT };
+enum { SLOT_FAILED, SLOT_SCRATCH, SLOT_OBSERVER, FIRST_SYMBOL_SLOT };
+
+// If the caller puts one in its slot after `prepare`, a thread tells it -1 before a kernel and the task
+// after.
+typedef struct Observer {
+    void (*note)(struct Observer *observer, int64_t thread, int64_t task);
+} Observer;
+
+// One kernel of the schedule, for profiles.
+typedef struct Task {
+    const char *name;
+    const Node *node;
+    Dims sizes;
+    const Sym *flops, *bytes; // the former of matrix arithmetic alone
+} Task;
 
 // A stepjit.require: whether it failed is in `slot`, and the offending value in the next.
 typedef struct Check {
@@ -45,6 +59,7 @@ typedef struct Layout {
     int slot_count, first_input_slot, first_output_slot; // one slot for each input of the graph
     Vec(const Type *) outputs;                           // the roots of the results that the caller allocates
     bool *is_written;                                    // by input
+    Vec(Task) tasks;
     Vec(Check) checks;
     Vec(Segment) segments;
     int64_t scratch_bytes;

@@ -145,6 +145,8 @@ static void split_contraction(Kernel *kernel, const Target *target) {
     Contraction c = contraction_of(kernel, target);
     kernel->extent = sym_mul(items_across(&c), block_count(&c));
     kernel->granule = 1;
+    const Sym *depth = sym_floor_div(sym_mul(span_count(&c, &c.runs), c.run_length), c.pieces);
+    kernel->flops = sym_mul(sym_scale(depth, 2), dims_product(depth->table, &kernel->sizes));
     double vectors = (double)items_across(&c)->hint.integer *
                      (double)(span_count(&c, &c.rows)->hint.integer * c.shape.vectors);
     kernel->work = vectors * ((double)depth_hint(&c) / (double)c.pieces->hint.integer / 2 + 2);

@@ -96,6 +96,7 @@ static void split_product(Kernel *kernel, const Target *target) {
     statement->inputs.items[1].follows_rows = p.by_rows && p.row > 0;
     kernel->extent =
         p.by_rows ? kernel->sizes.at[0] : sym_mul(sym_mul(batch_count(&p), row_blocks(&p)), panel_count(&p));
+    kernel->flops = sym_mul(sym_scale(p.depth, 2), dims_product(p.depth->table, &kernel->sizes));
     kernel->granule = p.by_rows && p.row == 0 ? p.shape.rows : 1;
     double vectors = (double)hint(batch_count(&p)) * (double)hint(p.rows) *
                      (double)(hint(panel_count(&p)) * p.shape.vectors);

@@ -26,8 +26,35 @@ static void append(Arena *arena, Integers *list, const int64_t *integers, int co
     for (int i = 0; i < count; i++) PUSH(arena, *list, integers[i]);
 }
 
+// Its statements' primitives, such as "product+add+where".
+static const char *name_of(Arena *arena, const Kernel *kernel) {
+    enum { MOST_NAMED = 4 };
+    Text name = {arena};
+    for (int i = 0; i < MIN(kernel->statements.count, MOST_NAMED); i++) {
+        const Statement *statement = kernel->statements.items[i];
+        const Op *op = statement->kind == STATEMENT_STORE && statement->value->op ? statement->value->op
+                                                                                  : statement->node->op;
+        text_add(&name, "%s%s", i ? "+" : "", op->short_name);
+    }
+    if (kernel->statements.count > MOST_NAMED) text_add(&name, "+...");
+    return text_string(&name);
+}
+
+static void describe_task(Layout *layout, const Kernel *kernel) {
+    const Graph *graph = layout->graph;
+    const Sym *zero = sym_int(graph->symbols, 0);
+    Task task = {name_of(graph->arena, kernel), kernel->statements.items[0]->node, kernel->sizes,
+                 kernel->flops ? kernel->flops : zero, zero};
+
+    FOR_EACH (use, kernel->uses)
+        task.bytes =
+            sym_add(task.bytes, sym_scale(use->elements, (int64_t)sj_dtype_size(use->buffer->dtype)));
+    PUSH(graph->arena, layout->tasks, task);
+}
+
 static void add_task(Generator *g, Schedule *s, const Kernel *kernel, const Chain *chain) {
     Arena *arena = g->module->arena;
+    describe_task(g->layout, kernel);
     Emitter e;
     PUSH(arena, s->kernels, emit_kernel(&e, g, kernel));
     int64_t task[] = {
@@ -107,6 +134,14 @@ typedef struct Runner {
     Ref tasks, operands, kernels;
 } Runner;
 
+static void notify(const Runner *r, Ref task) {
+    Ref slot = ssa_at(r->frame, SLOT_OBSERVER, PTR);
+    SSA_IF (ssa_ne(INTEGER_AT(slot, 0), 0)) {
+        Ref observer = ssa_load(scalar_of(PTR), slot, NULL);
+        ssa_call_pointer(ssa_load(scalar_of(PTR), observer, NULL), observer, r->thread, task);
+    }
+}
+
 static void run_block(const Runner *r, Ref chain, Ref first_row, Ref end_row) {
     SSA_FOR (index, INTEGER_AT(chain, CHAIN_FIRST_TASK), INTEGER_AT(chain, CHAIN_END_TASK), 1) {
         Ref task = ssa_at(r->tasks, ssa_mul(index, TASK_FIELDS), I64),
@@ -116,9 +151,11 @@ static void run_block(const Runner *r, Ref chain, Ref first_row, Ref end_row) {
         Ref is_cancelled =
             ssa_ne(ssa_and(INTEGER_AT(task, TASK_COMMITS), INTEGER_AT(r->frame, SLOT_FAILED)), 0);
         SSA_IF (ssa_and(ssa_gt(scale, 0), ssa_not(is_cancelled))) {
+            notify(r, ssa_index(function_of(index), -1));
             ssa_call_pointer(ssa_load(scalar_of(PTR), ssa_at(r->kernels, index, PTR), NULL), r->frame,
                              ssa_at(r->operands, INTEGER_AT(task, TASK_OPERANDS), I64),
                              ssa_mul(first_row, scale), ssa_mul(end_row, scale), r->scratch);
+            notify(r, index);
         }
     }
 }
@@ -161,7 +198,7 @@ static void generate_run(const Generator *g, const Schedule *s) {
 static void fill_derived_slots(const Generator *g, Function *f, Ref frame) {
     Arena *arena = g->module->arena;
     Integers constants = {0}; // pairs of a slot and its value
-    append(arena, &constants, (int64_t[]){SLOT_FAILED, 0}, 2);
+    append(arena, &constants, (int64_t[]){SLOT_FAILED, 0, SLOT_OBSERVER, 0}, 4);
     FOR_EACH (check, g->layout->checks) append(arena, &constants, (int64_t[]){check->slot, 0}, 2);
     FOR_EACH (derived, g->derived) {
         const Sym *sym = derived->sym;

@@ -60,7 +60,8 @@ typedef struct Statement {
 typedef struct Use {
     Buffer *buffer;
     bool writes;
-    bool by_rows; // each part of the kernel's extent touches only the same part of the buffer
+    const Sym *elements; // at most this many
+    bool by_rows;        // each part of the kernel's extent touches only the same part of the buffer
 } Use;
 
 struct Kernel {
@@ -75,6 +76,7 @@ struct Kernel {
     const Sym *extent;
     int64_t granule;
     double work;       // estimated cycles
+    const Sym *flops;  // of a routine's matrix arithmetic, for profiles; may be NULL
     int64_t alignment; // divides both ends of every range that it is given
     bool is_whole;     // it is always given all of its extent
     Vec(Use) uses;

@@ -40,7 +40,8 @@ static void add_use(Arena *arena, Kernel *kernel, const Access *access, const Di
         use->by_rows &= by_rows;
         return;
     }
-    PUSH(arena, kernel->uses, {access->buffer, writes, by_rows});
+    const Sym *elements = sym_min(access->buffer->count, dims_product(access->offset->table, sizes));
+    PUSH(arena, kernel->uses, {access->buffer, writes, elements, by_rows});
 }
 
 static void find_uses(Arena *arena, Kernel *kernel, int loop) {

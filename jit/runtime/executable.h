@@ -3,6 +3,7 @@
 
 #include "jit/llvm/linker.h"
 #include "jit/pipeline.h"
+#include "jit/runtime/profile.h"
 
 typedef struct Executable {
     const Layout *layout;
@@ -20,6 +21,7 @@ Executable *executable_create(Compilation *c);
 typedef struct Arguments {
     const Number *symbols;
     const sj_data *const *inputs; // by index; NULL for what is no argument
+    Profile *profile;             // may be NULL
 } Arguments;
 
 // Runs on `threads` threads; for 0, on as many as OpenMP gives if the work is worth it. `result` may be NULL;

@@ -114,7 +114,8 @@ sj_status sj_call_at(sj_site site, sj_function *function, const sj_data *args, i
     Variant *variant = find_variant(scratch, function, args, count, &match);
     if (!variant) variant = add_variant(scratch, function, args, count, &match);
     ON_FAILURE(sj_data_release, result);
-    executable_run(variant->executable, &(Arguments){match.symbols, match.inputs}, function->threads, result);
+    executable_run(variant->executable, &(Arguments){match.symbols, match.inputs, function->profile},
+                   function->threads, result);
     return SJ_OK;
 }
 

@@ -22,6 +22,7 @@ struct sj_function {
     const char *disabled_passes;
     DynamicFilter *starts_dynamic; // may be NULL
     void *starts_dynamic_user;
+    Profile *profile; // may be NULL, and may change whenever no call runs
 
     pthread_mutex_t lock; // over compiling, and all below but reading `newest`
     Arena arena;

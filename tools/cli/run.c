@@ -1,10 +1,12 @@
 // stepjit run: calls a graph once, and writes or shows its results and the inputs that it changed.
 #include <inttypes.h>
 
+#include "jit/runtime/function.h"
+#include "lib/base/context.h"
 #include "lib/graph/effects.h"
 #include "tools/cli/cli.h"
 
-enum { ELEMENTS_SHOWN = 6 };
+enum { ELEMENTS_SHOWN = 6, MOST_PROFILED_CALLS = 1000, PROFILED_SECONDS = 1 };
 
 static const sj_site NOWHERE = {0};
 
@@ -54,25 +56,45 @@ static void show_tensor(const NamedTensor *named) {
     printf("%s\n", shown > ELEMENTS_SHOWN ? " ..." : "");
 }
 
-static void call(Cli *cli, const Step *step, sj_data *result) {
-    if (cli_option(cli, "interpret")) {
-        cli_check(sj_evaluate_at(NOWHERE, cli->context, sj_graph_run, step->graph, step->args, step->count,
-                                 result) == SJ_OK);
-        return;
-    }
+// NULL if the graph is to be interpreted.
+static sj_function *compiled(Cli *cli, const Step *step) {
+    if (cli_option(cli, "interpret")) return NULL;
     sj_function *function =
         sj_jit(cli->context, sj_graph_run, step->graph, SJ_JIT_OPTIONS(.name = step->graph->graph->name));
     cli_check(function);
-    DEFER(sj_function_destroy, function);
-    cli_check(sj_call_at(NOWHERE, function, step->args, step->count, result) == SJ_OK);
+    ARENA_OWN(cli->arena, sj_function_destroy, function);
+    return function;
+}
+
+static void call(Cli *cli, sj_function *function, const Step *step, sj_data *result) {
+    cli_check(SJ_OK == (function ? sj_call_at(NOWHERE, function, step->args, step->count, result)
+                                 : sj_evaluate_at(NOWHERE, cli->context, sj_graph_run, step->graph,
+                                                  step->args, step->count, result)));
+}
+
+static void profile(Cli *cli, sj_function *function, const Step *step, FILE *report) {
+    function->profile = profile_create(cli->arena);
+    double start = monotonic_seconds();
+    for (int calls = 0; calls < MOST_PROFILED_CALLS && monotonic_seconds() - start < PROFILED_SECONDS;
+         calls++)
+        call(cli, function, step, NULL);
+    Text table = {cli->arena}, trace = {cli->arena};
+    profile_print(&table, function->profile);
+    if (cli_option(cli, "profile")) fputs(text_string(&table), report);
+    if (!cli_option(cli, "trace")) return;
+    profile_print_trace(&trace, function->profile);
+    file_replace(cli_option(cli, "trace"), trace.characters, trace.length);
 }
 
 static int run(Cli *cli) {
     const char *path = cli_option(cli, "outputs");
+    bool profiles = cli_option(cli, "profile") || cli_option(cli, "trace");
+    if (profiles && cli_option(cli, "interpret")) cli_usage_error(cli, "only compiled code can be profiled");
     Step step = cli_step(cli);
+    sj_function *function = compiled(cli, &step);
     sj_data result = {0};
     DEFER(sj_data_release, &result);
-    call(cli, &step, &result);
+    call(cli, function, &step, &result);
 
     Safetensors outputs = {cli->arena};
     add_results(&outputs, &result, &(int){0});
@@ -81,19 +103,22 @@ static int run(Cli *cli) {
         safetensors_write(&outputs, (File){stdout, "to standard output"});
     else if (path)
         safetensors_save(&outputs, path);
-    else
+    else if (!profiles)
         FOR_EACH (named, outputs.tensors) show_tensor(named);
+    if (profiles) profile(cli, function, &step, same_string(path, "-") ? stderr : stdout);
     return EXIT_DONE;
 }
 
 const Command run_command = {
     "run",
-    "GRAPH [--inputs FILE] [--outputs FILE] [--interpret]",
+    "GRAPH [--inputs FILE] [--outputs FILE] [--interpret] [--profile]",
     "compile a graph and call it once",
     (const Option[]){
         INPUT_OPTIONS,
         {"outputs", "FILE", "safetensors file for output0, output1, ... and the inputs that changed", 'o'},
         {"interpret", NULL, "run one operator at a time on the reference evaluator"},
+        {"profile", NULL, "then call it for a second more, and list each kernel's time"},
+        {"trace", "FILE", "the same, and write the last call as a Chrome trace"},
         {0},
     },
     run,

@@ -1,0 +1,190 @@
+#include "jit/runtime/profile.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+
+#include "lib/base/context.h"
+
+enum { MOST_EVENTS = 1 << 16 }; // a thread and call; later ones still count in the table
+
+typedef struct Event {
+    int task;
+    double begin, end;
+} Event;
+
+// Only its own thread touches it during a call.
+typedef struct Track {
+    double since, *seconds; // the latter by task
+    Event *events;
+    int event_count;
+    char apart[CACHE_LINE];
+} Track;
+
+typedef struct Row {
+    const char *name, *place;
+    int tasks;
+    double seconds, flops, bytes;
+} Row;
+
+struct Profile {
+    Observer observer;
+    Arena arena; // of all below
+    const Layout *layout;
+    Row *rows; // by task
+    Track *tracks;
+    int task_count, threads, calls;
+    double call_began, seconds;
+};
+
+static void note(Observer *observer, int64_t thread, int64_t task) {
+    Track *track = &((Profile *)observer)->tracks[thread];
+    double now = monotonic_seconds();
+    if (task >= 0) track->seconds[task] += now - track->since;
+    if (task >= 0 && track->event_count < MOST_EVENTS)
+        track->events[track->event_count++] = (Event){(int)task, track->since, now};
+    track->since = now;
+}
+
+Profile *profile_create(Arena *arena) {
+    Profile *profile = NEW(arena, Profile, {note});
+    ARENA_OWN(arena, arena_free, &profile->arena);
+    return profile;
+}
+
+static const char *place_of(Arena *arena, const Node *node) {
+    Text text = {arena};
+    if (node->site.file) text_add(&text, "%s:%d: ", node->site.file, node->site.line);
+    text_add(&text, "%s", node->subject ? node->subject : "");
+    if (node->range) text_add(&text, " in %s", node->range);
+    return text_string(&text);
+}
+
+static void start_afresh(Profile *profile, const Layout *layout, const Number *symbols, int threads) {
+    Arena *arena = &profile->arena;
+    arena_free(arena);
+    *profile = (Profile){{note}};
+    profile->rows = NEW_ARRAY(arena, Row, layout->tasks.count);
+    for (int i = 0; i < layout->tasks.count; i++) {
+        const Task *task = &layout->tasks.items[i];
+        Text name = {arena};
+        text_add(&name, "%s [", task->name);
+        for (int d = 0; d < task->sizes.rank; d++)
+            text_add(&name, "%s%ld", d ? ", " : "", (long)sym_evaluate(task->sizes.at[d], symbols).integer);
+        text_add(&name, "]");
+        profile->rows[i] = (Row){text_string(&name),
+                                 place_of(arena, task->node),
+                                 1,
+                                 0,
+                                 (double)sym_evaluate(task->flops, symbols).integer,
+                                 (double)sym_evaluate(task->bytes, symbols).integer};
+    }
+    profile->tracks = NEW_ARRAY(arena, Track, threads);
+    for (int i = 0; i < threads; i++)
+        profile->tracks[i] =
+            (Track){0, NEW_ARRAY(arena, double, layout->tasks.count), NEW_ARRAY(arena, Event, MOST_EVENTS)};
+    profile->layout = layout;
+    profile->task_count = layout->tasks.count;
+    profile->threads = threads;
+}
+
+void profile_begin(Profile *profile, const Layout *layout, Slot *frame, int threads) {
+    if (layout != profile->layout || layout->tasks.count != profile->task_count ||
+        threads != profile->threads)
+        start_afresh(profile, layout, &frame[FIRST_SYMBOL_SLOT].number, threads);
+    for (int i = 0; i < threads; i++) profile->tracks[i].event_count = 0;
+    frame[SLOT_OBSERVER].pointer = &profile->observer;
+    profile->call_began = monotonic_seconds();
+}
+
+void profile_end(Profile *profile) {
+    profile->seconds += monotonic_seconds() - profile->call_began;
+    profile->calls++;
+}
+
+static int longer_first(const void *left, const void *right) {
+    const Row *a = left, *b = right;
+    return (a->seconds < b->seconds) - (a->seconds > b->seconds);
+}
+
+static bool is_same_row(const void *member, const void *key) {
+    const Row *a = member, *b = key;
+    return same_string(a->name, b->name) && same_string(a->place, b->place) &&
+           a->flops * b->tasks == b->flops * a->tasks;
+}
+
+// A kernel's time is its share of the call's: its time on all threads, over the threads that ran anything.
+static Row *merged_rows(Arena *arena, const Profile *profile, int *count) {
+    int busy_threads = 0;
+    for (int i = 0; i < profile->threads; i++) busy_threads += profile->tracks[i].event_count > 0;
+    Row *rows = NEW_ARRAY(arena, Row, profile->task_count);
+    Table index = {0};
+    for (int task = 0; task < profile->task_count; task++) {
+        Row own = profile->rows[task];
+        for (int i = 0; i < profile->threads; i++)
+            own.seconds += profile->tracks[i].seconds[task] / MAX(1, busy_threads) / profile->calls;
+        uint64_t hash = hash_word(hash_string(own.name), hash_string(own.place));
+        Row *row = table_find(&index, hash, is_same_row, &own);
+        if (row) {
+            *row = (Row){row->name,
+                         row->place,
+                         row->tasks + 1,
+                         row->seconds + own.seconds,
+                         row->flops + own.flops,
+                         row->bytes + own.bytes};
+        } else {
+            rows[*count] = own;
+            table_add(arena, &index, hash, &rows[(*count)++]);
+        }
+    }
+    qsort(rows, *count, sizeof *rows, longer_first);
+    return rows;
+}
+
+void profile_print(Text *text, const Profile *profile) {
+    REQUIRE(profile->calls, SJ_ERROR_ARGUMENT, "no compiled call has been profiled");
+    int count = 0;
+    const Row *rows = merged_rows(text->arena, profile, &count);
+    double call = profile->seconds / profile->calls, rest = call;
+    text_add(text, "%.1f microseconds a call, the mean of %d\n", 1e6 * call, profile->calls);
+    text_add(text, "%10s %6s %5s %8s %12s  %s\n", "us", "share", "times", "GFLOP/s", "bytes", "kernel");
+    for (const Row *row = rows; row < rows + count; row++) {
+        text_add(text, "%10.1f %5.1f%% %5d ", 1e6 * row->seconds, 100 * row->seconds / call, row->tasks);
+        row->flops > 0 && row->seconds > 0 ? text_add(text, "%8.1f", 1e-9 * row->flops / row->seconds)
+                                           : text_add(text, "%8s", "-");
+        text_add(text, " %12.0f  %s  %s\n", row->bytes, row->name, row->place);
+        rest -= row->seconds;
+    }
+    text_add(text, "%10.1f %5.1f%% %28s waiting at barriers, and host calls\n", 1e6 * rest, 100 * rest / call,
+             "");
+}
+
+static void release_json(json_t *json) {
+    json_decref(json);
+}
+
+// A name that is not UTF-8 cannot be a JSON string.
+static json_t *json_text(const char *text) {
+    json_t *string = json_string(text);
+    return string ? string : json_string("?");
+}
+
+void profile_print_trace(Text *text, const Profile *profile) {
+    json_t *events = json_array();
+    DEFER(release_json, events);
+    bool is_whole = events;
+    for (int thread = 0; thread < profile->threads; thread++) {
+        const Track *track = &profile->tracks[thread];
+        for (const Event *event = track->events; event < track->events + track->event_count; event++) {
+            const Row *row = &profile->rows[event->task];
+            is_whole &= !json_array_append_new(
+                events,
+                json_pack("{s:o, s:s, s:i, s:i, s:f, s:f, s:{s:o}}", "name", json_text(row->name), "ph", "X",
+                          "pid", 0, "tid", thread, "ts", 1e6 * (event->begin - profile->call_began), "dur",
+                          1e6 * (event->end - event->begin), "args", "source", json_text(row->place)));
+        }
+    }
+    char *json = is_whole ? json_dumps(events, JSON_REAL_PRECISION(10)) : NULL;
+    REQUIRE(json, SJ_ERROR_MEMORY, "out of memory while writing the trace");
+    DEFER(free, json);
+    text_add(text, "{\"traceEvents\": %s}\n", json);
+}
