@@ -3,6 +3,7 @@ project(stepjit VERSION 0.1.0 DESCRIPTION "A compiler for CPU training steps" LA
 
 option(STEPJIT_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(STEPJIT_TOOLS "Build the command line, the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(STEPJIT_PYTHON "Build the Python extension; pip turns this on" OFF)
 option(STEPJIT_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -26,6 +27,9 @@ include(cmake/Dependencies.cmake)
 include(cmake/Library.cmake)
 if(STEPJIT_TOOLS)
     add_subdirectory(tools)
+endif()
+if(STEPJIT_PYTHON)
+    add_subdirectory(tools/python)
 endif()
 if(STEPJIT_TESTS)
     enable_testing()

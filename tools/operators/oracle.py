@@ -179,9 +179,7 @@ def main() -> int:
         except AttributeError as error:
             faults.add(f"{example['schema']}: {error}")
             continue
-        fields = (
-            f"{name}:{outcome(op, name, specs, shows=shows)}" for name, specs in example["variants"].items()
-        )
+        fields = (f"{name}:{outcome(op, name, specs, shows=shows)}" for name, specs in example["variants"].items())
         print(example["key"], *fields, sep="|")
     for fault in sorted(faults):
         print(fault, file=sys.stderr)

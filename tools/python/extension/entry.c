@@ -1,0 +1,297 @@
+// The path of a call. An entry is one recording of a step: a script that checks its guards and fetches its
+// arguments, the compiled function, and a script that builds its result and repeats its effects. The
+// dispatcher tries the entries in turn.
+#include "tools/python/extension/extension.h"
+
+enum { ARGS_REGISTER, KWARGS_REGISTER };
+
+// The memory of one call. An entry keeps one, so that only concurrent calls allocate.
+typedef struct Workspace {
+    Arena arena;
+    Frame frame;
+    sj_data *arguments;
+} Workspace;
+
+typedef struct Operands {
+    Operand *items;
+    int count;
+} Operands;
+
+typedef struct Entry {
+    PyObject_HEAD PyObject *constants, *function, *lower;
+    Arena arena;
+    Script before, after;
+    Operands arguments, outputs;
+    Operand result;
+    int register_count, may_diverge;
+    unsigned long long signature; // 0 if the sizes of its arguments are not fixed
+    long long calls;
+    Workspace *spare;
+} Entry;
+
+static void workspace_destroy(Workspace *workspace) {
+    if (!workspace) return;
+    arena_free(&workspace->arena);
+    free(workspace);
+}
+
+static Workspace *workspace_create(const Entry *entry) {
+    TRY((raise_failure(last_status()), NULL));
+    Workspace *workspace = allocate_zeroed(sizeof *workspace);
+    ON_FAILURE(workspace_destroy, workspace);
+    Arena *arena = &workspace->arena;
+    workspace->arguments = NEW_ARRAY(arena, sj_data, entry->arguments.count);
+    workspace->frame =
+        (Frame){PySequence_Fast_ITEMS(entry->constants), NEW_ARRAY(arena, PyObject *, entry->register_count),
+                NEW_ARRAY(arena, Borrowed, entry->arguments.count)};
+    FOR_EACH (instruction, entry->before) {
+        if (instruction->opcode != TENSOR || instruction->target == NO_OPERAND) continue;
+        Borrowed *borrowed = &workspace->frame.tensors[instruction->target];
+        borrowed->tensor.references = borrowed->memory.references = 1;
+        borrowed->tensor.memory = &borrowed->memory;
+        workspace->arguments[instruction->target] = sj_data_tensor(&borrowed->tensor);
+    }
+    return workspace;
+}
+
+static Workspace *enter(Entry *entry, PyObject *args, PyObject *kwargs) {
+    Workspace *workspace = entry->spare ? entry->spare : workspace_create(entry);
+    entry->spare = NULL;
+    if (!workspace) return NULL;
+    workspace->frame.registers[ARGS_REGISTER] = Py_NewRef(args);
+    workspace->frame.registers[KWARGS_REGISTER] = Py_NewRef(kwargs);
+    return workspace;
+}
+
+static void leave(Entry *entry, Workspace *workspace) {
+    for (int i = 0; i < entry->register_count; i++) Py_CLEAR(workspace->frame.registers[i]);
+    workspace_destroy(entry->spare);
+    entry->spare = workspace;
+}
+
+// An exception on the way only means that the entry does not fit: recording the call will raise it again.
+static PyObject *miss(void) {
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
+    PyErr_Clear();
+    return Py_NewRef(shared.missing);
+}
+
+static bool take_numbers(const Entry *entry, Workspace *workspace) {
+    for (int i = 0; i < entry->arguments.count; i++) {
+        sj_data *argument = &workspace->arguments[i];
+        if (argument->kind == SJ_TENSOR) continue;
+        PyObject *number = operand_value(&workspace->frame, entry->arguments.items[i]);
+        *argument = PyBool_Check(number)    ? sj_data_bool(number == Py_True)
+                    : PyIndex_Check(number) ? sj_data_int(PyLong_AsLongLong(number))
+                                            : sj_data_float(PyFloat_AsDouble(number));
+    }
+    return !PyErr_Occurred();
+}
+
+// A view of an argument must be PyTorch's own, to keep its storage alive.
+static PyObject *tensor_to_python(const Entry *entry, const Frame *frame, const sj_tensor *tensor) {
+    const Array *array = &tensor->array;
+    size_t index = ((uintptr_t)tensor->memory - (uintptr_t)frame->tensors) / sizeof(Borrowed);
+    if (index >= (size_t)entry->arguments.count) return array_to_torch(array, tensor->memory);
+    return PyObject_CallFunction(shared.view_of, "ONNL", operand_value(frame, entry->arguments.items[index]),
+                                 integer_tuple(array->sizes, array->rank),
+                                 integer_tuple(array->strides, array->rank),
+                                 (long long)tensor_offset(tensor));
+}
+
+static bool take_outputs(const Entry *entry, Frame *frame, const sj_data *result) {
+    for (int i = 0; i < entry->outputs.count; i++) {
+        const sj_data *item = &result->items[i];
+        PyObject *output = item->kind == SJ_TENSOR  ? tensor_to_python(entry, frame, item->tensor)
+                           : item->kind == SJ_FLOAT ? PyFloat_FromDouble(item->real)
+                           : item->kind == SJ_INT   ? PyLong_FromLongLong(item->integer)
+                                                    : PyBool_FromLong(item->integer);
+        if (!output) return false;
+        frame->registers[entry->outputs.items[i]] = output;
+    }
+    return true;
+}
+
+static PyObject *run_in(Entry *entry, Workspace *workspace) {
+    Frame *frame = &workspace->frame;
+    if (script_run(&entry->before, frame) < entry->before.count || !take_numbers(entry, workspace))
+        return miss();
+    sj_data result;
+    sj_status status = function_call((Compiled *)entry->function, entry->lower, workspace->arguments,
+                                     entry->arguments.count, &result);
+    // A failed call changed nothing. Where it may have left the recorded path, so that its failure may be
+    // a false one, PyTorch is the judge.
+    if (status == SJ_ERROR_SHAPE || (status == SJ_ERROR_VALUE && entry->may_diverge)) return miss();
+    if (status != SJ_OK) return raise_failure(status);
+    bool has_outputs = take_outputs(entry, frame, &result);
+    sj_data_release(&result);
+    if (!has_outputs || script_run(&entry->after, frame) < entry->after.count) return NULL;
+    entry->calls++;
+    return Py_NewRef(operand_value(frame, entry->result));
+}
+
+static PyObject *run(Entry *entry, PyObject *args, PyObject *kwargs) {
+    Workspace *workspace = enter(entry, args, kwargs);
+    if (!workspace) return NULL;
+    PyObject *result = run_in(entry, workspace);
+    leave(entry, workspace);
+    return result;
+}
+
+static PyObject *entry_run(Entry *self, PyObject *call) {
+    PyObject *args, *kwargs;
+    return PyArg_ParseTuple(call, "OO", &args, &kwargs) ? run(self, args, kwargs) : NULL;
+}
+
+static PyObject *entry_guards_passed(Entry *self, PyObject *call) {
+    PyObject *args, *kwargs;
+    Script guards = self->before;
+    if (!PyArg_ParseTuple(call, "OOi", &args, &kwargs, &guards.count)) return NULL;
+    guards.count = MIN(guards.count, self->before.count);
+    Workspace *workspace = enter(self, args, kwargs);
+    if (!workspace) return NULL;
+    int passed = script_run(&guards, &workspace->frame);
+    PyErr_Clear();
+    leave(self, workspace);
+    return PyLong_FromLong(passed);
+}
+
+static Operands operands_parse(Arena *arena, PyObject *list) {
+    Operands operands = {NEW_ARRAY(arena, Operand, PyList_GET_SIZE(list)), (int)PyList_GET_SIZE(list)};
+    for (int i = 0; i < operands.count; i++) operands.items[i] = operand_parse(PyList_GET_ITEM(list, i));
+    return operands;
+}
+
+static int entry_initialize(Entry *self, PyObject *args, PyObject *kwargs) {
+    static char *names[] = {"constants", "before", "function",  "lower",     "arguments",   "outputs",
+                            "after",     "result", "registers", "signature", "may_diverge", NULL};
+    PyObject *constants, *before, *function, *lower, *arguments, *outputs, *after;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O!O!O!OO!O!O!iiKp", names, &PyTuple_Type, &constants,
+                                     &PyList_Type, &before, &function_type, &function, &lower, &PyList_Type,
+                                     &arguments, &PyList_Type, &outputs, &PyList_Type, &after, &self->result,
+                                     &self->register_count, &self->signature, &self->may_diverge))
+        return -1;
+    TRY((raise_failure(last_status()), -1));
+    INVARIANT(!self->constants);
+    self->constants = Py_NewRef(constants);
+    self->function = Py_NewRef(function);
+    self->lower = Py_NewRef(lower);
+    self->before = script_parse(&self->arena, before);
+    self->after = script_parse(&self->arena, after);
+    self->arguments = operands_parse(&self->arena, arguments);
+    self->outputs = operands_parse(&self->arena, outputs);
+    return 0;
+}
+
+// There is no tp_clear: a cycle through an entry also passes through its dispatcher's list.
+static int entry_traverse(Entry *self, visitproc visit, void *arg) {
+    Py_VISIT(self->constants);
+    Py_VISIT(self->lower);
+    return 0;
+}
+
+static void entry_destroy(Entry *self) {
+    PyObject_GC_UnTrack(self);
+    Py_XDECREF(self->function);
+    Py_XDECREF(self->lower);
+    Py_XDECREF(self->constants);
+    workspace_destroy(self->spare);
+    arena_free(&self->arena);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject entry_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
+    .tp_name = "stepjit._native.Entry",
+    .tp_basicsize = sizeof(Entry),
+    .tp_flags = Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .tp_new = PyType_GenericNew,
+    .tp_init = (initproc)entry_initialize,
+    .tp_traverse = (traverseproc)entry_traverse,
+    .tp_dealloc = (destructor)entry_destroy,
+    .tp_methods = (PyMethodDef[]){{"run", (PyCFunction)entry_run, METH_VARARGS},
+                                  {"guards_passed", (PyCFunction)entry_guards_passed, METH_VARARGS},
+                                  {0}},
+    .tp_members = (PyMemberDef[]){{"calls", T_LONGLONG, offsetof(Entry, calls), READONLY},
+                                  {"signature", T_ULONGLONG, offsetof(Entry, signature), READONLY},
+                                  {0}},
+};
+
+static uint64_t hash_sizes(uint64_t hash, PyObject *object, int depth) {
+    Array array;
+    if (is_torch_tensor(object)) {
+        if (!array_from_torch(object, &array)) return PyErr_Clear(), hash;
+        for (int d = 0; d < array.rank; d++) hash = hash_word(hash, array.sizes[d]);
+    } else if (depth > 0 && PyDict_Check(object)) {
+        PyObject *value;
+        for (Py_ssize_t at = 0; PyDict_Next(object, &at, NULL, &value);)
+            hash = hash_sizes(hash, value, depth - 1);
+    } else if (depth > 0 && (PyTuple_Check(object) || PyList_Check(object))) {
+        for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); i++)
+            hash = hash_sizes(hash, PySequence_Fast_GET_ITEM(object, i), depth - 1);
+    }
+    return hash;
+}
+
+uint64_t signature_of(PyObject *args, PyObject *kwargs) {
+    enum { DEPTH = 4 };
+    return hash_sizes(hash_sizes(1, args, DEPTH), kwargs, DEPTH) | 1;
+}
+
+typedef struct Dispatcher {
+    PyObject_HEAD PyObject *entries; // a list, with the latest to have run first
+} Dispatcher;
+
+// The list may have changed while the GIL was released.
+static void move_to_front(PyObject *entries, Py_ssize_t index, PyObject *entry) {
+    if (index >= PyList_GET_SIZE(entries) || PyList_GET_ITEM(entries, index) != entry) return;
+    PyObject **items = PySequence_Fast_ITEMS(entries);
+    memmove(items + 1, items, index * sizeof *items);
+    items[0] = entry;
+}
+
+static PyObject *dispatcher_call(Dispatcher *self, PyObject *args, PyObject *kwargs) {
+    if (!kwargs || !PyDict_GET_SIZE(kwargs)) kwargs = Py_None;
+    uint64_t signature = 0;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(self->entries); i++) {
+        if (i == 1) signature = signature_of(args, kwargs);
+        Entry *entry = (Entry *)PyList_GET_ITEM(self->entries, i);
+        if (signature && entry->signature && entry->signature != signature) continue;
+        Py_INCREF(entry);
+        PyObject *result = run(entry, args, kwargs);
+        if (i && result != shared.missing) move_to_front(self->entries, i, (PyObject *)entry);
+        Py_DECREF(entry);
+        if (result != shared.missing) return result;
+        Py_DECREF(result);
+    }
+    return PyObject_CallMethod((PyObject *)self, "_miss", "OO", args, kwargs);
+}
+
+static PyObject *dispatcher_create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    Dispatcher *self = (Dispatcher *)type->tp_alloc(type, 0);
+    if (self && !(self->entries = PyList_New(0))) Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static int dispatcher_traverse(Dispatcher *self, visitproc visit, void *arg) {
+    Py_VISIT(self->entries);
+    return 0;
+}
+
+static void dispatcher_destroy(Dispatcher *self) {
+    PyObject_GC_UnTrack(self);
+    Py_XDECREF(self->entries);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject dispatcher_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
+    .tp_name = "stepjit._native.Dispatcher",
+    .tp_basicsize = sizeof(Dispatcher),
+    .tp_flags = Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .tp_new = dispatcher_create,
+    .tp_call = (ternaryfunc)dispatcher_call,
+    .tp_traverse = (traverseproc)dispatcher_traverse,
+    .tp_dealloc = (destructor)dispatcher_destroy,
+    .tp_members = (PyMemberDef[]){{"_entries", T_OBJECT_EX, offsetof(Dispatcher, entries), READONLY}, {0}},
+};

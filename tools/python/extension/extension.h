@@ -1,0 +1,123 @@
+// stepjit._native: what the Python package needs from C. stepjit/_native.pyi describes it from outside.
+//
+// It reaches PyTorch through Python objects and DLPack alone, so one build serves any PyTorch. Functions here
+// hold the GIL and report failure as CPython does, unless they say that they fail as the library does.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <structmember.h>
+
+#include "lib/trace/trace.h"
+
+// module.c
+
+typedef struct Shared {
+    sj_context *context;
+    PyObject *error, *data_error, *unsupported; // exception classes
+    PyObject *missing, *anything;               // sentinels
+    PyObject *dtypes;                           // torch's, in the order of sj_dtype
+    PyObject *view_of;                          // (tensor, sizes, strides, shift) -> tensor
+    int64_t compiles;
+    double compile_seconds;
+} Shared;
+
+extern Shared shared;
+
+// Raises the library's latest failure, unless a callback has left an exception of its own. Gives NULL.
+PyObject *raise_failure(sj_status status);
+PyObject *integer_tuple(const int64_t *values, int count);
+
+// Holds the GIL to the end of the block, however that is left.
+#define HOLDING_GIL() DEFER(release_gil, &(PyGILState_STATE){PyGILState_Ensure()})
+void release_gil(const PyGILState_STATE *state);
+
+// tensors.c
+
+bool tensors_connect(PyObject *tensor_type);
+bool is_torch_tensor(PyObject *object);
+// Fails for all but strided CPU tensors of the library's dtypes.
+bool array_from_torch(PyObject *tensor, Array *array);
+// A torch.Tensor on the array's elements. It keeps a reference to `memory`, which may be NULL.
+PyObject *array_to_torch(const Array *array, Memory *memory);
+
+// tracer.c
+
+extern PyTypeObject tracer_type, value_type;
+
+// Calls `lower(tracer, arguments)` and gives its result. Takes the GIL, and fails as the library does.
+Value trace_with_python(Trace *t, PyObject *lower, Value arguments);
+
+// function.c
+
+typedef struct Compiled Compiled;
+extern PyTypeObject function_type;
+
+// Runs without the GIL. `lower` records the graph if the function needs a new variant.
+sj_status function_call(Compiled *function, PyObject *lower, const sj_data *args, int count, sj_data *result);
+
+// script.c
+
+// A register if it is not negative, and else the constant ~operand.
+typedef int Operand;
+enum { NO_OPERAND = INT_MIN };
+
+typedef enum ScriptOpcode {
+    CALL,
+    ITEM,
+    ATTRIBUTE,
+    TYPE,
+    LENGTH,
+    VALUE,
+    CONTENTS,
+    TENSOR,
+    DISTINCT
+} ScriptOpcode;
+
+typedef struct ScriptInstruction {
+    ScriptOpcode opcode;
+    int target;       // the register that takes the value; of TENSOR, the argument that it fills
+    Operand expected; // what the value must be
+    int count;
+    Operand *operands;
+    int64_t *layout; // of TENSOR: dtype, rank, sizes, strides; a negative one stands for any
+} ScriptInstruction;
+
+typedef struct Script {
+    ScriptInstruction *items;
+    int count;
+} Script;
+
+// A tensor argument of compiled code, on memory that PyTorch owns.
+typedef struct Borrowed {
+    sj_tensor tensor;
+    Memory memory;
+} Borrowed;
+
+// What the scripts of one call work on.
+typedef struct Frame {
+    PyObject *const *constants;
+    PyObject **registers;
+    Borrowed *tensors; // by argument
+} Frame;
+
+static inline PyObject *operand_value(const Frame *frame, Operand operand) {
+    return operand < 0 ? frame->constants[~operand] : frame->registers[operand];
+}
+
+// These two fail as the library does.
+Operand operand_parse(PyObject *operand);
+Script script_parse(Arena *arena, PyObject *instructions);
+// The number of instructions that passed. The next one, if any, found a difference or raised.
+int script_run(const Script *script, Frame *frame);
+
+// entry.c
+
+extern PyTypeObject entry_type, dispatcher_type;
+
+// A hash of the sizes of the tensors among a call's arguments. Never 0.
+uint64_t signature_of(PyObject *args, PyObject *kwargs);
+
+// watcher.c
+
+extern PyTypeObject watcher_type;

@@ -1,0 +1,103 @@
+// A compiled function whose graphs come from Python.
+#include <stepjit/function.h>
+
+#include "jit/runtime/function.h"
+#include "lib/trace/handles.h"
+#include "tools/python/extension/extension.h"
+
+struct Compiled {
+    PyObject_HEAD sj_function *function; // NULL to run on the reference evaluator
+    Arena arena;
+    Vec(Origin) dynamic_sizes;
+    long long compiles; // these two as far as they are counted in `shared`
+    double compile_seconds;
+};
+
+// What the thread's innermost call would trace with. It differs from call to call, unlike sj_jit's `user`.
+typedef struct Pending {
+    PyObject *lower;
+    int count;
+} Pending;
+
+static _Thread_local Pending pending;
+
+static sj_value trace_pending(sj_trace *trace, const sj_value *args, void *user) {
+    RECORDING((sj_site){0}, NULL, POISON);
+    Value arguments = value_nest(t->arena, VALUE_TUPLE, NULL, pending.count);
+    for (int i = 0; i < pending.count; i++) arguments.items[i] = handle_value(t, args[i]);
+    return handle_of(t, trace_with_python(t, pending.lower, arguments));
+}
+
+static void count_compiles(Compiled *self) {
+    int64_t compiles = sj_function_compiles(self->function);
+    if (compiles == self->compiles) return;
+    double seconds = sj_function_compile_seconds(self->function);
+    shared.compiles += compiles - self->compiles;
+    shared.compile_seconds += seconds - self->compile_seconds;
+    self->compiles = compiles;
+    self->compile_seconds = seconds;
+}
+
+sj_status function_call(Compiled *self, PyObject *lower, const sj_data *args, int count, sj_data *result) {
+    Pending outer = pending;
+    pending = (Pending){lower, count};
+    PyThreadState *thread = PyEval_SaveThread();
+    sj_site nowhere = {0};
+    sj_status status =
+        self->function ? sj_call_at(nowhere, self->function, args, count, result)
+                       : sj_evaluate_at(nowhere, shared.context, trace_pending, NULL, args, count, result);
+    PyEval_RestoreThread(thread);
+    pending = outer;
+    if (self->function) count_compiles(self);
+    return status;
+}
+
+// A number is only ever an argument because it varies.
+static bool starts_dynamic(void *user, Origin origin) {
+    const Compiled *self = user;
+    FOR_EACH (size, self->dynamic_sizes)
+        if (origin.facet == ORIGIN_SIZE && size->input == origin.input && size->dim == origin.dim)
+            return true;
+    return origin.facet == ORIGIN_VALUE;
+}
+
+static bool start(Compiled *self, const char *name, PyObject *dynamic_sizes) {
+    TRY(false);
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(dynamic_sizes); i++) {
+        Origin size = {.facet = ORIGIN_SIZE};
+        REQUIRE(PyArg_ParseTuple(PyList_GET_ITEM(dynamic_sizes, i), "ii", &size.input, &size.dim),
+                SJ_ERROR_ARGUMENT, "a size is (argument, dimension)");
+        PUSH(&self->arena, self->dynamic_sizes, size);
+    }
+    self->function = sj_jit(shared.context, trace_pending, NULL, SJ_JIT_OPTIONS(.name = name));
+    if (!self->function) return false;
+    self->function->starts_dynamic = starts_dynamic;
+    self->function->starts_dynamic_user = self;
+    return true;
+}
+
+static PyObject *function_create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    const char *name;
+    PyObject *dynamic_sizes;
+    int is_interpreted;
+    if (!PyArg_ParseTuple(args, "sO!p", &name, &PyList_Type, &dynamic_sizes, &is_interpreted)) return NULL;
+    Compiled *self = (Compiled *)type->tp_alloc(type, 0);
+    if (!self || is_interpreted || start(self, name, dynamic_sizes)) return (PyObject *)self;
+    Py_DECREF(self);
+    return raise_failure(last_status());
+}
+
+static void function_destroy(Compiled *self) {
+    sj_function_destroy(self->function);
+    arena_free(&self->arena);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject function_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
+    .tp_name = "stepjit._native.Function",
+    .tp_basicsize = sizeof(Compiled),
+    .tp_new = function_create,
+    .tp_dealloc = (destructor)function_destroy,
+    .tp_members = (PyMemberDef[]){{"compiles", T_LONGLONG, offsetof(Compiled, compiles), READONLY}, {0}},
+};

@@ -1,0 +1,117 @@
+// The module object, and the state that lasts as long as the process.
+#include "tools/python/extension/extension.h"
+
+Shared shared;
+
+PyObject *raise_failure(sj_status status) {
+    if (PyErr_Occurred()) return NULL;
+    PyObject *class = status == SJ_ERROR_VALUE         ? shared.data_error
+                      : status == SJ_ERROR_UNSUPPORTED ? shared.unsupported
+                                                       : shared.error;
+    return PyErr_Format(class, "%s", sj_last_error());
+}
+
+PyObject *integer_tuple(const int64_t *values, int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *item = PyLong_FromLongLong(values[i]);
+        PyTuple_SET_ITEM(tuple, i, item);
+        if (!item) Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+void release_gil(const PyGILState_STATE *state) {
+    PyGILState_Release(*state);
+}
+
+static PyObject *connect_torch(PyObject *module, PyObject *args) {
+    PyObject *tensor_type, *dtypes, *view_of;
+    if (!PyArg_ParseTuple(args, "OO!O", &tensor_type, &PyTuple_Type, &dtypes, &view_of)) return NULL;
+    if (PyTuple_GET_SIZE(dtypes) != DTYPE_COUNT) return PyErr_Format(PyExc_ValueError, "wrong dtypes");
+    if (!tensors_connect(tensor_type)) return NULL;
+    Py_XSETREF(shared.dtypes, Py_NewRef(dtypes));
+    Py_XSETREF(shared.view_of, Py_NewRef(view_of));
+    Py_RETURN_NONE;
+}
+
+static PyObject *has_operator(PyObject *module, PyObject *name) {
+    const char *text = PyUnicode_AsUTF8(name);
+    if (!text) return NULL;
+    TRY(raise_failure(last_status()));
+    return PyBool_FromLong(op_find(text) != NULL);
+}
+
+static PyObject *layout(PyObject *module, PyObject *tensor) {
+    Array array;
+    if (!array_from_torch(tensor, &array)) return NULL;
+    return Py_BuildValue("iNN", array.dtype, integer_tuple(array.sizes, array.rank),
+                         integer_tuple(array.strides, array.rank));
+}
+
+static PyObject *signature(PyObject *module, PyObject *call) {
+    PyObject *args, *kwargs;
+    if (!PyArg_ParseTuple(call, "OO", &args, &kwargs)) return NULL;
+    return PyLong_FromUnsignedLongLong(signature_of(args, kwargs));
+}
+
+static PyObject *pack(PyObject *module, PyObject *args) {
+    return Py_NewRef(args);
+}
+
+static PyObject *totals(PyObject *module, PyObject *unused) {
+    return Py_BuildValue("Ld", (long long)shared.compiles, shared.compile_seconds);
+}
+
+static PyMethodDef functions[] = {
+    {"connect", connect_torch, METH_VARARGS},
+    {"has_operator", has_operator, METH_O},
+    {"layout", layout, METH_O},
+    {"signature", signature, METH_VARARGS},
+    {"pack", pack, METH_VARARGS},
+    {"totals", totals, METH_NOARGS},
+    {0},
+};
+
+// These take over the reference to what they add, which lives on in `shared`.
+static bool add_object(PyObject *module, const char *name, PyObject **slot, PyObject *object) {
+    *slot = object;
+    return PyModule_AddObjectRef(module, name, object) == 0;
+}
+
+static bool add_exception(PyObject *module, const char *name, PyObject **slot, PyObject *bases,
+                          const char *doc) {
+    if (!bases) return false;
+    PyObject *class = PyErr_NewExceptionWithDoc(name, doc, bases, NULL);
+    Py_DECREF(bases);
+    return add_object(module, strchr(name, '.') + 1, slot, class);
+}
+
+static bool populate(PyObject *module) {
+    PyTypeObject *types[] = {&tracer_type, &value_type,      &function_type,
+                             &entry_type,  &dispatcher_type, &watcher_type};
+    for (int i = 0; i < COUNT_OF(types); i++)
+        if (PyModule_AddType(module, types[i]) < 0) return false;
+    PyObject *object = (PyObject *)&PyBaseObject_Type;
+    return add_object(module, "MISSING", &shared.missing, PyObject_CallNoArgs(object)) &&
+           add_object(module, "ANYTHING", &shared.anything, PyObject_CallNoArgs(object)) &&
+           add_exception(module, "stepjit.Error", &shared.error, Py_NewRef(PyExc_RuntimeError),
+                         "The base of stepjit's exceptions.") &&
+           add_exception(module, "stepjit.DataError", &shared.data_error,
+                         PyTuple_Pack(2, shared.error, PyExc_IndexError),
+                         "Compiled code met a bad index, label or divisor, and changed nothing.") &&
+           add_exception(module, "stepjit.Unsupported", &shared.unsupported, Py_NewRef(shared.error),
+                         "The step is valid PyTorch, but cannot be compiled as it stands.") &&
+           PyModule_AddStringConstant(module, "VERSION", SJ_VERSION) == 0;
+}
+
+PyMODINIT_FUNC PyInit__native(void);
+
+PyMODINIT_FUNC PyInit__native(void) {
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "stepjit._native", NULL, -1, functions};
+    if (!shared.context) shared.context = sj_context_create();
+    if (!shared.context) return PyErr_Format(PyExc_ImportError, "%s", sj_last_error());
+    PyObject *module = PyModule_Create(&definition);
+    if (module && !populate(module)) Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,93 @@
+// PyTorch's tensors, through the table of C functions that DLPack 1.2 puts on the tensor's class.
+#include <dlpack/dlpack.h>
+
+#include "tools/python/extension/extension.h"
+
+// Distributions ship a dlpack.h from before version 1. These are the parts of the later ABI that we use.
+enum { EXCHANGE_MAJOR = 1, CODE_BOOL = 6 };
+
+typedef struct Managed {
+    uint32_t major, minor;
+    void *owner;
+    void (*release)(struct Managed *self);
+    uint64_t flags;
+    DLTensor tensor;
+} Managed;
+
+typedef struct Exchange {
+    uint32_t major, minor;
+    const struct Exchange *older;
+    void *allocator, *exporter;
+    int (*to_python)(Managed *tensor, void **object);
+    int (*describe)(void *object, DLTensor *tensor);
+} Exchange;
+
+static const Exchange *exchange;
+static PyTypeObject *torch_tensor;
+
+static const DLDataType element_types[DTYPE_COUNT] = {
+    [SJ_BOOL] = {CODE_BOOL, 8, 1}, [SJ_U8] = {kDLUInt, 8, 1},      [SJ_I8] = {kDLInt, 8, 1},
+    [SJ_I16] = {kDLInt, 16, 1},    [SJ_I32] = {kDLInt, 32, 1},     [SJ_I64] = {kDLInt, 64, 1},
+    [SJ_F16] = {kDLFloat, 16, 1},  [SJ_BF16] = {kDLBfloat, 16, 1}, [SJ_F32] = {kDLFloat, 32, 1},
+    [SJ_F64] = {kDLFloat, 64, 1},
+};
+
+bool tensors_connect(PyObject *tensor_type) {
+    PyObject *capsule = PyObject_GetAttrString(tensor_type, "__dlpack_c_exchange_api__");
+    exchange = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+    Py_XDECREF(capsule);
+    while (exchange && exchange->major != EXCHANGE_MAJOR) exchange = exchange->older;
+    if (!exchange || !exchange->describe) {
+        PyErr_SetString(PyExc_ImportError, "stepjit needs a PyTorch that has DLPack's C exchange API");
+        return false;
+    }
+    torch_tensor = (PyTypeObject *)Py_NewRef(tensor_type);
+    return true;
+}
+
+bool is_torch_tensor(PyObject *object) {
+    return PyObject_TypeCheck(object, torch_tensor);
+}
+
+static bool refuse(const char *what) {
+    PyErr_Format(shared.unsupported, "stepjit cannot take %s", what);
+    return false;
+}
+
+bool array_from_torch(PyObject *tensor, Array *array) {
+    DLTensor view;
+    if (!is_torch_tensor(tensor)) return refuse("this in place of a tensor");
+    if (exchange->describe(tensor, &view) != 0) return false;
+    if (view.device.device_type != kDLCPU) return refuse("a tensor that is not on the CPU");
+    if (view.ndim > SJ_MAX_RANK) return refuse("a tensor of so many dimensions");
+    int dtype = DTYPE_COUNT - 1;
+    while (dtype >= 0 && memcmp(&element_types[dtype], &view.dtype, sizeof view.dtype) != 0) dtype--;
+    if (dtype < 0) return refuse("a tensor of this dtype");
+    array->data = (char *)view.data + view.byte_offset;
+    array->dtype = dtype;
+    array->rank = view.ndim;
+    for (int d = 0; d < view.ndim; d++) {
+        array->sizes[d] = view.shape[d];
+        array->strides[d] = view.strides[d];
+    }
+    if ((uintptr_t)array->data % (view.dtype.bits / 8)) return refuse("a tensor that is not aligned");
+    return array->data || array_count(array) == 0 || refuse("a tensor that has no memory");
+}
+
+static void release_managed(Managed *managed) {
+    memory_release(managed->owner);
+    free(managed);
+}
+
+PyObject *array_to_torch(const Array *array, Memory *memory) {
+    size_t dims_size = array->rank * sizeof(int64_t);
+    Managed *managed = malloc(sizeof *managed + 2 * dims_size);
+    if (!managed) return PyErr_NoMemory();
+    int64_t *sizes = memcpy(managed + 1, array->sizes, dims_size);
+    int64_t *strides = memcpy(sizes + array->rank, array->strides, dims_size);
+    *managed = (Managed){EXCHANGE_MAJOR, 0, memory ? memory_retain(memory) : NULL, release_managed};
+    managed->tensor =
+        (DLTensor){array->data, {kDLCPU}, array->rank, element_types[array->dtype], sizes, strides};
+    void *tensor = NULL;
+    return exchange->to_python(managed, &tensor) == 0 ? tensor : NULL;
+}

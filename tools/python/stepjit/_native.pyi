@@ -1,0 +1,87 @@
+"""The extension module, whose source is in ../extension."""
+
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+
+from .script import Instruction
+
+VERSION: str
+MISSING: Any  # stands for an absent item or attribute, and is what an entry gives for a call that it does not fit
+ANYTHING: Any
+
+class Error(RuntimeError): ...
+class DataError(Error, IndexError): ...
+class Unsupported(Error): ...
+
+def connect(tensor_type: type, dtypes: tuple[torch.dtype, ...], view_of: Callable[..., torch.Tensor], /) -> None: ...
+def has_operator(name: str, /) -> bool: ...
+def layout(tensor: torch.Tensor, /) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+    """The index of its dtype, its sizes and its strides, as guards see them."""
+
+def signature(args: tuple[Any, ...], kwargs: dict[str, Any] | None, /) -> int:
+    """A hash of the sizes of the tensors among a call's arguments."""
+
+def pack(*items: object) -> tuple[object, ...]: ...
+def totals() -> tuple[int, float]:
+    """The number of compiles, and their seconds."""
+
+class Value:
+    """A tensor or a number in a trace."""
+
+    def layout(self) -> tuple[torch.dtype, tuple[int, ...], tuple[int, ...]] | None:
+        """For the arguments that are being traced. None for a number."""
+
+class Tracer:
+    def apply(self, name: str, /, *args: object, **kwargs: object) -> Any:
+        """Records nothing if it raises."""
+
+    def locate(self, file: str, line: int, /) -> None: ...
+    def arrange(self, tensor: Value, order: tuple[int, ...], /) -> Value:
+        """A dense copy whose dimensions lie in this order, from the outermost."""
+
+    def use_random_state(self, state: Value, /) -> None: ...
+
+class Function:
+    """Compiled variants. Numbers among the arguments are dynamic, and so are these (argument, dimension) pairs."""
+
+    def __new__(cls, name: str, dynamic_sizes: list[tuple[int, int]], is_interpreted: bool, /) -> Function: ...
+    @property
+    def compiles(self) -> int: ...
+
+class Entry:
+    def __init__(
+        self,
+        *,
+        constants: tuple[object, ...],
+        before: list[Instruction],
+        function: Function,
+        lower: Callable[[Tracer, tuple[Value, ...]], list[Value]],
+        arguments: list[int],
+        outputs: list[int],
+        after: list[Instruction],
+        result: int,
+        registers: int,
+        signature: int,
+        may_diverge: bool,
+    ) -> None: ...
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None, /) -> Any: ...
+    def guards_passed(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None, limit: int, /) -> int: ...
+    @property
+    def calls(self) -> int: ...
+    @property
+    def signature(self) -> int: ...
+
+class Dispatcher:
+    """Calling it runs the first entry that fits, or else `self._miss(args, kwargs)`."""
+
+    @property
+    def _entries(self) -> list[Any]: ...
+
+class Watcher:
+    paused: int
+    def start(self, on_code: Callable[[FrameType], bool], on_builtin: Callable[[FrameType, Any], None], /) -> None: ...
+    def stop(self) -> bool:
+        """Gives False if something else has replaced the thread's profile function meanwhile."""

@@ -1,0 +1,118 @@
+"""Lets recordings that differ only in numbers share compiled code.
+
+Tapes with equal operations form a family. Its program bakes in each quantity, a literal or a size, that has been
+the same on all of them, and takes the others at run time. Quantities that have always been equal to one another
+are one symbol. A tape that breaks either assumption starts a more general program.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from . import _native
+from ._native import Tracer, Value
+from .lowering import Fallback, Lowering, Quantity
+from .script import Operand, Script
+from .sites import Site
+from .tape import Number, Tape
+
+_MAX_FAMILIES = 64
+OnFallback = Callable[[str, Site, str], None]
+
+
+def _quantities(tape: Tape, with_results: bool) -> dict[Quantity, Number]:
+    """Sizes of inputs come first. Those of results matter only to operators that are left to PyTorch."""
+    slots = [slot for slot in tape.inputs if slot in tape.layouts] + (list(tape.layouts) if with_results else [])
+    sizes: dict[Quantity, Number] = {
+        (slot, d): size for slot in slots for d, size in enumerate(tape.layouts[slot].sizes)
+    }
+    return sizes | tape.literals
+
+
+def _shape_of(tape: Tape) -> object:
+    """What a program assumes of a tape beside its operations."""
+    layouts = [(slot, layout.dtype, layout.significant_order()) for slot, layout in tape.layouts.items()]
+    return list(tape.inputs), tape.outputs, tape.random_state, layouts
+
+
+@dataclass
+class Program:
+    function: _native.Function
+    groups: list[list[Quantity]]  # that vary; the members of each are equal
+    fallbacks: list[Fallback] = field(default_factory=list)  # which its compiled code calls
+
+    def passed(self, tape: Tape) -> list[list[Quantity]]:
+        """The groups that are arguments of their own, as no input has them for a size."""
+        return [group for group in self.groups if not _is_input_size(group[0], tape)]
+
+
+def _is_input_size(quantity: Quantity, tape: Tape) -> bool:
+    return isinstance(quantity, tuple) and quantity[0] in tape.inputs
+
+
+@dataclass
+class _Family:
+    first: Tape
+    program: Program
+    has_fallbacks: bool = False
+
+
+class Programs:
+    def __init__(self, name: str, on_fallback: OnFallback, is_interpreted: bool) -> None:
+        self.name, self.on_fallback, self.is_interpreted = name, on_fallback, is_interpreted
+        self._families: list[_Family] = []
+
+    def bind(self, tape: Tape, script: Script) -> tuple[Program, list[Operand], Callable[..., list[Value]]]:
+        """Finds or makes the program for a tape. Also gives the operands of its arguments, and its lowering."""
+        family = self._family_of(tape)
+        program = family.program
+        values = _quantities(tape, family.has_fallbacks) if program.groups else {}
+        passed = program.passed(tape)
+
+        def keep(fallback: Fallback, site: Site, reason: str) -> None:
+            self.on_fallback(fallback.operation.name, site, reason)
+            program.fallbacks.append(fallback)
+            family.has_fallbacks = True
+
+        def lower(tracer: Tracer, arguments: tuple[Value, ...]) -> list[Value]:
+            inputs = dict(zip(tape.inputs, arguments, strict=False))
+            rest = iter(arguments[len(inputs) :])
+            varying: dict[Quantity, Value] = {}
+            for group in program.groups:
+                if isinstance(group[0], tuple) and group[0][0] in inputs:
+                    value = tracer.apply("aten.sym_size.int", inputs[group[0][0]], group[0][1])
+                else:
+                    value = next(rest)
+                varying |= dict.fromkeys(group, value)
+            return Lowering(tape, tracer, inputs, varying, keep).run()
+
+        return program, [*tape.inputs.values(), *(script.hold(values[group[0]]) for group in passed)], lower
+
+    def _family_of(self, tape: Tape) -> _Family:
+        for family in self._families:
+            if family.first.operations == tape.operations and _shape_of(family.first) == _shape_of(tape):
+                self._generalise(family, tape)
+                return family
+        self._families.insert(0, _Family(tape, self._program(tape, [])))
+        del self._families[_MAX_FAMILIES:]
+        return self._families[0]
+
+    def _generalise(self, family: _Family, tape: Tape) -> None:
+        first, now = (_quantities(each, family.has_fallbacks) for each in (family.first, tape))
+        group_of = {quantity: index for index, group in enumerate(family.program.groups) for quantity in group}
+        groups: dict[object, list[Quantity]] = {}
+        for quantity, value in now.items():
+            old, new = repr(first[quantity]), repr(value)  # which tells 1 from 1.0, and 0.0 from -0.0
+            if quantity in group_of or old != new:
+                groups.setdefault((group_of.get(quantity, old), new), []).append(quantity)
+        if list(groups.values()) != family.program.groups:
+            family.program = self._program(tape, list(groups.values()))
+
+    def _program(self, tape: Tape, groups: list[list[Quantity]]) -> Program:
+        position = {slot: index for index, slot in enumerate(tape.inputs)}
+        sizes = [
+            (position[quantity[0]], quantity[1])
+            for group in groups
+            for quantity in group
+            if isinstance(quantity, tuple) and quantity[0] in position
+        ]
+        return Program(_native.Function(self.name, sizes, self.is_interpreted), groups)

@@ -1,0 +1,473 @@
+"""Finds the Python state that a step depends on, and writes the guards for it.
+
+The walk starts from the arguments and from the function, and follows names: just before a piece of code first
+runs, the globals and cells that it uses are visited, and so is every attribute that it names, on every object
+that has been reached. So an object is seen before the step can change it, and state that no code mentions, such
+as a growing history beside the model, causes no recompile.
+
+A value is either *fixed*, and guarded by identity, or *loaded* anew on each call and guarded by its structure.
+Arguments are loaded, and so is whatever has been seen to change between recordings.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import dis
+import enum
+import functools
+import logging
+import operator
+import os
+import random
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._native import ANYTHING, MISSING, Dispatcher
+from .scalars import Scalars, is_number, same_value
+from .script import ARGS, KWARGS, Opcode, Operand, Script
+from .sites import is_library_file, is_library_module, is_own_file, refusal
+from .snapshots import (
+    AttributeSnapshot,
+    CellSnapshot,
+    ClassSnapshot,
+    DictSnapshot,
+    Fingerprint,
+    GlobalsSnapshot,
+    ListSnapshot,
+    Obstacle,
+    Snapshot,
+)
+from .tensors import External, Externals
+
+ATOMS = frozenset((type(None), bool, int, float, str, bytes, torch.dtype, torch.layout, torch.memory_format))
+_COMPARED_BY_VALUE = (torch.device, torch.Size, range, slice, complex, frozenset)
+_OPAQUE = (logging.Logger, enum.Enum, torch._ops.OperatorBase, torch._ops.OpOverloadPacket, types.CodeType)
+_REFLECTION = frozenset(("getattr", "vars", "__dict__", "__getattribute__", "attrgetter", "asdict", "astuple"))
+_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+# A module's members show as its attributes, in paths as they do in Python.
+_MEMBERS = ("_parameters", "_buffers", "_modules")
+# What optimizers.py guards in its own way.
+_OPTIMIZER_INTERNALS = frozenset(("step", "param_groups", "state", "_opt_called"))
+# Their names would only drag in state that means nothing to a step.
+_UNWATCHED_FILES = tuple(
+    os.path.join(os.path.dirname(torch.__file__), *parts) for parts in (("optim", "optimizer.py"), ("_dynamo", ""))
+)
+
+
+class Hold(enum.Enum):
+    """How the contents of a container are guarded."""
+
+    AUTO = enum.auto()  # fixed until they change
+    FIXED = enum.auto()
+    LOADED = enum.auto()  # but numbers and objects are AUTO
+    SETTINGS = enum.auto()  # numbers, tuples and tensors are loaded, and the rest is FIXED
+
+
+class History:
+    """What earlier recordings of a step found at each path."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, object] = {}
+        self._changed: set[str] = set()
+        self.replaced_tensors = 0
+
+    def has_changed(self, path: str, value: object) -> bool:
+        key = value if type(value) in ATOMS or is_number(value) else (id(value),)
+        old = self._found.setdefault(path, key)
+        if old is not key and (type(old) is not type(key) or old != key):
+            self._found[path] = key
+            self.replaced_tensors += isinstance(value, Tensor) and (
+                path not in self._changed or isinstance(value, torch.nn.Parameter)
+            )
+            self._changed.add(path)
+        return path in self._changed
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: types.CodeType) -> frozenset[str]:
+    """Strings count too, as they may be given to getattr."""
+    constants = (item for constant in code.co_consts for item in (constant if type(constant) is tuple else (constant,)))
+    return frozenset((*code.co_names, *(item for item in constants if type(item) is str)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _globals_in(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The global variables that it uses, and the modules that it imports."""
+    instructions = list(dis.get_instructions(code))
+    variables = (i.argval for i in instructions if i.opname.endswith("_GLOBAL") or i.opname == "LOAD_NAME")
+    return tuple(dict.fromkeys(variables)), tuple(i.argval for i in instructions if i.opname == "IMPORT_NAME")
+
+
+def _path_of_item(path: str, key: object, index: int) -> str:
+    owner, _, last = path.rpartition(".")
+    if last in _MEMBERS:
+        return f"{owner}.{key}"
+    return f"{path}[{key!r}]" if type(key) in ATOMS else f"{path}[#{index}]"
+
+
+def _is_record(value: object) -> bool:
+    return isinstance(value, types.SimpleNamespace | collections.UserDict) or dataclasses.is_dataclass(type(value))
+
+
+class State:
+    def __init__(self, script: Script, scalars: Scalars | None, history: History) -> None:
+        """Without `scalars`, every number is baked in."""
+        self.script, self.scalars, self.history = script, scalars, history
+        self.externals = Externals(script)
+        self.snapshots: list[Snapshot] = []
+        self.fingerprints: list[Fingerprint] = []
+        self.obstacles: list[Obstacle] = []
+        self.user_code: list[types.CodeType] = []
+        self.on_optimizer: Callable[[torch.optim.Optimizer, str], None] = lambda optimizer, path: None
+        self.backward_forbidden = contextlib.ExitStack()
+        self._seen: dict[int, tuple[object, Operand]] = {}
+        self._names = set(_MEMBERS)
+        self._entered: set[int] = set()  # ids of code objects
+        self._globals: dict[int, GlobalsSnapshot] = {}
+        self._is_reflective = False
+        # What waits for some code to run, for a name to be used, or for attributes to be looked up by computed names.
+        self._waiting: dict[object, list[Callable[[], None]]] = collections.defaultdict(list)
+
+    def operand_of(self, value: object) -> Operand | None:
+        """Where later calls find an object that the walk has reached."""
+        seen = self._seen.get(id(value))
+        return seen[1] if seen else None
+
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
+        """Guards the arguments, and gives what the step is to be called with."""
+        args = self._visit_tuple(args, ARGS, "args", Hold.LOADED)
+        self.script.check("the keyword arguments", Opcode.TYPE, KWARGS, expected=self.script.hold(type(kwargs)))
+        if kwargs is not None:
+            self._visit(kwargs, KWARGS, "kwargs", Hold.LOADED)
+        return args, kwargs or {}
+
+    def visit(self, value: object, path: str, hold: Hold = Hold.AUTO) -> None:
+        """Guards what a fixed object holds."""
+        if type(value) not in ATOMS:
+            self._visit(value, self.script.hold(value), path, hold)
+
+    def external(self, tensor: Tensor) -> External:
+        """The record of a tensor that the step did not make, even if the walk has not come upon it."""
+        owner = self.externals.owner_of_grad(tensor)
+        if owner:
+            self.read_grad(owner)
+        if id(tensor) not in self.externals.by_id:
+            self.visit(tensor, f"a tensor of sizes {list(tensor.shape)}", Hold.FIXED)
+        return self.externals.by_id[id(tensor)]
+
+    def read_grad(self, external: External) -> None:
+        """Notes that the step depends on the gradient that a tensor came with."""
+        if external.reads_grad:
+            return
+        external.reads_grad = True
+        fetch, path = (external.operand, self.script.hold("grad")), f"{external.path}.grad"
+        if external.grad is None:
+            self.script.check(path, Opcode.ATTRIBUTE, *fetch, expected=self.script.hold(None))
+        else:
+            self._visit(external.grad, self.script.load(path, Opcode.ATTRIBUTE, *fetch), path, Hold.LOADED)
+
+    def forbid_backward(self, external: External) -> None:
+        """Until `backward_forbidden` is left, gradients may not flow into the graph that made a tensor."""
+
+        def refuse(grads: object) -> None:
+            problem = f"backward() reaches {external.path}, which was computed outside the step"
+            raise refusal(problem, "detach it, or compute it inside")
+
+        assert external.tensor.grad_fn
+        self.backward_forbidden.callback(external.tensor.grad_fn.register_prehook(refuse).remove)
+
+    def enter(self, code: types.CodeType, variables: dict[str, Any]) -> bool:
+        """Visits what a piece of code is about to use. Gives whether the code is the user's."""
+        file = code.co_filename
+        if is_own_file(file) or file.startswith(_UNWATCHED_FILES) or "_tuple_new" in variables:  # a namedtuple's
+            return False
+        is_users, names = not is_library_file(file), _names_in(code)
+        self._entered.add(id(code))
+        self._wake(id(code))
+        new_names = names - self._names
+        self._names |= new_names
+        for name in sorted(new_names & self._waiting.keys()):
+            self._wake(name)
+        if is_users:
+            self.user_code.append(code)
+            used, imported = _globals_in(code)
+            for name in imported:
+                self.visit(sys.modules.get(name), name)
+            if not self._is_reflective and names & _REFLECTION:
+                self._is_reflective = True
+                self._wake(_REFLECTION)
+        else:  # of a library's globals, only the hooks for all modules are the user's to change
+            used = tuple(name for name in code.co_names if name.startswith("_global_") and name in variables)
+        for name in used:
+            self._follow_global(variables, name, "")
+        return is_users
+
+    def _wake(self, event: object) -> None:
+        for resume in self._waiting.pop(event, ()):
+            resume()
+
+    def _when_named(self, name: object, resume: Callable[[], None]) -> None:
+        if name in self._names:
+            resume()
+        else:
+            self._waiting[name].append(resume)
+
+    # Places
+
+    def _is_loaded(self, value: object, path: str, hold: Hold) -> bool:
+        if isinstance(value, Tensor) and hold in (Hold.LOADED, Hold.SETTINGS):
+            return True
+        changed = self.history.has_changed(path, value)
+        if hold is Hold.FIXED:
+            return False
+        if is_number(value):
+            return changed or hold is Hold.SETTINGS or type(value) not in ATOMS
+        if type(value) in ATOMS or isinstance(value, torch.nn.Parameter):
+            return False
+        if isinstance(value, (tuple, *_COMPARED_BY_VALUE)):
+            return changed or hold is not Hold.AUTO
+        if hold is Hold.SETTINGS:
+            return False
+        if isinstance(value, Tensor | list | dict) or _is_record(value):
+            return changed or hold is Hold.LOADED
+        is_data = not callable(value) and not isinstance(value, (torch.optim.Optimizer, types.ModuleType, *_OPAQUE))
+        return changed and is_data and hasattr(value, "__dict__")
+
+    def _load(self, value: Any, path: str, hold: Hold, opcode: Opcode, *fetch: Operand) -> Any:
+        """Guards a value that is loaded on each call, and gives what the step is to see in its place."""
+        script = self.script
+        register = script.load(path, opcode, *fetch)
+        if isinstance(value, _COMPARED_BY_VALUE) or (is_number(value) and not self.scalars):
+            call = (script.hold(same_value), register, script.hold(value))
+            script.check(path, Opcode.CALL, *call, expected=script.hold(True))
+            return value
+        if not isinstance(value, Tensor):
+            script.check(f"the type of {path}", Opcode.TYPE, register, expected=script.hold(type(value)))
+        if self.scalars and is_number(value):
+            return self.scalars.from_register(value, register, path)
+        if isinstance(value, tuple):
+            return self._visit_tuple(value, register, path, hold if hold is Hold.SETTINGS else Hold.LOADED)
+        self._visit(value, register, path, Hold.LOADED)
+        return value
+
+    def _follow(self, snapshot: Snapshot, key: str, hold: Hold, opcode: Opcode, container: Operand) -> None:
+        """Guards one place by itself."""
+        value, path = snapshot.original[key], snapshot.path_of(key)
+        fetch = (container, self.script.hold(key))
+        if self._is_loaded(value, path, hold):
+            shown = self._load(value, path, hold, opcode, *fetch)
+            if shown is not value:
+                snapshot.show(key, shown)
+        else:
+            self.script.check(path, opcode, *fetch, expected=self.script.hold(value))
+            self.visit(value, path, Hold.FIXED if hold is Hold.FIXED else Hold.AUTO)
+
+    def _follow_global(self, variables: dict[str, Any], name: str, path: str) -> None:
+        snapshot = self._globals.get(id(variables))
+        if not snapshot:
+            snapshot = self._globals[id(variables)] = GlobalsSnapshot(variables, self.script.hold(variables), path)
+            self.snapshots.append(snapshot)
+        if name not in snapshot.original:
+            snapshot.original[name] = variables.get(name, MISSING)
+            self._follow(snapshot, name, Hold.AUTO, Opcode.ITEM, snapshot.operand)
+
+    def _follow_attribute(self, snapshot: AttributeSnapshot, name: str, hold: Hold) -> None:
+        snapshot.original[name] = getattr(snapshot.container, name, MISSING)
+        self._follow(snapshot, name, hold, Opcode.ATTRIBUTE, snapshot.operand)
+
+    def _follow_items(
+        self, items: dict[Any, Any], operand: Operand, path: str, hold: Hold, is_dict: bool
+    ) -> dict[Any, Any]:
+        """Guards all the places of a container at once. Gives those in which the step is to see something else."""
+        paths = [_path_of_item(path, key, index) for index, key in enumerate(items)]
+        loaded = [self._is_loaded(value, at, hold) for value, at in zip(items.values(), paths, strict=True)]
+        pattern = [ANYTHING if is_loaded else value for value, is_loaded in zip(items.values(), loaded, strict=True)]
+        if is_dict:
+            pattern = [part for pair in zip(items, pattern, strict=True) for part in pair]
+        self.script.check(path, Opcode.CONTENTS, operand, self.script.hold(tuple(pattern)))
+        shown = {}
+        for (key, value), at, is_loaded in zip(items.items(), paths, loaded, strict=True):
+            if not is_loaded:
+                self.visit(value, at, Hold.FIXED if hold in (Hold.FIXED, Hold.SETTINGS) else Hold.AUTO)
+            elif (seen := self._load(value, at, hold, Opcode.ITEM, operand, self.script.hold(key))) is not value:
+                shown[key] = seen
+        return shown
+
+    # Objects
+
+    def _visit_tuple(self, value: Any, operand: Operand, path: str, hold: Hold) -> Any:
+        items = dict(enumerate(value))
+        shown = self._follow_items(items, operand, path, hold, is_dict=False)
+        if not shown:
+            return value
+        return getattr(type(value), "_make", type(value))((items | shown).values())
+
+    def _visit(self, value: Any, operand: Operand, path: str, hold: Hold) -> None:
+        known = self.operand_of(value)
+        if known is not None:
+            if known != operand:
+                self.script.check(f"which object {path} is", Opcode.VALUE, operand, expected=known)
+            return
+        self._seen[id(value)] = (value, operand)
+        if isinstance(value, Tensor):
+            self._visit_tensor(value, operand, path)
+        elif isinstance(value, type):
+            self._visit_class(value)
+        elif isinstance(value, types.ModuleType):
+            self._visit_module(value, path)
+        elif not isinstance(value, _OPAQUE):
+            self._visit_contents(value, operand, path, hold)
+            self._visit_callable(value, path)
+            self._visit_attributes(value, operand, path, hold)
+
+    def _visit_tensor(self, tensor: Tensor, operand: Operand, path: str) -> None:
+        self.externals.add(tensor, operand, path)
+        snapshot = AttributeSnapshot(tensor, operand, path)
+        self.snapshots.append(snapshot)
+        snapshot.original["requires_grad"] = tensor.requires_grad
+        fetch, expected = (operand, self.script.hold("requires_grad")), self.script.hold(tensor.requires_grad)
+        self.script.check(f"{path}.requires_grad", Opcode.ATTRIBUTE, *fetch, expected=expected)
+        if tensor.requires_grad or isinstance(tensor, torch.nn.Parameter):
+            for name in _HOOKS:
+                self._follow_attribute(snapshot, name, Hold.FIXED)
+        for name in vars(tensor):
+            self._when_named(name, functools.partial(self._follow_attribute, snapshot, name, Hold.AUTO))
+
+    def _visit_class(self, cls: type) -> None:
+        for base in cls.__mro__[1:]:
+            self.visit(base, base.__name__)
+        if is_library_module(cls.__module__):
+            return
+        snapshot = ClassSnapshot(cls, self.script.hold(cls), cls.__name__)
+        self.snapshots.append(snapshot)
+
+        def follow(name: str) -> None:
+            snapshot.original[name] = vars(cls).get(name, MISSING)
+            self._follow(snapshot, name, Hold.AUTO, Opcode.ITEM, self.script.hold(vars(cls)))
+
+        for name, member in list(vars(cls).items()):
+            if name.startswith("__") and isinstance(member, types.FunctionType):  # called without being named
+                self.visit(member, snapshot.path_of(name))
+            elif not name.startswith("__"):
+                self._when_named_or_computed(name, member, None, functools.partial(follow, name))
+
+    def _visit_module(self, module: types.ModuleType, path: str) -> None:
+        if not is_library_module(module.__name__):
+            for name in list(vars(module)):
+                self._when_named(name, functools.partial(self._follow_global, vars(module), name, path))
+
+    def _visit_contents(self, value: Any, operand: Operand, path: str, hold: Hold) -> None:
+        if isinstance(value, dict | list):
+            kind: Any = DictSnapshot if isinstance(value, dict) else ListSnapshot
+            snapshot = kind(value, operand, path)
+            self.snapshots.append(snapshot)
+            for key, shown in self._follow_items(snapshot.original, operand, path, hold, kind is DictSnapshot).items():
+                snapshot.show(key, shown)
+        elif isinstance(value, tuple | set | frozenset | collections.deque):
+            if not isinstance(value, tuple | frozenset):
+                self.script.check(path, Opcode.CONTENTS, operand, self.script.hold(tuple(value)))
+                self._fingerprint(path, lambda: [id(item) for item in value])
+            for index, item in enumerate(value):
+                self.visit(item, f"{path}[{index}]")
+        elif isinstance(value, weakref.ref):
+            self.visit(value(), path)
+        elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
+            self._fingerprint(path, value.getstate)
+        elif type(value).__module__.startswith("numpy.random"):
+            self._fingerprint(path, lambda: repr(getattr(value, "bit_generator", value).__getstate__()))
+        elif isinstance(value, bytearray) or callable(getattr(type(value), "tobytes", None)):
+            contents = bytes if isinstance(value, bytearray) else operator.methodcaller("tobytes")
+            self.script.check_call(path, contents, value)
+            self._fingerprint(path, lambda: contents(value))
+        elif isinstance(value, Iterator) and not isinstance(type(value).__next__, types.FunctionType):
+            self.obstacles.append(Obstacle(f"the step uses the iterator or file {path}", path))
+
+    def _fingerprint(self, path: str, take: Callable[[], object]) -> None:
+        self.fingerprints.append(Fingerprint(path, take, take()))
+
+    def _visit_callable(self, value: Any, path: str) -> None:
+        if isinstance(value, types.FunctionType):
+            if id(value.__code__) in self._entered:
+                self._visit_function(value)
+            else:
+                self._waiting[id(value.__code__)].append(functools.partial(self._visit_function, value))
+        elif isinstance(value, types.MethodType | types.BuiltinMethodType):
+            self.visit(value.__self__, "self" if path == "the step" else path.rpartition(".")[0] or path)
+            self.visit(getattr(value, "__func__", None), path)
+        elif isinstance(value, functools.partial):
+            self.visit((value.func, value.args, value.keywords), path)
+        elif isinstance(value, property):
+            self.visit((value.fget, value.fset), path)
+        elif isinstance(value, staticmethod | classmethod | functools._lru_cache_wrapper | Dispatcher):
+            self.visit(getattr(value, "__wrapped__", None), path)
+
+    def _visit_function(self, function: types.FunctionType) -> None:
+        self.visit((function.__defaults__, function.__kwdefaults__), f"the defaults of {function.__name__}")
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            if id(cell) in self._seen or cell == types.CellType():  # an empty one
+                continue
+            snapshot = CellSnapshot(cell, self.script.hold(cell), name)
+            self._seen[id(cell)] = (cell, snapshot.operand)
+            self.snapshots.append(snapshot)
+            self._follow_attribute(snapshot, "cell_contents", Hold.AUTO)
+
+    def _visit_attributes(self, value: Any, operand: Operand, path: str, hold: Hold) -> None:
+        script, hold = self.script, Hold.LOADED if operand >= 0 else Hold.AUTO
+        self.visit(type(value), type(value).__name__)
+        slots = [
+            name
+            for cls in type(value).__mro__
+            if "__slots__" in vars(cls)
+            for name, member in vars(cls).items()
+            if isinstance(member, types.MemberDescriptorType)
+        ]
+        if slots:
+            in_slots = AttributeSnapshot(value, operand, path)
+            self.snapshots.append(in_slots)
+            for name in slots:
+                self._when_named(name, functools.partial(self._follow_attribute, in_slots, name, hold))
+        if not type(value).__dictoffset__ or isinstance(value, Dispatcher):
+            return
+        attributes = vars(value)
+        if not attributes and is_library_module(type(value).__module__) and not _is_record(value):
+            return
+        if operand >= 0:
+            operand = script.load(path, Opcode.ATTRIBUTE, operand, script.hold("__dict__"))
+        else:
+            operand = script.hold(attributes)
+        if isinstance(value, torch.optim.Optimizer):
+            snapshot = DictSnapshot(attributes, operand, path, _OPTIMIZER_INTERNALS)
+            self.on_optimizer(value, path)
+            self._when_named("state", lambda: self.visit(value.state, f"{path}.state", Hold.FIXED))
+        else:
+            snapshot = DictSnapshot(attributes, operand, path)
+            script.check(
+                f"the set of attributes of {path}", Opcode.LENGTH, operand, expected=script.hold(len(attributes))
+            )
+        self.snapshots.append(snapshot)
+        for name, member in snapshot.original.items():
+            follow = functools.partial(self._follow, snapshot, name, hold, Opcode.ITEM, operand)
+            self._when_named_or_computed(name, member, value, follow)
+
+    def _when_named_or_computed(self, name: str, member: object, owner: object, follow: Callable[[], None]) -> None:
+        """Code that uses getattr may read any attribute. Of those that it does not name, only the ones that hold
+        data are guarded: the containers of other objects than models and records are mostly logs."""
+        if name in self._names:
+            follow()
+            return
+        is_data = type(member) in ATOMS or isinstance(member, Tensor | tuple)
+        is_models = isinstance(owner, torch.nn.Module) and not name.startswith("_")
+        if not (is_data or is_models or _is_record(owner)):
+            self._waiting[name].append(follow)
+        elif self._is_reflective:
+            follow()
+        else:
+            once = functools.cache(follow)
+            self._waiting[name].append(once)
+            self._waiting[_REFLECTION].append(once)

@@ -1,0 +1,178 @@
+"""The compiled step: what happens when no recording fits a call."""
+
+import collections
+import functools
+import threading
+import types
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+
+import torch
+
+from . import _native, statistics
+from ._native import MISSING, Error
+from .capture import Capture, Entry, Memory
+from .programs import Programs
+from .sites import Site, current_site, refusal
+from .snapshots import Obstacle
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_MAX_ENTRIES = 1024
+_MAX_UNUSED = 8  # recordings for arguments of one size that no later call has fitted
+_MAX_REASONS = 32
+
+# Recording replaces a few of PyTorch's functions for its length.
+_recording = threading.RLock()
+
+
+class FallbackWarning(UserWarning):
+    """Some of a step's work is left to PyTorch. The results are right, but come more slowly."""
+
+
+class Step(_native.Dispatcher, Generic[P, R]):
+    """A function compiled by `stepjit.jit`. Call it like the function."""
+
+    __wrapped__: Callable[P, R]
+
+    def __init__(
+        self, function: Callable[P, R], state: tuple[object, ...], strict: bool, interpret: bool = False
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._name = getattr(function, "__name__", type(function).__name__)
+        self._roots = _name_roots(state)
+        self._strict = strict
+        self._memory = Memory(Programs(self._name, self._note_fallback, interpret))
+        self._recordings = 0
+        self._reasons: collections.deque[str] = collections.deque(maxlen=_MAX_REASONS)
+        self._fallbacks: dict[str, str] = {}
+        self._obstacles: dict[int, str] = {}  # by signature: what kept its latest run from being repeated
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def explain(self) -> str:
+        """Describes the variants, their guards, why the function was recorded again, and what is left to PyTorch."""
+        entries: list[Entry] = list(self._entries)
+        programs = {id(entry.program): entry.program for entry in entries}
+        compiles = sum(program.function.compiles for program in programs.values())
+        lines = [f"{self._name}: recordings {self._recordings}, compiled variants in use {compiles}"]
+        for number, program in enumerate(programs.values(), 1):
+            own = [entry for entry in entries if entry.program is program]
+            lines.append(
+                f"variant {number}: operators {own[0].operations}, dynamic quantities {len(program.groups)}, "
+                f"recordings {len(own)}, calls {sum(entry.calls for entry in own)}"
+            )
+            lines += ["  guards:", *(f"    {subject}" for subject in dict.fromkeys(own[0].subjects))]
+        lines += ["recompile reasons:", *(f"  {reason}" for reason in self._reasons or ["none"])]
+        lines += ["fallbacks:", *(f"  {text}" for text in self._fallbacks.values() or ["none"])]
+        return "\n".join(lines)
+
+    def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+        # Whoever is recording or transforming this call, be it an outer step, needs to see its operators.
+        if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
+            return self._run_eagerly(args, kwargs)
+        signature = _native.signature(args, kwargs)
+        reason = self._reason_for_miss(signature, args, kwargs)
+        if sum(entry.signature == signature and entry.calls <= 1 for entry in self._entries) >= _MAX_UNUSED:
+            self._note_fallback("the whole step", current_site(), f"it keeps needing to be recorded again, as {reason}")
+            return self._run_eagerly(args, kwargs)
+        with _recording:
+            if reason:
+                self._reasons.append(f"recording {self._recordings + 1}: {reason}")
+            entry = self._record(signature, args, kwargs)
+        if not isinstance(entry, Entry):
+            return entry[0]
+        result = entry.run(args, kwargs)
+        self._entries.insert(0, entry)
+        del self._entries[_MAX_ENTRIES:]
+        # Rounding can take compiled code down another branch than the recording took.
+        return self._run_eagerly(args, kwargs) if result is MISSING else result
+
+    def _run_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+        return self.__wrapped__(*args, **(kwargs or {}))
+
+    def _reason_for_miss(self, signature: int, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> str | None:
+        if not self._entries:
+            return None
+        entry: Entry = next((entry for entry in self._entries if entry.signature == signature), self._entries[0])
+        passed = entry.guards_passed(args, kwargs, len(entry.subjects))
+        return f"{entry.subjects[passed]} changed" if passed < len(entry.subjects) else "the data took another branch"
+
+    def _record(self, signature: int, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Entry | tuple[Any]:
+        """Gives the entry for a call that is yet to be made, or else the result of the call."""
+        self._recordings += 1
+        replaced = self._memory.history.replaced_tensors
+        capture = self._run(args, kwargs)
+        if self._memory.history.replaced_tensors != replaced:  # the old entries would keep the old tensors alive
+            self._entries.clear()
+            self._memory.grad_buffers.clear()
+        try:
+            entry = capture.entry(signature)
+        except Obstacle as obstacle:
+            # Once, it is lazy initialisation. Twice, it is what the step does.
+            if self._obstacles.get(signature) != str(obstacle):
+                self._obstacles[signature] = str(obstacle)
+                self._reasons.append(f"recording {self._recordings} was not kept: {obstacle}")
+                return (capture.keep(),)
+            capture.undo(has_failed=True)
+            problem = f"{obstacle}, which compiled calls cannot repeat, as they do not run its Python"
+            raise refusal(
+                problem, "do that outside, with values that the step returns or takes", capture.site_of(obstacle)
+            ) from None
+        except BaseException:
+            capture.undo(has_failed=True)
+            raise
+        self._obstacles.pop(signature, None)
+        capture.undo(has_failed=False)
+        return entry
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None, has_stand_ins: bool = True) -> Capture:
+        capture = Capture(self._memory, has_stand_ins)
+        try:
+            capture.run(self.__wrapped__, self._roots, args, kwargs)
+        except BaseException as error:
+            capture.undo(has_failed=True)
+            may_mind_stand_ins = has_stand_ins and capture.scalars.were_made and isinstance(error, Exception)
+            if not may_mind_stand_ins or isinstance(error, Error):
+                raise
+        else:
+            return capture
+        return self._run(args, kwargs, has_stand_ins=False)
+
+    def _note_fallback(self, name: str, site: Site, reason: str) -> None:
+        if self._strict:
+            raise refusal(f"{name} cannot be compiled: {reason}", "without strict=True it runs in PyTorch", site)
+        statistics.fallbacks[name] += 1
+        if name not in self._fallbacks:
+            self._fallbacks[name] = f"{site}: {name} runs in PyTorch: {reason}"
+            warnings.warn_explicit(f"{name} runs in PyTorch: {reason}", FallbackWarning, site.file, site.line)
+
+
+def _name_roots(state: tuple[object, ...]) -> dict[str, object]:
+    roots: dict[str, object] = {}
+    for item in state:
+        if not isinstance(item, torch.nn.Module | torch.optim.Optimizer):
+            raise TypeError(f"stepjit.jit takes modules and optimizers after the function, not {type(item).__name__}")
+        kind = "model" if isinstance(item, torch.nn.Module) else "optimizer"
+        roots[f"{kind}{sum(name.startswith(kind) for name in roots) + 1}" if kind in roots else kind] = item
+    return roots
+
+
+def jit(
+    function: Callable[P, R], /, *modules_and_optimizers: torch.nn.Module | torch.optim.Optimizer, strict: bool = False
+) -> Step[P, R]:
+    """Compiles a training step, or any other function of CPU tensors.
+
+    The function's Python runs only while it is recorded: on the first call, and when a guard finds that something
+    which it depends on has changed. With `strict`, work that would be left to PyTorch raises `stepjit.Error`.
+    """
+    if not callable(function):
+        raise TypeError(f"stepjit.jit takes a function first, not {type(function).__name__}")
+    return Step(function, modules_and_optimizers, strict)
