@@ -54,7 +54,7 @@ typedef struct Compiled Compiled;
 extern PyTypeObject function_type;
 
 // Runs without the GIL. `lower` records the graph if the function needs a new variant.
-sj_status function_call(Compiled *function, PyObject *lower, const sj_data *args, int count, sj_data *result);
+sj_status function_call(Compiled *self, PyObject *lower, const sj_data *args, int count, sj_data *result);
 
 // script.c
 
