@@ -59,6 +59,8 @@ const Function *emit_kernel(Emitter *e, Generator *g, const Kernel *kernel) {
     const char *name = first->routine         ? first->routine->name
                        : first->node->subject ? first->node->subject
                                               : "loops";
+    const char *range = kernel_range(kernel);
+    if (range) name = format(g->module->arena, "%s_in_%s", name, as_identifier(g->module->arena, range));
     *e = (Emitter){g, g->plan->target, kernel, function_begin(g->module, name, VOID)};
     e->frame = ssa_parameter(e->f, PTR);
     e->operands = ssa_parameter(e->f, PTR);

@@ -119,6 +119,8 @@ void plan_schedule(Plan *plan, bool chains_enabled);
 void plan_memory(Plan *plan, bool reuse_enabled);
 
 void plan_verify(const Plan *plan);
+// The first of the profiler's ranges that the kernel has work of; may be NULL.
+const char *kernel_range(const Kernel *kernel);
 void plan_print(Text *text, const Plan *plan);
 
 // statement.c

@@ -63,12 +63,19 @@ static void print_statement(Text *text, const Statement *statement) {
     text_add(text, "\n");
 }
 
+const char *kernel_range(const Kernel *kernel) {
+    FOR_EACH (statement, kernel->statements)
+        if ((*statement)->node->range) return (*statement)->node->range;
+    return NULL;
+}
+
 static void print_kernel(Text *text, const Kernel *kernel) {
     const Node *node = kernel->statements.items[0]->node;
     text_add(text, "    kernel %d over %s, about %.0f cycles", kernel->id,
              dims_text(text->arena, &kernel->sizes), kernel->work);
     if (node->site.file)
         text_add(text, "  # %s:%d: %s", node->site.file, node->site.line, node->subject ? node->subject : "");
+    if (kernel_range(kernel)) text_add(text, "  # in %s", kernel_range(kernel));
     text_add(text, "\n");
     FOR_EACH (statement, kernel->statements) print_statement(text, *statement);
 }

@@ -27,7 +27,7 @@ void graph_unlink(Graph *graph, Node *node) {
 bool graph_is_typed(const Graph *graph) {
     FOR_NODES (node, graph)
         if (node->kind == NODE_PLACEHOLDER || node->op) return node->type;
-    return !graph->inputs.count || graph->inputs.items[0].node->type;
+    return graph->inputs.count == 0 || graph->inputs.items[0].node->type;
 }
 
 void graph_forget_tracing(Graph *graph) {

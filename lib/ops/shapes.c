@@ -13,7 +13,11 @@ SYNONYM(lift_fresh_copy, "aten::lift_fresh_copy(Tensor self) -> Tensor", "aten.c
 COMPOSITE(contiguous,
           "aten::contiguous(Tensor(a) self, *, MemoryFormat memory_format=contiguous_format) -> Tensor(a)",
           .traits = OP_INLINE, .examples = "x[n,2]@10; x[2,3]") {
-    return with_strides(t, args[0], strides_for_format(t, args[0], args[1]));
+    // Whether it aliases can be told by a write, so this takes a guard.
+    const Type *self = type_of(args[0]);
+    Dims strides = strides_for_format(t, args[0], args[1]);
+    if (sym_decide(strides_agree(t->symbols, &self->sizes, &self->strides, &strides))) return args[0];
+    return Call("stepjit.copy", args[0], strides);
 }
 
 COMPOSITE(flatten, "aten::flatten.using_ints(Tensor(a) self, int start_dim=0, int end_dim=-1) -> Tensor(a)",

@@ -7,15 +7,14 @@
 #include "lib/trace/handles.h"
 
 Edit *edit_begin(Arena *scratch, sj_context *context, Graph *graph) {
-    Edit *edit = NEW(scratch, Edit, graph, trace_create(context, graph), *graph, *graph->symbols);
+    Edit *edit = NEW(scratch, Edit, graph, trace_create(context, graph), *graph,
+                     graph->symbols->symbols.count, graph->symbols->guards.count);
     edit->original.inputs.items =
         arena_copy(scratch, graph->inputs.items, graph->inputs.count * sizeof(Input));
     FOR_NODES (node, graph) {
         PUSH(scratch, edit->nodes, *node);
         PUSH(scratch, edit->places, node);
     }
-    edit->replacements = NEW_ARRAY(scratch, const Sym *, graph->symbols->symbols.count);
-    FOR_EACH (symbol, graph->symbols->symbols) edit->replacements[symbol->sym->symbol] = symbol->replacement;
 
     Trace *t = edit->t;
     t->is_untyped = !graph_is_typed(graph);
@@ -34,8 +33,7 @@ void edit_undo(Edit *edit) {
     graph->relies_on_overlaps = edit->original.relies_on_overlaps;
     graph->inputs.count = edit->original.inputs.count;
     for (int i = 0; i < graph->inputs.count; i++) graph->inputs.items[i] = edit->original.inputs.items[i];
-    sym_table_rewind(graph->symbols, edit->symbols.symbols.count, edit->symbols.guards.count,
-                     edit->replacements);
+    sym_table_rewind(graph->symbols, edit->symbol_count, edit->guard_count);
 }
 
 void edit_seek(Edit *edit, Node *before, const Node *like) {

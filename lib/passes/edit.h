@@ -11,10 +11,9 @@ typedef struct Edit {
     Trace *t; // records into the graph, ahead of t->before
     // As they were
     Graph original;
-    SymTable symbols;
+    int symbol_count, guard_count;
     Vec(Node) nodes;
     Vec(Node *) places;
-    const Sym **replacements; // by symbol
 } Edit;
 
 // Declares `Edit *name`, which lasts to the end of the block and is undone by a failure.

@@ -146,6 +146,14 @@ bool strides_same(const Dims *sizes, const Dims *a, const Dims *b) {
     return true;
 }
 
+const Sym *strides_agree(SymTable *table, const Dims *sizes, const Dims *a, const Dims *b) {
+    const Sym *agree = sym_bool(table, true), *one = sym_int(table, 1);
+    if (strides_same(sizes, a, b)) return agree;
+    for (int d = 0; d < sizes->rank; d++)
+        agree = sym_and(agree, sym_or(sym_eq(a->at[d], b->at[d]), sym_eq(sizes->at[d], one)));
+    return sym_or(agree, sym_not(dims_product(table, sizes)));
+}
+
 bool strides_are_dense(const Dims *sizes, const Dims *strides) {
     Order order = order_of_strides(sizes, strides, 1);
     Dims dense = strides_in_order(sizes, &order);

@@ -45,6 +45,8 @@ Dims strides_contiguous(const Dims *sizes);
 // These two ignore dimensions of size 1, and add no guard.
 bool strides_same(const Dims *sizes, const Dims *a, const Dims *b);
 bool strides_are_dense(const Dims *sizes, const Dims *strides);
+// The condition under which two sets of strides give the same addresses.
+const Sym *strides_agree(SymTable *table, const Dims *sizes, const Dims *a, const Dims *b);
 // Whether distinct positions are sure to have distinct addresses, by the hints and with guards.
 bool strides_are_injective(const Dims *sizes, const Dims *strides);
 // The strides that read an operand as if it had been broadcast to `rank` dimensions.

@@ -89,14 +89,15 @@ struct SymTable {
     Vec(Symbol) symbols;
     Vec(Guard) guards; // in the order they were met: a later one may only be defined where earlier ones hold
     Table guarded;     // the conditions of `guards`
+    Vec(const Sym *) settled; // expressions other than symbols that guards have made equal to their hints
+    Table is_settled;         // the same, also as they read after later replacements
     int replacements;
     sj_site site; // given to new guards
 };
 
 SymTable *sym_table_create(Arena *arena);
-// Takes back all but the first so many symbols and guards. `replacements` are those that the symbols had
-// then.
-void sym_table_rewind(SymTable *table, int symbols, int guards, const Sym *const *replacements);
+// Takes back all but the first so many symbols and guards.
+void sym_table_rewind(SymTable *table, int symbols, int guards);
 
 // `name` may be NULL. `range` is an assumption that callers must check along with the guards.
 const Sym *sym_symbol(SymTable *table, const char *name, NumberType type, Number hint, Range range,

@@ -86,15 +86,21 @@ const Sym *sym_substitute(SymTable *table, const Sym *sym, const Sym *const *bin
     return sym_rebuild(sym, operands);
 }
 
-static const Sym *resolve_anew(const Sym *sym) {
-    if (sym->kind == SYM_SYMBOL) {
-        const Sym *replacement = sym->table->symbols.items[sym->symbol].replacement;
-        return replacement ? sym_resolve(replacement) : sym;
-    }
+static const Sym *with_resolved_operands(const Sym *sym) {
     const Sym **operands = NEW_ARRAY(sym->table->arena, const Sym *, sym->count);
     for (int i = 0; i < sym->count; i++) operands[i] = sym_resolve(sym->operands[i]);
     bool unchanged = memcmp(operands, sym->operands, sym->count * sizeof *operands) == 0;
     return unchanged ? sym : sym_rebuild(sym, operands);
+}
+
+static const Sym *resolve_anew(const Sym *sym) {
+    SymTable *table = sym->table;
+    if (sym->kind == SYM_SYMBOL) {
+        const Sym *replacement = table->symbols.items[sym->symbol].replacement;
+        return replacement ? sym_resolve(replacement) : sym;
+    }
+    if (!map_get(&table->is_settled, sym)) sym = with_resolved_operands(sym);
+    return map_get(&table->is_settled, sym) ? sym_constant(table, sym->type, sym->hint) : sym;
 }
 
 const Sym *sym_resolve(const Sym *sym) {
@@ -121,7 +127,10 @@ bool sym_same(const Sym *a, const Sym *b) {
 }
 
 bool sym_known(const Sym *condition) {
-    return sym_is(condition, 1) || map_get(&condition->table->guarded, sym_resolve(condition));
+    condition = sym_resolve(condition);
+    if (sym_is(condition, 1) || map_get(&condition->table->guarded, condition)) return true;
+    return condition->kind == SYM_AND && sym_known(condition->operands[0]) &&
+           sym_known(condition->operands[1]);
 }
 
 static bool mentions(const Sym *sym, const Sym *symbol) {
@@ -137,15 +146,40 @@ static bool replace(const Sym *symbol, const Sym *replacement) {
     return true;
 }
 
-// A guard that equates a symbol with something else removes the symbol from all that is built afterwards.
+// Broadcasting, for one, must recognise a size of 1 that is spelt min(s0, 1).
+static void settle(const Sym *sym) {
+    SymTable *table = sym->table;
+    if (sym->kind == SYM_CONSTANT || map_get(&table->is_settled, sym)) return;
+    if (replace(sym, sym_constant(table, sym->type, sym->hint))) return;
+    map_set(table->arena, &table->is_settled, sym, sym);
+    PUSH(table->arena, table->settled, sym);
+    table->replacements++;
+}
+
+// A guard that equates a symbol with something else, or anything with a constant, removes it from all that is
+// built afterwards.
 static void learn(const Sym *fact) {
+    map_set(fact->table->arena, &fact->table->guarded, fact, fact);
     if (fact->kind == SYM_AND) {
         learn(sym_resolve(fact->operands[0]));
         learn(sym_resolve(fact->operands[1]));
     } else if (fact->kind == SYM_IDENTICAL ||
                (fact->kind == SYM_EQ && fact->operands[0]->type == NUMBER_INT)) {
         const Sym *older = fact->operands[0], *newer = fact->operands[1];
-        if (!replace(newer, older)) replace(older, newer);
+        if (replace(newer, older) || replace(older, newer)) return;
+        if (newer->kind == SYM_CONSTANT && fact->hint.integer) settle(older);
+    }
+}
+
+// After a replacement, what was known reads differently.
+static void learn_all(SymTable *table, const Sym *fact) {
+    int replacements = table->replacements;
+    learn(fact);
+    while (replacements != table->replacements) {
+        replacements = table->replacements;
+        for (int i = 0; i < table->settled.count; i++)
+            settle(with_resolved_operands(table->settled.items[i]));
+        for (int i = 0; i < table->guards.count; i++) learn(sym_resolve(table->guards.items[i].condition));
     }
 }
 
@@ -154,8 +188,7 @@ void sym_assume(const Sym *condition) {
     const Sym *fact = sym_resolve(condition);
     if (sym_known(fact)) return;
     PUSH(table->arena, table->guards, {fact, table->site});
-    map_set(table->arena, &table->guarded, fact, fact);
-    learn(fact);
+    learn_all(table, fact);
 }
 
 bool sym_decide(const Sym *condition) {
@@ -165,14 +198,16 @@ bool sym_decide(const Sym *condition) {
     return answer;
 }
 
-void sym_table_rewind(SymTable *table, int symbols, int guards, const Sym *const *replacements) {
+void sym_table_rewind(SymTable *table, int symbols, int guards) {
+    if (table->symbols.count == symbols && table->guards.count == guards) return;
     table->symbols.count = symbols;
-    for (int i = 0; i < symbols; i++) table->symbols.items[i].replacement = replacements[i];
+    FOR_EACH (symbol, table->symbols) symbol->replacement = NULL;
     table->replacements++; // which outdates every memo
-    table->guards.count = guards;
     table_clear(&table->guarded);
-    FOR_EACH (guard, table->guards)
-        map_set(table->arena, &table->guarded, guard->condition, guard->condition);
+    table_clear(&table->is_settled);
+    table->settled.count = 0;
+    for (table->guards.count = 0; table->guards.count < guards;)
+        learn_all(table, sym_resolve(table->guards.items[table->guards.count++].condition));
 }
 
 Number sym_specialize(const Sym *sym) {

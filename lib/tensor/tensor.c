@@ -103,7 +103,7 @@ sj_tensor *sj_tensor_view(sj_tensor *base, int rank, const int64_t *sizes, const
     REQUIRE_GIVEN(base);
     Array view = array_describe(base->array.dtype, rank, sizes, strides);
     int64_t item = (int64_t)sj_dtype_size(view.dtype), first = tensor_offset(base);
-    int64_t room = ((int64_t)base->memory->size - (int64_t)array_span(&view)) / item;
+    int64_t room = (int64_t)base->memory->size / item - (int64_t)array_span(&view) / item;
     if (array_count(&view) == 0) offset = 0;
     REQUIRE(offset >= -first && offset <= room - first, SJ_ERROR_SHAPE,
             "a view of %zu bytes at element %" PRId64 " lies outside the tensor's %zu bytes",

@@ -143,12 +143,7 @@ static bool expects_other_strides(const Replay *replay, const Node *node, Dims *
     *strides = node->type->strides;
     for (int d = 0; d < strides->rank; d++)
         strides->at[d] = bindings_apply(&replay->bindings, strides->at[d]);
-    if (strides_same(&actual->sizes, &actual->strides, strides)) return false;
-    const Sym *agree = sym_bool(replay->t->symbols, true), *one = sym_int(replay->t->symbols, 1);
-    for (int d = 0; d < strides->rank; d++)
-        agree = sym_and(
-            agree, sym_or(sym_eq(actual->strides.at[d], strides->at[d]), sym_eq(actual->sizes.at[d], one)));
-    return !sym_decide(sym_or(agree, sym_not(dims_product(replay->t->symbols, &actual->sizes))));
+    return !sym_decide(strides_agree(replay->t->symbols, &actual->sizes, &actual->strides, strides));
 }
 
 // Views and windows were chosen for the strides that were traced. A copy in that layout serves for an input

@@ -162,6 +162,11 @@ static sj_data lend(Arena *arena, Value value, const Type *copy) {
     return is_none(value) ? (sj_data){0} : sj_data_handle((void *)value.text);
 }
 
+static void make_real(sj_data *data) {
+    for (int i = 0; i < data->count; i++) make_real((sj_data *)&data->items[i]);
+    if (data->kind == SJ_INT || data->kind == SJ_BOOLEAN) *data = sj_data_float((double)data->integer);
+}
+
 typedef Vec(const Type *) Types;
 
 static void flatten(Arena *arena, const Type *type, Types *types) {
@@ -187,6 +192,7 @@ EVALUATE(leaf_evaluate) {
     for (int i = 0, copies = 0; i < op->parameter_count; i++) {
         bool is_written = leaf->writer && leaf->writer->parameters[i].is_mutated;
         given[i] = lend(scratch, args[i], is_written ? result->items[1]->items[copies++] : NULL);
+        if (strncmp(op->parameters[i].type, "float", strlen("float")) == 0) make_real(&given[i]);
     }
     Types types = {0};
     flatten(scratch, leaf->writer ? result->items[0] : result, &types);

@@ -1,6 +1,5 @@
 #include "lib/train/module.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -198,11 +197,8 @@ sj_status sj_module_set_frozen(sj_module *module, bool frozen) {
 }
 
 Value capture_as(Trace *t, sj_tensor *tensor, const char *path, const char *suffix) {
-    char *name = (char *)format(t->arena, "%s%s%s%s", isdigit((unsigned char)*path) ? "_" : "", path,
-                                suffix ? "_" : "", suffix ? suffix : "");
-    for (char *at = name; *at; at++)
-        if (!isalnum((unsigned char)*at)) *at = '_';
-    return trace_capture(t, tensor, name);
+    return trace_capture(t, tensor,
+                         as_identifier(t->arena, suffix ? format(t->arena, "%s_%s", path, suffix) : path));
 }
 
 Value module_capture(Trace *t, const sj_module *module, const char *name) {

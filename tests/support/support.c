@@ -43,6 +43,11 @@ double random_uniform(double low, double high) {
     return low + (high - low) * ldexp((double)(random_bits() >> 11), -53);
 }
 
+int scaled_trials(int usual) {
+    const char *scale = getenv("STEPJIT_TEST_SCALE");
+    return scale ? usual * (int)strtol(scale, NULL, 10) : usual;
+}
+
 sj_tensor *random_tensor(sj_dtype dtype, double low, double high, int rank, const int64_t *sizes) {
     sj_tensor *tensor = keep(sj_tensor_create(dtype, rank, sizes));
     for (int64_t i = 0; i < sj_tensor_numel(tensor); i++) {

@@ -13,6 +13,8 @@ void keep_object(void (*release)(void *object), void *object); // it is released
 uint64_t random_bits(void);
 int64_t random_below(int64_t limit);
 double random_uniform(double low, double high);
+// How many trials a property test makes: its usual number, times STEPJIT_TEST_SCALE if that is set.
+int scaled_trials(int usual);
 
 #define SIZES(...)                              \
     SJ_COUNT_(__VA_ARGS__), (const int64_t[]) { \

@@ -45,13 +45,6 @@ static void reserve(Spelling *spelling, const char *words) {
     }
 }
 
-static const char *as_identifier(Arena *arena, const char *text) {
-    char *name = (char *)format(arena, "%s%s", !*text || (*text >= '0' && *text <= '9') ? "_" : "", text);
-    for (char *c = name; *c; c++)
-        if (!is_name_character(*c)) *c = '_';
-    return name;
-}
-
 const char *spelling_new_name(Spelling *spelling, const char *stem) {
     return claim(spelling->arena, &spelling->taken, as_identifier(spelling->arena, stem));
 }

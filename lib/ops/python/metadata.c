@@ -37,11 +37,7 @@ COMPOSITE(sym_is_contiguous,
           .traits = OP_INLINE) {
     const Type *type = type_of(args[0]);
     Dims expected = strides_for_format(t, args[0], args[1]);
-    const Sym *agree = sym_bool(t->symbols, true), *one = sym_int(t->symbols, 1);
-    for (int d = 0; d < expected.rank; d++)
-        agree = sym_and(agree,
-                        sym_or(sym_eq(type->strides.at[d], expected.at[d]), sym_eq(type->sizes.at[d], one)));
-    return Lift(sym_or(agree, sym_not(numel_of(args[0]))));
+    return Lift(strides_agree(t->symbols, &type->sizes, &type->strides, &expected));
 }
 
 COMPOSITE(reversed_dims, "aten::numpy_T(Tensor(a) self) -> Tensor(a)", .traits = OP_INLINE,

@@ -1,4 +1,6 @@
 // Reading, interpreting, editing and copying graphs, and the passes over them.
+#include <string.h>
+
 #include "tests/support/graphs.h"
 
 TRACED(layer) {
@@ -159,15 +161,16 @@ Test(edit, a_copy_outlives_its_original_and_keeps_its_guards) {
 
 TRACED(wasteful) {
     sj_exp(sj_neg(args[0]));
+    sj_op("aten.rand_like", args[0]);
     sj_op("aten.relu_", sj_slice(args[0], 0, 0, 1));
     return sj_sum(args[0]);
 }
 
-Test(edit, dead_code_goes_but_writes_and_their_views_stay) {
+Test(edit, dead_code_goes_but_writes_views_and_draws_stay) {
     sj_graph *graph = traced(SJ_TRACE_FAKE, wasteful, NULL, ARGS(F32(3)));
-    ASSERT_CALLS(graph, "neg exp slice relu_ sum");
+    ASSERT_CALLS(graph, "neg exp rand_like slice relu_ sum");
     ASSERT_OK(sj_graph_remove_dead(graph));
-    ASSERT_CALLS(graph, "slice relu_ sum");
+    ASSERT_CALLS(graph, "rand_like slice relu_ sum");
     assert_graph_is(graph, wasteful, NULL, ARGS(F32(3)));
 }
 
@@ -175,7 +178,7 @@ Test(edit, a_functional_graph_writes_only_at_its_end) {
     sj_graph *graph =
         keep_graph(sj_graph_functionalize(traced(SJ_TRACE_SYMBOLIC, wasteful, NULL, ARGS(F32(3)))));
     ASSERT_OK(sj_graph_remove_dead(graph));
-    ASSERT_CALLS(graph, "slice relu overwrite sum copy_");
+    ASSERT_CALLS(graph, "rand_like slice relu overwrite sum copy_");
     assert_graph_is(graph, wasteful, NULL, ARGS(F32(5)));
     cr_assert_null(sj_graph_functionalize(keep_graph(sj_graph_sketch(test_context(), wasteful, NULL, 1))));
     cr_assert(strstr(sj_last_error(), "untyped"));
