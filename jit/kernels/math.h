@@ -1,14 +1,32 @@
-// Elementary functions as inline code, on scalars or vectors of F32 or F64. None branches or calls a library.
-// All are within 4 ulp, and treat zeros, subnormals, infinities and NaN as C does.
+// Elementary functions as inline code, on scalars or vectors of F32 or F64. None calls a library, or counts
+// on a fused multiply-add. All are within 4 ulp, and treat zeros, subnormals, infinities and NaN as C does.
 #pragma once
 
 #include "jit/ssa/builder.h"
 
-Ref math_exp(Ref x);
-Ref math_log(Ref x);
+// math_exact.c
 
-// coefficients[0] + coefficients[1] * x + ...
-Ref math_polynomial(Ref x, const double *coefficients, int count);
+Ref math_copysign(Ref magnitude, Ref sign);
+Ref math_round(Ref x); // to even
+Ref math_floor(Ref x);
+Ref math_fmod(Ref x, Ref y);
+
+// math_exponential.c
+
+Ref math_exp(Ref x);
+Ref math_expm1(Ref x);
+Ref math_log(Ref x);
+Ref math_log1p(Ref x);
+Ref math_log2(Ref x);
+Ref math_pow(Ref x, Ref y);
+Ref math_tanh(Ref x);
+Ref math_erf(Ref x);
+
+// math_circular.c
+
+Ref math_sin(Ref x);
+Ref math_cos(Ref x);
+Ref math_atan2(Ref y, Ref x);
 
 // philox.c. As philox() does, on i64.
 Ref math_philox(Ref seed, Ref draw, Ref position);

@@ -15,3 +15,8 @@ extern const Routine contraction_routine;
 // How many pieces suit it; 0 if the routine cannot do it, since the result's last dimension does not
 // vectorise.
 int64_t contraction_pieces(const Tile *a, const Tile *b, const Tile *result, const Target *target);
+
+// These take the dimension and the other settings from their node. A sort's second output is room to work in,
+// with SORT_ROOM i64 for each element.
+extern const Routine scan_routine, sort_routine;
+enum { SORT_ROOM = 4 };

@@ -263,6 +263,21 @@ static const Expr *lower_contract(Lowerer *l, const Node *node) {
     return expr_load(arena_of(l), result.access);
 }
 
+static const Expr *lower_scan(Lowerer *l, const Node *node) {
+    Tile operand = lowered_in_memory(l, node->args.items[0]);
+    return add_routine(l, node, &scan_routine, &operand, 1);
+}
+
+static const Expr *lower_argsort(Lowerer *l, const Node *node) {
+    Statement statement = {STATEMENT_ROUTINE, node, node->type->sizes, .routine = &sort_routine};
+    Dims room = {1, {sym_scale(numel_of(node->args.items[0]), SORT_ROOM)}}, unit = strides_contiguous(&room);
+    PUSH(arena_of(l), statement.inputs, lowered_in_memory(l, node->args.items[0]));
+    PUSH(arena_of(l), statement.outputs, result_tile(l, node->type));
+    PUSH(arena_of(l), statement.outputs, temporary_tile(l, SJ_I64, &room, &unit));
+    add_statement(l, statement);
+    return expr_load(arena_of(l), statement.outputs.items[0].access);
+}
+
 static const Lowering lowerings[] = {
     {"aten.alias.default", .view = view_as_is},
     {"aten.detach.default", .view = view_as_is},
@@ -289,6 +304,8 @@ static const Lowering lowerings[] = {
     {"stepjit.scatter.default", lower_scatter},
     {"stepjit.overwrite.default", lower_overwrite},
     {"stepjit.concatenate.default", lower_concatenate},
+    {"stepjit.scan.default", lower_scan},
+    {"stepjit.argsort.default", lower_argsort},
     {"stepjit.product.default", lower_product},
     {"stepjit.contract.default", lower_contract},
 };

@@ -184,7 +184,7 @@ DERIVED(cosh, "", Call("aten.sinh", x)) {
 
 // log(1 + excess), which for a large x is log(2x). There `excess` may have overflowed.
 static Value area(Trace *t, Value x, Value excess) {
-    Value is_large = Gt(x, 0x1p28), logarithm = Log1p(Where(is_large, x, excess));
+    Value is_large = Gt(x, 0x1p28), logarithm = Log1p(Where(is_large, Sub(x, 1), excess));
     return Where(is_large, Add(logarithm, M_LN2), logarithm);
 }
 

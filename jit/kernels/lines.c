@@ -1,0 +1,180 @@
+// Scans and sorts: kernels that work along one dimension, each line of which is one thread's.
+#include "jit/kernels/elements.h"
+#include "jit/kernels/pointwise.h"
+#include "jit/kernels/routines.h"
+#include "lib/ops/compose.h"
+
+typedef struct Lines {
+    const Tile *input, *output;
+    const Value *args;
+    int along;    // the dimension that is scanned or sorted
+    int across;   // one whose lines share a vector, or -1
+    DimSet outer; // all others, whose positions are the kernel's extent
+} Lines;
+
+static Lines describe_lines(const Kernel *kernel) {
+    const Statement *statement = kernel->statements.items[0];
+    Lines lines = {statement->inputs.items, statement->outputs.items, statement->node->args.items};
+    int rank = lines.input->sizes.rank;
+    lines.along = as_dim(lines.args[1], rank);
+    lines.across = statement->routine == &scan_routine && lines.along != rank - 1 ? rank - 1 : -1;
+    for (int d = 0; d < rank; d++)
+        if (d != lines.along && d != lines.across) lines.outer |= 1U << d;
+    return lines;
+}
+
+static void split_lines(Kernel *kernel, double cycles_an_element) {
+    Lines lines = describe_lines(kernel);
+    const Dims *sizes = &lines.input->sizes;
+    SymTable *table = sizes->at[0]->table;
+    kernel->extent = sym_int(table, 1);
+    for (int d = 0; d < sizes->rank; d++)
+        if (dim_in(lines.outer, d)) kernel->extent = sym_mul(kernel->extent, sizes->at[d]);
+    kernel->granule = 1;
+    kernel->work = (double)dims_product(table, sizes)->hint.integer * cycles_an_element;
+}
+
+static Ref stride_in(Emitter *e, const Tile *tile, int dim) {
+    return dim < 0 ? ssa_index(e->f, 0) : emit_sym(e, tile->access.strides.at[dim]);
+}
+
+static Ref advance(Emitter *e, const Tile *tile, Ref pointer, int dim, Ref count) {
+    return ssa_at(pointer, ssa_mul(count, stride_in(e, tile, dim)),
+                  memory_element(tile->access.buffer->dtype));
+}
+
+static Ref start_of_line(Emitter *e, const Lines *lines, const Tile *tile, Ref line) {
+    Ref pointer = emit_base(e, &tile->access);
+    for (int d = tile->sizes.rank - 1; d >= 0; d--) {
+        if (!dim_in(lines->outer, d)) continue;
+        Ref size = ssa_max(emit_sym(e, tile->sizes.at[d]), 1);
+        pointer = advance(e, tile, pointer, d, lines->outer & all_dims(d) ? ssa_rem(line, size) : line);
+        line = ssa_div(line, size);
+    }
+    return pointer;
+}
+
+typedef struct Scan {
+    Emitter *e;
+    Lines lines;
+    Ref line;
+} Scan;
+
+static void scan_lanes(void *context, Ref column, Lanes lanes) {
+    const Scan *scan = context;
+    Emitter *e = scan->e;
+    const Lines *lines = &scan->lines;
+    const Tile *input = lines->input, *output = lines->output;
+    sj_dtype dtype = input->access.buffer->dtype,
+             computed = dtype == SJ_BOOL ? SJ_U8 : dtype_arithmetic(dtype);
+    Ref from = advance(e, input, start_of_line(e, lines, input, scan->line), lines->across, column);
+    Ref to = advance(e, output, start_of_line(e, lines, output, scan->line), lines->across, column);
+    Ref length = emit_sym(e, input->sizes.at[lines->along]);
+    Mutable *total = ssa_mutable(ssa_real(e->f, (SsaType){register_element(computed), lanes.count}, 0));
+    // The first element goes through a loop of its own, since there may be none.
+    for (int is_first = 1; is_first >= 0; is_first--) {
+        SSA_FOR (i, ssa_index(e->f, !is_first), is_first ? ssa_min(length, 1) : length, 1) {
+            Ref place = value_is(lines->args[3], true) ? ssa_sub(ssa_sub(length, 1), i) : i;
+            Ref x = read_lanes(advance(e, input, from, lines->along, place), dtype, lanes,
+                               stride_in(e, input, lines->across), NULL);
+            if (!is_first) {
+                x = combine_lanes(scatter_combiner(lines->args[2].text), ssa_get(total),
+                                  convert(x, dtype, computed), computed);
+                x = convert(x, computed, dtype);
+            }
+            write_lanes(x, advance(e, output, to, lines->along, place), dtype, lanes,
+                        stride_in(e, output, lines->across));
+            ssa_set(total, convert(x, dtype, computed));
+        }
+    }
+}
+
+static void generate_scan(Emitter *e) {
+    Scan scan = {e, describe_lines(e->kernel)};
+    Ref zero = ssa_index(e->f, 0);
+    SSA_FOR (line, e->begin, e->end, 1) {
+        scan.line = line;
+        if (scan.lines.across < 0)
+            scan_lanes(&scan, zero, (Lanes){1});
+        else
+            emit_sweep((Sweep){zero, emit_sym(e, scan.lines.input->sizes.at[scan.lines.across]),
+                               e->target->vector_bytes / 8},
+                       scan_lanes, &scan);
+    }
+}
+
+static void split_scan(Kernel *kernel, const Target *target) {
+    split_lines(kernel, 3);
+}
+
+const Routine scan_routine = {"scan", .split = split_scan, .generate = generate_scan};
+
+// An i64 that orders as the element does, with both zeros equal and NaN last.
+static Ref sorting_key(Ref x, sj_dtype dtype) {
+    if (!dtype_is_real(dtype)) return convert(x, dtype, SJ_I64);
+    Ref magnitude = ssa_bitcast(ssa_abs(ssa_convert(x, F64)), I64);
+    return ssa_select(ssa_ne(x, x), INT64_MAX, ssa_select(ssa_lt(x, 0), ssa_neg(magnitude), magnitude));
+}
+
+// An entry is a key and then its position.
+static Ref entry_at(Ref entries, Ref index, int field) {
+    return ssa_at(entries, ssa_add(ssa_mul(index, 2), field), I64);
+}
+
+static Ref load_field(Ref entries, Ref index, int field) {
+    return ssa_load(scalar_of(I64), entry_at(entries, index, field), NULL);
+}
+
+// Merges each pair of neighbouring runs of `width`, with no branch on the keys. A tie goes to the left.
+static void merge_runs(Ref from, Ref to, Ref length, Ref width) {
+    SSA_FOR (start, ssa_index(function_of(from), 0), length, ssa_mul(width, 2)) {
+        Ref middle = ssa_min(ssa_add(start, width), length), end = ssa_min(ssa_add(middle, width), length);
+        Mutable *left = ssa_mutable(start), *right = ssa_mutable(middle);
+        SSA_FOR (k, start, end, 1) {
+            Ref i = ssa_get(left), j = ssa_get(right), last = ssa_sub(end, 1);
+            Ref is_smaller =
+                ssa_lt(load_field(from, ssa_min(j, last), 0), load_field(from, ssa_min(i, last), 0));
+            Ref takes_right = ssa_and(ssa_lt(j, end), ssa_or(ssa_ge(i, middle), is_smaller));
+            Ref entry = ssa_load((SsaType){I64, 2}, entry_at(from, ssa_select(takes_right, j, i), 0), NULL);
+            ssa_store(entry, entry_at(to, k, 0), NULL);
+            Ref step = ssa_widen(takes_right, I64);
+            ssa_set(left, ssa_sub(ssa_add(i, 1), step));
+            ssa_set(right, ssa_add(j, step));
+        }
+    }
+}
+
+// A bottom-up merge sort, to and fro between the two halves of a line's room.
+static void generate_sort(Emitter *e) {
+    Lines lines = describe_lines(e->kernel);
+    const Tile *input = lines.input, *output = lines.output;
+    sj_dtype dtype = input->access.buffer->dtype;
+    Ref zero = ssa_index(e->f, 0), length = emit_sym(e, input->sizes.at[lines.along]);
+    // The exponent of a real is the number of an integer's bits, less one.
+    Ref passes = ssa_max(
+        ssa_sub(ssa_lshr(ssa_bitcast(ssa_convert(ssa_max(ssa_sub(length, 1), 0), F64), I64), 52), 1022), 0);
+    SSA_FOR (line, e->begin, e->end, 1) {
+        Ref from = start_of_line(e, &lines, input, line), to = start_of_line(e, &lines, output, line);
+        Ref room = ssa_at(emit_base(e, &output[1].access), ssa_mul(ssa_mul(line, length), SORT_ROOM), I64);
+        SSA_FOR (i, zero, length, 1) {
+            Ref key = sorting_key(
+                read_lanes(advance(e, input, from, lines.along, i), dtype, (Lanes){1}, zero, NULL), dtype);
+            ssa_store(value_is(lines.args[2], true) ? ssa_not(key) : key, entry_at(room, i, 0), NULL);
+            ssa_store(i, entry_at(room, i, 1), NULL);
+        }
+        SSA_FOR (pass, zero, passes, 1) {
+            Ref source = ssa_mul(ssa_and(pass, 1), length);
+            merge_runs(entry_at(room, source, 0), entry_at(room, ssa_sub(length, source), 0), length,
+                       ssa_shl(1, pass));
+        }
+        Ref sorted = entry_at(room, ssa_mul(ssa_and(passes, 1), length), 0);
+        SSA_FOR (i, zero, length, 1)
+            ssa_store(load_field(sorted, i, 1), advance(e, output, to, lines.along, i), NULL);
+    }
+}
+
+static void split_sort(Kernel *kernel, const Target *target) {
+    split_lines(kernel, 80);
+}
+
+const Routine sort_routine = {"sort", .split = split_sort, .generate = generate_sort};

@@ -1,0 +1,149 @@
+// The examples of the operator table, compiled, against the reference.
+//
+// Many cases share one graph, which saves time and lets the planner mix them. A batch that goes wrong is
+// taken apart to find the case at fault. With STEPJIT_THOROUGH set, every variant of every example is run on
+// every CPU.
+#include <stdlib.h>
+#include <string.h>
+
+#include "jit/kernels/pointwise.h"
+#include "jit/plan/plan.h"
+#include "lib/trace/handles.h"
+#include "tests/support/compiled.h"
+#include "tests/support/examples.h"
+
+Test(lowering, covers_every_primitive) {
+    int count;
+    const Op *const *table = op_table(&count);
+    for (int i = 0; i < count; i++) {
+        if (table[i]->compose) continue;
+        cr_expect(plan_lowers(table[i]), "%s has no lowering", table[i]->name);
+        cr_expect(!table[i]->pointwise || pointwise_lowering(table[i]), "%s has no lowering", table[i]->name);
+    }
+}
+
+typedef struct Batch {
+    Case **items;
+    int count;
+    const char *cpu;
+    bool is_dynamic;
+} Batch;
+
+static sj_value batch_step(sj_trace *trace, const sj_value *args, void *user) {
+    const Batch *batch = user;
+    RECORDING((sj_site){0}, NULL, POISON);
+    Value results = value_nest(t->arena, VALUE_LIST, NULL, batch->count);
+    for (int i = 0; i < batch->count; i++)
+        results.items[i] = case_apply(t, batch->items[i], handle_value(t, args[i]).items);
+    return handle_of(t, results);
+}
+
+// The results and then the arguments, or NULL after a failure. Without a function, it is the reference's.
+static const sj_data *run_batch(Arena *arena, Batch *batch, sj_function *function, int n) {
+    sj_data *outcome = NEW_ARRAY(arena, sj_data, 2), *args = NEW_ARRAY(arena, sj_data, batch->count);
+    for (int i = 0; i < batch->count; i++) {
+        const Case *c =
+            case_make(arena, test_context(), batch->items[i]->example, batch->items[i]->variant, n);
+        args[i] = sj_data_nest(SJ_TUPLE, c->inputs.items, c->inputs.count);
+    }
+    ARENA_OWN(arena, sj_data_release, &outcome[0]);
+    outcome[1] = sj_data_nest(SJ_TUPLE, args, batch->count);
+    sj_seed(test_context(), 1);
+    sj_status status = function ? sj_call(function, args, batch->count, outcome)
+                                : sj_evaluate(test_context(), batch_step, batch, args, batch->count, outcome);
+    return status == SJ_OK ? NEW(arena, sj_data, SJ_TUPLE, 2, .items = outcome) : NULL;
+}
+
+// With symbolic sizes, a second n must need no compilation.
+static const char *batch_difference(Arena *arena, Batch *batch) {
+    sj_function *function = test_function(batch_step, batch, batch->cpu, 2, batch->is_dynamic);
+    for (int n = FIRST_N; n <= (batch->is_dynamic ? FIRST_N + 2 : FIRST_N); n += 2) {
+        const sj_data *expected = run_batch(arena, batch, NULL, n);
+        const sj_data *actual = expected ? run_batch(arena, batch, function, n) : NULL;
+        const char *difference = actual ? data_difference(arena, actual, expected) : sj_last_error();
+        if (difference) return format(arena, "at n = %d, %s", n, difference);
+    }
+    return sj_function_compiles(function) == 1 ? NULL : "another n needs another compilation";
+}
+
+// Gives whether it found a fault.
+static bool check_batch(Batch batch) {
+    SCRATCH_ARENA(arena);
+    const char *difference = batch_difference(arena, &batch);
+    if (!difference) return false;
+    bool is_found = false;
+    for (int i = 0; i < batch.count && batch.count > 1; i++)
+        is_found |= check_batch((Batch){&batch.items[i], 1, batch.cpu, batch.is_dynamic});
+    if (!is_found)
+        case_fault(batch.items[0], "first of %d cases, on %s with %s sizes: %s", batch.count, batch.cpu,
+                   batch.is_dynamic ? "symbolic" : "static", difference);
+    return true;
+}
+
+typedef Vec(Case *) Cases;
+
+static void check_cases(Cases cases, bool is_thorough) {
+    enum { BATCH_SIZE = 24 };
+    int cpu_count = 0;
+    while (test_cpus()[cpu_count]) cpu_count++;
+    for (int first = 0, turn = 0; first < cases.count; first += BATCH_SIZE)
+        for (int i = 0; i < (is_thorough ? 2 * cpu_count : 1); i++, turn++)
+            check_batch((Batch){cases.items + first, MIN(BATCH_SIZE, cases.count - first),
+                                test_cpus()[turn / 2 % cpu_count], turn % 2});
+}
+
+static bool is_accepted(Example example, Variant variant) {
+    SCRATCH_ARENA(arena);
+    Case *c = case_make(arena, test_context(), example, variant, FIRST_N);
+    const sj_data *result = case_evaluate(arena, c, case_step, c);
+    return result && (!variant.is_differentiated || (result->count && c->lists_only_finite));
+}
+
+// Composites are made of primitives, so a quick run takes only those in every variant.
+static void check_operators(bool wants_primitives) {
+    Arena *arena = test_arena();
+    bool is_thorough = getenv("STEPJIT_THOROUGH");
+    Examples examples = all_examples(arena);
+    Cases cases = {0};
+    FOR_EACH (example, examples) {
+        const Op *op = example->op;
+        if (example->must_fail || !op->compose != wants_primitives) continue;
+        bool takes_all = is_thorough || wants_primitives;
+        if (!takes_all && (!example->is_first || repeats_examples(op) || strstr(op->name, "_foreach_")))
+            continue;
+        Variants variants = variants_of(arena, *example);
+        FOR_EACH (variant, variants) {
+            if (!is_accepted(*example, *variant)) continue;
+            PUSH(arena, cases, case_make(arena, test_context(), *example, *variant, FIRST_N));
+            if (!takes_all) break;
+        }
+    }
+    check_cases(cases, is_thorough);
+}
+
+Test(compiled_operators, primitives_match_the_reference) {
+    check_operators(true);
+}
+
+Test(compiled_operators, composites_match_the_reference) {
+    check_operators(false);
+}
+
+// Those that fail while they are traced have shown all there is to see.
+Test(compiled_operators, fail_on_bad_data_as_the_reference_does_and_write_nothing) {
+    Examples examples = all_examples(test_arena());
+    FOR_EACH (example, examples) {
+        if (!example->must_fail) continue;
+        SCRATCH_ARENA(arena);
+        Case *c = case_make(arena, test_context(), *example, (Variant){SJ_F32}, FIRST_N);
+        if (case_evaluate(arena, c, case_step, c) || last_status() != SJ_ERROR_VALUE) continue;
+        const char *message = format(arena, "%s", sj_last_error());
+        sj_status status =
+            sj_call(test_function(case_step, c, NULL, 2, false), c->inputs.items, c->inputs.count, NULL);
+        if (status != SJ_ERROR_VALUE || !strstr(sj_last_error(), message))
+            case_fault(c, "expected \"%s\", not \"%s\"", message, status ? sj_last_error() : "success");
+        const char *difference =
+            input_difference(arena, c, case_make(arena, test_context(), *example, c->variant, FIRST_N));
+        if (difference) case_fault(c, "%s", difference);
+    }
+}
