@@ -35,6 +35,10 @@ Test(run, interprets_each_graph_as_pytorch_does) {
     assert_matches_pytorch("stepjit run \"$G\" --inputs \"$I\" --outputs out --interpret");
 }
 
+Test(run, compiles_each_graph_as_pytorch_does) {
+    assert_matches_pytorch("stepjit run \"$G\" --inputs \"$I\" --outputs out");
+}
+
 Test(run, the_stage_of_primitives_reads_back) {
     assert_matches_pytorch("stepjit show \"$G\" --stage primitives --inputs \"$I\" > once && cp "
                            "\"${G%.fx}.safetensors\" once.safetensors; "

@@ -49,7 +49,8 @@ static const char *rest_of_line(Arena *arena, const char *at) {
 }
 
 static void skip_line(Parser *parser) {
-    parser->at = strchr(parser->at, '\n') + 1;
+    parser->at = strchrnul(parser->at, '\n');
+    parser->at += *parser->at == '\n';
 }
 
 // Annotations

@@ -68,7 +68,8 @@ static void copy_visible(Source *source, const char *at, const char *end) {
     char *out = source->text;
     while (at < end) {
         if (skip(&at, end, "\xef\xbb\xbf") || skip(&at, end, "\xe2\x80\x8b")) continue; // of zero width
-        if (skip(&at, end, "\x1b[")) { // a colour, up to its final letter
+        if (skip(&at, end, "\x1b")) { // a colour, up to its final letter
+            if (at == end || !skip(&at, end, "[")) continue;
             while (at < end && *at >= '0' && *at <= '?') at++;
             at += at < end && *at >= '@';
         } else if (skip(&at, end, "\r\n") || skip(&at, end, "\r")) {

@@ -346,7 +346,10 @@ static Expression *parse_operation(Parser *parser, int precedence) {
     for (const Infix *infix; (infix = accept_infix(parser, 2, precedence));) {
         const char *at = parser->at - strlen(infix->symbol);
         Expression *right = parse_operation(parser, infix->precedence + (infix->precedence != POWER));
-        if (compared && infix->precedence == COMPARISON) // a <= b <= c
+        bool is_chained = compared && infix->precedence == COMPARISON; // a <= b <= c, which uses b twice
+        EXPECT(!is_chained || !compared->depth, parser->source, compared->at,
+               "only a name or a number can stand between two comparisons");
+        if (is_chained)
             left = new_call(parser, at, "torch.sym_and", left,
                             new_call(parser, at, infix->function, compared, right));
         else

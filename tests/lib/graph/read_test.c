@@ -231,6 +231,8 @@ Test(read, errors_give_the_line_the_column_and_the_cause) {
         {"def f(x):\n y = g(k = 1, x)\n return y", "g.fx:2:15: a positional argument follows"},
         {"def f(x):\n y = torch.ops.aten.mm.default(x)\n return y", "g.fx:2:6: mm: 'mat2' is missing"},
         {"def f(x):\n for i in x:\n return y", "g.fx:2:2: expected an assignment, a call or 'return'"},
+        {"def f(x):\n y = x \\", "g.fx:2:9: the text ends before"},
+        {"def f(x):\n return 0 < -x < 2", "g.fx:2:13: only a name or a number"},
         {"def f(x):\n return 'a", "g.fx:2:9: this string is never closed"},
         {"def f(x):\n return 9223372036854775808", "g.fx:2:9: this integer does not fit"},
         {"def f(x):\n return 1.2.3", "g.fx:2:9: this number is malformed"},
