@@ -1,10 +1,11 @@
 // Contractions: products whose rows and depth each span several dimensions, as those of a convolution do.
 //
-//     for each item: a block of rows, by one panel of columns
+//     for each item: a block of rows and of columns
 //         list where its rows start in a
 //         for each slab: as many runs of the innermost depth as fit in L1
-//             list where those start in a, and pack them from b
-//             multiply all the rows by the slab
+//             list where those start in a
+//             for each panel of a tile's columns
+//                 pack it from b, and multiply all the rows by it
 //         run the epilogue on the sums
 //
 // So `a` is read in place, however its windows overlap. Where it varies along the columns too, as in a
@@ -16,7 +17,9 @@
 enum {
     SLAB_VECTORS = 576, // most of an L1 cache, which is larger where vectors are
     MOST_BLOCK_ROWS = 384,
+    MOST_BLOCK_COLUMNS = 64,
     FEWEST_BLOCK_ROWS = 48,
+    ENOUGH_SAMPLES = 16,
     ENOUGH_ITEMS = 32,
     LEAST_PIECE_DEPTH = 512,
 };
@@ -34,6 +37,7 @@ typedef struct Contraction {
     int column;
     TileShape shape;
     bool is_lanewise;
+    bool by_rows; // the kernel's extent is its first dimension, so that it can be chained; else its items
 } Contraction;
 
 static const Sym *stride_in(const Tile *tile, int dim) {
@@ -66,6 +70,13 @@ static void find_run(Contraction *c) {
     }
 }
 
+// For each entry of their first dimension.
+static const Sym *rows_inside(const Contraction *c) {
+    Dims sizes = c->rows.sizes;
+    dims_remove(&sizes, 0);
+    return dims_product(c->pieces->table, &sizes);
+}
+
 static int last_dim_of(const Tile *tile) {
     int dim = tile->sizes.rank - 1;
     while (dim >= 0 && sym_is(tile->sizes.at[dim], 1)) dim--;
@@ -89,6 +100,9 @@ static Contraction describe_contraction(const Tile *a, const Tile *b, const Tile
             span_add(&c.runs, &c, d, (in_a ? a : b)->sizes.at[d]);
     }
     find_run(&c);
+    c.by_rows = c.rows.dims.rank && c.rows.dims.at[0] == 0 &&
+                result->sizes.at[0]->hint.integer >= ENOUGH_SAMPLES &&
+                rows_inside(&c)->hint.integer >= FEWEST_BLOCK_ROWS;
     const Sym *rows = span_count(&c, &c.rows);
     c.shape =
         tile_shape(target, a->access.buffer->dtype, INT32_MAX, result->sizes.at[c.column]->hint.integer);
@@ -103,13 +117,18 @@ static Contraction contraction_of(const Kernel *kernel, const Target *target) {
                                 statement->outputs.items, target);
 }
 
-static const Sym *panel_count(const Contraction *c) {
-    return sym_ceil_div(c->c->sizes.at[c->column], tile_columns(c->shape));
+static int64_t block_columns(const Contraction *c) {
+    int64_t columns = MAX(1, c->c->sizes.at[c->column]->hint.integer);
+    return round_up(ceil_div(columns, ceil_div(columns, MOST_BLOCK_COLUMNS)), tile_columns(c->shape));
+}
+
+static const Sym *column_blocks(const Contraction *c) {
+    return sym_ceil_div(c->c->sizes.at[c->column], block_columns(c));
 }
 
 // Items for each block of rows.
 static const Sym *items_across(const Contraction *c) {
-    return sym_mul(sym_mul(c->pieces, span_count(c, &c->batch)), panel_count(c));
+    return sym_mul(sym_mul(c->pieces, span_count(c, &c->batch)), column_blocks(c));
 }
 
 static int64_t depth_hint(const Contraction *c) {
@@ -118,6 +137,7 @@ static int64_t depth_hint(const Contraction *c) {
 
 // Packing b is paid for once a block, so blocks shrink only to give threads enough items.
 static int64_t block_rows(const Contraction *c) {
+    if (c->by_rows) return round_up(MOST_BLOCK_ROWS, c->shape.rows);
     int64_t rows = MAX(1, span_count(c, &c->rows)->hint.integer),
             wanted = ceil_div(ENOUGH_ITEMS, MAX(1, items_across(c)->hint.integer));
     int64_t blocks = MAX(ceil_div(rows, MOST_BLOCK_ROWS), MIN(wanted, rows / FEWEST_BLOCK_ROWS));
@@ -134,8 +154,9 @@ int64_t contraction_pieces(const Tile *a, const Tile *b, const Tile *result, con
         !(sym_is(a->sizes.at[column], 1) || sym_is(a->access.strides.at[column], 1)))
         return 0;
     Contraction c = describe_contraction(a, b, result, target);
-    int64_t items =
-        items_across(&c)->hint.integer * ceil_div(span_count(&c, &c.rows)->hint.integer, MOST_BLOCK_ROWS);
+    int64_t rows = span_count(&c, &c.rows)->hint.integer, across = items_across(&c)->hint.integer;
+    if (c.by_rows || across * (rows / FEWEST_BLOCK_ROWS) >= 2 * ENOUGH_ITEMS) return 1;
+    int64_t items = across * ceil_div(rows, MOST_BLOCK_ROWS);
     int64_t pieces = 1;
     while (pieces * items < ENOUGH_ITEMS && 2 * pieces * LEAST_PIECE_DEPTH <= depth_hint(&c)) pieces *= 2;
     return pieces;
@@ -143,21 +164,24 @@ int64_t contraction_pieces(const Tile *a, const Tile *b, const Tile *result, con
 
 static void split_contraction(Kernel *kernel, const Target *target) {
     Contraction c = contraction_of(kernel, target);
-    kernel->extent = sym_mul(items_across(&c), block_count(&c));
+    Statement *statement = kernel->statements.items[0];
+    statement->inputs.items[0].follows_rows = statement->outputs.items[0].follows_rows = c.by_rows;
+    kernel->extent = c.by_rows ? kernel->sizes.at[0] : sym_mul(items_across(&c), block_count(&c));
     kernel->granule = 1;
     const Sym *depth = sym_floor_div(sym_mul(span_count(&c, &c.runs), c.run_length), c.pieces);
     kernel->flops = sym_mul(sym_scale(depth, 2), dims_product(depth->table, &kernel->sizes));
-    double vectors = (double)items_across(&c)->hint.integer *
-                     (double)(span_count(&c, &c.rows)->hint.integer * c.shape.vectors);
+    double vectors =
+        (double)items_across(&c)->hint.integer *
+        (double)(span_count(&c, &c.rows)->hint.integer * ceil_div(block_columns(&c), c.shape.lanes));
     kernel->work = vectors * ((double)depth_hint(&c) / (double)c.pieces->hint.integer / 2 + 2);
 }
 
 typedef struct Item {
     Position at;
     const Contraction *c;
-    Ref a, b; // at its batch and its columns
+    Ref a, b; // at its batch
     Ref piece, first_row, rows, first_column, columns;
-    Ref sums, slab, row_offsets, run_offsets; // scratch
+    Ref sums, panel, row_offsets, run_offsets; // scratch
     Ref row_sums;
 } Item;
 
@@ -183,30 +207,53 @@ static int64_t slab_depth(TileShape shape) {
 }
 
 // Runs `first_run` onwards, each from step `k` for `depth` steps.
-static void multiply_slab(const Item *item, Ref first_run, Ref runs, Ref k, Ref depth, Ref accumulates) {
+typedef struct Slab {
+    Ref first_run, runs, k, depth;
+} Slab;
+
+static Scattered list_runs(const Item *item, Slab slab) {
+    Emitter *e = item->at.e;
+    const Contraction *c = item->c;
+    Ref along = emit_sym(e, c->a_along);
+    SSA_FOR (run, ssa_index(e->f, 0), slab.runs, 1) {
+        Ref start = span_offsets(e, &c->runs, ssa_add(slab.first_run, run), NULL).a;
+        ssa_store(ssa_add(start, ssa_mul(slab.k, along)), ssa_at(item->run_offsets, run, I64), NULL);
+    }
+    return (Scattered){item->a, item->row_offsets, item->run_offsets, slab.runs, slab.depth,
+                       along,   c->is_lanewise};
+}
+
+static void pack_panel(const Item *item, Slab slab, Ref first_column, Ref columns) {
     Emitter *e = item->at.e;
     const Contraction *c = item->c;
     Element element = register_element(c->shape.dtype);
-    Ref width = ssa_index(e->f, tile_columns(c->shape)), a_along = emit_sym(e, c->a_along),
-        b_along = emit_sym(e, c->b_along);
-    SSA_FOR (run, ssa_index(e->f, 0), runs, 1) {
-        Offsets offsets = span_offsets(e, &c->runs, ssa_add(first_run, run), NULL);
-        ssa_store(offsets.a, ssa_at(item->run_offsets, run, I64), NULL);
-        Panel from = {ssa_at(item->b, ssa_add(offsets.b, ssa_mul(k, b_along)), element),
-                      emit_sym(e, c->b->access.strides.at[c->column]), b_along};
-        emit_pack(c->shape, c->shape.dtype, from, item->columns, depth,
-                  ssa_at(item->slab, ssa_mul(ssa_mul(run, depth), width), element), width);
+    Ref width = ssa_index(e->f, tile_columns(c->shape)),
+        across = emit_sym(e, c->b->access.strides.at[c->column]), along = emit_sym(e, c->b_along);
+    Ref b = ssa_at(item->b, ssa_add(ssa_mul(first_column, across), ssa_mul(slab.k, along)), element);
+    SSA_FOR (run, ssa_index(e->f, 0), slab.runs, 1) {
+        Panel from = {ssa_at(b, span_offsets(e, &c->runs, ssa_add(slab.first_run, run), NULL).b, element),
+                      across, along};
+        emit_pack(c->shape, c->shape.dtype, from, columns, slab.depth,
+                  ssa_at(item->panel, ssa_mul(ssa_mul(run, slab.depth), width), element), width);
     }
+}
+
+static void multiply_slab(const Item *item, Slab slab, Ref accumulates) {
+    Emitter *e = item->at.e;
+    const Contraction *c = item->c;
+    Element element = register_element(c->shape.dtype);
+    Ref width = ssa_index(e->f, tile_columns(c->shape));
     bool is_whole =
         sym_exact_div(c->c->sizes.at[c->column], sym_int(c->pieces->table, tile_columns(c->shape)));
-    Scattered a = {ssa_at(item->a, ssa_mul(k, a_along), element),
-                   item->row_offsets,
-                   item->run_offsets,
-                   runs,
-                   a_along,
-                   c->is_lanewise,
-                   c->is_lanewise && !is_whole ? item->columns : NULL};
-    emit_multiply_scattered(c->shape, a, item->slab, item->sums, item->rows, depth, accumulates);
+    Scattered a = list_runs(item, slab);
+    SSA_FOR (column, ssa_index(e->f, 0), item->columns, width) {
+        Ref columns = is_whole ? width : ssa_min(ssa_sub(item->columns, column), width),
+            first = ssa_add(item->first_column, column);
+        pack_panel(item, slab, first, columns);
+        if (c->is_lanewise) a.start = ssa_at(item->a, first, element), a.columns = is_whole ? NULL : columns;
+        emit_multiply_scattered(c->shape, a, item->panel, ssa_at(item->sums, column, element),
+                                ssa_index(e->f, block_columns(c)), item->rows, accumulates);
+    }
 }
 
 // A slab is some whole runs, or else a segment of one.
@@ -217,18 +264,46 @@ static void multiply_piece(const Item *item) {
         most = ssa_index(e->f, slab_depth(c->shape));
     Ref segments = ssa_max(ssa_ceil_div(length, most), 1),
         segment = ssa_max(ssa_ceil_div(length, segments), 1);
-    Ref group = ssa_div(most, segment), slabs = ssa_mul(ssa_ceil_div(runs, group), segments),
-        pieces = emit_sym(e, c->pieces);
+    Ref pieces = emit_sym(e, c->pieces),
+        rounds = ssa_max(ssa_ceil_div(runs, ssa_mul(ssa_div(most, segment), pieces)), 1);
+    Ref group = ssa_max(ssa_ceil_div(runs, ssa_mul(rounds, pieces)), 1),
+        slabs = ssa_mul(ssa_ceil_div(runs, group), segments);
     Ref first = ssa_div(ssa_mul(slabs, item->piece), pieces),
         end = ssa_div(ssa_mul(slabs, ssa_add(item->piece, 1)), pieces);
     // A piece without slabs still clears its sums.
     SSA_FOR (slab, first, ssa_max(end, ssa_add(first, 1)), 1) {
         Ref first_run = ssa_mul(ssa_div(slab, segments), group),
             k = ssa_mul(ssa_rem(slab, segments), segment);
-        multiply_slab(item, first_run,
-                      ssa_select(ssa_lt(slab, end), ssa_min(ssa_sub(runs, first_run), group), 0), k,
-                      ssa_min(ssa_sub(length, k), segment), ssa_gt(slab, first));
+        Ref count = ssa_select(ssa_lt(slab, end), ssa_min(ssa_sub(runs, first_run), group), 0);
+        multiply_slab(item, (Slab){first_run, count, k, ssa_min(ssa_sub(length, k), segment)},
+                      ssa_gt(slab, first));
     }
+}
+
+// Visits the item's rows a line of the innermost dimension at a time, so that most need no division.
+typedef void RowBody(Item *item, Ref row, Ref a_offset);
+
+static void for_rows(Item *item, RowBody *body) {
+    Emitter *e = item->at.e;
+    Span lines = item->c->rows;
+    if (lines.sizes.rank == 0) {
+        body(item, ssa_index(e->f, 0), ssa_index(e->f, 0));
+        return;
+    }
+    int last = --lines.sizes.rank;
+    Ref length = ssa_max(emit_sym(e, lines.sizes.at[last]), 1), end = ssa_add(item->first_row, item->rows);
+    SSA_FOR (line, ssa_div(item->first_row, length), ssa_ceil_div(end, length), 1) {
+        Ref start = span_offsets(e, &lines, line, item->at.index).a, before = ssa_mul(line, length);
+        SSA_FOR (i, ssa_max(ssa_sub(item->first_row, before), 0), ssa_min(ssa_sub(end, before), length), 1) {
+            item->at.index[lines.dims.at[last]] = i;
+            body(item, ssa_add(ssa_sub(before, item->first_row), i),
+                 ssa_add(start, ssa_mul(i, emit_sym(e, lines.a_strides.at[last]))));
+        }
+    }
+}
+
+static void list_row(Item *item, Ref row, Ref a_offset) {
+    ssa_store(a_offset, ssa_at(item->row_offsets, row, I64), NULL);
 }
 
 static void finish_elements(void *context, Ref column, Lanes lanes) {
@@ -240,29 +315,25 @@ static void finish_elements(void *context, Ref column, Lanes lanes) {
                   ssa_load((SsaType){element, lanes.count}, ssa_at(item->row_sums, column, element), NULL));
 }
 
-static void emit_item(Item *item) {
-    Emitter *e = item->at.e;
+static void finish_row(Item *item, Ref row, Ref a_offset) {
     const Contraction *c = item->c;
-    Ref zero = ssa_index(e->f, 0);
-    SSA_FOR (row, zero, item->rows, 1)
-        ssa_store(span_offsets(e, &c->rows, ssa_add(item->first_row, row), NULL).a,
-                  ssa_at(item->row_offsets, row, I64), NULL);
-    multiply_piece(item);
-    Sweep sweep = sweep_for(e, c->column);
+    Sweep sweep = sweep_for(item->at.e, c->column);
     sweep.lanes = MIN(sweep.lanes, c->shape.lanes);
-    sweep.from = zero;
+    sweep.from = ssa_index(item->at.e->f, 0);
     sweep.below = item->columns;
-    SSA_FOR (row, zero, item->rows, 1) {
-        span_offsets(e, &c->rows, ssa_add(item->first_row, row), item->at.index);
-        item->row_sums =
-            ssa_at(item->sums, ssa_mul(row, tile_columns(c->shape)), register_element(c->shape.dtype));
-        emit_sweep(sweep, finish_elements, item);
-    }
+    item->row_sums = ssa_at(item->sums, ssa_mul(row, block_columns(c)), register_element(c->shape.dtype));
+    emit_sweep(sweep, finish_elements, item);
+}
+
+static void emit_item(Item *item) {
+    for_rows(item, list_row);
+    multiply_piece(item);
+    for_rows(item, finish_row);
 }
 
 // Takes the innermost of several indices off a flat one.
-static Ref take_index(Emitter *e, Ref *flat, const Sym *count) {
-    Ref size = ssa_max(emit_sym(e, count), 1), index = ssa_rem(*flat, size);
+static Ref take_index(Ref *flat, Ref count) {
+    Ref size = ssa_max(count, 1), index = ssa_rem(*flat, size);
     *flat = ssa_div(*flat, size);
     return index;
 }
@@ -270,29 +341,36 @@ static Ref take_index(Emitter *e, Ref *flat, const Sym *count) {
 static void generate_contraction(Emitter *e) {
     Contraction c = contraction_of(e->kernel, e->target);
     Element element = register_element(c.shape.dtype);
-    int64_t width = tile_columns(c.shape), rows = block_rows(&c);
+    int64_t width = block_columns(&c), rows = block_rows(&c);
     Item item = {{e, .vector_loop = c.column}, &c};
-    item.slab = emit_scratch(e, slab_depth(c.shape) * width * element_bytes(element));
+    item.panel = emit_scratch(e, slab_depth(c.shape) * tile_columns(c.shape) * element_bytes(element));
     item.sums = emit_scratch(e, rows * width * element_bytes(element));
     item.row_offsets = emit_scratch(e, rows * element_bytes(I64));
     item.run_offsets = emit_scratch(e, slab_depth(c.shape) * element_bytes(I64));
-    for (int d = 0; d < c.c->sizes.rank; d++) item.at.index[d] = ssa_index(e->f, 0);
-    SSA_FOR (index, e->begin, e->end, 1) {
+    Ref zero = ssa_index(e->f, 0);
+    for (int d = 0; d < c.c->sizes.rank; d++) item.at.index[d] = zero;
+    Ref first_row = zero, end_row = emit_sym(e, span_count(&c, &c.rows)), first_item = e->begin,
+        end_item = e->end;
+    Ref block = ssa_index(e->f, rows), blocks = emit_sym(e, block_count(&c));
+    if (c.by_rows) {
+        Ref each = emit_sym(e, rows_inside(&c));
+        first_row = ssa_mul(e->begin, each), end_row = ssa_mul(e->end, each);
+        block = even_piece(ssa_sub(end_row, first_row), rows, c.shape.rows);
+        blocks = ssa_ceil_div(ssa_sub(end_row, first_row), block);
+        first_item = zero, end_item = ssa_mul(blocks, emit_sym(e, items_across(&c)));
+    }
+    SSA_FOR (index, first_item, end_item, 1) {
         Ref flat = index;
-        item.first_column = ssa_mul(take_index(e, &flat, panel_count(&c)), width);
+        item.first_column = ssa_mul(take_index(&flat, emit_sym(e, column_blocks(&c))), width);
         item.columns = ssa_min(ssa_sub(emit_sym(e, c.c->sizes.at[c.column]), item.first_column), width);
-        Offsets batch =
-            span_offsets(e, &c.batch, take_index(e, &flat, span_count(&c, &c.batch)), item.at.index);
-        item.first_row = ssa_mul(take_index(e, &flat, block_count(&c)), rows);
-        item.rows = ssa_min(ssa_sub(emit_sym(e, span_count(&c, &c.rows)), item.first_row), rows);
-        item.piece = take_index(e, &flat, c.pieces);
+        Offsets batch = span_offsets(e, &c.batch, take_index(&flat, emit_sym(e, span_count(&c, &c.batch))),
+                                     item.at.index);
+        item.first_row = ssa_add(first_row, ssa_mul(take_index(&flat, blocks), block));
+        item.rows = ssa_min(ssa_sub(end_row, item.first_row), block);
+        item.piece = take_index(&flat, emit_sym(e, c.pieces));
         if (!sym_is(c.pieces, 1)) item.at.index[0] = item.piece;
-        item.a = ssa_at(emit_base(e, &c.a->access),
-                        c.is_lanewise ? ssa_add(batch.a, item.first_column) : batch.a, element);
-        item.b = ssa_at(
-            emit_base(e, &c.b->access),
-            ssa_add(batch.b, ssa_mul(item.first_column, emit_sym(e, c.b->access.strides.at[c.column]))),
-            element);
+        item.a = ssa_at(emit_base(e, &c.a->access), batch.a, element);
+        item.b = ssa_at(emit_base(e, &c.b->access), batch.b, element);
         emit_item(&item);
     }
 }

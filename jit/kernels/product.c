@@ -164,12 +164,6 @@ static void finish_elements(void *context, Ref column, Lanes lanes) {
     emit_epilogue(at, sums);
 }
 
-// The length of equal pieces, of at most `most` and in multiples of `unit`.
-static Ref even_piece(Ref total, int64_t most, int64_t unit) {
-    total = ssa_max(total, 1);
-    return ssa_mul(ssa_ceil_div(ssa_ceil_div(total, ssa_ceil_div(total, most)), unit), unit);
-}
-
 static void emit_block(Block *block) {
     Emitter *e = block->at.e;
     const Product *p = block->p;

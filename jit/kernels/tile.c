@@ -13,6 +13,11 @@ TileShape tile_shape(const Target *target, sj_dtype dtype, int64_t rows, int64_t
     return shape;
 }
 
+Ref even_piece(Ref total, int64_t most, int64_t unit) {
+    total = ssa_max(total, 1);
+    return ssa_mul(ssa_ceil_div(ssa_ceil_div(total, ssa_ceil_div(total, most)), unit), unit);
+}
+
 typedef struct Multiplication {
     TileShape shape;
     Panel a, b;
@@ -112,6 +117,7 @@ static const Function *scattered_function(Module *module, TileShape shape, Scatt
     const Function *known = function_named(module, name);
     if (known) return known;
     Function *f = function_begin(module, name, VOID);
+    f->is_hot = true;
     Multiplication m = {shape, .scattered.is_lanewise = a.is_lanewise};
     Ref *parameters[] = {&m.a.start,
                          &m.b.start,
@@ -123,17 +129,20 @@ static const Function *scattered_function(Module *module, TileShape shape, Scatt
                          &m.rows,
                          &m.depth,
                          &m.accumulates,
+                         &m.c_pitch,
                          &m.scattered.columns};
     for (int i = 0; i < COUNT_OF(parameters); i++) *parameters[i] = ssa_parameter(f, i < 5 ? PTR : I64);
     if (!a.columns) m.scattered.columns = NULL;
-    m.b.along = m.c_pitch = ssa_index(f, tile_columns(shape));
+
+    m.b.along = ssa_index(f, tile_columns(shape));
     SSA_FOR (row, ssa_index(f, 0), m.rows, shape.rows) multiply_tile(&m, row);
     return function_finish(f);
 }
 
-void emit_multiply_scattered(TileShape shape, Scattered a, Ref b, Ref c, Ref rows, Ref depth,
+void emit_multiply_scattered(TileShape shape, Scattered a, Ref b, Ref c, Ref c_pitch, Ref rows,
                              Ref accumulates) {
     Function *f = function_of(c);
     ssa_call(scattered_function(f->module, shape, a), a.start, b, c, a.row_offsets, a.run_offsets, a.runs,
-             a.along, rows, depth, ssa_widen(accumulates, I64), a.columns ? a.columns : ssa_index(f, 0));
+             a.along, rows, a.depth, ssa_widen(accumulates, I64), c_pitch,
+             a.columns ? a.columns : ssa_index(f, 0));
 }

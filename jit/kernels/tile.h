@@ -19,6 +19,9 @@ static inline int tile_columns(TileShape shape) {
 // For a product of about this size.
 TileShape tile_shape(const Target *target, sj_dtype dtype, int64_t rows, int64_t columns);
 
+// The length of equal pieces, of at most `most` and in multiples of `unit`.
+Ref even_piece(Ref total, int64_t most, int64_t unit);
+
 // Elements in memory, `across` apart along rows or columns and `along` apart in depth.
 typedef struct Panel {
     Ref start, across, along;
@@ -31,13 +34,14 @@ void emit_multiply(TileShape shape, Panel a, Panel b, Ref c, Ref c_pitch, Ref ro
 
 // A left operand whose rows, and runs of depth, start wherever two lists of i64 offsets say.
 typedef struct Scattered {
-    Ref start, row_offsets, run_offsets, runs, along;
+    Ref start, row_offsets, run_offsets, runs;
+    Ref depth, along; // of a run
     bool is_lanewise; // it has an element for each column, not one for all
     Ref columns;      // then how many may be read, if not a whole tile's
 } Scattered;
 
-// As emit_multiply, over `a.runs` runs of `depth` steps. The rows of `b` and `c` are one tile wide.
-void emit_multiply_scattered(TileShape shape, Scattered a, Ref b, Ref c, Ref rows, Ref depth,
+// As emit_multiply, over all the runs. The rows of `b` are one tile wide.
+void emit_multiply_scattered(TileShape shape, Scattered a, Ref b, Ref c, Ref c_pitch, Ref rows,
                              Ref accumulates);
 
 // Copies `depth` by `count` elements of `dtype` to rows of `pitch` elements at `to`, in the tile's dtype.

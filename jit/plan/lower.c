@@ -5,6 +5,8 @@
 enum {
     CHEAP_TO_REPEAT = 2, // for an expression that is broadcast
     CHEAP_WITHOUT_LOADS = 8,
+    CHEAP_TO_RECOMPUTE = 12,
+    LARGE_BYTES = 512 << 10,
     LARGEST_INLINED = 96,
     LONGEST_VIEW_CHAIN = 64,
 };
@@ -55,6 +57,13 @@ Tile result_tile(Lowerer *l, const Type *type) {
     return whole(*buffer, &type->sizes, &type->strides);
 }
 
+// Whether it reads a different element at every position.
+static bool is_whole(const Access *access, const Dims *sizes) {
+    for (int d = 0; d < sizes->rank; d++)
+        if (sym_is(access->strides.at[d], 0) && !sym_is(sizes->at[d], 1)) return false;
+    return access->buffer;
+}
+
 // The strides of a type are a promise to the user, which binds no temporary. Unless one of its loads is in
 // their order already, a value keeps the order of its loads. So a layout that suits a routine, such as
 // channels last, lasts until the next one without being transposed there and back.
@@ -65,10 +74,7 @@ static Dims suitable_strides(const Type *type, const Expr *source) {
     Dims chosen = type->strides;
     bool is_chosen = !strides_are_dense(&type->sizes, &type->strides);
     FOR_EACH (access, accesses) {
-        bool is_whole = (*access)->buffer != NULL;
-        for (int d = 0; d < type->sizes.rank; d++)
-            is_whole &= sym_is(type->sizes.at[d], 1) || !sym_is((*access)->strides.at[d], 0);
-        if (!is_whole) continue;
+        if (!is_whole(*access, &type->sizes)) continue;
         Order order = order_of_strides(&type->sizes, &(*access)->strides, 1);
         Dims strides = strides_in_order(&type->sizes, &order);
         if (strides_same(&type->sizes, &strides, &type->strides)) return type->strides;
@@ -116,6 +122,20 @@ const Expr *add_routine(Lowerer *l, const Node *node, const Routine *routine, co
     Statement statement = {STATEMENT_ROUTINE, node, .routine = routine};
     for (int i = 0; i < count; i++) PUSH(l->arena, statement.inputs, inputs[i]);
     return add_opaque(l, statement);
+}
+
+Tile result_tile_from(Lowerer *l, const Node *node, Value operand) {
+    const Type *type = node->type, *old = operand.node->type;
+    Buffer **own = &l->buffers[type->storage->id], *spare = l->buffers[old->storage->id];
+    const Expr *expr = lowered(l, operand);
+    bool is_spare = spare && spare->kind == BUFFER_TEMPORARY && old->storage->root == operand.node &&
+                    l->nodes[operand.node->id].users == 1 && expr_is_plain_load(expr) &&
+                    expr->access->buffer == spare &&
+                    strides_same(&type->sizes, &type->strides, &old->strides);
+    if (!*own && is_spare) *own = spare;
+    Tile result = result_tile(l, type);
+    if (*own != spare) add_store(l, node, &result, expr);
+    return result;
 }
 
 static const Node *viewed(const Node *view) {
@@ -253,6 +273,30 @@ static void lower_view(Lowerer *l, const Node *node) {
     state->view_depth = 0;
 }
 
+// Each user of a large value reads it from beyond the nearest caches. If it is a few instructions away from
+// one tensor that is in memory anyway, users may as well read that.
+static bool is_cheaper_to_recompute(const Expr *expr, const Type *type) {
+    int64_t bytes =
+        dims_product(type->offset->table, &type->sizes)->hint.integer * (int64_t)sj_dtype_size(type->dtype);
+    if (expr->cost > CHEAP_TO_RECOMPUTE || bytes < LARGE_BYTES) return false;
+    SCRATCH_ARENA(scratch);
+    Accesses accesses = {0};
+    expr_find_accesses(scratch, expr, &accesses);
+    const Access *only = NULL;
+    FOR_EACH (access, accesses) {
+        if ((*access)->indirect) return false;
+        if (!is_whole(*access, &type->sizes)) continue;
+        if (only && !access_same(&type->sizes, only, *access)) return false;
+        only = *access;
+    }
+    return only && only->buffer->kind == BUFFER_TEMPORARY &&
+           sj_dtype_size(only->buffer->dtype) <= sj_dtype_size(type->dtype);
+}
+
+static bool is_worth_sharing(const Expr *expr, const Type *type) {
+    return expr->cost > (expr->loads ? 0 : CHEAP_WITHOUT_LOADS) && !is_cheaper_to_recompute(expr, type);
+}
+
 static void lower_call(Lowerer *l, const Node *node) {
     ERROR_PLACE(node->site, node->subject);
     NodeState *state = &l->nodes[node->id];
@@ -271,7 +315,7 @@ static void lower_call(Lowerer *l, const Node *node) {
     if (own && own->kind == BUFFER_OUTPUT && !(expr_is_plain_load(expr) && expr->access->buffer == own))
         store_node(l, node, result_tile(l, node->type));
     else if (expr->cost + expr->loads > LARGEST_INLINED ||
-             (state->users > 1 && expr->cost > (expr->loads ? 0 : CHEAP_WITHOUT_LOADS)))
+             (state->users > 1 && is_worth_sharing(expr, node->type)))
         store_in_temporary(l, node);
 }
 

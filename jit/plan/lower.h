@@ -36,6 +36,8 @@ Tile lowered_as_typed(Lowerer *l, Value tensor);
 Tile result_tile(Lowerer *l, const Type *type);
 // The same for the elements of `source`, or its reductions. A temporary may be laid out like what that loads.
 Tile result_tile_like(Lowerer *l, const Type *type, const Expr *source);
+// The same, holding `operand`'s values to begin with: its own memory, if the node is its only user.
+Tile result_tile_from(Lowerer *l, const Node *node, Value operand);
 Tile temporary_tile(Lowerer *l, sj_dtype dtype, const Dims *sizes, const Dims *strides);
 
 // Normalises its loops, and drops it if they are empty.

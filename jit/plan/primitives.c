@@ -164,14 +164,8 @@ static const Expr *lower_gather(Lowerer *l, const Node *node) {
                      redirected(l, node, lowered_in_memory(l, node->args.items[0]), &node->type->sizes));
 }
 
-static Tile copy_of_first_operand(Lowerer *l, const Node *node) {
-    Tile result = result_tile(l, node->type);
-    add_store(l, node, &result, lowered(l, node->args.items[0]));
-    return result;
-}
-
 static const Expr *lower_scatter(Lowerer *l, const Node *node) {
-    Tile result = copy_of_first_operand(l, node);
+    Tile result = result_tile_from(l, node, node->args.items[0]);
     Value source = node->args.items[3];
     const Dims *sizes = &type_of(source)->sizes;
     Access target = redirected(l, node, result, sizes);
@@ -186,7 +180,7 @@ static const Expr *lower_overwrite(Lowerer *l, const Node *node) {
     const Type *type = node->type;
     bool hides_all =
         sym_same(numel_of(contents), strides_span(type->offset->table, &type->sizes, &type->strides));
-    Tile result = hides_all ? result_tile(l, type) : copy_of_first_operand(l, node);
+    Tile result = hides_all ? result_tile(l, type) : result_tile_from(l, node, node->args.items[0]);
     Tile window = {
         {result.access.buffer, node_sym(node, node->args.items[3]), node_dims(node, node->args.items[2])},
         sizes_of(contents)};
@@ -237,7 +231,7 @@ static Tile with_outer_dim(Tile tile, const Sym *size, const Sym *stride) {
 
 static const Expr *lower_contract(Lowerer *l, const Node *node) {
     const Value *args = node->args.items;
-    Tile operands[] = {lowered_in_memory(l, args[0]), lowered_in_memory(l, args[1])},
+    Tile operands[] = {lowered_as_typed(l, args[0]), lowered_as_typed(l, args[1])},
          result = result_tile(l, node->type);
     int64_t pieces = contraction_pieces(&operands[0], &operands[1], &result, lowerer_plan(l)->target);
     Dims sizes = operands[0].sizes;

@@ -14,6 +14,15 @@ static Moments moments_of(Trace *t, Value x, DimSet dims) {
     return (Moments){mean, mean_over(t, Mul(centred, centred), dims)};
 }
 
+// In one pass, for statistics over more than a cache holds. In f64, the cancellation loses less than the
+// rounding of f32 elements already has.
+static Moments streamed_moments_of(Trace *t, Value x, DimSet dims) {
+    if (dtype_of(x) == SJ_F64) return moments_of(t, x, dims);
+    Value wide = Cast(x, SJ_F64), mean = mean_over(t, wide, dims);
+    Value variance = Maximum(Sub(mean_over(t, Mul(wide, wide), dims), Mul(mean, mean)), 0);
+    return (Moments){Cast(mean, SJ_F32), Cast(variance, SJ_F32)};
+}
+
 static Value inverse_deviation(Trace *t, Value variance, Value epsilon) {
     return Div(1, Sqrt(Add(variance, epsilon)));
 }
@@ -239,7 +248,7 @@ COMPOSITE(batch_norm_no_stats,
     REQUIRE(value_is(args[3], true), SJ_ERROR_ARGUMENT, "evaluation needs running statistics");
     Dims channels = channel_sizes(t, args[0], args + 1, 2);
     sj_dtype dtype = parameter_dtype(t, args[0], args + 1, 2);
-    Moments moments = moments_of(t, widened(t, args[0]), beside_channels(args[0]));
+    Moments moments = streamed_moments_of(t, widened(t, args[0]), beside_channels(args[0]));
     Value rstd = inverse_deviation(t, moments.variance, args[5]);
     return Tuple(normalized_channels(t, args, moments.mean, rstd), stored(t, moments.mean, channels, dtype),
                  stored(t, rstd, channels, dtype));
@@ -268,7 +277,7 @@ static void update_running_statistics(Trace *t, const Value *args, DimSet dims) 
     bool was_enabled = t->grad_enabled;
     t->grad_enabled = false;
     const Sym *count = reduced_count(t, args[0], dims);
-    Moments moments = moments_of(t, widened(t, args[0]), dims);
+    Moments moments = streamed_moments_of(t, widened(t, args[0]), dims);
     blend_into(t, args[3], moments.mean, args[6]);
     blend_into(t, args[4], Mul(moments.variance, Div(count, Sub(count, 1))), args[6]);
     t->grad_enabled = was_enabled;

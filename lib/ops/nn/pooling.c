@@ -90,21 +90,28 @@ static Value max_pool(Trace *t, const Op *op, const Value *args) {
     return maxima(t, windows, x, spatial);
 }
 
+// Merges `spatial` dimensions from `first`.
+static Dims as_planes(Dims sizes, int first, int spatial) {
+    for (int i = 1; i < spatial; i++) {
+        sizes.at[first] = sym_mul(sizes.at[first], sizes.at[first + 1]);
+        dims_remove(&sizes, first + 1);
+    }
+    return sizes;
+}
+
 // Puts each of `values` at its index in a plane of zeros.
 static Value scatter_in_planes(Trace *t, Value values, Value indices, Dims sizes, int spatial,
                                const char *combine) {
     require_sizes(t, indices, sizes_of(values), "the indices");
-    Dims planes = sizes, entries = sizes_of(values);
-    int first = sizes.rank - spatial;
-    for (int d = first + 1; d < sizes.rank; d++) {
-        planes.at[first] = sym_mul(planes.at[first], planes.at[d]);
-        entries.at[first] = sym_mul(entries.at[first], entries.at[d]);
-    }
-    planes.rank = entries.rank = first + 1;
-    Value places = Reshape(checked_index(t, indices, planes.at[first], "index"), entries);
-    return View(Call("stepjit.scatter", Full(planes, 0, dtype_of(values)), first, places,
-                     Reshape(values, entries), combine),
-                sizes);
+    Order order = working_order(values, spatial), back = order_inverse(&order);
+    int first = back.at[sizes.rank - spatial];
+    sizes = dims_permuted(&sizes, &order);
+    values = permute(t, values, order);
+    Dims planes = as_planes(sizes, first, spatial), entries = as_planes(sizes_of(values), first, spatial);
+    Value places = Reshape(permute(t, checked_index(t, indices, planes.at[first], "index"), order), entries);
+    Value filled = Call("stepjit.scatter", Full(planes, 0, dtype_of(values)), first, places,
+                        Reshape(values, entries), combine);
+    return permute(t, View(filled, sizes), back);
 }
 
 static Value route_to_maxima(Trace *t, Value grad, Value x, Value indices, int spatial) {

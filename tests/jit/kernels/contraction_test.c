@@ -36,3 +36,16 @@ Test(contraction, symbolic_batch_and_length) {
         assert_matches_reference(function, ARGS(FLOATS(sizes[i][0], 2, sizes[i][1]), FLOATS(5, 2, 3)), 1e-4);
     cr_assert_eq(sj_function_compiles(function), 1);
 }
+
+TRACED(normalized) {
+    sj_value x = sj_requires_grad(args[0]), weight = sj_requires_grad(args[1]);
+    sj_value y = sj_op("aten.conv2d", x, weight, sj_none(), 1, 1);
+    y = sj_op("aten.batch_norm", y, sj_none(), sj_none(), sj_none(), sj_none(), true, 0.1, 1e-5, false);
+    y = sj_op("aten.avg_pool2d", sj_sigmoid(y), 2);
+    return sj_tuple(y, sj_gradient(sj_mean(sj_mul(y, y)), sj_tuple(x, weight)));
+}
+
+// Enough images for each to go through padding, convolution and statistics on its own.
+Test(contraction, chained_by_images) {
+    assert_compiles(normalized, NULL, ARGS(FLOATS(17, 2, 8, 7), FLOATS(9, 2, 3, 3)), 2e-5);
+}
