@@ -142,13 +142,13 @@ void executable_run(Executable *executable, const Arguments *arguments, int thre
     threads = available_threads(threads);
     fill_frame(&call);
     prepare(executable, call.workspace, threads);
-    if (arguments->profile) profile_begin(arguments->profile, layout, frame, threads);
+    DEFER(profile_end, profile_begin(arguments->profile, layout, frame, threads));
     FOR_EACH (segment, layout->segments) {
         bool is_worth_threads = sym_evaluate(segment->work, arguments->symbols).integer >= WORK_WORTH_THREADS;
         launch(executable, frame, segment, is_asked_for || is_worth_threads ? threads : 1);
         if (frame[SLOT_FAILED].number.integer) report_failure(&call);
         if (segment->host_call) call_host(segment, frame);
     }
-    if (arguments->profile) profile_end(arguments->profile);
+
     if (result) result_to_data(result, graph_result(layout->graph), arguments->symbols, place_of, &call);
 }

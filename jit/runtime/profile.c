@@ -7,6 +7,8 @@
 
 enum { MOST_EVENTS = 1 << 16 }; // a thread and call; later ones still count in the table
 
+enum { LONGEST_GAP = 1024 };
+
 typedef struct Event {
     int task;
     double begin, end;
@@ -28,7 +30,10 @@ typedef struct Row {
 
 struct Profile {
     Observer observer;
-    Arena arena; // of all below
+    bool samples;
+    atomic_uint_least64_t offered;
+    pthread_mutex_t lock; // held for the length of a call
+    Arena arena;          // of all below
     const Layout *layout;
     Row *rows; // by task
     Track *tracks;
@@ -45,8 +50,8 @@ static void note(Observer *observer, int64_t thread, int64_t task) {
     track->since = now;
 }
 
-Profile *profile_create(Arena *arena) {
-    Profile *profile = NEW(arena, Profile, {note});
+Profile *profile_create(Arena *arena, bool samples) {
+    Profile *profile = NEW(arena, Profile, {note}, samples, .lock = PTHREAD_MUTEX_INITIALIZER);
     ARENA_OWN(arena, arena_free, &profile->arena);
     return profile;
 }
@@ -62,7 +67,8 @@ static const char *place_of(Arena *arena, const Node *node) {
 static void start_afresh(Profile *profile, const Layout *layout, const Number *symbols, int threads) {
     Arena *arena = &profile->arena;
     arena_free(arena);
-    *profile = (Profile){{note}};
+    profile->layout = NULL;
+    profile->seconds = profile->calls = profile->threads = 0;
     profile->rows = NEW_ARRAY(arena, Row, layout->tasks.count);
     for (int i = 0; i < layout->tasks.count; i++) {
         const Task *task = &layout->tasks.items[i];
@@ -79,26 +85,40 @@ static void start_afresh(Profile *profile, const Layout *layout, const Number *s
                                  (double)sym_evaluate(task->bytes, symbols).integer};
     }
     profile->tracks = NEW_ARRAY(arena, Track, threads);
-    for (int i = 0; i < threads; i++)
-        profile->tracks[i] =
-            (Track){0, NEW_ARRAY(arena, double, layout->tasks.count), NEW_ARRAY(arena, Event, MOST_EVENTS)};
+    for (int i = 0; i < threads; i++) {
+        Event *events = allocate(MOST_EVENTS * sizeof *events); // of which few pages are ever touched
+        ARENA_OWN(arena, free, events);
+        profile->tracks[i] = (Track){0, NEW_ARRAY(arena, double, layout->tasks.count), events};
+    }
     profile->layout = layout;
     profile->task_count = layout->tasks.count;
     profile->threads = threads;
 }
 
-void profile_begin(Profile *profile, const Layout *layout, Slot *frame, int threads) {
+// Calls 2, 4, 8 and so on. The first has cold caches and fresh pages.
+static bool is_sampled(uint64_t call) {
+    return call > 1 && ((call & (call - 1)) == 0 || call % LONGEST_GAP == 0);
+}
+
+Profile *profile_begin(Profile *profile, const Layout *layout, Slot *frame, int threads) {
+    if (!profile || (profile->samples && !is_sampled(++profile->offered)) ||
+        pthread_mutex_trylock(&profile->lock))
+        return NULL;
+    ON_FAILURE(mutex_unlock, &profile->lock);
     if (layout != profile->layout || layout->tasks.count != profile->task_count ||
         threads != profile->threads)
         start_afresh(profile, layout, &frame[FIRST_SYMBOL_SLOT].number, threads);
     for (int i = 0; i < threads; i++) profile->tracks[i].event_count = 0;
     frame[SLOT_OBSERVER].pointer = &profile->observer;
     profile->call_began = monotonic_seconds();
+    return profile;
 }
 
 void profile_end(Profile *profile) {
+    if (!profile) return;
     profile->seconds += monotonic_seconds() - profile->call_began;
     profile->calls++;
+    mutex_unlock(&profile->lock);
 }
 
 static int longer_first(const void *left, const void *right) {
@@ -140,8 +160,12 @@ static Row *merged_rows(Arena *arena, const Profile *profile, int *count) {
     return rows;
 }
 
-void profile_print(Text *text, const Profile *profile) {
-    REQUIRE(profile->calls, SJ_ERROR_ARGUMENT, "no compiled call has been profiled");
+void profile_print(Text *text, Profile *profile) {
+    LOCKED(&profile->lock);
+    if (!profile->calls) {
+        text_add(text, "no call has been profiled yet\n");
+        return;
+    }
     int count = 0;
     const Row *rows = merged_rows(text->arena, profile, &count);
     double call = profile->seconds / profile->calls, rest = call;
@@ -168,7 +192,8 @@ static json_t *json_text(const char *text) {
     return string ? string : json_string("?");
 }
 
-void profile_print_trace(Text *text, const Profile *profile) {
+void profile_print_trace(Text *text, Profile *profile) {
+    LOCKED(&profile->lock);
     json_t *events = json_array();
     DEFER(release_json, events);
     bool is_whole = events;

@@ -73,7 +73,7 @@ static void call(Cli *cli, sj_function *function, const Step *step, sj_data *res
 }
 
 static void profile(Cli *cli, sj_function *function, const Step *step, FILE *report) {
-    function->profile = profile_create(cli->arena);
+    function->profile = profile_create(cli->arena, false);
     double start = monotonic_seconds();
     for (int calls = 0; calls < MOST_PROFILED_CALLS && monotonic_seconds() - start < PROFILED_SECONDS;
          calls++)

@@ -73,6 +73,7 @@ static bool start(Compiled *self, const char *name, PyObject *dynamic_sizes) {
     if (!self->function) return false;
     self->function->starts_dynamic = starts_dynamic;
     self->function->starts_dynamic_user = self;
+    self->function->profile = profile_create(&self->arena, true);
     return true;
 }
 
@@ -93,11 +94,30 @@ static void function_destroy(Compiled *self) {
     Py_TYPE(self)->tp_free(self);
 }
 
+static sj_status print_profile(Profile *profile, bool as_trace, Text *text) {
+    TRY_STATUS();
+    (as_trace ? profile_print_trace : profile_print)(text, profile);
+    return SJ_OK;
+}
+
+// Without the GIL, since a call that holds the profile may need it for a fallback.
+static PyObject *function_profile(Compiled *self, PyObject *as_trace) {
+    SCRATCH_ARENA(scratch);
+    Text text = {scratch};
+    PyThreadState *thread = PyEval_SaveThread();
+    sj_status status =
+        self->function ? print_profile(self->function->profile, as_trace == Py_True, &text) : SJ_OK;
+    PyEval_RestoreThread(thread);
+    return status ? raise_failure(status)
+                  : PyUnicode_DecodeUTF8(text_string(&text), (Py_ssize_t)text.length, "replace");
+}
+
 PyTypeObject function_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL)},
     .tp_name = "stepjit._native.Function",
     .tp_basicsize = sizeof(Compiled),
     .tp_new = function_create,
     .tp_dealloc = (destructor)function_destroy,
+    .tp_methods = (PyMethodDef[]){{"profile", (PyCFunction)function_profile, METH_O}, {0}},
     .tp_members = (PyMemberDef[]){{"compiles", T_LONGLONG, offsetof(Compiled, compiles), READONLY}, {0}},
 };

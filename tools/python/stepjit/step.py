@@ -2,10 +2,12 @@
 
 import collections
 import functools
+import os
 import threading
 import types
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 import torch
@@ -57,8 +59,12 @@ class Step(_native.Dispatcher, Generic[P, R]):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def explain(self) -> str:
-        """Describes the variants, their guards, why the function was recorded again, and what is left to PyTorch."""
+    def explain(self, *, profile: bool = False, trace: str | os.PathLike[str] | None = None) -> str:
+        """Describes the variants, their guards, why the function was recorded again, and what is left to PyTorch.
+
+        `profile` adds each kernel's time, from a sample of the calls so far. `trace` names a file for the latest
+        sampled call of the variant that has run most, in Chrome's trace format.
+        """
         entries: list[Entry] = list(self._entries)
         programs = {id(entry.program): entry.program for entry in entries}
         compiles = sum(program.function.compiles for program in programs.values())
@@ -70,6 +76,12 @@ class Step(_native.Dispatcher, Generic[P, R]):
                 f"recordings {len(own)}, calls {sum(entry.calls for entry in own)}"
             )
             lines += ["  guards:", *(f"    {subject}" for subject in dict.fromkeys(own[0].subjects))]
+            if profile:
+                lines += ["  profile:", *(f"    {line}" for line in program.function.profile(False).splitlines())]
+        if trace is not None:
+            if not entries:
+                raise Error(f"{self._name} has not run compiled yet, so there is nothing to trace")
+            Path(trace).write_text(max(entries, key=lambda entry: entry.calls).program.function.profile(True))
         lines += ["recompile reasons:", *(f"  {reason}" for reason in self._reasons or ["none"])]
         lines += ["fallbacks:", *(f"  {text}" for text in self._fallbacks.values() or ["none"])]
         return "\n".join(lines)
