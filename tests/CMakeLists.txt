@@ -13,3 +13,9 @@ target_compile_options(stepjit_tests PRIVATE -O1 -Wno-missing-prototypes)
 add_test(NAME criterion COMMAND stepjit_tests)
 # Tests run more threads than there are cores, and never touch the user's cache.
 set_tests_properties(criterion PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive;STEPJIT_CACHE_DIR=")
+
+if(STEPJIT_TOOLS)
+    add_test(NAME demo COMMAND fashion_mlp)
+    set_tests_properties(demo PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive;STEPJIT_CACHE_DIR="
+        PASS_REGULAR_EXPRESSION "of which 2 compiles.*test accuracy (8[7-9]|9[0-9])\\.[0-9]%\n$")
+endif()

@@ -5,9 +5,6 @@ add_executable(stepjit_cli ${sources})
 set_target_properties(stepjit_cli PROPERTIES OUTPUT_NAME stepjit)
 target_link_libraries(stepjit_cli PRIVATE stepjit_objects)
 
-add_executable(fashion_mlp examples/fashion_mlp.c examples/fashion.c)
-target_link_libraries(fashion_mlp PRIVATE stepjit ZLIB::ZLIB)
-
 file(GLOB sources CONFIGURE_DEPENDS bench/*.c)
 add_executable(stepjit_bench ${sources})
 target_link_libraries(stepjit_bench PRIVATE stepjit_objects)
@@ -16,3 +13,12 @@ target_link_libraries(stepjit_bench PRIVATE stepjit_objects)
 add_executable(stepjit_operators EXCLUDE_FROM_ALL operators/main.c operators/cases.c operators/notation.c
     operators/manual.c)
 target_link_libraries(stepjit_operators PRIVATE stepjit_objects)
+
+foreach(example fashion_mlp fashion_cnn)
+    add_executable(${example} examples/${example}.c examples/fashion.c)
+    target_link_libraries(${example} PRIVATE stepjit ZLIB::ZLIB)
+endforeach()
+
+add_executable(char_gpt examples/char_gpt.c)
+target_compile_definitions(char_gpt PRIVATE SOURCE_DIRECTORY="${PROJECT_SOURCE_DIR}")
+target_link_libraries(char_gpt PRIVATE stepjit m)

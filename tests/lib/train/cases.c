@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/support/compiled.h"
+
 static Part read_part(char *text) {
     Part part = {strtok_r(text, " ", &text)};
     int numbers = 0, settings = 0;
@@ -59,7 +61,7 @@ sj_tensor *row_of(sj_tensor *matrix, int row) {
 
 sj_module *test_model(void) {
     sj_module *model = sj_model_create(test_context());
-    ARENA_OWN(test_arena(), sj_model_destroy, model);
+    keep_object((void (*)(void *))sj_model_destroy, model);
     return model;
 }
 
@@ -69,7 +71,10 @@ sj_tensor *add_parameter(sj_module *module, const char *name, sj_tensor *values)
 }
 
 sj_status step_call(Step *step, const sj_data *args, int count, sj_data *result) {
-    return sj_evaluate(test_context(), step->fn, step->user, args, count, result);
+    if (step->executor == EAGER)
+        return sj_evaluate(test_context(), step->fn, step->user, args, count, result);
+    if (!step->function) step->function = test_function(step->fn, step->user, NULL, 0, false);
+    return sj_call(step->function, args, count, result);
 }
 
 sj_data step_run(Step *step, const sj_data *args, int count) {

@@ -96,6 +96,10 @@ Test(checkpoint, resuming_is_bit_identical) {
     resume(EAGER, "nadam", NULL);
 }
 
+Test(checkpoint, resuming_a_compiled_step_is_bit_identical) {
+    resume(COMPILED, "adamw", SJ_SETTINGS({"amsgrad", true}));
+}
+
 // The file with one tensor replaced, added or, by NULL, left out.
 static const char *edited(const char *path, const char *name, sj_tensor *replacement) {
     Safetensors old = safetensors_load(test_arena(), path), contents = {test_arena()};

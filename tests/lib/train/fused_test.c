@@ -68,6 +68,12 @@ Test(fused_optimizers, every_form_matches_pytorch) {
             match_pytorch(&fixture, c, EAGER, (Form){c->parts, form & 1, form & 2});
 }
 
+Test(fused_optimizers, match_pytorch_when_compiled) {
+    Fixture fixture = fixture_load("fused");
+    FOR_EACH (c, fixture.cases)
+        match_pytorch(&fixture, c, COMPILED, (Form){c->parts, c->index & 1, c->index & 2});
+}
+
 TRACED(adam_with_unused_list) {
     return sj_op("aten._fused_adam", sj_list(args[0]), sj_list(args[1]), sj_list(args[0]), sj_list(args[0]),
                  sj_list(args[2]), sj_list(args[3]), 0.1, 0.9, 0.999, 0.0, 1e-8, 0, 0);

@@ -66,6 +66,7 @@ static void match_pytorch(Executor executor) {
 
 Test(layers, match_pytorch_with_its_weights) {
     match_pytorch(EAGER);
+    match_pytorch(COMPILED);
 }
 
 static void assert_spread(sj_module *model, const char *name, double mean, double deviation) {
@@ -121,6 +122,7 @@ static void follow_the_mode(Executor executor) {
 
 Test(layers, dropout_follows_the_mode) {
     follow_the_mode(EAGER);
+    follow_the_mode(COMPILED);
 }
 
 Test(layers, one_that_is_refused_leaves_nothing_behind) {

@@ -88,6 +88,10 @@ Test(optimizer, matches_pytorch_in_f32) {
     match_pytorch(EAGER, SJ_F32, 1e-5);
 }
 
+Test(optimizer, matches_pytorch_when_compiled) {
+    match_pytorch(COMPILED, SJ_F32, 1e-5);
+}
+
 static Run one_parameter(const char *kind, const sj_setting *settings) {
     Run run = {.model = test_model()};
     add_parameter(run.model, "w", tensor_of(SJ_F64, SCALAR, VALUES(0)));
