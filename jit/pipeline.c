@@ -28,6 +28,10 @@ static void run_prune(Compilation *c, bool enabled) {
     if (enabled) remove_dead(c->graph);
 }
 
+static void run_join(Compilation *c, bool enabled) {
+    if (enabled) c->graph = join_slices(c->context, (Graph *)c->graph);
+}
+
 static void run_lower(Compilation *c, bool enabled) {
     c->plan = (Plan){c->arena, c->graph, &c->target};
     plan_lower(&c->plan);
@@ -60,6 +64,7 @@ static const struct Pass {
     {"functionalize", STAGE_PRIMITIVES, false, run_functionalize}, // writes become values
     {"merge", STAGE_PRIMITIVES, true, run_merge},                  // equal calls become one
     {"prune", STAGE_PRIMITIVES, true, run_prune},                  // unused calls go
+    {"join", STAGE_PRIMITIVES, true, run_join},                    // sums of slices become concatenations
     {"lower", STAGE_PLAN, false, run_lower},                       // nodes become statements over buffers
     {"fuse", STAGE_PLAN, true, run_fuse},                          // statements share kernels
     {"chain", STAGE_PLAN, true, run_chain},                        // kernels share rows, between barriers

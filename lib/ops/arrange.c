@@ -66,6 +66,19 @@ COMPOSITE(repeat, "aten::repeat(Tensor self, SymInt[] repeats) -> Tensor",
                 sizes);
 }
 
+COMPOSITE(repeat_each,
+          "aten::repeat_interleave.self_int(Tensor self, SymInt repeats, int? dim=None, *, SymInt? "
+          "output_size=None) -> Tensor",
+          .examples = "x[n,2], 3, 0; x[2,2], n") {
+    Value x = is_none(args[2]) ? Call("aten.flatten.using_ints", args[0]) : args[0];
+    int dim = is_none(args[2]) ? 0 : as_dim(args[2], rank_of(x));
+    x = Unsqueeze(x, dim + 1);
+    Dims sizes = sizes_of(x);
+    sizes.at[dim + 1] = as_sym(t, args[1]);
+    REQUIRE(!sym_is(sizes.at[dim + 1], -1), SJ_ERROR_ARGUMENT, "the number of repeats must not be negative");
+    return Call("aten.flatten.using_ints", contiguous(t, Expand(x, sizes)), dim, dim + 1);
+}
+
 GRADIENT(flip_gradient) {
     return Call("aten.flip", b->grad, b->args[1]);
 }

@@ -156,3 +156,23 @@ COMPOSITE(to_dtype,
     if (dtype_of(args[0]) == args[1].dtype && value_is(args[3], false) && is_none(args[4])) return args[0];
     return Call("aten._to_copy", args[0], args[1], Keyword("memory_format", args[4]));
 }
+
+COMPOSITE(to_device,
+          "aten::to.device(Tensor(a) self, Device device, ScalarType dtype, bool non_blocking=False, bool "
+          "copy=False, MemoryFormat? memory_format=None) -> Tensor(a)",
+          .traits = OP_INLINE, .examples = "x[n,2], 'cpu', torch.float64") {
+    return Call("aten.to.dtype", args[0], args[2], args[3], args[4], args[5]);
+}
+
+COMPOSITE(to_options,
+          "aten::to.dtype_layout(Tensor(a) self, *, " TENSOR_OPTIONS
+          ", bool non_blocking=False, bool copy=False, MemoryFormat? memory_format=None) -> Tensor(a)",
+          .traits = OP_INLINE, .examples = "x[n,2], dtype=torch.float64; x[2], copy=True") {
+    return Call("aten.to.dtype", args[0], value_dtype(dtype_or(args[1], dtype_of(args[0]))), args[5], args[6],
+                args[7]);
+}
+
+COMPOSITE(type_as, "aten::type_as(Tensor self, Tensor other) -> Tensor", .traits = OP_INLINE,
+          .examples = "x[n,2], f64[1]") {
+    return Call("aten.to.dtype", args[0], value_dtype(dtype_of(args[1])));
+}

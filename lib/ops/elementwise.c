@@ -192,3 +192,18 @@ COMPOSITE(nan_to_num,
 
 IGNORING_NAN(fmax, Ge)
 IGNORING_NAN(fmin, Le)
+
+SYNONYM(where_numbers, "aten::where.Scalar(Tensor condition, Scalar self, Scalar other) -> Tensor",
+        "aten.where.self", .examples = "b8[n,2], 1, -inf");
+SYNONYM(where_number_first, "aten::where.ScalarSelf(Tensor condition, Scalar self, Tensor other) -> Tensor",
+        "aten.where.self", .examples = "b8[n,2], 1, x[2]");
+SYNONYM(where_number_second, "aten::where.ScalarOther(Tensor condition, Tensor self, Scalar other) -> Tensor",
+        "aten.where.self", .examples = "b8[n,2], x[2], 0.5");
+
+COMPOSITE(isin,
+          "aten::isin.Tensor_Tensor(Tensor elements, Tensor test_elements, *, bool assume_unique=False, bool "
+          "invert=False) -> Tensor",
+          .examples = "x[n,4]{0,1,2,3,4}, x[2]{3,1}; i64[4]{0,1}, i64[]{1}, invert=True") {
+    Value matches = Eq(Unsqueeze(args[0], -1), Call("aten.flatten.using_ints", args[1]));
+    return Ne(Call("aten.any.dim", matches, -1), args[3]);
+}

@@ -100,6 +100,13 @@ COMPOSITE(mv, "aten::mv(Tensor self, Tensor vec) -> Tensor", .examples = "x[n,4]
     return Call("aten.matmul", args[0], args[1]);
 }
 
+COMPOSITE(outer, "aten::outer(Tensor self, Tensor vec2) -> Tensor", .traits = OP_INLINE,
+          .examples = "x[n], x[4]") {
+    require_rank(t, args[0], 1, "the first operand");
+    require_rank(t, args[1], 1, "the second operand");
+    return Mul(Unsqueeze(args[0], 1), args[1]);
+}
+
 COMPOSITE(dot, "aten::dot(Tensor self, Tensor tensor) -> Tensor", .examples = "x[n], x[n]; ! x[1], x[2]") {
     require_rank(t, args[0], 1, "the first operand");
     require_rank(t, args[1], 1, "the second operand");

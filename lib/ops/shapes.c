@@ -7,6 +7,11 @@ SYNONYM(unsafe_view, "aten::_unsafe_view(Tensor self, SymInt[] size) -> Tensor",
 SYNONYM(unsafe_split, "aten::unsafe_split.Tensor(Tensor self, SymInt split_size, int dim=0) -> Tensor[]",
         "aten.split.Tensor", .traits = OP_ALIASES | OP_INLINE_FOR_GRADIENT, .examples = "x[n,6], 2, 1");
 
+SYNONYM(unsafe_split_with_sizes,
+        "aten::unsafe_split_with_sizes(Tensor self, SymInt[] split_sizes, int dim=0) -> Tensor[]",
+        "aten.split_with_sizes", .traits = OP_ALIASES | OP_INLINE_FOR_GRADIENT,
+        .examples = "x[n,6], [2,4], 1");
+
 SYNONYM(lift_fresh, "aten::lift_fresh(Tensor(a) self) -> Tensor(a)", "aten.alias", .examples = "x[n]");
 SYNONYM(lift_fresh_copy, "aten::lift_fresh_copy(Tensor self) -> Tensor", "aten.clone", .examples = "x[n]");
 
@@ -33,6 +38,42 @@ COMPOSITE(flatten, "aten::flatten.using_ints(Tensor(a) self, int start_dim=0, in
     return Reshape(args[0], sizes);
 }
 
+static int existing_dim(Value x, Value dim) {
+    REQUIRE(rank_of(x) > 0, SJ_ERROR_SHAPE, "a 0-d tensor has no dimension to take apart");
+    return as_dim(dim, rank_of(x));
+}
+
+COMPOSITE(unflatten, "aten::unflatten.int(Tensor(a) self, int dim, SymInt[] sizes) -> Tensor(a)",
+          .traits = OP_INLINE, .examples = "x[n,6], -1, [2,-1]; ! x[4], 0, [3]") {
+    int dim = existing_dim(args[0], args[1]);
+    Dims sizes = sizes_of(args[0]),
+         parts = sizes_of(View(Expand(Cast(0, SJ_BOOL), List(sizes.at[dim])), args[2]));
+    dims_remove(&sizes, dim);
+    for (int d = 0; d < parts.rank; d++) dims_insert(&sizes, dim + d, parts.at[d]);
+    return View(args[0], sizes);
+}
+
+#define WITH_SIZES_OF_OTHER(name, text)                                                   \
+    COMPOSITE(name##_as, "aten::" #name "_as(Tensor(a) self, Tensor other) -> Tensor(a)", \
+              .traits = OP_INLINE, .examples = text) {                                    \
+        return Call("aten." #name, args[0], sizes_of(args[1]));                           \
+    }
+
+WITH_SIZES_OF_OTHER(view, "x[n], f32[n,1]")
+WITH_SIZES_OF_OTHER(reshape, "x[n,2], f32[2n]")
+WITH_SIZES_OF_OTHER(expand, "x[2], f32[n,2]")
+
+COMPOSITE(movedim, "aten::movedim.int(Tensor(a) self, int source, int destination) -> Tensor(a)",
+          .traits = OP_INLINE, .examples = "x[n,2,4], 0, -1; x[2,3,4], 2, 1") {
+    int rank = rank_of(args[0]), source = as_dim(args[1], rank), destination = as_dim(args[2], rank);
+    Order order = {rank};
+    for (int d = 0; d < rank; d++) {
+        int among_others = d - (d > destination);
+        order.at[d] = d == destination ? source : among_others + (among_others >= source);
+    }
+    return permute(t, args[0], order);
+}
+
 GRADIENT(squeeze_gradient) {
     return Reshape(b->grad, sizes_of(b->args[0]));
 }
@@ -56,11 +97,6 @@ COMPOSITE(squeeze_dim, "aten::squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)"
 COMPOSITE(squeeze, "aten::squeeze(Tensor(a) self) -> Tensor(a)", .gradient = squeeze_gradient,
           .examples = "x[1,n,1]") {
     return squeezed(t, args[0], all_dims(rank_of(args[0])));
-}
-
-static int existing_dim(Value x, Value dim) {
-    REQUIRE(rank_of(x) > 0, SJ_ERROR_SHAPE, "a 0-d tensor has no dimension to take apart");
-    return as_dim(dim, rank_of(x));
 }
 
 static const Sym *from_start(Trace *t, Value position, const Sym *size) {

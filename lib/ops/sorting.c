@@ -94,6 +94,18 @@ COMPOSITE(
     return sorted(t, args[0], args[2], args[3], args[1]);
 }
 
+COMPOSITE(kthvalue,
+          "aten::kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor "
+          "indices)",
+          .examples = "f32[n,7], 3; x[5,2], 1, 0, True; ! x[3], 4; ! x[3], 0") {
+    int dim = as_dim(args[2], rank_of(args[0]));
+    Value results = sorted(t, args[0], args[2], value_bool(false), args[1]);
+    if (rank_of(args[0]) == 0) return results;
+    FOR_EACH (result, results)
+        *result = finish_reduction(t, Narrow(*result, dim, Sub(args[1], 1), 1), 1U << dim, args[3]);
+    return results;
+}
+
 // It counts the boundaries that lie before each value, which suits the short lists that models use.
 COMPOSITE(
     searchsorted,

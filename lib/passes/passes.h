@@ -14,6 +14,10 @@ Graph *functionalize(sj_context *context, const Graph *graph);
 // Merges equal calls and skips needless copies. The graph is functional.
 void merge_common(Graph *graph);
 
+// Concatenates slices that are added up, each with zeros around it. The graph is functional, and is itself
+// the result if it has no such sum.
+Graph *join_slices(sj_context *context, Graph *graph);
+
 // Removes calls that have no effect and whose results are not used.
 void remove_dead(Graph *graph);
 void remove_dead_auxiliaries(Graph *graph);
