@@ -29,7 +29,7 @@ static void run_prune(Compilation *c, bool enabled) {
 }
 
 static void run_join(Compilation *c, bool enabled) {
-    if (enabled) c->graph = join_slices(c->context, (Graph *)c->graph);
+    if (enabled) c->graph = join_slices(c->context, c->graph);
 }
 
 static void run_lower(Compilation *c, bool enabled) {

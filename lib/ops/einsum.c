@@ -163,8 +163,9 @@ COMPOSITE(
     REQUIRE(count > 0, SJ_ERROR_ARGUMENT, "needs an operand");
     Labelled *operands = NEW_ARRAY(t->arena, Labelled, count);
     for (int i = 0; i < count; i++) {
-        REQUIRE(i == 0 || (*at && *at++ == ','), SJ_ERROR_ARGUMENT, "'%s' names fewer than %d operands",
-                args[0].text, count);
+        REQUIRE(i == 0 || *at == ',', SJ_ERROR_ARGUMENT, "'%s' names fewer than %d operands", args[0].text,
+                count);
+        at += i > 0;
         const char *ahead = at;
         Value x = operands[i].x = args[1].items[i];
         read_labels(&at, rank_of(x) - read_labels(&ahead, 0, &(Labelled){0}), &operands[i]);
