@@ -143,10 +143,24 @@ PRIMITIVE(narrow,
     return view_of(t, self, &sizes, &strides, sym_mul(start, self->strides.at[dim]));
 }
 
-static const Sym *slice_bound(Trace *t, Value bound, const Sym *size, const Sym *otherwise) {
-    if (is_none(bound)) return otherwise;
-    const Sym *zero = sym_int(t->symbols, 0), *given = as_sym(t, bound);
-    return sym_decide(sym_lt(given, zero)) ? sym_max(sym_add(given, size), zero) : sym_min(given, size);
+static const Sym *decided_min(const Sym *a, const Sym *b) {
+    return !sym_known(sym_le(b, a)) && sym_decide(sym_le(a, b)) ? a : b;
+}
+
+static const Sym *decided_max(const Sym *a, const Sym *b) {
+    return decided_min(b, a) == b ? a : b;
+}
+
+// Whether a bound is clamped is guarded, since a slice of a slice would otherwise double the length of its size's
+// expression. But x[:128] and x[-128:] are meant to be clamped on some calls and not on others.
+static const Sym *slice_bound(Trace *t, Value bound, const Sym *size, bool is_end) {
+    const Sym *zero = sym_int(t->symbols, 0);
+    if (is_none(bound)) return is_end ? size : zero;
+    const Sym *given = as_sym(t, bound);
+    bool is_negative = sym_decide(sym_lt(given, zero));
+    bool crops = is_negative != is_end && is_literal_number(bound) && size->kind == SYM_SYMBOL;
+    return is_negative ? (crops ? sym_max : decided_max)(sym_add(given, size), zero)
+                       : (crops ? sym_min : decided_min)(given, size);
 }
 
 COMPOSITE(
@@ -156,8 +170,8 @@ COMPOSITE(
     .examples = "x[n,7], 1, 1, -1, 2; x[n+2], 0, -4; x[3], 0, 2, 1; x[n], 0, -99, 99; ! x[3], 0, 0, 2, 0") {
     REQUIRE(rank_of(args[0]) > 0, SJ_ERROR_SHAPE, "a 0-d tensor cannot be sliced");
     const Sym *size = size_of(args[0], as_dim(args[1], rank_of(args[0]))), *zero = sym_int(t->symbols, 0);
-    const Sym *start = slice_bound(t, args[2], size, zero), *end = slice_bound(t, args[3], size, size);
-    const Sym *step = as_sym(t, args[4]), *extent = sym_max(sym_sub(end, start), zero);
+    const Sym *start = slice_bound(t, args[2], size, false), *end = slice_bound(t, args[3], size, true);
+    const Sym *step = as_sym(t, args[4]), *extent = decided_max(sym_sub(end, start), zero);
     REQUIRE(sym_decide(sym_lt(zero, step)), SJ_ERROR_ARGUMENT, "the step must be positive, not %s",
             sym_text(step));
     const Sym *length = sym_offset(sym_floor_div(sym_offset(extent, -1), step), 1);

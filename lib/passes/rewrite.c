@@ -17,6 +17,7 @@
 typedef struct Rewriter {
     sj_rewrite options;
     Pattern pattern;
+    Effects effects; // of the pattern
     Edit *edit;
     const sj_match **tail; // of the list of matches
 } Rewriter;
@@ -31,6 +32,7 @@ typedef struct Site {
     Role *roles;    // by node id
     int *positions; // by node id
     Nodes order, matched;
+    Effects effects;
     Value inputs;
 } Site;
 
@@ -66,6 +68,7 @@ static Site site_of(Arena *arena, const Rewriter *rewriter, const Match *match) 
         if (!site.roles[node->id] && is_unused_item(&site, node)) site.roles[node->id] = INNER;
         if (site.roles[node->id]) PUSH(arena, site.matched, node);
     }
+    site.effects = effects_of(arena, graph);
     site.inputs = value_map(arena, rewriter->pattern.graph->signature, bound_value, (void *)match);
     return site;
 }
@@ -102,20 +105,39 @@ static bool disturbs(const Effects *effects, const Node *writer, const Node *oth
     return !is_view && effects_disturbs(effects, writer, other);
 }
 
+static bool keep_their_order(const Effects *effects, const Node *a, const Node *b) {
+    return (has_trait(a, OP_EFFECT | OP_RANDOM) && has_trait(b, OP_EFFECT | OP_RANDOM)) || disturbs(effects, a, b) ||
+           disturbs(effects, b, a);
+}
+
+// The replacement allows for the dependences that the pattern shows. Others, as when two arguments stand for one
+// memory, would be lost.
+static bool depends_as_the_pattern_does(const Rewriter *rewriter, const Site *site) {
+    const Match *match = site->match;
+    FOR_NODES (first, rewriter->pattern.graph) {
+        for (const Node *second = first->next; first->op && match->is_bound[first->id] && second; second = second->next) {
+            if (!second->op || !match->is_bound[second->id]) continue;
+            const Node *a = match->values[first->id].node, *b = match->values[second->id].node;
+            if (!keep_their_order(&site->effects, a, b)) continue;
+            if (site->positions[a->id] > site->positions[b->id] || !keep_their_order(&rewriter->effects, first, second))
+                return false;
+        }
+    }
+    return true;
+}
+
 typedef enum Crossing { CROSSES_NOTHING, CROSSES_OTHER_WRITES, CROSSES_CONFLICT } Crossing;
 
 // What the matched nodes pass on their way to just ahead of `place`.
-static Crossing crossing_to(const Site *site, const Effects *effects, int place) {
+static Crossing crossing_to(const Site *site, int place) {
     Crossing crossing = CROSSES_NOTHING;
     FOR_EACH (moved, site->matched) {
+        if (has_trait(*moved, OP_MUTATES) && site->matched.count > 1) crossing = CROSSES_OTHER_WRITES;
         int from = site->positions[(*moved)->id];
         for (int i = MIN(from, place); i < MAX(from, place); i++) {
             const Node *passed = site->order.items[i];
             if (site->roles[passed->id]) continue;
-            bool are_ordered =
-                has_trait(passed, OP_EFFECT | OP_RANDOM) && has_trait(*moved, OP_EFFECT | OP_RANDOM);
-            if (are_ordered || disturbs(effects, passed, *moved) || disturbs(effects, *moved, passed))
-                return CROSSES_CONFLICT;
+            if (keep_their_order(&site->effects, passed, *moved)) return CROSSES_CONFLICT;
             if (has_trait(passed, OP_MUTATES) || has_trait(*moved, OP_MUTATES))
                 crossing = CROSSES_OTHER_WRITES;
         }
@@ -129,10 +151,9 @@ static Node *choose_place(const Site *site, Crossing *crossing) {
     for (int i = latest; i >= 0; i--)
         if (!site->roles[site->order.items[i]->id] && uses_role(site, site->order.items[i]->args, OUTPUT))
             latest = i;
-    Effects effects = effects_of(site->arena, site->graph);
     for (int i = site->matched.count - 1; earliest <= latest && i >= 0; i--) {
         int place = MAX(earliest, MIN(site->positions[site->matched.items[i]->id], latest));
-        *crossing = crossing_to(site, &effects, place);
+        *crossing = crossing_to(site, place);
         if (*crossing != CROSSES_CONFLICT) return site->order.items[place];
     }
     return NULL;
@@ -213,7 +234,7 @@ static bool try_match(const Match *match, void *user) {
     SCRATCH_ARENA(scratch);
     Site site = site_of(scratch, rewriter, match);
     Crossing crossing = CROSSES_NOTHING;
-    Node *place = escapes(&site) ? NULL : choose_place(&site, &crossing);
+    Node *place = escapes(&site) || !depends_as_the_pattern_does(rewriter, &site) ? NULL : choose_place(&site, &crossing);
     if (!place) return false;
     sj_match shown = {NULL, (const sj_operand *)&site.inputs, (sj_node *const *)site.matched.items,
                       site.matched.count};
@@ -268,7 +289,7 @@ sj_status sj_replace_pattern_at(sj_site site, sj_graph *graph, const sj_rewrite 
     if (!edit->t->is_untyped) require_recordable(pattern);
 
     const sj_match *first = NULL;
-    Rewriter rewriter = {options, pattern_of(scratch, pattern, options.ignores_literals), edit, &first};
+    Rewriter rewriter = {options, pattern_of(scratch, pattern, options.ignores_literals), effects_of(scratch, pattern), edit, &first};
     FOR_EACH (anchor, edit->places)
         if ((*anchor)->is_listed)
             pattern_find(&rewriter.pattern, edit->graph, *anchor, edit->original.node_count, try_match,

@@ -46,6 +46,8 @@ typedef struct Range {
 // one.
 enum { MAX_SYM_WEIGHT = 1000 };
 
+enum { MAX_SYM_LENGTH = 20000 };
+
 typedef struct SymTable SymTable;
 
 typedef struct Sym {
@@ -58,6 +60,7 @@ typedef struct Sym {
     Range range; // of an integer or a bool
     int count;
     const struct Sym **operands;
+    int length; // in nodes, with shared ones counted at each use, as evaluating and printing visit them
     int weight; // how many terms it has when it is written out, up to MAX_SYM_WEIGHT
     // What sym_resolve gave, while the table has had `resolved_at` replacements.
     const struct Sym *resolved;

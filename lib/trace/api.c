@@ -150,16 +150,19 @@ sj_value sj_requires_grad_at(sj_site site, sj_value tensor) {
     return handle_of(t, leaf);
 }
 
+// A pointer to a trace that has ended must not be followed.
+static bool is_running(const Trace *trace) {
+    RECORDING(NOWHERE, NULL, false);
+    REQUIRE(trace == t, SJ_ERROR_ARGUMENT, "this is not the running trace; use the one that the function was given");
+    return true;
+}
+
 bool sj_set_recording(sj_trace *trace, bool enabled) {
-    if (!trace) return false;
-    bool previous = !trace->is_paused;
-    trace->hidden += previous - enabled;
-    trace->is_paused = !enabled;
-    return previous;
+    return is_running(trace) && trace_set_recording(trace, enabled);
 }
 
 bool sj_set_grad_enabled(sj_trace *trace, bool enabled) {
-    if (!trace) return false;
+    if (!is_running(trace)) return false;
     bool previous = trace->grad_enabled;
     trace->grad_enabled = enabled;
     return previous;

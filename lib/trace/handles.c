@@ -77,7 +77,7 @@ Value trace_run(Trace *t, sj_traced_fn *fn, void *user, Value args) {
     Trace *outer = trace_swap_innermost(t);
     sj_value result = fn(t, handles, user);
     trace_swap_innermost(outer);
-    sj_set_recording(t, !was_paused);
+    trace_set_recording(t, !was_paused);
     t->arguments = arguments;
     t->argument_count = argument_count;
     trace_set_place(t, site, subject);

@@ -18,12 +18,24 @@ static void merge_groups(Graph *graph, int first, int second) {
         if (input->group == dropped) input->group = kept;
 }
 
+// The first member of a group has the first extent, and the address 0.
+static void place_members(Trace *t, int group) {
+    const Extent *first = NULL;
+    FOR_EACH (extent, t->extents) {
+        Input *member = &t->graph->inputs.items[extent->input];
+        if (member->group != group) continue;
+        if (!first) first = extent;
+        member->address = extent->begin - first->begin;
+    }
+}
+
 void trace_note_extent(Trace *t, Input *input, const sj_tensor *tensor) {
-    input->address = (intptr_t)tensor->array.data;
-    Extent extent = {input->node->input, tensor->memory->is_fake ? tensor->memory : NULL, input->address,
-                     input->address + (int64_t)array_span(&tensor->array)};
+    int64_t begin = (intptr_t)tensor->array.data;
+    Extent extent = {input->node->input, tensor->memory->is_fake ? tensor->memory : NULL, begin,
+                     begin + (int64_t)array_span(&tensor->array)};
     if (extent.begin == extent.end) return;
     FOR_EACH (other, t->extents)
         if (overlap(other, &extent)) merge_groups(t->graph, other->input, extent.input);
     PUSH(t->arena, t->extents, extent);
+    if (input->group) place_members(t, input->group);
 }

@@ -50,6 +50,7 @@ Value replay_run(Replay *replay, Value args) {
     replay->values = NEW_ARRAY(t->arena, Value, graph->node_count);
     replay->bindings = bindings_create(t->arena, graph->symbols, t->symbols);
     replay_bind_inputs(replay, args);
+    t->graph->relies_on_overlaps |= graph->relies_on_overlaps;
 
     sj_site site = t->site;
     const char *subject = t->subject, *range = trace_range(t), *replayed_range = t->replayed_range;

@@ -30,6 +30,13 @@ void trace_forget(Trace *t) {
     graph_forget_tracing(t->graph);
 }
 
+bool trace_set_recording(Trace *t, bool enabled) {
+    bool previous = !t->is_paused;
+    t->hidden += previous - enabled;
+    t->is_paused = !enabled;
+    return previous;
+}
+
 void trace_set_place(Trace *t, sj_site site, const char *subject) {
     t->site = t->symbols->site = site;
     t->subject = subject;

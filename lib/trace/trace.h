@@ -70,6 +70,8 @@ Trace *trace_create(sj_context *context, Graph *graph);
 void trace_finish(Trace *t, Value result);
 // Frees the real data, and clears what autograd has left in the graph.
 void trace_forget(Trace *t);
+// Pauses or resumes, and returns the previous setting.
+bool trace_set_recording(Trace *t, bool enabled);
 void trace_set_place(Trace *t, sj_site site, const char *subject);
 // Goes on as where `node` was recorded: in its place and range, and with gradients as they were.
 void trace_follow(Trace *t, const Node *node);

@@ -382,6 +382,24 @@ Test(rewrite, moves_no_write_past_a_read) {
     check(reads_between_writes, rewrite, 0, "neg_ exp neg_");
 }
 
+TRACED(reads_then_writes) {
+    sj_value seen = sj_exp(args[0]);
+    return sj_tuple(seen, sj_op("aten.neg_", args[1]));
+}
+
+TRACED(writes_then_reads) {
+    sj_value written = sj_op("aten.neg_", args[1]);
+    return sj_tuple(sj_exp(args[0]), written);
+}
+
+TRACED(reads_then_writes_one) { return reads_then_writes(t, (sj_value[]){args[0], args[0]}, NULL); }
+
+Test(rewrite, refuses_a_dependence_that_the_pattern_does_not_show) {
+    const sj_rewrite *rewrite = SJ_REWRITE(.pattern = reads_then_writes, .replacement = writes_then_reads, .count = 2);
+    check(reads_then_writes, rewrite, 1, "neg_ exp");
+    check(reads_then_writes_one, rewrite, 0, "exp neg_");
+}
+
 TRACED(fails_the_second_time) {
     return ++*(int *)user == 2                ? sj_op("aten.mm", args[0], sj_sum(args[1]))
            : sj_read_int(sj_size(args[0], 0)) ? sj_sub(args[0], args[1])

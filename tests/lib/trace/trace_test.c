@@ -81,6 +81,29 @@ Test(trace, a_branch_on_a_symbol_records_a_guard) {
     cr_assert(strstr(sj_last_error(), "but s0 = 3"), "%s", sj_last_error());
 }
 
+TRACED(peels_and_iterates) {
+    sj_value rest = args[0], factor = args[1];
+    for (int i = 0; i < 60; i++) {
+        rest = sj_slice(rest, 0, 1, -1);
+        factor = sj_mul(sj_mul(factor, sj_sub(1, factor)), 2.5);
+    }
+    return sj_mul(rest, factor);
+}
+
+TRACED(crops) { return sj_tuple(sj_slice(args[0], 0, 0, 4), sj_slice(args[0], 0, -4, sj_none())); }
+
+Test(trace, loops_over_symbols_stay_small_and_cropping_takes_any_size) {
+    sj_graph *graph = traced(SJ_TRACE_SYMBOLIC, peels_and_iterates, NULL, ARGS(F32(130), sj_data_float(0.3)));
+    char result[32];
+    sj_node *last = sj_graph_first(graph);
+    while (sj_node_next(last)) last = sj_node_next(last);
+    sj_operand_describe(sj_node_operands(last), result, sizeof result);
+    cr_assert_str_eq(result, "(f32[s0 - 120])");
+    assert_graph_is(graph, peels_and_iterates, NULL, ARGS(F32(141), sj_data_float(0.8)));
+    graph = traced(SJ_TRACE_SYMBOLIC, crops, NULL, ARGS(F32(9)));
+    for (int64_t size = 0; size < 6; size++) assert_graph_is(graph, crops, NULL, ARGS(F32(size)));
+}
+
 TRACED(scales) {
     return sj_mul(args[0], args[1]);
 }
@@ -315,12 +338,19 @@ Test(trace, a_pause_records_nothing_and_lets_nothing_through) {
 }
 
 static sj_value smuggled;
+static sj_trace *smuggled_trace;
+
+TRACED(pauses_another_trace) {
+    sj_set_recording(smuggled_trace, false);
+    return args[0];
+}
 
 TRACED(uses_smuggled) {
     return sj_add(args[0], smuggled);
 }
 
 TRACED(smuggles) {
+    smuggled_trace = t;
     smuggled = sj_neg(args[0]);
     assert_trace_fails(SJ_ERROR_ARGUMENT, "belongs to another trace", uses_smuggled, ARGS(F32(2)));
     return smuggled;
@@ -329,6 +359,7 @@ TRACED(smuggles) {
 Test(trace, a_handle_of_another_or_a_finished_trace_is_an_error) {
     sj_graph_destroy(sj_graph_trace(test_context(), smuggles, NULL, ARGS(F32(2)), NULL));
     assert_trace_fails(SJ_ERROR_ARGUMENT, "one that has ended", uses_smuggled, ARGS(F32(2)));
+    assert_trace_fails(SJ_ERROR_ARGUMENT, "not the running trace", pauses_another_trace, ARGS(F32(2)));
     sj_neg(smuggled);
     cr_assert(strstr(sj_last_error(), "no trace is running"));
 }

@@ -7,7 +7,7 @@
 #include "tests/support/compiled.h"
 #include "tests/support/graphs.h"
 
-enum { ARGUMENTS = 3, INPUTS = ARGUMENTS + 1, STEPS = 14, RESULTS = 3, MEMORY = 64, COMPILED_EVERY = 7 };
+enum { ARGUMENTS = 3, INPUTS = ARGUMENTS + 1, STEPS = 14, RESULTS = 3, MEMORY = 96, COMPILED_EVERY = 7 };
 
 typedef enum Action {
     TRANSPOSE,
@@ -128,8 +128,9 @@ typedef struct Case {
     Arena *arena;
     int number;
     sj_tensor *memory, *initial;
-    sj_data args[ARGUMENTS];
+    sj_data args[ARGUMENTS], resized[ARGUMENTS]; // the latter have the same layouts and other sizes
     Program program;
+    bool ignores_aliases; // of the results
 } Case;
 
 static sj_tensor *owned(Case *c, sj_tensor *tensor) {
@@ -138,25 +139,31 @@ static sj_tensor *owned(Case *c, sj_tensor *tensor) {
     return tensor;
 }
 
-// Square matrices in a few layouts, which overlap in some cases.
-static void lay_out_inputs(Case *c, int64_t size, bool may_overlap) {
+static sj_tensor *matrix(Case *c, int64_t size, int layout, int64_t offset) {
     const int64_t strides[][2] = {{size, 1}, {size, 1}, {1, size}, {size + 1, 1}};
+    return owned(c, sj_tensor_view(c->memory, SIZES(size, size), strides[layout], offset));
+}
+
+// Square matrices in a few layouts, which overlap in some cases.
+static void lay_out_inputs(Case *c, bool may_overlap) {
+    int64_t other_size = random_below(2) ? 4 : random_below(3);
     for (int i = 0; i < INPUTS; i++) {
         int64_t offset = may_overlap && random_below(2) ? random_below(24) : i * MEMORY / INPUTS;
-        sj_tensor *view =
-            owned(c, sj_tensor_view(c->memory, SIZES(size, size), strides[random_below(4)], offset));
-        if (may_overlap && i && !random_below(8)) view = c->args[i - 1].tensor;
-        if (i < ARGUMENTS) c->args[i] = sj_data_tensor(view);
-        c->program.captured = view;
+        int layout = (int)random_below(4);
+        bool is_twin = may_overlap && i && !random_below(8);
+        c->program.captured = is_twin ? c->args[i - 1].tensor : matrix(c, 3, layout, offset);
+        if (i == ARGUMENTS) break;
+        c->args[i] = sj_data_tensor(c->program.captured);
+        c->resized[i] = is_twin ? c->resized[i - 1] : sj_data_tensor(matrix(c, other_size, layout, offset));
     }
 }
 
 static Case case_create(Arena *arena, int number, bool is_differentiated) {
-    Case c = {arena, number, .program.is_differentiated = is_differentiated};
+    Case c = {arena, number, .program.is_differentiated = is_differentiated, .ignores_aliases = is_differentiated};
     c.memory = owned(&c, sj_tensor_create(SJ_F64, SIZES(MEMORY)));
     for (int i = 0; i < MEMORY; i++) sj_tensor_set(c.memory, i, random_uniform(-1, 1));
     c.initial = owned(&c, sj_tensor_clone(c.memory));
-    lay_out_inputs(&c, 3, !is_differentiated && number % 2);
+    lay_out_inputs(&c, !is_differentiated && number % 2);
     write_program(&c.program, c.args);
     return c;
 }
@@ -173,7 +180,7 @@ static Outcome outcome_of(Case *c, sj_data *result) {
     for (int i = 0; i < RESULTS; i++) {
         const sj_tensor *tensor = result->items[i].tensor;
         outcome.results[i] = owned(c, sj_tensor_clone(tensor));
-        if (!sj_tensor_numel(tensor) || c->program.is_differentiated) continue;
+        if (!sj_tensor_numel(tensor) || c->ignores_aliases) continue;
         outcome.places[i] = tensor->memory == c->memory->memory ? tensor_offset(tensor) : -1;
         for (int j = 0; j < i; j++)
             outcome.shared[i][j] =
@@ -251,7 +258,7 @@ static void check_passes(Case *c, sj_traced_fn *fn) {
     check_graph(c, graph, &expected, "merged");
 }
 
-Test(functionalize, keeps_values_writes_and_aliases) {
+Test(programs, passes_keep_values_writes_and_aliases) {
     for (int number = 0; number < scaled_trials(300); number++) {
         SCRATCH_ARENA(arena);
         Case c = case_create(arena, number, false);
@@ -259,11 +266,76 @@ Test(functionalize, keeps_values_writes_and_aliases) {
     }
 }
 
-Test(functionalize, keeps_gradients_which_agree_with_differences) {
+Test(programs, passes_keep_gradients_which_agree_with_differences) {
     for (int number = 0; number < scaled_trials(60); number++) {
         SCRATCH_ARENA(arena);
         Case c = case_create(arena, number, true);
         assert_gradients(run_to_loss, &c.program, c.args, ARGUMENTS);
         check_passes(&c, run_to_gradients);
     }
+}
+
+Test(programs, a_symbolic_graph_is_right_for_other_sizes_or_refuses_them) {
+    int trials = scaled_trials(300), accepted = 0;
+    for (int number = 0; number < trials; number++) {
+        SCRATCH_ARENA(arena);
+        Case c = case_create(arena, number, false);
+        c.program.length /= 2;
+        for (int i = 0; i < RESULTS; i++) c.program.results[i] %= INPUTS + c.program.length;
+        sj_graph *graph = sj_graph_trace(test_context(), run_program, &c.program, c.args, ARGUMENTS, SJ_TRACE_OPTIONS(.mode = SJ_TRACE_SYMBOLIC));
+        DEFER(sj_graph_destroy, graph);
+        sj_graph *functional = sj_graph_functionalize(graph);
+        DEFER(sj_graph_destroy, functional);
+        memcpy(c.args, c.resized, sizeof c.args);
+        sj_data result;
+        if (sj_evaluate(test_context(), sj_graph_run, functional, c.args, ARGUMENTS, &result) != SJ_OK) {
+            cr_assert(strstr(sj_last_error(), "the graph"), "case %d: %s", number, sj_last_error());
+            continue;
+        }
+        outcome_of(&c, &result);
+        Outcome expected = outcome_of_evaluating(&c, run_program, &c.program);
+        check_graph(&c, graph, &expected, "resized");
+        check_graph(&c, functional, &expected, "resized and functional");
+        accepted++;
+    }
+    cr_assert_gt(accepted, trials / 10);
+}
+
+// Pairs of functions that give the same values, and write the same.
+TRACED(cloned) { return sj_op("aten.clone", args[0]); }
+TRACED(itself) { return args[0]; }
+TRACED(scaled) { return sj_mul(args[0], 1.5); }
+TRACED(scaled_across) { return sj_transpose(sj_op("aten.contiguous", scaled(t, (sj_value[]){sj_transpose(args[0], 0, -1)}, NULL)), 0, -1); }
+TRACED(scaled_in_place) { return sj_op("aten.mul_.Tensor", args[0], 1.5); }
+TRACED(scaled_and_assigned) { return sj_copy(args[0], scaled(t, args, NULL)); }
+TRACED(squashed_product) { return sj_mul(sj_sigmoid(args[0]), args[1]); }
+TRACED(accumulated) { return sj_op("aten.add_.Tensor", args[0], scaled(t, args + 1, NULL)); }
+TRACED(accumulated_at_once) { return sj_op("aten.add_.Tensor", args[0], args[1], sj_named("alpha", 1.5)); }
+TRACED(two_apart) { return sj_tuple(sj_sigmoid(args[0]), sj_mul(args[1], args[2])); }
+TRACED(written_and_read) { return sj_tuple(sj_sigmoid(args[0]), sj_op("aten.mul_.Tensor", args[1], args[2])); }
+
+Test(programs, rewriting_keeps_values_and_writes) {
+    const struct {
+        sj_traced_fn *pattern, *replacement;
+        int count;
+    } rules[] = {{cloned, itself, 1}, {scaled, scaled_across, 1}, {scaled_in_place, scaled_and_assigned, 1}, {squashed_product, squashed_product, 2},
+                 {accumulated, accumulated_at_once, 2}, {two_apart, two_apart, 3}, {written_and_read, written_and_read, 3}};
+    int matched[COUNT_OF(rules)] = {0};
+    for (int number = 0; number < scaled_trials(400); number++) {
+        SCRATCH_ARENA(arena);
+        Case c = case_create(arena, number, false);
+        c.ignores_aliases = true;
+        Outcome expected = outcome_of_evaluating(&c, run_program, &c.program);
+        sj_graph *graph = sj_graph_trace(test_context(), run_program, &c.program, c.args, ARGUMENTS,
+                                         SJ_TRACE_OPTIONS(.mode = number % 4 < 2 ? SJ_TRACE_FAKE : SJ_TRACE_SYMBOLIC));
+        DEFER(sj_graph_destroy, graph);
+        for (int i = COUNT_OF(rules) - 1; i >= 0; i--) {
+            const sj_match *matches;
+            sj_status status = sj_replace_pattern(graph, SJ_REWRITE(.pattern = rules[i].pattern, .replacement = rules[i].replacement, .count = rules[i].count), &matches);
+            cr_assert(status == SJ_OK, "case %d, rule %d: %s", number, i, sj_last_error());
+            if (matches) check_graph(&c, graph, &expected, format(arena, "rule %d", i));
+            matched[i] += matches != NULL;
+        }
+    }
+    for (int i = 0; i < COUNT_OF(rules); i++) cr_assert(matched[i], "rule %d never matched", i);
 }
