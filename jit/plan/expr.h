@@ -13,6 +13,7 @@ typedef struct Buffer {
                // none)
     sj_dtype dtype;
     const Sym *count; // of elements that it spans
+    int memory;       // its own id, or for inputs that overlap, that of the first of them
 } Buffer;
 
 typedef struct Expr Expr;

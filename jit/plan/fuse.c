@@ -19,7 +19,7 @@ typedef struct Standing {
 typedef struct Fuser {
     Plan *plan;
     Arena *arena;
-    History *histories;  // by buffer id
+    History *histories;  // by Buffer.memory
     Standing *standings; // by kernel id
     Kernels fallible;    // since the last host call, which is among them
 } Fuser;
@@ -66,8 +66,9 @@ static bool conflicts(Arena *scratch, const Kernel *kernel, const Statement *sta
         Touches others = touches_of(scratch, *member);
         FOR_EACH (a, own) {
             FOR_EACH (b, others) {
-                if (a->access->buffer != b->access->buffer || !(a->writes || b->writes)) continue;
-                if (!a->is_elementwise || !b->is_elementwise ||
+                if (a->access->buffer->memory != b->access->buffer->memory || !(a->writes || b->writes))
+                    continue;
+                if (a->access->buffer != b->access->buffer || !a->is_elementwise || !b->is_elementwise ||
                     !access_same(&kernel->sizes, a->access, b->access))
                     return true;
             }
@@ -149,12 +150,12 @@ static Kernel *find_kernel(Fuser *f, Statement *statement, const Touches *touche
     SCRATCH_ARENA(scratch);
     Kernels candidates = {0};
     FOR_EACH (touch, *touches) {
-        const Kernels *writers = &f->histories[touch->access->buffer->id].writers;
+        const Kernels *writers = &f->histories[touch->access->buffer->memory].writers;
         if (!touch->writes && writers->count) add_once(scratch, &candidates, LAST(*writers));
     }
     int producers = candidates.count;
     FOR_EACH (touch, *touches) {
-        const Kernels *readers = &f->histories[touch->access->buffer->id].readers;
+        const Kernels *readers = &f->histories[touch->access->buffer->memory].readers;
         bool is_whole = sym_same(touch->access->buffer->count,
                                  dims_product(touch->access->offset->table, &statement->sizes));
         if (is_whole && readers->count && LAST(*readers)->id >= f->plan->kernels.count - RECENT_KERNELS)
@@ -186,7 +187,7 @@ static void join(Fuser *f, Kernel *kernel, Statement *statement, const Touches *
         f->standings[(*dependency)->id].has_dependents = true;
     }
     FOR_EACH (touch, *touches) {
-        History *history = &f->histories[touch->access->buffer->id];
+        History *history = &f->histories[touch->access->buffer->memory];
         Kernels *kernels = touch->writes ? &history->writers : &history->readers;
         if (!kernels->count || LAST(*kernels) != kernel) PUSH(f->arena, *kernels, kernel);
     }
@@ -202,7 +203,7 @@ static void place(Fuser *f, Statement *statement, bool may_join) {
     Touches touches = touches_of(scratch, statement);
     Kernels dependencies = {0};
     FOR_EACH (touch, touches) {
-        const History *history = &f->histories[touch->access->buffer->id];
+        const History *history = &f->histories[touch->access->buffer->memory];
         add_all(scratch, &dependencies, &history->writers);
         if (touch->writes) add_all(scratch, &dependencies, &history->readers);
     }
@@ -226,7 +227,7 @@ static void mark_virtual(const Fuser *f, const Kernel *kernel, Statement *statem
     if (statement->kind != STATEMENT_STORE && !has_epilogue) return;
     const Buffer *buffer =
         has_epilogue ? statement->outputs.items[0].access.buffer : statement->target.buffer;
-    const History *history = &f->histories[buffer->id];
+    const History *history = &f->histories[buffer->memory];
     statement->is_virtual = buffer->kind == BUFFER_TEMPORARY && only(&history->writers, kernel) &&
                             only(&history->readers, kernel);
 }

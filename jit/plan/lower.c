@@ -39,7 +39,7 @@ static Buffer *add_buffer(Lowerer *l, int kind, int index, sj_dtype dtype, const
                           const Dims *strides) {
     const Sym *count = strides_span(l->plan->graph->symbols, sizes, strides);
     PUSH(l->arena, l->plan->buffers,
-         NEW(l->arena, Buffer, kind, l->plan->buffers.count, index, dtype, count));
+         NEW(l->arena, Buffer, kind, l->plan->buffers.count, index, dtype, count, l->plan->buffers.count));
     return LAST(l->plan->buffers);
 }
 
@@ -364,6 +364,9 @@ void plan_lower(Plan *plan) {
         if (!type->storage) continue;
         l->buffers[type->storage->id] =
             add_buffer(l, BUFFER_INPUT, input->node->input, type->dtype, &type->sizes, &type->strides);
+        if (input->group)
+            l->buffers[type->storage->id]->memory =
+                l->buffers[graph->inputs.items[input->group - 1].node->type->storage->id]->id;
         l->nodes[input->node->id].expr = expr_load(l->arena, result_tile(l, type).access);
     }
     add_outputs(l, graph_result(graph));

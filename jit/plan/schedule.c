@@ -49,7 +49,8 @@ static bool needs_only_same_rows(const Kernel *kernel, const Kernel *earlier) {
     if (kernel->commits && earlier->can_fail) return false;
     FOR_EACH (a, kernel->uses)
         FOR_EACH (b, earlier->uses)
-            if (a->buffer == b->buffer && (a->writes || b->writes) && !(a->by_rows && b->by_rows))
+            if (a->buffer->memory == b->buffer->memory && (a->writes || b->writes) &&
+                !(a->buffer == b->buffer && a->by_rows && b->by_rows))
                 return false;
     return true;
 }

@@ -12,7 +12,7 @@ typedef struct Usage {
 } Usage;
 
 typedef struct Verifier {
-    Usage *usages;            // by buffer id
+    Usage *usages;            // by Buffer.memory
     const Buffer **occupants; // by region
     bool *has_run;            // by kernel id
 } Verifier;
@@ -20,7 +20,7 @@ typedef struct Verifier {
 static void verify_use(const Verifier *v, const Kernel *kernel, const Use *use, const Chain *chain,
                        int phase) {
     const Buffer *buffer = use->buffer;
-    Usage *usage = &v->usages[buffer->id];
+    Usage *usage = &v->usages[buffer->memory];
     if (buffer->kind == BUFFER_TEMPORARY) {
         const Buffer *occupant = v->occupants[buffer->index];
         bool takes_over = !usage->was_ever_written && (!occupant || v->usages[occupant->id].phase < phase);

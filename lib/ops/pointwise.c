@@ -119,7 +119,8 @@ bool pointwise_fold(Trace *t, const Op *op, const Value *args, Value *result) {
         operands[i] = as_sym(t, args[i]);
         if (operands[i]->weight == MAX_SYM_WEIGHT) return false;
     }
-    // A long computation on reals, as by a loop, goes on as nodes. Integers stay symbolic, as they may be sizes.
+    // A long computation on reals, as by a loop, goes on as nodes. Integers stay symbolic, as they may be
+    // sizes.
     for (int i = 0; i < op->parameter_count; i++)
         if (operands[i]->type == NUMBER_REAL && operands[i]->length > MAX_SYM_LENGTH / 100) return false;
     const Sym *folded = op->symbolic ? op->symbolic(operands) : NULL;

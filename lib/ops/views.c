@@ -151,8 +151,8 @@ static const Sym *decided_max(const Sym *a, const Sym *b) {
     return decided_min(b, a) == b ? a : b;
 }
 
-// Whether a bound is clamped is guarded, since a slice of a slice would otherwise double the length of its size's
-// expression. But x[:128] and x[-128:] are meant to be clamped on some calls and not on others.
+// Whether a bound is clamped is guarded, since a slice of a slice would otherwise double the length of its
+// size's expression. But x[:128] and x[-128:] are meant to be clamped on some calls and not on others.
 static const Sym *slice_bound(Trace *t, Value bound, const Sym *size, bool is_end) {
     const Sym *zero = sym_int(t->symbols, 0);
     if (is_none(bound)) return is_end ? size : zero;

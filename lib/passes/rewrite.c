@@ -106,20 +106,22 @@ static bool disturbs(const Effects *effects, const Node *writer, const Node *oth
 }
 
 static bool keep_their_order(const Effects *effects, const Node *a, const Node *b) {
-    return (has_trait(a, OP_EFFECT | OP_RANDOM) && has_trait(b, OP_EFFECT | OP_RANDOM)) || disturbs(effects, a, b) ||
-           disturbs(effects, b, a);
+    return (has_trait(a, OP_EFFECT | OP_RANDOM) && has_trait(b, OP_EFFECT | OP_RANDOM)) ||
+           disturbs(effects, a, b) || disturbs(effects, b, a);
 }
 
-// The replacement allows for the dependences that the pattern shows. Others, as when two arguments stand for one
-// memory, would be lost.
+// The replacement allows for the dependences that the pattern shows. Others, as when two arguments stand for
+// one memory, would be lost.
 static bool depends_as_the_pattern_does(const Rewriter *rewriter, const Site *site) {
     const Match *match = site->match;
     FOR_NODES (first, rewriter->pattern.graph) {
-        for (const Node *second = first->next; first->op && match->is_bound[first->id] && second; second = second->next) {
+        for (const Node *second = first->next; first->op && match->is_bound[first->id] && second;
+             second = second->next) {
             if (!second->op || !match->is_bound[second->id]) continue;
             const Node *a = match->values[first->id].node, *b = match->values[second->id].node;
             if (!keep_their_order(&site->effects, a, b)) continue;
-            if (site->positions[a->id] > site->positions[b->id] || !keep_their_order(&rewriter->effects, first, second))
+            if (site->positions[a->id] > site->positions[b->id] ||
+                !keep_their_order(&rewriter->effects, first, second))
                 return false;
         }
     }
@@ -234,7 +236,9 @@ static bool try_match(const Match *match, void *user) {
     SCRATCH_ARENA(scratch);
     Site site = site_of(scratch, rewriter, match);
     Crossing crossing = CROSSES_NOTHING;
-    Node *place = escapes(&site) || !depends_as_the_pattern_does(rewriter, &site) ? NULL : choose_place(&site, &crossing);
+    Node *place = escapes(&site) || !depends_as_the_pattern_does(rewriter, &site)
+                      ? NULL
+                      : choose_place(&site, &crossing);
     if (!place) return false;
     sj_match shown = {NULL, (const sj_operand *)&site.inputs, (sj_node *const *)site.matched.items,
                       site.matched.count};
@@ -289,7 +293,8 @@ sj_status sj_replace_pattern_at(sj_site site, sj_graph *graph, const sj_rewrite 
     if (!edit->t->is_untyped) require_recordable(pattern);
 
     const sj_match *first = NULL;
-    Rewriter rewriter = {options, pattern_of(scratch, pattern, options.ignores_literals), effects_of(scratch, pattern), edit, &first};
+    Rewriter rewriter = {options, pattern_of(scratch, pattern, options.ignores_literals),
+                         effects_of(scratch, pattern), edit, &first};
     FOR_EACH (anchor, edit->places)
         if ((*anchor)->is_listed)
             pattern_find(&rewriter.pattern, edit->graph, *anchor, edit->original.node_count, try_match,

@@ -25,8 +25,8 @@ static const Sym *intern(Sym key) {
 
     key.length = 1;
     for (int i = 0; i < key.count; i++) key.length += key.operands[i]->length;
-    REQUIRE(key.length <= MAX_SYM_LENGTH, SJ_ERROR_UNSUPPORTED, "a symbolic number of more than %d operations",
-            MAX_SYM_LENGTH);
+    REQUIRE(key.length <= MAX_SYM_LENGTH, SJ_ERROR_UNSUPPORTED,
+            "a symbolic number of more than %d operations", MAX_SYM_LENGTH);
     Sym *sym = arena_copy(table->arena, &key, sizeof key);
     sym->id = (int)table->interned.count;
     sym->weight = 1;

@@ -153,7 +153,8 @@ sj_value sj_requires_grad_at(sj_site site, sj_value tensor) {
 // A pointer to a trace that has ended must not be followed.
 static bool is_running(const Trace *trace) {
     RECORDING(NOWHERE, NULL, false);
-    REQUIRE(trace == t, SJ_ERROR_ARGUMENT, "this is not the running trace; use the one that the function was given");
+    REQUIRE(trace == t, SJ_ERROR_ARGUMENT,
+            "this is not the running trace; use the one that the function was given");
     return true;
 }
 

@@ -7,7 +7,7 @@
 #include "tests/support/compiled.h"
 #include "tests/support/graphs.h"
 
-enum { ARGUMENTS = 3, INPUTS = ARGUMENTS + 1, STEPS = 14, RESULTS = 3, MEMORY = 96, COMPILED_EVERY = 7 };
+enum { ARGUMENTS = 3, INPUTS = ARGUMENTS + 1, STEPS = 14, RESULTS = 3, MEMORY = 96, COMPILED_EVERY = 5 };
 
 typedef enum Action {
     TRANSPOSE,
@@ -159,7 +159,8 @@ static void lay_out_inputs(Case *c, bool may_overlap) {
 }
 
 static Case case_create(Arena *arena, int number, bool is_differentiated) {
-    Case c = {arena, number, .program.is_differentiated = is_differentiated, .ignores_aliases = is_differentiated};
+    Case c = {arena, number, .program.is_differentiated = is_differentiated,
+              .ignores_aliases = is_differentiated};
     c.memory = owned(&c, sj_tensor_create(SJ_F64, SIZES(MEMORY)));
     for (int i = 0; i < MEMORY; i++) sj_tensor_set(c.memory, i, random_uniform(-1, 1));
     c.initial = owned(&c, sj_tensor_clone(c.memory));
@@ -282,7 +283,8 @@ Test(programs, a_symbolic_graph_is_right_for_other_sizes_or_refuses_them) {
         Case c = case_create(arena, number, false);
         c.program.length /= 2;
         for (int i = 0; i < RESULTS; i++) c.program.results[i] %= INPUTS + c.program.length;
-        sj_graph *graph = sj_graph_trace(test_context(), run_program, &c.program, c.args, ARGUMENTS, SJ_TRACE_OPTIONS(.mode = SJ_TRACE_SYMBOLIC));
+        sj_graph *graph = sj_graph_trace(test_context(), run_program, &c.program, c.args, ARGUMENTS,
+                                         SJ_TRACE_OPTIONS(.mode = SJ_TRACE_SYMBOLIC));
         DEFER(sj_graph_destroy, graph);
         sj_graph *functional = sj_graph_functionalize(graph);
         DEFER(sj_graph_destroy, functional);
@@ -302,40 +304,95 @@ Test(programs, a_symbolic_graph_is_right_for_other_sizes_or_refuses_them) {
 }
 
 // Pairs of functions that give the same values, and write the same.
-TRACED(cloned) { return sj_op("aten.clone", args[0]); }
-TRACED(itself) { return args[0]; }
-TRACED(scaled) { return sj_mul(args[0], 1.5); }
-TRACED(scaled_across) { return sj_transpose(sj_op("aten.contiguous", scaled(t, (sj_value[]){sj_transpose(args[0], 0, -1)}, NULL)), 0, -1); }
-TRACED(scaled_in_place) { return sj_op("aten.mul_.Tensor", args[0], 1.5); }
-TRACED(scaled_and_assigned) { return sj_copy(args[0], scaled(t, args, NULL)); }
-TRACED(squashed_product) { return sj_mul(sj_sigmoid(args[0]), args[1]); }
-TRACED(accumulated) { return sj_op("aten.add_.Tensor", args[0], scaled(t, args + 1, NULL)); }
-TRACED(accumulated_at_once) { return sj_op("aten.add_.Tensor", args[0], args[1], sj_named("alpha", 1.5)); }
-TRACED(two_apart) { return sj_tuple(sj_sigmoid(args[0]), sj_mul(args[1], args[2])); }
-TRACED(written_and_read) { return sj_tuple(sj_sigmoid(args[0]), sj_op("aten.mul_.Tensor", args[1], args[2])); }
+TRACED(cloned) {
+    return sj_op("aten.clone", args[0]);
+}
+TRACED(itself) {
+    return args[0];
+}
+TRACED(scaled) {
+    return sj_mul(args[0], 1.5);
+}
+TRACED(scaled_across) {
+    return sj_transpose(sj_op("aten.contiguous", scaled(t, (sj_value[]){sj_transpose(args[0], 0, -1)}, NULL)),
+                        0, -1);
+}
+TRACED(scaled_in_place) {
+    return sj_op("aten.mul_.Tensor", args[0], 1.5);
+}
+TRACED(scaled_and_assigned) {
+    return sj_copy(args[0], scaled(t, args, NULL));
+}
+TRACED(squashed_product) {
+    return sj_mul(sj_sigmoid(args[0]), args[1]);
+}
+TRACED(accumulated) {
+    return sj_op("aten.add_.Tensor", args[0], scaled(t, args + 1, NULL));
+}
+TRACED(accumulated_at_once) {
+    return sj_op("aten.add_.Tensor", args[0], args[1], sj_named("alpha", 1.5));
+}
+TRACED(two_apart) {
+    return sj_tuple(sj_sigmoid(args[0]), sj_mul(args[1], args[2]));
+}
+TRACED(written_and_read) {
+    return sj_tuple(sj_sigmoid(args[0]), sj_op("aten.mul_.Tensor", args[1], args[2]));
+}
 
 Test(programs, rewriting_keeps_values_and_writes) {
     const struct {
         sj_traced_fn *pattern, *replacement;
         int count;
-    } rules[] = {{cloned, itself, 1}, {scaled, scaled_across, 1}, {scaled_in_place, scaled_and_assigned, 1}, {squashed_product, squashed_product, 2},
-                 {accumulated, accumulated_at_once, 2}, {two_apart, two_apart, 3}, {written_and_read, written_and_read, 3}};
+    } rules[] = {{cloned, itself, 1},
+                 {scaled, scaled_across, 1},
+                 {scaled_in_place, scaled_and_assigned, 1},
+                 {squashed_product, squashed_product, 2},
+                 {accumulated, accumulated_at_once, 2},
+                 {two_apart, two_apart, 3},
+                 {written_and_read, written_and_read, 3}};
     int matched[COUNT_OF(rules)] = {0};
     for (int number = 0; number < scaled_trials(400); number++) {
         SCRATCH_ARENA(arena);
         Case c = case_create(arena, number, false);
         c.ignores_aliases = true;
         Outcome expected = outcome_of_evaluating(&c, run_program, &c.program);
-        sj_graph *graph = sj_graph_trace(test_context(), run_program, &c.program, c.args, ARGUMENTS,
-                                         SJ_TRACE_OPTIONS(.mode = number % 4 < 2 ? SJ_TRACE_FAKE : SJ_TRACE_SYMBOLIC));
+        sj_graph *graph =
+            sj_graph_trace(test_context(), run_program, &c.program, c.args, ARGUMENTS,
+                           SJ_TRACE_OPTIONS(.mode = number % 4 < 2 ? SJ_TRACE_FAKE : SJ_TRACE_SYMBOLIC));
         DEFER(sj_graph_destroy, graph);
         for (int i = COUNT_OF(rules) - 1; i >= 0; i--) {
             const sj_match *matches;
-            sj_status status = sj_replace_pattern(graph, SJ_REWRITE(.pattern = rules[i].pattern, .replacement = rules[i].replacement, .count = rules[i].count), &matches);
+            sj_status status =
+                sj_replace_pattern(graph,
+                                   SJ_REWRITE(.pattern = rules[i].pattern,
+                                              .replacement = rules[i].replacement, .count = rules[i].count),
+                                   &matches);
             cr_assert(status == SJ_OK, "case %d, rule %d: %s", number, i, sj_last_error());
             if (matches) check_graph(&c, graph, &expected, format(arena, "rule %d", i));
             matched[i] += matches != NULL;
         }
     }
     for (int i = 0; i < COUNT_OF(rules); i++) cr_assert(matched[i], "rule %d never matched", i);
+}
+
+TRACED(shifts_up) {
+    sj_value before = sj_mul(args[1], 2);
+    sj_copy(args[0], args[1]);
+    return before;
+}
+
+Test(programs, compiled_code_reads_an_input_before_it_writes_one_that_overlaps_it) {
+    enum { LENGTH = 100000 };
+    for (int threads = 1; threads <= 3; threads += 2) {
+        sj_tensor *whole = random_tensor(SJ_F32, -1, 1, SIZES(LENGTH + 1)),
+                  *copy = keep(sj_tensor_clone(whole));
+        sj_data args[2][2], result;
+        for (int i = 0; i < 4; i++)
+            args[i / 2][i % 2] =
+                sj_data_tensor(keep(sj_tensor_narrow(i / 2 ? copy : whole, 0, 1 - i % 2, LENGTH)));
+        ASSERT_OK(sj_call(test_function(shifts_up, NULL, NULL, threads, false), args[0], 2, &result));
+        assert_tensors_close(keep(result.tensor), evaluated(shifts_up, NULL, args[1], 2).tensor, 0,
+                             "what was read");
+        assert_tensors_close(whole, copy, 0, "the memory");
+    }
 }

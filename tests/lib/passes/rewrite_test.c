@@ -392,10 +392,13 @@ TRACED(writes_then_reads) {
     return sj_tuple(sj_exp(args[0]), written);
 }
 
-TRACED(reads_then_writes_one) { return reads_then_writes(t, (sj_value[]){args[0], args[0]}, NULL); }
+TRACED(reads_then_writes_one) {
+    return reads_then_writes(t, (sj_value[]){args[0], args[0]}, NULL);
+}
 
 Test(rewrite, refuses_a_dependence_that_the_pattern_does_not_show) {
-    const sj_rewrite *rewrite = SJ_REWRITE(.pattern = reads_then_writes, .replacement = writes_then_reads, .count = 2);
+    const sj_rewrite *rewrite =
+        SJ_REWRITE(.pattern = reads_then_writes, .replacement = writes_then_reads, .count = 2);
     check(reads_then_writes, rewrite, 1, "neg_ exp");
     check(reads_then_writes_one, rewrite, 0, "exp neg_");
 }

@@ -90,7 +90,9 @@ TRACED(peels_and_iterates) {
     return sj_mul(rest, factor);
 }
 
-TRACED(crops) { return sj_tuple(sj_slice(args[0], 0, 0, 4), sj_slice(args[0], 0, -4, sj_none())); }
+TRACED(crops) {
+    return sj_tuple(sj_slice(args[0], 0, 0, 4), sj_slice(args[0], 0, -4, sj_none()));
+}
 
 Test(trace, loops_over_symbols_stay_small_and_cropping_takes_any_size) {
     sj_graph *graph = traced(SJ_TRACE_SYMBOLIC, peels_and_iterates, NULL, ARGS(F32(130), sj_data_float(0.3)));
