@@ -108,14 +108,22 @@ TRACED(run_to_gradients) {
     return sj_gradient(run_to_loss(t, leaves, user), sj_tuple(leaves[0], leaves[1], leaves[2]));
 }
 
+// Mostly a recent one, so that steps build on each other.
+static int random_operand(int values) {
+    return values - 1 - (int)random_below(random_below(2) ? 3 : values);
+}
+
 // Keeps those of the random steps that are valid.
 static void write_program(Program *program, const sj_data *args) {
     for (int tries = 0; program->length < STEPS && tries < 3 * STEPS; tries++) {
         int values = INPUTS + program->length;
-        program->steps[program->length++] = (Step){
-            random_below(ACTIONS), random_below(2) ? values - 1 - random_below(3) : random_below(values),
-            random_below(values),  random_below(3),
-            random_below(3),       1 + random_below(2)};
+        Step *step = &program->steps[program->length++];
+        step->action = random_below(ACTIONS);
+        step->a = random_operand(values);
+        step->b = random_operand(values);
+        step->dim = (int)random_below(3);
+        step->from = (int)random_below(3);
+        step->by = 1 + (int)random_below(2);
         sj_graph *graph = sj_graph_trace(test_context(), run_program, program, args, ARGUMENTS, NULL);
         cr_assert(graph || last_status() != SJ_ERROR_INTERNAL, "%s", sj_last_error());
         program->length -= !graph;
