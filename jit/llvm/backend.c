@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "jit/llvm/translate.h"
+#include "lib/base/fork.h"
 
 // Setting up a code generator costs about as much as compiling this many instructions.
 enum { SMALLEST_PART = 300, MAX_PARTS = 16, FUNCTION_OVERHEAD = 30 };
@@ -39,6 +40,10 @@ const char *backend_version(Arena *arena) {
     unsigned major = 0, minor = 0, patch = 0;
     LLVMGetVersion(&major, &minor, &patch);
     return format(arena, "%u.%u.%u", major, minor, patch);
+}
+
+uintptr_t backend_address(void) {
+    return (uintptr_t)LLVMGetVersion;
 }
 
 static LLVMTargetMachineRef create_machine(Arena *arena, const Target *target) {
@@ -126,6 +131,7 @@ static const int *share_out(Arena *arena, const Module *module, int parts) {
 
 Objects backend_compile(Arena *arena, const Module *module, const Target *target, const char *prefix,
                         int threads) {
+    POSTPONE_FORKS(); // LLVM has locks of its own
     int64_t total = 0;
     FOR_EACH (function, module->functions) total += cost_of(*function);
     int parts = (int)MAX(1, MIN(MIN(threads, MAX_PARTS), total / SMALLEST_PART));

@@ -9,6 +9,8 @@ typedef enum Output { OUTPUT_OBJECT, OUTPUT_ASSEMBLY, OUTPUT_LLVM_IR } Output;
 
 void backend_describe_host(Arena *arena, const char **cpu, const char **features);
 const char *backend_version(Arena *arena);
+// An address inside LLVM's code, by which to find the file that it was loaded from.
+uintptr_t backend_address(void);
 
 // The whole module as one file. An entry's symbol is `prefix`_`name`, and all others are local.
 Bytes backend_emit(Arena *arena, const Module *module, const Target *target, const char *prefix,

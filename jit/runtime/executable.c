@@ -1,154 +1,184 @@
 #include "jit/runtime/executable.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
+#include "jit/runtime/disk.h"
 #include "lib/base/context.h"
 #include "lib/trace/trace.h"
 
-// All that one running call owns. It is kept for the next, so a steady-state call allocates only its results.
-typedef struct Workspace {
-    Executable *executable;
-    Memory *memory;
-    Memory **outputs;
-    Slot frame[];
-} Workspace;
-
-static void workspace_destroy(Workspace *workspace) {
-    if (!workspace) return;
-    memory_release(workspace->memory);
-    free(workspace);
-}
-
-static Workspace *workspace_take(Executable *executable) {
-    Workspace *workspace = atomic_exchange(&executable->spare, NULL);
-    if (workspace) return workspace;
-    const Layout *layout = executable->layout;
-    workspace = allocate_zeroed(sizeof *workspace + layout->slot_count * sizeof(Slot) +
-                                layout->outputs.count * sizeof(Memory *));
-    workspace->executable = executable;
-    workspace->outputs = (Memory **)&workspace->frame[layout->slot_count];
-    return workspace;
-}
-
-static void workspace_give_back(Workspace *workspace) {
-    for (int i = 0; i < workspace->executable->layout->outputs.count; i++) {
-        memory_release(workspace->outputs[i]);
-        workspace->outputs[i] = NULL;
-    }
-    workspace_destroy(atomic_exchange(&workspace->executable->spare, workspace));
-}
-
-static void executable_destroy(Executable *executable) {
-    workspace_destroy(executable->spare);
-    if (executable->library) library_release(executable->library);
-}
+// Creating
 
 // Equal code has one name, so it is compiled and loaded once.
-static Library *load(Compilation *c) {
+static Library *load(Compilation *c, bool *is_from_disk) {
     const Target *target = &c->target;
-    Digest digest = module_digest(
-        &c->module, format(c->arena, "%s %s %s", target->triple, target->cpu, target->features));
-    const char *prefix = format(c->arena, "sj%016" PRIx64 "%016" PRIx64, digest.high, digest.low);
+    const DiskCache *disk = disk_cache(c->context);
+    Digest digest = module_digest(&c->module, format(c->arena, "%s %s %s %s", disk->builds, target->triple,
+                                                     target->cpu, target->features));
+    const char *prefix = code_name(c->arena, digest);
     Library *library = library_find(c->context, prefix);
     if (library) return library;
+    Objects objects = {0};
+    *is_from_disk = disk_read(disk, c->arena, digest, &objects);
+    if (*is_from_disk) return library_load(c->context, prefix, &objects);
     double start = monotonic_seconds();
-    Objects objects = backend_compile(c->arena, &c->module, target, prefix, available_threads(0));
+    objects = backend_compile(c->arena, &c->module, target, prefix, available_threads(0));
     log_message(c->context, "passes", "%-14s %8.2f ms, %d functions", "LLVM",
                 1e3 * (monotonic_seconds() - start), c->module.functions.count);
+    disk_write(disk, digest, &objects);
     return library_load(c->context, prefix, &objects);
 }
 
-Executable *executable_create(Compilation *c) {
+static int64_t bytes_of(const Type *root, const Number *symbols) {
+    Array array = type_locate(root, NULL, symbols);
+    return (int64_t)array_span(&array);
+}
+
+static void extract_layout(Extractor *x, const Layout *layout, Executable *executable) {
+    Layout *own = &executable->layout;
+    *own = (Layout){.slot_count = layout->slot_count,
+                    .first_input_slot = layout->first_input_slot,
+                    .first_output_slot = layout->first_output_slot,
+                    .scratch_bytes = layout->scratch_bytes};
+    FOR_EACH (task, layout->tasks)
+        PUSH(x->arena, own->tasks,
+             {extract_string(x, task->name), extract_place(x, task->node), extract_dims(x, &task->sizes),
+              extract_sym(x, task->flops), extract_sym(x, task->bytes)});
+    FOR_EACH (check, layout->checks) {
+        Node *node = extract_place(x, check->node);
+        node->args = extract_value(x, check->node->args);
+        PUSH(x->arena, own->checks, {node, check->slot});
+    }
+    FOR_EACH (segment, layout->segments) {
+        PUSH(x->arena, own->segments, *segment);
+        LAST(own->segments).work = extract_sym(x, sym_resolve(segment->work));
+        executable->needs_graph |= segment->host_call != NULL;
+    }
+    FOR_EACH (output, layout->outputs)
+        PUSH(x->arena, executable->outputs,
+             {extract_type(x, *output), type_is_static(*output) ? bytes_of(*output, NULL) : -1});
+    executable->result = extract_value(x, graph_result(layout->graph));
+}
+
+Executable *executable_create(Extractor *x, Compilation *c) {
     pipeline_run(c, STAGE_SSA);
-    Executable *executable = NEW(c->graph->arena, Executable, c->layout);
-    ARENA_OWN(c->graph->arena, executable_destroy, executable);
-    executable->library = load(c);
-    executable->prepare = (__typeof__(executable->prepare))library_entry(executable->library, "prepare");
-    executable->run = (__typeof__(executable->run))library_entry(executable->library, "run");
+    Executable *executable = NEW(x->arena, Executable, NULL);
+    Library *library = load(c, &executable->is_from_disk);
+    ARENA_OWN(x->arena, library_release, library);
+    executable->prepare = (__typeof__(executable->prepare))library_entry(library, "prepare");
+    executable->run = (__typeof__(executable->run))library_entry(library, "run");
+    extract_layout(x, c->layout, executable);
     return executable;
 }
 
+// Workspaces
+
+// One outsized call does not pin its memory for good.
+enum { MOST_WASTE = 4, MOST_WASTEFUL_CALLS = 1000 };
+
+void workspace_free(Workspace *workspace) {
+    for (int i = 0; i < workspace->output_count; i++) memory_release(workspace->outputs[i]);
+    memory_release(workspace->temporaries);
+    free(workspace->frame);
+    *workspace = (Workspace){0};
+}
+
+static void make_room(Workspace *workspace, const Executable *executable) {
+    if (executable->layout.slot_count <= workspace->slot_count &&
+        executable->outputs.count <= workspace->output_count)
+        return;
+    int slots = MAX(executable->layout.slot_count, workspace->slot_count);
+    int outputs = MAX(executable->outputs.count, workspace->output_count);
+    workspace_free(workspace);
+    Slot *frame = allocate_zeroed(slots * sizeof(Slot) + outputs * sizeof(Memory *));
+    *workspace = (Workspace){frame, (Memory **)&frame[slots], slots, outputs};
+}
+
+static void reallocate(Memory **memory, size_t bytes) {
+    memory_release(*memory);
+    *memory = NULL;
+    *memory = memory_create(bytes);
+}
+
+// Running
+
 typedef struct Call {
-    const Layout *layout;
+    const Executable *executable;
     const Arguments *arguments;
     Workspace *workspace;
 } Call;
 
-static Place place_of_input(const Call *call, int index) {
-    const sj_data *argument = call->arguments->inputs[index];
-    if (argument && argument->kind == SJ_HANDLE) return (Place){NULL, (void *)&argument->handle};
-    const sj_tensor *tensor = argument ? argument->tensor : call->layout->graph->inputs.items[index].tensor;
-    return (Place){tensor->memory, tensor->array.data};
+static void *address_of(const sj_data *input) {
+    return input->kind == SJ_TENSOR ? input->tensor->array.data : (void *)&input->handle;
 }
 
 static Place place_of(void *context, const Storage *storage) {
     const Call *call = context;
-    if (storage->root->kind != NODE_CALL) return place_of_input(call, storage->root->input);
+    if (storage->root->kind != NODE_CALL) {
+        const sj_data *input = call->arguments->inputs[storage->root->input];
+        return (Place){input->kind == SJ_TENSOR ? input->tensor->memory : NULL, address_of(input)};
+    }
     int output = 0;
-    while (call->layout->outputs.items[output]->storage != storage) output++;
+    while (call->executable->outputs.items[output].root->storage != storage) output++;
     return (Place){call->workspace->outputs[output], call->workspace->outputs[output]->bytes};
 }
 
-static void fill_frame(const Call *call) {
-    const Layout *layout = call->layout;
-    const Graph *graph = layout->graph;
-    Slot *frame = call->workspace->frame;
-    for (int i = 0; i < graph->symbols->symbols.count; i++)
-        frame[FIRST_SYMBOL_SLOT + i].number = call->arguments->symbols[i];
-    for (int i = 0; i < graph->inputs.count; i++)
-        if (graph->inputs.items[i].node->type->storage)
-            frame[layout->first_input_slot + i].pointer = place_of_input(call, i).data;
-    for (int i = 0; i < layout->outputs.count; i++) {
-        Array array = type_locate(layout->outputs.items[i], NULL, call->arguments->symbols);
-        call->workspace->outputs[i] = memory_create(array_span(&array));
-        frame[layout->first_output_slot + i].pointer = call->workspace->outputs[i]->bytes;
+static void fill_frame(const Executable *executable, const Arguments *arguments, Workspace *workspace) {
+    const Layout *layout = &executable->layout;
+    Slot *slot = &workspace->frame[FIRST_SYMBOL_SLOT];
+    for (int i = 0; i < layout->first_input_slot - FIRST_SYMBOL_SLOT; i++)
+        slot++->number = arguments->symbols[i];
+    for (int i = 0; i < layout->first_output_slot - layout->first_input_slot; i++)
+        slot++->pointer = address_of(arguments->inputs[i]);
+    for (int i = 0; i < executable->outputs.count; i++) {
+        const Allocation *output = &executable->outputs.items[i];
+        size_t bytes = output->bytes >= 0 ? output->bytes : bytes_of(output->root, arguments->symbols);
+        Memory **memory = &workspace->outputs[i];
+        if (!*memory || (*memory)->references > 1 || (*memory)->size != bytes) reallocate(memory, bytes);
+        slot++->pointer = (*memory)->bytes;
     }
 }
 
 static void prepare(const Executable *executable, Workspace *workspace, int threads) {
-    Memory **memory = &workspace->memory;
-    size_t bytes = executable->prepare(workspace->frame, *memory ? (*memory)->bytes : NULL) +
-                   threads * executable->layout->scratch_bytes;
-    if (*memory && bytes <= (*memory)->size) return;
-    memory_release(*memory);
-    *memory = NULL;
-    *memory = memory_create(bytes);
-    executable->prepare(workspace->frame, (*memory)->bytes);
+    const Memory *memory = workspace->temporaries;
+    size_t bytes = executable->prepare(workspace->frame, memory ? memory->bytes : NULL) +
+                   threads * executable->layout.scratch_bytes;
+    bool fits = memory && bytes <= memory->size;
+    workspace->wasteful_calls = fits && bytes < memory->size / MOST_WASTE ? workspace->wasteful_calls + 1 : 0;
+    if (fits && workspace->wasteful_calls < MOST_WASTEFUL_CALLS) return;
+    reallocate(&workspace->temporaries, bytes);
+    executable->prepare(workspace->frame, workspace->temporaries->bytes);
 }
 
 // The failure that comes first in the program.
-static _Noreturn void report_failure(const Call *call) {
-    const Slot *frame = call->workspace->frame;
+static _Noreturn void report_failure(const Layout *layout, const Slot *frame, const Number *symbols) {
     const Check *first = NULL;
-    FOR_EACH (check, call->layout->checks)
+    FOR_EACH (check, layout->checks)
         if (frame[check->slot].number.integer && (!first || check->node->id < first->node->id)) first = check;
     INVARIANT(first);
     const Value *args = first->node->args.items;
-    Number bound =
-        args[3].kind == VALUE_SYM ? sym_evaluate(args[3].sym, call->arguments->symbols) : args[3].number;
+    Number bound = args[3].kind == VALUE_SYM ? sym_evaluate(args[3].sym, symbols) : args[3].number;
     SCRATCH_ARENA(scratch);
     ERROR_PLACE(first->node->site, first->node->subject);
     fail(SJ_ERROR_VALUE, "%s",
          requirement_message(scratch, args[2].text, frame[first->slot + 1].number.integer, bound.integer));
 }
 
-void executable_run(Executable *executable, const Arguments *arguments, int threads, sj_data *result) {
-    const Layout *layout = executable->layout;
-    Call call = {layout, arguments, workspace_take(executable)};
-    DEFER(workspace_give_back, call.workspace);
-    Slot *frame = call.workspace->frame;
+void executable_run(const Executable *executable, const Arguments *arguments, Workspace *workspace,
+                    int threads, sj_data *result) {
+    make_room(workspace, executable);
+    Slot *frame = workspace->frame;
     bool is_asked_for = threads > 0;
     threads = available_threads(threads);
-    fill_frame(&call);
-    prepare(executable, call.workspace, threads);
-    DEFER(profile_end, profile_begin(arguments->profile, layout, frame, threads));
-    FOR_EACH (segment, layout->segments) {
+    fill_frame(executable, arguments, workspace);
+    prepare(executable, workspace, threads);
+    DEFER(profile_end, profile_begin(arguments->profile, &executable->layout, frame, threads));
+    FOR_EACH (segment, executable->layout.segments) {
         bool is_worth_threads = sym_evaluate(segment->work, arguments->symbols).integer >= WORK_WORTH_THREADS;
         launch(executable, frame, segment, is_asked_for || is_worth_threads ? threads : 1);
-        if (frame[SLOT_FAILED].number.integer) report_failure(&call);
+        if (frame[SLOT_FAILED].number.integer) report_failure(&executable->layout, frame, arguments->symbols);
         if (segment->host_call) call_host(segment, frame);
     }
-
-    if (result) result_to_data(result, graph_result(layout->graph), arguments->symbols, place_of, &call);
+    if (result)
+        result_to_data(result, executable->result, arguments->symbols, place_of,
+                       &(Call){executable, arguments, workspace});
 }

@@ -3,30 +3,52 @@
 
 #include "jit/llvm/linker.h"
 #include "jit/pipeline.h"
+#include "jit/runtime/extract.h"
 #include "jit/runtime/profile.h"
 
+// Memory that a call allocates for its results.
+typedef struct Allocation {
+    const Type *root;
+    int64_t bytes; // -1 if they depend on the call
+} Allocation;
+
 typedef struct Executable {
-    const Layout *layout;
-    Library *library;
     int64_t (*prepare)(Slot *frame, char *workspace);
     void (*run)(Slot *frame, int64_t first, int64_t end, int64_t thread, int64_t threads,
                 void (*barrier)(void));
-    _Atomic(struct Workspace *) spare; // left by an earlier call
+    Layout layout; // only its numbers, tasks, checks and segments
+    Vec(Allocation) outputs;
+    Value result;
+    bool needs_graph; // as host calls evaluate its nodes
+    bool is_from_disk;
 } Executable;
 
-// Finishes the compilation. The graph's arena owns the result.
-Executable *executable_create(Compilation *c);
+// Finishes the compilation. The extractor's arena owns the result.
+Executable *executable_create(Extractor *x, Compilation *c);
+
+// What a running call writes to. It serves one call after another, of any executables, so a steady-state call
+// allocates at most its results. A zeroed Workspace is empty.
+typedef struct Workspace {
+    Slot *frame;
+    Memory **outputs; // used again once the results in them have been released
+    int slot_count, output_count;
+    Memory *temporaries;
+    int wasteful_calls; // in a row, that needed only a small part of `temporaries`
+} Workspace;
+
+void workspace_free(Workspace *workspace);
 
 // What one call gives a graph.
 typedef struct Arguments {
-    const Number *symbols;
-    const sj_data *const *inputs; // by index; NULL for what is no argument
-    Profile *profile;             // may be NULL
+    Number *symbols;
+    const sj_data **inputs; // by index, captured tensors included
+    Profile *profile;       // may be NULL
 } Arguments;
 
 // Runs on `threads` threads; for 0, on as many as OpenMP gives if the work is worth it. `result` may be NULL;
-// on failure, release it. Thread-safe.
-void executable_run(Executable *executable, const Arguments *arguments, int threads, sj_data *result);
+// on failure, release it.
+void executable_run(const Executable *executable, const Arguments *arguments, Workspace *workspace,
+                    int threads, sj_data *result);
 
 // launch.c
 

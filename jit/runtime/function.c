@@ -1,11 +1,12 @@
+// The public face of compiled functions.
 #include "jit/runtime/function.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
-#include <stepjit/function.h>
 
-#include "lib/base/context.h"
 #include "lib/base/options.h"
-#include "lib/trace/handles.h"
+
+enum { DEFAULT_MAX_VARIANTS = 64, DEFAULT_RECOMPILE_LIMIT = 16 };
 
 sj_function *sj_jit(sj_context *context, sj_traced_fn *fn, void *user, const sj_jit_options *options) {
     TRY(NULL);
@@ -13,8 +14,21 @@ sj_function *sj_jit(sj_context *context, sj_traced_fn *fn, void *user, const sj_
     REQUIRE_GIVEN(fn);
     sj_jit_options given = READ_OPTIONS(sj_jit_options, options);
     REQUIRE(given.threads >= 0, SJ_ERROR_ARGUMENT, "a function cannot run on %d threads", given.threads);
+    REQUIRE((unsigned)given.policy <= SJ_DYNAMIC, SJ_ERROR_ARGUMENT, "%d is no policy", given.policy);
+    REQUIRE(given.max_variants >= 0, SJ_ERROR_ARGUMENT, "a function cannot keep %d variants",
+            given.max_variants);
+    REQUIRE(given.recompile_limit >= SJ_NO_LIMIT, SJ_ERROR_ARGUMENT, "%d is no limit on recompiles",
+            given.recompile_limit);
     sj_function *function = allocate(sizeof *function);
-    *function = (sj_function){context, fn, user, .threads = given.threads, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *function = (sj_function){context,
+                              fn,
+                              user,
+                              .threads = given.threads,
+                              .recompile_limit =
+                                  given.recompile_limit ? given.recompile_limit : DEFAULT_RECOMPILE_LIMIT,
+                              .fails_at_limit = given.fail_at_limit,
+                              .policy = {given.policy}};
+    shelf_init(&function->shelf, given.max_variants ? given.max_variants : DEFAULT_MAX_VARIANTS);
     ON_FAILURE(sj_function_destroy, function);
     function->name = arena_string(&function->arena, given.name ? given.name : "step");
     function->target = target_for_jit(&function->arena, given.cpu ? given.cpu : getenv("STEPJIT_CPU"));
@@ -23,85 +37,12 @@ sj_function *sj_jit(sj_context *context, sj_traced_fn *fn, void *user, const sj_
     return function;
 }
 
-static void variant_destroy(Variant *variant) {
-    arena_free(&variant->arena);
-    free(variant);
-}
-
 void sj_function_destroy(sj_function *function) {
     if (!function) return;
-    for (Variant *variant = function->newest, *older; variant; variant = older) {
-        older = variant->older;
-        variant_destroy(variant);
-    }
+    shelf_free(&function->shelf);
+    history_free(&function->history);
     arena_free(&function->arena);
-    pthread_mutex_destroy(&function->lock);
     free(function);
-}
-
-static bool is_dynamic(void *user, Origin origin) {
-    const sj_function *function = user;
-    FOR_EACH (known, function->dynamic)
-        if (known->input == origin.input && known->facet == origin.facet && known->dim == origin.dim)
-            return true;
-    return origin.facet == ORIGIN_OFFSET ||
-           (function->starts_dynamic && function->starts_dynamic(function->starts_dynamic_user, origin));
-}
-
-static Match room_to_match(Arena *arena, const Variant *variant) {
-    const Graph *graph = variant->executable->layout->graph;
-    return (Match){NEW_ARRAY(arena, Number, graph->symbols->symbols.count),
-                   NEW_ARRAY(arena, const sj_data *, graph->inputs.count)};
-}
-
-static Variant *find_variant(Arena *scratch, const sj_function *function, const sj_data *args, int count,
-                             Match *match) {
-    for (Variant *variant = function->newest; variant; variant = variant->older) {
-        *match = room_to_match(scratch, variant);
-        if (guards_hold(variant->executable->layout, args, count, match, NULL)) return variant;
-    }
-    return NULL;
-}
-
-// What the newest variant had baked in, and has now changed, is dynamic from here on.
-static const char *learn_from_miss(Arena *scratch, sj_function *function, const sj_data *args, int count) {
-    const Variant *newest = function->newest;
-    if (!newest) return "first call";
-    Match match = room_to_match(scratch, newest);
-    Mismatch mismatch = {{scratch}};
-    guards_hold(newest->executable->layout, args, count, &match, &mismatch);
-    FOR_EACH (origin, mismatch.changed) PUSH(&function->arena, function->dynamic, *origin);
-    return text_string(&mismatch.reason);
-}
-
-static Variant *add_variant(Arena *scratch, sj_function *function, const sj_data *args, int count,
-                            Match *match) {
-    LOCKED(&function->lock);
-    Variant *variant = find_variant(scratch, function, args, count, match); // another thread may have made it
-    if (variant) return variant;
-    const char *reason = learn_from_miss(scratch, function, args, count);
-
-    variant = allocate_zeroed(sizeof *variant);
-    ON_FAILURE(variant_destroy, variant);
-    Trace *t = trace_create(function->context, graph_create(&variant->arena, NULL));
-    t->is_dynamic = is_dynamic;
-    t->dynamic_user = function;
-    trace_finish(t, trace_run(t, function->fn, function->user, trace_arguments(t, args, count)));
-
-    double start = monotonic_seconds();
-    SCRATCH_ARENA(working);
-    variant->executable = executable_create(
-        &(Compilation){function->context, working, function->target, function->disabled_passes, t->graph});
-    double seconds = monotonic_seconds() - start;
-
-    *match = room_to_match(scratch, variant);
-    guards_hold(variant->executable->layout, args, count, match, &(Mismatch){{scratch}});
-    function->compiles++;
-    function->compile_seconds += seconds;
-    log_message(function->context, "compiles", "%s: compiled in %.0f ms (%s)", function->name, 1e3 * seconds,
-                reason);
-    variant->older = function->newest;
-    return function->newest = variant;
 }
 
 sj_status sj_call_at(sj_site site, sj_function *function, const sj_data *args, int count, sj_data *result) {
@@ -109,20 +50,117 @@ sj_status sj_call_at(sj_site site, sj_function *function, const sj_data *args, i
     TRY_STATUS();
     ERROR_PLACE(site, NULL);
     REQUIRE_GIVEN(function);
-    SCRATCH_ARENA(scratch);
-    Match match;
-    Variant *variant = find_variant(scratch, function, args, count, &match);
-    if (!variant) variant = add_variant(scratch, function, args, count, &match);
+    Seat *seat = seat_take(&function->shelf);
+    DEFER(seat_leave, seat);
+    const Variant *variant = function_select(function, seat, site, args, count);
+    seat->match.arguments.profile = function->profile;
     ON_FAILURE(sj_data_release, result);
-    executable_run(variant->executable, &(Arguments){match.symbols, match.inputs, function->profile},
-                   function->threads, result);
+    executable_run(variant->executable, &seat->match.arguments, &seat->workspace, function->threads, result);
     return SJ_OK;
 }
 
+// Changing it
+
+Turn *function_take_turn(sj_function *function) {
+    REQUIRE_GIVEN(function);
+    REQUIRE(turn_take(&function->turn, &function->shelf.lock), SJ_ERROR_ARGUMENT,
+            "'%s' is being traced on this thread, so it can be neither compiled nor changed", function->name);
+    return &function->turn;
+}
+
+sj_status sj_function_clear(sj_function *function) {
+    TRY_STATUS();
+    IN_TURN(function);
+    shelf_clear(&function->shelf);
+    return SJ_OK;
+}
+
+static void add_rule(sj_function *function, const char *inputs, Rule rule) {
+    REQUIRE_GIVEN(inputs);
+    IN_TURN(function);
+    rule.inputs = inputs;
+    {
+        LOCKED(&function->shelf.lock);
+        policy_add_rule(&function->policy, &function->arena, rule);
+    }
+    shelf_clear(&function->shelf);
+}
+
+sj_status sj_function_set_policy(sj_function *function, const char *inputs, int dim, sj_policy policy) {
+    TRY_STATUS();
+    add_rule(function, inputs, (Rule){.dim = dim, .policy = policy});
+    return SJ_OK;
+}
+
+sj_status sj_function_declare(sj_function *function, const char *inputs, int dim,
+                              const sj_dimension *dimension) {
+    TRY_STATUS();
+    REQUIRE_GIVEN(dimension);
+    sj_dimension given = READ_OPTIONS(sj_dimension, dimension);
+    add_rule(function, inputs, (Rule){.dim = dim, .policy = SJ_DYNAMIC, .dimension = &given});
+    return SJ_OK;
+}
+
+// Asking it
+
+static Shelf *shelf_of(const sj_function *function) {
+    REQUIRE_GIVEN(function);
+    return (Shelf *)&function->shelf;
+}
+
+int64_t sj_function_count(const sj_function *function, sj_counter counter) {
+    TRY(-1);
+    LOCKED(&shelf_of(function)->lock);
+    switch (counter) {
+    case SJ_COUNT_CALLS: return shelf_calls(&function->shelf);
+    case SJ_COUNT_COMPILES: return function->history.compiles;
+    case SJ_COUNT_FROM_DISK: return function->history.from_disk;
+    case SJ_COUNT_EVICTIONS: return function->shelf.evictions;
+    case SJ_COUNT_VARIANTS: return function->shelf.variants.count;
+    }
+    fail(SJ_ERROR_ARGUMENT, "%d is no counter", counter);
+}
+
+// Front ends ask after every call, so it takes no lock.
 int64_t sj_function_compiles(const sj_function *function) {
-    return function->compiles;
+    return function->history.compiles;
 }
 
 double sj_function_compile_seconds(const sj_function *function) {
-    return function->compile_seconds;
+    return function->history.seconds;
+}
+
+char *sj_function_reason(const sj_function *function, int64_t index) {
+    TRY(NULL);
+    LOCKED(&shelf_of(function)->lock);
+    const History *history = &function->history;
+    const char *reason = history_reason(history, index < 0 ? history->compiles + index : index);
+    REQUIRE(reason, SJ_ERROR_ARGUMENT,
+            "there is no reason %" PRId64 ": '%s' has compiled %" PRId64 " times, and the latest %d are kept",
+            index, function->name, (int64_t)history->compiles, REASONS_KEPT);
+    return duplicate_string(reason);
+}
+
+static void explain_history(Text *text, const sj_function *function) {
+    LOCKED(&shelf_of(function)->lock);
+    const History *history = &function->history;
+    int64_t compiles = history->compiles;
+    text_add(text,
+             "%s: calls %" PRId64 ", compiles %" PRId64 " (%" PRId64
+             " from disk, %.0f ms), evictions %" PRId64 "\n",
+             function->name, shelf_calls(&function->shelf), compiles, history->from_disk,
+             1e3 * history->seconds, function->shelf.evictions);
+    for (int64_t number = MAX(0, compiles - REASONS_KEPT); number < compiles; number++)
+        text_add(text, "compile %" PRId64 ": %s\n", number, history_reason(history, number));
+}
+
+char *sj_function_explain(const sj_function *function) {
+    TRY(NULL);
+    SCRATCH_ARENA(scratch);
+    Text text = {scratch};
+    explain_history(&text, function);
+    Variants variants = shelf_borrow(shelf_of(function), scratch);
+    FOR_EACH (variant, variants)
+        text_add(&text, "variant %" PRId64 " holds for\n%s", (*variant)->number, (*variant)->guards->text);
+    return duplicate_string(text_string(&text));
 }

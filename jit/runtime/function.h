@@ -1,21 +1,21 @@
-// A compiled function: its variants, and what it has learnt to keep dynamic.
+// A compiled function: its variants, its policy and its history.
+//
+// Hits wait for nothing. Misses take turns, so each is compiled once, and the traced function runs on one
+// thread at a time.
 #pragma once
 
-#include "jit/runtime/guards.h"
-#include "lib/trace/trace.h"
-
-typedef struct Variant {
-    Arena arena;
-    Executable *executable;
-    struct Variant *older;
-} Variant;
+#include "jit/runtime/history.h"
+#include "jit/runtime/policy.h"
+#include "jit/runtime/variants.h"
+#include "lib/base/fork.h"
 
 struct sj_function {
     sj_context *context;
     sj_traced_fn *fn;
     void *user;
     const char *name;
-    int threads;
+    int threads, recompile_limit;
+    bool fails_at_limit;
 
     // For front ends and tests to set before the first call
     Target target;
@@ -24,10 +24,27 @@ struct sj_function {
     void *starts_dynamic_user;
     Profile *profile; // may be NULL, and may change whenever no call runs
 
-    pthread_mutex_t lock; // over compiling, and all below but reading `newest`
+    Shelf shelf;
+
+    // The rest changes only during a turn and under the shelf's lock, so either serves for reading.
+    Turn turn;
     Arena arena;
-    _Atomic(Variant *) newest;
-    Vec(Origin) dynamic;
-    int64_t compiles;
-    double compile_seconds;
+    Policy policy;
+    History history;
+    int64_t recompiles; // the compiles that other variants were there for
 };
+
+// Holds the function's turn.
+#define IN_TURN(function) DEFER(turn_end, function_take_turn(function))
+Turn *function_take_turn(sj_function *function);
+
+// recompile.c: the variant for a call that has missed, with the seat's match filled in for it.
+Variant *function_recompile(sj_function *function, Seat *seat, sj_site site, const sj_data *args, int count);
+
+static inline const Variant *function_select(sj_function *function, Seat *seat, sj_site site,
+                                             const sj_data *args, int count) {
+    Variant *variant = seat_find(seat, args, count);
+    if (!variant) variant = function_recompile(function, seat, site, args, count);
+    seat_note_use(seat, variant);
+    return variant;
+}

@@ -1,133 +1,136 @@
+// Gathers the guards of a compiled graph, and puts them into words.
 #include "jit/runtime/guards.h"
 
-#define REFUSE(mismatch, ...) \
-    ((mismatch) && !(mismatch)->reason.length ? text_add(&(mismatch)->reason, __VA_ARGS__) : (void)0, false)
+#include <ctype.h>
+#include <string.h>
 
-static bool leaf_fits(const Node *placeholder, const sj_data *data) {
-    const Type *type = placeholder->type;
-    NumberType number_type;
-    Number number;
-    if (type->kind == TYPE_SYM)
-        return data_as_number(data, &number_type, &number) && number_type == type->sym->type;
-    if (type->kind == TYPE_HANDLE) return data->kind == SJ_HANDLE;
-    return data->kind == SJ_TENSOR && data->tensor && data->tensor->array.dtype == type->dtype &&
-           data->tensor->array.rank == type->sizes.rank;
+const char *origin_name(Arena *arena, const char *input, Origin origin) {
+    if (origin.facet == ORIGIN_VALUE) return arena_string(arena, input);
+    if (origin.facet == ORIGIN_OFFSET) return format(arena, "%s.storage_offset()", input);
+    return format(arena, "%s.%s(%d)", input, origin.facet == ORIGIN_SIZE ? "size" : "stride", origin.dim);
 }
 
-static bool structure_fits(Value expected, const sj_data *data, const Match *match, Mismatch *mismatch) {
-    if (expected.kind == VALUE_NODE) {
-        match->inputs[expected.node->input] = data;
-        return leaf_fits(expected.node, data) || REFUSE(mismatch, "%s: is no longer %s", expected.node->name,
-                                                        describe(mismatch->reason.arena, expected));
-    }
-    bool fits = data->kind == (is_nest(expected) ? nest_public_kind(expected.kind) : SJ_NONE) &&
-                (!is_nest(expected) || (data->count == expected.count && (data->items || !data->count)));
-    for (int i = 0; fits && i < expected.count; i++)
-        fits = (expected.kind != VALUE_DICT || same_string(expected.items[i].key, data->items[i].key)) &&
-               structure_fits(expected.items[i], &data->items[i], match, mismatch);
-    return fits || REFUSE(mismatch, "the arguments' structure changed");
+static const Sym **compact(Arena *arena, Dims dims) {
+    return arena_copy(arena, dims.at, dims.rank * sizeof *dims.at);
 }
 
-static const sj_tensor *tensor_of(const Graph *graph, const Match *match, int input) {
-    return match->inputs[input] ? match->inputs[input]->tensor : graph->inputs.items[input].tensor;
-}
-
-static Number read_origin(const Graph *graph, const Match *match, Origin origin) {
-    if (origin.facet == ORIGIN_VALUE) {
-        NumberType type;
-        Number number;
-        if (!match->inputs[origin.input]) return graph->inputs.items[origin.input].cell->value;
-        data_as_number(match->inputs[origin.input], &type, &number);
-        return number;
-    }
-    const sj_tensor *tensor = tensor_of(graph, match, origin.input);
-    if (origin.facet == ORIGIN_OFFSET) return (Number){tensor_offset(tensor)};
-    return (Number){(origin.facet == ORIGIN_SIZE ? tensor->array.sizes : tensor->array.strides)[origin.dim]};
-}
-
-static bool facet_holds(const Graph *graph, const Match *match, const Sym *expected, Origin origin,
-                        Mismatch *mismatch) {
-    Number was = sym_evaluate(expected, match->symbols), now = read_origin(graph, match, origin);
-    if (was.integer == now.integer) return true;
-    if (!mismatch) return false;
-    Arena *arena = mismatch->reason.arena;
-    PUSH(arena, mismatch->changed, origin);
-    const char *name = graph->inputs.items[origin.input].node->name;
-    if (origin.facet != ORIGIN_VALUE)
-        name = format(arena, "%s.%s(%d)", name, origin.facet == ORIGIN_SIZE ? "size" : "stride", origin.dim);
-    return REFUSE(mismatch, "%s: was %s, now %s; now dynamic", name,
-                  describe(arena, value_number(expected->type, was)),
-                  describe(arena, value_number(expected->type, now)));
-}
-
-static bool input_holds(const Graph *graph, const Match *match, int index, Mismatch *mismatch) {
-    const Input *input = &graph->inputs.items[index];
+static Expected expectation_of(Extractor *x, const Input *input) {
     const Type *type = input->node->type;
-    if (type->kind == TYPE_SYM)
-        return facet_holds(graph, match, type->sym, (Origin){index, ORIGIN_VALUE}, mismatch);
-    if (type->kind != TYPE_TENSOR) return true;
-    const sj_tensor *tensor = tensor_of(graph, match, index);
-    tensor_require_data(tensor);
-    if (tensor->requires_grad != input->requires_grad)
-        return REFUSE(mismatch, "%s: requires_grad changed", input->node->name);
-    if (!match->inputs[index]) return true;
-    if ((input->tensor && input->tensor != tensor) ||
-        (input->twin && tensor != tensor_of(graph, match, input->twin->input)))
-        return REFUSE(mismatch, "%s: is another tensor", input->node->name);
-
-    bool holds = true, is_empty = array_count(&tensor->array) == 0;
-    for (int d = 0; d < type->sizes.rank; d++)
-        holds &= facet_holds(graph, match, type->sizes.at[d], (Origin){index, ORIGIN_SIZE, d}, mismatch);
-    for (int d = 0; d < type->sizes.rank && holds && !is_empty; d++)
-        if (tensor->array.sizes[d] != 1)
-            holds =
-                facet_holds(graph, match, type->strides.at[d], (Origin){index, ORIGIN_STRIDE, d}, mismatch);
-    return holds;
+    Expected expected = {extract_string(x, input->node->name), SJ_HANDLE,
+                         .twin = input->twin ? input->twin->input : -1, .cell = input->cell};
+    if (input->cell) ARENA_OWN(x->arena, cell_release, cell_retain(input->cell));
+    if (input->tensor) {
+        tensor_require_data(input->tensor);
+        ARENA_OWN(x->arena, sj_tensor_release, sj_tensor_retain(input->tensor));
+        expected.captured = sj_data_tensor(input->tensor);
+    }
+    if (type->kind == TYPE_SYM) {
+        expected.kind = data_number(type->sym->type, type->sym->hint).kind;
+        expected.number = extract_sym(x, type->sym);
+    }
+    if (type->kind != TYPE_TENSOR) return expected;
+    expected.kind = SJ_TENSOR;
+    expected.dtype = type->dtype;
+    expected.rank = type->sizes.rank;
+    expected.element_shift = __builtin_ctzll(sj_dtype_size(type->dtype));
+    expected.requires_grad = input->requires_grad;
+    if (input->node->kind != NODE_PLACEHOLDER) return expected;
+    expected.sizes = compact(x->arena, extract_dims(x, &type->sizes));
+    expected.strides = compact(x->arena, extract_dims(x, &type->strides));
+    return expected;
 }
 
-static bool is_own_tensor(const Input *input) {
-    return input->node->type->kind == TYPE_TENSOR && !input->twin;
+static void add_condition(Extractor *x, Guards *guards, const Sym *sym, sj_site site) {
+    Text text = {x->scratch};
+    sym_print(&text, sym);
+    PUSH(x->arena, guards->conditions,
+         {extract_sym(x, sym), arena_string(x->arena, text_string(&text)), extract_site(x, site)});
 }
 
-// What is written must lie among the others as it did when traced.
-static bool overlaps_hold(const Layout *layout, const Match *match, Mismatch *mismatch) {
-    const Graph *graph = layout->graph;
-    for (int i = 0; i < graph->inputs.count; i++) {
-        const Input *a = &graph->inputs.items[i];
-        for (int j = 0; is_own_tensor(a) && match->inputs[i] && j < graph->inputs.count; j++) {
-            const Input *b = &graph->inputs.items[j];
-            if (i == j || !is_own_tensor(b) || !(layout->is_written[i] || layout->is_written[j])) continue;
-            const Array *x = &tensor_of(graph, match, i)->array, *y = &tensor_of(graph, match, j)->array;
-            int64_t distance = (intptr_t)y->data - (intptr_t)x->data, x_bytes = array_span(x),
-                    y_bytes = array_span(y);
-            bool are_apart = !x_bytes || !y_bytes || distance >= x_bytes || -distance >= y_bytes;
-            if (a->group && a->group == b->group ? distance != b->address - a->address : !are_apart)
-                return REFUSE(mismatch, "%s and %s: overlap differently", a->node->name, b->node->name);
+// The table would fold a comparison with a symbol's own bound, so this one is built outside it.
+static void add_bound(Extractor *x, Guards *guards, const Sym *less, const Sym *greater) {
+    const Sym **operands = arena_copy(x->scratch, (const Sym *[]){less, greater}, 2 * sizeof *operands);
+    add_condition(x, guards,
+                  NEW(x->scratch, Sym, less->table, SYM_LT, NUMBER_BOOL, .count = 2, .operands = operands),
+                  (sj_site){0});
+}
+
+// As sym_symbol and facet_symbol make them up: s0, zf1, offset2.
+static bool is_made_up(const Symbol *symbol) {
+    size_t letters = strspn(symbol->name, "szf");
+    return symbol->origin.facet == ORIGIN_OFFSET ||
+           (letters && isdigit((unsigned char)symbol->name[letters]));
+}
+
+static void add_symbol(Extractor *x, Guards *guards, Symbol *symbol) {
+    const Sym *sym = symbol->sym;
+    SymTable *table = sym->table;
+    const char *name = origin_name(x->arena, guards->inputs[symbol->origin.input].name, symbol->origin);
+    if (is_made_up(symbol)) symbol->name = name;
+    PUSH(x->arena, guards->symbols, {symbol->origin, sym->hint, name});
+    if (sym->type != NUMBER_INT) return;
+    Range given = symbol->origin.facet == ORIGIN_VALUE ? ANY_INTEGER : ANY_SIZE;
+    if (sym->range.low > given.low) add_bound(x, guards, sym_int(table, sym->range.low - 1), sym);
+    if (sym->range.high < given.high) add_bound(x, guards, sym, sym_int(table, sym->range.high + 1));
+}
+
+static void describe_argument(Text *text, const Guards *guards, const Input *input, bool is_written) {
+    const Type *type = input->node->type;
+    text_add(text, "  %s: ", input->node->name);
+    type_print(text, type);
+    Dims contiguous = type->sizes.rank ? strides_contiguous(&type->sizes) : type->strides;
+    if (!strides_same(&type->sizes, &type->strides, &contiguous))
+        text_add(text, " with strides %s", dims_text(text->arena, &type->strides));
+    if (input->requires_grad) text_add(text, ", requires a gradient");
+    if (is_written) text_add(text, ", is written");
+    if (input->tensor) text_add(text, ", is the tensor that was captured");
+    if (input->twin) text_add(text, ", is %s", input->twin->name);
+    if (input->group && input->group - 1 != input->node->input)
+        text_add(text, ", overlaps %s", guards->inputs[input->group - 1].name);
+    text_add(text, "\n");
+}
+
+static const char *describe_guards(Arena *arena, const Guards *guards, const Layout *layout) {
+    Text text = {arena};
+    int captured = 0, trained = 0;
+    for (int i = 0; i < guards->input_count; i++) {
+        const Input *input = &layout->graph->inputs.items[i];
+        const Sym *number = input->node->type->sym;
+        if (i < guards->argument_count) {
+            describe_argument(&text, guards, input, layout->is_written[i]);
+        } else if (input->tensor) {
+            captured++;
+            trained += input->requires_grad;
+        } else if (number->kind == SYM_CONSTANT) {
+            text_add(&text, "  %s == %s\n", input->node->name, sym_text(number));
         }
     }
-    return true;
+    if (captured)
+        text_add(&text, "  captured tensors: %d, of which %d require a gradient\n", captured, trained);
+    FOR_EACH (condition, guards->conditions) {
+        text_add(&text, "  %s", condition->text);
+        if (condition->site.file) text_add(&text, " (%s:%d)", condition->site.file, condition->site.line);
+        text_add(&text, "\n");
+    }
+    return text_string(&text);
 }
 
-bool guards_hold(const Layout *layout, const sj_data *args, int count, const Match *match,
-                 Mismatch *mismatch) {
-    const Graph *graph = layout->graph;
-    const SymTable *table = graph->symbols;
-    sj_data all = sj_data_nest(SJ_TUPLE, args, count);
-    for (int i = 0; i < graph->inputs.count; i++) match->inputs[i] = NULL;
-    if (!structure_fits(graph->signature, &all, match, mismatch)) return false;
-    for (int i = 0; i < table->symbols.count; i++)
-        match->symbols[i] = read_origin(graph, match, table->symbols.items[i].origin);
+static Value index_of_input(Value leaf, void *unused) {
+    return leaf.kind == VALUE_NODE ? value_int(leaf.node->input) : leaf;
+}
 
-    bool holds = true;
-    for (int i = 0; i < graph->inputs.count && (holds || mismatch); i++)
-        holds &= input_holds(graph, match, i, mismatch);
-    if (!holds) return false;
-    FOR_EACH (guard, table->guards) {
-        if (sym_evaluate(guard->condition, match->symbols).integer) continue;
-        if (!mismatch) return false;
-        Text condition = {mismatch->reason.arena};
-        sym_print(&condition, guard->condition);
-        return REFUSE(mismatch, "%s no longer holds", text_string(&condition));
+Guards *guards_create(Extractor *x, const Layout *layout) {
+    const Graph *graph = layout->graph;
+    Guards *guards =
+        NEW(x->arena, Guards, extract_value(x, value_map(x->scratch, graph->signature, index_of_input, NULL)),
+            NEW_ARRAY(x->arena, Expected, graph->inputs.count));
+    FOR_EACH (input, graph->inputs) {
+        guards->inputs[guards->input_count++] = expectation_of(x, input);
+        guards->argument_count += input->node->kind == NODE_PLACEHOLDER;
     }
-    return overlaps_hold(layout, match, mismatch);
+    FOR_EACH (symbol, graph->symbols->symbols) add_symbol(x, guards, symbol);
+    FOR_EACH (guard, graph->symbols->guards) add_condition(x, guards, guard->condition, guard->site);
+    claims_create(x->arena, guards, layout);
+    guards->text = arena_string(x->arena, describe_guards(x->scratch, guards, layout));
+    return guards;
 }

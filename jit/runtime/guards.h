@@ -1,20 +1,116 @@
-// Whether a graph is right for a call's arguments.
+// Guards: all that a graph assumes of a call, in a form that is quick to check and outlives the graph.
+//
+// One piece of code both checks them and explains a miss, so the two cannot disagree.
 #pragma once
 
 #include "jit/runtime/executable.h"
 
-// Room for the arguments of one graph.
+// What one input must be.
+typedef struct Expected {
+    const char *name;
+    sj_kind kind;
+    sj_dtype dtype;
+    int rank, element_shift;
+    bool requires_grad;
+    int twin;                     // an earlier argument that must be the same tensor, or -1
+    sj_data captured;             // its tensor, if the function has captured it; an argument must be that one
+    const Cell *cell;             // of a number that is no argument
+    const Sym *number;            // of a number
+    const Sym **sizes, **strides; // of an argument
+} Expected;
+
+// Where a symbol's value comes from, and what it was when traced.
+typedef struct Source {
+    Origin origin;
+    Number traced;
+    const char *name;
+} Source;
+
+// A range of a symbol, or something that the trace has decided.
+typedef struct Condition {
+    const Sym *sym;
+    const char *text;
+    sj_site site;
+} Condition;
+
+// A tensor of a Claim.
+typedef struct Claimant {
+    int input;
+    int64_t distance; // in bytes from the claim's first, as it must stay
+    int64_t bytes;    // that it spans; -1 if they depend on the call
+} Claimant;
+
+// The memory from the first to the last element of one tensor, or of several that were traced as overlapping.
+typedef struct Claim {
+    Vec(Claimant) tensors;
+    bool is_exclusive; // no other claim may overlap it
+    bool is_identity;  // it is on the sj_tensor itself, which autograd knows its leaves by
+    int64_t traced_at;
+} Claim;
+
+typedef struct Guards {
+    Value signature; // with the index of its input for each leaf
+    Expected *inputs;
+    int input_count, argument_count; // the arguments come first
+    Vec(Source) symbols;
+    Vec(Condition) conditions;
+    Vec(Claim) claims; // in the order of their addresses when traced; none if they cannot collide
+    const char *text;  // all of the above, for people
+} Guards;
+
+// Renames the graph's symbols after their origins, unless the user has named them. The extractor's arena owns
+// the result, and holds on to the captured tensors.
+Guards *guards_create(Extractor *x, const Layout *layout);
+
+// "x.size(0)", "lr"
+const char *origin_name(Arena *arena, const char *input, Origin origin);
+
+// match.c
+
+// Where a claim lies in one call.
+typedef struct Stretch {
+    intptr_t begin, end;
+    const Claim *claim;
+} Stretch;
+
+// Room for what is read from the arguments of one call.
 typedef struct Match {
-    Number *symbols;
-    const sj_data **inputs;
+    Arguments arguments;
+    Stretch *stretches;
 } Match;
 
-// Why a graph is not.
+typedef enum Severity {
+    CHANGED_FACET,      // a size, a stride or a number that was baked in
+    CHANGED_ASSUMPTION, // something that shapes the graph
+    CHANGED_STRUCTURE,  // so much that nothing else can be compared
+} Severity;
+
+typedef struct Difference {
+    Severity severity;
+    const char *culprit, *change; // "x.size(0)", "was 128, now 96"
+    const char *input;            // and `origin`, of a CHANGED_FACET
+    Origin origin;
+} Difference;
+
+// Why guards do not hold.
 typedef struct Mismatch {
-    Text reason;
-    Vec(Origin) changed; // the sizes, strides and numbers that it had baked in
+    Arena *arena;
+    bool excuses_cells; // takes them to be as they were traced
+    Vec(Difference) differences;
 } Mismatch;
 
-// Fills `match`. `mismatch` may be NULL, and makes it look beyond the first difference.
-bool guards_hold(const Layout *layout, const sj_data *args, int count, const Match *match,
+// Fills `match`. It does not allocate or fail, unless it is given a `mismatch` to list all differences in.
+bool guards_hold(const Guards *guards, const sj_data *args, int count, const Match *match,
                  Mismatch *mismatch);
+
+// Gives false.
+PRINTF_LIKE(4)
+bool mismatch_add(Mismatch *mismatch, Severity severity, const char *culprit, const char *change, ...);
+
+// Its operands after the first are evaluated only if there is a mismatch to fill.
+#define REFUSE(mismatch, ...) ((mismatch) && mismatch_add(mismatch, __VA_ARGS__))
+
+// claims.c
+
+void claims_create(Arena *arena, Guards *guards, const Layout *layout);
+bool claims_hold(const Guards *guards, const Match *match, Mismatch *mismatch);

@@ -2,6 +2,7 @@
 #include <omp.h>
 
 #include "jit/runtime/executable.h"
+#include "lib/base/fork.h"
 
 static void team_barrier(void) {
 #pragma omp barrier
@@ -11,6 +12,7 @@ static void team_barrier(void) {
 static void no_barrier(void) {}
 
 int available_threads(int limit) {
+    if (fork_lost_threads()) return 1;
     return limit > 0 ? limit : omp_get_max_threads();
 }
 

@@ -50,6 +50,16 @@ static void note(Observer *observer, int64_t thread, int64_t task) {
     track->since = now;
 }
 
+// Not LOCKED, which postpones forks: a call may run the user's leaf functions.
+static Profile *lock(Profile *profile) {
+    pthread_mutex_lock(&profile->lock);
+    return profile;
+}
+
+static void unlock(Profile *profile) {
+    pthread_mutex_unlock(&profile->lock);
+}
+
 Profile *profile_create(Arena *arena, bool samples) {
     Profile *profile = NEW(arena, Profile, {note}, samples, .lock = PTHREAD_MUTEX_INITIALIZER);
     ARENA_OWN(arena, arena_free, &profile->arena);
@@ -104,7 +114,7 @@ Profile *profile_begin(Profile *profile, const Layout *layout, Slot *frame, int 
     if (!profile || (profile->samples && !is_sampled(++profile->offered)) ||
         pthread_mutex_trylock(&profile->lock))
         return NULL;
-    ON_FAILURE(mutex_unlock, &profile->lock);
+    ON_FAILURE(unlock, profile);
     if (layout != profile->layout || layout->tasks.count != profile->task_count ||
         threads != profile->threads)
         start_afresh(profile, layout, &frame[FIRST_SYMBOL_SLOT].number, threads);
@@ -118,7 +128,7 @@ void profile_end(Profile *profile) {
     if (!profile) return;
     profile->seconds += monotonic_seconds() - profile->call_began;
     profile->calls++;
-    mutex_unlock(&profile->lock);
+    unlock(profile);
 }
 
 static int longer_first(const void *left, const void *right) {
@@ -161,7 +171,7 @@ static Row *merged_rows(Arena *arena, const Profile *profile, int *count) {
 }
 
 void profile_print(Text *text, Profile *profile) {
-    LOCKED(&profile->lock);
+    DEFER(unlock, lock(profile));
     if (!profile->calls) {
         text_add(text, "no call has been profiled yet\n");
         return;
@@ -193,7 +203,7 @@ static json_t *json_text(const char *text) {
 }
 
 void profile_print_trace(Text *text, Profile *profile) {
-    LOCKED(&profile->lock);
+    DEFER(unlock, lock(profile));
     json_t *events = json_array();
     DEFER(release_json, events);
     bool is_whole = events;

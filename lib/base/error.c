@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/base/fork.h"
+
 static _Thread_local struct {
     Scope *innermost;
     sj_status status;
@@ -35,12 +37,14 @@ void scope_leave(Scope **scope) {
 }
 
 pthread_mutex_t *mutex_lock(pthread_mutex_t *mutex) {
+    fork_postpone();
     pthread_mutex_lock(mutex);
     return mutex;
 }
 
 void mutex_unlock(pthread_mutex_t *mutex) {
     pthread_mutex_unlock(mutex);
+    fork_allow(NULL);
 }
 
 void fail_verbatim(sj_status status, const char *message) {

@@ -59,7 +59,7 @@ void scope_leave(Scope **scope);
 #define ON_FAILURE(function, argument) \
     SCOPE_(.kind = SCOPE_ON_FAILURE, .release = (void (*)(void *))(function), .object = (argument))
 
-// Holds a mutex.
+// Holds a mutex, and postpones forks: see fork.h.
 #define LOCKED(mutex) DEFER(mutex_unlock, mutex_lock(mutex))
 pthread_mutex_t *mutex_lock(pthread_mutex_t *mutex);
 void mutex_unlock(pthread_mutex_t *mutex);

@@ -66,6 +66,12 @@ bool type_covers_root(const Type *type) {
             sym_same(dims_product(table, &type->sizes), strides_span(table, &root->sizes, &root->strides)));
 }
 
+bool type_is_static(const Type *type) {
+    for (int d = 0; d < type->sizes.rank; d++)
+        if (!sym_is_constant(type->sizes.at[d]) || !sym_is_constant(type->strides.at[d])) return false;
+    return true;
+}
+
 static int64_t value_under(const Sym *sym, const Number *symbols) {
     return symbols ? sym_evaluate(sym, symbols).integer : sym->hint.integer;
 }

@@ -57,6 +57,9 @@ bool type_same_window(const Type *a, const Type *b);
 // Whether it shows each element of its storage's root once.
 bool type_covers_root(const Type *type);
 
+// Whether its sizes and strides are the same on every call.
+bool type_is_static(const Type *type);
+
 // The tensor's place in memory, given that of its storage's root. `symbols` may be NULL for the hints.
 Array type_locate(const Type *type, void *root_data, const Number *symbols);
 // The real data of a stored value, in a trace that has it.

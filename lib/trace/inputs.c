@@ -10,14 +10,27 @@ static Input *add_input(Trace *t, NodeKind kind, const Type *type, const char *n
     return &LAST(t->graph->inputs);
 }
 
+const Sym *facet_symbol(SymTable *table, const Facet *facet, const char *name) {
+    Origin origin = facet->origin;
+    if (origin.facet == ORIGIN_OFFSET) name = format(table->arena, "offset%d", origin.input);
+    return sym_symbol(table, name, facet->type, facet->value,
+                      origin.facet == ORIGIN_VALUE ? ANY_INTEGER : ANY_SIZE, origin);
+}
+
 // A symbol or a constant, for a facet of the input that is added next.
-static const Sym *facet(Trace *t, bool may_vary, Origin origin, NumberType type, Number value) {
-    origin.input = t->graph->inputs.count;
-    if (!may_vary || !t->is_dynamic || !t->is_dynamic(t->dynamic_user, origin))
-        return sym_constant(t->symbols, type, value);
-    const char *name = origin.facet == ORIGIN_OFFSET ? format(t->arena, "offset%d", origin.input) : NULL;
-    return sym_symbol(t->symbols, name, type, value, origin.facet == ORIGIN_VALUE ? ANY_INTEGER : ANY_SIZE,
-                      origin);
+static const Sym *facet_sym(Trace *t, Facet facet) {
+    facet.origin.input = t->graph->inputs.count;
+    if (t->make_facet) return t->make_facet(t->dynamic_user, t->symbols, &facet);
+    bool varies = facet.is_cell || (t->is_dynamic && t->is_dynamic(t->dynamic_user, facet.origin));
+    return varies ? facet_symbol(t->symbols, &facet, NULL)
+                  : sym_constant(t->symbols, facet.type, facet.value);
+}
+
+// `argument` is the tensor's name, or NULL if the facet cannot vary.
+static const Sym *tensor_facet(Trace *t, const char *argument, const Array *array, Origin origin,
+                               int64_t value) {
+    return argument ? facet_sym(t, (Facet){argument, origin, NUMBER_INT, {value}, array->rank})
+                    : sym_int(t->symbols, value);
 }
 
 static Order order_in_memory(Trace *t, const Array *array) {
@@ -31,7 +44,7 @@ static Order order_in_memory(Trace *t, const Array *array) {
 }
 
 // A stride is the product of what lies inside it wherever the tensor agrees, or has no say.
-static Dims stride_pattern(Trace *t, const Array *array, const Dims *sizes, bool may_vary) {
+static Dims stride_pattern(Trace *t, const Array *array, const Dims *sizes, const char *argument) {
     Order order = order_in_memory(t, array);
     Dims strides = strides_in_order(sizes, &order);
     if (array_count(array) == 0) return strides;
@@ -42,8 +55,8 @@ static Dims stride_pattern(Trace *t, const Array *array, const Dims *sizes, bool
         bool agrees = array->sizes[d] == 1 || actual.integer == inside->hint.integer;
         bool is_special = actual.integer == 0 || actual.integer == 1;
         strides.at[d] = agrees ? inside
-                               : facet(t, may_vary && !is_special, (Origin){.facet = ORIGIN_STRIDE, .dim = d},
-                                       NUMBER_INT, actual);
+                               : tensor_facet(t, is_special ? NULL : argument, array,
+                                              (Origin){.facet = ORIGIN_STRIDE, .dim = d}, actual.integer);
         if (!sym_is(strides.at[d], 0)) inside = sym_mul(strides.at[d], sizes->at[d]);
     }
     return strides;
@@ -51,15 +64,14 @@ static Dims stride_pattern(Trace *t, const Array *array, const Dims *sizes, bool
 
 static Input *add_tensor(Trace *t, NodeKind kind, sj_tensor *tensor, const char *name) {
     const Array *array = &tensor->array;
-    bool may_vary = kind == NODE_PLACEHOLDER;
+    const char *argument = kind == NODE_PLACEHOLDER ? name : NULL;
     Dims sizes = {0};
     for (int d = 0; d < array->rank; d++)
-        dims_push(&sizes, facet(t, may_vary, (Origin){.facet = ORIGIN_SIZE, .dim = d}, NUMBER_INT,
-                                (Number){array->sizes[d]}));
-    Dims strides = stride_pattern(t, array, &sizes, may_vary);
+        dims_push(&sizes, tensor_facet(t, argument, array, (Origin){.facet = ORIGIN_SIZE, .dim = d},
+                                       array->sizes[d]));
+    Dims strides = stride_pattern(t, array, &sizes, argument);
     Type *type = graph_new_type(t->graph, TYPE_TENSOR, array->dtype, &sizes, &strides);
-    type->offset =
-        facet(t, may_vary, (Origin){.facet = ORIGIN_OFFSET}, NUMBER_INT, (Number){tensor_offset(tensor)});
+    type->offset = tensor_facet(t, argument, array, (Origin){.facet = ORIGIN_OFFSET}, tensor_offset(tensor));
 
     Input *input = add_input(t, kind, type, name);
     input->requires_grad = tensor->requires_grad;
@@ -116,7 +128,7 @@ static Value add_argument(Trace *t, const sj_data *data, const char *name, int d
     if (data->kind == SJ_NONE) return NONE;
     if (kind_is_nest(data->kind)) return add_items(t, data, name, depth);
     if (data_as_number(data, &type, &number)) {
-        const Sym *sym = facet(t, true, (Origin){.facet = ORIGIN_VALUE}, type, number);
+        const Sym *sym = facet_sym(t, (Facet){name, .type = type, .value = number});
         return value_node(
             add_input(t, NODE_PLACEHOLDER, NEW(t->arena, Type, TYPE_SYM, .sym = sym), name)->node);
     }
@@ -165,8 +177,8 @@ Value trace_read_cell(Trace *t, Cell *cell) {
     Node *node = map_get(&t->captured, cell);
     if (node) return input_value(node);
     ARENA_OWN(t->arena, cell_release, cell_retain(cell));
-    Origin origin = {t->graph->inputs.count, ORIGIN_VALUE};
-    const Sym *sym = sym_symbol(t->symbols, NULL, cell->type, cell->value, ANY_INTEGER, origin);
+    const Sym *sym =
+        facet_sym(t, (Facet){cell->name, .type = cell->type, .value = cell->value, .is_cell = true});
     Input *input = add_input(t, NODE_GET_ATTR, NEW(t->arena, Type, TYPE_SYM, .sym = sym), cell->name);
     input->cell = cell;
     map_set(t->arena, &t->captured, cell, input->node);

@@ -14,6 +14,19 @@ typedef bool OpFilter(const Op *op);
 // Whether a size, stride, offset or number among the inputs becomes a symbol, or is baked in.
 typedef bool DynamicFilter(void *user, Origin origin);
 
+// One of those, or the value of a cell.
+typedef struct Facet {
+    const char *input; // its name
+    Origin origin;
+    NumberType type;
+    Number value;
+    int rank; // of a tensor
+    bool is_cell;
+} Facet;
+
+// For finer control than a filter's: gives the expression that stands for a facet.
+typedef const Sym *FacetMaker(void *user, SymTable *table, const Facet *facet);
+
 typedef struct OpenRange {
     const Storage *handle;
     const char *name, *path;
@@ -38,6 +51,7 @@ struct sj_trace {
     OpFilter *decomposes;
     Table decompositions;      // the user's, by operator
     DynamicFilter *is_dynamic; // NULL bakes in everything
+    FacetMaker *make_facet;    // prevails over `is_dynamic`; may be NULL
     void *dynamic_user;
     Node *before; // where nodes go; NULL for the end
 
@@ -95,6 +109,8 @@ void trace_hold(Trace *t, Storage *storage, Memory *memory);
 
 // inputs.c
 
+// A new symbol for the facet. `name` may be NULL.
+const Sym *facet_symbol(SymTable *table, const Facet *facet, const char *name);
 // Makes placeholders for a call's arguments, before anything else. Gives a tuple that mirrors them.
 Value trace_arguments(Trace *t, const sj_data *args, int count);
 // The same for arguments of which nothing is known.

@@ -1,0 +1,243 @@
+// Checks guards against a call. Every call comes through here.
+//
+// Without a Mismatch, each step gives up at the first difference. With one it goes on, and the list of
+// differences has the verdict.
+#include <stdarg.h>
+
+#include "jit/runtime/guards.h"
+
+// In a step: notes a difference and goes on, or else gives up.
+#define EXPECT(condition, note)                    \
+    do {                                           \
+        if (__builtin_expect(condition, 1)) break; \
+        if (!mismatch) return false;               \
+        note;                                      \
+    } while (0)
+
+#define COLD __attribute__((cold, noinline))
+
+// Explaining
+
+bool mismatch_add(Mismatch *mismatch, Severity severity, const char *culprit, const char *change, ...) {
+    char text[ERROR_MESSAGE_CAPACITY];
+    va_list arguments;
+    va_start(arguments, change);
+    vsnprintf(text, sizeof text, change, arguments);
+    va_end(arguments);
+    PUSH(mismatch->arena, mismatch->differences, {severity, culprit, arena_string(mismatch->arena, text)});
+    return false;
+}
+
+static bool note_change(Mismatch *mismatch, Severity severity, const char *culprit, const char *was,
+                        const char *now) {
+    return mismatch_add(mismatch, severity, culprit, "was %s, now %s", was, now);
+}
+
+static const char *number_text(Arena *arena, NumberType type, Number number) {
+    return describe(arena, value_number(type, number));
+}
+
+static const char *kind_text(Arena *arena, sj_kind kind, int count) {
+    static const char *const names[] = {
+        [SJ_NONE] = "None",     [SJ_TENSOR] = "a tensor", [SJ_INT] = "an int",
+        [SJ_FLOAT] = "a float", [SJ_BOOLEAN] = "a bool",  [SJ_LIST] = "a list",
+        [SJ_TUPLE] = "a tuple", [SJ_DICT] = "a dict",     [SJ_HANDLE] = "a handle",
+    };
+    if ((unsigned)kind >= COUNT_OF(names)) return "of no known kind";
+    return kind_is_nest(kind) ? format(arena, "%s of %d", names[kind], count) : names[kind];
+}
+
+static COLD bool note_kind(Mismatch *mismatch, const char *culprit, sj_kind kind, int count,
+                           const sj_data *now) {
+    return note_change(mismatch, CHANGED_STRUCTURE, culprit, kind_text(mismatch->arena, kind, count),
+                       kind_text(mismatch->arena, now->kind, now->count));
+}
+
+static COLD void note_facet(Mismatch *mismatch, const Guards *guards, Origin origin, NumberType type,
+                            Number was, Number now) {
+    Arena *arena = mismatch->arena;
+    const char *input = guards->inputs[origin.input].name;
+    note_change(mismatch, CHANGED_FACET, origin_name(arena, input, origin), number_text(arena, type, was),
+                number_text(arena, type, now));
+    LAST(mismatch->differences).input = input;
+    LAST(mismatch->differences).origin = origin;
+}
+
+static COLD void note_requires_grad(Mismatch *mismatch, const Expected *expected) {
+    note_change(mismatch, CHANGED_ASSUMPTION, format(mismatch->arena, "%s.requires_grad", expected->name),
+                expected->requires_grad ? "True" : "False", expected->requires_grad ? "False" : "True");
+}
+
+static const Sym *changed_symbol(const Guards *guards, const Sym *sym, const Number *symbols) {
+    if (sym->kind == SYM_SYMBOL)
+        return symbols[sym->symbol].integer != guards->symbols.items[sym->symbol].traced.integer ? sym : NULL;
+    const Sym *changed = NULL;
+    for (int i = 0; i < sym->count && !changed; i++)
+        changed = changed_symbol(guards, sym->operands[i], symbols);
+    return changed;
+}
+
+static COLD void note_condition(Mismatch *mismatch, const Guards *guards, const Condition *condition,
+                                const Number *symbols) {
+    Arena *arena = mismatch->arena;
+    const Sym *culprit = changed_symbol(guards, condition->sym, symbols);
+    INVARIANT(culprit);
+    const Source *source = &guards->symbols.items[culprit->symbol];
+    sj_site site = condition->site;
+    mismatch_add(mismatch, CHANGED_ASSUMPTION, source->name, "was %s, now %s; %s relies on `%s`",
+                 number_text(arena, culprit->type, source->traced),
+                 number_text(arena, culprit->type, symbols[culprit->symbol]),
+                 site.file ? format(arena, "%s:%d", site.file, site.line) : "the step", condition->text);
+}
+
+// Finding the inputs among the arguments. If this fails, there is no going on.
+
+static bool bind_leaf(const Guards *guards, int index, const sj_data *data, const Match *match,
+                      Mismatch *mismatch) {
+    const Expected *expected = &guards->inputs[index];
+    match->arguments.inputs[index] = data;
+    if (data->kind != expected->kind)
+        return mismatch && note_kind(mismatch, expected->name, expected->kind, 0, data);
+    if (data->kind != SJ_TENSOR) return true;
+    const sj_tensor *tensor = data->tensor;
+    if (!tensor || tensor->memory->is_fake)
+        return REFUSE(mismatch, CHANGED_STRUCTURE, expected->name, "has no elements");
+    return tensor->array.rank == expected->rank ||
+           REFUSE(mismatch, CHANGED_STRUCTURE, format(mismatch->arena, "%s.dim()", expected->name),
+                  "was %d, now %d", expected->rank, tensor->array.rank);
+}
+
+static const char ARGUMENTS[] = "arguments";
+
+static bool bind_items(const Guards *guards, const Value *nest, const sj_data *items, int count,
+                       const Match *match, Mismatch *mismatch);
+
+static bool bind_nest(const Guards *guards, const Value *expected, const sj_data *data, const Match *match,
+                      Mismatch *mismatch) {
+    sj_kind kind = is_nest(*expected) ? nest_public_kind(expected->kind) : SJ_NONE;
+    if (data->kind != kind) return mismatch && note_kind(mismatch, ARGUMENTS, kind, expected->count, data);
+    return kind == SJ_NONE || bind_items(guards, expected, data->items, data->count, match, mismatch);
+}
+
+static bool bind_items(const Guards *guards, const Value *nest, const sj_data *items, int count,
+                       const Match *match, Mismatch *mismatch) {
+    if (count != nest->count || (count && !items))
+        return REFUSE(mismatch, CHANGED_STRUCTURE, ARGUMENTS, "was %d items, now %d", nest->count,
+                      items ? count : 0);
+    for (int i = 0; i < count; i++) {
+        const Value *item = &nest->items[i];
+        if (nest->kind == VALUE_DICT && !same_string(item->key, items[i].key))
+            return REFUSE(mismatch, CHANGED_STRUCTURE, ARGUMENTS, "was the key '%s', now '%s'", item->key,
+                          items[i].key ? items[i].key : "");
+        if (!(item->kind == VALUE_INT
+                  ? bind_leaf(guards, (int)item->number.integer, &items[i], match, mismatch)
+                  : bind_nest(guards, item, &items[i], match, mismatch)))
+            return false;
+    }
+    return true;
+}
+
+// Comparing
+
+static inline Number value_of(const Sym *sym, const Number *symbols) {
+    if (sym->kind == SYM_CONSTANT) return sym->hint;
+    return sym->kind == SYM_SYMBOL ? symbols[sym->symbol] : sym_evaluate(sym, symbols);
+}
+
+static inline Number number_of(const Expected *expected, const sj_data *data, const Mismatch *mismatch) {
+    if (expected->cell)
+        return mismatch && mismatch->excuses_cells ? expected->number->hint : expected->cell->value;
+    return (Number){expected->kind == SJ_BOOLEAN ? data->integer != 0 : data->integer};
+}
+
+static inline void read_symbols(const Guards *guards, const Arguments *arguments, const Mismatch *mismatch) {
+    for (int i = 0; i < guards->symbols.count; i++) {
+        Origin origin = guards->symbols.items[i].origin;
+        const Expected *expected = &guards->inputs[origin.input];
+        const sj_data *data = arguments->inputs[origin.input];
+        Number *symbol = &arguments->symbols[i];
+        if (origin.facet == ORIGIN_VALUE) {
+            *symbol = number_of(expected, data, mismatch);
+            continue;
+        }
+        const Array *array = &data->tensor->array;
+        if (origin.facet == ORIGIN_OFFSET)
+            symbol->integer = ((char *)array->data - data->tensor->memory->bytes) >> expected->element_shift;
+        else
+            symbol->integer = (origin.facet == ORIGIN_SIZE ? array->sizes : array->strides)[origin.dim];
+    }
+}
+
+// Compares bits, so -0.0 is not 0.0, and a NaN is itself.
+static inline bool facet_holds(const Guards *guards, Origin origin, const Sym *expected, Number now,
+                               const Number *symbols, Mismatch *mismatch) {
+    Number was = value_of(expected, symbols);
+    EXPECT(was.integer == now.integer, note_facet(mismatch, guards, origin, expected->type, was, now));
+    return true;
+}
+
+static inline bool argument_holds(const Guards *guards, int index, const Arguments *arguments,
+                                  Mismatch *mismatch) {
+    const Expected *expected = &guards->inputs[index];
+    const sj_tensor *tensor = arguments->inputs[index]->tensor;
+    const Array *array = &tensor->array;
+    EXPECT(array->dtype == expected->dtype,
+           note_change(mismatch, CHANGED_ASSUMPTION, format(mismatch->arena, "%s.dtype", expected->name),
+                       sj_dtype_name(expected->dtype), sj_dtype_name(array->dtype)));
+    EXPECT(!expected->captured.tensor || expected->captured.tensor == tensor,
+           mismatch_add(mismatch, CHANGED_ASSUMPTION, expected->name, "was a captured tensor, now another"));
+    EXPECT(expected->twin < 0 || arguments->inputs[expected->twin]->tensor == tensor,
+           mismatch_add(mismatch, CHANGED_ASSUMPTION, expected->name,
+                        "was the same tensor as %s, now another", guards->inputs[expected->twin].name));
+    bool is_empty = false;
+    for (int d = 0; d < array->rank; d++) {
+        is_empty |= array->sizes[d] == 0;
+        if (!facet_holds(guards, (Origin){index, ORIGIN_SIZE, d}, expected->sizes[d],
+                         (Number){array->sizes[d]}, arguments->symbols, mismatch))
+            return false;
+    }
+    for (int d = 0; d < array->rank && !is_empty; d++)
+        if (array->sizes[d] != 1 &&
+            !facet_holds(guards, (Origin){index, ORIGIN_STRIDE, d}, expected->strides[d],
+                         (Number){array->strides[d]}, arguments->symbols, mismatch))
+            return false;
+    return true;
+}
+
+// A captured tensor's dtype, sizes and strides never change.
+static inline bool inputs_hold(const Guards *guards, const Arguments *arguments, Mismatch *mismatch) {
+    for (int i = 0; i < guards->input_count; i++) {
+        const Expected *expected = &guards->inputs[i];
+        const sj_data *data = arguments->inputs[i];
+        if (expected->kind == SJ_TENSOR) {
+            if (i < guards->argument_count && !argument_holds(guards, i, arguments, mismatch)) return false;
+            EXPECT(data->tensor->requires_grad == expected->requires_grad,
+                   note_requires_grad(mismatch, expected));
+        } else if (expected->number &&
+                   !facet_holds(guards, (Origin){i, ORIGIN_VALUE}, expected->number,
+                                number_of(expected, data, mismatch), arguments->symbols, mismatch)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static inline bool conditions_hold(const Guards *guards, const Number *symbols, Mismatch *mismatch) {
+    FOR_EACH (condition, guards->conditions)
+        EXPECT(value_of(condition->sym, symbols).integer,
+               note_condition(mismatch, guards, condition, symbols));
+    return true;
+}
+
+bool guards_hold(const Guards *guards, const sj_data *args, int count, const Match *match,
+                 Mismatch *mismatch) {
+    const Arguments *arguments = &match->arguments;
+    if (!bind_items(guards, &guards->signature, args, count, match, mismatch)) return false;
+    for (int i = guards->argument_count; i < guards->input_count; i++)
+        arguments->inputs[i] = &guards->inputs[i].captured;
+    read_symbols(guards, arguments, mismatch);
+    if (!inputs_hold(guards, arguments, mismatch) || !conditions_hold(guards, arguments->symbols, mismatch))
+        return false;
+    if (mismatch && mismatch->differences.count) return false; // claims mean nothing under other sizes
+    return !guards->claims.count || claims_hold(guards, match, mismatch);
+}

@@ -1,0 +1,52 @@
+// Which sizes, strides and numbers a trace bakes in: what the user has said, and what misses have taught.
+//
+// Facets are known by their inputs' names, which last while the arguments' structure changes around them.
+#pragma once
+
+#include <stepjit/function.h>
+
+#include "jit/runtime/guards.h"
+#include "lib/trace/trace.h"
+
+typedef struct Rule {
+    const char *inputs; // a shell pattern
+    int dim;
+    sj_policy policy;
+    const sj_dimension *dimension; // may be NULL; all its fields are filled in
+    bool is_accounted_for;         // it has matched a facet, or the user was told that it has not
+} Rule;
+
+typedef struct Learnt {
+    const char *input;
+    Origin origin; // but for its index
+} Learnt;
+
+typedef struct Policy {
+    sj_policy fallback;
+    Vec(Rule) rules;
+    Vec(Learnt) learnt; // what has changed
+} Policy;
+
+// Checks the rule, and copies what it points at.
+void policy_add_rule(Policy *policy, Arena *arena, Rule rule);
+// Remembers the facets that have changed.
+void policy_learn(Policy *policy, Arena *arena, const Mismatch *mismatch);
+// Warns of each rule that has matched nothing, once.
+void policy_check_rules(Policy *policy, sj_context *context, const char *function);
+
+typedef struct NamedSize {
+    const char *name, *first_seen_in;
+    const Sym *sym;
+} NamedSize;
+
+// A policy at work in one trace.
+typedef struct Chooser {
+    Policy *policy;
+    const Mismatch *mismatch; // which it does not learn from until the compile has succeeded; may be NULL
+    DynamicFilter *starts_dynamic; // under SJ_AUTO; may be NULL
+    void *starts_dynamic_user;
+    Vec(NamedSize) named;
+} Chooser;
+
+// Its `user` is a Chooser. Fails if the facet breaks a declaration.
+FacetMaker choose_facet;

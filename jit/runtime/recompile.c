@@ -1,0 +1,155 @@
+// What a miss sets off: finding out why, compiling a variant, and keeping count.
+#include <inttypes.h>
+
+#include "jit/runtime/function.h"
+#include "lib/base/context.h"
+#include "lib/trace/handles.h"
+
+typedef struct Miss {
+    sj_site site;
+    const sj_data *args;
+    int count;
+    Mismatch mismatch; // with the nearest variant; it has no differences if there is none
+} Miss;
+
+// Any number of changed facets is nearer than one broken assumption, as the policy can absorb them.
+static int64_t distance_of(const Mismatch *mismatch) {
+    int64_t distance = 0;
+    FOR_EACH (difference, mismatch->differences) distance += INT64_C(1) << 20 * difference->severity;
+    return distance;
+}
+
+// Among equals, the one that was used last. Its names are copied, as it may be the next to be evicted.
+static void compare_with_nearest(Miss *miss, const Seat *seat) {
+    Arena *arena = miss->mismatch.arena;
+    int64_t least = INT64_MAX, latest = 0;
+    FOR_EACH (variant, seat->variants) {
+        Mismatch mismatch = {arena};
+        guards_hold((*variant)->guards, miss->args, miss->count, &seat->match, &mismatch);
+        int64_t distance = distance_of(&mismatch), used_at = (*variant)->used_at;
+        if (distance > least || (distance == least && used_at < latest)) continue;
+        miss->mismatch = mismatch;
+        least = distance;
+        latest = used_at;
+    }
+    FOR_EACH (difference, miss->mismatch.differences) {
+        difference->culprit = arena_string(arena, difference->culprit);
+        if (difference->input) difference->input = arena_string(arena, difference->input);
+    }
+}
+
+static const char *culprit_of(const sj_function *function, const Miss *miss) {
+    if (miss->mismatch.differences.count) return miss->mismatch.differences.items[0].culprit;
+    return function->history.compiles ? "cleared" : "first call";
+}
+
+// What became of a facet that has changed.
+static const char *outcome_of(const Difference *difference, const Guards *guards) {
+    if (difference->severity != CHANGED_FACET || !guards) return "";
+    Origin changed = difference->origin;
+    FOR_EACH (symbol, guards->symbols)
+        if (symbol->origin.facet == changed.facet && symbol->origin.dim == changed.dim &&
+            same_string(guards->inputs[symbol->origin.input].name, difference->input))
+            return "; now dynamic";
+    return changed.facet == ORIGIN_STRIDE ? "; another stride pattern" : "; it is static";
+}
+
+// `guards` are those of the new variant, or NULL.
+static const char *reason_for(const sj_function *function, const Miss *miss, const Guards *guards) {
+    Text text = {miss->mismatch.arena};
+    text_add(&text, "%s", culprit_of(function, miss));
+    const Difference *first = miss->mismatch.differences.items;
+    if (first) text_add(&text, ": %s%s", first->change, outcome_of(first, guards));
+    if (miss->site.file) text_add(&text, " (%s:%d)", miss->site.file, miss->site.line);
+    return text_string(&text);
+}
+
+static bool is_at_limit(const sj_function *function, const Miss *miss) {
+    return miss->mismatch.differences.count && function->recompiles == function->recompile_limit;
+}
+
+static const char *complaint(const sj_function *function, const Miss *miss) {
+    const Culprit *worst = function->history.culprits.items;
+    if (worst->compiles == 1)
+        worst = &LAST(function->history.culprits); // as the first call is nobody's fault
+    return format(
+        miss->mismatch.arena,
+        "'%s' keeps recompiling: %" PRId64 " times so far, %" PRId64 " of them for %s, and now for %s. "
+        "Make that dynamic, stop it from changing, or raise recompile_limit",
+        function->name, function->recompiles, worst->compiles, worst->name, reason_for(function, miss, NULL));
+}
+
+static Graph *trace_variant(sj_function *function, const Miss *miss, Arena *arena) {
+    Trace *t = trace_create(function->context, graph_create(arena, NULL));
+    t->make_facet = choose_facet;
+    t->dynamic_user = NEW(arena, Chooser, &function->policy, &miss->mismatch, function->starts_dynamic,
+                          function->starts_dynamic_user);
+    Value args = trace_arguments(t, miss->args, miss->count);
+    FOR_EACH (extent, t->extents)
+        REQUIRE(!extent->space, SJ_ERROR_ARGUMENT, "%s is a fake tensor, which has no elements",
+                t->graph->inputs.items[extent->input].node->name);
+    trace_finish(t, trace_run(t, function->fn, function->user, args));
+    return t->graph;
+}
+
+// Gives the seconds from graph to machine code.
+static double build(sj_function *function, const Miss *miss, Variant *variant) {
+    double start = monotonic_seconds();
+    Graph *graph = trace_variant(function, miss, &variant->traced);
+    double traced_at = monotonic_seconds();
+    log_message(function->context, "passes", "%-14s %8.2f ms", "trace", 1e3 * (traced_at - start));
+    SCRATCH_ARENA(working);
+    Compilation c = {function->context, working, function->target, function->disabled_passes, graph};
+    Extractor x = {&variant->arena, working};
+    variant->executable = executable_create(&x, &c);
+    variant->guards = guards_create(&x, c.layout);
+    variant->number = function->history.compiles;
+    if (!variant->executable->needs_graph) arena_free(&variant->traced);
+    return monotonic_seconds() - traced_at;
+}
+
+static void record(sj_function *function, const Miss *miss, const Variant *variant, double seconds) {
+    const char *reason = reason_for(function, miss, variant->guards);
+    bool is_recompile = miss->mismatch.differences.count, is_from_disk = variant->executable->is_from_disk;
+    if (is_at_limit(function, miss))
+        log_message(function->context, "warnings", "%s", complaint(function, miss));
+    if (is_recompile) log_message(function->context, "recompiles", "%s: %s", function->name, reason);
+    log_message(function->context, "compiles", "%s: %s in %.0f ms: %s", function->name,
+                is_from_disk ? "loaded" : "compiled", 1e3 * seconds, reason);
+    policy_check_rules(&function->policy, function->context, function->name);
+
+    LOCKED(&function->shelf.lock);
+    History *history = &function->history;
+    policy_learn(&function->policy, &function->arena, &miss->mismatch);
+    history->seconds = history->seconds + seconds;
+    history->from_disk += is_from_disk;
+    history_add(history, culprit_of(function, miss), reason);
+    function->recompiles += is_recompile;
+}
+
+// A trace may change a cell that it has already read. Its graph is right for this call all the same.
+static void match_as_traced(Seat *seat, const Miss *miss, const Variant *variant) {
+    seat_refresh(seat);
+    Mismatch mismatch = {miss->mismatch.arena, .excuses_cells = true};
+    if (guards_hold(variant->guards, miss->args, miss->count, &seat->match, &mismatch)) return;
+    const Difference *first = mismatch.differences.items;
+    fail(SJ_ERROR_ARGUMENT, "the call does not fit its own trace: %s: %s", first->culprit, first->change);
+}
+
+Variant *function_recompile(sj_function *function, Seat *seat, sj_site site, const sj_data *args, int count) {
+    IN_TURN(function);
+    Variant *variant = seat_find(seat, args, count); // an earlier turn may have made it
+    if (variant) return variant;
+    SCRATCH_ARENA(scratch);
+    Miss miss = {site, args, count, {scratch}};
+    compare_with_nearest(&miss, seat);
+    REQUIRE(!function->fails_at_limit || !is_at_limit(function, &miss), SJ_ERROR_UNSUPPORTED, "%s",
+            complaint(function, &miss));
+
+    variant = variant_create();
+    DEFER(variant_release, variant); // the seat has a reference by then
+    record(function, &miss, variant, build(function, &miss, variant));
+    shelf_add(&function->shelf, variant);
+    match_as_traced(seat, &miss, variant);
+    return variant;
+}

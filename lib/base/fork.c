@@ -1,0 +1,67 @@
+#include "lib/base/fork.h"
+
+#include <sys/stat.h>
+
+// Readers are preferred, so a thread may read again while a fork is waiting.
+static pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
+static unsigned generation = 1;
+static bool had_threads, lost_threads;
+
+void *fork_postpone(void) {
+    pthread_rwlock_rdlock(&gate);
+    return NULL;
+}
+
+void fork_allow(void *unused) {
+    pthread_rwlock_unlock(&gate);
+}
+
+// A folder has two links of its own, and one for each folder in it.
+static bool is_only_thread(void) {
+    struct stat tasks;
+    return stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == 3;
+}
+
+static void before_fork(void) {
+    pthread_rwlock_wrlock(&gate);
+    had_threads = !is_only_thread();
+}
+
+static void resume_parent(void) {
+    pthread_rwlock_unlock(&gate);
+}
+
+static void resume_child(void) {
+    pthread_rwlock_init(&gate, NULL); // unlocking would hand it to readers that are gone
+    generation++;
+    lost_threads |= had_threads;
+}
+
+// At load time, since the program's own OpenMP regions count as much as ours.
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(before_fork, resume_parent, resume_child);
+}
+
+bool fork_lost_threads(void) {
+    return lost_threads;
+}
+
+static void renew(Turn *turn, pthread_mutex_t *guard) {
+    LOCKED(guard);
+    if (turn->generation == generation) return;
+    pthread_mutexattr_t checking;
+    pthread_mutexattr_init(&checking);
+    pthread_mutexattr_settype(&checking, PTHREAD_MUTEX_ERRORCHECK);
+    pthread_mutex_init(&turn->mutex, &checking);
+    pthread_mutexattr_destroy(&checking);
+    turn->generation = generation;
+}
+
+bool turn_take(Turn *turn, pthread_mutex_t *guard) {
+    renew(turn, guard);
+    return pthread_mutex_lock(&turn->mutex) == 0;
+}
+
+void turn_end(Turn *turn) {
+    pthread_mutex_unlock(&turn->mutex);
+}

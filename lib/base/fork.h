@@ -1,0 +1,24 @@
+// Surviving fork(). A child has only the thread that forked, so a lock that another thread held stays locked
+// in it for good, and libgomp waits for ever for the threads of its pool.
+#pragma once
+
+#include "lib/base/error.h"
+
+// A fork waits for the end of the enclosing block, which must run none of the user's code: that may be
+// waiting for the thread that forks. Blocks may nest. LOCKED implies it.
+#define POSTPONE_FORKS() DEFER(fork_allow, fork_postpone())
+void *fork_postpone(void);
+void fork_allow(void *unused);
+
+// Whether a fork has left threads behind. Such a process must open no OpenMP region.
+bool fork_lost_threads(void);
+
+// A lock that may be held around the user's code, as a child finds it free again.
+typedef struct Turn {
+    pthread_mutex_t mutex;
+    unsigned generation; // of the process that set up the mutex; 0 if none has
+} Turn;
+
+// `guard` is any mutex that all users of the turn agree on. False if the calling thread has the turn already.
+bool turn_take(Turn *turn, pthread_mutex_t *guard);
+void turn_end(Turn *turn);
