@@ -3,11 +3,14 @@
 // Many cases share one graph, which saves time and lets the planner mix them. A batch that goes wrong is
 // taken apart to find the case at fault. With STEPJIT_THOROUGH set, every variant of every example is run on
 // every CPU.
+#include <elf.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "jit/kernels/pointwise.h"
-#include "jit/plan/plan.h"
+#include "jit/llvm/backend.h"
+#include "jit/pipeline.h"
+#include "lib/graph/owner.h"
 #include "lib/trace/handles.h"
 #include "tests/support/compiled.h"
 #include "tests/support/examples.h"
@@ -22,11 +25,14 @@ Test(lowering, covers_every_primitive) {
     }
 }
 
+enum { ORDINARY_N = FIRST_N + 2, BATCH_SIZE = 24 };
+
 typedef struct Batch {
     Case **items;
     int count;
     const char *cpu;
     bool is_dynamic;
+    int second_n;
 } Batch;
 
 static sj_value batch_step(sj_trace *trace, const sj_value *args, void *user) {
@@ -54,16 +60,19 @@ static const sj_data *run_batch(Arena *arena, Batch *batch, sj_function *functio
     return status == SJ_OK ? NEW(arena, sj_data, SJ_TUPLE, 2, .items = outcome) : NULL;
 }
 
-// With symbolic sizes, a second n must need no compilation.
+// With symbolic sizes, an ordinary second n must need no compilation.
 static const char *batch_difference(Arena *arena, Batch *batch) {
     sj_function *function = test_function(batch_step, batch, batch->cpu, 2, batch->is_dynamic);
-    for (int n = FIRST_N; n <= (batch->is_dynamic ? FIRST_N + 2 : FIRST_N); n += 2) {
+    for (int call = 0; call <= batch->is_dynamic; call++) {
+        int n = call ? batch->second_n : FIRST_N;
         const sj_data *expected = run_batch(arena, batch, NULL, n);
         const sj_data *actual = expected ? run_batch(arena, batch, function, n) : NULL;
         const char *difference = actual ? data_difference(arena, actual, expected) : sj_last_error();
         if (difference) return format(arena, "at n = %d, %s", n, difference);
     }
-    return sj_function_compiles(function) == 1 ? NULL : "another n needs another compilation";
+    return sj_function_compiles(function) == 1 || batch->second_n != ORDINARY_N
+               ? NULL
+               : "another n needs another compilation";
 }
 
 // Gives whether it found a fault.
@@ -73,7 +82,7 @@ static bool check_batch(Batch batch) {
     if (!difference) return false;
     bool is_found = false;
     for (int i = 0; i < batch.count && batch.count > 1; i++)
-        is_found |= check_batch((Batch){&batch.items[i], 1, batch.cpu, batch.is_dynamic});
+        is_found |= check_batch((Batch){&batch.items[i], 1, batch.cpu, batch.is_dynamic, batch.second_n});
     if (!is_found)
         case_fault(batch.items[0], "first of %d cases, on %s with %s sizes: %s", batch.count, batch.cpu,
                    batch.is_dynamic ? "symbolic" : "static", difference);
@@ -83,18 +92,17 @@ static bool check_batch(Batch batch) {
 typedef Vec(Case *) Cases;
 
 static void check_cases(Cases cases, bool is_thorough) {
-    enum { BATCH_SIZE = 24 };
     int cpu_count = 0;
     while (test_cpus()[cpu_count]) cpu_count++;
     for (int first = 0, turn = 0; first < cases.count; first += BATCH_SIZE)
         for (int i = 0; i < (is_thorough ? 2 * cpu_count : 1); i++, turn++)
             check_batch((Batch){cases.items + first, MIN(BATCH_SIZE, cases.count - first),
-                                test_cpus()[turn / 2 % cpu_count], turn % 2});
+                                test_cpus()[turn / 2 % cpu_count], turn % 2, ORDINARY_N});
 }
 
-static bool is_accepted(Example example, Variant variant) {
+static bool is_accepted(Example example, Variant variant, int n) {
     SCRATCH_ARENA(arena);
-    Case *c = case_make(arena, test_context(), example, variant, FIRST_N);
+    Case *c = case_make(arena, test_context(), example, variant, n);
     const sj_data *result = case_evaluate(arena, c, case_step, c);
     return result && (!variant.is_differentiated || (result->count && c->lists_only_finite));
 }
@@ -113,7 +121,7 @@ static void check_operators(bool wants_primitives) {
             continue;
         Variants variants = variants_of(arena, *example);
         FOR_EACH (variant, variants) {
-            if (!is_accepted(*example, *variant)) continue;
+            if (!is_accepted(*example, *variant, FIRST_N)) continue;
             PUSH(arena, cases, case_make(arena, test_context(), *example, *variant, FIRST_N));
             if (!takes_all) break;
         }
@@ -127,6 +135,70 @@ Test(compiled_operators, primitives_match_the_reference) {
 
 Test(compiled_operators, composites_match_the_reference) {
     check_operators(false);
+}
+
+static void check_at(int n, bool is_thorough) {
+    Arena *arena = test_arena();
+    Examples examples = all_examples(arena);
+    Cases cases = {0};
+    FOR_EACH (example, examples) {
+        if (example->must_fail || !example->is_first || repeats_examples(example->op)) continue;
+        if (!is_thorough && (example->op->compose || example->op->pointwise)) continue;
+        for (int is_differentiated = 0; is_differentiated < 2; is_differentiated++) {
+            Variant variant = {is_differentiated ? SJ_F64 : SJ_F32, .is_differentiated = is_differentiated};
+            if (is_accepted(*example, variant, FIRST_N) && is_accepted(*example, variant, n))
+                PUSH(arena, cases, case_make(arena, test_context(), *example, variant, FIRST_N));
+        }
+    }
+    for (int first = 0; first < cases.count; first += BATCH_SIZE)
+        check_batch(
+            (Batch){cases.items + first, MIN(BATCH_SIZE, cases.count - first), test_cpus()[0], true, n});
+}
+
+Test(compiled_operators, go_on_to_sizes_of_zero_one_and_several_vectors) {
+    const int sizes[] = {0, 1, 37};
+    for (int i = 0; i < COUNT_OF(sizes); i++) check_at(sizes[i], getenv("STEPJIT_THOROUGH"));
+}
+
+static void expect_no_undefined_symbol(Bytes object, const char *cpu) {
+    const Elf64_Ehdr *header = (const void *)object.data;
+    const Elf64_Shdr *sections = (const void *)(object.data + header->e_shoff);
+    size_t count = 0;
+    for (const Elf64_Shdr *table = sections; table < sections + header->e_shnum; table++) {
+        if (table->sh_type != SHT_SYMTAB) continue;
+        const Elf64_Sym *symbols = (const void *)(object.data + table->sh_offset);
+        count = table->sh_size / sizeof *symbols;
+        for (size_t i = 1; i < count; i++)
+            cr_expect(symbols[i].st_shndx != SHN_UNDEF, "code for %s calls %s", cpu,
+                      object.data + sections[table->sh_link].sh_offset + symbols[i].st_name);
+    }
+    cr_assert(count > 1);
+}
+
+// Code that runs here has shown this by linking, as the linker is given no library.
+Test(lowering, calls_no_library_on_cpus_that_may_not_be_here) {
+    Arena *arena = test_arena();
+    Examples examples = all_examples(arena);
+    Cases cases = {0};
+    Vec(sj_data) args = {0};
+    const sj_dtype dtypes[] = {SJ_I64, SJ_BF16, SJ_F64};
+    FOR_EACH (example, examples) {
+        for (int i = 0; i < COUNT_OF(dtypes) && example->is_first && example->op->pointwise; i++) {
+            if (!is_accepted(*example, (Variant){dtypes[i]}, FIRST_N)) continue;
+            PUSH(arena, cases, case_make(arena, test_context(), *example, (Variant){dtypes[i]}, FIRST_N));
+            PUSH(arena, args, sj_data_nest(SJ_TUPLE, LAST(cases)->inputs.items, LAST(cases)->inputs.count));
+        }
+    }
+    sj_graph *graph = sj_graph_trace(test_context(), batch_step, &(Batch){cases.items, cases.count},
+                                     args.items, args.count, NULL);
+    cr_assert(graph, "%s", sj_last_error());
+    const char *const cpus[] = {"x86-64-v4", "armv8-a"};
+    for (int i = 0; i < COUNT_OF(cpus); i++) {
+        Compilation c = {test_context(), arena, target_named(arena, cpus[i]), .graph = graph->graph};
+        pipeline_run(&c, STAGE_SSA);
+        expect_no_undefined_symbol(backend_emit(arena, &c.module, &c.target, "step", OUTPUT_OBJECT), cpus[i]);
+    }
+    sj_graph_destroy(graph);
 }
 
 // Those that fail while they are traced have shown all there is to see.

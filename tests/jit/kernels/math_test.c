@@ -146,6 +146,7 @@ static void check_function(const Function *function, sj_dtype dtype, int64_t cou
 Test(math, is_within_4_ulp) {
     int64_t count = getenv("STEPJIT_THOROUGH") ? 1 << 20 : 1 << 14;
     for (int i = 0; i < COUNT_OF(functions); i++) {
+        if (getenv("STEPJIT_OPERATORS") && !strstr(functions[i].name, getenv("STEPJIT_OPERATORS"))) continue;
         check_function(&functions[i], SJ_F32, count);
         check_function(&functions[i], SJ_F64, count);
     }
