@@ -49,7 +49,8 @@ const Type *declared_type(const Node *input) {
 }
 
 bool is_item(const Node *node) {
-    return node->op && same_string(node->op->name, "operator.getitem.default");
+    return node->op && node->op->traits & OP_INLINE &&
+           same_string(node->op->name, "operator.getitem.default");
 }
 
 const Input *storage_input(const Graph *graph, const Storage *storage) {

@@ -22,6 +22,8 @@ bool is_stored(Value value) {
 
 const Type *type_of(Value value) {
     if (is_stored(value)) return value.node->type;
+    REQUIRE(value.kind != VALUE_NODE || value.node->type, SJ_ERROR_ARGUMENT,
+            "nothing is known of a value in an untyped graph; trace with example arguments");
     SCRATCH_ARENA(scratch);
     fail(SJ_ERROR_ARGUMENT, "expected a tensor, got %s", describe(scratch, value));
 }

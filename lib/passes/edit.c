@@ -109,6 +109,12 @@ static Value laid_out_like(Edit *edit, Value value, Node *node) {
     return Call("stepjit.copy", value, wanted->strides);
 }
 
+static bool has_later_write(const Edit *edit) {
+    for (const Node *later = edit->t->before; later; later = later->next)
+        if (later->op && later->op->traits & OP_MUTATES) return true;
+    return false;
+}
+
 static bool is_written_later(const Edit *edit, const Effects *effects, const Node *node) {
     if (!effects_writes(effects, node)) return false;
     for (const Node *later = edit->t->before; later; later = later->next)
@@ -139,7 +145,8 @@ static bool is_used_later(const Edit *edit, const Node *node) {
 // A later write must reach the same values as it did.
 static Value aliased_like(Edit *edit, Value value, Node *node, bool is_taken) {
     Trace *t = edit->t;
-    if (value.kind != VALUE_NODE || (value.node->type && !is_tensor(value))) return value;
+    if (value.kind != VALUE_NODE || (value.node->type && !is_tensor(value)) || !has_later_write(edit))
+        return value;
     SCRATCH_ARENA(scratch);
     Effects effects = effects_of(scratch, edit->graph);
     if (effects.region[node->id] == effects.region[value.node->id]) return value;
@@ -259,6 +266,9 @@ sj_status sj_graph_replace_uses(sj_graph *graph, sj_node *node, sj_node *replace
                     position_of(graph->graph, node, "the node");
     Node *old = (Node *)node, *new = (Node *)replacement, *last = is_later ? new : old;
     REQUIRE(last->kind != NODE_OUTPUT, SJ_ERROR_ARGUMENT, "the output has no value");
+    REQUIRE(input_value(old).kind == VALUE_NODE, SJ_ERROR_UNSUPPORTED,
+            "a number that is known while tracing occurs in expressions, not as a node, so it has no uses to "
+            "replace");
     EDIT(edit, graph->context, graph->graph);
     edit_seek(edit, last->next, last);
     edit_substitute(edit, &(Substitution){old, edit_value_of(edit, new)}, 1);

@@ -120,6 +120,22 @@ Test(edit, a_bad_edit_changes_nothing) {
     assert_graph_is(graph, layer, NULL, args, 2);
 }
 
+TRACED(scaled) {
+    return sj_mul(args[0], args[1]);
+}
+TRACED(ranked) {
+    return sj_int(sj_rank(args[0]));
+}
+
+Test(edit, says_what_a_graph_cannot_tell_or_do) {
+    sj_graph *graph = traced(SJ_TRACE_SYMBOLIC, scaled, NULL, ARGS(F32(2), sj_data_float(2)));
+    sj_node *x = sj_graph_first(graph);
+    assert_fails(sj_graph_replace_uses(graph, sj_node_next(x), x), SJ_ERROR_UNSUPPORTED,
+                 "no uses to replace");
+    cr_assert_null(sj_graph_sketch(test_context(), ranked, NULL, 1));
+    cr_assert(strstr(sj_last_error(), "trace with example arguments"), "%s", sj_last_error());
+}
+
 TRACED(weighted) {
     return sj_mul(args[0], (sj_tensor *)user);
 }
@@ -204,4 +220,13 @@ Test(edit, a_functional_graph_is_right_for_overlapping_arguments_and_insists_on_
                  SJ_ERROR_ARGUMENT, "another overlap");
     assert_fails(sj_evaluate(test_context(), sj_graph_run, graph, ARGS(F32(3), F32(3)), NULL),
                  SJ_ERROR_ARGUMENT, "another overlap");
+}
+
+Test(edit, a_graph_that_contains_a_functional_one_insists_on_its_overlaps_too) {
+    sj_data x = F32(3), y = F32(3);
+    sj_graph *functional =
+        keep_graph(sj_graph_functionalize(traced(SJ_TRACE_FAKE, shifts, NULL, ARGS(x, y))));
+    sj_graph *outer = traced(SJ_TRACE_FAKE, sj_graph_run, functional, ARGS(x, y));
+    assert_fails(sj_evaluate(test_context(), sj_graph_run, outer, ARGS(x, x), NULL), SJ_ERROR_ARGUMENT,
+                 "no overlap");
 }

@@ -1,4 +1,4 @@
-// Faults that have been reported against make_fx and replace_pattern, each with the result that it should
+// Faults that have been reported against PyTorch's tracing tools, each with the result that it should
 // have.
 #include <math.h>
 #include <string.h>
@@ -81,6 +81,34 @@ Test(reports, a_range_names_the_kernels_and_changes_no_code) {
     for (char *at = code; (at = strstr(at, suffix));)
         memmove(at, at + strlen(suffix), strlen(at + strlen(suffix)) + 1);
     cr_assert_str_eq(code, stage_of(plain, "ssa"));
+}
+
+// Learning rates that a scheduler changes on every step.
+
+Test(reports, a_scheduler_over_two_groups_recompiles_nothing) {
+    sj_data x = F32(3, 5);
+    Training *trainings[] = {training_create(false), training_create(false), training_create(false)};
+    sj_scheduler *schedulers[COUNT_OF(trainings)];
+    for (int i = 0; i < COUNT_OF(trainings); i++) {
+        ASSERT_OK(sj_optimizer_add_group(trainings[i]->optimizer, "*.bias", SJ_SETTINGS({"lr", 0.01})));
+        schedulers[i] =
+            sj_scheduler_create(trainings[i]->optimizer, "exponential", SJ_SETTINGS({"gamma", 0.5}));
+    }
+    sj_function *functions[] = {test_function(training_step, trainings[1], NULL, 1, false),
+                                test_function(sj_graph_run,
+                                              traced(SJ_TRACE_FAKE, training_step, trainings[2], &x, 1), NULL,
+                                              1, false)};
+    for (int step = 0; step < 6; step++) {
+        sj_data expected = evaluated(training_step, trainings[0], &x, 1), actual;
+        for (int i = 0; i < COUNT_OF(functions); i++) {
+            ASSERT_OK(sj_call(functions[i], &x, 1, &actual));
+            assert_data_close(&actual, &expected, 1e-5, "the parameters");
+            sj_data_release(&actual);
+        }
+        for (int i = 0; i < COUNT_OF(schedulers); i++) ASSERT_OK(sj_scheduler_step(schedulers[i]));
+    }
+    cr_assert_float_eq(sj_optimizer_get(trainings[2]->optimizer, 1, "lr"), 0.01 / 64, 1e-12);
+    cr_assert(sj_function_compiles(functions[0]) == 1 && sj_function_compiles(functions[1]) == 1);
 }
 
 // Metadata for a call that gives a tuple of lists.
