@@ -25,7 +25,7 @@ typedef struct sj_module sj_module;
 
 // An empty model, in training mode. Its layers draw their initial values from the context: see sj_seed.
 SJ_API sj_module *sj_model_create(sj_context *context);
-// Accepts NULL.
+// Does nothing to NULL, or to a module inside a model.
 SJ_API void sj_model_destroy(sj_module *model);
 
 // A module that only holds others. A name may have dots: "blocks.3".

@@ -34,6 +34,8 @@ static sj_module *new_module(Model *model, const char *prefix, bool training) {
 
 static void destroy_model(Model *model) {
     while (model->optimizers.count) sj_optimizer_destroy(LAST(model->optimizers));
+    // Steps keep its tensors alive, and must not go on training them in place of its successor's.
+    if (model->revision) model->revision->value.integer++;
     arena_free(&model->arena);
     free(model);
 }

@@ -114,3 +114,19 @@ Test(changes, that_a_trace_makes_itself) {
     }
     assert_same_tensors(nets[COMPILED], nets[EAGER], "after accumulating");
 }
+
+TRACED(apply_first) {
+    return sj_linear(((Net *)user)->first, args[0]);
+}
+
+Test(changes, a_step_does_not_outlast_its_model) {
+    Net net;
+    Step step = {COMPILED, apply_first, &net};
+    sj_data x = sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(4)));
+    for (int outputs = 1; outputs <= 2; outputs++) {
+        net.model = sj_model_create(test_context());
+        net.first = sj_add_linear(net.model, "first", 4, outputs, NULL);
+        cr_assert_eq(sj_tensor_numel(step_run(&step, &x, 1).tensor), outputs);
+        sj_model_destroy(net.model);
+    }
+}

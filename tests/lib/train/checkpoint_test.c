@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "tests/lib/train/cases.h"
+#include "tests/support/compiled.h"
 
 // Something of all that a checkpoint holds.
 typedef struct Net {
@@ -28,7 +29,9 @@ TRACED(update) {
     return norm;
 }
 
-static Net *make_net(Executor executor, const char *kind, const sj_setting *settings) {
+// `sizes` is the policy of the batch's sizes. SJ_AUTO promises no bits, so it stands for running eagerly.
+static Net *make_net(sj_policy sizes, const char *kind, const sj_setting *settings) {
+    Executor executor = sizes == SJ_AUTO ? EAGER : COMPILED;
     Net *net = NEW(test_arena(), Net, test_model());
     net->hidden = sj_add_linear(net->model, "hidden", 3, 8, NULL);
     net->norm = sj_add_batch_norm(net->model, "norm", 8, NULL);
@@ -45,13 +48,16 @@ static Net *make_net(Executor executor, const char *kind, const sj_setting *sett
         sj_scheduler_create(net->optimizer, "plateau", SJ_SETTINGS({"patience", 1}, {"factor", 0.9}));
     net->accumulate = (Step){executor, accumulate, net};
     net->update = (Step){executor, update, net};
+    if (executor == EAGER) return net;
+    net->accumulate.function = test_function(accumulate, net, NULL, 0, false);
+    ASSERT_OK(sj_function_set_policy(net->accumulate.function, "arg0", SJ_WHOLE_INPUT, sizes));
     return net;
 }
 
 static void train_until(Net *net, int end) {
     for (int call = (int)sj_tensor_get(net->calls, 0); call < end; call++) {
-        sj_tensor *x = keep(sj_tensor_create(SJ_F32, SIZES(5, 3)));
-        for (int i = 0; i < 15; i++) sj_tensor_set(x, i, sin(call * 15 + i * i));
+        sj_tensor *x = keep(sj_tensor_create(SJ_F32, SIZES(call % 3 ? 37 : 5, 3)));
+        for (int i = 0; i < sj_tensor_numel(x); i++) sj_tensor_set(x, i, sin(call * 15 + i * i));
         step_run(&net->accumulate, ARGS(sj_data_tensor(x)));
         sj_tensor_set(net->calls, 0, call + 1);
         if (call % 2 == 0) continue;
@@ -72,14 +78,14 @@ static bool same_bytes(Bytes a, Bytes b) {
 
 // It stops before the first step, and later between the two halves of an accumulated one. It resumes in a
 // new model, and in the old one, which has run on.
-static void resume(Executor executor, const char *kind, const sj_setting *settings) {
+static void resume(sj_policy sizes, const char *kind, const sj_setting *settings) {
     for (int stop = 0; stop < 10; stop += 9) {
-        Net *net = make_net(executor, kind, settings);
+        Net *net = make_net(sizes, kind, settings);
         train_until(net, stop);
         ASSERT_OK(sj_checkpoint_save(net->model, test_path("saved")));
         train_until(net, 20);
         Bytes never_stopped = snapshot(net);
-        Net *resumed[] = {make_net(executor, kind, settings), net};
+        Net *resumed[] = {make_net(sizes, kind, settings), net};
         for (int i = 0; i < 2; i++) {
             ASSERT_OK(sj_checkpoint_load(resumed[i]->model, test_path("saved")));
             cr_assert(!same_bytes(snapshot(resumed[i]), never_stopped));
@@ -90,14 +96,15 @@ static void resume(Executor executor, const char *kind, const sj_setting *settin
 }
 
 Test(checkpoint, resuming_is_bit_identical) {
-    resume(EAGER, "adamw", SJ_SETTINGS({"amsgrad", true}));
-    resume(EAGER, "sgd", SJ_SETTINGS({"momentum", 0.9}, {"dampening", 0.5}));
-    resume(EAGER, "adagrad", SJ_SETTINGS({"initial_accumulator_value", 0.5}));
-    resume(EAGER, "nadam", NULL);
+    resume(SJ_AUTO, "adamw", SJ_SETTINGS({"amsgrad", true}));
+    resume(SJ_AUTO, "sgd", SJ_SETTINGS({"momentum", 0.9}, {"dampening", 0.5}));
+    resume(SJ_AUTO, "adagrad", SJ_SETTINGS({"initial_accumulator_value", 0.5}));
+    resume(SJ_AUTO, "nadam", NULL);
 }
 
 Test(checkpoint, resuming_a_compiled_step_is_bit_identical) {
-    resume(COMPILED, "adamw", SJ_SETTINGS({"amsgrad", true}));
+    resume(SJ_STATIC, "adamw", SJ_SETTINGS({"amsgrad", true}));
+    resume(SJ_DYNAMIC, "rmsprop", SJ_SETTINGS({"momentum", 0.9}));
 }
 
 // The file with one tensor replaced, added or, by NULL, left out.
@@ -112,8 +119,8 @@ static const char *edited(const char *path, const char *name, sj_tensor *replace
 }
 
 Test(checkpoint, a_file_that_does_not_fit_is_named_and_changes_nothing) {
-    Net *trained = make_net(EAGER, "adam", SJ_SETTINGS({"amsgrad", true})),
-        *net = make_net(EAGER, "adam", NULL);
+    Net *trained = make_net(SJ_AUTO, "adam", SJ_SETTINGS({"amsgrad", true})),
+        *net = make_net(SJ_AUTO, "adam", NULL);
     train_until(trained, 4);
     const char *path = test_path("saved");
     ASSERT_OK(sj_checkpoint_save(trained->model, path));
@@ -146,7 +153,7 @@ Test(checkpoint, a_file_that_does_not_fit_is_named_and_changes_nothing) {
 }
 
 Test(checkpoint, weights_move_between_modules_and_dtypes) {
-    Net *net = make_net(EAGER, "sgd", NULL);
+    Net *net = make_net(SJ_AUTO, "sgd", NULL);
     ASSERT_OK(sj_checkpoint_save(net->model, test_path("checkpoint")));
     sj_module *outer = test_model(), *inner = sj_module_add(outer, "backbone");
     sj_add_linear(inner, "hidden", 3, 8, SJ_SETTINGS({"dtype", SJ_F64}));
@@ -157,7 +164,7 @@ Test(checkpoint, weights_move_between_modules_and_dtypes) {
     ASSERT_OK(sj_weights_load(inner, test_path("checkpoint"), SJ_SETTINGS({"strict", false})));
     cr_assert_eq(sj_tensor_get(sj_module_tensor(outer, "backbone.hidden.weight"), 5),
                  sj_tensor_get(sj_module_tensor(net->model, "hidden.weight"), 5));
-    ASSERT_OK(sj_weights_load(make_net(EAGER, "adam", NULL)->model, test_path("checkpoint"), NULL));
+    ASSERT_OK(sj_weights_load(make_net(SJ_AUTO, "adam", NULL)->model, test_path("checkpoint"), NULL));
 }
 
 Test(checkpoint, tied_weights_need_one_name_and_must_agree) {
