@@ -29,9 +29,10 @@ static inline void *made(void *object) {
 }
 
 // Calls a function whose result has one element, and gives that.
-static inline double call_for_number(sj_function *function, const sj_data *args, int count) {
+#define call_for_number(...) call_for_number_at(SJ_HERE, __VA_ARGS__)
+static inline double call_for_number_at(sj_site site, sj_function *function, const sj_data *args, int count) {
     sj_data result;
-    check(sj_call(function, args, count, &result));
+    check(sj_call_at(site, function, args, count, &result));
     double number = sj_tensor_get(result.tensor, 0);
     sj_data_release(&result);
     return number;
