@@ -156,7 +156,10 @@ static Value aliased_like(Edit *edit, Value value, Node *node, bool is_taken) {
     REQUIRE(!was_written || !was_view || !is_shared(edit, &effects, node), SJ_ERROR_UNSUPPORTED,
             "the result of %s shows memory that is written later, and its replacement does not",
             node->op->name);
-    bool is_visible = is_taken || is_used_later(edit, value.node) || is_shared(edit, &effects, value.node);
+    // A view may also repeat elements, and so be unfit to write to.
+    bool is_view = value.node->op && (value.node->op->traits & OP_ALIASES || is_item(value.node));
+    bool is_visible =
+        is_taken || is_view || is_used_later(edit, value.node) || is_shared(edit, &effects, value.node);
     return is_visible ? Call("aten.clone", value) : value;
 }
 

@@ -19,7 +19,7 @@ typedef struct Contents {
 typedef struct Tracked {
     Contents *contents; // NULL until something writes to its memory
     const Sym *shift;   // turns an offset in the storage into one in the frame
-    bool is_written;
+    bool is_written, is_addressed;
 } Tracked;
 
 typedef struct Functionalizer {
@@ -79,6 +79,19 @@ static const Sym *span_of(const Type *type) {
     return strides_span(type->offset->table, &type->sizes, &type->strides);
 }
 
+// All of a storage that writes may reach. That is its root, unless the root repeats elements, or has gaps
+// that windows may look into: then it is the whole stretch from the root's first element to its last.
+static const Type *reach_of(const Functionalizer *f, const Storage *storage) {
+    const Type *root = storage->root->type;
+    if (strides_are_dense(&root->sizes, &root->strides) ||
+        (!f->storages[storage->id].is_addressed && strides_are_injective(&root->sizes, &root->strides)))
+        return root;
+    Type *stretch = arena_copy(f->graph->arena, root, sizeof *root);
+    stretch->sizes = (Dims){1, {span_of(root)}};
+    stretch->strides = (Dims){1, {sym_int(f->graph->symbols, 1)}};
+    return stretch;
+}
+
 static void gather_group(Functionalizer *f, const Input *written) {
     Trace *t = f->retrace.t;
     sj_dtype dtype = written->node->type->dtype;
@@ -98,7 +111,8 @@ static void gather_group(Functionalizer *f, const Input *written) {
         const Sym *place = place_in_group(f, input);
         Value stretch = Call("stepjit.window", own_input(f, input), List(span_of(type)), List(1), 0);
         contents->root = Call("stepjit.overwrite", contents->root, stretch, List(1), place);
-        f->storages[type->storage->id] = (Tracked){contents, sym_sub(place, type->offset)};
+        f->storages[type->storage->id].contents = contents;
+        f->storages[type->storage->id].shift = sym_sub(place, type->offset);
     }
 }
 
@@ -108,9 +122,11 @@ static void replace_contents(Functionalizer *f, const Type *destination, Value s
     const Input *input = storage_input(f->graph, storage);
     Tracked *tracked = &f->storages[storage->id];
     if (!tracked->contents && input && input->group) gather_group(f, input);
-    if (!tracked->contents)
-        tracked->contents =
-            NEW(t->arena, Contents, f->retrace.values[storage->root->id], storage->root->type);
+    if (!tracked->contents) {
+        const Type *frame = reach_of(f, storage);
+        Value root = read_current(f, frame);
+        tracked->contents = NEW(t->arena, Contents, root, frame);
+    }
     Contents *contents = tracked->contents;
     Type window = window_in_frame(tracked, destination);
     contents->root = write_window(t, contents->root, contents->frame, &window, source);
@@ -145,7 +161,10 @@ static void write_back(Functionalizer *f, const Input *input) {
     Tracked *tracked = type->storage ? &f->storages[type->storage->id] : NULL;
     if (!tracked || !tracked->contents) return;
     trace_follow(t, tracked->contents->root.node);
-    if (tracked->is_written) Assign(own_input(f, input), read_current(f, type));
+    if (tracked->is_written) {
+        const Type *reach = reach_of(f, type->storage);
+        Assign(read_window(t, own_input(f, input), type, reach), read_current(f, reach));
+    }
     *tracked = (Tracked){NEW(t->arena, Contents, own_input(f, input), type, ++f->versions)};
 }
 
@@ -156,6 +175,9 @@ Graph *functionalize(sj_context *context, const Graph *graph) {
                         NEW_ARRAY(scratch, int, graph->node_count)};
     Trace *t = f.retrace.t;
     t->graph->relies_on_overlaps = true;
+    FOR_NODES (node, graph)
+        if (node->op && node->op->traits & OP_ADDRESSES && is_tensor(node->args.items[0]))
+            f.storages[type_of(node->args.items[0])->storage->id].is_addressed = true;
     FOR_NODES (node, graph)
         if (node->kind == NODE_CALL) convert_call(&f, node);
     FOR_EACH (input, graph->inputs) write_back(&f, input);

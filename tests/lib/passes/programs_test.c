@@ -63,6 +63,7 @@ static sj_value apply(const Step *s, sj_value a, sj_value b) {
     case SPLIT: return sj_item(sj_op("aten.split.Tensor", a, s->by, dim), s->from);
     case UNFOLD: return sj_op("aten.unfold", a, dim, 2, s->by);
     case STRIDED:
+        sj_op("aten.max", a); // refuses an empty tensor, whose offset means nothing
         return sj_op("aten.as_strided", sj_op("aten.contiguous", a), sj_list(2, 2), sj_list(s->by, s->dim));
     case ALIAS: return sj_op("aten.alias", a);
     case CLONE: return sj_op("aten.clone", a);
@@ -148,7 +149,7 @@ static sj_tensor *owned(Case *c, sj_tensor *tensor) {
 }
 
 static sj_tensor *matrix(Case *c, int64_t size, int layout, int64_t offset) {
-    const int64_t strides[][2] = {{size, 1}, {size, 1}, {1, size}, {size + 1, 1}};
+    const int64_t strides[][2] = {{size, 1}, {size, 1}, {1, size}, {size + 1, 1}, {0, 1}};
     return owned(c, sj_tensor_view(c->memory, SIZES(size, size), strides[layout], offset));
 }
 
@@ -157,7 +158,7 @@ static void lay_out_inputs(Case *c, bool may_overlap) {
     int64_t other_size = random_below(2) ? 4 : random_below(3);
     for (int i = 0; i < INPUTS; i++) {
         int64_t offset = may_overlap && random_below(2) ? random_below(24) : i * MEMORY / INPUTS;
-        int layout = (int)random_below(4);
+        int layout = (int)random_below(c->program.is_differentiated ? 4 : 5);
         bool is_twin = may_overlap && i && !random_below(8);
         c->program.captured = is_twin ? c->args[i - 1].tensor : matrix(c, 3, layout, offset);
         if (i == ARGUMENTS) break;
@@ -228,7 +229,7 @@ static void assert_writes_come_last(const Graph *graph) {
     bool has_written = false;
     FOR_NODES (node, graph) {
         bool writes = node->op && node->op->traits & OP_MUTATES;
-        cr_assert(!writes || node->args.items[0].node->kind != NODE_CALL);
+        cr_assert(!writes || storage_input(graph, type_of(node->args.items[0])->storage));
         cr_assert(!has_written || !node->op || node->op->traits & OP_ALIASES, "%s follows a write",
                   node->op->name);
         has_written |= writes;
@@ -368,6 +369,7 @@ Test(programs, rewriting_keeps_values_and_writes) {
             sj_graph_trace(test_context(), run_program, &c.program, c.args, ARGUMENTS,
                            SJ_TRACE_OPTIONS(.mode = number % 4 < 2 ? SJ_TRACE_FAKE : SJ_TRACE_SYMBOLIC));
         DEFER(sj_graph_destroy, graph);
+        cr_assert(graph, "case %d: %s", number, sj_last_error());
         for (int i = COUNT_OF(rules) - 1; i >= 0; i--) {
             const sj_match *matches;
             sj_status status =
@@ -403,4 +405,17 @@ Test(programs, compiled_code_reads_an_input_before_it_writes_one_that_overlaps_i
                              "what was read");
         assert_tensors_close(whole, copy, 0, "the memory");
     }
+}
+
+TRACED(writes_into_a_gap) {
+    sj_op("aten.add_.Tensor", args[0], 10);
+    return sj_sum(sj_op("aten.neg_", sj_op("aten.as_strided", args[0], sj_list(2), sj_list(1))));
+}
+
+Test(programs, a_window_may_reach_between_the_elements_of_an_input) {
+    sj_tensor *whole = VECTOR(1, 2, 3, 4);
+    sj_data result, x = sj_data_tensor(keep(sj_tensor_view(whole, SIZES(2), (int64_t[]){2}, 0)));
+    ASSERT_OK(sj_call(test_function(writes_into_a_gap, NULL, NULL, 1, false), &x, 1, &result));
+    cr_assert_eq(sj_tensor_get(keep(result.tensor), 0), -13);
+    assert_tensors_close(whole, VECTOR(-11, -2, 13, 4), 0, "the memory");
 }
