@@ -144,37 +144,75 @@ static void merge_runs(Ref from, Ref to, Ref length, Ref width) {
     }
 }
 
-// A bottom-up merge sort, to and fro between the two halves of a line's room.
+static Ref key_at(Emitter *e, const Lines *lines, Ref start, Ref position) {
+    sj_dtype dtype = lines->input->access.buffer->dtype;
+    Ref x = read_lanes(advance(e, lines->input, start, lines->along, position), dtype, (Lanes){1},
+                       ssa_index(e->f, 0), NULL);
+    return value_is(lines->args[2], true) ? ssa_not(sorting_key(x, dtype)) : sorting_key(x, dtype);
+}
+
+// Bottom up, to and fro between the two halves of `room`. Gives the one that holds the result.
+static Ref merge_sort(Emitter *e, const Lines *lines, Ref start, Ref length, Ref room) {
+    Ref zero = ssa_index(e->f, 0), last = ssa_convert(ssa_max(ssa_sub(length, 1), 0), F64);
+    // One pass for each bit of the last position, which its exponent as a real tells.
+    Ref passes = ssa_max(ssa_sub(ssa_lshr(ssa_bitcast(last, I64), 52), 1022), 0);
+    SSA_FOR (i, zero, length, 1) {
+        ssa_store(key_at(e, lines, start, i), entry_at(room, i, 0), NULL);
+        ssa_store(i, entry_at(room, i, 1), NULL);
+    }
+    SSA_FOR (pass, zero, passes, 1) {
+        Ref source = ssa_mul(ssa_and(pass, 1), length);
+        merge_runs(entry_at(room, source, 0), entry_at(room, ssa_sub(length, source), 0), length,
+                   ssa_shl(1, pass));
+    }
+    return entry_at(room, ssa_mul(ssa_and(passes, 1), length), 0);
+}
+
+// Keeps the first `count` in order in `room`, which it gives. Most elements only meet the last of those.
+static Ref select_first(Emitter *e, const Lines *lines, Ref start, Ref length, Ref count, Ref room) {
+    Ref zero = ssa_index(e->f, 0);
+    SSA_FOR (i, zero, length, 1) {
+        Ref key = key_at(e, lines, start, i);
+        SSA_IF (ssa_or(ssa_lt(i, count), ssa_lt(key, load_field(room, ssa_sub(count, 1), 0)))) {
+            Mutable *held[] = {ssa_mutable(key), ssa_mutable(i)};
+            SSA_FOR (j, zero, ssa_min(ssa_add(i, 1), count), 1) {
+                Ref gives_way = ssa_or(ssa_eq(j, i), ssa_lt(key, load_field(room, j, 0)));
+                for (int field = 0; field < COUNT_OF(held); field++) {
+                    Ref old = load_field(room, j, field);
+                    ssa_store(ssa_select(gives_way, ssa_get(held[field]), old), entry_at(room, j, field),
+                              NULL);
+                    ssa_set(held[field], ssa_select(gives_way, old, ssa_get(held[field])));
+                }
+            }
+        }
+    }
+    return room;
+}
+
+static bool selects(const Lines *lines) {
+    enum { MOST_TO_SELECT = 32 }; // as selecting may take this many steps for each element
+    Value count = lines->args[3];
+    return is_literal_number(count) && count.number.integer > 0 && count.number.integer <= MOST_TO_SELECT;
+}
+
 static void generate_sort(Emitter *e) {
     Lines lines = describe_lines(e->kernel);
-    const Tile *input = lines.input, *output = lines.output;
-    sj_dtype dtype = input->access.buffer->dtype;
-    Ref zero = ssa_index(e->f, 0), length = emit_sym(e, input->sizes.at[lines.along]);
-    // The exponent of a real is the number of an integer's bits, less one.
-    Ref passes = ssa_max(
-        ssa_sub(ssa_lshr(ssa_bitcast(ssa_convert(ssa_max(ssa_sub(length, 1), 0), F64), I64), 52), 1022), 0);
+    const Tile *output = lines.output;
+    Ref length = emit_sym(e, lines.input->sizes.at[lines.along]),
+        count = emit_sym(e, output->sizes.at[lines.along]);
     SSA_FOR (line, e->begin, e->end, 1) {
-        Ref from = start_of_line(e, &lines, input, line), to = start_of_line(e, &lines, output, line);
+        Ref from = start_of_line(e, &lines, lines.input, line), to = start_of_line(e, &lines, output, line);
         Ref room = ssa_at(emit_base(e, &output[1].access), ssa_mul(ssa_mul(line, length), SORT_ROOM), I64);
-        SSA_FOR (i, zero, length, 1) {
-            Ref key = sorting_key(
-                read_lanes(advance(e, input, from, lines.along, i), dtype, (Lanes){1}, zero, NULL), dtype);
-            ssa_store(value_is(lines.args[2], true) ? ssa_not(key) : key, entry_at(room, i, 0), NULL);
-            ssa_store(i, entry_at(room, i, 1), NULL);
-        }
-        SSA_FOR (pass, zero, passes, 1) {
-            Ref source = ssa_mul(ssa_and(pass, 1), length);
-            merge_runs(entry_at(room, source, 0), entry_at(room, ssa_sub(length, source), 0), length,
-                       ssa_shl(1, pass));
-        }
-        Ref sorted = entry_at(room, ssa_mul(ssa_and(passes, 1), length), 0);
-        SSA_FOR (i, zero, length, 1)
+        Ref sorted = selects(&lines) ? select_first(e, &lines, from, length, count, room)
+                                     : merge_sort(e, &lines, from, length, room);
+        SSA_FOR (i, ssa_index(e->f, 0), count, 1)
             ssa_store(load_field(sorted, i, 1), advance(e, output, to, lines.along, i), NULL);
     }
 }
 
 static void split_sort(Kernel *kernel, const Target *target) {
-    split_lines(kernel, 80);
+    Lines lines = describe_lines(kernel);
+    split_lines(kernel, selects(&lines) ? 6 : 80);
 }
 
 const Routine sort_routine = {"sort", .split = split_sort, .generate = generate_sort};

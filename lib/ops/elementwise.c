@@ -126,9 +126,10 @@ static Value choose(Trace *t, Value condition, Value a, Value b) {
 // It starts from the nearer end, so that both ends are met exactly.
 COMPOSITE(lerp, "aten::lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",
           .traits = OP_HAS_IN_PLACE, .out = "Tensor_out",
-          .examples = "x[n,7], x[7], x[n,1](0..1); x[3], x[3], x[3]{0,0.5,1}") {
-    sj_dtype dtype = dtype_of(args[0]);
-    require_real(t, args[0]);
+          .examples = "x[n,7], x[7], x[n,1](0..1); x[3], x[3], x[3]{0,0.5,1}; i32[3], i32[3], x[]") {
+    sj_dtype dtype = common_dtype(args, 3);
+    REQUIRE(dtype_is_real(dtype), SJ_ERROR_DTYPE, "expected floating-point tensors, got %s",
+            Describe(args[0]));
     Value start = Widen(args[0], dtype), end = Widen(args[1], dtype), weight = Widen(args[2], dtype);
     Value is_near = Lt(Abs(weight), 0.5),
           step = Mul(Sub(start, end), choose(t, is_near, Neg(weight), Sub(1, weight)));

@@ -79,6 +79,13 @@ static Division checked_division(Trace *t, const Value *args) {
     return division;
 }
 
+// A remainder jumps, so it matters that PyTorch first rounds its operands to half precision.
+static Division rounded_division(Trace *t, const Value *args) {
+    sj_dtype dtype = common_dtype(args, 2);
+    if (dtype == dtype_arithmetic(dtype)) return checked_division(t, args);
+    return checked_division(t, (Value[]){Cast(args[0], dtype), Cast(args[1], dtype)});
+}
+
 static Value residue(Trace *t, Division division) {
     return Call("stepjit.residue", division.dividend, division.divisor);
 }
@@ -93,15 +100,16 @@ static Value overshoots(Trace *t, Value rest, Value divisor) {
     "; i32[4]{-7,7,-7,-6}, i32[4]{2,-2,-2,-1}" keywords "; ! i32[2], i32[2]{1,0}" keywords
 
 COMPOSITE(fmod, "aten::fmod.Tensor(Tensor self, Tensor other) -> Tensor", BINARY_FORMS("Tensor_out"),
-          .examples = DIVISION_EXAMPLES("") "; x[4,1]{0,1e30,inf,nan}, x[4]{0,-3,0.1,inf}") {
-    Division division = checked_division(t, args);
+          .examples = DIVISION_EXAMPLES(
+              "") "; x[4,1]{0,1e30,inf,nan}, x[4]{0,-3,0.1,inf}; f16[2]{2.7,5.4}, f32[]{2.7}") {
+    Division division = rounded_division(t, args);
     return CastTensor(residue(t, division), division.dtype);
 }
 
 COMPOSITE(remainder, "aten::remainder.Tensor(Tensor self, Tensor other) -> Tensor",
           BINARY_FORMS("Tensor_out"),
           .examples = DIVISION_EXAMPLES("") "; x[4,1]{0,-7,inf,nan}, x[4]{0,-3,0.25,inf}") {
-    Division division = checked_division(t, args);
+    Division division = rounded_division(t, args);
     Value rest = residue(t, division);
     return CastTensor(Where(overshoots(t, rest, division.divisor), Add(rest, division.divisor), rest),
                       division.dtype);

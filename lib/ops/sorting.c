@@ -30,38 +30,47 @@ static int compare_entries(const void *first, const void *second, void *context)
 EVALUATE(argsort_evaluate) {
     Array self = array_of(type_of(args[0])), out = array_of(result), lines = out;
     int dim = as_dim(args[1], out.rank);
-    int64_t length = out.sizes[dim];
+    int64_t length = self.sizes[dim];
     Ordering ordering = {dtype_is_real(self.dtype), value_is(args[2], true)};
     SCRATCH_ARENA(scratch);
     Entry *entries = NEW_ARRAY(scratch, Entry, array_count(&out) ? length : 0);
-    lines.sizes[dim] = MIN(length, 1);
+    lines.sizes[dim] = MIN(out.sizes[dim], 1);
     FOR_POSITIONS (line, &lines) {
         for (line[dim] = 0; line[dim] < length; line[dim]++)
             entries[line[dim]] = (Entry){array_load(&self, line, out.rank), line[dim]};
         qsort_r(entries, length, sizeof *entries, compare_entries, &ordering);
-        for (line[dim] = 0; line[dim] < length; line[dim]++)
+        for (line[dim] = 0; line[dim] < out.sizes[dim]; line[dim]++)
             array_store(&out, line, (Number){entries[line[dim]].position});
         line[dim] = 0;
     }
 }
 
-PRIMITIVE(argsort, "stepjit::argsort(Tensor self, int dim, bool descending) -> Tensor",
-          .evaluate = argsort_evaluate,
-          .examples = "x[n,37], 1, False; x[2,n,3], 1, True; x[12]" EDGES ", 0, True") {
-    REQUIRE(rank_of(args[0]) > 0, SJ_ERROR_SHAPE, "a 0-d tensor cannot be sorted");
-    as_dim(args[1], rank_of(args[0]));
-    return fresh_tensor(t, SJ_I64, &type_of(args[0])->sizes, NULL);
-}
-
-// The first `count` elements in order, and where they were. None stands for all.
-static Value sorted(Trace *t, Value x, Value dim_argument, Value descending, Value count) {
-    int dim = as_dim(dim_argument, rank_of(x));
+static void require_count(Trace *t, Value x, int dim, Value count) {
     const Sym *size = rank_of(x) ? size_of(x, dim) : sym_int(t->symbols, 1);
     REQUIRE(is_none(count) || sym_decide(as_sym(t, And(Ge(count, 0), Le(count, size)))), SJ_ERROR_SHAPE,
             "cannot take %s elements from dimension %d of %s", Describe(count), dim, Describe(x));
+}
+
+// The positions of the first `count` elements in order. None stands for all.
+PRIMITIVE(argsort, "stepjit::argsort(Tensor self, int dim, bool descending, SymInt? count=None) -> Tensor",
+          .evaluate = argsort_evaluate,
+          .examples = "x[n,37], 1, False; x[2,n,3], 1, True; x[12]" EDGES
+                      ", 0, True; x[n,99]{1,nan,0,2,1,-inf,2}, 1, True, 40; "
+                      "x[n,99]{1,nan,0,2,1,-inf,2}, 1, False, 30; x[3]{nan}, 0, False, 2; x[9,2], 0, True, "
+                      "n; x[4], 0, True, 0") {
+    Dims sizes = sizes_of(args[0]);
+    REQUIRE(sizes.rank > 0, SJ_ERROR_SHAPE, "a 0-d tensor cannot be sorted");
+    int dim = as_dim(args[1], sizes.rank);
+    require_count(t, args[0], dim, args[3]);
+    if (!is_none(args[3])) sizes.at[dim] = as_sym(t, args[3]);
+    return fresh_tensor(t, SJ_I64, &sizes, NULL);
+}
+
+// The elements that argsort picks, and their positions.
+static Value sorted(Trace *t, Value x, Value dim, Value descending, Value count) {
+    require_count(t, x, as_dim(dim, rank_of(x)), count);
     if (rank_of(x) == 0) return Tuple(x, Cast(0, SJ_I64));
-    Value order = Call("stepjit.argsort", x, dim, descending);
-    if (!is_none(count)) order = Narrow(order, dim, 0, count);
+    Value order = Call("stepjit.argsort", x, dim, descending, count);
     return Tuple(Call("stepjit.gather", x, dim, order), order);
 }
 
@@ -120,6 +129,14 @@ COMPOSITE(
     Value before = Not(is_right ? Gt(boundaries, x) : Ge(boundaries, x));
     return Call("aten.sum.dim_IntList", before, -1, false,
                 value_dtype(value_is(args[2], true) ? SJ_I32 : SJ_I64));
+}
+
+COMPOSITE(searchsorted_number,
+          "aten::searchsorted.Scalar(Tensor sorted_sequence, Scalar self, *, bool out_int32=False, bool "
+          "right=False, str? side=None, Tensor? sorter=None) -> Tensor",
+          .examples = "x[4]{0,1,1,2}, 1") {
+    return Call("aten.searchsorted.Tensor", args[0], Cast(args[1], common_dtype(args, 2)), args[2], args[3],
+                args[4]);
 }
 
 COMPOSITE(bucketize,

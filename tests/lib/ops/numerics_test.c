@@ -81,7 +81,8 @@ Test(numerics, products_have_second_derivatives_at_zeros) {
 
 TRACED(sorted_both_ways) {
     return sj_tuple(sj_op("aten.sort", args[0], 1), sj_op("aten.sort", args[0], 0, true),
-                    sj_op("aten.cumsum", args[0], 0), sj_op("aten.cummax", args[0], 1));
+                    sj_op("aten.cumsum", args[0], 0), sj_op("aten.cummax", args[0], 1),
+                    sj_op("aten.topk", args[0], 9, 1));
 }
 
 Test(numerics, long_lines_sort_and_scan_alike_on_any_thread_count) {
