@@ -207,7 +207,10 @@ bool strides_reshape(SymTable *table, const Dims *sizes, const Dims *strides, co
         }
         // The outermost run takes all that is left, as the numbers of elements are equal.
         const Sym *covered = one;
-        for (; next >= 0 && (d < 0 || sym_is(new_sizes->at[next], 1) || !equal(covered, run)); next--) {
+        for (; next >= 0; next--) {
+            // A run that is kept whole needs no guard that it is longer than 1.
+            bool is_kept = sym_is(covered, 1) && sym_same(new_sizes->at[next], run);
+            if (d >= 0 && !is_kept && !sym_is(new_sizes->at[next], 1) && equal(covered, run)) break;
             new_strides->at[next] = sym_mul(covered, unit);
             covered = sym_mul(covered, new_sizes->at[next]);
         }
