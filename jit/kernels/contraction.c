@@ -202,8 +202,9 @@ static Offsets span_offsets(Emitter *e, const Span *span, Ref flat, Ref *index) 
     return offsets;
 }
 
-static int64_t slab_depth(TileShape shape) {
-    return SLAB_VECTORS / shape.vectors;
+// Where `a` is strided in depth, each step holds a cache line of it too.
+static int64_t slab_depth(const Contraction *c) {
+    return SLAB_VECTORS / c->shape.vectors / (sym_is(c->a_along, 1) ? 1 : 2);
 }
 
 // Runs `first_run` onwards, each from step `k` for `depth` steps.
@@ -261,7 +262,7 @@ static void multiply_piece(const Item *item) {
     Emitter *e = item->at.e;
     const Contraction *c = item->c;
     Ref length = emit_sym(e, c->run_length), runs = emit_sym(e, span_count(c, &c->runs)),
-        most = ssa_index(e->f, slab_depth(c->shape));
+        most = ssa_index(e->f, slab_depth(c));
     Ref segments = ssa_max(ssa_ceil_div(length, most), 1),
         segment = ssa_max(ssa_ceil_div(length, segments), 1);
     Ref pieces = emit_sym(e, c->pieces),
@@ -343,10 +344,10 @@ static void generate_contraction(Emitter *e) {
     Element element = register_element(c.shape.dtype);
     int64_t width = block_columns(&c), rows = block_rows(&c);
     Item item = {{e, .vector_loop = c.column}, &c};
-    item.panel = emit_scratch(e, slab_depth(c.shape) * tile_columns(c.shape) * element_bytes(element));
+    item.panel = emit_scratch(e, slab_depth(&c) * tile_columns(c.shape) * element_bytes(element));
     item.sums = emit_scratch(e, rows * width * element_bytes(element));
     item.row_offsets = emit_scratch(e, rows * element_bytes(I64));
-    item.run_offsets = emit_scratch(e, slab_depth(c.shape) * element_bytes(I64));
+    item.run_offsets = emit_scratch(e, slab_depth(&c) * element_bytes(I64));
     Ref zero = ssa_index(e->f, 0);
     for (int d = 0; d < c.c->sizes.rank; d++) item.at.index[d] = zero;
     Ref first_row = zero, end_row = emit_sym(e, span_count(&c, &c.rows)), first_item = e->begin,

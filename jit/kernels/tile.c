@@ -133,7 +133,6 @@ static const Function *scattered_function(Module *module, TileShape shape, Scatt
                          &m.scattered.columns};
     for (int i = 0; i < COUNT_OF(parameters); i++) *parameters[i] = ssa_parameter(f, i < 5 ? PTR : I64);
     if (!a.columns) m.scattered.columns = NULL;
-
     m.b.along = ssa_index(f, tile_columns(shape));
     SSA_FOR (row, ssa_index(f, 0), m.rows, shape.rows) multiply_tile(&m, row);
     return function_finish(f);
