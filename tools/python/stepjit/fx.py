@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from .step import Step
 
@@ -29,6 +30,14 @@ def backend(
     from torch._functorch._aot_autograd.utils import make_boxed_func
 
     def compile_pass(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
-        return make_boxed_func(compile_fx(graph, inputs, **(options or {})))
+        step = compile_fx(graph, inputs, **(options or {}))
+
+        def run(*args: object) -> Any:
+            if not torch._C._len_torch_dispatch_stack():
+                return step(*args)
+            with _disable_current_modes():  # PyTorch checks the first call under one, which would make it eager
+                return step(*args)
+
+        return make_boxed_func(run)
 
     return aot_autograd(fw_compiler=compile_pass, keep_inference_input_mutations=True)(graph_module, example_inputs)

@@ -152,6 +152,10 @@ class Interception(TorchFunctionMode):
         number: Any = data
         return torch.full((), number, **kwargs)
 
+    def _index(self, func: object, tensor: Tensor, index: Any) -> Any:
+        """Indexing would ask for the value of a stand-in, where selecting carries it along."""
+        return tensor.select(0, index) if isinstance(index, Scalar) and tensor.dim() else NotImplemented
+
     def _one_hot(self, func: object, tensor: Tensor, num_classes: int = -1) -> Any:
         """PyTorch checks the labels by reading their extremes, which would become guards on their values."""
         if num_classes < 0 or not operator_of(aten.one_hot.default).is_native:
@@ -183,6 +187,7 @@ def _handlers() -> dict[object, Callable[..., Any]]:
         Interception._tolist: (Tensor.tolist,),
         Interception._expose: tuple(_EXPOSING),
         Interception._tensor: (torch.tensor, torch.as_tensor),
+        Interception._index: (Tensor.__getitem__,),
         Interception._one_hot: (torch.nn.functional.one_hot,),
         Interception._recur: (torch.lstm,),
     }

@@ -58,10 +58,11 @@ _RULES: dict[type, _Rule] = {
     optim.RAdam: _Rule("radam_", (*_MOMENTS, "step"), ("betas", "eps"), ("decoupled_weight_decay",)),
 }
 _SCALAR_STATES = {"step": 0.0, "mu_product": 1.0}
+_ORDER_OF_CREATION = {"step": -2, "mu_product": -1, "grad_avg": 1}  # so that a state_dict lists them as eager's does
 
 
 def _present(setting: Any) -> Any:
-    return tuple(map(value_of, setting)) if type(setting) is tuple else value_of(setting)
+    return type(setting)(map(value_of, setting)) if type(setting) in (tuple, list) else value_of(setting)
 
 
 @dataclass
@@ -253,7 +254,7 @@ class Optimizers:
         # SGD's buffer starts as the first gradient, undamped. And state that was guarded empty has changed.
         self.is_first_step |= bool(is_sgd and group["dampening"]) or self.state.operand_of(optimizer.state) is not None
         self._started.append((optimizer, parameter))
-        for name in sorted(missing, key=lambda name: name not in _SCALAR_STATES):
+        for name in sorted(missing, key=lambda name: _ORDER_OF_CREATION.get(name, 0)):
             if name in _SCALAR_STATES:
                 dtype = _base._get_scalar_dtype(is_fused=group.get("fused"))
                 optimizer.state[parameter][name] = torch.full((), _SCALAR_STATES[name], dtype=dtype)

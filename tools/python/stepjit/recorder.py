@@ -264,6 +264,8 @@ class Recorder(TorchDispatchMode):
         result = self._run(operator, args, kwargs)
         if sizes != [tensor.shape for tensor in written]:
             raise refusal(f"{operator.name} resizes its output", "give it one of the right sizes, or none")
+        if "pin_memory" in operator.parameters and "dtype" not in kwargs and isinstance(result, Tensor):
+            keywords += (("dtype", result.dtype),)  # a factory's default may not be the library's
         results = self._add_results(operator, result, written)
         writes = tuple([self.slot_of(tensor) for tensor in written])
         self.tape.append(

@@ -60,13 +60,17 @@ _UNWATCHED_FILES = tuple(
 )
 
 
+class Uninitialised(BaseException):
+    """A lazy module has yet to see its first input, which only an eager call can give it."""
+
+
 class Hold(enum.Enum):
     """How the contents of a container are guarded."""
 
     AUTO = enum.auto()  # fixed until they change
     FIXED = enum.auto()
     LOADED = enum.auto()  # but numbers and objects are AUTO
-    SETTINGS = enum.auto()  # numbers, tuples and tensors are loaded, and the rest is FIXED
+    SETTINGS = enum.auto()  # numbers, sequences of them and tensors are loaded, and the rest is FIXED
 
 
 class History:
@@ -75,7 +79,9 @@ class History:
     def __init__(self) -> None:
         self._found: dict[str, object] = {}
         self._changed: set[str] = set()
+        self.changes: list[str] = []  # the paths, each when it first changed
         self.replaced_tensors = 0
+        self.lazy_tensors: set[int] = set()  # the ids of those that have had a chance to be initialised
 
     def has_changed(self, path: str, value: object) -> bool:
         key = value if type(value) in ATOMS or is_number(value) else (id(value),)
@@ -85,6 +91,7 @@ class History:
             self.replaced_tensors += isinstance(value, Tensor) and (
                 path not in self._changed or isinstance(value, torch.nn.Parameter)
             )
+            self.changes += [path] * (path not in self._changed)
             self._changed.add(path)
         return path in self._changed
 
@@ -233,7 +240,7 @@ class State:
         if isinstance(value, (tuple, *_COMPARED_BY_VALUE)):
             return changed or hold is not Hold.AUTO
         if hold is Hold.SETTINGS:
-            return False
+            return isinstance(value, list) and all(map(is_number, value))
         if isinstance(value, Tensor | list | dict) or _is_record(value):
             return changed or hold is Hold.LOADED
         is_data = not callable(value) and not isinstance(value, (torch.optim.Optimizer, types.ModuleType, *_OPAQUE))
@@ -251,9 +258,10 @@ class State:
             script.check(f"the type of {path}", Opcode.TYPE, register, expected=script.hold(type(value)))
         if self.scalars and is_number(value):
             return self.scalars.from_register(value, register, path)
+        hold = hold if hold is Hold.SETTINGS else Hold.LOADED
         if isinstance(value, tuple):
-            return self._visit_tuple(value, register, path, hold if hold is Hold.SETTINGS else Hold.LOADED)
-        self._visit(value, register, path, Hold.LOADED)
+            return self._visit_tuple(value, register, path, hold)
+        self._visit(value, register, path, hold)
         return value
 
     def _follow(self, snapshot: Snapshot, key: str, hold: Hold, opcode: Opcode, container: Operand) -> None:
@@ -327,6 +335,9 @@ class State:
             self._visit_attributes(value, operand, path, hold)
 
     def _visit_tensor(self, tensor: Tensor, operand: Operand, path: str) -> None:
+        if torch.nn.parameter.is_lazy(tensor) and id(tensor) not in self.history.lazy_tensors:
+            self.history.lazy_tensors.add(id(tensor))
+            raise Uninitialised
         self.externals.add(tensor, operand, path)
         snapshot = AttributeSnapshot(tensor, operand, path)
         self.snapshots.append(snapshot)

@@ -18,6 +18,7 @@ from .capture import Capture, Entry, Memory
 from .programs import Programs
 from .sites import Site, current_site, refusal
 from .snapshots import Obstacle
+from .state import Uninitialised
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -87,18 +88,23 @@ class Step(_native.Dispatcher, Generic[P, R]):
         return "\n".join(lines)
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # a caller is under torch.compile, which must not trace stepjit
+            return torch._disable_dynamo(Step._miss)(self, args, kwargs)
         # Whoever is recording or transforming this call, be it an outer step, needs to see its operators.
         if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
             return self._run_eagerly(args, kwargs)
         signature = _native.signature(args, kwargs)
-        reason = self._reason_for_miss(signature, args, kwargs)
+        subject = self._subject_of_miss(signature, args, kwargs)
         if sum(entry.signature == signature and entry.calls <= 1 for entry in self._entries) >= _MAX_UNUSED:
-            self._note_fallback("the whole step", current_site(), f"it keeps needing to be recorded again, as {reason}")
+            self._note_fallback(
+                "the whole step", current_site(), f"it keeps needing to be recorded again, as {subject} changes"
+            )
             return self._run_eagerly(args, kwargs)
         with _recording:
-            if reason:
-                self._reasons.append(f"recording {self._recordings + 1}: {reason}")
-            entry = self._record(signature, args, kwargs)
+            try:
+                entry = self._record(signature, args, kwargs, subject)
+            except Uninitialised:
+                return self._run_eagerly(args, kwargs)
         if not isinstance(entry, Entry):
             return entry[0]
         result = entry.run(args, kwargs)
@@ -110,19 +116,25 @@ class Step(_native.Dispatcher, Generic[P, R]):
     def _run_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         return self.__wrapped__(*args, **(kwargs or {}))
 
-    def _reason_for_miss(self, signature: int, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> str | None:
+    def _subject_of_miss(self, signature: int, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> str | None:
         if not self._entries:
             return None
         entry: Entry = next((entry for entry in self._entries if entry.signature == signature), self._entries[0])
         passed = entry.guards_passed(args, kwargs, len(entry.subjects))
-        return f"{entry.subjects[passed]} changed" if passed < len(entry.subjects) else "the data took another branch"
+        return entry.subjects[passed] if passed < len(entry.subjects) else "the path that the data takes"
 
-    def _record(self, signature: int, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Entry | tuple[Any]:
+    def _record(
+        self, signature: int, args: tuple[Any, ...], kwargs: dict[str, Any] | None, subject: str | None
+    ) -> Entry | tuple[Any]:
         """Gives the entry for a call that is yet to be made, or else the result of the call."""
         self._recordings += 1
-        replaced = self._memory.history.replaced_tensors
+        history = self._memory.history
+        replaced, known = history.replaced_tensors, len(history.changes)
         capture = self._run(args, kwargs)
-        if self._memory.history.replaced_tensors != replaced:  # the old entries would keep the old tensors alive
+        if subject:  # a guard on a whole container does not know which item it was
+            subject = next((path for path in history.changes[known:] if path.startswith(subject)), subject)
+            self._reasons.append(f"recording {self._recordings}: {subject} changed")
+        if history.replaced_tensors != replaced:  # the old entries would keep the old tensors alive
             self._entries.clear()
             self._memory.grad_buffers.clear()
         try:

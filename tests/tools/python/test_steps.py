@@ -1,0 +1,417 @@
+"""What a step may do, and what it leaves behind."""
+
+import collections
+import copy
+import dataclasses
+import gc
+import sys
+import threading
+import weakref
+
+import pytest
+import stepjit
+import torch
+import torch.nn.functional as F
+from support import assert_same, batch, classifier, compare, frozen, matches_eager, state_of
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+
+@matches_eager(compiles=1, recordings=1)
+def test_state_is_what_eager_leaves_and_the_two_alternate(jit):
+    net = classifier(torch.optim.Adam, lambda: nn.BatchNorm1d(8, affine=False), eps=1e-3)
+    step = jit(net.step, net.model, net.optimizer)
+    for turn in range(6):
+        yield (net.step if turn in (2, 3) else step)(*batch()), state_of(net.model, net.optimizer)
+
+
+@matches_eager(compiles=1, recordings=1)
+def test_state_is_found_without_being_named(jit):
+    net = classifier(torch.optim.AdamW)
+    step = jit(net.step)
+    for _ in range(3):
+        yield step(*batch()), state_of(net.model, net.optimizer)
+
+
+@matches_eager(compiles=2)
+def test_parameters_passed_in_and_returned_without_zero_grad(jit):
+    model = nn.Sequential(nn.Linear(5, 5), nn.ReLU())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+    def step(x, parameters, buffers):
+        torch.func.functional_call(model, parameters | buffers, x).sum().backward()
+        optimizer.step()
+        return list(parameters.values())
+
+    step, x = jit(step, model, optimizer), torch.randn(3, 5, requires_grad=True)
+    for _ in range(4):
+        result = step(x, dict(model.named_parameters()), dict(model.named_buffers()))
+        yield [a is b for a, b in zip(result, model.parameters(), strict=True)], x.grad, state_of(model)
+
+
+@dataclasses.dataclass
+class Sample:
+    x: torch.Tensor
+    scale: float
+
+
+Pair = collections.namedtuple("Pair", "low high")
+
+
+@matches_eager(compiles=2, recordings=2)
+def test_nested_keyword_and_scalar_arguments(jit):
+    def function(sample, pair, *, options, mode="plain"):
+        y = (sample.x * sample.scale).clamp(pair.low, pair.high) + options["shift"][0] * options["times"]
+        return {"y": y, "mode": mode, "parts": (Pair(y.min(), y.max()), [None, options["times"] + 1])}, Sample(-y, 2.0)
+
+    function = jit(function)
+    for i in range(5):
+        options = {"shift": [torch.randn(3)], "times": i}
+        result, sample = function(Sample(torch.randn(3), 0.5 + i), Pair(-1.0, 0.1 * i), options=options, mode="odd")
+        yield result, type(result["parts"][0]), sample.x, sample.scale
+
+
+@matches_eager(compiles=1, recordings=1)
+def test_two_models_and_two_optimizers(jit):
+    maker, critic = nn.Linear(3, 4), nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 1))
+    of_maker, of_critic = torch.optim.Adam(maker.parameters()), torch.optim.RMSprop(critic.parameters())
+
+    def step(noise, real):
+        of_critic.zero_grad()
+        of_maker.zero_grad()
+        fake = maker(noise)
+        (F.softplus(critic(fake.detach())) + F.softplus(-critic(real))).mean().backward()
+        of_critic.step()
+        critic.requires_grad_(False)
+        loss = F.softplus(-critic(fake)).mean()
+        loss.backward()
+        critic.requires_grad_(True)
+        of_maker.step()
+        return loss.item()
+
+    step = jit(step, maker, critic, of_maker, of_critic)
+    for _ in range(3):
+        yield step(torch.randn(5, 3), torch.randn(5, 4)), state_of(maker, critic, of_maker, of_critic)
+
+
+@matches_eager(compiles=1)
+def test_tied_weights_and_clipping(jit):
+    model = nn.Sequential(nn.Embedding(7, 4), nn.Linear(4, 7, bias=False))
+    model[1].weight = model[0].weight
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+
+    def step(ids):
+        model.zero_grad()
+        loss = F.cross_entropy(model(ids), ids)
+        loss.backward()
+        norm = nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        optimizer.step()
+        return loss, norm
+
+    step = jit(step, model, optimizer)
+    for _ in range(3):
+        yield step(torch.randint(7, (5,))), state_of(model, optimizer)
+
+
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_gradient_accumulation(set_to_none):
+    def scenario(jit):
+        net = classifier(torch.optim.Adam)
+
+        def step(x, y, index):
+            F.cross_entropy(net.model(x), y).backward()
+            if index % 3 == 2:
+                net.optimizer.step()
+                net.optimizer.zero_grad(set_to_none)
+
+        step = jit(step, net.model, net.optimizer)
+        for index in range(12):
+            yield step(*batch(), index), state_of(net.model, net.optimizer)
+
+    compare(scenario, compiles=3, recordings=4)
+
+
+@matches_eager(compiles=1, recordings=2)
+def test_double_backward_and_gradients_of_arguments(jit):
+    model = nn.Sequential(nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, 1, bias=False))
+
+    def step(x):
+        model.zero_grad()
+        (slope,) = torch.autograd.grad(model(x.requires_grad_()).sum(), x, create_graph=True)
+        slope.square().mean().backward()
+
+    step = jit(step, model)
+    for _ in range(3):
+        x = torch.randn(5, 2)
+        yield step(x), x.requires_grad, x.grad, state_of(model)
+
+
+@matches_eager(compiles=1, recordings=1)
+def test_hand_written_updates(jit):
+    a, b, c = (torch.randn(4, requires_grad=True) for _ in range(3))
+
+    def step(x):
+        a.grad = b.grad = c.grad = None
+        (a * b * c * x).sum().backward()
+        a.data = a.data - 0.1 * a.grad
+        b.data.sub_(b.grad, alpha=0.1)
+        with torch.no_grad():
+            c.sub_(0.1 * c.grad)
+        return a.sum().detach()
+
+    step = jit(step)
+    for _ in range(3):
+        yield step(torch.randn(4)), a, b, c, a.grad
+
+
+@matches_eager(compiles=1, recordings=1)
+def test_custom_autograd_function_and_tensor_hook(jit):
+    class Reverse(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return -grad * ctx.saved_tensors[0].abs().max().item()
+
+    weight = torch.randn(3, requires_grad=True)
+
+    def step(x):
+        weight.grad = None
+        hidden = weight * x
+        hidden.register_hook(lambda grad: grad * 2)
+        Reverse.apply(hidden).sum().backward()
+
+    step = jit(step)
+    for _ in range(3):
+        yield step(torch.randn(3)), weight.grad
+
+
+def test_bf16_autocast():
+    net = classifier()
+    twin = copy.deepcopy(net.model)
+
+    def gradients(model, x, y):
+        model.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16):
+            logits = model(x)
+        F.cross_entropy(logits.float(), y).backward()
+        return logits.detach()
+
+    step = stepjit.jit(gradients)
+    for _ in range(3):
+        x, y = batch()
+        torch.testing.assert_close(step(net.model, x, y), gradients(twin, x, y), rtol=2**-6, atol=2**-7)
+        for ours, theirs in zip(net.model.parameters(), twin.parameters(), strict=True):
+            torch.testing.assert_close(ours.grad, theirs.grad, rtol=2**-6, atol=2**-7)
+
+
+def test_dropout_follows_the_seed_from_the_first_call():
+    step, x = stepjit.jit(lambda x: F.dropout(x, 0.25)), torch.ones(4000)
+
+    def run(seed):
+        torch.manual_seed(seed)
+        return torch.stack([step(x) for _ in range(3)])
+
+    first = run(1)
+    assert torch.equal(first, run(1))
+    assert not torch.equal(first, run(2))
+    assert not torch.equal(first[1], first[2])
+    assert (first == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
+
+
+@pytest.mark.parametrize("use_reentrant", [True, False])
+def test_checkpointing_repeats_the_dropout_mask(use_reentrant):
+    weight = torch.ones(500, requires_grad=True)
+
+    @stepjit.jit
+    def step():
+        weight.grad = None
+        inner = checkpoint(lambda w: F.dropout(w, 0.5) * w, weight, use_reentrant=use_reentrant)
+        between = torch.rand(500)
+        inner.sum().backward()
+        return inner.detach(), between, torch.rand(500)
+
+    for _ in range(3):
+        inner, between, after = step()
+        assert 150 < inner.count_nonzero() < 350
+        assert torch.equal(weight.grad, 2 * inner)
+        assert not torch.equal(between, after)
+
+
+def test_results_are_fresh_unless_they_alias():
+    weight = torch.ones(3, requires_grad=True)
+
+    @stepjit.jit
+    def step(x):
+        weight.grad = None
+        y = x * weight
+        y.sum().backward()
+        return y.detach(), y.detach()[1:], x, x[1:], weight.grad
+
+    x, other = torch.arange(5.0)[2:], torch.ones(3)
+    y, tail, same, view, grad = step(x)
+    step(other)
+    assert y.tolist() == grad.tolist() == [2, 3, 4]
+    assert same is x
+    view.zero_()
+    tail.fill_(7)
+    assert (x.tolist(), y.tolist()) == ([2, 0, 0], [2, 7, 7])
+
+
+def test_autograd_learns_of_writes():
+    net = classifier()
+    step = stepjit.jit(net.step)
+    step(*batch())
+    stale = net.model(batch()[0]).sum()
+    step(*batch())
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        stale.backward()
+
+
+@pytest.mark.parametrize("calls_before", [0, 2])
+def test_a_bad_label_changes_nothing(calls_before):
+    net = classifier(torch.optim.Adam, lambda: nn.BatchNorm1d(8))
+    step = stepjit.jit(net.step)
+    for _ in range(calls_before):
+        step(*batch())
+    before = frozen(state_of(net.model, net.optimizer))
+    x, y = batch()
+    y[4] = 3
+    with pytest.raises(IndexError, match="3"):
+        step(x, y)
+    torch.testing.assert_close(tensors_of(state_of(net.model, net.optimizer)), tensors_of(before), rtol=0, atol=0)
+    assert step(*batch()).isfinite()
+
+
+def tensors_of(nest):
+    return [leaf for leaf in torch.utils._pytree.tree_leaves(nest) if isinstance(leaf, torch.Tensor)]
+
+
+@pytest.mark.parametrize("sizes", [range(1, 65), range(64, 0, -1), [32, 1, 5, 64, 2, 1, 32]])
+def test_batch_sizes_take_three_compiles(sizes):
+    def scenario(jit):
+        net = classifier(torch.optim.Adam)
+        step = jit(net.step, net.model, net.optimizer)
+        for n in sizes:
+            yield step(*batch(n))
+        yield state_of(net.model, net.optimizer)
+
+    compare(scenario, compiles=3)
+
+
+@matches_eager(compiles=3)
+def test_sizes_that_python_computes_with(jit):
+    @jit
+    def function(x):
+        n, length = len(x), x.shape[1]
+        return x.reshape(n * length, 2)[1:].sum(0) / n**0.5 + torch.arange(length).sum(), n - 1
+
+    for n, length in [(2, 3), (4, 5), (3, 9), (7, 2), (2, 3), (5, 5)]:
+        yield function(torch.randn(n, length, 2))
+
+
+@matches_eager(compiles=2, recordings=3)
+def test_a_moving_window_over_resident_data(jit):
+    data = torch.randn(22, 3)
+    function = jit(lambda i: data[4 * i : 4 * i + 4].sum(0) + data[i])
+    for i in (1, 2, 3, 4, 1, 2):
+        yield function(i)
+
+
+@matches_eager()
+def test_layouts_of_arguments_and_results(jit):
+    function = jit(lambda x: (x.relu(), x.reshape(-1) * 2, x.t().contiguous()))
+    base = torch.randn(6, 6)
+    for x in (base, base.t(), base[::2, 1:4], base[:1].expand(4, 6), base[3:], base.double()):
+        results = function(x)
+        yield results, [result.stride() for result in results]
+
+
+@matches_eager()
+def test_in_place_views_and_out_arguments(jit):
+    @jit
+    def function(x, out):
+        y = (x + 1).t_().unsqueeze_(0)
+        torch.mul(y[0], 2, out=out)
+        grown = torch.add(x, x, out=torch.empty(0))
+        return y, grown, x.as_strided((2,), (2,), x.storage_offset() + 1) + nn.Parameter(x * 3)[0, 0]
+
+    for start in (0, 0, 3):
+        out = torch.zeros(3, 2)
+        yield function(torch.randn(9)[start : start + 6].view(2, 3), out), out
+
+
+@matches_eager(compiles=1)
+def test_steps_within_steps_and_as_methods(jit):
+    class Scaler:
+        factor = 2.0
+
+        @jit
+        def apply(self, x):
+            return x * self.factor
+
+    scaler = Scaler()
+    outer = jit(lambda x: scaler.apply(x) + 1)
+    for _ in range(2):
+        yield outer(torch.randn(3))
+
+
+def test_threads_share_a_step():
+    step, results = stepjit.jit(lambda x, k: (x @ x).sum(0) * k), {}
+
+    def work(index):
+        x = torch.full((8 + index % 2, 8 + index % 2), float(index))
+        results[index] = all(torch.equal(step(x, k), (x @ x).sum(0) * k) for k in range(50))
+
+    threads = [threading.Thread(target=work, args=(index,)) for index in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert results == dict.fromkeys(range(4), True)
+
+
+def test_the_gil_is_released():
+    step, x = stepjit.jit(lambda x: (x @ x).sum()), torch.randn(600, 600)
+    step(x)
+    go, has_run, interval = threading.Event(), [], sys.getswitchinterval()
+    thread = threading.Thread(target=lambda: go.wait() and has_run.append(True))
+    thread.start()
+    sys.setswitchinterval(1000)  # so that only a release lets the other thread in
+    try:
+        go.set()
+        assert any(step(x) is not None and has_run for _ in range(200))
+    finally:
+        sys.setswitchinterval(interval)
+        thread.join()
+
+
+def test_calls_keep_nothing_and_a_dropped_step_frees_its_model():
+    net = classifier(torch.optim.Adam)
+    step, (x, y) = stepjit.jit(net.step), batch()
+    step(x, y)
+    first_batch, weight = weakref.ref(x), weakref.ref(net.model[0].weight)
+    x = x.clone()
+    gc.collect()
+    assert first_batch() is None
+    counts = sys.getrefcount(x), sys.getrefcount(weight())
+    for _ in range(10):
+        step(x, y)
+    assert (sys.getrefcount(x), sys.getrefcount(weight())) == counts
+    del step, net
+    gc.collect()
+    assert weight() is None
+
+
+def test_the_reference_evaluator_agrees():
+    nets = []
+    for interpret in (False, True):
+        torch.manual_seed(0)
+        nets.append(classifier(torch.optim.Adam, nn.Dropout))
+        step = stepjit.Step(nets[-1].step, (), strict=True, interpret=interpret)
+        for _ in range(3):
+            step(*batch())
+    assert_same(*(state_of(net.model, net.optimizer) for net in nets))
