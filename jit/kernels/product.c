@@ -77,7 +77,8 @@ static Product describe_product(const Kernel *kernel, const Target *target) {
     p.block_columns = round_up(BLOCK_COLUMNS / (p.packs_a ? 1 : 2), width);
     int64_t blocks_wanted = ceil_div(ENOUGH_ITEMS, MAX(1, panels * hint(batch_count(&p))));
     if (!p.by_rows && blocks_wanted > 1)
-        p.block_rows = MIN(p.block_rows, round_up(ceil_div(expected(p.rows), blocks_wanted), p.shape.rows));
+        p.block_rows =
+            MIN(p.block_rows, round_up(ceil_div(MAX(1, expected(p.rows)), blocks_wanted), p.shape.rows));
     return p;
 }
 

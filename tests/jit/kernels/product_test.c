@@ -61,3 +61,7 @@ Test(product, batches_with_any_strides) {
     assert_compiles(heads, NULL, ARGS(sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(9, 33, 2, 16)))),
                     1e-5);
 }
+
+Test(product, an_empty_batch_of_empty_matrices) {
+    assert_compiles(heads, NULL, ARGS(sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(0, 0, 3, 10)))), 0);
+}

@@ -7,7 +7,7 @@ import stepjit
 import torch
 import torch.nn.functional as F
 from torch import nn
-from workloads import WORKLOADS, Workload
+from workloads.workloads import WORKLOADS, Workload
 
 STEPS = 10
 VOCABULARY, LENGTH = 50, 12

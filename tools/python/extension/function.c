@@ -69,7 +69,8 @@ static bool start(Compiled *self, const char *name, PyObject *dynamic_sizes) {
                 SJ_ERROR_ARGUMENT, "a size is (argument, dimension)");
         PUSH(&self->arena, self->dynamic_sizes, size);
     }
-    self->function = sj_jit(shared.context, trace_pending, NULL, SJ_JIT_OPTIONS(.name = name));
+    self->function = sj_jit(shared.context, trace_pending, NULL,
+                            SJ_JIT_OPTIONS(.name = name, .recompile_limit = SJ_NO_LIMIT));
     if (!self->function) return false;
     self->function->starts_dynamic = starts_dynamic;
     self->function->starts_dynamic_user = self;
