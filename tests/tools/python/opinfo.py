@@ -3,7 +3,7 @@
 usage: tools/dev python tests/tools/python/opinfo.py [NAME ...] [--samples N] [--part K/N] [--json FILE]
 
 Each entry runs in a process of its own, so that a crash is counted. It is *native* if all of its samples compile
-whole, *fallback* if some operator runs in PyTorch, *refused* if a sample raises stepjit.Error, and otherwise *wrong*
+whole, *fallback* if some operator runs in PyTorch, *refused* if a sample raises stepjit.Unsupported, and otherwise *wrong*
 or *crashed*. The exit status is 1 if any is one of the last two.
 """
 
@@ -89,6 +89,8 @@ def is_as_accurate(ours, theirs, find_exact, index):
 
 def check_sample(op, sample):
     """Raises unless two calls agree with eager mode. The second has only the compiled code."""
+    if op.name in ("topk", "kthvalue") and not sample.input.is_floating_point():  # which of equals is unspecified
+        sample.input = torch.randperm(sample.input.numel()).view(sample.input.shape)
     function, arguments = forward_and_backward(op), (sample.input, sample.args, sample.kwargs)
     theirs, state = copied(arguments), torch.get_rng_state()
     try:
@@ -101,7 +103,7 @@ def check_sample(op, sample):
         ours = copied(arguments)
         compare((step(*ours), ours), (expected, theirs), compares_values, lambda: exact_result(function, arguments))
     if not any(entry.calls for entry in step._entries):
-        raise stepjit.Error("it only ever ran eagerly")
+        raise stepjit.Unsupported("it only ever ran eagerly")
 
 
 def exact_result(function, arguments):
@@ -122,9 +124,7 @@ def check_entry(op, label, limit):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 check_sample(op, samples[index])
-        except stepjit.Error as error:
-            if "internal error" in str(error):
-                return "crashed", f"sample {index}: {error}"
+        except stepjit.Unsupported as error:
             verdict, cause = "refused", f"sample {index}: {error}"
         except Exception as error:
             return "wrong", f"sample {index}: {type(error).__name__}: {error}"

@@ -154,7 +154,7 @@ class Interception(TorchFunctionMode):
 
     def _index(self, func: object, tensor: Tensor, index: Any) -> Any:
         """Indexing would ask for the value of a stand-in, where selecting carries it along."""
-        return tensor.select(0, index) if isinstance(index, Scalar) and tensor.dim() else NotImplemented
+        return tensor.select(0, index) if issubclass(type(index), Scalar) and tensor.dim() else NotImplemented
 
     def _one_hot(self, func: object, tensor: Tensor, num_classes: int = -1) -> Any:
         """PyTorch checks the labels by reading their extremes, which would become guards on their values."""

@@ -89,7 +89,7 @@ class Step(_native.Dispatcher, Generic[P, R]):
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         if torch.compiler.is_dynamo_compiling():  # a caller is under torch.compile, which must not trace stepjit
-            return torch._disable_dynamo(Step._miss)(self, args, kwargs)
+            return torch._compile._disable_dynamo(Step._miss)(self, args, kwargs)
         # Whoever is recording or transforming this call, be it an outer step, needs to see its operators.
         if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
             return self._run_eagerly(args, kwargs)
