@@ -81,7 +81,7 @@ def python_calls(y, x):
         mask.float(),
         x.where(mask, -x).T,
         F.softmax(F.relu(x), dim=-1)[None, ..., ::2],
-        torch.cat([x, y], dim=0).reshape(x.shape[1:] + (-1,)).permute(1, 0),
+        torch.cat([x, y], dim=0).reshape(x.shape[1:] + (-1,)).permute(1, 0),  # noqa: RUF005
         y[x.argmax(1), -1],
         x.std(1) * x.size(-1),
     )

@@ -3,8 +3,8 @@
 usage: tools/dev python tests/tools/python/opinfo.py [NAME ...] [--samples N] [--part K/N] [--json FILE]
 
 Each entry runs in a process of its own, so that a crash is counted. It is *native* if all of its samples compile
-whole, *fallback* if some operator runs in PyTorch, *refused* if a sample raises stepjit.Unsupported, and otherwise *wrong*
-or *crashed*. The exit status is 1 if any is one of the last two.
+whole, *fallback* if some operator runs in PyTorch, *refused* if a sample raises stepjit.Unsupported, and
+otherwise *wrong* or *crashed*. The exit status is 1 if any is one of the last two.
 """
 
 import argparse

@@ -36,6 +36,22 @@ def test_the_backend_trains_with_changing_sizes(dynamic):
     compare(scenario, compiles=6)
 
 
+def test_the_backend_records_new_sizes_no_more_than_thrice(monkeypatch):
+    torch.compiler.reset()
+    steps, compile_fx = [], stepjit.compile_fx
+    monkeypatch.setattr(stepjit.fx, "compile_fx", lambda *args: steps.append(compile_fx(*args)) or steps[-1])
+    weight = torch.randn(4, requires_grad=True)
+
+    def loss(x):
+        return (x * weight).sin().flatten().mean() * x.shape[0]
+
+    compiled = torch.compile(loss, backend="stepjit", dynamic=True)
+    for n in range(5, 15):
+        x = torch.randn(n, 4)
+        torch.testing.assert_close(torch.autograd.grad(compiled(x), weight), torch.autograd.grad(loss(x), weight))
+    assert [step._recordings for step in steps] == [3, 3]
+
+
 @pytest.mark.parametrize("mode", ["real", "symbolic"])
 def test_make_fx(mode):
     def step(weight, x):

@@ -212,3 +212,8 @@ def test_a_step_that_never_repeats_runs_eagerly_with_a_warning():
             assert_same(step(x, rate), function(x, rate))
     assert len(caught) == 1
     assert step._recordings < 10
+
+
+def test_a_branch_after_random_numbers_keeps_their_distribution():
+    step, x = stepjit.jit(lambda x: bool(torch.rand(()) < x)), torch.tensor(0.2)
+    assert sum(step(x) for _ in range(2000)) / 2000 == pytest.approx(0.2, abs=0.03)

@@ -1,6 +1,7 @@
 """Whatever changes between calls is noticed."""
 
 import functools
+import json
 import types
 
 import numpy as np
@@ -287,3 +288,12 @@ def test_explain_names_what_changed():
     assert "recording 2: the dtype, sizes or strides of args[0] changed" in text
     assert "recording 3: model.1.training changed" in text
     assert "    model.0.weight.requires_grad\n" in text
+
+
+def test_explain_with_a_profile(tmp_path):
+    net = classifier()
+    step = stepjit.jit(net.step)
+    for _ in range(300):
+        step(*batch())
+    assert "  profile:\n    " in step.explain(profile=True, trace=tmp_path / "trace.json")
+    assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]

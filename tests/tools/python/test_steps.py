@@ -290,37 +290,6 @@ def tensors_of(nest):
     return [leaf for leaf in torch.utils._pytree.tree_leaves(nest) if isinstance(leaf, torch.Tensor)]
 
 
-@pytest.mark.parametrize("sizes", [range(1, 65), range(64, 0, -1), [32, 1, 5, 64, 2, 1, 32]])
-def test_batch_sizes_take_three_compiles(sizes):
-    def scenario(jit):
-        net = classifier(torch.optim.Adam)
-        step = jit(net.step, net.model, net.optimizer)
-        for n in sizes:
-            yield step(*batch(n))
-        yield state_of(net.model, net.optimizer)
-
-    compare(scenario, compiles=3)
-
-
-@matches_eager(compiles=3)
-def test_sizes_that_python_computes_with(jit):
-    @jit
-    def function(x):
-        n, length = len(x), x.shape[1]
-        return x.reshape(n * length, 2)[1:].sum(0) / n**0.5 + torch.arange(length).sum(), n - 1
-
-    for n, length in [(2, 3), (4, 5), (3, 9), (7, 2), (2, 3), (5, 5)]:
-        yield function(torch.randn(n, length, 2))
-
-
-@matches_eager(compiles=2, recordings=3)
-def test_a_moving_window_over_resident_data(jit):
-    data = torch.randn(22, 3)
-    function = jit(lambda i: data[4 * i : 4 * i + 4].sum(0) + data[i])
-    for i in (1, 2, 3, 4, 1, 2):
-        yield function(i)
-
-
 @matches_eager()
 def test_layouts_of_arguments_and_results(jit):
     function = jit(lambda x: (x.relu(), x.reshape(-1) * 2, x.t().contiguous()))

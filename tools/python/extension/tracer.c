@@ -179,5 +179,6 @@ Value trace_with_python(Trace *t, PyObject *lower, Value arguments) {
     PyObject *result = PyObject_CallFunction(lower, "ON", tracer, to_python(tracer, arguments));
     REQUIRE(result, SJ_ERROR_ARGUMENT, "Python raised an exception");
     DEFER(Py_DecRef, result);
+    REQUIRE(result != Py_None, SJ_ERROR_SHAPE, "the step must be recorded for these sizes");
     return from_python(t, result);
 }

@@ -59,7 +59,7 @@ class Entry:
         constants: tuple[object, ...],
         before: list[Instruction],
         function: Function,
-        lower: Callable[[Tracer, tuple[Value, ...]], list[Value]],
+        lower: Callable[[Tracer, tuple[Value, ...]], list[Value] | None],
         arguments: list[int],
         outputs: list[int],
         after: list[Instruction],

@@ -19,7 +19,7 @@ from torch import Tensor
 from . import _native
 from .interception import Interception
 from .optimizers import Optimizers
-from .programs import Program, Programs
+from .programs import Binding, Program, Programs
 from .randomness import reseeding
 from .recorder import Recorder
 from .results import Results, without_stand_ins
@@ -45,7 +45,7 @@ class Memory:
     """What a step keeps from one recording to the next."""
 
     programs: Programs
-    history: History = field(default_factory=History)
+    history: History
     grad_buffers: dict[int, Tensor] = field(default_factory=dict)
 
 
@@ -58,12 +58,14 @@ class Entry(_native.Entry):
 
 
 class Capture:
+    state_type, recorder_type = State, Recorder
+
     def __init__(self, memory: Memory, has_stand_ins: bool) -> None:
         self.memory = memory
         self.script, self.tape, self.watcher = Script(), Tape(), _native.Watcher()
         self.scalars = Scalars(self.script, self.tape, self._vet)
-        self.state = State(self.script, self.scalars if has_stand_ins else None, memory.history)
-        self.recorder = Recorder(self.tape, self.state, self.scalars, self.watcher)
+        self.state = self.state_type(self.script, self.scalars if has_stand_ins else None, memory.history)
+        self.recorder = self.recorder_type(self.tape, self.state, self.scalars, self.watcher)
         self.randomness = self.recorder.randomness
         self.optimizers = Optimizers(self.recorder)
         self.state.on_optimizer = self.optimizers.adopt
@@ -154,7 +156,7 @@ class Capture:
         """Raises an Obstacle if the run cannot be repeated."""
         script, changes = self.script, self._changes()
         self._check_repeatable(changes)
-        results = Results(self.recorder, self.memory.grad_buffers)
+        results = self._results()
         result = results.build(self.result, "the result")
         stores = [(change, results.build(change.value, change.path, copies_objects=False)) for change in changes]
         self._write_tensor_effects(results)
@@ -162,9 +164,10 @@ class Capture:
             script.then(change.snapshot.store, change.snapshot.operand, script.hold(change.key), value)
 
         self.state.externals.check_distinct()
+        self.randomness.reserve_state(script)
+        program, arguments, lower = self._bind()
         subjects = list(script.subjects)
         self.randomness.supply_state(script)
-        program, arguments, lower = self.memory.programs.bind(self.tape, script)
         script.pass_arguments(arguments)
         entry = Entry(
             constants=tuple(script.constants),
@@ -181,6 +184,12 @@ class Capture:
         )
         entry.subjects, entry.program, entry.operations = subjects, program, len(self.tape.operations)
         return entry
+
+    def _results(self) -> Results:
+        return Results(self.recorder, self.memory.grad_buffers)
+
+    def _bind(self) -> Binding:
+        return self.memory.programs.bind(self.tape, self.script)
 
     def _check_repeatable(self, changes: list[Change]) -> None:
         if self.state.obstacles:

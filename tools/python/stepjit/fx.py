@@ -19,7 +19,7 @@ def compile_fx(
     """
     if not isinstance(graph_module, torch.fx.GraphModule):
         raise TypeError(f"compile_fx takes a GraphModule, not {type(graph_module).__name__}")
-    return Step(graph_module, (graph_module,), strict)
+    return Step(graph_module, (graph_module,), strict, is_graph=True)
 
 
 def backend(

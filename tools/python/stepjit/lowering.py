@@ -121,7 +121,7 @@ class Lowering:
         arguments = (operation.args, operation.kwargs, operation.results)
         if self.complex_slots and not self.complex_slots.isdisjoint(slots_in(arguments)):
             raise Error("it works on complex numbers")
-        if operation.is_random and dict(operation.kwargs).get("generator") is not None:
+        if operator_of(operation.overload).may_draw and operation.has_own_generator():
             raise Error("it draws from a generator of its own")
         if "as_strided" in operation.name:
             layout, (_, _, strides) = self.tape.layouts[operation.args[0]], self.values[operation.args[0]].layout()
@@ -150,7 +150,7 @@ class Lowering:
         results = list(slots_in(operation.results))
         self._check_copies_will_do(index, results, reason)
         operands = list(dict.fromkeys(slots_in((operation.args, operation.kwargs))))
-        is_seeded = operation.is_random and dict(operation.kwargs).get("generator") is None
+        is_seeded = operation.is_random and not operation.has_own_generator()
         fallback = Fallback(operation, operands, self.complex_slots, is_seeded)
         self.on_fallback(fallback, site, reason)
 

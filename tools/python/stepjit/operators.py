@@ -32,7 +32,7 @@ class Operator:
     is_native: bool
     is_view: bool
     reshapes_in_place: bool
-    is_random: bool
+    may_draw: bool
     depends_on_data: bool  # whether the sizes of its results may, or results that are no tensors
     reads_only_layout: bool
     expansion: Callable[..., Any] | None  # what PyTorch itself replaces it with, above the dispatcher's modes
@@ -69,7 +69,7 @@ def operator_of(overload: OpOverload) -> Operator:
         is_native=_native.has_operator(name),
         is_view=not written and any(result.alias_info for result in schema.returns),
         reshapes_in_place=torch.Tag.inplace_view in tags,
-        is_random=torch.Tag.nondeterministic_seeded in tags,
+        may_draw=torch.Tag.nondeterministic_seeded in tags or not is_aten,
         depends_on_data=torch.Tag.dynamic_output_shape in tags or torch.Tag.data_dependent_output in tags,
         reads_only_layout=short_name.endswith("_like") or short_name.startswith(("new_", "sym_", "is_same_size")),
         expansion=functools.partial(overload._op_dk, _COMPOSITE) if is_expanded else None,

@@ -174,7 +174,8 @@ class Optimizers:
                     for tensor in (parameter, *tensors_in(tuple(update.optimizer.state.get(parameter, {}).values()))):
                         self.recorder.save(tensor)
                 others, self.pending = self.pending, [update]
-                self.run_pending()
+                if self.recorder.is_real:
+                    self.run_pending()
                 self.pending = others
 
     def _step(

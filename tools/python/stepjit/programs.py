@@ -7,13 +7,14 @@ are one symbol. A tape that breaks either assumption starts a more general progr
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from . import _native
 from ._native import Tracer, Value
 from .lowering import Fallback, Lowering, Quantity
 from .script import Operand, Script
 from .sites import Site
-from .tape import Number, Tape
+from .tape import Number, Slot, Tape
 
 _MAX_FAMILIES = 64
 OnFallback = Callable[[str, Site, str], None]
@@ -39,10 +40,22 @@ class Program:
     function: _native.Function
     groups: list[list[Quantity]]  # that vary; the members of each are equal
     fallbacks: list[Fallback] = field(default_factory=list)  # which its compiled code calls
+    signatures: set[int] = field(default_factory=set)  # of the calls that it was recorded for
 
     def passed(self, tape: Tape) -> list[list[Quantity]]:
         """The groups that are arguments of their own, as no input has them for a size."""
         return [group for group in self.groups if not _is_input_size(group[0], tape)]
+
+
+class Binding(NamedTuple):
+    program: Program
+    arguments: list[Operand]
+    lower: Callable[[Tracer, tuple[Value, ...]], list[Value] | None]
+
+
+def _has_sizes_of(tape: Tape, inputs: dict[Slot, Value]) -> bool:
+    layouts = ((value.layout(), tape.layouts.get(slot)) for slot, value in inputs.items())
+    return all(now[1][: len(then.sizes)] == then.sizes for now, then in layouts if now and then)
 
 
 def _is_input_size(quantity: Quantity, tape: Tape) -> bool:
@@ -61,20 +74,42 @@ class Programs:
         self.name, self.on_fallback, self.is_interpreted = name, on_fallback, is_interpreted
         self._families: list[_Family] = []
 
-    def bind(self, tape: Tape, script: Script) -> tuple[Program, list[Operand], Callable[..., list[Value]]]:
-        """Finds or makes the program for a tape. Also gives the operands of its arguments, and its lowering."""
-        family = self._family_of(tape)
+    def bind(self, tape: Tape, script: Script) -> Binding:
+        """Finds or makes the program for a tape."""
+        family = self._find(tape)
+        if family:
+            self._generalise(family, tape)
+        else:
+            family = _Family(tape, self._program(tape, []))
+            self._families = [family, *self._families][:_MAX_FAMILIES]
+        values = _quantities(tape, family.has_fallbacks) if family.program.groups else {}
+        return self._binding(family, tape, lambda quantity: script.hold(values[quantity]))
+
+    def bind_symbolic(
+        self, tape: Tape, script: Script, formulas: dict[Quantity, str], supply: Callable[[Quantity], Operand]
+    ) -> Binding | None:
+        """The same for a tape some of whose quantities have formulas, if there is a program that serves them all."""
+        family = self._find(tape)
+        if not family:
+            return None
+        values = _quantities(tape, family.has_fallbacks)
+        texts = {quantity: formulas.get(quantity, repr(value)) for quantity, value in values.items()}
+        if self._groups(family, texts) != family.program.groups:
+            return None
+        return self._binding(family, tape, lambda it: supply(it) if it in formulas else script.hold(values[it]))
+
+    def _binding(self, family: _Family, tape: Tape, supply: Callable[[Quantity], Operand]) -> Binding:
         program = family.program
-        values = _quantities(tape, family.has_fallbacks) if program.groups else {}
-        passed = program.passed(tape)
 
         def keep(fallback: Fallback, site: Site, reason: str) -> None:
             self.on_fallback(fallback.operation.name, site, reason)
             program.fallbacks.append(fallback)
             family.has_fallbacks = True
 
-        def lower(tracer: Tracer, arguments: tuple[Value, ...]) -> list[Value]:
+        def lower(tracer: Tracer, arguments: tuple[Value, ...]) -> list[Value] | None:
             inputs = dict(zip(tape.inputs, arguments, strict=False))
+            if not _has_sizes_of(tape, inputs):  # without the layouts of a real run, results cannot be checked
+                return None
             rest = iter(arguments[len(inputs) :])
             varying: dict[Quantity, Value] = {}
             for group in program.groups:
@@ -85,27 +120,27 @@ class Programs:
                 varying |= dict.fromkeys(group, value)
             return Lowering(tape, tracer, inputs, varying, keep).run()
 
-        return program, [*tape.inputs.values(), *(script.hold(values[group[0]]) for group in passed)], lower
+        return Binding(program, [*tape.inputs.values(), *(supply(group[0]) for group in program.passed(tape))], lower)
 
-    def _family_of(self, tape: Tape) -> _Family:
-        for family in self._families:
-            if family.first.operations == tape.operations and _shape_of(family.first) == _shape_of(tape):
-                self._generalise(family, tape)
-                return family
-        self._families.insert(0, _Family(tape, self._program(tape, [])))
-        del self._families[_MAX_FAMILIES:]
-        return self._families[0]
+    def _find(self, tape: Tape) -> _Family | None:
+        alike = (family for family in self._families if family.first.operations == tape.operations)
+        return next((family for family in alike if _shape_of(family.first) == _shape_of(tape)), None)
 
-    def _generalise(self, family: _Family, tape: Tape) -> None:
-        first, now = (_quantities(each, family.has_fallbacks) for each in (family.first, tape))
+    def _groups(self, family: _Family, texts: dict[Quantity, str]) -> list[list[Quantity]]:
+        """Quantities are compared as text, which tells 1 from 1.0, and 0.0 from -0.0."""
+        first = _quantities(family.first, family.has_fallbacks)
         group_of = {quantity: index for index, group in enumerate(family.program.groups) for quantity in group}
         groups: dict[object, list[Quantity]] = {}
-        for quantity, value in now.items():
-            old, new = repr(first[quantity]), repr(value)  # which tells 1 from 1.0, and 0.0 from -0.0
-            if quantity in group_of or old != new:
-                groups.setdefault((group_of.get(quantity, old), new), []).append(quantity)
-        if list(groups.values()) != family.program.groups:
-            family.program = self._program(tape, list(groups.values()))
+        for quantity, text in texts.items():
+            if quantity in group_of or text != repr(first[quantity]):
+                groups.setdefault((group_of.get(quantity, repr(first[quantity])), text), []).append(quantity)
+        return list(groups.values())
+
+    def _generalise(self, family: _Family, tape: Tape) -> None:
+        values = _quantities(tape, family.has_fallbacks)
+        groups = self._groups(family, {quantity: repr(value) for quantity, value in values.items()})
+        if groups != family.program.groups:
+            family.program = self._program(tape, groups)
 
     def _program(self, tape: Tape, groups: list[list[Quantity]]) -> Program:
         position = {slot: index for index, slot in enumerate(tape.inputs)}

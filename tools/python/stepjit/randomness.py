@@ -23,6 +23,23 @@ def new_random_state() -> Tensor:
     return torch.empty(2, dtype=torch.int64, device="cpu").random_()
 
 
+class _Attempts(threading.local):
+    """A call that takes another branch is tried again. New numbers for each try would favour some branches."""
+
+    unspent: tuple[Tensor, Tensor] | None = None  # a random state, and what drawing it left PyTorch's as
+
+    def random_state(self) -> Tensor:
+        if not self.unspent or not torch.equal(self.unspent[1], _get_state()):
+            self.unspent = (new_random_state(), _get_state())
+        return self.unspent[0]
+
+    def spend(self) -> None:
+        self.unspent = None
+
+
+_attempts = _Attempts()
+
+
 def reseeding() -> Exception:
     return refusal("the step seeds or sets a random generator", "do that before calling it")
 
@@ -39,8 +56,10 @@ class Randomness:
         if generator is not None and generator not in self._originals:
             self._originals[generator] = generator.get_state()
 
-    def after_draw(self) -> None:
-        self._expected = _get_state()
+    def after_draw(self) -> bool:
+        """Gives whether the default generator has moved."""
+        before, self._expected = self._expected, _get_state()
+        return not torch.equal(before, self._expected)
 
     def check(self) -> None:
         if not torch.equal(_get_state(), self._expected):
@@ -50,13 +69,26 @@ class Randomness:
         for generator, state in reversed(self._originals.items()):
             generator.set_state(state)
 
-    def supply_state(self, script: Script) -> None:
-        """Gives the tape its random state, if it draws at all. This must come after every guard."""
+    def reserve_state(self, script: Script) -> None:
+        """Gives the tape a random state for an input, if it draws at all."""
+        if self.tape.may_diverge and len(self._originals) > 1:
+            site = next(
+                at for it, at in zip(self.tape.operations, self.tape.sites, strict=True) if it.has_own_generator()
+            )
+            raise refusal("a step that branches on data draws from a generator of its own", "use the default one", site)
         if any(operation.is_random for operation in self.tape.operations):
-            register = script.load("the random state", Opcode.CALL, script.hold(new_random_state))
-            script.check_layout("the random state", register, torch.zeros(2, dtype=torch.int64))
-            self.tape.random_state = self.tape.input(register)
+            self.tape.random_state = self.tape.input(script.new_register())
             self.tape.layouts[self.tape.random_state] = Layout(torch.int64, (2,), (1,))
+
+    def supply_state(self, script: Script) -> None:
+        """This must come after every guard, so that a call which does not fit draws nothing."""
+        if self.tape.random_state is not None:
+            register = self.tape.inputs[self.tape.random_state]
+            draw = _attempts.random_state if self.tape.may_diverge else new_random_state
+            script.load("the random state", Opcode.CALL, script.hold(draw), into=register)
+            if self.tape.may_diverge:
+                script.then(_attempts.spend)
+            script.check_layout("the random state", register, torch.zeros(2, dtype=torch.int64))
 
     @contextlib.contextmanager
     def intercepted(self) -> Iterator[None]:

@@ -40,10 +40,10 @@ def tensors_in(value: object) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """An argument with the present values of its stand-ins."""
     if type(value) in (list, tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     return value if isinstance(value, Tensor) else value_of(as_scalar(value))
 
 
@@ -66,10 +66,13 @@ class _WeakSlots:
 
 
 class Recorder(TorchDispatchMode):
+    is_real = True  # whether its tensors have data
+
     def __init__(self, tape: Tape, state: State, scalars: Scalars, watcher: Watcher) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.tape, self.state, self.scalars, self.watcher = tape, state, scalars, watcher
         self.inputs: dict[Slot, External] = {}
+        self.readings: list[Any] = []  # what item() gave
         self.written: set[Slot] = set()  # roots
         self.error: Error | None = None  # the first, in case the step catches it
         self.before_use: Callable[[list[Slot]], None] | None = None  # told of the roots that an operator uses
@@ -193,7 +196,7 @@ class Recorder(TorchDispatchMode):
             return None if result is None else Exactly(result)
         if any(result is tensor for tensor in written):
             return None
-        if flaw := flaw_of(result):
+        if self.is_real and (flaw := flaw_of(result)):
             raise refusal(f"the result of {operator.name} {flaw}", "stepjit works on dense CPU tensors")
         slot = self.tape.new_slot()
         self._describe(slot, result)
@@ -207,7 +210,7 @@ class Recorder(TorchDispatchMode):
         root = self.tape.root(self.slot_of(tensor))
         self.written.add(root)
         self._unwritten.pop(root, None)
-        if root in self.inputs and root not in self._saved:
+        if self.is_real and root in self.inputs and root not in self._saved:
             with torch._C._DisableTorchDispatch():
                 self._undo.append((tensor.detach(), tensor.detach().clone()))
             if tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes():
@@ -222,7 +225,7 @@ class Recorder(TorchDispatchMode):
     # Operators
 
     def _dispatch(self, overload: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if overload.namespace == "profiler":
+        if overload.namespace in ("profiler", "prim"):
             return overload(*args, **kwargs)
         operator = operator_of(overload)
         special = _SPECIAL.get(overload)
@@ -255,7 +258,7 @@ class Recorder(TorchDispatchMode):
         if self.before_use and not operator.is_view:
             self.before_use(used)
         written: list[Tensor] = []
-        if operator.written or operator.is_random or "storage_offset" in operator.parameters:
+        if operator.written or operator.may_draw or "storage_offset" in operator.parameters:
             written, encoded = self._prepare(operator, operator.bind(args, kwargs), encoded)
         if self._unwritten and not (operator.is_view or operator.reads_only_layout):
             self._check_initialised(used)
@@ -268,28 +271,28 @@ class Recorder(TorchDispatchMode):
             keywords += (("dtype", result.dtype),)  # a factory's default may not be the library's
         results = self._add_results(operator, result, written)
         writes = tuple([self.slot_of(tensor) for tensor in written])
-        self.tape.append(
-            Operation(operator.name, encoded, keywords, results, writes, operator.overload, operator.is_random)
-        )
+        is_random = operator.may_draw and self._has_drawn()
+        self.tape.append(Operation(operator.name, encoded, keywords, results, writes, operator.overload, is_random))
         if operator.overload._opname in _UNINITIALISED and result.numel():
             self._unwritten[results] = self.tape.sites[-1]
         return result
 
     def _run(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
-            return operator.overload(*map(_plain, args), **{name: _plain(value) for name, value in kwargs.items()})
+            return operator.overload(*map(plain, args), **{name: plain(value) for name, value in kwargs.items()})
         except Exception:
             if not operator.is_view and not self._decomposing:  # whether a view fails does not depend on data
                 self.error = self.error or refusal(f"the step catches an exception from {operator.name}", _KEEP_OUTSIDE)
             raise
-        finally:
-            if operator.is_random:
-                self.randomness.after_draw()
+
+    def _has_drawn(self) -> bool:
+        """Attention without dropout, for one, is marked as random but leaves the generator alone."""
+        return self.randomness.after_draw()
 
     def _prepare(
         self, operator: Operator, bound: dict[str, Any], encoded: tuple[Any, ...]
     ) -> tuple[list[Tensor], tuple[Any, ...]]:
-        if operator.is_random:
+        if operator.may_draw:
             self.randomness.before_draw(bound.get("generator"))
         if bound.get("storage_offset") is not None:
             encoded = self._rebase_offset(operator, bound, encoded)
@@ -307,7 +310,7 @@ class Recorder(TorchDispatchMode):
         script, start = self.state.script, int(external.tensor.storage_offset())
         call = (script.hold(Tensor.storage_offset), external.operand)
         script.check(f"the storage offset of {external.path}", Opcode.CALL, *call, expected=script.hold(start))
-        if start and (operator.overload is not aten.as_strided.default or _plain(bound["storage_offset"]) < start):
+        if start and (operator.overload is not aten.as_strided.default or plain(bound["storage_offset"]) < start):
             raise refusal(f"{operator.name} addresses memory around {external.path}", "clone that first")
         if start:
             self.tape.literals[encoded[3]] -= start
@@ -334,9 +337,9 @@ class Recorder(TorchDispatchMode):
             raise refusal(f"{operator.name} changes the layout of {self.state.external(tensor).path}", _KEEP_OUTSIDE)
         if view and operator_of(view).is_view:
             slot = self.slot_of(self._dispatch(view, args, kwargs))
-            overload(*map(_plain, args), **kwargs)
+            overload(*map(plain, args), **kwargs)
         elif is_resize and tensor.numel() == 0:
-            overload(*map(_plain, args), **kwargs)
+            overload(*map(plain, args), **kwargs)
             geometry = self._encode((list(tensor.shape), tensor.stride()), False)
             slot = self.tape.call("aten.empty_strided", *geometry, dtype=tensor.dtype)
             self.tape.layouts[slot] = Layout(tensor.dtype, tensor.shape, tensor.stride())
@@ -364,6 +367,8 @@ class Recorder(TorchDispatchMode):
             if any(operation.name == "stepjit.require" for operation in self.tape.operations[length:]):
                 raise _Undecomposable
             result = self._run(operator, args, kwargs)
+            if operator.may_draw:
+                self.randomness.after_draw()
             self._adopt(operator, parts, result, given)
         except Exception:  # a decomposition may not cover every case; PyTorch's own kernel will
             self.tape.truncate(length)
@@ -416,7 +421,11 @@ class Recorder(TorchDispatchMode):
             self.before_use([self.tape.root(slot)])
         if tensor.is_complex():
             raise refusal("a complex number is read from a tensor", _KEEP_OUTSIDE)
-        return self.scalars.from_tensor(tensor.item(), slot)
+        return self.scalars.from_tensor(self._read(tensor), slot)
+
+    def _read(self, tensor: Tensor) -> Any:
+        self.readings.append(tensor.item())
+        return self.readings[-1]
 
     def _equal(self, a: Tensor, b: Tensor) -> Any:
         with self:
@@ -439,7 +448,7 @@ class Recorder(TorchDispatchMode):
         start, end = as_scalar(bound.get("start")), as_scalar(bound.get("end"))
         if not isinstance(start, Scalar) or any(self.scalars.register(number) is None for number in (start, end)):
             return self.record(operator, (tensor, *rest), kwargs)
-        self.scalars.pin(self.scalars.apply(_extent, tensor.size(_plain(bound["dim"])), start, end))
+        self.scalars.pin(self.scalars.apply(_extent, int(tensor.size(plain(bound["dim"]))), start, end))
         return self.record(operator, (tensor, *rest), kwargs, symbolic=("start", "end"))
 
 

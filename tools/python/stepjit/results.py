@@ -130,8 +130,8 @@ class Results:
     def _build_tensor(self, tensor: Tensor, what: str) -> Operand:
         if self.recorder.is_external(tensor):
             return self.state.external(tensor).operand
-        if type(tensor) is not Tensor:
-            raise Obstacle(f"{what} holds a new {type(tensor).__name__}", what)
+        if isinstance(tensor, torch.nn.Parameter):
+            raise Obstacle(f"{what} holds a new Parameter", what)
         slot = self.recorder.slot_of(tensor)
         self.exposed[self.tape.root(slot)] += 1
         operand = self.output(slot)
@@ -163,10 +163,11 @@ class Results:
         key = id(external.tensor)
         if external.operand >= 0 or key in self._buffered or grad.requires_grad or grad.is_complex():
             return
+        dtype, sizes, strides = self.tape.layouts[self.recorder.slot_of(grad)]
         buffer = self.buffers.get(key)
-        if buffer is None or _native.layout(buffer) != _native.layout(grad):
-            buffer = self.buffers[key] = torch.empty_like(grad)
-        if self.state.operand_of(buffer) is not None or _native.layout(buffer) != _native.layout(grad):
+        if buffer is None or (buffer.dtype, buffer.shape, buffer.stride()) != (dtype, sizes, strides):
+            buffer = self.buffers[key] = torch.empty_strided(sizes, strides, dtype=dtype, device="cpu")
+        if self.state.operand_of(buffer) is not None or torch._debug_has_internal_overlap(buffer) != 0:
             return
         self._buffered.add(key)
         self.state.visit(buffer, f"{external.path}.grad", Hold.FIXED)

@@ -41,7 +41,7 @@ def is_number(value: object) -> bool:
 
 def as_scalar(value: Any) -> Any:
     """The stand-in or the plain number inside one of PyTorch's wrappers; anything else as it is."""
-    return value.node.number if issubclass(type(value), _WRAPPERS) else value
+    return getattr(value.node, "number", value) if issubclass(type(value), _WRAPPERS) else value
 
 
 def value_of(number: Any) -> Any:

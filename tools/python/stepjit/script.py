@@ -60,8 +60,8 @@ class Script:
         self.registers += 1
         return self.registers - 1
 
-    def load(self, subject: str, opcode: Opcode, *operands: Operand) -> Operand:
-        target = self.new_register()
+    def load(self, subject: str, opcode: Opcode, *operands: Operand, into: Operand | None = None) -> Operand:
+        target = self.new_register() if into is None else into
         self._add(subject, Instruction(opcode, operands, target))
         return target
 
@@ -81,6 +81,12 @@ class Script:
         dtype, sizes, strides = _native.layout(tensor)
         self._tensor_checks[operand] = len(self.before)
         self._add(subject, Instruction(Opcode.TENSOR, (operand,), layout=(dtype, len(sizes), *sizes, *strides)))
+
+    def allow_any_sizes(self, operand: Operand) -> None:
+        """Leaves only the dtype and the rank in the check of a tensor's layout."""
+        index = self._tensor_checks[operand]
+        dtype, rank, *geometry = self.before[index].layout
+        self.before[index] = self.before[index]._replace(layout=(dtype, rank, *(-1 for _ in geometry)))
 
     def pass_arguments(self, arguments: list[Operand]) -> None:
         """Lets the check of each tensor among `arguments` also hand it over, which saves a second look at it."""

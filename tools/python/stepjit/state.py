@@ -76,7 +76,8 @@ class Hold(enum.Enum):
 class History:
     """What earlier recordings of a step found at each path."""
 
-    def __init__(self) -> None:
+    def __init__(self, integers_are_sizes: bool) -> None:
+        self.integers_are_sizes = integers_are_sizes  # as among the inputs of a graph with symbolic sizes
         self._found: dict[str, object] = {}
         self._changed: set[str] = set()
         self.changes: list[str] = []  # the paths, each when it first changed
@@ -250,18 +251,23 @@ class State:
         """Guards a value that is loaded on each call, and gives what the step is to see in its place."""
         script = self.script
         register = script.load(path, opcode, *fetch)
-        if isinstance(value, _COMPARED_BY_VALUE) or (is_number(value) and not self.scalars):
-            call = (script.hold(same_value), register, script.hold(value))
-            script.check(path, Opcode.CALL, *call, expected=script.hold(True))
-            return value
         if not isinstance(value, Tensor):
             script.check(f"the type of {path}", Opcode.TYPE, register, expected=script.hold(type(value)))
-        if self.scalars and is_number(value):
-            return self.scalars.from_register(value, register, path)
+        if is_number(value) or isinstance(value, _COMPARED_BY_VALUE):
+            return self.show(value, register, path)
         hold = hold if hold is Hold.SETTINGS else Hold.LOADED
         if isinstance(value, tuple):
             return self._visit_tuple(value, register, path, hold)
         self._visit(value, register, path, hold)
+        return self.show(value, register, path) if isinstance(value, Tensor) else value
+
+    def show(self, value: Any, register: Operand, path: str) -> Any:
+        """What the step sees of a loaded tensor, number or other plain value."""
+        if is_number(value) and self.scalars and not (type(value) is int and self.history.integers_are_sizes):
+            return self.scalars.from_register(value, register, path)
+        if not isinstance(value, Tensor):
+            call = (self.script.hold(same_value), register, self.script.hold(value))
+            self.script.check(path, Opcode.CALL, *call, expected=self.script.hold(True))
         return value
 
     def _follow(self, snapshot: Snapshot, key: str, hold: Hold, opcode: Opcode, container: Operand) -> None:

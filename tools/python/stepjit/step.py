@@ -18,7 +18,7 @@ from .capture import Capture, Entry, Memory
 from .programs import Programs
 from .sites import Site, current_site, refusal
 from .snapshots import Obstacle
-from .state import Uninitialised
+from .state import History, Uninitialised
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,13 +41,19 @@ class Step(_native.Dispatcher, Generic[P, R]):
     __wrapped__: Callable[P, R]
 
     def __init__(
-        self, function: Callable[P, R], state: tuple[object, ...], strict: bool, interpret: bool = False
+        self,
+        function: Callable[P, R],
+        state: tuple[object, ...],
+        strict: bool,
+        *,
+        is_graph: bool = False,
+        interpret: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._name = getattr(function, "__name__", type(function).__name__)
         self._roots = _name_roots(state)
         self._strict = strict
-        self._memory = Memory(Programs(self._name, self._note_fallback, interpret))
+        self._memory = Memory(Programs(self._name, self._note_fallback, interpret), History(is_graph))
         self._recordings = 0
         self._reasons: collections.deque[str] = collections.deque(maxlen=_MAX_REASONS)
         self._fallbacks: dict[str, str] = {}
@@ -155,7 +161,22 @@ class Step(_native.Dispatcher, Generic[P, R]):
             raise
         self._obstacles.pop(signature, None)
         capture.undo(has_failed=False)
+        self._look_ahead(capture, entry, args, kwargs)
         return entry
+
+    def _look_ahead(self, capture: Capture, entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> None:
+        """From the third set of sizes on, tries ever more rarely to spare later ones their own recordings."""
+        signatures = entry.program.signatures
+        is_new = entry.signature not in signatures
+        signatures.add(entry.signature)
+        if is_new and len(signatures) > 1 and len(signatures).bit_count() == 1:
+            from .foresight import foresee  # slow to import
+
+            general = foresee(
+                capture, entry.program, lambda other: other.run(self.__wrapped__, self._roots, args, kwargs)
+            )
+            if general:
+                self._entries.insert(0, general)
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None, has_stand_ins: bool = True) -> Capture:
         capture = Capture(self._memory, has_stand_ins)

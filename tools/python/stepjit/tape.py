@@ -49,7 +49,10 @@ class Operation(NamedTuple):
     results: Any
     writes: tuple[Slot, ...] = ()
     overload: Any = None  # PyTorch's, if it can run this
-    is_random: bool = False
+    is_random: bool = False  # whether it drew from PyTorch's default generator
+
+    def has_own_generator(self) -> bool:
+        return any(isinstance(value, torch.Generator) for value in (*self.args, *dict(self.kwargs).values()))
 
 
 def slots_in(value: object) -> Iterator[Slot]:
