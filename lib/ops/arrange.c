@@ -70,7 +70,7 @@ COMPOSITE(repeat_each,
           "aten::repeat_interleave.self_int(Tensor self, SymInt repeats, int? dim=None, *, SymInt? "
           "output_size=None) -> Tensor",
           .examples = "x[n,2], 3, 0; x[2,2], n") {
-    Value x = is_none(args[2]) ? Call("aten.flatten.using_ints", args[0]) : args[0];
+    Value x = is_none(args[2]) ? Flatten(args[0]) : args[0];
     int dim = is_none(args[2]) ? 0 : as_dim(args[2], rank_of(x));
     x = Unsqueeze(x, dim + 1);
     Dims sizes = sizes_of(x);
@@ -99,7 +99,7 @@ COMPOSITE(roll, "aten::roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Te
           .examples = "x[n,4], [1,-6], [0,1]; x[2,3], [2]; x[0], [1], [0]; ! x[2,2], [1,1], [0]") {
     Value x = args[0], shifts = args[1], dims = args[2];
     if (dims.count == 0 && shifts.count == 1)
-        return Reshape(Call("aten.roll", Call("aten.flatten.using_ints", x), shifts, 0), sizes_of(x));
+        return Reshape(Call("aten.roll", Flatten(x), shifts, 0), sizes_of(x));
     REQUIRE(shifts.count == dims.count && dims.count && rank_of(x), SJ_ERROR_ARGUMENT,
             "shifts %s do not match dimensions %s of %s", Describe(shifts), Describe(dims), Describe(x));
     for (int i = 0; i < dims.count; i++) {

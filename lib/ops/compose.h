@@ -65,6 +65,7 @@ Value lift_dims(Trace *t, Dims dims);
 
 #define View(x, sizes) Call("aten.view.default", x, sizes)
 #define Reshape(x, sizes) Call("aten.reshape.default", x, sizes)
+#define Flatten(x) Call("aten.flatten.using_ints", x)
 #define Expand(x, sizes) Call("aten.expand.default", x, sizes)
 #define Transpose(x, dim0, dim1) Call("aten.transpose.int", x, dim0, dim1)
 #define Unsqueeze(x, dim) Call("aten.unsqueeze.default", x, dim)

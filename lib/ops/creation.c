@@ -118,16 +118,19 @@ static const Sym *range_length(Trace *t, const Sym *start, const Sym *end, const
     return sym_int(t->symbols, (int64_t)length);
 }
 
-COMPOSITE(
-    arange_by_step,
-    "aten::arange.start_step(Scalar start, Scalar end, Scalar step=1, *, " TENSOR_OPTIONS ") -> Tensor",
-    .examples = "1, 2n+1, 2; 9, -2, -3; 0.5, 2, 0.4; 3, 3; 0, 7, 2, dtype=torch.float16; ! 0, 3, 0; ! 3, 0") {
+COMPOSITE(arange_by_step,
+          "aten::arange.start_step(Scalar start, Scalar end, Scalar step=1, *, " TENSOR_OPTIONS ") -> Tensor",
+          .examples = "1, 2n+1, 2; 9, -2, -3; 0.5, 2, 0.4; -1.5, 3.2, 1.5, dtype=torch.int64; 3, 3; 0, 7, 2, "
+                      "dtype=torch.float16; ! 0, 3, 0; ! 3, 0") {
     const Sym *length = range_length(t, as_sym(t, args[0]), as_sym(t, args[1]), as_sym(t, args[2]));
-    bool is_real = dtype_is_real(common_dtype(args, 3));
-    Value range = Cast(positions(t, length, 0, 1), is_real ? SJ_F64 : SJ_I64);
-    if (!value_is(args[2], 1)) range = Mul(range, args[2]);
-    if (!value_is(args[0], 0)) range = Add(range, args[0]);
-    return Cast(range, dtype_or(args[3], is_real ? SJ_F32 : SJ_I64));
+    bool has_reals = dtype_is_real(common_dtype(args, 3));
+    sj_dtype dtype = dtype_or(args[3], has_reals ? SJ_F32 : SJ_I64),
+             wide = has_reals && dtype_is_real(dtype) ? SJ_F64 : SJ_I64;
+    // Reals decide the length of a range of integers, but its start and step are truncated.
+    Value range = Cast(positions(t, length, 0, 1), wide);
+    if (!value_is(args[2], 1)) range = Mul(range, Cast(args[2], wide));
+    if (!value_is(args[0], 0)) range = Add(range, Cast(args[0], wide));
+    return Cast(range, dtype);
 }
 
 COMPOSITE(arange_from, "aten::arange.start(Scalar start, Scalar end, *, " TENSOR_OPTIONS ") -> Tensor",
@@ -140,11 +143,16 @@ COMPOSITE(arange, "aten::arange(Scalar end, *, " TENSOR_OPTIONS ") -> Tensor",
     return Call("aten.arange.start_step", 0, args[0], 1, args[1]);
 }
 
-COMPOSITE(linspace, "aten::linspace(Scalar start, Scalar end, int steps, *, " TENSOR_OPTIONS ") -> Tensor",
-          .examples = "-1, 2.5, 7; 3, 4, 1; 0, 1, 0; 0, 10, 4, dtype=torch.int64") {
-    Value weights = Cast(positions(t, as_sym(t, args[2]), 0, 1), SJ_F64);
-    weights = Div(weights, MAX(args[2].number.integer - 1, 1));
-    return Cast(Call("aten.lerp.Tensor", Cast(args[0], SJ_F64), args[1], weights), dtype_or(args[3], SJ_F32));
+COMPOSITE(
+    linspace, "aten::linspace(Scalar start, Scalar end, int steps, *, " TENSOR_OPTIONS ") -> Tensor",
+    .examples = "-1, 2.5, 7; 3, 4, 1; 0, 1, 0; 4.3, -3, 50, dtype=torch.int32; 0, 10, 4, dtype=torch.int64") {
+    sj_dtype dtype = dtype_or(args[3], SJ_F32);
+    int64_t count = args[2].number.integer, last = MAX(count - 1, 1);
+    Value start = Cast(Cast(args[0], dtype), SJ_F64), end = Cast(Cast(args[1], dtype), SJ_F64);
+    Value step = Div(Sub(end, start), last), place = positions(t, as_sym(t, args[2]), 0, 1);
+    // Each half counts from its own end, so that both ends are met exactly.
+    Value is_early = Lt(place, MAX(count / 2, 1));
+    return Cast(Add(Mul(Where(is_early, place, Sub(place, last)), step), Where(is_early, start, end)), dtype);
 }
 
 COMPOSITE(eye_of_sizes, "aten::eye.m(SymInt n, SymInt m, *, " TENSOR_OPTIONS ") -> Tensor",

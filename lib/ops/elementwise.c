@@ -205,6 +205,6 @@ COMPOSITE(isin,
           "aten::isin.Tensor_Tensor(Tensor elements, Tensor test_elements, *, bool assume_unique=False, bool "
           "invert=False) -> Tensor",
           .examples = "x[n,4]{0,1,2,3,4}, x[2]{3,1}; i64[4]{0,1}, i64[]{1}, invert=True") {
-    Value matches = Eq(Unsqueeze(args[0], -1), Call("aten.flatten.using_ints", args[1]));
+    Value matches = Eq(Unsqueeze(args[0], -1), Flatten(args[1]));
     return Ne(Call("aten.any.dim", matches, -1), args[3]);
 }

@@ -226,3 +226,18 @@ COMPOSITE(logaddexp, "aten::logaddexp(Tensor self, Tensor other) -> Tensor", .gr
     Value gap = Where(Eq(x, y), 0, Abs(Sub(x, y))); // equal infinities have no difference
     return CastTensor(Add(Maximum(x, y), Log1p(Exp(Neg(gap)))), dtype);
 }
+
+GRADIENT(hypot_gradient) {
+    return Mul(b->grad, Div(b->args[arg], b->result));
+}
+
+// The larger side is taken out, so that no square overflows or vanishes.
+COMPOSITE(hypot, "aten::hypot(Tensor self, Tensor other) -> Tensor", USUAL_FORMS, .gradient = hypot_gradient,
+          .examples = BINARY_EXAMPLES("")) {
+    sj_dtype dtype = common_real_dtype(args, 2);
+    Value x = Abs(Widen(args[0], dtype)), y = Abs(Widen(args[1], dtype)), larger = Maximum(x, y);
+    Value ratio = Where(Eq(larger, 0), 0, Div(Minimum(x, y), larger)),
+          is_infinite = Or(Eq(x, (double)INFINITY), Eq(y, (double)INFINITY));
+    return CastTensor(Where(is_infinite, (double)INFINITY, Mul(larger, Sqrt(Add(Mul(ratio, ratio), 1)))),
+                      dtype);
+}

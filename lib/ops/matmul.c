@@ -40,7 +40,9 @@ GRADIENT(product_gradient) {
 
 // Over the last two dimensions. The others are a batch, and are equal.
 PRIMITIVE(product, "stepjit::product(Tensor self, Tensor other) -> Tensor", .evaluate = product_evaluate,
-          .gradient = product_gradient, .examples = "x[2,n,4], x[2,4,5]") {
+          .gradient = product_gradient,
+          .examples = "x[2,n,4], x[2,4,5]; x[2,0,3], x[2,3,2]; x[2,3,2], x[2,2,0]; x[0,2,3], x[0,3,2]; "
+                      "x[2,2,0], x[2,0,3]; x[0,0], x[0,0]") {
     Value a = args[0], b = args[1];
     int rank = rank_of(a);
     REQUIRE(rank >= 2 && rank == rank_of(b), SJ_ERROR_SHAPE, "expected matrices, got %s and %s", Describe(a),
@@ -64,7 +66,8 @@ COMPOSITE(mm, "aten::mm(Tensor self, Tensor mat2) -> Tensor", .gradient = produc
 }
 
 COMPOSITE(bmm, "aten::bmm(Tensor self, Tensor mat2) -> Tensor", .gradient = product_gradient,
-          .examples = "x[2,n,4], x[2,4,5]; ! x[2,1,1], x[3,1,1]") {
+          .examples = "x[2,n,4], x[2,4,5]; x[2,0,3], x[2,3,2]; x[2,3,2], x[2,2,0]; x[0,2,3], x[0,3,2]; "
+                      "x[2,2,0], x[2,0,3]; ! x[2,1,1], x[3,1,1]") {
     require_rank(t, args[0], 3, "the first operand");
     return Call("stepjit.product", args[0], args[1]);
 }
@@ -74,6 +77,10 @@ static Value add_product(Trace *t, const Op *op, const Value *args) {
     Value product = Call(op->base, args[1], args[2]), beta = args[3], alpha = args[4];
     REQUIRE(dtype_of(args[0]) == dtype_of(product), SJ_ERROR_DTYPE, "dtypes differ: %s and %s",
             Describe(args[0]), Describe(product));
+    if (!dtype_is_real(dtype_of(product))) { // PyTorch truncates the factors of integers
+        if (dtype_is_real(dtype_of(alpha))) alpha = Cast(alpha, SJ_I64);
+        if (dtype_is_real(dtype_of(beta))) beta = Call("aten._local_scalar_dense", Cast(beta, SJ_I64));
+    }
     Value addend = Expand(args[0], sizes_of(product));
     if (!value_is(alpha, 1)) product = Mul(product, alpha);
     if (is_static_number(beta) && !sym_decide(as_sym(t, beta))) return product; // not even a NaN is read
@@ -89,7 +96,7 @@ OPERATOR(
     baddbmm,
     "aten::baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
     USUAL_FORMS, .compose = add_product, .base = "aten.bmm",
-    .examples = "x[2,n,5], x[2,n,4], x[2,4,5], alpha=2");
+    .examples = "x[2,n,5], x[2,n,4], x[2,4,5], alpha=2.5, beta=1.5");
 OPERATOR(addmv,
          "aten::addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
          USUAL_FORMS, .compose = add_product, .base = "aten.mv", .examples = "x[n], x[n,4], x[4], beta=2");

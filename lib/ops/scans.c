@@ -133,5 +133,5 @@ COMPOSITE(prod_dim,
 
 COMPOSITE(prod_all, "aten::prod(Tensor self, *, ScalarType? dtype=None) -> Tensor",
           .examples = "x[n,2]; x[3], dtype=torch.float64") {
-    return Call("aten.prod.dim_int", Call("aten.flatten.using_ints", args[0]), 0, false, args[1]);
+    return Call("aten.prod.dim_int", Flatten(args[0]), 0, false, args[1]);
 }

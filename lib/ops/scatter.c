@@ -18,13 +18,19 @@ static Value corner(Trace *t, Value x, Value index, int spared) {
     return x;
 }
 
+// PyTorch lets an index without elements have any rank.
+static bool is_void(Value index, Value self) {
+    return rank_of(index) != rank_of(self) && !sym_decide(numel_of(index));
+}
+
 COMPOSITE(gather, "aten::gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
           .out = "out",
-          .examples =
-              "x[n,4], 1, i64[n,6](0..4); x[3,4], 0, i64[2,1](0..3); x[], 0, i64[]{0}; x[2,3], 1, i64[2,0]; "
-              "! x[3], 0, i64[1]{3}; ! x[3], 0, i64[1]{-1}; ! x[2,2], 0, i64[1,3]{0}") {
+          .examples = "x[n,4], 1, i64[n,6](0..4); x[3,4], 0, i64[2,1](0..3); x[], 0, i64[]{0}; x[2,3], 1, "
+                      "i64[2,0]; x[2,3], 0, i64[0]; "
+                      "! x[3], 0, i64[1]{3}; ! x[3], 0, i64[1]{-1}; ! x[2,2], 0, i64[1,3]{0}") {
     Value self = at_least_1d(t, args[0]), index = at_least_1d(t, args[2]);
     int dim = as_dim(args[1], rank_of(self));
+    if (is_void(index, self)) return Full(sizes_of(index), 0, dtype_of(self));
     Value found = Call("stepjit.gather", corner(t, self, index, dim), dim,
                        checked_index(t, index, size_of(self, dim), "index"));
     return rank_of(args[2]) ? found : drop_dims(t, found, 1);
@@ -39,6 +45,7 @@ static Value scatter(Trace *t, Value self, Value dim_argument, Value index, Valu
                      const char *combine) {
     Value whole = at_least_1d(t, self);
     int dim = as_dim(dim_argument, rank_of(whole));
+    if (is_void(at_least_1d(t, index), whole)) return contiguous(t, self);
     index = checked_index(t, at_least_1d(t, index), size_of(whole, dim), "index");
     source = is_tensor(source) ? corner(t, at_least_1d(t, source), index, -1)
                                : Full(sizes_of(index), source, dtype_of(self));
@@ -63,7 +70,8 @@ SYNONYM(scatter_number, "aten::scatter.value(Tensor self, int dim, Tensor index,
         "aten.scatter.src", .traits = OP_HAS_IN_PLACE, .examples = "x[n,5], -1, i64[n,2](0..5), 1");
 
 COMPOSITE(scatter_add, "aten::scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
-          USUAL_FORMS, .examples = SCATTER_EXAMPLES("") "; x[3], 0, i64[9](0..3), x[9]") {
+          USUAL_FORMS,
+          .examples = SCATTER_EXAMPLES("") "; x[3], 0, i64[9](0..3), x[9]; x[2,3], 0, i64[0], x[0]") {
     return scatter(t, args[0], args[1], args[2], args[3], "sum");
 }
 
@@ -182,4 +190,21 @@ COMPOSITE(one_hot, "aten::one_hot(Tensor self, int num_classes=-1) -> Tensor",
     const Sym *classes = as_sym(t, args[1]);
     return Cast(Eq(Unsqueeze(checked_index(t, args[0], classes, "class"), -1), positions(t, classes, 0, 1)),
                 SJ_I64);
+}
+
+COMPOSITE(
+    index_reduce,
+    "aten::index_reduce(Tensor self, int dim, Tensor index, Tensor source, str reduce, *, bool "
+    "include_self=True) -> Tensor",
+    .traits = OP_HAS_IN_PLACE,
+    .examples =
+        "x[4,3], 0, i64[n](0..4), x[n,3], 'amax'; x[2,3], 1, i64[2]{1}, x[2,2], 'mean', include_self=False") {
+    Value self = at_least_1d(t, args[0]), source = at_least_1d(t, args[3]);
+    int dim = as_dim(args[1], rank_of(self));
+    Dims sizes = sizes_of(self);
+    sizes.at[dim] = numel_of(args[2]);
+    REQUIRE(dims_equal(&sizes, &type_of(source)->sizes), SJ_ERROR_SHAPE,
+            "the source must have sizes %s, but is %s", Describe(sizes), Describe(source));
+    Value index = Expand(index_along(t, self, dim, args[2]), sizes);
+    return like_self(t, Call("aten.scatter_reduce.two", self, dim, index, source, args[4], args[5]), args[0]);
 }

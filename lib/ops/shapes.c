@@ -241,7 +241,7 @@ COMPOSITE(
     Order order = {rank + 1};
     for (int d = 0; d <= rank; d++) order.at[d] = d <= dim ? d : d == dim + 1 ? rank : d - 1;
     Value places = Call("aten.unfold", positions(t, size_of(zeros, dim), 0, 1), 0, args[3], args[4]);
-    return Call("aten.index_add", zeros, dim, Call("aten.flatten.using_ints", places),
+    return Call("aten.index_add", zeros, dim, Flatten(places),
                 Call("aten.flatten.using_ints", permute(t, args[0], order), dim, dim + 1));
 }
 

@@ -146,3 +146,36 @@ COMPOSITE(bucketize,
     require_rank(t, args[1], 1, "the boundaries");
     return Call("aten.searchsorted.Tensor", args[1], args[0], args[2], args[3]);
 }
+
+// The lower of the two middle elements. Where there are NaNs it is the first of those, unless they are
+// skipped.
+static Value median(Trace *t, const Op *op, const Value *args) {
+    bool has_dim = op->parameter_count > 1;
+    Value x = has_dim ? args[0] : Flatten(args[0]);
+    int dim = has_dim ? as_dim(args[1], rank_of(x)) : 0;
+    if (rank_of(x) == 0) return Tuple(x, Cast(0, SJ_I64));
+    if (!has_dim && !sym_decide(size_of(x, dim))) return Cast((double)NAN, dtype_of(x));
+    Value numbers = Sum(Cast(Eq(x, x), SJ_I64), 1U << dim),
+          place = Call("aten.bitwise_right_shift.Tensor", Sub(numbers, 1), 1);
+    if (same_string(op->short_name, "median")) place = Where(Lt(numbers, size_of(x, dim)), numbers, place);
+    Value where = Call("stepjit.gather", Call("stepjit.argsort", x, dim, false), dim, place);
+    Value middle = Call("stepjit.gather", has_dim ? x : Detach(x), dim, where);
+    if (has_dim)
+        return Tuple(finish_reduction(t, middle, 1U << dim, args[2]),
+                     finish_reduction(t, where, 1U << dim, args[2]));
+    // Through the largest of the elements that equal it, which share the gradient.
+    Value is_median = Or(Eq(x, middle), Ne(middle, middle));
+    return Call("aten.amax",
+                Where(is_median, x, value_number(dtype_category(dtype_of(x)), dtype_lowest(dtype_of(x)))));
+}
+
+#define MEDIAN(name)                                                                                        \
+    OPERATOR(name, "aten::" #name "(Tensor self) -> Tensor", .compose = median,                             \
+             .examples = "x[n,4]; x[5]{1,2,1}; x[4]{3,nan,1,2}; x[0]");                                     \
+    OPERATOR(                                                                                               \
+        name##_dim,                                                                                         \
+        "aten::" #name ".dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)", \
+        .compose = median, .examples = "x[n,6], 1; x[4,2]{3,1,nan,2,1,5,nan,0}, 0, True; x[], 0; ! x[0], 0")
+
+MEDIAN(median);
+MEDIAN(nanmedian);

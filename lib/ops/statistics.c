@@ -152,6 +152,16 @@ COMPOSITE(cdist, "aten::_cdist_forward(Tensor x1, Tensor x2, float p, int? compu
     return distance(t, Unsqueeze(a, -2), Unsqueeze(b, -3), args[2]);
 }
 
+COMPOSITE(cdist_backward,
+          "aten::_cdist_backward(Tensor grad_output, Tensor x1, Tensor x2, float p, Tensor cdist) -> Tensor",
+          .examples = "f32[n,2], f32[n,4], f32[2,4], 2., f32[n,2](1..3); f32[2,2,3], f32[2,2,3], f32[2,3,3], "
+                      "3., f32[2,2,3](1..3)") {
+    Value differences = Sub(Unsqueeze(args[1], -2), Unsqueeze(args[2], -3));
+    Value grad =
+        norm_gradient(t, &(Backward){op, Tuple(differences, args[3], List(-1)).items, args[4], args[0]}, 0);
+    return Call("aten.sum.dim_IntList", is_none(grad) ? zeros_like(t, differences) : grad, -2);
+}
+
 // Counted from the last, pair k lies in the row r from the end for which r(r + 1)/2 <= k < (r + 1)(r + 2)/2.
 COMPOSITE(pdist, "aten::_pdist_forward(Tensor self, float p=2.) -> Tensor",
           .examples = "x[n,4]; x[6,2], 1.; x[1,2]") {
@@ -164,6 +174,31 @@ COMPOSITE(pdist, "aten::_pdist_forward(Tensor self, float p=2.) -> Tensor",
           second = Sub(sym_offset(rows, -1), Sub(k, Div(Mul(r, Add(r, 1)), 2)));
     return distance(t, Call("stepjit.gather", args[0], 0, Cast(first, SJ_I64)),
                     Call("stepjit.gather", args[0], 0, Cast(second, SJ_I64)), args[1]);
+}
+
+static DimSet all_but(Value x, Value dim) {
+    return all_dims(rank_of(x)) & ~(1U << as_dim(dim, rank_of(x)));
+}
+
+COMPOSITE(weight_norm, "aten::_weight_norm_interface(Tensor v, Tensor g, int dim=0) -> (Tensor, Tensor)",
+          .examples = "x[n,2,4], x[n,1,1]; x[3,4], x[1,4], 1") {
+    require_real(t, args[0]);
+    sj_dtype dtype = dtype_of(args[0]);
+    Value v = Widen(args[0], dtype), norm = Sqrt(Sum(Mul(v, v), all_but(v, args[2])));
+    Value weight = Mul(v, Div(Reshape(args[1], sizes_of(norm)), norm));
+    return Tuple(contiguous(t, Cast(weight, dtype)), View(norm, sizes_of(args[1])));
+}
+
+COMPOSITE(weight_norm_backward,
+          "aten::_weight_norm_interface_backward(Tensor grad_w, Tensor saved_v, Tensor saved_g, Tensor "
+          "saved_norms, int dim) -> (Tensor, Tensor)",
+          .examples = "f32[n,2,4], f32[n,2,4], f32[n,1,1], f32[n,1,1](1..3), 0") {
+    sj_dtype dtype = dtype_of(args[1]);
+    Value grad = Widen(args[0], dtype), v = Widen(args[1], dtype),
+          along = Sum(Mul(grad, v), all_but(v, args[4]));
+    Value norm = Reshape(args[3], sizes_of(along)), of_g = Div(along, norm);
+    Value of_v = Mul(Sub(grad, Mul(v, Div(of_g, norm))), Div(Reshape(args[2], sizes_of(along)), norm));
+    return Tuple(contiguous(t, Cast(of_v, dtype)), Reshape(Cast(of_g, dtype), sizes_of(args[2])));
 }
 
 COMPOSITE(logsumexp, "aten::logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",

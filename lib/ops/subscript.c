@@ -189,7 +189,7 @@ COMPOSITE(masked_scatter, "aten::masked_scatter(Tensor self, Tensor mask, Tensor
             Describe(args[0]), Describe(args[2]));
     Dims sizes = broadcast_sizes(t, args, 2);
     Value mask = Call("aten.flatten.using_ints", Expand(args[1], sizes));
-    Value values = dealt_out(t, Call("aten.flatten.using_ints", args[2]), 0, mask, "aten.le.Tensor");
+    Value values = dealt_out(t, Flatten(args[2]), 0, mask, "aten.le.Tensor");
     return View(Where(mask, values, Reshape(Expand(args[0], sizes), sizes_of(mask))), sizes);
 }
 
@@ -198,11 +198,23 @@ COMPOSITE(masked_scatter_backward,
           .examples = "const x[n,4], b8[n,4], [5,n]") {
     Dims sizes = as_dims(t, args[2]);
     const Sym *count = dims_product(t->symbols, &sizes);
-    Value grad = Call("aten.flatten.using_ints", args[0]),
-          mask = Reshape(Expand(args[1], sizes_of(args[0])), sizes_of(grad));
+    Value grad = Flatten(args[0]), mask = Reshape(Expand(args[1], sizes_of(args[0])), sizes_of(grad));
     // What the mask leaves out goes to a spare place at the end.
     Value places = Where(mask, Sub(Call("aten.cumsum", mask, 0), 1), count);
     Value gathered = Call("stepjit.scatter", Full(single(sym_offset(count, 1)), 0, dtype_of(grad)), 0, places,
                           grad, "replace");
     return View(Narrow(gathered, 0, 0, count), sizes);
+}
+
+COMPOSITE(take, "aten::take(Tensor self, Tensor index) -> Tensor",
+          .examples = "x[3,4], i64[n,2](-12..12); ! x[2], i64[1]{2}") {
+    return contiguous(t, Call("aten.index.Tensor", Flatten(args[0]), List(args[1])));
+}
+
+COMPOSITE(put, "aten::put(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor",
+          .traits = OP_HAS_IN_PLACE,
+          .examples = "x[3,4], i64[n,2](-12..12), x[2n], True; x[3], i64[2]{2,0}, x[2]") {
+    Value index = Flatten(args[1]), flat = Call("aten.index_put", Flatten(args[0]), List(index),
+                                                Reshape(args[2], sizes_of(index)), args[3]);
+    return with_strides(t, View(flat, sizes_of(args[0])), strides_for_format(t, args[0], NONE));
 }
