@@ -20,6 +20,10 @@ static void run_functionalize(Compilation *c, bool enabled) {
     c->graph = functionalize(c->context, c->graph);
 }
 
+static void run_forward(Compilation *c, bool enabled) {
+    if (enabled) c->graph = forward_writes(c->context, c->graph);
+}
+
 static void run_merge(Compilation *c, bool enabled) {
     if (enabled) merge_common(c->graph);
 }
@@ -32,9 +36,17 @@ static void run_join(Compilation *c, bool enabled) {
     if (enabled) c->graph = join_slices(c->context, c->graph);
 }
 
+static void run_deepen(Compilation *c, bool enabled) {
+    if (enabled) c->graph = deepen_products(c->context, c->graph);
+}
+
 static void run_lower(Compilation *c, bool enabled) {
     c->plan = (Plan){c->arena, c->graph, &c->target};
     plan_lower(&c->plan);
+}
+
+static void run_settle(Compilation *c, bool enabled) {
+    if (enabled) plan_settle(&c->plan);
 }
 
 static void run_fuse(Compilation *c, bool enabled) {
@@ -62,10 +74,13 @@ static const struct Pass {
 } passes[] = {
     {"decompose", STAGE_PRIMITIVES, false, run_decompose},         // composites become primitives
     {"functionalize", STAGE_PRIMITIVES, false, run_functionalize}, // writes become values
+    {"forward", STAGE_PRIMITIVES, true, run_forward},              // reads go to what was written
     {"merge", STAGE_PRIMITIVES, true, run_merge},                  // equal calls become one
     {"prune", STAGE_PRIMITIVES, true, run_prune},                  // unused calls go
     {"join", STAGE_PRIMITIVES, true, run_join},                    // sums of slices become concatenations
+    {"deepen", STAGE_PRIMITIVES, true, run_deepen},                // sums of products become one
     {"lower", STAGE_PLAN, false, run_lower},                       // nodes become statements over buffers
+    {"settle", STAGE_PLAN, true, run_settle},                      // some temporaries become their inputs
     {"fuse", STAGE_PLAN, true, run_fuse},                          // statements share kernels
     {"chain", STAGE_PLAN, true, run_chain},                        // kernels share rows, between barriers
     {"reuse", STAGE_PLAN, true, run_reuse},                        // temporaries share memory

@@ -114,6 +114,7 @@ bool plan_lowers(const Op *op);
 
 // The steps, in order. The graph is functional and made of operators that plan_lowers.
 void plan_lower(Plan *plan);
+void plan_settle(Plan *plan);
 void plan_fuse(Plan *plan, bool enabled);
 void plan_schedule(Plan *plan, bool chains_enabled);
 void plan_memory(Plan *plan, bool reuse_enabled);

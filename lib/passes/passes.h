@@ -21,3 +21,10 @@ Graph *join_slices(sj_context *context, Graph *graph);
 // Removes calls that have no effect and whose results are not used.
 void remove_dead(Graph *graph);
 void remove_dead_auxiliaries(Graph *graph);
+
+// These two take a functional graph of primitives, and give it back if they find nothing to do.
+
+// Lets a window on an overwrite read what was written there, or what was there before.
+Graph *forward_writes(sj_context *context, Graph *graph);
+// Turns a sum of shallow matrix products into one deep product.
+Graph *deepen_products(sj_context *context, Graph *graph);

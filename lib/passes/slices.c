@@ -6,7 +6,7 @@
 
 #include "lib/ops/compose.h"
 #include "lib/passes/passes.h"
-#include "lib/passes/retrace.h"
+#include "lib/passes/sums.h"
 
 // A term of a sum. If it is zero outside a slice, `dim` is not -1.
 typedef struct Term {
@@ -16,10 +16,6 @@ typedef struct Term {
 } Term;
 
 typedef Vec(Term) Terms;
-
-static bool calls(Value value, const char *name) {
-    return value.kind == VALUE_NODE && value.node->op && same_string(value.node->op->name, name);
-}
 
 static bool is_zeros(Value x) {
     while (calls(x, "stepjit.copy.default")) x = x.node->args.items[0];
@@ -56,49 +52,6 @@ static Term as_term(SymTable *table, Value value) {
     const Sym *offset = integer_of(table, args[3]);
     slice.start = sym_is(offset, 0) ? offset : sym_exact_div(offset, whole->strides.at[slice.dim]);
     return slice.start ? slice : dense;
-}
-
-// An addition that neither broadcasts nor converts.
-static bool is_plain_sum(Value value) {
-    if (!calls(value, "aten.add.Tensor") || !value_is(value.node->args.items[2], 1)) return false;
-    for (int i = 0; i < 2; i++) {
-        Value operand = value.node->args.items[i];
-        if (!is_tensor(operand) || dtype_of(operand) != dtype_of(value) ||
-            !dims_same(&type_of(operand)->sizes, &type_of(value)->sizes))
-            return false;
-    }
-    return true;
-}
-
-// Which sums are only a part of another, by node id.
-static bool *find_inner_sums(Arena *arena, Graph *graph) {
-    int *uses = NEW_ARRAY(arena, int, graph->node_count);
-    bool *is_inner = NEW_ARRAY(arena, bool, graph->node_count);
-    FOR_NODES (node, graph) {
-        Slots operands = {0};
-        value_find_nodes(arena, &node->args, &operands);
-        FOR_EACH (operand, operands) {
-            int id = (*operand)->node->id;
-            is_inner[id] = ++uses[id] == 1 && is_plain_sum(value_node(node)) && is_plain_sum(**operand);
-        }
-    }
-    return is_inner;
-}
-
-// From left to right. Without recursion, as the sum may be as deep as a loop was long.
-static Terms terms_of(Arena *arena, SymTable *table, const bool *is_inner, Node *sum) {
-    Terms terms = {0};
-    Vec(Node *) pending = {0};
-    PUSH(arena, pending, sum);
-    while (pending.count) {
-        Node *node = pending.items[--pending.count];
-        if (node != sum && !is_inner[node->id]) {
-            PUSH(arena, terms, as_term(table, value_node(node)));
-            continue;
-        }
-        for (int i = 1; i >= 0; i--) PUSH(arena, pending, node->args.items[i].node);
-    }
-    return terms;
 }
 
 // The dimension that most of the terms are slices of, if several are; else -1.
@@ -150,38 +103,28 @@ static Value concatenated(Retrace *retrace, const Type *whole, int dim, Terms sl
     return Call("stepjit.concatenate", value_nest(t->arena, VALUE_LIST, pieces.items, pieces.count), dim);
 }
 
-static Value joined(Retrace *retrace, const Node *sum, Terms terms) {
+static Terms as_terms(Arena *arena, SymTable *table, Value list) {
+    Terms terms = {0};
+    FOR_EACH (item, list) PUSH(arena, terms, as_term(table, *item));
+    return terms;
+}
+
+static bool has_slices(SymTable *table, Value list) {
+    SCRATCH_ARENA(scratch);
+    return sliced_dim(as_terms(scratch, table, list)) >= 0;
+}
+
+static Value joined(Retrace *retrace, const Node *sum, Value list) {
     Trace *t = retrace->t;
+    Terms terms = as_terms(t->arena, t->symbols, list);
     int dim = sliced_dim(terms);
     Terms slices = {0}, others = {0};
     FOR_EACH (term, terms) PUSH(t->arena, *(term->dim == dim ? &slices : &others), *term);
-    trace_follow(t, sum);
     Value total = concatenated(retrace, sum->type, dim, slices, &others);
     FOR_EACH (term, others) total = Add(total, retrace_value(retrace, term->value));
-    return with_strides(t, total, sum->type->strides);
+    return total;
 }
 
 Graph *join_slices(sj_context *context, Graph *graph) {
-    SCRATCH_ARENA(scratch);
-    const bool *is_inner = find_inner_sums(scratch, graph);
-    Terms *sums = NEW_ARRAY(scratch, Terms, graph->node_count);
-    bool has_work = false;
-    FOR_NODES (node, graph) {
-        if (is_inner[node->id] || !is_plain_sum(value_node(node))) continue;
-        Terms terms = terms_of(scratch, graph->symbols, is_inner, node);
-        if (sliced_dim(terms) >= 0) sums[node->id] = terms;
-        has_work |= sums[node->id].count > 0;
-    }
-    if (!has_work) return graph;
-
-    Retrace retrace = retrace_begin(context, graph);
-    FOR_NODES (node, graph) {
-        if (sums[node->id].count)
-            retrace.values[node->id] = joined(&retrace, node, sums[node->id]);
-        else if (node->kind == NODE_CALL)
-            retrace_call(&retrace, node, retrace_value(&retrace, node->args));
-    }
-    trace_finish(retrace.t, retrace_value(&retrace, graph_result(graph)));
-    remove_dead(retrace.t->graph);
-    return retrace.t->graph;
+    return rewrite_sums(context, graph, has_slices, joined);
 }

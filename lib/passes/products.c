@@ -1,0 +1,62 @@
+// Sums of shallow products.
+//
+// A weight that a loop uses in each round has for its gradient a sum of products, each only as deep as the
+// batch. Laid end to end they are one deep product, which keeps its sums in registers and not in memory.
+#include "lib/ops/compose.h"
+#include "lib/passes/passes.h"
+#include "lib/passes/sums.h"
+
+enum { FEWEST_PRODUCTS = 3 };
+
+// The operands of a term that is a product worth moving, under any even number of transpositions; else NULL.
+static const Value *shallow_operands(Value term) {
+    if (rank_of(term) != 2) return NULL;
+    bool is_transposed = false;
+    for (; calls(term, "aten.permute.default"); term = term.node->args.items[0])
+        is_transposed ^= as_order(term.node->args.items[1], 2).at[0] == 1;
+    if (is_transposed || !calls(term, "stepjit.product.default")) return NULL;
+    const Value *operands = term.node->args.items;
+    double rows = (double)size_of(term, 0)->hint.integer, columns = (double)size_of(term, 1)->hint.integer;
+    // Copying its operands must move less than adding up its result.
+    return (double)size_of(operands[0], 1)->hint.integer * (rows + columns) < rows * columns ? operands
+                                                                                             : NULL;
+}
+
+static bool has_shallow_products(SymTable *table, Value terms) {
+    int count = 0;
+    FOR_EACH (term, terms) count += shallow_operands(*term) != NULL;
+    return count >= FEWEST_PRODUCTS;
+}
+
+// Keeps the first piece's order in memory, so that nothing is transposed on the way.
+static Value end_to_end(Trace *t, Value pieces, int dim) {
+    const Type *first = type_of(pieces.items[0]);
+    Order order =
+        order_of_strides(&first->sizes, &first->strides, 1); // of two dimensions, so its own inverse
+    FOR_EACH (piece, pieces) *piece = permute(t, *piece, order);
+    return permute(t, Call("stepjit.concatenate", pieces, order.at[dim]), order);
+}
+
+static Value deepened(Retrace *retrace, const Node *sum, Value terms) {
+    Trace *t = retrace->t;
+    Value left = value_nest(t->arena, VALUE_LIST, NULL, terms.count),
+          right = value_nest(t->arena, VALUE_LIST, NULL, terms.count);
+    int count = 0;
+    FOR_EACH (term, terms) {
+        const Value *operands = shallow_operands(*term);
+        if (!operands) continue;
+        left.items[count] = retrace_value(retrace, operands[0]);
+        right.items[count++] = retrace_value(retrace, operands[1]);
+    }
+    left.count = right.count = count;
+    Value a = end_to_end(t, left, 1), total = Call("stepjit.product", a, end_to_end(t, right, 0));
+    FOR_EACH (term, terms)
+        if (!shallow_operands(*term)) total = Add(total, retrace_value(retrace, *term));
+    return total;
+}
+
+Graph *deepen_products(sj_context *context, Graph *graph) {
+    Graph *rewritten = rewrite_sums(context, graph, has_shallow_products, deepened);
+    if (rewritten != graph) merge_common(rewritten); // two weights' gradients often share an operand
+    return rewritten;
+}

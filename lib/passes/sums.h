@@ -1,0 +1,14 @@
+// Rewriting long sums, such as the gradient of something that a loop uses in each round.
+#pragma once
+
+#include "lib/passes/retrace.h"
+
+// Whether a value is a call of the operator with this full name.
+bool calls(Value value, const char *name);
+
+// `terms` is a list of old values, from left to right, each with the sum's sizes and dtype.
+typedef bool SumFilter(SymTable *table, Value terms);
+typedef Value SumBuilder(Retrace *retrace, const Node *sum, Value terms);
+
+// Builds anew each whole tree of additions that `applies` accepts. Gives `graph` itself if there is none.
+Graph *rewrite_sums(sj_context *context, Graph *graph, SumFilter *applies, SumBuilder *build);
