@@ -1,9 +1,11 @@
 """What compiled code cannot do by itself either behaves as in eager mode, or is refused at the user's line."""
 
+import functools
 import itertools
 import math
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -90,7 +92,7 @@ def test_lazy_initialisation(jit):
 def test_arguments_that_the_step_edits(jit):
     @jit
     def function(sample):
-        sample["y"] = sample["x"] + 1
+        sample["y"] = sample.pop("x") + 1
 
     for _ in range(3):
         sample = {"x": torch.randn(2)}
@@ -118,6 +120,11 @@ def catches(x):
         return x
 
 
+def delegates(x):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(torch.neg, x).result() + 1
+
+
 def reseeds(x):
     torch.manual_seed(0)
     return x + torch.rand(3)
@@ -143,6 +150,7 @@ REFUSED = {
     "math": (lambda x: math.exp(x.sum().item()), "exact value", "math.exp"),
     "tensor of tensors": (lambda x: torch.tensor([x[0], x[1]]), "exact value", "torch.tensor(["),
     "coin": (lambda x: x if torch.rand(()) < 0.5 else -x, "random number", "torch.rand"),
+    "thread": (delegates, "another thread", "def delegates"),
     "seed": (reseeds, "seeds or sets", "manual_seed"),
     "caught": (catches, "catches an exception", "cholesky"),
     "sparse": (lambda x: x.to_sparse(), "not dense", "to_sparse"),
@@ -217,3 +225,25 @@ def test_a_step_that_never_repeats_runs_eagerly_with_a_warning():
 def test_a_branch_after_random_numbers_keeps_their_distribution():
     step, x = stepjit.jit(lambda x: bool(torch.rand(()) < x)), torch.tensor(0.2)
     assert sum(step(x) for _ in range(2000)) / 2000 == pytest.approx(0.2, abs=0.03)
+
+
+@matches_eager(compiles=1)
+def test_a_tensor_in_a_cache_and_one_stored_on_a_tensor(jit):
+    table, weight = functools.cache(torch.arange), torch.ones(3)
+    table(3)
+
+    @jit
+    def function(x):
+        weight.latest = x + table(3)
+
+    for _ in range(4):
+        yield function(torch.randn(3)), weight.latest
+
+
+@matches_eager(compiles=1, recordings=1)
+def test_distributions_check_their_arguments_in_compiled_code(jit):
+    function = jit(lambda logits, y: torch.distributions.Categorical(None, logits, True).log_prob(y))
+    for _ in range(3):
+        yield function(*batch())
+    with pytest.raises(ValueError, match="support"):
+        function(torch.randn(6, 4), torch.full((6,), 4))

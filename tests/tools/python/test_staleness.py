@@ -1,7 +1,10 @@
 """Whatever changes between calls is noticed."""
 
+import argparse
+import contextvars
 import functools
 import json
+import os
 import types
 
 import numpy as np
@@ -185,7 +188,25 @@ def behind_a_decorator():
     return functools.partial(read), functools.partial(box.__setitem__, "value")
 
 
+def computed_container():
+    holder, index = type("Holder", (), {})(), 3
+    holder.box3 = [0]
+    return (lambda: getattr(holder, f"box{index}")[0]), functools.partial(holder.box3.__setitem__, 0)
+
+
+def context_variable():
+    variable = contextvars.ContextVar("variable")
+    return (lambda: variable.get()), variable.set
+
+
+def environment():
+    return (lambda: float(os.getenv("STEPJIT_TEST_NUMBER"))), lambda x: os.environ.update(STEPJIT_TEST_NUMBER=str(x))
+
+
 HOLDERS = {
+    "computed container": computed_container,
+    "context variable": context_variable,
+    "environment": environment,
     "namespace": attribute_holder(types.SimpleNamespace),
     "slots": attribute_holder(Slotted),
     "property": attribute_holder(WithProperty),
@@ -212,6 +233,49 @@ def test_a_number_wherever_it_is_kept(holder):
             yield result, result.signbit()
 
     compare(scenario)
+
+
+@pytest.mark.parametrize("make", [argparse.Namespace, nn.ReLU, lambda: torch.ones(1), lambda: lambda: None])
+def test_an_attribute_that_appears(make):
+    def scenario(jit):
+        holder = make()
+        function = jit(lambda x: x * getattr(holder, "factor", 1))
+        yield function(torch.ones(2))
+        holder.factor = 2
+        yield function(torch.ones(2))
+
+    compare(scenario)
+
+
+@matches_eager()
+def test_changes_to_classes(jit):
+    class Base:
+        factor = 2
+
+        def __call__(self, x):
+            return x * self.factor
+
+    class Derived(Base):
+        pass
+
+    instance = Derived()
+    function = jit(lambda x: instance(x))
+    yield function(torch.ones(2))
+    Derived.factor = 3
+    yield function(torch.ones(2))
+    Base.__call__ = lambda self, x: x + self.factor
+    yield function(torch.ones(2))
+    instance.__class__ = Base
+    yield function(torch.ones(2))
+
+
+@matches_eager()
+def test_a_function_behind_torch_compile(jit):
+    factor = 1.0
+    inner = torch.compile(lambda x: x * factor, backend="eager")
+    function = jit(lambda x: inner(x) + 1)
+    for factor in (2.0, 3.0, 4.0):  # noqa: B007
+        yield function(torch.ones(2))
 
 
 @matches_eager(compiles=1, recordings=1)

@@ -189,6 +189,14 @@ def test_custom_autograd_function_and_tensor_hook(jit):
         yield step(torch.randn(3)), weight.grad
 
 
+@matches_eager(compiles=1, recordings=1)
+def test_torch_func_inside(jit):
+    per_sample = torch.func.vmap(torch.func.grad(lambda w, x: (w * x).sin().sum()), (None, 0))
+    function = jit(lambda w, x: (per_sample(w, x), torch.func.jvp(torch.cos, (w,), (x[0],))))
+    for _ in range(3):
+        yield function(torch.randn(3), torch.randn(4, 3))
+
+
 def test_bf16_autocast():
     net = classifier()
     twin = copy.deepcopy(net.model)

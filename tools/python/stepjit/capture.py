@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from . import _native
+from ._native import MISSING
 from .interception import Interception
 from .optimizers import Optimizers
 from .programs import Binding, Program, Programs
@@ -75,7 +76,7 @@ class Capture:
         """Afterwards, one of `undo` and `keep` must be called, whether or not this raises."""
         modes = self._guard_modes()
         self.state.fingerprints += _global_generators()
-        with self.optimizers.intercepted(), self.randomness.intercepted(), _fresh_autocast_cache():
+        with self.optimizers.intercepted(), self.randomness.intercepted(), _fresh_autocast_cache(), _no_dynamo():
             for path, root in roots.items():
                 self.state.visit(root, path)
             args, kwargs = self.state.arguments(args, kwargs)
@@ -158,10 +159,14 @@ class Capture:
         self._check_repeatable(changes)
         results = self._results()
         result = results.build(self.result, "the result")
-        stores = [(change, results.build(change.value, change.path, copies_objects=False)) for change in changes]
+        stores = [results.build(it.value, it.path, copies_objects=False) for it in changes if it.value is not MISSING]
         self._write_tensor_effects(results)
-        for change, value in stores:
-            script.then(change.snapshot.store, change.snapshot.operand, script.hold(change.key), value)
+        for change in changes:
+            place = (change.snapshot.operand, script.hold(change.key))
+            if change.value is MISSING:
+                script.then(change.snapshot.remove, *place)
+            else:
+                script.then(change.snapshot.store, *place, stores.pop(0))
 
         self.state.externals.check_distinct()
         self.randomness.reserve_state(script)
@@ -288,3 +293,8 @@ def _fresh_autocast_cache() -> Iterator[None]:
         yield
     finally:
         torch.clear_autocast_cache()
+
+
+def _no_dynamo() -> Any:
+    """What the step calls through torch.compile must show its operators."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else contextlib.nullcontext()

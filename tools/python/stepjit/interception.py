@@ -84,6 +84,8 @@ class Interception(TorchFunctionMode):
     # A handler gives the call's result, or NotImplemented to let it run.
 
     def _external(self, tensor: Tensor) -> External | None:
+        if torch._C._functorch.is_functorch_wrapped_tensor(tensor):  # made by torch.func within the step
+            return None
         with self.recorder.unobserved():
             return self.state.external(tensor) if self.recorder.is_external(tensor) else None
 

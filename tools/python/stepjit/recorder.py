@@ -459,6 +459,10 @@ def _extent(size: int, start: int, end: int | None) -> int:
 _SPECIAL: dict[OpOverload, Callable[..., Any]] = {
     aten._local_scalar_dense.default: Recorder.item,
     aten.equal.default: Recorder._equal,
+    aten._is_all_true.default: lambda recorder, x: recorder.record(operator_of(aten.all.default), (x,), {}),
+    aten._is_any_true.default: lambda recorder, x: recorder.record(operator_of(aten.any.default), (x,), {}),
+    aten.is_same_size.default: lambda recorder, a, b: a.shape == b.shape,
+    aten._has_same_storage_numel.default: lambda recorder, a, b: aten._has_same_storage_numel(a, b),
     aten.lift_fresh.default: Recorder._constant,
     aten.slice.Tensor: Recorder._slice,
 }

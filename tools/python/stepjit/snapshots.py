@@ -26,7 +26,7 @@ class Snapshot:
 
     store: Callable[[Any, Any, Any], None] = staticmethod(operator.setitem)
     remove: Callable[[Any, Any], None] = staticmethod(operator.delitem)
-    may_grow = True
+    may_grow = True  # and shrink
 
     def __init__(self, container: Any, operand: Operand, path: str) -> None:
         self.container, self.operand, self.path = container, operand, path
@@ -48,7 +48,7 @@ class Snapshot:
         for key, old in self.original.items():
             new = now.pop(key, MISSING)
             if not _is_unchanged(self.shown.get(key, old), new):
-                yield Change(self, key, new, is_repeatable=new is not MISSING)
+                yield Change(self, key, new, new is not MISSING or self.may_grow)
         for key, new in now.items():
             yield Change(self, key, new, self.may_grow)
 
@@ -118,6 +118,11 @@ class AttributeSnapshot(Snapshot):
 
     def read(self) -> dict[Any, Any]:
         return {key: getattr(self.container, key, MISSING) for key in self.original}
+
+
+class TensorSnapshot(AttributeSnapshot):
+    def read(self) -> dict[Any, Any]:
+        return dict(vars(self.container)) | super().read()
 
 
 class CellSnapshot(AttributeSnapshot):

@@ -11,8 +11,8 @@ Arguments are loaded, and so is whatever has been seen to change between recordi
 
 import collections
 import contextlib
+import contextvars
 import dataclasses
-import dis
 import enum
 import functools
 import logging
@@ -29,6 +29,7 @@ import torch
 from torch import Tensor
 
 from ._native import ANYTHING, MISSING, Dispatcher
+from .names import Names, globals_in
 from .scalars import Scalars, is_number, same_value
 from .script import ARGS, KWARGS, Opcode, Operand, Script
 from .sites import is_library_file, is_library_module, is_own_file, refusal
@@ -42,13 +43,13 @@ from .snapshots import (
     ListSnapshot,
     Obstacle,
     Snapshot,
+    TensorSnapshot,
 )
 from .tensors import External, Externals
 
 ATOMS = frozenset((type(None), bool, int, float, str, bytes, torch.dtype, torch.layout, torch.memory_format))
 _COMPARED_BY_VALUE = (torch.device, torch.Size, range, slice, complex, frozenset)
 _OPAQUE = (logging.Logger, enum.Enum, torch._ops.OperatorBase, torch._ops.OpOverloadPacket, types.CodeType)
-_REFLECTION = frozenset(("getattr", "vars", "__dict__", "__getattribute__", "attrgetter", "asdict", "astuple"))
 _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 # A module's members show as its attributes, in paths as they do in Python.
 _MEMBERS = ("_parameters", "_buffers", "_modules")
@@ -80,9 +81,15 @@ class History:
         self.integers_are_sizes = integers_are_sizes  # as among the inputs of a graph with symbolic sizes
         self._found: dict[str, object] = {}
         self._changed: set[str] = set()
+        self._unreached: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self.changes: list[str] = []  # the paths, each when it first changed
         self.replaced_tensors = 0
         self.lazy_tensors: set[int] = set()  # the ids of those that have had a chance to be initialised
+
+    def has_met(self, tensor: Tensor) -> bool:
+        is_known = self._unreached.get(id(tensor)) is tensor
+        self._unreached[id(tensor)] = tensor
+        return is_known
 
     def has_changed(self, path: str, value: object) -> bool:
         key = value if type(value) in ATOMS or is_number(value) else (id(value),)
@@ -95,21 +102,6 @@ class History:
             self.changes += [path] * (path not in self._changed)
             self._changed.add(path)
         return path in self._changed
-
-
-@functools.lru_cache(maxsize=4096)
-def _names_in(code: types.CodeType) -> frozenset[str]:
-    """Strings count too, as they may be given to getattr."""
-    constants = (item for constant in code.co_consts for item in (constant if type(constant) is tuple else (constant,)))
-    return frozenset((*code.co_names, *(item for item in constants if type(item) is str)))
-
-
-@functools.lru_cache(maxsize=4096)
-def _globals_in(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The global variables that it uses, and the modules that it imports."""
-    instructions = list(dis.get_instructions(code))
-    variables = (i.argval for i in instructions if i.opname.endswith("_GLOBAL") or i.opname == "LOAD_NAME")
-    return tuple(dict.fromkeys(variables)), tuple(i.argval for i in instructions if i.opname == "IMPORT_NAME")
 
 
 def _path_of_item(path: str, key: object, index: int) -> str:
@@ -135,12 +127,10 @@ class State:
         self.on_optimizer: Callable[[torch.optim.Optimizer, str], None] = lambda optimizer, path: None
         self.backward_forbidden = contextlib.ExitStack()
         self._seen: dict[int, tuple[object, Operand]] = {}
-        self._names = set(_MEMBERS)
-        self._entered: set[int] = set()  # ids of code objects
+        self._names = Names(_MEMBERS)
         self._globals: dict[int, GlobalsSnapshot] = {}
-        self._is_reflective = False
-        # What waits for some code to run, for a name to be used, or for attributes to be looked up by computed names.
-        self._waiting: dict[object, list[Callable[[], None]]] = collections.defaultdict(list)
+        for name in ("environ", "getenv"):
+            self._names.when_named(name, lambda: self.visit(vars(os.environ)["_data"], "os.environ", Hold.FIXED))
 
     def operand_of(self, value: object) -> Operand | None:
         """Where later calls find an object that the walk has reached."""
@@ -166,6 +156,9 @@ class State:
         if owner:
             self.read_grad(owner)
         if id(tensor) not in self.externals.by_id:
+            # It may have been there all along, as in a cache, or be made on each call out of the recorder's sight.
+            if not self.history.has_met(tensor):
+                self.obstacles.append(Obstacle("the step uses a tensor that another thread or an extension made"))
             self.visit(tensor, f"a tensor of sizes {list(tensor.shape)}", Hold.FIXED)
         return self.externals.by_id[id(tensor)]
 
@@ -195,36 +188,18 @@ class State:
         file = code.co_filename
         if is_own_file(file) or file.startswith(_UNWATCHED_FILES) or "_tuple_new" in variables:  # a namedtuple's
             return False
-        is_users, names = not is_library_file(file), _names_in(code)
-        self._entered.add(id(code))
-        self._wake(id(code))
-        new_names = names - self._names
-        self._names |= new_names
-        for name in sorted(new_names & self._waiting.keys()):
-            self._wake(name)
+        is_users = not is_library_file(file)
+        self._names.enter(code, is_users)
         if is_users:
             self.user_code.append(code)
-            used, imported = _globals_in(code)
+            used, imported = globals_in(code)
             for name in imported:
                 self.visit(sys.modules.get(name), name)
-            if not self._is_reflective and names & _REFLECTION:
-                self._is_reflective = True
-                self._wake(_REFLECTION)
         else:  # of a library's globals, only the hooks for all modules are the user's to change
             used = tuple(name for name in code.co_names if name.startswith("_global_") and name in variables)
         for name in used:
             self._follow_global(variables, name, "")
         return is_users
-
-    def _wake(self, event: object) -> None:
-        for resume in self._waiting.pop(event, ()):
-            resume()
-
-    def _when_named(self, name: object, resume: Callable[[], None]) -> None:
-        if name in self._names:
-            resume()
-        else:
-            self._waiting[name].append(resume)
 
     # Places
 
@@ -345,7 +320,7 @@ class State:
             self.history.lazy_tensors.add(id(tensor))
             raise Uninitialised
         self.externals.add(tensor, operand, path)
-        snapshot = AttributeSnapshot(tensor, operand, path)
+        snapshot = TensorSnapshot(tensor, operand, path)
         self.snapshots.append(snapshot)
         snapshot.original["requires_grad"] = tensor.requires_grad
         fetch, expected = (operand, self.script.hold("requires_grad")), self.script.hold(tensor.requires_grad)
@@ -353,8 +328,11 @@ class State:
         if tensor.requires_grad or isinstance(tensor, torch.nn.Parameter):
             for name in _HOOKS:
                 self._follow_attribute(snapshot, name, Hold.FIXED)
-        for name in vars(tensor):
-            self._when_named(name, functools.partial(self._follow_attribute, snapshot, name, Hold.AUTO))
+        self._names.when_reflective(functools.partial(self._count_attributes, operand, len(vars(tensor)), path))
+        for name, member in vars(tensor).items():
+            snapshot.original[name] = member
+            follow = functools.partial(self._follow, snapshot, name, Hold.AUTO, Opcode.ATTRIBUTE, operand)
+            self._when_named_or_computed(name, member, tensor, follow)
 
     def _visit_class(self, cls: type) -> None:
         for base in cls.__mro__[1:]:
@@ -364,6 +342,8 @@ class State:
         snapshot = ClassSnapshot(cls, self.script.hold(cls), cls.__name__)
         self.snapshots.append(snapshot)
 
+        self._count_attributes(snapshot.operand, len(vars(cls)), cls.__name__)
+
         def follow(name: str) -> None:
             snapshot.original[name] = vars(cls).get(name, MISSING)
             self._follow(snapshot, name, Hold.AUTO, Opcode.ITEM, self.script.hold(vars(cls)))
@@ -371,13 +351,14 @@ class State:
         for name, member in list(vars(cls).items()):
             if name.startswith("__") and isinstance(member, types.FunctionType):  # called without being named
                 self.visit(member, snapshot.path_of(name))
+                self._names.when_run(member.__code__, functools.partial(follow, name))
             elif not name.startswith("__"):
                 self._when_named_or_computed(name, member, None, functools.partial(follow, name))
 
     def _visit_module(self, module: types.ModuleType, path: str) -> None:
         if not is_library_module(module.__name__):
             for name in list(vars(module)):
-                self._when_named(name, functools.partial(self._follow_global, vars(module), name, path))
+                self._names.when_named(name, functools.partial(self._follow_global, vars(module), name, path))
 
     def _visit_contents(self, value: Any, operand: Operand, path: str, hold: Hold) -> None:
         if isinstance(value, dict | list):
@@ -392,6 +373,9 @@ class State:
                 self._fingerprint(path, lambda: [id(item) for item in value])
             for index, item in enumerate(value):
                 self.visit(item, f"{path}[{index}]")
+        elif isinstance(value, contextvars.ContextVar):
+            self.visit(self.script.check_call(path, value.get, MISSING), path)
+            self._fingerprint(path, lambda: id(value.get(MISSING)))
         elif isinstance(value, weakref.ref):
             self.visit(value(), path)
         elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
@@ -410,10 +394,8 @@ class State:
 
     def _visit_callable(self, value: Any, path: str) -> None:
         if isinstance(value, types.FunctionType):
-            if id(value.__code__) in self._entered:
-                self._visit_function(value)
-            else:
-                self._waiting[id(value.__code__)].append(functools.partial(self._visit_function, value))
+            self._names.when_run(value.__code__, functools.partial(self._visit_function, value))
+            self.visit(vars(value).get("__wrapped__"), path)
         elif isinstance(value, types.MethodType | types.BuiltinMethodType):
             self.visit(value.__self__, "self" if path == "the step" else path.rpartition(".")[0] or path)
             self.visit(getattr(value, "__func__", None), path)
@@ -448,12 +430,13 @@ class State:
             in_slots = AttributeSnapshot(value, operand, path)
             self.snapshots.append(in_slots)
             for name in slots:
-                self._when_named(name, functools.partial(self._follow_attribute, in_slots, name, hold))
+                self._names.when_named(name, functools.partial(self._follow_attribute, in_slots, name, hold))
         if not type(value).__dictoffset__ or isinstance(value, Dispatcher):
             return
-        attributes = vars(value)
-        if not attributes and is_library_module(type(value).__module__) and not _is_record(value):
-            return
+        attributes, is_librarys = vars(value), is_library_module(type(value).__module__)
+        count = functools.partial(self._count_attributes, operand, len(attributes), path)
+        if operand < 0 and (isinstance(value, torch.nn.Module) or not is_librarys):
+            script.check(f"the type of {path}", Opcode.TYPE, operand, expected=script.hold(type(value)))
         if operand >= 0:
             operand = script.load(path, Opcode.ATTRIBUTE, operand, script.hold("__dict__"))
         else:
@@ -461,12 +444,13 @@ class State:
         if isinstance(value, torch.optim.Optimizer):
             snapshot = DictSnapshot(attributes, operand, path, _OPTIMIZER_INTERNALS)
             self.on_optimizer(value, path)
-            self._when_named("state", lambda: self.visit(value.state, f"{path}.state", Hold.FIXED))
+            self._names.when_named("state", lambda: self.visit(value.state, f"{path}.state", Hold.FIXED))
         else:
             snapshot = DictSnapshot(attributes, operand, path)
-            script.check(
-                f"the set of attributes of {path}", Opcode.LENGTH, operand, expected=script.hold(len(attributes))
-            )
+            if isinstance(value, types.FunctionType | dict):
+                self._names.when_reflective(count)
+            else:
+                count()
         self.snapshots.append(snapshot)
         for name, member in snapshot.original.items():
             follow = functools.partial(self._follow, snapshot, name, hold, Opcode.ITEM, operand)
@@ -475,16 +459,18 @@ class State:
     def _when_named_or_computed(self, name: str, member: object, owner: object, follow: Callable[[], None]) -> None:
         """Code that uses getattr may read any attribute. Of those that it does not name, only the ones that hold
         data are guarded: the containers of other objects than models and records are mostly logs."""
-        if name in self._names:
-            follow()
-            return
         is_data = type(member) in ATOMS or isinstance(member, Tensor | tuple)
         is_models = isinstance(owner, torch.nn.Module) and not name.startswith("_")
-        if not (is_data or is_models or _is_record(owner)):
-            self._waiting[name].append(follow)
-        elif self._is_reflective:
-            follow()
+        if is_data or is_models or _is_record(owner):
+            self._names.when_named_or_reflective(name, follow)
         else:
-            once = functools.cache(follow)
-            self._waiting[name].append(once)
-            self._waiting[_REFLECTION].append(once)
+            self._names.when_named(name, follow)
+
+    def _count_attributes(self, owner: Operand, count: int, path: str) -> None:
+        """A new attribute may hide a class's, or be looked for."""
+        script, subject = self.script, f"the set of attributes of {path}"
+        if owner >= 0:
+            attributes = script.load(subject, Opcode.ATTRIBUTE, owner, script.hold("__dict__"))
+        else:
+            attributes = script.hold(vars(script.constants[~owner]))
+        script.check(subject, Opcode.LENGTH, attributes, expected=script.hold(count))
