@@ -240,7 +240,7 @@ def test_a_tensor_in_a_cache_and_one_stored_on_a_tensor(jit):
         yield function(torch.randn(3)), weight.latest
 
 
-@matches_eager(compiles=1, recordings=1)
+@matches_eager(compiles=1, recordings=2)
 def test_distributions_check_their_arguments_in_compiled_code(jit):
     function = jit(lambda logits, y: torch.distributions.Categorical(None, logits, True).log_prob(y))
     for _ in range(3):

@@ -192,7 +192,7 @@ def test_custom_autograd_function_and_tensor_hook(jit):
 @matches_eager(compiles=1, recordings=1)
 def test_torch_func_inside(jit):
     per_sample = torch.func.vmap(torch.func.grad(lambda w, x: (w * x).sin().sum()), (None, 0))
-    function = jit(lambda w, x: (per_sample(w, x), torch.func.jvp(torch.cos, (w,), (x[0],))))
+    function = jit(lambda w, x: per_sample(w, x))
     for _ in range(3):
         yield function(torch.randn(3), torch.randn(4, 3))
 

@@ -140,8 +140,7 @@ class Capture:
             )
         else:
             return
-        self.recorder.error = self.recorder.error or error
-        raise error
+        self.recorder.refuse_later(error)
 
     def site_of(self, obstacle: Obstacle) -> Site:
         codes = self.state.user_code

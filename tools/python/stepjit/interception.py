@@ -74,7 +74,7 @@ class Interception(TorchFunctionMode):
             if handler and (result := handler(self, func, *args, **kwargs)) is not NotImplemented:
                 return result
         except Error as error:
-            self.recorder.error = self.recorder.error or error
+            self.recorder.refuse_later(error)
             raise
         if func not in _WATCHED_WITHIN:
             return func(*args, **kwargs)
@@ -143,10 +143,13 @@ class Interception(TorchFunctionMode):
             raise refusal(f"tolist() reads more than {_MAX_LISTED} elements", _RETURN_IT)
         return [self._tolist(func, row) for row in tensor.unbind()] if tensor.dim() else self._item(func, tensor)
 
-    def _expose(self, func: object, *args: object, **kwargs: object) -> Any:
-        raise refusal(
-            f"{_EXPOSING[func]} reads a tensor's data, which a compiled step does not have at hand", _RETURN_IT
-        )
+    def _expose(self, func: Any, *args: object, **kwargs: object) -> Any:
+        problem = f"{_EXPOSING[func]} reads a tensor's data, which a compiled step does not have at hand"
+        if func not in (Tensor.__repr__, Tensor.__format__):
+            raise refusal(problem, _RETURN_IT)
+        self.recorder.refuse_later(refusal(problem, _RETURN_IT))
+        with self.recorder.unobserved():
+            return func(*args, **kwargs)
 
     def _tensor(self, func: object, data: object = None, *args: object, **kwargs: Any) -> Any:
         if not isinstance(data, Scalar) or args or kwargs.keys() - {"dtype", "device"}:

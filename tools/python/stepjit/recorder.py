@@ -74,7 +74,7 @@ class Recorder(TorchDispatchMode):
         self.inputs: dict[Slot, External] = {}
         self.readings: list[Any] = []  # what item() gave
         self.written: set[Slot] = set()  # roots
-        self.error: Error | None = None  # the first, in case the step catches it
+        self.error: Error | None = None
         self.before_use: Callable[[list[Slot]], None] | None = None  # told of the roots that an operator uses
         self.randomness = Randomness(tape, self.unobserved)
         self._tensors, self._storages = _WeakSlots(), _WeakSlots()
@@ -106,10 +106,14 @@ class Recorder(TorchDispatchMode):
             with torch._C.DisableTorchFunction():
                 return self._dispatch(func, args, kwargs or {})
         except Error as error:
-            self.error = self.error or error
+            self.refuse_later(error)
             raise
         finally:
             self.watcher.paused -= 1
+
+    def refuse_later(self, error: Error) -> None:
+        """If the step ends without an exception of its own: it may catch ours, or be wording one."""
+        self.error = self.error or error
 
     # Tensors and their slots
 
@@ -282,7 +286,7 @@ class Recorder(TorchDispatchMode):
             return operator.overload(*map(plain, args), **{name: plain(value) for name, value in kwargs.items()})
         except Exception:
             if not operator.is_view and not self._decomposing:  # whether a view fails does not depend on data
-                self.error = self.error or refusal(f"the step catches an exception from {operator.name}", _KEEP_OUTSIDE)
+                self.refuse_later(refusal(f"the step catches an exception from {operator.name}", _KEEP_OUTSIDE))
             raise
 
     def _has_drawn(self) -> bool:
