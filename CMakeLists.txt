@@ -25,6 +25,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototy
 
 include(cmake/Dependencies.cmake)
 include(cmake/Library.cmake)
+include(cmake/AddStep.cmake)
 if(STEPJIT_TOOLS)
     add_subdirectory(tools)
 endif()

@@ -7,6 +7,12 @@ target_include_directories(stepjit_objects PUBLIC ${PROJECT_SOURCE_DIR} ${PROJEC
 target_include_directories(stepjit_objects SYSTEM PRIVATE ${STEPJIT_LLVM_INCLUDE})
 target_link_libraries(stepjit_objects PUBLIC ${STEPJIT_DEPENDENCIES})
 
+# The fixed parts of exported headers are C files, which the assembler embeds.
+set(templates ${PROJECT_SOURCE_DIR}/jit/aot/templates)
+file(GLOB template_files CONFIGURE_DEPENDS ${templates}/*)
+set_source_files_properties(${PROJECT_SOURCE_DIR}/jit/aot/templates.c PROPERTIES
+    COMPILE_DEFINITIONS TEMPLATES="${templates}" OBJECT_DEPENDS "${template_files}")
+
 add_library(stepjit SHARED $<TARGET_OBJECTS:stepjit_objects>)
 set_target_properties(stepjit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 

@@ -4,10 +4,12 @@ file(GLOB sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(stepjit_cli ${sources})
 set_target_properties(stepjit_cli PROPERTIES OUTPUT_NAME stepjit)
 target_link_libraries(stepjit_cli PRIVATE stepjit_objects)
+add_executable(stepjit::cli ALIAS stepjit_cli)
 
 file(GLOB sources CONFIGURE_DEPENDS bench/*.c)
 add_executable(stepjit_bench ${sources})
-target_link_libraries(stepjit_bench PRIVATE stepjit_objects)
+target_link_libraries(stepjit_bench PRIVATE stepjit_objects ${CMAKE_DL_LIBS})
+target_compile_definitions(stepjit_bench PRIVATE BENCH_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}/bench")
 
 # The examples of the operator table, for the tests and for `tools/dev operators`.
 add_executable(stepjit_operators EXCLUDE_FROM_ALL operators/main.c operators/cases.c operators/notation.c

@@ -6,6 +6,7 @@
 #include <stepjit/core.h>
 #include <stepjit/data.h>
 #include <stepjit/dlpack.h>
+#include <stepjit/export.h>
 #include <stepjit/function.h>
 #include <stepjit/graph.h>
 #include <stepjit/leaf.h>

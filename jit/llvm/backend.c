@@ -60,7 +60,15 @@ static Bytes copy_bytes(Arena *arena, const char *data, size_t size) {
     return (Bytes){memcpy(arena_allocate(arena, size + 1), data, size), size};
 }
 
-static Bytes emit_part(Arena *arena, const Part *part, const Target *target, Output output) {
+// What goes into one LLVM module.
+typedef struct Contents {
+    const Part *parts;
+    int part_count;
+    const Blob *blobs;
+    int blob_count;
+} Contents;
+
+static Bytes emit(Arena *arena, Contents contents, const Target *target, Output output) {
     LLVMTargetMachineRef machine = create_machine(arena, target);
     DEFER(LLVMDisposeTargetMachine, machine);
     LLVMContextRef context = LLVMContextCreate();
@@ -70,7 +78,8 @@ static Bytes emit_part(Arena *arena, const Part *part, const Target *target, Out
     LLVMSetModuleDataLayout(module, layout);
     LLVMDisposeTargetData(layout);
     LLVMSetTarget(module, target->triple);
-    translate(module, part);
+    for (int i = 0; i < contents.part_count; i++) translate(module, &contents.parts[i]);
+    for (int i = 0; i < contents.blob_count; i++) translate_blob(module, &contents.blobs[i]);
 
     if (output == OUTPUT_LLVM_IR) {
         char *text = take_message(arena, LLVMPrintModuleToString(module));
@@ -87,7 +96,14 @@ static Bytes emit_part(Arena *arena, const Part *part, const Target *target, Out
 
 Bytes backend_emit(Arena *arena, const Module *module, const Target *target, const char *prefix,
                    Output output) {
-    return emit_part(arena, &(Part){module, prefix}, target, output);
+    return emit(arena, (Contents){&(Part){module, target, prefix}, 1}, target, output);
+}
+
+Bytes backend_emit_bundle(Arena *arena, const Bundle *bundle, Output output) {
+    Vec(Part) parts = {0};
+    FOR_EACH (unit, bundle->units) PUSH(arena, parts, {unit->module, unit->target, unit->prefix});
+    return emit(arena, (Contents){parts.items, parts.count, bundle->blobs.items, bundle->blobs.count},
+                &bundle->baseline, output);
 }
 
 typedef struct Job {
@@ -100,7 +116,7 @@ typedef struct Job {
 
 static sj_status try_job(Job *job, const Target *target) {
     TRY_STATUS();
-    job->object = emit_part(&job->arena, &job->part, target, OUTPUT_OBJECT);
+    job->object = emit(&job->arena, (Contents){&job->part, 1}, target, OUTPUT_OBJECT);
     return SJ_OK;
 }
 
@@ -138,7 +154,7 @@ Objects backend_compile(Arena *arena, const Module *module, const Target *target
     const int *part_of = share_out(arena, module, parts);
     Job *jobs = NEW_ARRAY(arena, Job, parts);
     for (int i = 0; i < parts; i++) {
-        jobs[i].part = (Part){module, prefix, part_of, i};
+        jobs[i].part = (Part){module, target, prefix, part_of, i};
         ARENA_OWN(arena, arena_free, &jobs[i].arena);
     }
 

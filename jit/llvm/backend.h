@@ -16,6 +16,27 @@ uintptr_t backend_address(void);
 Bytes backend_emit(Arena *arena, const Module *module, const Target *target, const char *prefix,
                    Output output);
 
+typedef struct Unit {
+    const Module *module;
+    const Target *target;
+    const char *prefix;
+} Unit;
+
+// Constant bytes under a global symbol, aligned to a cache line.
+typedef struct Blob {
+    const char *symbol;
+    Bytes bytes;
+} Blob;
+
+// Modules for several CPUs of one architecture, and data.
+typedef struct Bundle {
+    Target baseline;
+    Vec(Unit) units;
+    Vec(Blob) blobs;
+} Bundle;
+
+Bytes backend_emit_bundle(Arena *arena, const Bundle *bundle, Output output);
+
 // Objects that link to one another.
 typedef Vec(Bytes) Objects;
 

@@ -42,6 +42,14 @@ static LLVMTypeRef signature(const Translator *x, Element result, const Ref *par
     return LLVMFunctionType(translate_type(x, scalar_of(result)), types, count, false);
 }
 
+// Each function names its CPU, as one LLVM module may hold code for several.
+static void add_target(const Translator *x, LLVMValueRef function) {
+    const Target *target = x->part->target;
+    LLVMAddTargetDependentFunctionAttr(function, "target-cpu", target->cpu);
+    LLVMAddTargetDependentFunctionAttr(function, "target-features", target->features);
+    LLVMAddTargetDependentFunctionAttr(function, "tune-cpu", target->tune);
+}
+
 static LLVMValueRef declare(const Translator *x, const Function *function) {
     LLVMValueRef *declared = &x->functions[function->index];
     if (*declared) return *declared;
@@ -52,6 +60,7 @@ static LLVMValueRef declare(const Translator *x, const Function *function) {
         x->module, name,
         signature(x, function->result, function->parameters.items, function->parameters.count));
     LLVMAddAttributeAtIndex(*declared, LLVMAttributeFunctionIndex, attribute(x, "nounwind", 0));
+    add_target(x, *declared);
     if (!function->is_hot) {
         LLVMAddAttributeAtIndex(*declared, LLVMAttributeFunctionIndex, attribute(x, "noinline", 0));
         LLVMAddAttributeAtIndex(*declared, LLVMAttributeFunctionIndex, attribute(x, "optnone", 0));
@@ -311,4 +320,13 @@ void translate(LLVMModuleRef into, const Part *part) {
         translate_region(&x, function->body);
         if (function->result == VOID) LLVMBuildRetVoid(x.builder);
     }
+}
+
+void translate_blob(LLVMModuleRef into, const Blob *blob) {
+    LLVMValueRef contents =
+        LLVMConstStringInContext2(LLVMGetModuleContext(into), blob->bytes.data, blob->bytes.size, true);
+    LLVMValueRef global = LLVMAddGlobal(into, LLVMTypeOf(contents), blob->symbol);
+    LLVMSetInitializer(global, contents);
+    LLVMSetGlobalConstant(global, true);
+    LLVMSetAlignment(global, CACHE_LINE);
 }

@@ -8,10 +8,12 @@
 // Which of a module's functions go into one LLVM module.
 typedef struct Part {
     const Module *module;
+    const Target *target;
     const char *prefix;
     const int *part_of; // by function index; NULL if there is only one part
     int index;
 } Part;
 
 void translate(LLVMModuleRef into, const Part *part);
+void translate_blob(LLVMModuleRef into, const Blob *blob);
 void llvm_initialize(void);

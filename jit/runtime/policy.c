@@ -131,6 +131,7 @@ const Sym *choose_facet(void *user, SymTable *table, const Facet *facet) {
         if (rule->dimension) dimension = rule->dimension;
     }
     bool varies = is_dynamic(chooser, policy, facet);
+    chooser->declared = dimension;
     if (dimension) return choose_declared(chooser, table, facet, dimension, varies);
     return varies ? facet_symbol(table, facet, NULL) : sym_constant(table, facet->type, facet->value);
 }

@@ -46,6 +46,7 @@ typedef struct Chooser {
     DynamicFilter *starts_dynamic; // under SJ_AUTO; may be NULL
     void *starts_dynamic_user;
     Vec(NamedSize) named;
+    const sj_dimension *declared; // of the latest facet; may be NULL
 } Chooser;
 
 // Its `user` is a Chooser. Fails if the facet breaks a declaration.

@@ -68,6 +68,12 @@ const Op *op_in_context(sj_context *context, const char *name) {
     return op ? op : op_named(name);
 }
 
+static Evaluate leaf_evaluate;
+
+const Op *leaf_writer(const Op *op) {
+    return op->evaluate == leaf_evaluate ? ((const Leaf *)op)->writer : NULL;
+}
+
 static const Type *refuse_unknown(Trace *t, const Op *op, const Value *args) {
     fail(SJ_ERROR_UNSUPPORTED, "'%s' is neither an operator nor a registered leaf function, so it cannot run",
          op->name);

@@ -9,6 +9,10 @@
 const Op *op_lookup(sj_context *context, const char *name);
 const Op *op_in_context(sj_context *context, const char *name); // fails if there is none
 
+// If `op` is the functional twin of a leaf function that writes to arguments, that function; else NULL. The
+// twin's result is a pair: the function's own, and a tuple with the new contents of what it writes.
+const Op *leaf_writer(const Op *op);
+
 // Stands for a call of an unknown name with such arguments, keyed or not. It can be shown and rewritten; to
 // run it is an error. As in PyTorch, a name that ends in an underscore is taken to write to its first
 // argument.

@@ -6,12 +6,13 @@
 //     random/state       optimizer0.KIND/group0/SETTING
 //     progress/NAME      optimizer0.KIND/group0/NAME/KEY
 //     gradient/NAME      optimizer0.KIND/scheduler0.KIND/FIELD
+#include "lib/train/checkpoint.h"
+
 #include <inttypes.h>
 #include <stepjit/checkpoint.h>
 #include <stepjit/random.h>
 #include <string.h>
 
-#include "lib/tensor/safetensors.h"
 #include "lib/train/optimizer.h"
 
 #define VERSION_KEY "stepjit.checkpoint"
@@ -201,15 +202,20 @@ static void check_arguments(const sj_module *module, const char *path, bool is_c
             "a checkpoint is of a whole model, not of a module in it");
 }
 
-static sj_status save(const sj_module *module, const char *path, bool is_checkpoint) {
-    BETWEEN_CALLS(last_status());
-    check_arguments(module, path, is_checkpoint);
-    SCRATCH_ARENA(arena);
+Safetensors checkpoint_contents(Arena *arena, const sj_module *module, bool is_checkpoint) {
     Walk w = {arena, PASS_SAVE, is_checkpoint, .file = {arena}};
     safetensors_add_metadata(&w.file, "format", "pt");
     if (is_checkpoint) safetensors_add_metadata(&w.file, VERSION_KEY, VERSION);
     walk(&w, module);
-    safetensors_save(&w.file, path);
+    return w.file;
+}
+
+static sj_status save(const sj_module *module, const char *path, bool is_checkpoint) {
+    BETWEEN_CALLS(last_status());
+    check_arguments(module, path, is_checkpoint);
+    SCRATCH_ARENA(arena);
+    Safetensors contents = checkpoint_contents(arena, module, is_checkpoint);
+    safetensors_save(&contents, path);
     return SJ_OK;
 }
 
@@ -226,8 +232,9 @@ static sj_status load(sj_module *module, const char *path, bool is_checkpoint, c
     REQUIRE(!version || same_string(version, VERSION), SJ_ERROR_IO,
             "the checkpoint has version %s, and this library reads version " VERSION, version);
     walk(&w, module);
+    bool has_more = version || safetensors_metadata(&w.file, EXPORTED_STATE_KEY);
     FOR_EACH (stored, w.file.tensors) {
-        bool may_pass = !w.is_strict || (version && !is_checkpoint && strchr(stored->name, '/'));
+        bool may_pass = !w.is_strict || (has_more && !is_checkpoint && strchr(stored->name, '/'));
         REQUIRE(may_pass || map_get(&w.claimed, stored->tensor), SJ_ERROR_IO,
                 "the model has no place for the tensor '%s'", stored->name);
     }

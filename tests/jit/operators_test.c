@@ -89,8 +89,6 @@ static bool check_batch(Batch batch) {
     return true;
 }
 
-typedef Vec(Case *) Cases;
-
 static void check_cases(Cases cases, bool is_thorough) {
     int cpu_count = 0;
     while (test_cpus()[cpu_count]) cpu_count++;
@@ -100,33 +98,9 @@ static void check_cases(Cases cases, bool is_thorough) {
                                 test_cpus()[turn / 2 % cpu_count], turn % 2, ORDINARY_N});
 }
 
-static bool is_accepted(Example example, Variant variant, int n) {
-    SCRATCH_ARENA(arena);
-    Case *c = case_make(arena, test_context(), example, variant, n);
-    const sj_data *result = case_evaluate(arena, c, case_step, c);
-    return result && (!variant.is_differentiated || (result->count && c->lists_only_finite));
-}
-
-// Composites are made of primitives, so a quick run takes only those in every variant.
 static void check_operators(bool wants_primitives) {
-    Arena *arena = test_arena();
     bool is_thorough = getenv("STEPJIT_THOROUGH");
-    Examples examples = all_examples(arena);
-    Cases cases = {0};
-    FOR_EACH (example, examples) {
-        const Op *op = example->op;
-        if (example->must_fail || !op->compose != wants_primitives) continue;
-        bool takes_all = is_thorough || wants_primitives;
-        if (!takes_all && (!example->is_first || repeats_examples(op) || strstr(op->name, "_foreach_")))
-            continue;
-        Variants variants = variants_of(arena, *example);
-        FOR_EACH (variant, variants) {
-            if (!is_accepted(*example, *variant, FIRST_N)) continue;
-            PUSH(arena, cases, case_make(arena, test_context(), *example, *variant, FIRST_N));
-            if (!takes_all) break;
-        }
-    }
-    check_cases(cases, is_thorough);
+    check_cases(cases_to_compile(test_arena(), wants_primitives, is_thorough), is_thorough);
 }
 
 Test(compiled_operators, primitives_match_the_reference) {

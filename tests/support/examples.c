@@ -79,3 +79,29 @@ Case *accepted_case(Arena *arena, Example example, Variant variant, int n) {
     if (!result && last_status() == SJ_ERROR_DTYPE) variant.dtype = SJ_I64;
     return case_make(arena, test_context(), example, variant, n);
 }
+
+bool is_accepted(Example example, Variant variant, int n) {
+    SCRATCH_ARENA(arena);
+    Case *c = case_make(arena, test_context(), example, variant, n);
+    const sj_data *result = case_evaluate(arena, c, case_step, c);
+    return result && (!variant.is_differentiated || (result->count && c->lists_only_finite));
+}
+
+Cases cases_to_compile(Arena *arena, bool wants_primitives, bool is_thorough) {
+    Examples examples = all_examples(arena);
+    Cases cases = {0};
+    FOR_EACH (example, examples) {
+        const Op *op = example->op;
+        if (example->must_fail || !op->compose != wants_primitives) continue;
+        bool takes_all = is_thorough || wants_primitives;
+        if (!takes_all && (!example->is_first || repeats_examples(op) || strstr(op->name, "_foreach_")))
+            continue;
+        Variants variants = variants_of(arena, *example);
+        FOR_EACH (variant, variants) {
+            if (!is_accepted(*example, *variant, FIRST_N)) continue;
+            PUSH(arena, cases, case_make(arena, test_context(), *example, *variant, FIRST_N));
+            if (!takes_all) break;
+        }
+    }
+    return cases;
+}

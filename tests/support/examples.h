@@ -18,3 +18,12 @@ const char *input_difference(Arena *arena, const Case *actual, const Case *expec
 // The example in that variant, or else with i64 if its operator takes no reals. NULL for a differentiated
 // variant that has no gradients to give.
 Case *accepted_case(Arena *arena, Example example, Variant variant, int n);
+
+// Whether the reference takes the example in that variant, and has something to give.
+bool is_accepted(Example example, Variant variant, int n);
+
+typedef Vec(Case *) Cases;
+
+// The primitives' cases or the composites'. The latter are made of the former, so unless it is thorough it
+// takes just one case of each.
+Cases cases_to_compile(Arena *arena, bool wants_primitives, bool is_thorough);

@@ -12,9 +12,10 @@ Outcome shell(const char *pattern, ...) {
     va_start(arguments, pattern);
     cr_assert(vsnprintf(command, sizeof command, pattern, arguments) < (int)sizeof command);
     va_end(arguments);
-    int status = system(format(test_arena(),
-                               "cd '%s' && PATH='%s':$PATH && GRAPHS='%s' && (%s) </dev/null >.out 2>.err",
-                               test_folder(), PROGRAMS_DIRECTORY, GRAPHS, command));
+    int status = system(
+        format(test_arena(),
+               "cd '%s' && PATH='%s':$PATH && GRAPHS='%s' && EXPORTED='%s' && (%s) </dev/null >.out 2>.err",
+               test_folder(), PROGRAMS_DIRECTORY, GRAPHS, TESTS_DIRECTORY "/exported", command));
     cr_assert(WIFEXITED(status), "%s", command);
     return (Outcome){WEXITSTATUS(status), file_read(test_arena(), test_path(".out")).data,
                      file_read(test_arena(), test_path(".err")).data};

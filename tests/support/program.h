@@ -11,7 +11,8 @@ typedef struct Outcome {
     const char *out, *err;
 } Outcome;
 
-// Runs a command line in the test's folder, with the programs on the PATH and $GRAPHS set.
+// Runs a command line in the test's folder, with the programs on the PATH and $GRAPHS set. $EXPORTED has
+// the sources of programs that use exported steps.
 PRINTF_LIKE(1) Outcome shell(const char *format, ...);
 
 // Gives its standard output.

@@ -40,3 +40,6 @@ typedef struct Call {
     int count;
 } Call;
 void call_run(void *call);
+
+// demo.c: the demo's step, on one batch. The arena owns it.
+Call demo_call(Arena *arena, sj_context *context);

@@ -36,34 +36,45 @@ static double step_flops(void) {
     return flops;
 }
 
-static void run(sj_context *context) {
-    SCRATCH_ARENA(arena);
+static Demo *demo_create(Arena *arena, sj_context *context) {
     sj_module *model = must_have(sj_model_create(context));
     ARENA_OWN(arena, sj_model_destroy, model);
-    Demo demo = {0};
+    Demo *demo = NEW(arena, Demo, 0);
     for (int i = 0; i < LAYERS; i++)
-        demo.layers[i] =
+        demo->layers[i] =
             must_have(sj_add_linear(model, format(arena, "layer%d", i), widths[i], widths[i + 1], NULL));
-    demo.adam = must_have(sj_optimizer_create(model, "adam", SJ_SETTINGS({"lr", 1e-5})));
+    demo->adam = must_have(sj_optimizer_create(model, "adam", SJ_SETTINGS({"lr", 1e-5})));
     for (int i = 0; i < BATCHES; i++) {
-        demo.batches[i][0] =
+        demo->batches[i][0] =
             sj_data_tensor(random_input(arena, SJ_U8, 256, 2, (int64_t[]){BATCH, widths[0]}));
-        demo.batches[i][1] =
+        demo->batches[i][1] =
             sj_data_tensor(random_input(arena, SJ_U8, (double)widths[LAYERS], 1, (int64_t[]){BATCH}));
     }
+    return demo;
+}
 
+Call demo_call(Arena *arena, sj_context *context) {
+    Demo *demo = demo_create(arena, context);
+    demo->step = must_have(sj_jit(context, train_step, demo, NULL));
+    ARENA_OWN(arena, sj_function_destroy, demo->step);
+    return (Call){demo->step, demo->batches[0], 2};
+}
+
+static void run(sj_context *context) {
+    SCRATCH_ARENA(arena);
+    Demo *demo = demo_create(arena, context);
     printf("  graph to machine code, the process's first time and %d more:", COMPILES - 1);
     for (int i = 0; i < COMPILES; i++) {
-        sj_function_destroy(demo.step); // and with it the code
-        demo.step = must_have(sj_jit(context, train_step, &demo, NULL));
-        step_run(&demo);
-        printf(" %.0f", 1e3 * sj_function_compile_seconds(demo.step));
+        sj_function_destroy(demo->step); // and with it the code
+        demo->step = must_have(sj_jit(context, train_step, demo, NULL));
+        step_run(demo);
+        printf(" %.0f", 1e3 * sj_function_compile_seconds(demo->step));
     }
     printf(" ms\n");
-    ARENA_OWN(arena, sj_function_destroy, demo.step);
+    ARENA_OWN(arena, sj_function_destroy, demo->step);
 
     Peak *peak = peak_create(arena, context);
-    Timed timed[] = {{step_run, &demo}, {peak_run, peak}};
+    Timed timed[] = {{step_run, demo}, {peak_run, peak}};
     time_side_by_side(timed, COUNT_OF(timed), 2);
     double rate = step_flops() / timed[0].seconds, peak_rate = peak_flops(peak) / timed[1].seconds;
     printf("  step: %.0f microseconds, %.1f GFLOP/s, %.0f%% of the FMA peak of %.1f\n",

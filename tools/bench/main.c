@@ -3,9 +3,9 @@
 
 #include "tools/bench/bench.h"
 
-extern const Benchmark demo_benchmark, matmul_benchmark;
+extern const Benchmark aot_benchmark, demo_benchmark, matmul_benchmark;
 
-static const Benchmark *const benchmarks[] = {&demo_benchmark, &matmul_benchmark};
+static const Benchmark *const benchmarks[] = {&demo_benchmark, &matmul_benchmark, &aot_benchmark};
 
 static const Benchmark *benchmark_named(const char *name) {
     for (int i = 0; i < COUNT_OF(benchmarks); i++)

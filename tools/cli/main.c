@@ -8,7 +8,7 @@
 
 #include "tools/cli/cli.h"
 
-static const Command *const commands[] = {&run_command, &show_command, &rewrite_command};
+static const Command *const commands[] = {&run_command, &show_command, &rewrite_command, &compile_command};
 
 // Unwinds like a failure, and is none of the library's.
 static const sj_status BAD_USAGE = (sj_status)-1;

@@ -56,6 +56,10 @@ extern PyTypeObject function_type;
 // Runs without the GIL. `lower` records the graph if the function needs a new variant.
 sj_status function_call(Compiled *self, PyObject *lower, const sj_data *args, int count, sj_data *result);
 
+// export.c
+
+PyObject *export_step(PyObject *module, PyObject *args);
+
 // script.c
 
 // A register if it is not negative, and else the constant ~operand.

@@ -69,6 +69,7 @@ static PyMethodDef functions[] = {
     {"layout", layout, METH_O},
     {"signature", signature, METH_VARARGS},
     {"pack", pack, METH_VARARGS},
+    {"export", export_step, METH_VARARGS},
     {"totals", totals, METH_NOARGS},
     {0},
 };

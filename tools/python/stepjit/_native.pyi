@@ -28,6 +28,21 @@ def pack(*items: object) -> tuple[object, ...]: ...
 def totals() -> tuple[int, float]:
     """The number of compiles, and their seconds."""
 
+def export(
+    path: bytes,
+    lower: Callable[[Tracer, tuple[Value, ...]], list[Value]],
+    arguments: list[tuple[str, object]],
+    state: list[tuple[str, torch.Tensor]],
+    dimensions: list[tuple[str, int, str, int, int, int]],
+    results: list[str],
+    name: str | None,
+    target: str | None,
+    cpu: str | None,
+    embed_state: bool,
+    /,
+) -> None:
+    """sj_export. A dimension is an argument's name and its index there, then its own name, min, max and multiple."""
+
 class Value:
     """A tensor or a number in a trace."""
 

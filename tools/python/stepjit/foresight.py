@@ -8,8 +8,9 @@ The run is trusted only if its operations are those of a real run of the same ca
 nothing is lost: each new size is then recorded for real, once.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -35,10 +36,11 @@ from .tensors import External
 
 _TO_THE_END = 2**63 - 1
 _SLICING = (aten.slice.Tensor, aten.slice_backward.default)
+_CONVOLVING = (aten.convolution.default, aten.convolution_backward.default)
 _FAKE = "_stepjit_fake"
 
 
-class _Strayed(Exception):
+class Strayed(Exception):
     """The symbolic run does not do what the real one did."""
 
 
@@ -61,7 +63,7 @@ class _Shown(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, *call: object, **keywords: object) -> None:
-        raise _Strayed
+        raise Strayed
 
 
 def _shown(fake: Tensor) -> Tensor:
@@ -77,7 +79,7 @@ def _shown(fake: Tensor) -> Tensor:
     return shown
 
 
-class _Symbols:
+class Symbols:
     """The symbolic sizes of one run, and where each call finds their values."""
 
     def __init__(self) -> None:
@@ -96,7 +98,7 @@ class _Symbols:
         self.facets.append(self._symbol(value))
         return self.facets[-1]
 
-    def tensor(self, real: Tensor, operand: Operand, dims: set[int]) -> Tensor:
+    def tensor(self, real: Tensor, operand: Operand, dims: Collection[int]) -> Tensor:
         sizes = [self._symbol(size) if d in dims else size for d, size in enumerate(real.shape)]
         strides, inside = list(real.stride()), 1
         for d in reversed(Layout(real.dtype, real.shape, strides).order()):
@@ -135,8 +137,8 @@ def _formula(number: Any) -> str:
 
 
 class _State(State):
-    symbols: _Symbols
-    dims: dict[str, set[int]]  # by path: those that vary
+    symbols: Symbols
+    dims: Mapping[str, Collection[int]]  # by path: those that vary
     shown: dict[int, Tensor]  # by the id of the real tensor
     reals: dict[int, Tensor]  # the other way round
 
@@ -215,7 +217,7 @@ class _Recorder(Recorder):
         if self._decomposing or operator.overload not in _SLICING or self._is_next(operator, args):
             return super().record(operator, args, kwargs, symbolic)
         if not _is_whole_slice(operator, args):
-            raise _Strayed
+            raise Strayed
         # Indexing leaves out such a slice where it knows the size, and takes an alias if that leaves nothing to do.
         if self._next().overload is aten.alias.default:
             return super().record(operator_of(aten.alias.default), args[:1], {})
@@ -227,16 +229,29 @@ class _Recorder(Recorder):
         tensor = super()._reshape_in_place(operator, args, kwargs)
         fake = self._fake(self._run(operator, args, kwargs))
         if tensor.shape != fake.shape or tensor.stride() != fake.stride():
-            raise _Strayed
+            raise Strayed
         return tensor
 
     def _run(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         fake_args, fake_kwargs = tree_map_only(
             Tensor, self._fake, (plain(args), {k: plain(v) for k, v in kwargs.items()})
         )
-        with self.state.symbols.mode, enable_python_dispatcher():  # whose rules keep more sizes symbolic
+        backend = _one_backend() if operator.overload in _CONVOLVING else contextlib.nullcontext()
+        with self.state.symbols.mode, backend, enable_python_dispatcher():  # whose rules keep more sizes symbolic
             result = operator.overload(*fake_args, **fake_kwargs)
         return args[0] if operator.written and result is fake_args[0] else tree_map_only(Tensor, _shown, result)
+
+
+@contextlib.contextmanager
+def _one_backend() -> Iterator[None]:
+    """Choosing among PyTorch's backends would put conditions on the sizes, although none of them is to run."""
+    was_enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        with torch.backends.nnpack.flags(enabled=False):
+            yield
+    finally:
+        torch._C._set_mkldnn_enabled(was_enabled)
 
 
 def _is_whole_slice(operator: Operator, args: tuple[Any, ...]) -> bool:
@@ -262,14 +277,14 @@ class _Results(Results):
         return self.wanted[-1][1]
 
 
-class _Capture(Capture):
+class SymbolicCapture(Capture):
     state: _State
     recorder: _Recorder
     state_type, recorder_type = _State, _Recorder
 
-    def __init__(self, real: Capture, dims: dict[str, set[int]]) -> None:
+    def __init__(self, real: Capture, dims: Mapping[str, Collection[int]], symbols: Symbols) -> None:
         super().__init__(real.memory, real.state.scalars is not None)
-        self.symbols = self.state.symbols = _Symbols()
+        self.symbols = self.state.symbols = symbols
         self.state.dims, self.state.shown, self.state.reals = dims, {}, {}
         self.recorder.real, self.recorder.numbers, self.recorder.fakes = real.recorder, {}, {}
         self.wanted: list[tuple[Any, Operand]] = []  # symbolic numbers, and the registers for their values
@@ -283,7 +298,7 @@ class _Capture(Capture):
         for key, shown in self.state.shown.items():
             external = self.state.externals.by_id[key]
             if external.reads_grad or external.sets_grad or shown.requires_grad != external.tensor.requires_grad:
-                raise _Strayed
+                raise Strayed
 
         def supply(quantity: Quantity) -> Operand:
             self.wanted.append((self.recorder.numbers[quantity], self.script.new_register()))
@@ -295,7 +310,7 @@ class _Capture(Capture):
             binding is None
             or not self.symbols.environment.var_to_range.keys() - self.symbols.environment.replacements.keys()
         ):
-            raise _Strayed
+            raise Strayed
         script, subject = self.script, "a condition on the sizes"
         solver = script.hold(self.symbols.solver([number for number, _ in self.wanted]))
         values = script.load(subject, Opcode.CALL, solver, *self.symbols.sources)
@@ -311,7 +326,7 @@ def foresee(real: Capture, program: Program, run: Callable[[Capture], None]) -> 
     for slot, dim in (quantity for group in program.groups for quantity in group if isinstance(quantity, tuple)):
         if slot in real.recorder.inputs:
             dims.setdefault(real.recorder.inputs[slot].path, set()).add(dim)
-    capture = _Capture(real, dims)
+    capture = SymbolicCapture(real, dims, Symbols())
     try:
         run(capture)
         return capture.entry(signature=0)

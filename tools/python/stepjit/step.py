@@ -6,7 +6,7 @@ import os
 import threading
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
@@ -15,6 +15,7 @@ import torch
 from . import _native, statistics
 from ._native import MISSING, Error
 from .capture import Capture, Entry, Memory
+from .dimensions import Dim
 from .programs import Programs
 from .sites import Site, current_site, refusal
 from .snapshots import Obstacle
@@ -92,6 +93,35 @@ class Step(_native.Dispatcher, Generic[P, R]):
         lines += ["recompile reasons:", *(f"  {reason}" for reason in self._reasons or ["none"])]
         lines += ["fallbacks:", *(f"  {text}" for text in self._fallbacks.values() or ["none"])]
         return "\n".join(lines)
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *example_args: Any,
+        dynamic: Mapping[str, Mapping[int, Dim]] | None = None,
+        results: Sequence[str] = (),
+        name: str | None = None,
+        target: str | None = None,
+        cpu: str | None = None,
+        embed_state: bool = False,
+    ) -> None:
+        """Writes the step as NAME.o (or .so, .ll, .s), NAME.h and its present state as NAME.safetensors.
+
+        `dynamic` names the sizes that the exported step takes at run time, by parameter and dimension:
+        `{"x": {0: batch}, "y": {0: batch}}`. Nothing is trained or changed. See docs/aot.md.
+        """
+        from .export import export  # slow to import
+
+        with _recording:
+            export(
+                self.__wrapped__,
+                self._roots,
+                path,
+                example_args,
+                dynamic or {},
+                results,
+                (name, target, cpu, embed_state),
+            )
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         if torch.compiler.is_dynamo_compiling():  # a caller is under torch.compile, which must not trace stepjit

@@ -1,0 +1,21 @@
+// Users' names and values as C source. Nothing that these give can end a comment, a string or a line, or has
+// a dollar sign, which marks the holes of templates.
+#pragma once
+
+#include "lib/tensor/tensor.h"
+
+// The identifiers of one C scope.
+typedef Vec(const char *) Names;
+
+// As like `name` as C and C++ allow.
+const char *c_identifier(Arena *arena, const char *name);
+// The same, numbered if the scope has it already.
+const char *c_declare(Arena *arena, Names *scope, const char *name);
+
+const char *c_comment(Arena *arena, const char *text);
+const char *c_string(Arena *arena, const char *text); // with its quotes
+const char *c_number(Arena *arena, NumberType type, Number number);
+const char *c_integers(Arena *arena, const int64_t *integers, int count); // "512, 784"
+
+const char *c_element_type(sj_dtype dtype); // "float"
+const char *c_dtype(sj_dtype dtype);        // "SJX_F32"

@@ -1,0 +1,74 @@
+#include "jit/aot/templates.h"
+
+#include <string.h>
+
+#define EMBED(name, file)                                                                                 \
+    extern const char name[];                                                                             \
+    __asm__(".pushsection .rodata\n.globl " #name "\n.hidden " #name "\n" #name ":\n.incbin \"" TEMPLATES \
+            "/" file "\"\n.byte 0\n.popsection")
+
+EMBED(header_template, "step.h.in");
+EMBED(types_template, "types.h");
+EMBED(values_template, "values.h");
+EMBED(cpu_template, "cpu.h");
+EMBED(call_template, "call.h");
+EMBED(state_template, "state.h");
+EMBED(files_template, "files.h");
+
+const char *step_template(void) {
+    return header_template;
+}
+
+const char *shared_types(void) {
+    return types_template;
+}
+
+// Each file includes the one that it builds on, so that it compiles by itself. Joined, they need not.
+const char *shared_runtime(Arena *arena) {
+    const char *const parts[] = {values_template, cpu_template, call_template, state_template,
+                                 files_template};
+    Text text = {arena};
+    for (int i = 0; i < COUNT_OF(parts); i++) {
+        const char *include = strstr(parts[i], "#include \"");
+        text_add(&text, "%.*s%s", (int)(include - parts[i]), parts[i], strchr(include, '\n') + 1);
+    }
+    return text_string(&text);
+}
+
+static const Hole *hole_at(const char *at, const Hole *holes) {
+    const Hole *longest = NULL;
+    for (const Hole *hole = holes; hole->key; hole++)
+        if (strncmp(at, hole->key, strlen(hole->key)) == 0 &&
+            (!longest || strlen(hole->key) > strlen(longest->key)))
+            longest = hole;
+    return longest;
+}
+
+static void fill_line(Text *out, const char *at, const Hole *holes) {
+    size_t start = out->length;
+    bool has_hole = false;
+    while (*at != '\n') {
+        const Hole *hole = *at == '$' ? hole_at(at + 1, holes) : NULL;
+        int length = hole ? (int)strlen(hole->key) + 1 : (int)strcspn(at + 1, "$\n") + 1;
+        hole ? text_add(out, "%s", hole->text ? hole->text : "") : text_add(out, "%.*s", length, at);
+        has_hole |= hole != NULL;
+        at += length;
+    }
+    if (!has_hole || (out->length > start && out->characters[out->length - 1] != '\n')) text_add(out, "\n");
+}
+
+const char *template_fill(Arena *arena, const char *template, const Hole *holes) {
+    Text out = {arena};
+    bool is_kept = true;
+    for (const char *line = template; *line; line = strchr(line, '\n') + 1) {
+        if (strncmp(line, "@if ", strlen("@if ")) == 0) {
+            const char *text = hole_at(line + strlen("@if "), holes)->text;
+            is_kept = text && *text;
+        } else if (strncmp(line, "@end", strlen("@end")) == 0) {
+            is_kept = true;
+        } else if (is_kept) {
+            fill_line(&out, line, holes);
+        }
+    }
+    return text_string(&out);
+}

@@ -1,0 +1,47 @@
+#include "values.h"
+
+// Code needs a level of x86-64, from 1 to 4. That of AArch64 is 0: every such CPU has NEON.
+
+typedef struct sjx_feature_ {
+    const char *name;
+    int level, word, bit;
+} sjx_feature_;
+
+#ifdef __x86_64__
+#include <cpuid.h>
+
+// The first feature that this CPU lacks. Only the first call asks, which is slow in a virtual machine.
+static inline const sjx_feature_ *sjx_missing_feature_(void) {
+    enum { BASIC, STRUCTURED, EXTENDED, SAVED, WORDS };
+    // clang-format off
+    static const sjx_feature_ features[] = {
+        {"sse3", 2, BASIC, 0}, {"ssse3", 2, BASIC, 9}, {"sse4.1", 2, BASIC, 19}, {"sse4.2", 2, BASIC, 20},
+        {"popcnt", 2, BASIC, 23}, {"sahf", 2, EXTENDED, 0},
+        {"avx", 3, BASIC, 28}, {"avx2", 3, STRUCTURED, 5}, {"fma", 3, BASIC, 12}, {"f16c", 3, BASIC, 29},
+        {"bmi", 3, STRUCTURED, 3}, {"bmi2", 3, STRUCTURED, 8}, {"lzcnt", 3, EXTENDED, 5}, {"movbe", 3, BASIC, 22},
+        {"the system's support for avx", 3, SAVED, 2},
+        {"avx512f", 4, STRUCTURED, 16}, {"avx512dq", 4, STRUCTURED, 17}, {"avx512cd", 4, STRUCTURED, 28},
+        {"avx512bw", 4, STRUCTURED, 30}, {"avx512vl", 4, STRUCTURED, 31},
+        {"the system's support for avx512", 4, SAVED, 7},
+        {"nothing", 5, 0, 0},
+    };
+    // clang-format on
+    static const sjx_feature_ *known;
+    const sjx_feature_ *feature = __atomic_load_n(&known, __ATOMIC_RELAXED);
+    if (feature) return feature;
+
+    unsigned words[WORDS] = {0}, a, b, c, d;
+    if (__get_cpuid(1, &a, &b, &c, &d)) words[BASIC] = c;
+    if (__get_cpuid_count(7, 0, &a, &b, &c, &d)) words[STRUCTURED] = b;
+    if (__get_cpuid(0x80000001, &a, &b, &c, &d)) words[EXTENDED] = c;
+    if (words[BASIC] >> 27 & 1) __asm__ volatile("xgetbv" : "=a"(words[SAVED]), "=d"(d) : "c"(0));
+    for (feature = features; feature->level < 5 && words[feature->word] >> feature->bit & 1;) feature++;
+    __atomic_store_n(&known, feature, __ATOMIC_RELAXED);
+    return feature;
+}
+#else
+static inline const sjx_feature_ *sjx_missing_feature_(void) {
+    static const sjx_feature_ nothing = {"nothing", 1, 0, 0};
+    return &nothing;
+}
+#endif

@@ -1,0 +1,284 @@
+#include "values.h"
+
+// States as safetensors: the length of a JSON header, the header, and then the elements.
+
+#define SJX_STATE_KEY_ "stepjit.state"
+#define SJX_STATE_VERSION_ "1"
+
+typedef struct sjx_format_ {
+    const sjx_entry *entries; // in the order of their elements in a file that is saved
+    int count;
+    const unsigned char *heading; // all of that file before the elements
+    size_t heading_bytes, file_bytes;
+} sjx_format_;
+
+static inline sjx_value sjx_tensor_of_(const sjx_entry *entry, const void *state) {
+    sjx_value tensor = sjx_blank_(SJX_TENSOR);
+    const char *data = (const char *)state + entry->offset;
+    memcpy(&tensor.data, &data, sizeof data);
+    tensor.dtype = entry->dtype;
+    tensor.rank = entry->rank;
+    tensor.sizes = entry->sizes;
+    tensor.strides = entry->strides;
+    return tensor;
+}
+
+static inline size_t sjx_packed_bytes_(const sjx_value *tensor, int dim) {
+    size_t bytes = sjx_dtype_size_(tensor->dtype);
+    for (; dim < tensor->rank; dim++) bytes *= (size_t)tensor->sizes[dim];
+    return bytes;
+}
+
+// After a fault it reads nothing more, so only the end of a parse need look.
+typedef struct sjx_json_ {
+    const unsigned char *at, *end;
+    bool is_malformed;
+} sjx_json_;
+
+// Longer strings are cut, to more than any name of a state has.
+typedef struct sjx_text_ {
+    char characters[260];
+} sjx_text_;
+
+static inline bool sjx_reject_(sjx_json_ *json) {
+    json->is_malformed = true;
+    json->at = json->end;
+    return false;
+}
+
+static inline int sjx_peek_(sjx_json_ *json) {
+    while (json->at < json->end && *json->at && strchr(" \t\r\n", *json->at)) json->at++;
+    return json->at < json->end ? *json->at : -1;
+}
+
+static inline bool sjx_take_(sjx_json_ *json, int token) {
+    return sjx_peek_(json) == token && ++json->at;
+}
+
+static inline bool sjx_expect_(sjx_json_ *json, int token) {
+    return sjx_take_(json, token) || sjx_reject_(json);
+}
+
+// Whether an object or an array has an item after the `index` that were read.
+static inline bool sjx_has_item_(sjx_json_ *json, const char *brackets, int index) {
+    if (index == 0 && !sjx_expect_(json, brackets[0])) return false;
+    return !sjx_take_(json, brackets[1]) && (index == 0 || sjx_expect_(json, ','));
+}
+
+// After a backslash. Gives a unit of UTF-16.
+static inline unsigned sjx_read_escape_(sjx_json_ *json) {
+    static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t", digits[] = "0123456789abcdef";
+    int letter = json->at < json->end ? *json->at++ : 0;
+    if (letter && strchr(letters, letter)) return (unsigned)meanings[strchr(letters, letter) - letters];
+    if (letter != 'u' || json->end - json->at < 4) return sjx_reject_(json);
+    unsigned unit = 0;
+    for (int i = 0; i < 4; i++) {
+        const char *digit = *json->at >= '0' ? strchr(digits, *json->at | 0x20) : NULL;
+        if (!digit) return sjx_reject_(json);
+        unit = 16 * unit + (unsigned)(digit - digits);
+        json->at++;
+    }
+    return unit ? unit : sjx_reject_(json);
+}
+
+static inline sjx_text_ sjx_read_text_(sjx_json_ *json) {
+    sjx_text_ text = {{0}};
+    size_t length = 0;
+    sjx_expect_(json, '"');
+    while (json->at < json->end && *json->at != '"' && *json->at >= ' ') {
+        unsigned code = *json->at++, rest = 0; // the bytes of UTF-8 after the first
+        if (code == '\\') {
+            code = sjx_read_escape_(json);
+            if (code >> 10 == 0x36 && sjx_expect_(json, '\\'))
+                code = 0x10000 + ((code & 0x3ff) << 10 | (sjx_read_escape_(json) & 0x3ff));
+            rest = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+        }
+        if (length + rest + 1 >= sizeof text.characters) continue;
+        text.characters[length++] = (char)(rest ? 0xff80U >> rest | code >> 6 * rest : code);
+        while (rest--) text.characters[length++] = (char)(0x80 | (code >> 6 * rest & 0x3f));
+    }
+    if (json->at < json->end && *json->at == '"')
+        json->at++;
+    else
+        sjx_reject_(json);
+    return text;
+}
+
+static inline sjx_text_ sjx_read_key_(sjx_json_ *json) {
+    sjx_text_ key = sjx_read_text_(json);
+    sjx_expect_(json, ':');
+    return key;
+}
+
+// An array of at most `capacity` integers that are not negative. Gives its length.
+static inline int sjx_read_counts_(sjx_json_ *json, int64_t *counts, int capacity) {
+    int length = 0;
+    for (; sjx_has_item_(json, "[]", length); length++) {
+        if (length == capacity || sjx_peek_(json) < '0' || sjx_peek_(json) > '9') return sjx_reject_(json);
+        for (counts[length] = 0; json->at < json->end && *json->at >= '0' && *json->at <= '9'; json->at++) {
+            if (counts[length] >= INT64_MAX / 10) return sjx_reject_(json);
+            counts[length] = 10 * counts[length] + (*json->at - '0');
+        }
+    }
+    return length;
+}
+
+static inline sjx_status sjx_read_metadata_(sjx_json_ *json, sjx_error *error) {
+    if (sjx_peek_(json) == 'n' && json->end - json->at >= 4 && memcmp(json->at, "null", 4) == 0) {
+        json->at += 4;
+        return SJX_OK;
+    }
+    for (int i = 0; sjx_has_item_(json, "{}", i); i++) {
+        sjx_text_ key = sjx_read_key_(json), value = sjx_read_text_(json);
+        if (!json->is_malformed && strcmp(key.characters, SJX_STATE_KEY_) == 0 &&
+            strcmp(value.characters, SJX_STATE_VERSION_) != 0)
+            return sjx_fail_(error, SJX_ERROR_IO, "the state has version %s, and this step reads version %s",
+                             value.characters, SJX_STATE_VERSION_);
+    }
+    return SJX_OK;
+}
+
+// What a header says of one tensor.
+typedef struct sjx_stored_ {
+    sjx_text_ dtype;
+    int rank;
+    int64_t sizes[32], offsets[2];
+} sjx_stored_;
+
+static inline sjx_stored_ sjx_read_stored_(sjx_json_ *json) {
+    sjx_stored_ stored = {{{0}}, -1, {0}, {0}};
+    int offsets = 0;
+    for (int i = 0; sjx_has_item_(json, "{}", i); i++) {
+        sjx_text_ key = sjx_read_key_(json);
+        if (strcmp(key.characters, "dtype") == 0)
+            stored.dtype = sjx_read_text_(json);
+        else if (strcmp(key.characters, "shape") == 0)
+            stored.rank = sjx_read_counts_(json, stored.sizes, 32);
+        else if (strcmp(key.characters, "data_offsets") == 0)
+            offsets = sjx_read_counts_(json, stored.offsets, 2);
+        else
+            sjx_reject_(json);
+    }
+    if (stored.rank < 0 || offsets != 2 || stored.offsets[0] > stored.offsets[1]) sjx_reject_(json);
+    return stored;
+}
+
+// As in F32[512, 784].
+static inline sjx_text_ sjx_describe_(const char *dtype, const int64_t *sizes, int rank) {
+    sjx_text_ text;
+    int length = snprintf(text.characters, sizeof text.characters, "%.20s[", dtype);
+    for (int d = 0; d < rank && length < 200; d++)
+        length += snprintf(text.characters + length, 30, "%s%lld", d ? ", " : "", (long long)sizes[d]);
+    memcpy(text.characters + length, "]", 2);
+    return text;
+}
+
+static inline sjx_status sjx_check_stored_(const sjx_stored_ *stored, const sjx_entry *entry,
+                                           sjx_error *error) {
+    static const char *const dtypes[] = {"BOOL", "U8",  "I8",   "I16", "I32",
+                                         "I64",  "F16", "BF16", "F32", "F64"};
+    bool fits = strcmp(stored->dtype.characters, dtypes[entry->dtype]) == 0 && stored->rank == entry->rank;
+    int64_t bytes = (int64_t)sjx_dtype_size_(entry->dtype);
+    for (int d = 0; fits && d < entry->rank; d++) {
+        fits = stored->sizes[d] == entry->sizes[d];
+        bytes *= entry->sizes[d];
+    }
+    if (!fits) {
+        sjx_text_ found = sjx_describe_(stored->dtype.characters, stored->sizes, stored->rank),
+                  wanted = sjx_describe_(dtypes[entry->dtype], entry->sizes, entry->rank);
+        return sjx_fail_(error, SJX_ERROR_IO, "the tensor '%s' is %s, but must be %s", entry->name,
+                         found.characters, wanted.characters);
+    }
+    if (stored->offsets[1] - stored->offsets[0] == bytes) return SJX_OK;
+    return sjx_fail_(error, SJX_ERROR_IO, "the offsets of the tensor '%s' do not fit its shape", entry->name);
+}
+
+// Finds the elements of each entry, or NULL. They follow the header, and take `data_bytes`.
+static inline sjx_status sjx_read_header_(const sjx_format_ *format, sjx_json_ *json, size_t data_bytes,
+                                          bool is_strict, const char **sources, sjx_error *error) {
+    sjx_status status = SJX_OK;
+    uint64_t total = 0;
+    for (int i = 0; status == SJX_OK && sjx_has_item_(json, "{}", i); i++) {
+        sjx_text_ key = sjx_read_key_(json);
+        const char *name = key.characters;
+        if (strcmp(name, "__metadata__") == 0) {
+            status = sjx_read_metadata_(json, error);
+            continue;
+        }
+        sjx_stored_ stored = sjx_read_stored_(json);
+        if (json->is_malformed) break;
+        if ((uint64_t)stored.offsets[1] > data_bytes)
+            return sjx_fail_(error, SJX_ERROR_IO, "the file ends inside the tensor '%s'", name);
+        total += (uint64_t)(stored.offsets[1] - stored.offsets[0]);
+        int index = 0;
+        while (index < format->count && strcmp(format->entries[index].name, name) != 0) index++;
+        if (index == format->count && is_strict)
+            return sjx_fail_(error, SJX_ERROR_IO, "the state has no place for the tensor '%s'", name);
+        if (index == format->count) continue;
+        if (sources[index]) return sjx_fail_(error, SJX_ERROR_IO, "two tensors are named '%s'", name);
+        sources[index] = (const char *)json->end + stored.offsets[0];
+        status = sjx_check_stored_(&stored, &format->entries[index], error);
+    }
+    if (status != SJX_OK) return status;
+    if (json->is_malformed || sjx_peek_(json) >= 0)
+        return sjx_fail_(error, SJX_ERROR_IO, "not a safetensors file: its header is malformed");
+    if (total == data_bytes) return SJX_OK;
+    return sjx_fail_(error, SJX_ERROR_IO, "the file has %zu bytes of elements, but its tensors take %llu",
+                     data_bytes, (unsigned long long)total);
+}
+
+// Tied entries share a member. A file may hold it under one of their names, or under several that agree.
+static inline sjx_status sjx_check_sources_(const sjx_format_ *format, const void *state, bool is_strict,
+                                            const char *const *sources, sjx_error *error) {
+    bool has_any = false;
+    for (int i = 0; i < format->count; i++) {
+        const sjx_entry *entry = &format->entries[i];
+        sjx_value tensor = sjx_tensor_of_(entry, state);
+        int first = 0;
+        while (first < format->count && !(sources[first] && format->entries[first].offset == entry->offset))
+            first++;
+        if (first == format->count && is_strict)
+            return sjx_fail_(error, SJX_ERROR_IO, "the tensor '%s' is missing", entry->name);
+        if (sources[i] && first != i &&
+            memcmp(sources[i], sources[first], sjx_packed_bytes_(&tensor, 0)) != 0)
+            return sjx_fail_(error, SJX_ERROR_IO, "the tensors '%s' and '%s' differ, but the state ties them",
+                             format->entries[first].name, entry->name);
+        has_any = has_any || sources[i];
+    }
+    return has_any ? SJX_OK : sjx_fail_(error, SJX_ERROR_IO, "the file has none of the state's tensors");
+}
+
+// `sources` has a NULL for each entry.
+static inline sjx_status sjx_load_bytes_(const sjx_format_ *format, void *state, const void *bytes,
+                                         size_t size, bool is_strict, const char **sources,
+                                         sjx_error *error) {
+    if (!state || !bytes) return sjx_fail_(error, SJX_ERROR_BUFFER, "%s is NULL", state ? "bytes" : "state");
+    uint64_t length = 0;
+    if (size >= sizeof length) memcpy(&length, bytes, sizeof length);
+    if (size < sizeof length || length > size - sizeof length)
+        return sjx_fail_(error, SJX_ERROR_IO, "not a safetensors file: it ends inside its header");
+    const unsigned char *header = (const unsigned char *)bytes + sizeof length;
+    sjx_json_ json = {header, header + length, false};
+    sjx_status status =
+        sjx_read_header_(format, &json, size - sizeof length - length, is_strict, sources, error);
+    if (status == SJX_OK) status = sjx_check_sources_(format, state, is_strict, sources, error);
+    for (int i = 0; status == SJX_OK && i < format->count; i++) {
+        sjx_value tensor = sjx_tensor_of_(&format->entries[i], state);
+        if (sources[i]) sjx_unpack_(sources[i], &tensor, (char *)tensor.data, 0);
+    }
+    return status;
+}
+
+static inline sjx_status sjx_save_bytes_(const sjx_format_ *format, const void *state, void *bytes,
+                                         size_t size, sjx_error *error) {
+    if (!state || !bytes) return sjx_fail_(error, SJX_ERROR_BUFFER, "%s is NULL", state ? "bytes" : "state");
+    if (size < format->file_bytes)
+        return sjx_fail_(error, SJX_ERROR_BUFFER, "the state takes %zu bytes, but there is room for %zu",
+                         format->file_bytes, size);
+    char *end = (char *)memcpy(bytes, format->heading, format->heading_bytes) + format->heading_bytes;
+    for (int i = 0; i < format->count; i++) {
+        sjx_value tensor = sjx_tensor_of_(&format->entries[i], state);
+        end = sjx_pack_(end, &tensor, (const char *)tensor.data, 0);
+    }
+    return SJX_OK;
+}

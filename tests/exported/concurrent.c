@@ -1,0 +1,44 @@
+// Trains copies of the same network at once, inside the caller's team and after a fork. All must end alike.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "net.h"
+
+#include "program.h"
+
+enum { COPIES = 4 };
+static net_state states[COPIES + 1];
+static const float *images;
+static const int64_t *labels;
+
+static void train(net_state *state) {
+    float loss;
+    net_args args = net_defaults();
+    args.images = images;
+    args.labels = labels;
+    args.loss = &loss;
+    args.threads = 2;
+    size_t bytes = net_workspace_size(&args, NULL);
+    void *workspace = malloc(bytes);
+    EXPECT(net_load(state, "net.safetensors", NULL) == SJX_OK);
+    for (int i = 0; i < 20; i++) EXPECT(net_run(state, &args, workspace, bytes, NULL) == SJX_OK);
+    free(workspace);
+}
+
+int main(void) {
+    size_t size;
+    images = read_file("images", &size);
+    labels = read_file("labels", &size);
+    train(&states[COPIES]);
+#pragma omp parallel for num_threads(COPIES)
+    for (int i = 0; i < COPIES; i++) train(&states[i]);
+    pid_t child = fork();
+    if (!child) {
+        alarm(20);
+        train(&states[0]);
+    }
+    for (int i = 0; i < COPIES; i++) EXPECT(memcmp(&states[i], &states[COPIES], sizeof(net_state)) == 0);
+    int status = 0;
+    EXPECT(!child || (waitpid(child, &status, 0) == child && status == 0));
+    return 0;
+}

@@ -1,0 +1,275 @@
+"""Step.export. The objects are loaded as shared libraries, and held to eager PyTorch and to the JIT."""
+
+import copy
+import ctypes
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import stepjit
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+from torch import nn
+
+pytestmark = pytest.mark.filterwarnings("error:the exported step")
+BATCH = stepjit.Dim("batch", min=2, max=40)
+SCALARS = {"int64_t": ctypes.c_int64, "double": ctypes.c_double, "bool": ctypes.c_bool, "int": ctypes.c_int}
+
+
+class Refused(Exception):
+    pass
+
+
+class Exported:
+    """Calls an exported step by the fields that its header lists."""
+
+    def __init__(self, step, folder, *args, **options):
+        self.folder = folder
+        step.export(folder / "step.so", *args, **options)
+        self.header = (folder / "step.h").read_text()
+        body = self.header.partition("typedef struct step_args {")[2].partition("}")[0]
+        self.fields = re.findall(r"^    (?:const )?(\w+) (\*?)(\w+);", body, re.MULTILINE)
+        fields = [(name, ctypes.c_void_p if star else SCALARS[kind]) for kind, star, name in self.fields]
+        self.library = ctypes.CDLL(folder / "step.so")
+        self.library.step_defaults.restype = type("Args", (ctypes.Structure,), {"_fields_": fields})
+        self.error = ctypes.create_string_buffer(256)
+        self.state = [ctypes.create_string_buffer(1 << 20)] if "step_state" in self.header else []
+        if self.state:
+            self.check(self.library.step_load(*self.state, bytes(folder / "step.safetensors"), self.error))
+
+    def check(self, status):
+        if status:
+            raise Refused(self.error.value.decode())
+
+    def __call__(self, **values):
+        args = self.library.step_defaults()
+        for name, value in values.items():
+            getattr(args, name)
+            setattr(args, name, value.data_ptr() if isinstance(value, torch.Tensor) else value)
+        workspace = ctypes.create_string_buffer(1 << 22)
+        size = ctypes.c_size_t(len(workspace))
+        self.check(self.library.step_run(*self.state, ctypes.byref(args), workspace, size, self.error))
+
+    def saved(self):
+        self.check(self.library.step_save(*self.state, bytes(self.folder / "after.safetensors"), self.error))
+        return {name: tensor.clone() for name, tensor in load_file(self.folder / "after.safetensors").items()}
+
+
+def training(model, optimizer):
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+def convnet():
+    layers = nn.Conv2d(2, 4, 3, bias=False), nn.BatchNorm2d(4), nn.Tanh(), nn.Flatten(), nn.Linear(36, 5)
+    return nn.Sequential(*layers)
+
+
+def images(count):
+    return torch.randn(count, 2, 5, 5), torch.randint(5, (count,))
+
+
+def assert_state(saved, model, optimizer, **tolerances):
+    expected = dict(model.state_dict())
+    for name, parameter in model.named_parameters():
+        expected |= {f"optimizer/{name}/{key}": value for key, value in optimizer.state[parameter].items()}
+    torch.testing.assert_close(saved, expected, check_stride=False, **tolerances)
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_training_goes_on_as_in_pytorch(tmp_path, memory_format):
+    model = convnet().to(memory_format=memory_format)
+    groups = [{"params": model[:2].parameters()}, {"params": model[4].parameters(), "lr": 0.03}]
+    optimizer = torch.optim.Adam(groups, lr=0.01, weight_decay=0)
+    step = training(model, optimizer)
+    step(*images(6))
+    dynamic = {"x": {0: BATCH}, "y": {0: BATCH}}
+    exported = Exported(stepjit.jit(step, model, optimizer), tmp_path, *images(6), dynamic=dynamic, results=["loss"])
+    for count, lr in (6, 0.01), (40, 0.005), (3, 0.002):
+        (x, y), loss = images(count), torch.empty(())
+        exported(batch=count, x=x, y=y, loss=loss, lr=lr, weight_decay_1=0.5, beta1_1=0.8)
+        optimizer.param_groups[0]["lr"] = lr
+        optimizer.param_groups[1] |= {"weight_decay": 0.5, "betas": (0.8, 0.999)}
+        torch.testing.assert_close(loss, step(x, y))
+    assert_state(exported.saved(), model, optimizer, rtol=1e-4, atol=1e-5)
+
+
+def test_the_bits_are_those_of_the_jit(tmp_path):
+    model = convnet()
+    optimizer = torch.optim.AdamW(model.parameters())
+    step, (x, y), loss = stepjit.jit(training(model, optimizer), model, optimizer), images(9), torch.empty(())
+    exported = Exported(step, tmp_path, x, y)
+    for _ in range(3):
+        exported(x=x, y=y, output0=loss)
+        assert torch.equal(loss, step(x, y))
+    assert_state(exported.saved(), model, optimizer, rtol=0, atol=0)
+
+
+def test_an_export_changes_nothing_and_repeats_itself(tmp_path):
+    model = nn.Sequential(convnet(), nn.Dropout())
+    optimizer = torch.optim.Adam(model.parameters())
+    step, batch = stepjit.jit(training(model, optimizer), model, optimizer), images(4)
+    weights, random, contents = copy.deepcopy(model.state_dict()), torch.get_rng_state(), []
+    for _ in range(2):
+        step.export(tmp_path / "step.o", *batch, dynamic={"x": {0: BATCH}, "y": {0: BATCH}})
+        contents.append({path.name: path.read_bytes() for path in tmp_path.iterdir()})
+    assert contents[0] == contents[1]
+    assert sorted(contents[0]) == ["step.h", "step.o", "step.safetensors"]
+    torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
+    assert torch.equal(torch.get_rng_state(), random)
+    assert not optimizer.state
+    assert all(parameter.grad is None for parameter in model.parameters())
+
+
+def test_random_state_advances(tmp_path):
+    exported = Exported(stepjit.jit(lambda x: F.dropout(x)), tmp_path, torch.ones(200))
+    x, draws = torch.ones(200), torch.empty(2, 200)
+    for draw in draws:
+        exported(x=x, output0=draw)
+    assert not torch.equal(*draws)
+    assert set(draws.flatten().tolist()) == {0, 2}
+    assert list(exported.saved()) == ["random/state"]
+
+
+def test_numbers_that_python_derives_from_sizes_follow_them(tmp_path):
+    def function(batch):
+        rows, length, width = batch["x"].shape
+        flat = batch["x"].view(rows * length, width)[: rows * length - 1]
+        return {"mean": flat.sum(0) * (1 / (rows * length)), "ramp": torch.arange(length // 2), "count": rows}
+
+    dims = {0: stepjit.Dim("rows", min=2), -2: stepjit.Dim("length", multiple_of=2)}
+    exported = Exported(stepjit.jit(function), tmp_path, {"x": torch.randn(3, 4, 5)}, dynamic={"batch": dims})
+    x = torch.randn(17, 30, 5)
+    results = {"mean": torch.empty(5), "ramp": torch.empty(15, dtype=torch.int64), "count": torch.tensor(0)}
+    exported(rows=17, length=30, batch_x=x, **results)
+    torch.testing.assert_close(results, function({"x": x}) | {"count": torch.tensor(17)})
+    with pytest.raises(Refused, match="length % 2 == 0, but length is 3"):
+        exported(length=3, batch_x=x, **results)
+
+
+def test_numeric_arguments_are_fields_and_their_tests_are_guards(tmp_path):
+    def function(x, scale, shift):
+        return x * (scale * 2) + round(shift) if scale > 1 else x + shift
+
+    x, result = torch.randn(4), torch.empty(4)
+    exported = Exported(stepjit.jit(function), tmp_path, x, 1.5, 2.25)
+    exported(x=x, scale=4.0, output0=result)
+    torch.testing.assert_close(result, function(x, 4.0, 2.25))
+    with pytest.raises(Refused, match=r"but scale is 0\.5"):
+        exported(x=x, scale=0.5, output0=result)
+
+
+def test_a_branch_on_data_is_checked(tmp_path):
+    x, result = torch.ones(3), torch.empty(3)
+    exported = Exported(stepjit.jit(lambda x: x * 2 if x.sum() > 0 else x), tmp_path, x)
+    exported(x=x, output0=result)
+    assert result.tolist() == [2, 2, 2]
+    with pytest.raises(Refused, match="takes another branch"):
+        exported(x=x.neg_(), output0=result)
+
+
+def test_a_size_of_one_is_left_out_if_pytorch_treats_it_apart(tmp_path):
+    norm = nn.BatchNorm1d(3)
+    with pytest.warns(UserWarning, match="needs n to be at least 2"):
+        stepjit.jit(norm, norm).export(tmp_path / "a.o", torch.randn(4, 3), dynamic={"input": {0: stepjit.Dim("n")}})
+    assert "2 <= n\n" in (tmp_path / "a.h").read_text()
+
+
+def test_a_python_test_of_a_size_is_a_guard(tmp_path):
+    def function(x):
+        return x * (1 / x.size(0)) if x.size(0) < 1000 else x
+
+    dynamic = {"x": {0: stepjit.Dim("n", max=5000)}}
+    with pytest.warns(UserWarning, match="holds only where n < 1000"):
+        exported = Exported(stepjit.jit(function), tmp_path, torch.randn(6), dynamic=dynamic)
+    x, result = torch.randn(1000), torch.empty(1000)
+    for n in 1, 999:
+        exported(n=n, x=x, output0=result)
+        torch.testing.assert_close(result[:n], function(x[:n]))
+    with pytest.raises(Refused, match="needs n < 1000, but n is 1000"):
+        exported(n=1000, x=x, output0=result)
+
+
+def test_a_transformer_takes_any_batch_and_length(tmp_path):
+    model = nn.Sequential(nn.Embedding(9, 8), nn.TransformerEncoderLayer(8, 2, 16, 0, batch_first=True))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    step = training(lambda x: model(x).mean(1), optimizer)
+    batch, length = stepjit.Dim("batch", min=2), stepjit.Dim("length", min=2)
+    example = torch.randint(9, (4, 4)), torch.randint(8, (4,))
+    dynamic = {"x": {0: batch, 1: length}, "y": {0: batch}}
+    exported = Exported(stepjit.jit(step, model, optimizer), tmp_path, *example, dynamic=dynamic)
+    for sizes in (3, 11), (17, 2):
+        x, y, loss = torch.randint(9, sizes), torch.randint(8, sizes[:1]), torch.empty(())
+        exported(batch=sizes[0], length=sizes[1], x=x, y=y, output0=loss)
+        torch.testing.assert_close(loss, step(x, y))
+    assert_state(exported.saved(), model, optimizer, rtol=1e-4, atol=1e-5)
+
+
+counter = {"calls": 0}
+
+
+def counting(x):
+    counter["calls"] += 1
+    return x + 1
+
+
+def accumulating(x, weight=torch.ones(3, requires_grad=True)):  # noqa: B008
+    (x * weight).sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: torch.linalg.inv(x[:3]), r"aten\.linalg_inv.* runs in PyTorch"),
+        (lambda x: x * len(x), "fixes batch at 6"),
+        (lambda x: x * round(x.size(0) / 4), "computes RoundToInt"),
+        (counting, r"assigns to counter\.calls"),
+        (accumulating, "uses the gradient that"),
+        (lambda x: "text", "holds a str"),
+    ],
+)
+def test_what_cannot_be_exported_is_named(tmp_path, function, message):
+    dynamic = {"x": {0: stepjit.Dim("batch", min=3, max=40)}}
+    with pytest.raises(stepjit.Unsupported, match=message):
+        stepjit.jit(function).export(tmp_path / "step.o", torch.randn(6, 3), dynamic=dynamic)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_optimizer_that_runs_in_python_is_named(tmp_path):
+    model = convnet()
+    optimizer = torch.optim.Rprop(model.parameters())
+    with pytest.raises(stepjit.Unsupported, match=r"Rprop\.step\(\) runs in PyTorch"):
+        stepjit.jit(training(model, optimizer), model, optimizer).export(tmp_path / "step.o", *images(3))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dynamic": {"z": {0: BATCH}}}, "no argument 'z'; it has x, y"),
+        ({"dynamic": {"x": {2: BATCH}}}, "x has no dimension 2"),
+        ({"dynamic": {"x": {0: BATCH}, "y": {0: BATCH}}}, "batch is 4 in one example, but 1 in y"),
+        ({"dynamic": {"y": {0: stepjit.Dim("n")}}}, "n = 1, which broadcasts"),
+        ({"cpu": "zen"}, "unknown CPU 'zen'"),
+    ],
+)
+def test_bad_options(tmp_path, options, message):
+    with pytest.raises(stepjit.Error, match=message):
+        stepjit.jit(lambda x, y: x + y).export(tmp_path / "step.o", torch.ones(4), torch.ones(1), **options)
+
+
+def test_the_example_learns():
+    example = Path(__file__).parents[3] / "tools/examples/exported/fashion.py"
+    output = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True).stdout
+    before, after = map(float, re.findall(r"test accuracy ([\d.]+)%", output))
+    assert before < 80 < 87 < after
+    assert "last batch 96" in output
+    assert "after 1427 steps" in output

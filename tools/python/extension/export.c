@@ -1,0 +1,101 @@
+// sj_export, for a graph that comes from Python.
+#include <stepjit/export.h>
+
+#include "lib/trace/handles.h"
+#include "tools/python/extension/extension.h"
+
+typedef struct Request {
+    Arena *arena;
+    PyObject *lower;
+    int count;     // of arguments
+    Table tensors; // PyTorch's -> the library's
+} Request;
+
+// Python has raised the exception that tells why.
+static void require_python(bool succeeded) {
+    REQUIRE(succeeded, SJ_ERROR_ARGUMENT, "Python raised an exception");
+}
+
+static sj_value trace_request(sj_trace *trace, const sj_value *args, void *user) {
+    const Request *request = user;
+    RECORDING((sj_site){0}, NULL, POISON);
+    return handle_of(
+        t, trace_with_python(t, request->lower, handle_values(t, VALUE_TUPLE, args, request->count)));
+}
+
+static sj_data data_of(Request *request, PyObject *object) {
+    if (PyBool_Check(object)) return sj_data_bool(object == Py_True);
+    if (PyLong_Check(object)) return sj_data_int(PyLong_AsLongLong(object));
+    if (PyFloat_Check(object)) return sj_data_float(PyFloat_AsDouble(object));
+    if (!map_get(&request->tensors, object)) {
+        Array array;
+        require_python(array_from_torch(object, &array));
+        sj_tensor *tensor = sj_tensor_wrap(array.data, array.dtype, array.rank, array.sizes, array.strides);
+        if (!tensor) fail_verbatim(last_status(), sj_last_error());
+        ARENA_OWN(request->arena, sj_tensor_release, tensor);
+        map_set(request->arena, &request->tensors, object, tensor);
+    }
+    return sj_data_tensor(map_get(&request->tensors, object));
+}
+
+// From a list of pairs of a name and a value.
+static sj_data *named_data(Request *request, PyObject *list) {
+    sj_data *items = NEW_ARRAY(request->arena, sj_data, PyList_GET_SIZE(list));
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list); i++) {
+        const char *name;
+        PyObject *value;
+        require_python(PyArg_ParseTuple(PyList_GET_ITEM(list, i), "sO", &name, &value));
+        items[i] = sj_data_named(name, data_of(request, value));
+        require_python(!PyErr_Occurred());
+    }
+    return items;
+}
+
+static const char *const *strings_of(Arena *arena, PyObject *list) {
+    const char **strings = NEW_ARRAY(arena, const char *, PyList_GET_SIZE(list) + 1);
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list); i++)
+        require_python(strings[i] = PyUnicode_AsUTF8(PyList_GET_ITEM(list, i)));
+    return strings;
+}
+
+static void check(sj_status status) {
+    if (status != SJ_OK) fail_verbatim(status, sj_last_error());
+}
+
+static void declare(sj_function *function, PyObject *dimensions) {
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(dimensions); i++) {
+        const char *input, *name;
+        int dim;
+        long long min, max, multiple;
+        require_python(PyArg_ParseTuple(PyList_GET_ITEM(dimensions, i), "sisLLL", &input, &dim, &name, &min,
+                                        &max, &multiple));
+        check(
+            sj_function_declare(function, input, dim,
+                                SJ_DIMENSION(.name = name, .min = min, .max = max, .multiple_of = multiple)));
+    }
+}
+
+PyObject *export_step(PyObject *module, PyObject *args) {
+    const char *path;
+    PyObject *lower, *arguments, *state, *dimensions, *results;
+    sj_export_options options = {sizeof options};
+    int embeds_state;
+    if (!PyArg_ParseTuple(args, "yOO!O!O!O!zzzp", &path, &lower, &PyList_Type, &arguments, &PyList_Type,
+                          &state, &PyList_Type, &dimensions, &PyList_Type, &results, &options.name,
+                          &options.target, &options.cpu, &embeds_state))
+        return NULL;
+    TRY(raise_failure(last_status()));
+    SCRATCH_ARENA(arena);
+    Request request = {arena, lower, (int)PyList_GET_SIZE(arguments)};
+    options.state = named_data(&request, state);
+    options.state_count = (int)PyList_GET_SIZE(state);
+    options.embeds_state = embeds_state;
+    options.results = strings_of(arena, results);
+    sj_function *function = sj_jit(shared.context, trace_request, &request, NULL);
+    check(function ? SJ_OK : last_status());
+    DEFER(sj_function_destroy, function);
+    declare(function, dimensions);
+    check(
+        sj_export_at((sj_site){0}, function, path, named_data(&request, arguments), request.count, &options));
+    Py_RETURN_NONE;
+}
