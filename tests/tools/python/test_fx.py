@@ -90,3 +90,17 @@ def test_a_step_called_under_torch_compile(jit):
     outer = torch.compile(lambda x, y: step(x * 2, y) + 1, backend="eager")
     for _ in range(3):
         yield outer(*batch()), state_of(net.model)
+
+
+def test_the_backend_differentiates_inputs_that_start_to_overlap():
+    def function(total, other, weight):
+        total.sub_(1)
+        return (other * weight).sum()
+
+    def scenario(jit):
+        run = function if jit is eager else torch.compile(function, backend="stepjit")
+        weight, memory = torch.ones(3, requires_grad=True), torch.arange(5.0)
+        for total, other in [(torch.ones(3), torch.ones(3)), (memory[:3], memory[1:4])]:
+            yield torch.autograd.grad(run(total, other, weight), weight), total
+
+    compare(scenario)

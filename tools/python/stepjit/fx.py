@@ -22,6 +22,10 @@ def compile_fx(
     return Step(graph_module, (graph_module,), strict, is_graph=True)
 
 
+def _count_storages(inputs: Sequence[Any]) -> int:
+    return len({tensor.untyped_storage()._cdata for tensor in inputs if isinstance(tensor, torch.Tensor)})
+
+
 def backend(
     graph_module: torch.fx.GraphModule, example_inputs: Sequence[Any], options: dict[str, Any] | None = None
 ) -> Callable[..., Any]:
@@ -29,7 +33,13 @@ def backend(
     from torch._dynamo.backends.common import aot_autograd
     from torch._functorch._aot_autograd.utils import make_boxed_func
 
+    writes_inputs = False
+
     def compile_pass(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
+        nonlocal writes_inputs
+        context = torch._guards.TracingContext.try_get()
+        if context and context.fw_metadata:
+            writes_inputs = any(info.mutates_data for info in context.fw_metadata.input_info)
         step = compile_fx(graph, inputs, **(options or {}))
 
         def run(*args: object) -> Any:
@@ -40,4 +50,20 @@ def backend(
 
         return make_boxed_func(run)
 
-    return aot_autograd(fw_compiler=compile_pass, keep_inference_input_mutations=True)(graph_module, example_inputs)
+    compiled: Callable[..., Any] = aot_autograd(fw_compiler=compile_pass, keep_inference_input_mutations=True)(
+        graph_module, example_inputs
+    )
+    if not writes_inputs:
+        return compiled
+
+    # PyTorch has moved the writes to the end on the word of the examples, and does not notice when inputs that
+    # were apart come to share memory. The graph that it started from still has them in their places.
+    storages, in_order = _count_storages(example_inputs), compile_fx(graph_module, example_inputs, **(options or {}))
+
+    def call(*args: object) -> Any:
+        if _count_storages(args) >= storages:
+            return compiled(*args)
+        needs_grad = torch.is_grad_enabled() and any(getattr(arg, "requires_grad", False) for arg in args)
+        return (graph_module if needs_grad else in_order)(*args)
+
+    return call
