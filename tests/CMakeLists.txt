@@ -4,7 +4,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS lib/*.c jit/*.c tools/*.c support/*.
 foreach(name cases manual notation)
     list(APPEND sources ${PROJECT_SOURCE_DIR}/tools/operators/${name}.c)
 endforeach()
-add_executable(stepjit_tests ${sources})
+add_executable(stepjit_tests ${sources} ${PROJECT_SOURCE_DIR}/tools/fuzz/cpus.c)
 target_link_libraries(stepjit_tests PRIVATE stepjit_objects PkgConfig::CRITERION)
 target_compile_definitions(stepjit_tests PRIVATE TESTS_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}"
     PROGRAMS_DIRECTORY="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
@@ -15,6 +15,8 @@ add_test(NAME criterion COMMAND stepjit_tests)
 set_tests_properties(criterion PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive;STEPJIT_CACHE_DIR=")
 
 if(STEPJIT_TOOLS)
+    add_test(NAME fuzz COMMAND stepjit_fuzz 20)
+    set_tests_properties(fuzz PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
     add_test(NAME demo COMMAND fashion_mlp)
     set_tests_properties(demo PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive;STEPJIT_CACHE_DIR="
         PASS_REGULAR_EXPRESSION "of which 2 compiles.*test accuracy (8[7-9]|9[0-9])\\.[0-9]%\n$")

@@ -11,6 +11,10 @@ add_executable(stepjit_bench ${sources})
 target_link_libraries(stepjit_bench PRIVATE stepjit_objects ${CMAKE_DL_LIBS})
 target_compile_definitions(stepjit_bench PRIVATE BENCH_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}/bench")
 
+file(GLOB sources CONFIGURE_DEPENDS fuzz/*.c)
+add_executable(stepjit_fuzz ${sources})
+target_link_libraries(stepjit_fuzz PRIVATE stepjit_objects)
+
 # The examples of the operator table, for the tests and for `tools/dev operators`.
 add_executable(stepjit_operators EXCLUDE_FROM_ALL operators/main.c operators/cases.c operators/notation.c
     operators/manual.c)

@@ -91,11 +91,11 @@ static bool check_batch(Batch batch) {
 
 static void check_cases(Cases cases, bool is_thorough) {
     int cpu_count = 0;
-    while (test_cpus()[cpu_count]) cpu_count++;
+    while (runnable_cpus()[cpu_count]) cpu_count++;
     for (int first = 0, turn = 0; first < cases.count; first += BATCH_SIZE)
         for (int i = 0; i < (is_thorough ? 2 * cpu_count : 1); i++, turn++)
             check_batch((Batch){cases.items + first, MIN(BATCH_SIZE, cases.count - first),
-                                test_cpus()[turn / 2 % cpu_count], turn % 2, ORDINARY_N});
+                                runnable_cpus()[turn / 2 % cpu_count], turn % 2, ORDINARY_N});
 }
 
 static void check_operators(bool wants_primitives) {
@@ -126,7 +126,7 @@ static void check_at(int n, bool is_thorough) {
     }
     for (int first = 0; first < cases.count; first += BATCH_SIZE)
         check_batch(
-            (Batch){cases.items + first, MIN(BATCH_SIZE, cases.count - first), test_cpus()[0], true, n});
+            (Batch){cases.items + first, MIN(BATCH_SIZE, cases.count - first), runnable_cpus()[0], true, n});
 }
 
 Test(compiled_operators, go_on_to_sizes_of_zero_one_and_several_vectors) {

@@ -9,30 +9,12 @@ static bool everything(void *user, Origin origin) {
 }
 
 sj_function *test_function(sj_traced_fn *fn, void *user, const char *cpu, int threads, bool dynamic) {
-    bool is_wide = same_string(cpu, "wide");
-    sj_function *function =
-        sj_jit(test_context(), fn, user, SJ_JIT_OPTIONS(.cpu = is_wide ? "native" : cpu, .threads = threads));
+    sj_function *function = sj_jit(test_context(), fn, user, SJ_JIT_OPTIONS(.threads = threads));
     cr_assert(function, "%s", sj_last_error());
     keep_object((void (*)(void *))sj_function_destroy, function);
-    if (is_wide) {
-        Target wide = target_named(&function->arena, "x86-64-v4");
-        function->target.vector_bytes = wide.vector_bytes;
-        function->target.vector_registers = wide.vector_registers;
-        function->target.narrowest_masked = wide.narrowest_masked;
-    }
+    if (cpu) function->target = runnable_target(&function->arena, cpu);
     function->starts_dynamic = dynamic ? everything : NULL;
     return function;
-}
-
-const char *const *test_cpus(void) {
-#ifdef __x86_64__
-    static const char *cpus[] = {NULL, "x86-64", "x86-64-v3", NULL};
-    cpus[0] = __builtin_cpu_supports("avx512vl") ? "x86-64-v4" : "wide";
-    if (!__builtin_cpu_supports("avx2")) cpus[2] = NULL;
-#else
-    static const char *const cpus[] = {"native", "wide", NULL};
-#endif
-    return cpus;
 }
 
 // Keeps strides, and which tensors share memory.
@@ -92,7 +74,7 @@ void assert_matches_reference(sj_function *function, const sj_data *args, int co
 void assert_compiles(sj_traced_fn *fn, void *user, const sj_data *args, int count, double tolerance) {
     SCRATCH_ARENA(arena);
     const Outcome *expected = run(arena, test_function(fn, user, NULL, 1, false), true, args, count);
-    for (const char *const *cpu = test_cpus(); *cpu; cpu++) {
+    for (const char *const *cpu = runnable_cpus(); *cpu; cpu++) {
         for (int dynamic = 0; dynamic < 2; dynamic++) {
             sj_function *function = test_function(fn, user, *cpu, 1, dynamic);
             const char *what = format(arena, "%s, %s sizes", *cpu, dynamic ? "symbolic" : "static");

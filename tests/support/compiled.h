@@ -2,13 +2,10 @@
 #pragma once
 
 #include "tests/support/support.h"
+#include "tools/fuzz/cpus.h"
 
 // These live to the end of the test. A `dynamic` function has symbolic sizes and numbers from its first call.
 sj_function *test_function(sj_traced_fn *fn, void *user, const char *cpu, int threads, bool dynamic);
-
-// The CPUs whose code this machine can run, NULL-terminated. Without AVX-512, "wide" stands in for it: its
-// vectors, registers and masks, which LLVM splits into the host's.
-const char *const *test_cpus(void);
 
 // Calls `function` and the reference, each on its own copy of the arguments, and compares their results and
 // what they left in the arguments.

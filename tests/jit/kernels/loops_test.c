@@ -16,7 +16,7 @@ TRACED(loops) {
 }
 
 Test(loops, symbolic_sizes_cover_every_length) {
-    for (const char *const *cpu = test_cpus(); *cpu; cpu++) {
+    for (const char *const *cpu = runnable_cpus(); *cpu; cpu++) {
         for (const int *threads = (const int[]){1, 2, 7, 0}; *threads; threads++) {
             sj_function *function = test_function(loops, NULL, *cpu, *threads, true);
             assert_matches_reference(function,
@@ -74,7 +74,7 @@ Test(loops, casts_round_and_wrap_exactly) {
                              3e-8, 6.1e-5, 1e-40, 1.00390625, 1.01171875, INFINITY, -INFINITY, NAN};
     for (sj_dtype from = SJ_BOOL; from <= SJ_F64; from++) {
         sj_data x = sj_data_tensor(tensor_of(from, SIZES(sizeof values / sizeof *values), values));
-        for (const char *const *cpu = test_cpus(); *cpu; cpu++)
+        for (const char *const *cpu = runnable_cpus(); *cpu; cpu++)
             assert_matches_reference(test_function(every_cast, NULL, *cpu, 1, false), &x, 1, 0);
     }
 }

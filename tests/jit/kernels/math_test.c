@@ -121,7 +121,7 @@ static void check_function(const Function *function, sj_dtype dtype, int64_t cou
         exact[i] = function->binary ? function->binary(sj_tensor_get(x, i), sj_tensor_get(y, i))
                                     : function->unary(sj_tensor_get(x, i));
     }
-    for (const char *const *cpu = test_cpus(); *cpu; cpu++) {
+    for (const char *const *cpu = runnable_cpus(); *cpu; cpu++) {
         sj_data result;
         ASSERT_OK(sj_call(test_function(apply, (void *)function, *cpu, 1, false),
                           ARGS(sj_data_tensor(x), sj_data_tensor(y)), &result));

@@ -25,7 +25,7 @@ Test(product, every_transpose_on_every_cpu_and_thread_count) {
 
 Test(product, symbolic_sizes_cover_every_length) {
     static const int64_t lengths[] = {0, 1, 7, 32};
-    for (const char *const *cpu = test_cpus(); *cpu; cpu++) {
+    for (const char *const *cpu = runnable_cpus(); *cpu; cpu++) {
         for (int transposes = 0; transposes < 4; transposes++) {
             sj_function *function = test_function(layer, NULL, *cpu, 7, true);
             assert_matches_reference(

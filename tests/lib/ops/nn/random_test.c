@@ -109,7 +109,7 @@ Test(random, a_seed_gives_the_same_mask_on_every_cpu_and_thread_count) {
     ASSERT_OK(sj_seed(test_context(), seed));
     ASSERT_OK(sj_evaluate(test_context(), dropout_and_gradient, NULL, ARGS(sj_data_tensor(ones)), &expected));
     keep(expected.tensor);
-    for (const char *const *cpu = test_cpus(); *cpu; cpu++) {
+    for (const char *const *cpu = runnable_cpus(); *cpu; cpu++) {
         for (int threads = 1; threads <= 7; threads += 6) {
             ASSERT_OK(sj_seed(test_context(), seed));
             assert_tensors_close(

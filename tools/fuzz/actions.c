@@ -1,0 +1,325 @@
+// What a step can do. An action may well be invalid for its operands; the generator then draws another.
+//
+// Actions choose by dice, rank and dtype, never by a size, so a program is the same at every sizing. What
+// has a gradient that is not whole, or that its bound does not cover, works on detached operands.
+#include "tools/fuzz/fuzz.h"
+
+#define ROLL(sides) roll(&m->dice, sides)
+#define ANY_OF(...) PICK(&m->dice, const char *, __VA_ARGS__)
+
+typedef struct Shape {
+    int rank;
+    sj_value sizes[SJ_MAX_RANK];
+} Shape;
+
+#define SHAPE(...) ((Shape){SJ_COUNT_(__VA_ARGS__), {SJ_MAP_(SJ_VALUE, __VA_ARGS__)}})
+
+static Shape shape_of(sj_value x) {
+    Shape shape = {sj_rank(x)};
+    for (int d = 0; d < shape.rank; d++) shape.sizes[d] = sj_size(x, d);
+    return shape;
+}
+
+static sj_value list_of(const Shape *shape) {
+    return sj_nest_at(SJ_HERE, SJ_LIST, shape->sizes, shape->rank);
+}
+
+static sj_value count_of(const Shape *shape) {
+    sj_value count = sj_int(1);
+    for (int d = 0; d < shape->rank; d++) count = sj_mul(count, shape->sizes[d]);
+    return count;
+}
+
+static sj_value repeated(int value, int count) {
+    Shape shape = {count};
+    for (int d = 0; d < count; d++) shape.sizes[d] = sj_int(value);
+    return list_of(&shape);
+}
+
+static sj_value any_size(Move *m) {
+    int operand = ROLL(OPERANDS), rank = sj_rank(m->inputs[operand]);
+    return rank && ROLL(3) ? sj_size(m->inputs[operand], ROLL(rank)) : sj_int(1 + ROLL(20));
+}
+
+// From either end of the pool, where the guard pages are.
+static sj_value cut(Move *m, Shape shape, sj_dtype dtype) {
+    sj_value pool = m->inputs[POOL], count = count_of(&shape);
+    sj_value start = ROLL(2) ? sj_int(0) : sj_sub(sj_size(pool, 0), count);
+    sj_value x =
+        sj_to(sj_op("aten.view", sj_op("aten.narrow", pool, 0, start, count), list_of(&shape)), dtype);
+    if (!m->program->is_differentiated || !dtype_is_real(dtype)) return x;
+    return m->leaves->items[m->leaves->count++] = sj_requires_grad(x);
+}
+
+// Something that broadcasts with `a`.
+static sj_value partner(Move *m) {
+    if (m->has_b) return m->b;
+    Shape shape = shape_of(m->a);
+    for (int d = 0; d < shape.rank; d++)
+        if (ROLL(2)) shape.sizes[d] = sj_int(1);
+    return cut(m, shape, sj_dtype_of(m->a));
+}
+
+static sj_value partner_of_same_dtype(Move *m) {
+    return sj_to(partner(m), sj_dtype_of(m->a));
+}
+
+static sj_value indices(Move *m, Shape shape, sj_value limit) {
+    sj_value positions = sj_op("aten.view", sj_op("aten.arange", count_of(&shape)), list_of(&shape));
+    sj_value spread = sj_mul(positions, ROLL(8));
+    return sj_op("aten.remainder.Scalar", sj_add(spread, cut(m, shape, SJ_I64)), limit);
+}
+
+// Pointwise
+
+static sj_value tame(Move *m) {
+    sj_value x = sj_detach(m->a);
+    if (!ROLL(3)) return sj_op("aten.clamp", x, -INPUT_BOUND, INPUT_BOUND);
+    sj_value residue = sj_op("aten.remainder.Scalar", sj_to(x, SJ_I32), 2 * INPUT_BOUND + 1);
+    return sj_to(sj_sub(residue, INPUT_BOUND), sj_dtype_of(x));
+}
+
+static sj_value unary(Move *m) {
+    return sj_op(ANY_OF("aten.neg", "aten.abs", "aten.relu", "aten.clone", "aten.sign", "aten.tril"), m->a);
+}
+
+static sj_value convert(Move *m) {
+    return sj_to(m->a, ROLL(2) ? SJ_F32 : ROLL(DTYPE_COUNT));
+}
+
+static sj_value add(Move *m) {
+    sj_value b = partner(m);
+    return sj_op(ANY_OF("aten.add.Tensor", "aten.sub.Tensor"), m->a, b);
+}
+
+static sj_value multiply(Move *m) {
+    return sj_mul(m->a, ROLL(4) ? partner(m) : sj_int(2));
+}
+
+static sj_value compare(Move *m) {
+    sj_value b = sj_detach(partner(m));
+    return sj_op(
+        ANY_OF("aten.maximum", "aten.minimum", "aten.lt.Tensor", "aten.eq.Tensor", "aten.logical_xor"),
+        sj_detach(m->a), b);
+}
+
+static sj_value choose(Move *m) {
+    sj_value b = partner(m);
+    return sj_where(sj_lt(b, 1), m->a, b);
+}
+
+// Views
+
+static sj_value transpose(Move *m) {
+    int first = ROLL(m->rank);
+    return sj_transpose(m->a, first, (first + 1 + ROLL(m->rank - 1)) % MAX(1, m->rank));
+}
+
+static sj_value slice(Move *m) {
+    int dim = ROLL(m->rank), start = ROLL(3), end = PICK(&m->dice, int, -1, -2, 17, INT32_MAX, INT32_MAX);
+    return sj_op("aten.slice.Tensor", m->a, dim, start, end, ROLL(3) ? 1 : 2 + ROLL(2));
+}
+
+static sj_value other_view(Move *m) {
+    int dim = ROLL(m->rank), small = ROLL(3);
+    switch (ROLL(8)) {
+    case 0: return sj_op("aten.select.int", m->a, dim, small - 1);
+    case 1: return sj_op("aten.unsqueeze", m->a, dim);
+    case 2: return sj_op("aten.diagonal", m->a, small - 1, dim, dim - 1);
+    case 3: return sj_op("aten.unfold", m->a, dim, 2 + small, 1 + ROLL(3));
+    case 4: return sj_op("aten.flatten.using_ints", m->a, dim, MIN(m->rank - 1, dim + 1 + small));
+    case 5: return sj_op("aten.unflatten.int", m->a, dim, small ? sj_list(-1, 2 * small) : sj_list(2, -1));
+    case 6: return sj_item(sj_op("aten.chunk", m->a, 2, dim), small % 2);
+    default: return sj_op("aten.contiguous", m->a);
+    }
+}
+
+static sj_value expand(Move *m) {
+    int dim = ROLL(m->rank + 1);
+    sj_value x = sj_op("aten.unsqueeze", m->a, dim);
+    Shape shape = shape_of(x);
+    shape.sizes[dim] = any_size(m);
+    return sj_op("aten.expand", x, list_of(&shape));
+}
+
+// Writes
+
+static sj_value write_sum(Move *m) {
+    sj_value b = partner_of_same_dtype(m);
+    switch (ROLL(6)) {
+    case 0: return sj_op("aten.masked_fill_.Scalar", m->a, sj_lt(b, 0), 1);
+    case 1: return sj_op("aten.fill_.Scalar", m->a, 1);
+    case 2: return sj_copy(m->a, b);
+    default: return sj_op(ANY_OF("aten.add_.Tensor", "aten.sub_.Tensor"), m->a, b);
+    }
+}
+
+static sj_value write_product(Move *m) {
+    return sj_op("aten.mul_.Tensor", m->a, partner_of_same_dtype(m));
+}
+
+static sj_value write_part(Move *m) {
+    sj_value whole = m->a, source = sj_op("aten.expand_as", partner_of_same_dtype(m), whole);
+    int dim = ROLL(m->rank), shift = ROLL(2), step = 1 + ROLL(2);
+    sj_value from = sj_op("aten.slice.Tensor", source, dim, shift, shift ? INT32_MAX : -1, step);
+    sj_value to = sj_op("aten.slice.Tensor", whole, dim, !shift, shift ? -1 : INT32_MAX, step);
+    sj_op(ANY_OF("aten.copy_", "aten.add_.Tensor"), to, sj_neg(from));
+    return whole;
+}
+
+// Rearranging
+
+static sj_value rearrange(Move *m) {
+    int dim = ROLL(m->rank), small = ROLL(4);
+    switch (ROLL(5)) {
+    case 0: return sj_op("aten.flip", m->a, sj_list(dim));
+    case 1: return sj_op("aten.roll", m->a, sj_list(small - 1), sj_list(dim));
+    case 2: return sj_op("aten.constant_pad_nd", m->a, repeated(small - 1, 2 * (dim + 1)), 1);
+    case 3: return sj_item(sj_op("aten.sort", sj_detach(m->a), dim, small % 2 == 0), 0);
+    default: return sj_op("aten.repeat", m->a, repeated(1 + small % 2, m->rank));
+    }
+}
+
+static sj_value join(Move *m) {
+    sj_value b = sj_op("aten.expand_as", partner(m), m->a);
+    int dim = ROLL(m->rank);
+    return sj_op(ANY_OF("aten.cat", "aten.cat", "aten.stack"), sj_list(m->a, b), dim);
+}
+
+static sj_value gather(Move *m) {
+    int dim = ROLL(m->rank);
+    sj_value limit = sj_size(m->a, dim), count = ROLL(2) ? limit : any_size(m);
+    if (ROLL(2)) return sj_op("aten.index_select", m->a, dim, indices(m, SHAPE(count), limit));
+    Shape shape = shape_of(m->a);
+    shape.sizes[dim] = count;
+    return sj_op("aten.gather", m->a, dim, indices(m, shape, limit));
+}
+
+static sj_value scatter(Move *m) {
+    int dim = ROLL(m->rank);
+    sj_value limit = sj_size(m->a, dim), source = sj_op("aten.expand_as", partner_of_same_dtype(m), m->a);
+    m->terms = sj_add(limit, 1);
+    if (ROLL(2)) {
+        sj_value index = indices(m, SHAPE(limit), limit);
+        return sj_op(ANY_OF("aten.index_add", "aten.index_add_"), m->a, dim, index, source);
+    }
+    sj_value index = indices(m, shape_of(m->a), limit);
+    return sj_op(ANY_OF("aten.scatter_add", "aten.scatter_add_", "aten.scatter.src"), m->a, dim, index,
+                 source);
+}
+
+// Reductions
+
+static sj_value some_dims(Move *m) {
+    Shape dims = {0};
+    int mask = ROLL(2) ? 1 << ROLL(m->rank) : 1 + ROLL((1 << m->rank) - 1);
+    for (int d = 0; d < m->rank; d++) {
+        if (!(mask >> d & 1)) continue;
+        dims.sizes[dims.rank++] = sj_int(d);
+        m->terms = sj_mul(m->terms, sj_size(m->a, d));
+    }
+    return list_of(&dims);
+}
+
+static sj_value sum(Move *m) {
+    sj_value dims = some_dims(m);
+    return sj_op("aten.sum.dim_IntList", m->a, dims, ROLL(3) > 0);
+}
+
+static sj_value extreme(Move *m) {
+    sj_value dims = some_dims(m);
+    m->terms = sj_int(1);
+    bool keeps = ROLL(3);
+    return sj_op(ANY_OF("aten.amax", "aten.amin", "aten.any.dims"), sj_detach(m->a), dims, keeps);
+}
+
+static sj_value along_line(Move *m) {
+    int dim = ROLL(m->rank);
+    m->terms = sj_size(m->a, dim);
+    if (ROLL(2)) return sj_op("aten.cumsum", m->a, dim);
+    return sj_op(ANY_OF("aten.argmax", "aten.argmin"), m->a, dim, true);
+}
+
+// A reduction that is broadcast back, as in a normalization.
+static sj_value center(Move *m) {
+    sj_value total = sum(m);
+    m->terms = sj_add(m->terms, 1);
+    return sj_sub(m->a, total);
+}
+
+// Products and windows
+
+static sj_value product(Move *m) {
+    bool is_flipped = m->rank > 1 && !ROLL(3);
+    sj_value a = is_flipped ? sj_transpose(m->a, -1, -2) : m->a, b;
+    m->terms = sj_size(a, -1);
+    if (m->has_b) {
+        b = partner_of_same_dtype(m);
+        return sj_matmul(a, is_flipped || sj_rank(b) < 2 ? b : sj_transpose(b, -1, -2));
+    }
+    sj_value width = any_size(m);
+    if (ROLL(2)) return sj_matmul(a, cut(m, SHAPE(m->terms, width), sj_dtype_of(a)));
+    b = cut(m, SHAPE(width, m->terms), sj_dtype_of(a));
+    return sj_op("aten.linear", a, b, cut(m, SHAPE(width), sj_dtype_of(a)));
+}
+
+static sj_value convolve(Move *m) {
+    int spatial = MAX(0, m->rank - 2), stride = 1 + !ROLL(3), padding = ROLL(3), dilation = 1 + !ROLL(4);
+    bool is_transposed = !ROLL(5), is_depthwise = !ROLL(5);
+    sj_value channels = sj_size(m->a, 1), groups = is_depthwise ? channels : sj_int(ROLL(5) ? 1 : 2);
+    sj_value each = sj_int(1 + ROLL(is_depthwise ? 2 : 20)), filters = sj_mul(groups, each);
+    Shape shape = is_transposed ? SHAPE(channels, each) : SHAPE(filters, sj_floor_divide(channels, groups));
+    m->terms = sj_floor_divide(channels, groups);
+    for (int d = 0; d < spatial; d++) {
+        shape.sizes[shape.rank] = sj_int(1 + ROLL(3));
+        m->terms = sj_mul(m->terms, shape.sizes[shape.rank++]);
+    }
+    sj_value weight = cut(m, shape, sj_dtype_of(m->a));
+    sj_value bias = ROLL(2) ? cut(m, SHAPE(filters), sj_dtype_of(m->a)) : sj_none();
+    return sj_op("aten.convolution", m->a, weight, bias, repeated(stride, spatial),
+                 repeated(padding, spatial), repeated(dilation, spatial), is_transposed, repeated(0, spatial),
+                 groups);
+}
+
+static sj_value pool(Move *m) {
+    int window = 2 + ROLL(2), stride = 1 + ROLL(3), padding = ROLL(2);
+    return sj_max_pool2d(m->a, repeated(window, 2), repeated(stride, 2), repeated(padding, 2));
+}
+
+// Adds to the gradients of all leaves, and gives one of them.
+static sj_value differentiate(Move *m) {
+    sj_value weighted = sj_mul(m->a, sj_detach(partner(m)));
+    m->terms = sj_numel(weighted);
+    sj_backward(sj_sum(weighted));
+    return sj_op("aten.clone", sj_grad(m->leaves->items[ROLL(m->leaves->count)]));
+}
+
+const Action actions[] = {
+    [ACTION_TAME] = {tame, 1, RESETS},
+    {unary, 5, KEEPS},
+    {convert, 3, KEEPS, .aliases = true},
+    {add, 8, ADDS},
+    {multiply, 5, MULTIPLIES},
+    {compare, 2, ADDS},
+    {choose, 2, ADDS},
+    {transpose, 5, KEEPS, .aliases = true},
+    {slice, 3, KEEPS, .aliases = true},
+    {other_view, 7, KEEPS, .aliases = true},
+    {expand, 2, KEEPS, .aliases = true},
+    {write_sum, 4, ADDS, .aliases = true},
+    {write_product, 1, MULTIPLIES, .aliases = true},
+    {write_part, 3, ADDS, .aliases = true},
+    {rearrange, 4, KEEPS, .aliases = true},
+    {join, 2, ADDS},
+    {gather, 3, KEEPS},
+    {scatter, 3, ADDS, .aliases = true},
+    {sum, 6, KEEPS},
+    {extreme, 2, KEEPS},
+    {along_line, 2, KEEPS},
+    {center, 3, KEEPS},
+    {product, 10, MULTIPLIES},
+    {convolve, 7, MULTIPLIES},
+    {pool, 2, KEEPS},
+    {differentiate, 12, DIFFERENTIATES},
+};
+const int action_count = COUNT_OF(actions);

@@ -1,0 +1,120 @@
+// Random programs, and the comparison of their compiled code with the reference.
+//
+// Every element is a whole number, and a bound on its size is carried through the program. While the bounds
+// stay within f32's integers no order of summation rounds, so results are compared for equality.
+#pragma once
+
+#include <stepjit/stepjit.h>
+
+#include "lib/base/containers.h"
+#include "lib/tensor/tensor.h"
+
+enum {
+    LETTERS = 4,     // the sizes that a program's inputs are made from
+    SIZINGS = 2,     // sets of values for them: the first call's, and a later call's
+    OPERANDS = 5,    // inputs that steps read and write
+    POOL = OPERANDS, // one more, from which steps cut weights and indices of any shape
+    INPUTS,
+    MOST_STEPS = 40,
+    MOST_RANK = 5,
+    INPUT_BOUND = 3,
+    NO_VALUE = -1,
+};
+
+// Choices, drawn in turn from a seed.
+typedef struct Dice {
+    uint64_t state;
+} Dice;
+
+static inline int roll(Dice *dice, int64_t sides) {
+    dice->state += 0x9e3779b97f4a7c15U;
+    return (int)((hash_word(0, hash_word(0, dice->state)) >> 16) % (uint64_t)MAX(1, sides));
+}
+
+#define PICK(dice, Type, ...) \
+    ((Type const[]){__VA_ARGS__})[roll(dice, sizeof((Type const[]){__VA_ARGS__}) / sizeof(Type))]
+
+typedef struct Operand {
+    sj_dtype dtype;
+    int rank, letters[MOST_RANK];
+    int innermost, gap; // the dimension that is last in memory, and the elements between its runs
+    bool overlaps;      // the operand before it
+    bool is_leaf;
+} Operand;
+
+typedef struct Step {
+    int action;
+    int a, b; // earlier values; without a `b`, the action cuts one from the pool
+    Dice dice;
+    bool is_result, is_skipped; // a skipped step gives `a`
+} Step;
+
+typedef struct Program {
+    uint64_t seed;
+    int64_t sizes[SIZINGS][LETTERS], most_elements;
+    Operand operands[OPERANDS];
+    Step steps[MOST_STEPS];
+    int length;
+    bool is_differentiated;
+} Program;
+
+// program.c
+
+Program program_generate(sj_context *context, uint64_t seed);
+// Whether it traces at each sizing, is exact, and is cheap enough for the reference.
+bool program_is_valid(sj_context *context, const Program *program);
+sj_traced_fn program_run; // its `user` is a Program
+
+// actions.c
+
+// One application of an action.
+typedef struct Move {
+    const Program *program;
+    const sj_value *inputs;
+    Dice dice;
+    sj_value a, b;
+    int rank; // of `a`
+    bool has_b;
+    sj_value terms; // the most that are summed into one element of the result
+    struct Leaves {
+        sj_value items[OPERANDS + 4 * MOST_STEPS];
+        int count;
+    } *leaves;
+} Move;
+
+// How the bound of a term follows from those of `a` and `b`.
+typedef enum Growth { KEEPS, ADDS, MULTIPLIES, RESETS, DIFFERENTIATES } Growth;
+
+typedef struct Action {
+    sj_value (*apply)(Move *m);
+    int weight; // how often it is drawn
+    Growth growth;
+    bool aliases; // the result may share memory with `a`
+} Action;
+
+enum { ACTION_TAME }; // brings any value back within INPUT_BOUND
+extern const Action actions[];
+extern const int action_count;
+
+// inputs.c
+
+typedef struct Inputs {
+    sj_data args[INPUTS];
+} Inputs;
+
+// The arena owns them. Each lies against a page that cannot be touched: before it, or else after it.
+Inputs inputs_create(Arena *arena, const Program *program, int sizing, bool is_guarded_before);
+Inputs inputs_fake(Arena *arena, const Program *program, int sizing);
+
+// check.c
+
+typedef struct Setting {
+    const char *cpu, *disabled_pass; // the latter may be NULL
+    sj_policy policy;
+    int sizings; // how many it is called at
+} Setting;
+
+enum { SETTINGS = 2 };
+void settings_choose(Arena *arena, uint64_t seed, Setting settings[SETTINGS]);
+// Fails at the first difference.
+void check_program(sj_context *context, const Program *program, const Setting *settings, int count);

@@ -1,0 +1,240 @@
+// Runs programs, and writes them: a random step is kept if the program is still valid with it.
+#include <string.h>
+
+#include "tools/fuzz/fuzz.h"
+
+enum {
+    VALUES = OPERANDS + MOST_STEPS,
+    EXACT_BOUND = 1 << 22, // short of 2^24, as rounding to half precision and gradients may exceed a bound
+    HALF_BOUND = 1 << 15,
+    WILD_BOUND = 200,        // beyond it, a value is often tamed before it is used
+    MOST_MULTIPLY_ADDS = 24, // a step, for each element that a value may have
+};
+
+// What a trace with fixed sizes tells of each value.
+typedef struct Survey {
+    const Program *program;
+    struct Fact {
+        int rank, root; // values that may share memory have one root
+        int64_t sizes[SJ_MAX_RANK];
+        double bound; // of a root
+    } facts[VALUES];
+    double gradient_bound;
+    bool is_excessive;
+} Survey;
+
+static double *bound_of(Survey *s, int value) {
+    return &s->facts[s->facts[value].root].bound;
+}
+
+static void note(Survey *s, int index, sj_value value, int root, double bound) {
+    struct Fact *fact = &s->facts[index];
+    *fact = (struct Fact){sj_rank(value), root};
+    for (int d = 0; d < fact->rank; d++) fact->sizes[d] = sj_read_int(sj_size(value, d));
+    sj_dtype dtype = sj_dtype_of(value);
+    *bound_of(s, index) = MAX(*bound_of(s, index), dtype == SJ_U8 ? UINT8_MAX : MAX(bound, INPUT_BOUND));
+    s->is_excessive |= bound > (dtype == SJ_F16 ? HALF_BOUND : EXACT_BOUND) || fact->rank > MOST_RANK ||
+                       sj_read_int(sj_numel(value)) > s->program->most_elements;
+}
+
+static void note_step(Survey *s, int index, const Step *step, const Move *move, sj_value value) {
+    const Action *action = &actions[step->action];
+    double a = *bound_of(s, step->a), terms = (double)sj_read_int(move->terms);
+    double b = move->has_b ? *bound_of(s, step->b) : INPUT_BOUND;
+    if (sj_dtype_of(move->a) == SJ_U8) b = MAX(b, UINT8_MAX);
+    const double bounds[] = {[KEEPS] = a,
+                             [ADDS] = a + b,
+                             [MULTIPLIES] = (a + 1) * b,
+                             [RESETS] = INPUT_BOUND,
+                             [DIFFERENTIATES] = a * b};
+    double bound = bounds[action->growth] * MAX(1, terms);
+    if (action->growth == DIFFERENTIATES) bound = s->gradient_bound += bound;
+    note(s, index, value, action->aliases ? s->facts[step->a].root : index, bound);
+    s->is_excessive |=
+        action->growth == MULTIPLIES &&
+        terms * (double)sj_read_int(sj_numel(value)) > MOST_MULTIPLY_ADDS * (double)s->program->most_elements;
+}
+
+// `survey` may be NULL.
+static sj_value run(const Program *program, const sj_value *inputs, Survey *survey) {
+    struct Leaves leaves = {0};
+    sj_value values[VALUES], results[MOST_STEPS + COUNT_OF(leaves.items)];
+    int count = 0;
+    for (int i = 0; i < OPERANDS; i++) {
+        const Operand *operand = &program->operands[i];
+        values[i] = inputs[i];
+        if (operand->is_leaf) values[i] = leaves.items[leaves.count++] = sj_requires_grad(inputs[i]);
+        if (survey) note(survey, i, values[i], operand->overlaps ? survey->facts[i - 1].root : i, 0);
+    }
+    for (int i = 0; i < program->length; i++) {
+        const Step *step = &program->steps[i];
+        Move move = {program,
+                     inputs,
+                     step->dice,
+                     values[step->a],
+                     .rank = sj_rank(values[step->a]),
+                     .has_b = step->b != NO_VALUE,
+                     .terms = sj_int(1),
+                     .leaves = &leaves};
+        if (move.has_b) move.b = values[step->b];
+        sj_value value = values[OPERANDS + i] =
+            step->is_skipped ? move.a : actions[step->action].apply(&move);
+        if (step->is_result) results[count++] = value;
+        if (survey && step->is_skipped) survey->facts[OPERANDS + i] = survey->facts[step->a];
+        if (survey && !step->is_skipped) note_step(survey, OPERANDS + i, step, &move, value);
+    }
+    FOR_EACH (leaf, leaves) results[count++] = sj_grad(*leaf);
+    return sj_nest_at(SJ_HERE, SJ_TUPLE, results, count);
+}
+
+sj_value program_run(sj_trace *trace, const sj_value *args, void *user) {
+    return run(user, args, NULL);
+}
+
+static sj_value run_for_survey(sj_trace *trace, const sj_value *args, void *user) {
+    Survey *survey = user;
+    return run(survey->program, args, survey);
+}
+
+static bool take_surveys(sj_context *context, const Program *program, Survey surveys[SIZINGS]) {
+    for (int sizing = 0; sizing < SIZINGS; sizing++) {
+        SCRATCH_ARENA(arena);
+        surveys[sizing] = (Survey){program};
+        Inputs inputs = inputs_fake(arena, program, sizing);
+        sj_graph *graph =
+            sj_graph_trace(context, run_for_survey, &surveys[sizing], inputs.args, INPUTS, NULL);
+        if (!graph && last_status() == SJ_ERROR_INTERNAL) fail_verbatim(SJ_ERROR_INTERNAL, sj_last_error());
+        bool is_valid = graph && !surveys[sizing].is_excessive;
+        sj_graph_destroy(graph);
+        if (!is_valid) return false;
+    }
+    return true;
+}
+
+bool program_is_valid(sj_context *context, const Program *program) {
+    Survey surveys[SIZINGS];
+    return take_surveys(context, program, surveys);
+}
+
+// Around the widths of vectors and tiles, or else anything up to `most`.
+static int64_t random_size(Dice *dice, int most) {
+    int size =
+        PICK(dice, int, 1, 2, 3, 4, 6, 7, 8, 12, 15, 16, 17, 24, 32, 33, 48, 64, 65, 96, 128, 256, 512);
+    return size <= most && roll(dice, 3) ? size : 1 + roll(dice, most);
+}
+
+static void choose_sizes(Program *program, Dice *dice) {
+    static const struct Scale {
+        int elements, sizes[LETTERS];
+    } tiny = {600, {4, 4, 5, 9}}, medium = {8000, {6, 20, 40, 130}}, large = {140000, {8, 40, 130, 1200}};
+    const struct Scale *scale =
+        PICK(dice, const struct Scale *, &tiny, &tiny, &medium, &medium, &medium, &large);
+    program->most_elements = scale->elements;
+    for (int i = 0; i < LETTERS; i++) {
+        int least = scale == &large && i >= LETTERS / 2 ? scale->sizes[i] / 5 : 0;
+        for (int sizing = 0; sizing < SIZINGS; sizing++) {
+            int64_t size = random_size(dice, scale->sizes[i]);
+            program->sizes[sizing][i] = size < least ? size * ceil_div(least, size) : size;
+            if (scale == &tiny && !roll(dice, 10)) program->sizes[sizing][i] = 0;
+        }
+    }
+}
+
+// The largest of a few that fit.
+static void choose_letters(const Program *program, Operand *operand, Dice *dice) {
+    int64_t largest = -1;
+    for (int tries = 1 + roll(dice, 6); tries > 0; tries--) {
+        int rank = PICK(dice, int, 1, 2, 2, 2, 3, 3, 4, 4), letters[MOST_RANK] = {0};
+        int64_t first = 1, later = 1;
+        for (int d = 0; d < rank; d++) {
+            letters[d] = roll(dice, LETTERS);
+            first *= program->sizes[0][letters[d]];
+            later *= program->sizes[1][letters[d]];
+        }
+        if (MAX(first, later) > program->most_elements || first <= largest) continue;
+        largest = first;
+        operand->rank = rank;
+        memcpy(operand->letters, letters, sizeof letters);
+    }
+}
+
+static void choose_operands(Program *program, Dice *dice) {
+    sj_dtype usual = roll(dice, 3) ? SJ_F32 : roll(dice, DTYPE_COUNT);
+    for (int i = 0; i < OPERANDS; i++) {
+        Operand *operand = &program->operands[i];
+        if (i && !roll(dice, 4)) {
+            *operand = operand[-1];
+            operand->overlaps = !program->is_differentiated && !roll(dice, 3);
+            continue;
+        }
+        operand->dtype = roll(dice, 5) ? usual : (sj_dtype)roll(dice, DTYPE_COUNT);
+        choose_letters(program, operand, dice);
+        operand->innermost = roll(dice, 3) ? operand->rank - 1 : roll(dice, operand->rank);
+        operand->gap = roll(dice, 5) ? 0 : 1 + roll(dice, 3);
+        operand->is_leaf = program->is_differentiated && dtype_is_real(operand->dtype) && roll(dice, 4);
+    }
+}
+
+static bool broadcast_together(const Survey surveys[SIZINGS], int first, int second) {
+    for (int sizing = 0; sizing < SIZINGS; sizing++) {
+        const struct Fact *a = &surveys[sizing].facts[first], *b = &surveys[sizing].facts[second];
+        for (int d = 1; d <= MIN(a->rank, b->rank); d++) {
+            int64_t x = a->sizes[a->rank - d], y = b->sizes[b->rank - d];
+            if (x != y && x != 1 && y != 1) return false;
+        }
+    }
+    return true;
+}
+
+static int random_action(const Program *program, Dice *dice) {
+    enum { MOST_WEIGHT = 12 };
+    for (;;) {
+        int action = roll(dice, action_count);
+        if (actions[action].growth == DIFFERENTIATES && !program->is_differentiated) continue;
+        if (roll(dice, MOST_WEIGHT) < actions[action].weight) return action;
+    }
+}
+
+// Mostly on a recent value, so that steps build on each other.
+static Step random_step(const Program *program, Survey surveys[SIZINGS], Dice *dice) {
+    int values = OPERANDS + program->length;
+    Step step = {random_action(program, dice), .b = NO_VALUE};
+    step.a = roll(dice, 6) ? values - 1 - roll(dice, roll(dice, 3) ? 2 : values) : roll(dice, OPERANDS);
+    for (int tries = roll(dice, 8); tries > 0 && step.b == NO_VALUE; tries--) {
+        int b = roll(dice, values);
+        if (broadcast_together(surveys, step.a, b)) step.b = b;
+    }
+    if (*bound_of(&surveys[0], step.a) > WILD_BOUND && !roll(dice, 3)) step.action = ACTION_TAME;
+    step.dice.state = (uint64_t)roll(dice, INT32_MAX);
+    return step;
+}
+
+// Those that nothing else uses, and a few more.
+static void choose_results(Program *program, Dice *dice) {
+    bool is_used[VALUES] = {0};
+    for (int i = program->length - 1; i >= 0; i--) {
+        Step *step = &program->steps[i];
+        step->is_result = !is_used[OPERANDS + i] || !roll(dice, 8);
+        is_used[step->a] = true;
+    }
+}
+
+Program program_generate(sj_context *context, uint64_t seed) {
+    Dice *dice = &(Dice){hash_word(0, seed)};
+    Program program = {seed, .is_differentiated = !roll(dice, 3)};
+    choose_sizes(&program, dice);
+    choose_operands(&program, dice);
+    Survey surveys[SIZINGS], trial[SIZINGS];
+    INVARIANT(take_surveys(context, &program, surveys));
+    int length = MOST_STEPS / 4 + roll(dice, MOST_STEPS * 3 / 4 + 1);
+    for (int tries = 0; program.length < length && tries < 3 * length; tries++) {
+        program.steps[program.length] = random_step(&program, surveys, dice);
+        program.length++;
+        if (take_surveys(context, &program, trial))
+            memcpy(surveys, trial, sizeof surveys);
+        else
+            program.length--;
+    }
+    choose_results(&program, dice);
+    return program;
+}
