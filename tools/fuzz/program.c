@@ -5,9 +5,7 @@
 
 enum {
     VALUES = OPERANDS + MOST_STEPS,
-    EXACT_BOUND = 1 << 22, // short of 2^24, as rounding to half precision and gradients may exceed a bound
-    HALF_BOUND = 1 << 15,
-    WILD_BOUND = 200,        // beyond it, a value is often tamed before it is used
+    WILD_BOUND = 100,        // beyond it, a value is often tamed before it is used
     MOST_MULTIPLY_ADDS = 24, // a step, for each element that a value may have
 };
 
@@ -19,9 +17,15 @@ typedef struct Survey {
         int64_t sizes[SJ_MAX_RANK];
         double bound; // of a root
     } facts[VALUES];
-    double gradient_bound;
+    double gradient_bound, gradient_limit; // gradients may pass through any dtype that a value has
     bool is_excessive;
 } Survey;
+
+// Compiled code keeps half-precision intermediates in f32, so those must not round either. The limit of the
+// others is short of 2^24, as a gradient may exceed its bound by the degree of a product.
+static double exact_limit(sj_dtype dtype) {
+    return dtype == SJ_BF16 ? 0x1p8 : dtype == SJ_F16 ? 0x1p11 : 0x1p22;
+}
 
 static double *bound_of(Survey *s, int value) {
     return &s->facts[s->facts[value].root].bound;
@@ -32,9 +36,11 @@ static void note(Survey *s, int index, sj_value value, int root, double bound) {
     *fact = (struct Fact){sj_rank(value), root};
     for (int d = 0; d < fact->rank; d++) fact->sizes[d] = sj_read_int(sj_size(value, d));
     sj_dtype dtype = sj_dtype_of(value);
+    if (dtype == SJ_BOOL) bound = 1;
+    s->gradient_limit = MIN(s->gradient_limit, exact_limit(dtype));
     *bound_of(s, index) = MAX(*bound_of(s, index), dtype == SJ_U8 ? UINT8_MAX : MAX(bound, INPUT_BOUND));
-    s->is_excessive |= bound > (dtype == SJ_F16 ? HALF_BOUND : EXACT_BOUND) || fact->rank > MOST_RANK ||
-                       sj_read_int(sj_numel(value)) > s->program->most_elements;
+    s->is_excessive |= bound > exact_limit(dtype) || s->gradient_bound > s->gradient_limit ||
+                       fact->rank > MOST_RANK || sj_read_int(sj_numel(value)) > s->program->most_elements;
 }
 
 static void note_step(Survey *s, int index, const Step *step, const Move *move, sj_value value) {
@@ -99,7 +105,7 @@ static sj_value run_for_survey(sj_trace *trace, const sj_value *args, void *user
 static bool take_surveys(sj_context *context, const Program *program, Survey surveys[SIZINGS]) {
     for (int sizing = 0; sizing < SIZINGS; sizing++) {
         SCRATCH_ARENA(arena);
-        surveys[sizing] = (Survey){program};
+        surveys[sizing] = (Survey){program, .gradient_limit = exact_limit(SJ_F64)};
         Inputs inputs = inputs_fake(arena, program, sizing);
         sj_graph *graph =
             sj_graph_trace(context, run_for_survey, &surveys[sizing], inputs.args, INPUTS, NULL);
@@ -127,8 +133,7 @@ static void choose_sizes(Program *program, Dice *dice) {
     static const struct Scale {
         int elements, sizes[LETTERS];
     } tiny = {600, {4, 4, 5, 9}}, medium = {8000, {6, 20, 40, 130}}, large = {140000, {8, 40, 130, 1200}};
-    const struct Scale *scale =
-        PICK(dice, const struct Scale *, &tiny, &tiny, &medium, &medium, &medium, &large);
+    const struct Scale *scale = PICK(dice, const struct Scale *, &tiny, &medium, &medium, &large);
     program->most_elements = scale->elements;
     for (int i = 0; i < LETTERS; i++) {
         int least = scale == &large && i >= LETTERS / 2 ? scale->sizes[i] / 5 : 0;
@@ -168,6 +173,9 @@ static void choose_operands(Program *program, Dice *dice) {
             continue;
         }
         operand->dtype = roll(dice, 5) ? usual : (sj_dtype)roll(dice, DTYPE_COUNT);
+        if (program->is_differentiated && (double)program->most_elements > exact_limit(SJ_F16) &&
+            operand->dtype != SJ_F64)
+            operand->dtype = SJ_F32;
         choose_letters(program, operand, dice);
         operand->innermost = roll(dice, 3) ? operand->rank - 1 : roll(dice, operand->rank);
         operand->gap = roll(dice, 5) ? 0 : 1 + roll(dice, 3);
