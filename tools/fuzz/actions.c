@@ -286,6 +286,57 @@ static sj_value pool(Move *m) {
     return sj_max_pool2d(m->a, repeated(window, 2), repeated(stride, 2), repeated(padding, 2));
 }
 
+// What recurrent networks and embeddings do, which passes look for and chance would seldom write
+
+static sj_value update_chunks(Move *m) {
+    int dim = ROLL(m->rank), count = 2 + ROLL(3);
+    sj_value whole = ROLL(2) ? m->a : sj_neg(m->a), length = sj_floor_divide(sj_size(whole, dim), count),
+             chunks[4];
+    for (int i = 0; i < count; i++) {
+        sj_value start = ROLL(4) ? sj_mul(length, i) : sj_int(i);
+        chunks[i] = sj_op("aten.narrow", whole, dim, start, length);
+        sj_op(ANY_OF("aten.neg_", "aten.relu_", "aten.abs_"), chunks[i]);
+    }
+    m->terms = sj_int(2);
+    return sj_sub(chunks[0], chunks[1 + ROLL(count - 1)]);
+}
+
+static sj_value add_products(Move *m) {
+    sj_value rows = sj_size(m->a, -2), columns = sj_size(m->a, -1), total = m->a;
+    int count = 3 + ROLL(2), most_depth = 3;
+    for (int i = 0; i < count; i++) {
+        int depth = 1 + ROLL(most_depth);
+        sj_dtype dtype = ROLL(12) ? sj_dtype_of(m->a) : (sj_dtype)ROLL(DTYPE_COUNT);
+        sj_value left = ROLL(2) ? cut(m, SHAPE(rows, depth), dtype)
+                                : sj_transpose(cut(m, SHAPE(depth, rows), dtype), 0, 1);
+        sj_value term = sj_matmul(left, cut(m, SHAPE(depth, columns), dtype));
+        total = ROLL(8) ? sj_add(total, term) : sj_sub(total, term);
+    }
+    m->terms = sj_int(1 + count * most_depth * INPUT_BOUND);
+    return total;
+}
+
+static sj_value add_slices(Move *m) {
+    int dim = ROLL(m->rank), count = 2 + ROLL(3);
+    sj_value sizes = list_of((Shape[]){shape_of(m->a)}), total = sj_none();
+    for (int i = 0; i < count; i++) {
+        int start = ROLL(3) ? 2 * i : ROLL(8), end = ROLL(6) ? start + 2 : INT32_MAX, step = 1 + !ROLL(6);
+        sj_value part = sj_mul(sj_op("aten.slice.Tensor", m->a, dim, start, end, step), i % 2 ? -1 : 1);
+        sj_value term = sj_op("aten.slice_backward", part, sizes, dim, start, end, step);
+        total = i ? sj_add(total, term) : term;
+    }
+    m->terms = sj_int(count);
+    return total;
+}
+
+// The old contents go unread.
+static sj_value refill(Move *m) {
+    sj_value rows = sj_size(m->a, 0), source = sj_op("aten.expand_as", partner_of_same_dtype(m), m->a);
+    sj_value zeros = sj_op("aten.zeros_like", m->a), index = indices(m, SHAPE(rows), rows);
+    m->terms = rows;
+    return sj_copy(m->a, sj_op("aten.index_add", zeros, 0, index, source));
+}
+
 // Adds to the gradients of all leaves, and gives one of them.
 static sj_value differentiate(Move *m) {
     sj_value weighted = sj_mul(m->a, sj_detach(partner(m)));
@@ -320,6 +371,10 @@ const Action actions[] = {
     {product, 10, MULTIPLIES},
     {convolve, 7, MULTIPLIES},
     {pool, 2, KEEPS},
+    {update_chunks, 3, KEEPS},
+    {add_products, 3, KEEPS},
+    {add_slices, 2, KEEPS},
+    {refill, 3, ADDS, .aliases = true},
     {differentiate, 12, DIFFERENTIATES},
 };
 const int action_count = COUNT_OF(actions);

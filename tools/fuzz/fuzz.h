@@ -16,6 +16,7 @@ enum {
     POOL = OPERANDS, // one more, from which steps cut weights and indices of any shape
     INPUTS,
     MOST_STEPS = 40,
+    MOST_CUTS = 8, // from the pool, in a step
     MOST_RANK = 5,
     INPUT_BOUND = 3,
     NO_VALUE = -1,
@@ -77,7 +78,7 @@ typedef struct Move {
     bool has_b;
     sj_value terms; // the most that are summed into one element of the result
     struct Leaves {
-        sj_value items[OPERANDS + 4 * MOST_STEPS];
+        sj_value items[OPERANDS + MOST_CUTS * MOST_STEPS];
         int count;
     } *leaves;
 } Move;

@@ -132,7 +132,7 @@ static int64_t random_size(Dice *dice, int most) {
 static void choose_sizes(Program *program, Dice *dice) {
     static const struct Scale {
         int elements, sizes[LETTERS];
-    } tiny = {600, {4, 4, 5, 9}}, medium = {8000, {6, 20, 40, 130}}, large = {140000, {8, 40, 130, 1200}};
+    } tiny = {600, {4, 4, 5, 9}}, medium = {8000, {6, 20, 40, 130}}, large = {250000, {8, 40, 130, 1200}};
     const struct Scale *scale = PICK(dice, const struct Scale *, &tiny, &medium, &medium, &large);
     program->most_elements = scale->elements;
     for (int i = 0; i < LETTERS; i++) {
@@ -148,7 +148,7 @@ static void choose_sizes(Program *program, Dice *dice) {
 // The largest of a few that fit.
 static void choose_letters(const Program *program, Operand *operand, Dice *dice) {
     int64_t largest = -1;
-    for (int tries = 1 + roll(dice, 6); tries > 0; tries--) {
+    for (int tries = 1 + roll(dice, 12); tries > 0; tries--) {
         int rank = PICK(dice, int, 1, 2, 2, 2, 3, 3, 4, 4), letters[MOST_RANK] = {0};
         int64_t first = 1, later = 1;
         for (int d = 0; d < rank; d++) {
