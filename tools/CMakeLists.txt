@@ -9,6 +9,7 @@ add_executable(stepjit::cli ALIAS stepjit_cli)
 file(GLOB sources CONFIGURE_DEPENDS bench/*.c)
 add_executable(stepjit_bench ${sources})
 target_link_libraries(stepjit_bench PRIVATE stepjit_objects ${CMAKE_DL_LIBS})
+add_dependencies(stepjit_bench char_gpt)
 target_compile_definitions(stepjit_bench PRIVATE BENCH_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}/bench")
 
 file(GLOB sources CONFIGURE_DEPENDS fuzz/*.c)

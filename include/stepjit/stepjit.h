@@ -15,6 +15,7 @@
 #include <stepjit/ops.h>
 #include <stepjit/random.h>
 #include <stepjit/rewrite.h>
+#include <stepjit/stress.h>
 #include <stepjit/tensor.h>
 #include <stepjit/text.h>
 #include <stepjit/trace.h>

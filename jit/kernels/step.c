@@ -251,6 +251,16 @@ static Layout *begin_layout(const Plan *plan) {
     return layout;
 }
 
+// Such a step takes little to compile whatever is done to it, and its time goes to what lies around its
+// loops.
+static void optimize_if_tiny(Module *module, const Plan *plan) {
+    enum { MOST_KERNELS = 8 };
+    double work = 0;
+    FOR_EACH (kernel, plan->kernels) work += (*kernel)->work;
+    if (plan->kernels.count > MOST_KERNELS || work > WORK_WORTH_A_BARRIER) return;
+    FOR_EACH (function, module->functions) (*function)->is_hot = true;
+}
+
 Layout *generate_step(Module *module, const Plan *plan) {
     Generator g = {plan, module, begin_layout(plan)};
     g.first_region_slot = g.layout->slot_count;
@@ -258,5 +268,6 @@ Layout *generate_step(Module *module, const Plan *plan) {
     Schedule schedule = make_schedule(&g);
     generate_run(&g, &schedule);
     generate_prepare(&g);
+    optimize_if_tiny(module, plan);
     return g.layout;
 }

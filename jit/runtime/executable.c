@@ -28,9 +28,24 @@ static Library *load(Compilation *c, bool *is_from_disk) {
     return library_load(c->context, prefix, &objects);
 }
 
-static int64_t bytes_of(const Type *root, const Number *symbols) {
-    Array array = type_locate(root, NULL, symbols);
-    return (int64_t)array_span(&array);
+static int64_t bytes_under(const Type *root, const Number *symbols) {
+    Array geometry = type_locate(root, NULL, symbols);
+    return (int64_t)array_span(&geometry);
+}
+
+static void extract_result(Extractor *x, const Layout *layout, Executable *executable) {
+    FOR_EACH (output, layout->outputs)
+        PUSH(x->arena, executable->outputs,
+             {extract_type(x, *output), type_is_static(*output) ? bytes_under(*output, NULL) : -1});
+    Value result = graph_result(layout->graph);
+    executable->result = extract_value(x, result);
+    if (!is_tensor(result) || layout->outputs.count != 1) return;
+    const Type *type = type_of(result);
+    if (type->storage != layout->outputs.items[0]->storage || !type_is_static(type) ||
+        !sym_is(type_offset_in_root(type), 0))
+        return;
+    Array geometry = type_locate(type, NULL, NULL);
+    executable->sole_result = arena_copy(x->arena, &geometry, sizeof geometry);
 }
 
 static void extract_layout(Extractor *x, const Layout *layout, Executable *executable) {
@@ -53,10 +68,8 @@ static void extract_layout(Extractor *x, const Layout *layout, Executable *execu
         LAST(own->segments).work = extract_sym(x, sym_resolve(segment->work));
         executable->needs_graph |= segment->host_call != NULL;
     }
-    FOR_EACH (output, layout->outputs)
-        PUSH(x->arena, executable->outputs,
-             {extract_type(x, *output), type_is_static(*output) ? bytes_of(*output, NULL) : -1});
-    executable->result = extract_value(x, graph_result(layout->graph));
+    FOR_EACH (input, layout->graph->inputs)
+        if (input->node->type->storage) PUSH(x->arena, executable->stored_inputs, input->node->input);
 }
 
 Executable *executable_create(Extractor *x, Compilation *c) {
@@ -67,6 +80,7 @@ Executable *executable_create(Extractor *x, Compilation *c) {
     executable->prepare = (__typeof__(executable->prepare))library_entry(library, "prepare");
     executable->run = (__typeof__(executable->run))library_entry(library, "run");
     extract_layout(x, c->layout, executable);
+    extract_result(x, c->layout, executable);
     return executable;
 }
 
@@ -124,17 +138,17 @@ static Place place_of(void *context, const Storage *storage) {
 
 static void fill_frame(const Executable *executable, const Arguments *arguments, Workspace *workspace) {
     const Layout *layout = &executable->layout;
-    Slot *slot = &workspace->frame[FIRST_SYMBOL_SLOT];
-    for (int i = 0; i < layout->first_input_slot - FIRST_SYMBOL_SLOT; i++)
-        slot++->number = arguments->symbols[i];
-    for (int i = 0; i < layout->first_output_slot - layout->first_input_slot; i++)
-        slot++->pointer = address_of(arguments->inputs[i]);
+    Slot *restrict frame = workspace->frame;
+    for (int i = FIRST_SYMBOL_SLOT; i < layout->first_input_slot; i++)
+        frame[i].number = arguments->symbols[i - FIRST_SYMBOL_SLOT];
+    FOR_EACH (input, executable->stored_inputs)
+        frame[layout->first_input_slot + *input].pointer = address_of(arguments->inputs[*input]);
     for (int i = 0; i < executable->outputs.count; i++) {
         const Allocation *output = &executable->outputs.items[i];
-        size_t bytes = output->bytes >= 0 ? output->bytes : bytes_of(output->root, arguments->symbols);
+        size_t bytes = output->bytes >= 0 ? output->bytes : bytes_under(output->root, arguments->symbols);
         Memory **memory = &workspace->outputs[i];
         if (!*memory || (*memory)->references > 1 || (*memory)->size != bytes) reallocate(memory, bytes);
-        slot++->pointer = (*memory)->bytes;
+        frame[layout->first_output_slot + i].pointer = (*memory)->bytes;
     }
 }
 
@@ -163,22 +177,59 @@ static _Noreturn void report_failure(const Layout *layout, const Slot *frame, co
          requirement_message(scratch, args[2].text, frame[first->slot + 1].number.integer, bound.integer));
 }
 
-void executable_run(const Executable *executable, const Arguments *arguments, Workspace *workspace,
-                    int threads, sj_data *result) {
-    make_room(workspace, executable);
-    Slot *frame = workspace->frame;
-    bool is_asked_for = threads > 0;
-    threads = available_threads(threads);
-    fill_frame(executable, arguments, workspace);
-    prepare(executable, workspace, threads);
-    DEFER(profile_end, profile_begin(arguments->profile, &executable->layout, frame, threads));
-    FOR_EACH (segment, executable->layout.segments) {
-        bool is_worth_threads = sym_evaluate(segment->work, arguments->symbols).integer >= WORK_WORTH_THREADS;
-        launch(executable, frame, segment, is_asked_for || is_worth_threads ? threads : 1);
-        if (frame[SLOT_FAILED].number.integer) report_failure(&executable->layout, frame, arguments->symbols);
+static bool is_worth_threads(const Segment *segment, const Number *symbols) {
+    const Sym *work = segment->work;
+    return (work->kind == SYM_CONSTANT ? work->hint : sym_evaluate(work, symbols)).integer >=
+           WORK_WORTH_THREADS;
+}
+
+static bool wants_threads(const Layout *layout, const Number *symbols) {
+    FOR_EACH (segment, layout->segments)
+        if (is_worth_threads(segment, symbols)) return true;
+    return false;
+}
+
+static inline void run_segments(const Call *call, int threads, bool is_asked_for) {
+    const Layout *layout = &call->executable->layout;
+    const Number *symbols = call->arguments->symbols;
+    Slot *frame = call->workspace->frame;
+    FOR_EACH (segment, layout->segments) {
+        launch(call->executable, frame, segment,
+               threads > 1 && (is_asked_for || is_worth_threads(segment, symbols)) ? threads : 1);
+        if (frame[SLOT_FAILED].number.integer) report_failure(layout, frame, symbols);
         if (segment->host_call) call_host(segment, frame);
     }
-    if (result)
-        result_to_data(result, executable->result, arguments->symbols, place_of,
-                       &(Call){executable, arguments, workspace});
+}
+
+// The usual result is a loss alone, whose geometry is known.
+static void give_result(const Call *call, sj_data *result) {
+    const Executable *executable = call->executable;
+    if (executable->sole_result) {
+        sj_tensor *tensor = tensor_over(call->workspace->outputs[0], executable->sole_result);
+        tensor->array.data = tensor->memory->bytes;
+        *result = (sj_data){SJ_TENSOR, .tensor = tensor};
+        return;
+    }
+    ON_FAILURE(sj_data_release, result);
+    result_to_data(result, executable->result, call->arguments->symbols, place_of, (void *)call);
+}
+
+void executable_run(const Executable *executable, const Arguments *arguments, Workspace *workspace,
+                    int threads, sj_data *result) {
+    const Call call = {executable, arguments, workspace};
+    const Layout *layout = &executable->layout;
+    bool is_asked_for = threads > 0;
+    threads = is_asked_for || wants_threads(layout, arguments->symbols) ? available_threads(threads) : 1;
+    make_room(workspace, executable);
+    fill_frame(executable, arguments, workspace);
+    prepare(executable, workspace, threads);
+    Profile *profile =
+        arguments->profile ? profile_begin(arguments->profile, layout, workspace->frame, threads) : NULL;
+    if (profile) {
+        DEFER(profile_end, profile);
+        run_segments(&call, threads, is_asked_for);
+    } else {
+        run_segments(&call, threads, is_asked_for);
+    }
+    if (result) give_result(&call, result);
 }

@@ -16,10 +16,12 @@ typedef struct Executable {
     int64_t (*prepare)(Slot *frame, char *workspace);
     void (*run)(Slot *frame, int64_t first, int64_t end, int64_t thread, int64_t threads,
                 void (*barrier)(void));
-    Layout layout; // only its numbers, tasks, checks and segments
+    Layout layout;          // only its numbers, tasks, checks and segments
+    Vec(int) stored_inputs; // those that have an address
     Vec(Allocation) outputs;
     Value result;
-    bool needs_graph; // as host calls evaluate its nodes
+    const Array *sole_result; // its geometry, if it is one static tensor at the start of the only output
+    bool needs_graph;         // as host calls evaluate its nodes
     bool is_from_disk;
 } Executable;
 
@@ -41,12 +43,11 @@ void workspace_free(Workspace *workspace);
 // What one call gives a graph.
 typedef struct Arguments {
     Number *symbols;
-    const sj_data **inputs; // by index, captured tensors included
+    const sj_data **inputs; // by index, captured tensors included; those of cells are not read
     Profile *profile;       // may be NULL
 } Arguments;
 
-// Runs on `threads` threads; for 0, on as many as OpenMP gives if the work is worth it. `result` may be NULL;
-// on failure, release it.
+// Runs on `threads` threads; for 0, on as many as OpenMP gives if the work is worth it. `result` may be NULL.
 void executable_run(const Executable *executable, const Arguments *arguments, Workspace *workspace,
                     int threads, sj_data *result);
 

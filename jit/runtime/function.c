@@ -54,7 +54,6 @@ sj_status sj_call_at(sj_site site, sj_function *function, const sj_data *args, i
     DEFER(seat_leave, seat);
     const Variant *variant = function_select(function, seat, site, args, count);
     seat->match.arguments.profile = function->profile;
-    ON_FAILURE(sj_data_release, result);
     executable_run(variant->executable, &seat->match.arguments, &seat->workspace, function->threads, result);
     return SJ_OK;
 }

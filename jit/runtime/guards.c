@@ -2,6 +2,7 @@
 #include "jit/runtime/guards.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <string.h>
 
 const char *origin_name(Arena *arena, const char *input, Origin origin) {
@@ -17,7 +18,7 @@ static const Sym **compact(Arena *arena, Dims dims) {
 static Expected expectation_of(Extractor *x, const Input *input) {
     const Type *type = input->node->type;
     Expected expected = {extract_string(x, input->node->name), SJ_HANDLE,
-                         .twin = input->twin ? input->twin->input : -1, .cell = input->cell};
+                         .twin = input->twin ? input->twin->input : -1};
     if (input->cell) ARENA_OWN(x->arena, cell_release, cell_retain(input->cell));
     if (input->tensor) {
         tensor_require_data(input->tensor);
@@ -40,11 +41,35 @@ static Expected expectation_of(Extractor *x, const Input *input) {
     return expected;
 }
 
+static const Sym *without_cast(const Sym *sym) {
+    return sym->kind == SYM_TO_INT ? sym->operands[0] : sym;
+}
+
+static Condition as_test_of_bits(const Sym *sym) {
+    if (sym->kind == SYM_SYMBOL) return (Condition){-1, 1, sym->symbol};
+    if (sym->kind == SYM_NOT) {
+        Condition test = as_test_of_bits(sym->operands[0]);
+        test.is_negated = !test.is_negated;
+        return test;
+    }
+    if (sym->kind != SYM_EQ && sym->kind != SYM_IDENTICAL) return (Condition){0};
+    bool is_reversed = sym->operands[0]->kind == SYM_CONSTANT;
+    const Sym *symbol = without_cast(sym->operands[is_reversed]), *constant = sym->operands[!is_reversed];
+    if (symbol->kind != SYM_SYMBOL || constant->kind != SYM_CONSTANT) return (Condition){0};
+    bool is_by_value = sym->kind == SYM_EQ && constant->type == NUMBER_REAL;
+    if (is_by_value && isnan(constant->hint.real)) return (Condition){0};
+    int64_t mask = is_by_value && constant->hint.real == 0 ? INT64_MAX : -1; // a zero of either sign
+    return (Condition){mask, constant->hint.integer & mask, symbol->symbol};
+}
+
 static void add_condition(Extractor *x, Guards *guards, const Sym *sym, sj_site site) {
     Text text = {x->scratch};
     sym_print(&text, sym);
-    PUSH(x->arena, guards->conditions,
-         {extract_sym(x, sym), arena_string(x->arena, text_string(&text)), extract_site(x, site)});
+    Condition condition = as_test_of_bits(sym);
+    condition.sym = extract_sym(x, sym);
+    condition.text = arena_string(x->arena, text_string(&text));
+    condition.site = extract_site(x, site);
+    PUSH(x->arena, guards->conditions, condition);
 }
 
 // The table would fold a comparison with a symbol's own bound, so this one is built outside it.
@@ -62,12 +87,12 @@ static bool is_made_up(const Symbol *symbol) {
            (letters && isdigit((unsigned char)symbol->name[letters]));
 }
 
-static void add_symbol(Extractor *x, Guards *guards, Symbol *symbol) {
+static void add_symbol(Extractor *x, Guards *guards, Symbol *symbol, const Cell *cell) {
     const Sym *sym = symbol->sym;
     SymTable *table = sym->table;
     const char *name = origin_name(x->arena, guards->inputs[symbol->origin.input].name, symbol->origin);
     if (is_made_up(symbol)) symbol->name = name;
-    PUSH(x->arena, guards->symbols, {symbol->origin, sym->hint, name});
+    PUSH(x->arena, guards->symbols, {symbol->origin, cell ? &cell->value : NULL, sym->hint, name});
     if (sym->type != NUMBER_INT) return;
     Range given = symbol->origin.facet == ORIGIN_VALUE ? ANY_INTEGER : ANY_SIZE;
     if (sym->range.low > given.low) add_bound(x, guards, sym_int(table, sym->range.low - 1), sym);
@@ -126,9 +151,15 @@ Guards *guards_create(Extractor *x, const Layout *layout) {
             NEW_ARRAY(x->arena, Expected, graph->inputs.count));
     FOR_EACH (input, graph->inputs) {
         guards->inputs[guards->input_count++] = expectation_of(x, input);
-        guards->argument_count += input->node->kind == NODE_PLACEHOLDER;
+        if (input->node->kind == NODE_PLACEHOLDER)
+            guards->argument_count++;
+        else if (input->tensor)
+            PUSH(x->arena, guards->captured_tensors, &guards->inputs[input->node->input]);
+        else if (input->cell && input->node->type->sym->kind != SYM_SYMBOL)
+            PUSH(x->arena, guards->baked_cells, {&input->cell->value, input->node->input});
     }
-    FOR_EACH (symbol, graph->symbols->symbols) add_symbol(x, guards, symbol);
+    FOR_EACH (symbol, graph->symbols->symbols)
+        add_symbol(x, guards, symbol, graph->inputs.items[symbol->origin.input].cell);
     FOR_EACH (guard, graph->symbols->guards) add_condition(x, guards, guard->condition, guard->site);
     claims_create(x->arena, guards, layout);
     guards->text = arena_string(x->arena, describe_guards(x->scratch, guards, layout));

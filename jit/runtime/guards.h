@@ -14,7 +14,6 @@ typedef struct Expected {
     bool requires_grad;
     int twin;                     // an earlier argument that must be the same tensor, or -1
     sj_data captured;             // its tensor, if the function has captured it; an argument must be that one
-    const Cell *cell;             // of a number that is no argument
     const Sym *number;            // of a number
     const Sym **sizes, **strides; // of an argument
 } Expected;
@@ -22,12 +21,23 @@ typedef struct Expected {
 // Where a symbol's value comes from, and what it was when traced.
 typedef struct Source {
     Origin origin;
+    const Number *cell; // NULL if it comes from an argument
     Number traced;
     const char *name;
 } Source;
 
+// A cell whose value is baked in.
+typedef struct BakedCell {
+    const Number *cell;
+    int input;
+} BakedCell;
+
 // A range of a symbol, or something that the trace has decided.
 typedef struct Condition {
+    // Most come down to whether some bits of one symbol are those of `value`. For the others, `mask` is 0.
+    int64_t mask, value;
+    int symbol;
+    bool is_negated;
     const Sym *sym;
     const char *text;
     sj_site site;
@@ -45,17 +55,31 @@ typedef struct Claim {
     Vec(Claimant) tensors;
     bool is_exclusive; // no other claim may overlap it
     bool is_identity;  // it is on the sj_tensor itself, which autograd knows its leaves by
-    int64_t traced_at;
 } Claim;
+
+// Where a claim lies.
+typedef struct Stretch {
+    intptr_t begin, end;
+    const Claim *claim;
+} Stretch;
+
+// A claim of captured tensors alone, which never moves.
+typedef struct Landmark {
+    intptr_t begin;
+    Stretch farthest, farthest_exclusive; // those that reach farthest, of it and the landmarks before it
+} Landmark;
 
 typedef struct Guards {
     Value signature; // with the index of its input for each leaf
     Expected *inputs;
     int input_count, argument_count; // the arguments come first
+    Vec(const Expected *) captured_tensors;
+    Vec(BakedCell) baked_cells;
     Vec(Source) symbols;
     Vec(Condition) conditions;
-    Vec(Claim) claims; // in the order of their addresses when traced; none if they cannot collide
-    const char *text;  // all of the above, for people
+    Vec(Claim) claims;       // that involve arguments; none if none can collide
+    Vec(Landmark) landmarks; // by address
+    const char *text;        // all of the above, for people
 } Guards;
 
 // Renames the graph's symbols after their origins, unless the user has named them. The extractor's arena owns
@@ -66,12 +90,6 @@ Guards *guards_create(Extractor *x, const Layout *layout);
 const char *origin_name(Arena *arena, const char *input, Origin origin);
 
 // match.c
-
-// Where a claim lies in one call.
-typedef struct Stretch {
-    intptr_t begin, end;
-    const Claim *claim;
-} Stretch;
 
 // Room for what is read from the arguments of one call.
 typedef struct Match {
@@ -99,9 +117,11 @@ typedef struct Mismatch {
     Vec(Difference) differences;
 } Mismatch;
 
-// Fills `match`. It does not allocate or fail, unless it is given a `mismatch` to list all differences in.
-bool guards_hold(const Guards *guards, const sj_data *args, int count, const Match *match,
-                 Mismatch *mismatch);
+// Fills `match`. It neither allocates nor fails.
+bool guards_hold(const Guards *guards, const sj_data *args, int count, const Match *match);
+// The same, and lists all differences.
+bool guards_compare(const Guards *guards, const sj_data *args, int count, const Match *match,
+                    Mismatch *mismatch);
 
 // Gives false.
 PRINTF_LIKE(4)

@@ -16,15 +16,15 @@ static Culprit *find_culprit(History *history, const char *name) {
     return &LAST(history->culprits);
 }
 
-void history_blame(History *history, const char *name, int64_t compiles) {
-    Culprit *place = find_culprit(history, name), blamed = {place->name, place->compiles + compiles};
+void history_blame(History *history, const char *name) {
+    Culprit *place = find_culprit(history, name), blamed = {place->name, place->compiles + 1};
     for (; place > history->culprits.items && place[-1].compiles < blamed.compiles; place--)
         *place = place[-1];
     *place = blamed;
 }
 
 void history_add(History *history, const char *culprit, const char *reason) {
-    history_blame(history, culprit, 1);
+    history_blame(history, culprit);
     char **kept = &history->reasons[history->compiles % REASONS_KEPT], *copy = duplicate_string(reason);
     free(*kept);
     *kept = copy;

@@ -15,6 +15,8 @@
     } while (0)
 
 #define COLD __attribute__((cold, noinline))
+// So that guards_hold has its own copy, with no trace of a mismatch.
+#define STEP static inline __attribute__((always_inline))
 
 // Explaining
 
@@ -139,45 +141,43 @@ static bool bind_items(const Guards *guards, const Value *nest, const sj_data *i
 
 // Comparing
 
-static inline Number value_of(const Sym *sym, const Number *symbols) {
+STEP Number value_of(const Sym *sym, const Number *symbols) {
     if (sym->kind == SYM_CONSTANT) return sym->hint;
     return sym->kind == SYM_SYMBOL ? symbols[sym->symbol] : sym_evaluate(sym, symbols);
 }
 
-static inline Number number_of(const Expected *expected, const sj_data *data, const Mismatch *mismatch) {
-    if (expected->cell)
-        return mismatch && mismatch->excuses_cells ? expected->number->hint : expected->cell->value;
-    return (Number){expected->kind == SJ_BOOLEAN ? data->integer != 0 : data->integer};
+STEP Number number_in(const sj_data *data) {
+    return (Number){data->kind == SJ_BOOLEAN ? data->integer != 0 : data->integer};
 }
 
-static inline void read_symbols(const Guards *guards, const Arguments *arguments, const Mismatch *mismatch) {
-    for (int i = 0; i < guards->symbols.count; i++) {
-        Origin origin = guards->symbols.items[i].origin;
-        const Expected *expected = &guards->inputs[origin.input];
-        const sj_data *data = arguments->inputs[origin.input];
-        Number *symbol = &arguments->symbols[i];
-        if (origin.facet == ORIGIN_VALUE) {
-            *symbol = number_of(expected, data, mismatch);
-            continue;
-        }
-        const Array *array = &data->tensor->array;
-        if (origin.facet == ORIGIN_OFFSET)
-            symbol->integer = ((char *)array->data - data->tensor->memory->bytes) >> expected->element_shift;
-        else
-            symbol->integer = (origin.facet == ORIGIN_SIZE ? array->sizes : array->strides)[origin.dim];
-    }
+STEP Number read_argument(const Guards *guards, Origin origin, const sj_data *data) {
+    if (origin.facet == ORIGIN_VALUE) return number_in(data);
+    const Array *array = &data->tensor->array;
+    if (origin.facet == ORIGIN_OFFSET)
+        return (Number){((char *)array->data - data->tensor->memory->bytes) >>
+                        guards->inputs[origin.input].element_shift};
+    return (Number){(origin.facet == ORIGIN_SIZE ? array->sizes : array->strides)[origin.dim]};
+}
+
+STEP void read_symbols(const Guards *guards, const Arguments *arguments, bool excuses_cells) {
+    Number *restrict symbol = arguments->symbols;
+    const sj_data *const *inputs = arguments->inputs;
+    for (const Source *source = guards->symbols.items, *end = source + guards->symbols.count; source < end;
+         source++)
+        *symbol++ = !source->cell   ? read_argument(guards, source->origin, inputs[source->origin.input])
+                    : excuses_cells ? source->traced
+                                    : *source->cell;
 }
 
 // Compares bits, so -0.0 is not 0.0, and a NaN is itself.
-static inline bool facet_holds(const Guards *guards, Origin origin, const Sym *expected, Number now,
-                               const Number *symbols, Mismatch *mismatch) {
+STEP bool facet_holds(const Guards *guards, Origin origin, const Sym *expected, Number now,
+                      const Number *symbols, Mismatch *mismatch) {
     Number was = value_of(expected, symbols);
     EXPECT(was.integer == now.integer, note_facet(mismatch, guards, origin, expected->type, was, now));
     return true;
 }
 
-static inline bool argument_holds(const Guards *guards, int index, const Arguments *arguments,
-                                  Mismatch *mismatch) {
+STEP bool tensor_holds(const Guards *guards, int index, const Arguments *arguments, Mismatch *mismatch) {
     const Expected *expected = &guards->inputs[index];
     const sj_tensor *tensor = arguments->inputs[index]->tensor;
     const Array *array = &tensor->array;
@@ -189,6 +189,7 @@ static inline bool argument_holds(const Guards *guards, int index, const Argumen
     EXPECT(expected->twin < 0 || arguments->inputs[expected->twin]->tensor == tensor,
            mismatch_add(mismatch, CHANGED_ASSUMPTION, expected->name,
                         "was the same tensor as %s, now another", guards->inputs[expected->twin].name));
+    EXPECT(tensor->requires_grad == expected->requires_grad, note_requires_grad(mismatch, expected));
     bool is_empty = false;
     for (int d = 0; d < array->rank; d++) {
         is_empty |= array->sizes[d] == 0;
@@ -204,40 +205,62 @@ static inline bool argument_holds(const Guards *guards, int index, const Argumen
     return true;
 }
 
-// A captured tensor's dtype, sizes and strides never change.
-static inline bool inputs_hold(const Guards *guards, const Arguments *arguments, Mismatch *mismatch) {
-    for (int i = 0; i < guards->input_count; i++) {
+STEP bool arguments_hold(const Guards *guards, const Arguments *arguments, Mismatch *mismatch) {
+    for (int i = 0; i < guards->argument_count; i++) {
         const Expected *expected = &guards->inputs[i];
-        const sj_data *data = arguments->inputs[i];
-        if (expected->kind == SJ_TENSOR) {
-            if (i < guards->argument_count && !argument_holds(guards, i, arguments, mismatch)) return false;
-            EXPECT(data->tensor->requires_grad == expected->requires_grad,
-                   note_requires_grad(mismatch, expected));
-        } else if (expected->number &&
-                   !facet_holds(guards, (Origin){i, ORIGIN_VALUE}, expected->number,
-                                number_of(expected, data, mismatch), arguments->symbols, mismatch)) {
+        if (expected->kind == SJ_TENSOR && !tensor_holds(guards, i, arguments, mismatch)) return false;
+        if (expected->number && !facet_holds(guards, (Origin){i, ORIGIN_VALUE}, expected->number,
+                                             number_in(arguments->inputs[i]), arguments->symbols, mismatch))
             return false;
-        }
     }
     return true;
 }
 
-static inline bool conditions_hold(const Guards *guards, const Number *symbols, Mismatch *mismatch) {
+STEP bool baked_cells_hold(const Guards *guards, const Number *symbols, Mismatch *mismatch) {
+    FOR_EACH (baked, guards->baked_cells)
+        if (!facet_holds(guards, (Origin){baked->input, ORIGIN_VALUE}, guards->inputs[baked->input].number,
+                         *baked->cell, symbols, mismatch))
+            return false;
+    return true;
+}
+
+STEP bool conditions_hold(const Guards *guards, const Number *symbols, Mismatch *mismatch) {
     FOR_EACH (condition, guards->conditions)
-        EXPECT(value_of(condition->sym, symbols).integer,
+        EXPECT(condition->mask ? ((symbols[condition->symbol].integer & condition->mask) ==
+                                  condition->value) != condition->is_negated
+                               : sym_evaluate(condition->sym, symbols).integer != 0,
                note_condition(mismatch, guards, condition, symbols));
     return true;
 }
 
-bool guards_hold(const Guards *guards, const sj_data *args, int count, const Match *match,
-                 Mismatch *mismatch) {
+// A captured tensor's dtype, sizes and strides never change.
+STEP bool captured_tensors_hold(const Guards *guards, Mismatch *mismatch) {
+    FOR_EACH (each, guards->captured_tensors)
+        EXPECT((*each)->captured.tensor->requires_grad == (*each)->requires_grad,
+               note_requires_grad(mismatch, *each));
+    return true;
+}
+
+STEP bool check(const Guards *guards, const sj_data *args, int count, const Match *match,
+                Mismatch *mismatch) {
     const Arguments *arguments = &match->arguments;
+    bool excuses_cells = mismatch && mismatch->excuses_cells;
     if (!bind_items(guards, &guards->signature, args, count, match, mismatch)) return false;
-    for (int i = guards->argument_count; i < guards->input_count; i++)
-        arguments->inputs[i] = &guards->inputs[i].captured;
-    read_symbols(guards, arguments, mismatch);
-    if (!inputs_hold(guards, arguments, mismatch) || !conditions_hold(guards, arguments->symbols, mismatch))
+    read_symbols(guards, arguments, excuses_cells);
+    if (!arguments_hold(guards, arguments, mismatch) ||
+        (!excuses_cells && !baked_cells_hold(guards, arguments->symbols, mismatch)) ||
+        !conditions_hold(guards, arguments->symbols, mismatch) || !captured_tensors_hold(guards, mismatch))
         return false;
-    if (mismatch && mismatch->differences.count) return false; // claims mean nothing under other sizes
+    const sj_data **restrict inputs = arguments->inputs;
+    FOR_EACH (each, guards->captured_tensors) inputs[*each - guards->inputs] = &(*each)->captured;
     return !guards->claims.count || claims_hold(guards, match, mismatch);
+}
+
+bool guards_hold(const Guards *guards, const sj_data *args, int count, const Match *match) {
+    return check(guards, args, count, match, NULL);
+}
+
+bool guards_compare(const Guards *guards, const sj_data *args, int count, const Match *match,
+                    Mismatch *mismatch) {
+    return check(guards, args, count, match, mismatch) && !mismatch->differences.count;
 }

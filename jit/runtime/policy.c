@@ -39,7 +39,7 @@ static bool same_facet(const char *input, Origin origin, const char *other_input
     return origin.facet == other.facet && origin.dim == other.dim && same_string(input, other_input);
 }
 
-static bool is_learnt(const Policy *policy, const char *input, Origin origin) {
+bool policy_has_learnt(const Policy *policy, const char *input, Origin origin) {
     FOR_EACH (learnt, policy->learnt)
         if (same_facet(input, origin, learnt->input, learnt->origin)) return true;
     return false;
@@ -47,7 +47,7 @@ static bool is_learnt(const Policy *policy, const char *input, Origin origin) {
 
 void policy_learn(Policy *policy, Arena *arena, const Mismatch *mismatch) {
     FOR_EACH (change, mismatch->differences)
-        if (change->severity == CHANGED_FACET && !is_learnt(policy, change->input, change->origin))
+        if (change->severity == CHANGED_FACET && !policy_has_learnt(policy, change->input, change->origin))
             PUSH(arena, policy->learnt, {arena_string(arena, change->input), change->origin});
 }
 
@@ -57,7 +57,7 @@ static bool has_changed(const Chooser *chooser, const Facet *facet) {
             if (change->severity == CHANGED_FACET &&
                 same_facet(facet->input, facet->origin, change->input, change->origin))
                 return true;
-    return is_learnt(chooser->policy, facet->input, facet->origin);
+    return policy_has_learnt(chooser->policy, facet->input, facet->origin);
 }
 
 static bool is_dynamic(const Chooser *chooser, sj_policy policy, const Facet *facet) {

@@ -31,6 +31,7 @@ typedef struct Policy {
 void policy_add_rule(Policy *policy, Arena *arena, Rule rule);
 // Remembers the facets that have changed.
 void policy_learn(Policy *policy, Arena *arena, const Mismatch *mismatch);
+bool policy_has_learnt(const Policy *policy, const char *input, Origin origin);
 // Warns of each rule that has matched nothing, once.
 void policy_check_rules(Policy *policy, sj_context *context, const char *function);
 

@@ -12,21 +12,30 @@ typedef struct Miss {
     Mismatch mismatch; // with the nearest variant; it has no differences if there is none
 } Miss;
 
-// Any number of changed facets is nearer than one broken assumption, as the policy can absorb them.
-static int64_t distance_of(const Mismatch *mismatch) {
+// Any number of changed facets is nearer than one broken assumption, as the policy can absorb them. But a
+// size or a number that has changed before is no news, and explains a miss no better than an assumption does.
+static int64_t distance_of(const Policy *policy, const Mismatch *mismatch) {
+    enum { BITS_PER_SEVERITY = 20 };
     int64_t distance = 0;
-    FOR_EACH (difference, mismatch->differences) distance += INT64_C(1) << 20 * difference->severity;
-    return distance;
+    bool is_outdated = false;
+    FOR_EACH (each, mismatch->differences) {
+        if (each->severity == CHANGED_FACET && each->origin.facet != ORIGIN_STRIDE &&
+            policy_has_learnt(policy, each->input, each->origin))
+            is_outdated = true;
+        else
+            distance += INT64_C(1) << BITS_PER_SEVERITY * each->severity;
+    }
+    return distance + ((int64_t)is_outdated << BITS_PER_SEVERITY * CHANGED_ASSUMPTION);
 }
 
 // Among equals, the one that was used last. Its names are copied, as it may be the next to be evicted.
-static void compare_with_nearest(Miss *miss, const Seat *seat) {
+static void compare_with_nearest(const Policy *policy, Miss *miss, const Seat *seat) {
     Arena *arena = miss->mismatch.arena;
     int64_t least = INT64_MAX, latest = 0;
     FOR_EACH (variant, seat->variants) {
         Mismatch mismatch = {arena};
-        guards_hold((*variant)->guards, miss->args, miss->count, &seat->match, &mismatch);
-        int64_t distance = distance_of(&mismatch), used_at = (*variant)->used_at;
+        guards_compare((*variant)->guards, miss->args, miss->count, &seat->match, &mismatch);
+        int64_t distance = distance_of(policy, &mismatch), used_at = (*variant)->used_at;
         if (distance > least || (distance == least && used_at < latest)) continue;
         miss->mismatch = mismatch;
         least = distance;
@@ -105,6 +114,8 @@ static double build(sj_function *function, const Miss *miss, Variant *variant) {
     variant->guards = guards_create(&x, c.layout);
     variant->number = function->history.compiles;
     if (!variant->executable->needs_graph) arena_free(&variant->traced);
+    variant->culprit = arena_string(&variant->arena, culprit_of(function, miss));
+    variant->seconds = monotonic_seconds() - start;
     return monotonic_seconds() - traced_at;
 }
 
@@ -114,8 +125,8 @@ static void record(sj_function *function, const Miss *miss, const Variant *varia
     if (is_at_limit(function, miss))
         log_message(function->context, "warnings", "%s", complaint(function, miss));
     if (is_recompile) log_message(function->context, "recompiles", "%s: %s", function->name, reason);
-    log_message(function->context, "compiles", "%s: %s in %.0f ms: %s", function->name,
-                is_from_disk ? "loaded" : "compiled", 1e3 * seconds, reason);
+    log_message(function->context, "compiles", "%s: %s in %.1f ms: %s", function->name,
+                is_from_disk ? "loaded" : "compiled", 1e3 * variant->seconds, reason);
     policy_check_rules(&function->policy, function->context, function->name);
 
     LOCKED(&function->shelf.lock);
@@ -123,7 +134,7 @@ static void record(sj_function *function, const Miss *miss, const Variant *varia
     policy_learn(&function->policy, &function->arena, &miss->mismatch);
     history->seconds = history->seconds + seconds;
     history->from_disk += is_from_disk;
-    history_add(history, culprit_of(function, miss), reason);
+    history_add(history, variant->culprit, reason);
     function->recompiles += is_recompile;
 }
 
@@ -131,24 +142,26 @@ static void record(sj_function *function, const Miss *miss, const Variant *varia
 static void match_as_traced(Seat *seat, const Miss *miss, const Variant *variant) {
     seat_refresh(seat);
     Mismatch mismatch = {miss->mismatch.arena, .excuses_cells = true};
-    if (guards_hold(variant->guards, miss->args, miss->count, &seat->match, &mismatch)) return;
+    if (guards_compare(variant->guards, miss->args, miss->count, &seat->match, &mismatch)) return;
     const Difference *first = mismatch.differences.items;
     fail(SJ_ERROR_ARGUMENT, "the call does not fit its own trace: %s: %s", first->culprit, first->change);
 }
 
 Variant *function_recompile(sj_function *function, Seat *seat, sj_site site, const sj_data *args, int count) {
+    seat->misses++;
     IN_TURN(function);
     Variant *variant = seat_find(seat, args, count); // an earlier turn may have made it
     if (variant) return variant;
     SCRATCH_ARENA(scratch);
     Miss miss = {site, args, count, {scratch}};
-    compare_with_nearest(&miss, seat);
+    compare_with_nearest(&function->policy, &miss, seat);
     REQUIRE(!function->fails_at_limit || !is_at_limit(function, &miss), SJ_ERROR_UNSUPPORTED, "%s",
             complaint(function, &miss));
 
     variant = variant_create();
     DEFER(variant_release, variant); // the seat has a reference by then
     record(function, &miss, variant, build(function, &miss, variant));
+    seat->compiles++;
     shelf_add(&function->shelf, variant);
     match_as_traced(seat, &miss, variant);
     return variant;

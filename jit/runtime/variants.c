@@ -76,7 +76,7 @@ void seat_refresh(Seat *seat) {
 Variant *seat_find(Seat *seat, const sj_data *args, int count) {
     seat_refresh(seat);
     FOR_EACH (variant, seat->variants)
-        if (guards_hold((*variant)->guards, args, count, &seat->match, NULL)) return *variant;
+        if (guards_hold((*variant)->guards, args, count, &seat->match)) return *variant;
     return NULL;
 }
 

@@ -13,6 +13,8 @@ typedef struct Variant {
     atomic_int references;
     _Atomic int64_t used_at; // on the shelf's clock
     int64_t number;          // of the compile that made it
+    const char *culprit;     // of that compile
+    double seconds;          // that it took, tracing included
     Guards *guards;
     Executable *executable;
     Arena arena;
@@ -32,6 +34,7 @@ typedef struct Seat {
     struct Seat *next;
     Shelf *shelf;
     _Atomic int64_t calls;
+    int64_t misses, compiles;
     int64_t revision; // of the shelf, when `variants` were copied; 0 if they were not
     Arena arena;      // which holds `variants` and `match`
     Variants variants;

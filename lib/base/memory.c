@@ -3,11 +3,13 @@
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { SMALLEST_BLOCK = 4 << 10, LARGEST_BLOCK = 1 << 20 };
+enum { SMALLEST_BLOCK = 4 << 10, LARGEST_BLOCK = 256 << 10, HUGE_PAGE = 2 << 20 };
 
 typedef struct ArenaBlock {
     struct ArenaBlock *next;
+    bool is_huge_page; // else it is from malloc
     alignas(max_align_t) char bytes[];
 } ArenaBlock;
 
@@ -32,10 +34,25 @@ char *duplicate_string(const char *text) {
     return memcpy(allocate(bytes), text, bytes);
 }
 
+// Faulting a large arena in a small page at a time would cost as much as all the work on a graph. May give
+// NULL.
+static ArenaBlock *map_huge_page(void) {
+    char *room = mmap(NULL, 2 * HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED) return NULL;
+    size_t before = -(uintptr_t)room % HUGE_PAGE;
+    if (before) munmap(room, before);
+    munmap(room + before + HUGE_PAGE, HUGE_PAGE - before);
+    madvise(room + before, HUGE_PAGE, MADV_HUGEPAGE);
+    return (ArenaBlock *)(room + before);
+}
+
 static void add_block(Arena *arena, size_t at_least) {
+    bool is_large = arena->reserved > LARGEST_BLOCK && at_least <= HUGE_PAGE - sizeof(ArenaBlock);
+    ArenaBlock *huge_page = is_large ? map_huge_page() : NULL;
     size_t usual = MIN(MAX(arena->reserved, SMALLEST_BLOCK), LARGEST_BLOCK);
-    size_t bytes = MAX(at_least, usual);
-    ArenaBlock *block = allocate(sizeof *block + bytes);
+    size_t bytes = huge_page ? HUGE_PAGE - sizeof *huge_page : MAX(at_least, usual);
+    ArenaBlock *block = huge_page ? huge_page : allocate(sizeof *block + bytes);
+    block->is_huge_page = huge_page;
     block->next = arena->blocks;
     arena->blocks = block;
     arena->cursor = block->bytes;
@@ -74,7 +91,10 @@ void arena_free(Arena *arena) {
     for (const ArenaOwned *owned = arena->owned; owned; owned = owned->next) owned->release(owned->object);
     for (ArenaBlock *block = arena->blocks, *next; block; block = next) {
         next = block->next;
-        free(block);
+        if (block->is_huge_page)
+            munmap(block, HUGE_PAGE);
+        else
+            free(block);
     }
     *arena = (Arena){0};
 }

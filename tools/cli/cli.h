@@ -26,7 +26,7 @@ typedef struct Command {
     bool graph_is_optional;
 } Command;
 
-extern const Command run_command, show_command, rewrite_command, compile_command;
+extern const Command run_command, show_command, rewrite_command, compile_command, stress_command;
 
 typedef struct Setting {
     const char *option, *value;

@@ -8,7 +8,8 @@
 
 #include "tools/cli/cli.h"
 
-static const Command *const commands[] = {&run_command, &show_command, &rewrite_command, &compile_command};
+static const Command *const commands[] = {&run_command, &show_command, &rewrite_command, &compile_command,
+                                          &stress_command};
 
 // Unwinds like a failure, and is none of the library's.
 static const sj_status BAD_USAGE = (sj_status)-1;

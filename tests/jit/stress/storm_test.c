@@ -1,0 +1,65 @@
+// Storms on a user's function.
+#include "tests/support/functions.h"
+
+typedef struct Counter {
+    sj_tensor *total;
+    double factor; // which no guard can see
+    sj_function *function;
+    bool clears;
+} Counter;
+
+TRACED(accumulate) {
+    Counter *counter = user;
+    sj_op("aten.add_.Tensor", counter->total, sj_mul(sj_sum(args[0]), counter->factor));
+    return sj_none();
+}
+
+static sj_status change_factor(uint64_t random, void *user) {
+    Counter *counter = user;
+    counter->factor++;
+    return counter->clears ? sj_function_clear(counter->function) : SJ_OK;
+}
+
+static sj_storm *storm_with(const sj_storm_options *options) {
+    sj_storm *storm = sj_storm_create(options);
+    keep_object((void (*)(void *))sj_storm_destroy, storm);
+    return storm;
+}
+
+Test(storm, finds_stale_state_and_leaves_the_users_tensors_alone) {
+    for (int clears = 0; clears < 2; clears++) {
+        Counter counter = {tensor_of(SJ_F32, SCALAR, VALUES(5)), 1, function_with(accumulate, &counter, NULL),
+                           clears};
+        sj_storm *storm = storm_with(NULL);
+        ASSERT_OK(sj_storm_run(storm, counter.function, ARGS(RANDOM("x", 4)), 64, change_factor, &counter));
+        cr_assert_eq(sj_storm_mismatches(storm) == 0, clears, "%s", sj_storm_report(storm));
+        if (!clears) assert_contains(keep_text(sj_storm_report(storm)), "in the memory of _tensor_constant");
+        cr_assert_eq(sj_tensor_get(counter.total, 0), 5);
+    }
+}
+
+TRACED(pairs) {
+    return sj_sum_over(sj_reshape(sj_add(sj_item(args[0], 0), sj_item(args[0], 1)), -1, 2), 1);
+}
+
+static void note_progress(int64_t calls, void *user) {
+    *(int64_t *)user = calls;
+}
+
+Test(storm, keeps_to_declarations_and_to_sizes_that_belong_together) {
+    int64_t progress = 0;
+    sj_function *function = function_with(pairs, NULL, SJ_JIT_OPTIONS(.recompile_limit = SJ_NO_LIMIT));
+    ASSERT_OK(sj_function_declare(function, "both_*", 0,
+                                  SJ_DIMENSION(.name = "n", .min = 4, .max = 10, .multiple_of = 2)));
+    sj_storm *storm =
+        storm_with(SJ_STORM_OPTIONS(.threads = 2, .progress = note_progress, .user = &progress));
+    ASSERT_OK(sj_storm_run(
+        storm, function,
+        ARGS(sj_data_named("both", sj_data_nest(SJ_LIST, ARGS(RANDOM(NULL, 6), RANDOM(NULL, 6))))), 100, NULL,
+        NULL));
+    cr_assert_eq(sj_storm_mismatches(storm), 0, "%s", sj_storm_report(storm));
+    cr_assert_eq(progress, 100);
+    cr_assert_geq(sj_function_count(function, SJ_COUNT_CALLS), 90);
+    assert_fails(sj_storm_run(storm, function, ARGS(RANDOM("x", 3)), -1, NULL, NULL), SJ_ERROR_ARGUMENT,
+                 "-1 calls");
+}
