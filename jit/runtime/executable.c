@@ -1,6 +1,7 @@
 #include "jit/runtime/executable.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "jit/runtime/disk.h"
 #include "lib/base/context.h"
@@ -107,10 +108,19 @@ static void make_room(Workspace *workspace, const Executable *executable) {
     *workspace = (Workspace){frame, (Memory **)&frame[slots], slots, outputs};
 }
 
+// Strided walks over a large workspace miss the TLB on every step, and its first use faults on every page.
+static void prefer_huge_pages(const Memory *memory) {
+    const size_t huge_page = 2 << 20;
+    size_t skipped = -(uintptr_t)memory->bytes % huge_page;
+    if (memory->size >= skipped + huge_page)
+        madvise(memory->bytes + skipped, (memory->size - skipped) / huge_page * huge_page, MADV_HUGEPAGE);
+}
+
 static void reallocate(Memory **memory, size_t bytes) {
     memory_release(*memory);
     *memory = NULL;
     *memory = memory_create(bytes);
+    prefer_huge_pages(*memory);
 }
 
 // Running
