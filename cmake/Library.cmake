@@ -15,6 +15,7 @@ set_source_files_properties(${PROJECT_SOURCE_DIR}/jit/aot/templates.c PROPERTIES
 
 add_library(stepjit SHARED $<TARGET_OBJECTS:stepjit_objects>)
 set_target_properties(stepjit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_link_options(stepjit PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
 # An archive knows no visibility, so the objects are merged and their hidden symbols made local.
 set(merged ${PROJECT_BINARY_DIR}/stepjit.o)

@@ -1,5 +1,6 @@
 // The FMA peak, from a loop that the compiler's own back end generates.
 #include <omp.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "jit/llvm/linker.h"
@@ -15,7 +16,7 @@ struct Peak {
 
 static void generate(Module *module, int lanes) {
     Function *f = function_begin(module, "loop", VOID);
-    f->is_entry = true;
+    f->is_entry = f->is_hot = true;
     SsaType vector = {F32, lanes};
     Ref data = ssa_parameter(f, PTR), factor = ssa_load(vector, data, NULL);
     Mutable *sums[CHAINS];
@@ -50,3 +51,13 @@ void peak_run(void *peak) {
 double peak_flops(const Peak *peak) {
     return 2.0 * CHAINS * ROUNDS * peak->lanes * omp_get_max_threads();
 }
+
+static void run(sj_context *context) {
+    SCRATCH_ARENA(arena);
+    Peak *peak = peak_create(arena, context);
+    Timed timed = {peak_run, peak};
+    time_side_by_side(&timed, 1, 0.2);
+    printf("  %.1f GFLOP/s on %d threads\n", 1e-9 * peak_flops(peak) / timed.seconds, omp_get_max_threads());
+}
+
+const Benchmark peak_benchmark = {"peak", "f32 multiply-adds in registers", run};
