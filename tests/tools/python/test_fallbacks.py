@@ -99,17 +99,30 @@ def test_random_fallbacks_follow_the_seed():
     assert len(samples.unique(dim=0)) == 4
 
 
-def test_pytorchs_decompositions_come_first():
-    overload = torch.ops.aten.special_entr.default
-    stepjit.operators.operator_of(overload).__dict__["is_native"] = False
+@torch.library.custom_op("stepjit_tests::halve", mutates_args=())
+def halve(x: torch.Tensor) -> torch.Tensor:
+    return x / 2
+
+
+@pytest.mark.parametrize(("decomposition", "nodes_left"), [(lambda x: x.contiguous() * 0.5, 0), (lambda x: x // 2, 1)])
+def test_a_decomposition_comes_first_if_it_gives_the_kernels_result(monkeypatch, decomposition, nodes_left):
+    overload = torch.ops.stepjit_tests.halve.default
+    monkeypatch.setitem(torch._decomp.decomposition_table, overload, decomposition)
+    stepjit.operators.decomposition_of.cache_clear()
+    before = stepjit.stats().fallbacks.get(str(overload), 0)
 
     def scenario(jit):
-        function = jit(lambda x: torch.special.entr(x.t()), strict=True)
+        function = jit(lambda x: halve(x.t()))
         for _ in range(2):
             result = function(torch.randn(3, 2))
             yield result, result.stride()
 
-    try:
-        compare(scenario, compiles=1)
-    finally:
-        stepjit.operators.operator_of.cache_clear()
+    compare(scenario, compiles=1)
+    assert stepjit.stats().fallbacks.get(str(overload), 0) - before == nodes_left
+
+
+@matches_eager(compiles=1)
+def test_integers_spaced_between_tensors(jit):
+    function = jit(lambda start, end: torch.linspace(start, end, 50, dtype=torch.int64), strict=True)
+    for end in (4.0, 4.3, 9.7):
+        yield function(torch.tensor(-2.0), torch.tensor(end))

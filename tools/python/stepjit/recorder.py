@@ -51,6 +51,15 @@ def _window(tensor: Tensor) -> tuple[object, ...]:
     return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
 
 
+def _agree(a: Tensor, b: Tensor) -> bool:
+    """PyTorch's decompositions do not all round or treat edge cases as its kernels do."""
+    if not a.is_floating_point():
+        return torch.equal(a, b)
+    tolerance = max(1e-3, 8 * torch.finfo(a.dtype).eps)
+    scale = b.nan_to_num(0, 0, 0).abs().max().item() if b.numel() else 0
+    return torch.allclose(a, b, rtol=0, atol=tolerance * scale + 1e-6, equal_nan=True)
+
+
 class _WeakSlots:
     """Slots by the identity of objects, which it does not keep alive."""
 
@@ -371,8 +380,9 @@ class Recorder(TorchDispatchMode):
             if any(operation.name == "stepjit.require" for operation in self.tape.operations[length:]):
                 raise _Undecomposable
             result = self._run(operator, args, kwargs)
-            if operator.may_draw:
-                self.randomness.after_draw()
+            is_comparable = not (operator.may_draw and self.randomness.after_draw()) and self.is_real
+            if is_comparable and not all(map(_agree, tensors_in(parts), tensors_in(result))):
+                raise _Undecomposable
             self._adopt(operator, parts, result, given)
         except Exception:  # a decomposition may not cover every case; PyTorch's own kernel will
             self.tape.truncate(length)
@@ -435,6 +445,11 @@ class Recorder(TorchDispatchMode):
         with self:
             return a.shape == b.shape and (a == b).all().item()
 
+    def _linspace(self, *args: Any, **kwargs: Any) -> Any:
+        """PyTorch's decomposition for bounds that are tensors rounds to integers in another way than its kernel."""
+        numbers = tuple(self.item(arg) if isinstance(arg, Tensor) else arg for arg in args)
+        return self.record(operator_of(aten.linspace.default), numbers, kwargs)
+
     def _constant(self, tensor: Tensor) -> Tensor:
         """`torch.tensor` has filled it out of the dispatcher's sight."""
         if not self.is_external(tensor):
@@ -468,5 +483,8 @@ _SPECIAL: dict[OpOverload, Callable[..., Any]] = {
     aten.is_same_size.default: lambda recorder, a, b: a.shape == b.shape,
     aten._has_same_storage_numel.default: lambda recorder, a, b: aten._has_same_storage_numel(a, b),
     aten.lift_fresh.default: Recorder._constant,
+    aten.linspace.Tensor_Tensor: Recorder._linspace,
+    aten.linspace.Tensor_Scalar: Recorder._linspace,
+    aten.linspace.Scalar_Tensor: Recorder._linspace,
     aten.slice.Tensor: Recorder._slice,
 }
