@@ -53,8 +53,10 @@ static sj_data *named_data(Request *request, PyObject *list) {
 
 static const char *const *strings_of(Arena *arena, PyObject *list) {
     const char **strings = NEW_ARRAY(arena, const char *, PyList_GET_SIZE(list) + 1);
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list); i++)
-        require_python(strings[i] = PyUnicode_AsUTF8(PyList_GET_ITEM(list, i)));
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list); i++) {
+        strings[i] = PyUnicode_AsUTF8(PyList_GET_ITEM(list, i));
+        require_python(strings[i]);
+    }
     return strings;
 }
 
