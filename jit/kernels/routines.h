@@ -16,6 +16,12 @@ extern const Routine contraction_routine;
 // vectorise.
 int64_t contraction_pieces(const Tile *a, const Tile *b, const Tile *result, const Target *target);
 
+// The tensors of stepjit.attend and stepjit.attend_backward, with any strides. The mask, if there is one, is
+// broadcast to the sizes of the scores.
+extern const Routine attention_routine, attention_backward_routine;
+// If this is more than 1, the gradients of keys and values have a last dimension with each piece's share.
+int64_t attention_pieces(const Dims *query);
+
 // These take the dimension and the other settings from their node. A sort's second output is room to work in,
 // with SORT_ROOM i64 for each element.
 extern const Routine scan_routine, sort_routine;

@@ -207,8 +207,8 @@ static const Expr *lower_product(Lowerer *l, const Node *node) {
 
 // Sums `terms`, which range over `sizes`, into the dimensions that `result` has.
 static void add_sum(Lowerer *l, const Node *node, const Tile *result, const Dims *sizes, const Expr *terms) {
-    bool is_real = dtype_is_real(node->type->dtype);
-    SymTable *table = node->type->offset->table;
+    bool is_real = dtype_is_real(result->access.buffer->dtype);
+    SymTable *table = result->access.offset->table;
     Statement statement = {STATEMENT_REDUCE,
                            node,
                            *sizes,
@@ -257,6 +257,50 @@ static const Expr *lower_contract(Lowerer *l, const Node *node) {
     return expr_load(arena_of(l), result.access);
 }
 
+// The node's arguments are tensors, then a mask or None, then is_causal.
+static Statement attention_statement(Lowerer *l, const Node *node, const Routine *routine) {
+    const Value *args = node->args.items, mask = args[node->args.count - 2];
+    Statement statement = {STATEMENT_ROUTINE, node, sizes_of(args[0]), .routine = routine};
+    for (int i = 0; i < node->args.count - 2; i++)
+        PUSH(arena_of(l), statement.inputs, lowered_in_memory(l, args[i]));
+    for (int i = 0; i < node->type->count; i++)
+        PUSH(arena_of(l), statement.outputs, result_tile(l, node->type->items[i]));
+    if (is_none(mask)) return statement;
+    Tile tile = lowered_in_memory(l, mask);
+    tile.access.strides = strides_broadcast(tile.access.offset->table, &tile.sizes, &tile.access.strides, 4);
+    tile.sizes = statement.sizes;
+    tile.sizes.at[3] = size_of(args[1], 2);
+    PUSH(arena_of(l), statement.inputs, tile);
+    return statement;
+}
+
+static const Expr *lower_attend(Lowerer *l, const Node *node) {
+    add_statement(l, attention_statement(l, node, &attention_routine));
+    return NULL;
+}
+
+static const Expr *lower_attend_backward(Lowerer *l, const Node *node) {
+    Statement statement = attention_statement(l, node, &attention_backward_routine);
+    const Sym *pieces = sym_int(statement.sizes.at[0]->table, attention_pieces(&statement.sizes));
+    int shared = sym_is(pieces, 1) ? 0 : 2; // the gradients of keys and values
+    Tile results[2], partials[2];
+    for (int i = 0; i < shared; i++) {
+        Tile *output = &statement.outputs.items[1 + i];
+        const Sym *pitch = output->access.buffer->count;
+        results[i] = *output;
+        Tile stacked = with_outer_dim(*output, pieces, pitch);
+        partials[i] =
+            temporary_tile(l, output->access.buffer->dtype, &stacked.sizes, &stacked.access.strides);
+        output->access.buffer = partials[i].access.buffer;
+        dims_push(&output->sizes, pieces);
+        dims_push(&output->access.strides, pitch);
+    }
+    add_statement(l, statement);
+    for (int i = 0; i < shared; i++)
+        add_sum(l, node, &results[i], &partials[i].sizes, expr_load(arena_of(l), partials[i].access));
+    return NULL;
+}
+
 static const Expr *lower_scan(Lowerer *l, const Node *node) {
     Tile operand = lowered_in_memory(l, node->args.items[0]);
     return add_routine(l, node, &scan_routine, &operand, 1);
@@ -302,6 +346,8 @@ static const Lowering lowerings[] = {
     {"stepjit.argsort.default", lower_argsort},
     {"stepjit.product.default", lower_product},
     {"stepjit.contract.default", lower_contract},
+    {"stepjit.attend.default", lower_attend},
+    {"stepjit.attend_backward.default", lower_attend_backward},
 };
 
 const Lowering *lowering_of(const Op *op) {

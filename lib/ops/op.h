@@ -129,5 +129,7 @@ int op_forms(Arena *arena, const Op *op, Op forms[MAX_FORMS]);
 
 // The pointwise primitive that stepjit.scatter combines with; NULL for "replace".
 const Op *scatter_combiner(const char *name);
+// The most that this width of stepjit.attend's heads can be; the operator guards a symbolic one.
+int64_t attention_width_bound(const Sym *width);
 // What a failing stepjit.require says.
 const char *requirement_message(Arena *arena, const char *pattern, int64_t value, int64_t bound);

@@ -1,6 +1,9 @@
 // Scaled dot-product attention. Operands are [batch..., heads, length, width].
 //
 // A query that may see no key gives zeros, and a logsumexp of 0.
+//
+// stepjit.attend and its backward are what is left once dtypes and shared heads are dealt with. Their
+// compositions are the reference; compiled code has kernels for them that never store the scores.
 #include <math.h>
 
 #include "lib/ops/nn/nn.h"
@@ -88,20 +91,95 @@ static Attention read_flash_attention(Trace *t, const Value *operands, const Val
     require_sizes(t, operands[1], sizes, "the key");
     require_sizes(t, operands[2], sizes, "the value");
     checked_number(t, options[0], Eq(options[0], 0), "this kernel takes a dropout of 0");
-    return read_attention(t, operands, options[2], options[1], options[3], true);
+    Attention attention = read_attention(t, operands, options[2], options[1], options[3], true);
+    sj_dtype dtype = dtype_of(attention.query);
+    attention.scale = Full((Dims){0}, attention.scale, dtype);
+    if (!is_none(attention.mask)) attention.mask = Cast(attention.mask, dtype);
+    return attention;
 }
 
 // PyTorch keeps the heads of a position together.
 static const Order HEADS_INSIDE = {4, {0, 2, 1, 3}};
 
+static Value ordered_like(Trace *t, Value x, Value like) {
+    const Type *type = type_of(like);
+    return in_order(t, x, order_of_strides(&type->sizes, &type->strides, 1));
+}
+
 typedef struct Slopes {
     Value weights, of_scores;
 } Slopes;
 
-static Slopes slopes_of(Trace *t, const Attention *attention, Value grad, Value output, Value logsumexp) {
-    Value weights = Exp(Sub(scores_of(t, attention), Unsqueeze(logsumexp, -1)));
+// For each query, the mean slope of its weights, which softmax takes off each of them.
+static Value drift_of(Trace *t, Value grad, Value output) {
+    return drop_dims(t, contiguous(t, Sum(Mul(grad, widened(t, output)), 1U << 3)), 1U << 3);
+}
+
+// A view of other strides would have to ask whether the length is 1.
+static Value as_column(Trace *t, Value x) {
+    return Unsqueeze(contiguous(t, x), -1);
+}
+
+static Slopes slopes_of(Trace *t, const Attention *attention, Value grad, Value logsumexp, Value drift) {
+    Value weights = Exp(Sub(scores_of(t, attention), as_column(t, logsumexp)));
     Value of_weights = product(t, grad, transposed(t, attention->value));
-    return (Slopes){weights, Mul(weights, Sub(of_weights, Sum(Mul(grad, widened(t, output)), 1U << 3)))};
+    return (Slopes){weights, Mul(weights, Sub(of_weights, as_column(t, drift)))};
+}
+
+int64_t attention_width_bound(const Sym *width) {
+    enum { STEP = 256 };
+    return sym_is_constant(width) ? width->hint.integer : round_up(MAX(width->hint.integer, 1), STEP);
+}
+
+// The first `count` arguments are tensors of one dtype, and the mask and is_causal follow them.
+static Attention read_attend(Trace *t, const Value *args, int count) {
+    Value query = args[0], mask = args[count];
+    for (int i = 0; i < 4; i++) require_rank(t, args[i], i < 3 ? 4 : 0, i < 3 ? "an operand" : "the scale");
+    REQUIRE(dtype_of(query) == SJ_F32 || dtype_of(query) == SJ_F64, SJ_ERROR_DTYPE,
+            "expected f32 or f64, got %s", Describe(query));
+    for (int i = 1; i < count + !is_none(mask); i++) require_same_dtype(t, query, args[i]);
+    Dims sizes = sizes_of(query);
+    sizes.at[2] = size_of(args[1], 2);
+    require_sizes(t, args[1], sizes, "the key");
+    require_sizes(t, args[2], sizes, "the value");
+    sym_decide(sym_le(sizes.at[3], Int(attention_width_bound(sizes.at[3]))));
+    return (Attention){query, args[1], args[2], mask, args[3], value_is(args[count + 1], true)};
+}
+
+COMPOSITE(attend,
+          "stepjit::attend(Tensor query, Tensor key, Tensor value, Tensor scale, Tensor? mask, bool "
+          "is_causal) -> (Tensor output, Tensor logsumexp)",
+          .examples = "x[2,2,n,3], x[2,2,n,3], x[2,2,n,3], x[], None, True; x[n,2,2,3]@0132, "
+                      "x[n,2,4,3]@0213, x[n,2,4,3]@3210, x[], x[2,1,4], False; ! x[1,2,2,3], x[1,1,2,3], "
+                      "x[1,1,2,3], x[], None, False") {
+    Attention attention = read_attend(t, args, 4);
+    const DimSet keys = 1U << 3;
+    Value scores = scores_of(t, &attention), peak = Max(Detach(scores), keys), is_blind = Eq(peak, -HUGE_VAL);
+    peak = Where(is_blind, 0, peak);
+    Value weights = Exp(Sub(scores, peak)), total = Where(is_blind, 1, Sum(weights, keys));
+    return Tuple(ordered_like(t, Mul(product(t, weights, attention.value), Div(1, total)), args[0]),
+                 in_order(t, drop_dims(t, Add(peak, Log(total)), keys), (Order){3, {0, 2, 1}}));
+}
+
+COMPOSITE(
+    attend_backward,
+    "stepjit::attend_backward(Tensor query, Tensor key, Tensor value, Tensor scale, Tensor grad, Tensor "
+    "logsumexp, Tensor drift, Tensor? mask, bool is_causal) -> (Tensor, Tensor, Tensor)",
+    .examples = "x[2,2,n,3], x[2,2,n,3], x[2,2,n,3], x[](0.1..0.5), x[2,2,n,3], x[2,2,n](1..3), "
+                "x[2,2,n], None, True; x[n,2,2,3]@0132, x[n,2,4,3]@0213, x[n,2,4,3]@3210, "
+                "x[](0.1..0.5), x[n,2,2,3]@3210, x[n,2,2](1..3)@021, x[n,2,2], x[2,4], False") {
+    Attention attention = read_attend(t, args, 7);
+    Value grad = args[4];
+    Dims sizes = sizes_of(args[0]);
+    require_sizes(t, grad, sizes, "the gradient");
+    sizes.rank--;
+    require_sizes(t, args[5], sizes, "the logsumexp");
+    require_sizes(t, args[6], sizes, "the drift");
+    Slopes slopes = slopes_of(t, &attention, grad, args[5], args[6]);
+    Value of_products = Mul(slopes.of_scores, attention.scale);
+    return Tuple(in_order(t, product(t, of_products, attention.key), HEADS_INSIDE),
+                 in_order(t, product(t, transposed(t, of_products), attention.query), HEADS_INSIDE),
+                 in_order(t, product(t, transposed(t, slopes.weights), grad), HEADS_INSIDE));
 }
 
 GRADIENT(flash_attention_gradient) {
@@ -111,7 +189,8 @@ GRADIENT(flash_attention_gradient) {
                     args[2], saved[0], saved[1], args[3], args[4], args[5], args[6])
             .items[arg];
     Attention attention = read_flash_attention(t, args, args + 3);
-    return slopes_of(t, &attention, widened(t, grad), saved[0], saved[1]).of_scores;
+    Value wide = widened(t, grad);
+    return slopes_of(t, &attention, wide, saved[1], drift_of(t, wide, saved[0])).of_scores;
 }
 
 COMPOSITE(flash_attention,
@@ -123,21 +202,18 @@ COMPOSITE(flash_attention,
                       "x[n,2,3,3], attn_mask=x[2,3], scale=0.3; x[1,1,2,2], x[1,1,2,2], x[1,1,2,2], "
                       "attn_mask=const x[2,2]{0,-inf,-inf,-inf}") {
     Attention attention = read_flash_attention(t, args, args + 3);
-    const DimSet keys = 1U << 3;
-    Value scores = scores_of(t, &attention), peak = Max(Detach(scores), keys), is_blind = Eq(peak, -HUGE_VAL);
-    peak = Where(is_blind, 0, peak);
-    Value weights = Exp(Sub(scores, peak)), total = Where(is_blind, 1, Sum(weights, keys));
-    Value output = Cast(Mul(product(t, weights, attention.value), Div(1, total)), dtype_of(args[0]));
-    const Type *query = type_of(args[0]);
-    return Tuple(in_order(t, output, order_of_strides(&query->sizes, &query->strides, 1)),
-                 drop_dims(t, in_order(t, Add(peak, Log(total)), HEADS_INSIDE), keys));
+    Value results = Call("stepjit.attend", attention.query, attention.key, attention.value, attention.scale,
+                         attention.mask, attention.is_causal);
+    return Tuple(ordered_like(t, Cast(results.items[0], dtype_of(args[0])), args[0]), results.items[1]);
 }
 
 // Adds up the gradients of the heads that share keys or values.
 static Value gradient_like(Trace *t, Value grad, Value operand) {
     if (!sym_same(heads_of(grad), heads_of(operand)))
         grad = drop_dims(t, Sum(View(grad, grouped_sizes(grad, operand)), 1U << 2), 1U << 2);
-    return in_order(t, Cast(grad, dtype_of(operand)), HEADS_INSIDE);
+    // Autograd makes one call for each operand, and calls whose own results leave the graph are never merged.
+    return Call("stepjit.copy", Cast(grad, dtype_of(operand)),
+                strides_in_order(&type_of(grad)->sizes, &HEADS_INSIDE));
 }
 
 COMPOSITE(
@@ -153,11 +229,11 @@ COMPOSITE(
     sizes.rank--;
     require_sizes(t, args[5], sizes, "the logsumexp");
     Value grad = widened(t, args[0]);
-    Slopes slopes = slopes_of(t, &attention, grad, args[4], args[5]);
-    Value of_products = Mul(slopes.of_scores, attention.scale);
-    return Tuple(gradient_like(t, product(t, of_products, attention.key), args[1]),
-                 gradient_like(t, product(t, transposed(t, of_products), attention.query), args[2]),
-                 gradient_like(t, product(t, transposed(t, slopes.weights), grad), args[3]));
+    Value grads = Call("stepjit.attend_backward", attention.query, attention.key, attention.value,
+                       attention.scale, grad, Cast(args[5], dtype_of(grad)), drift_of(t, grad, args[4]),
+                       attention.mask, attention.is_causal);
+    return Tuple(gradient_like(t, grads.items[0], args[1]), gradient_like(t, grads.items[1], args[2]),
+                 gradient_like(t, grads.items[2], args[3]));
 }
 
 static bool suits_flash_attention(const Value *operands, bool is_grouped) {

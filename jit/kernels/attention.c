@@ -1,0 +1,481 @@
+// Attention and its gradient, with no more of the scores in memory than one block in the thread's scratch.
+//
+//     for each block of queries                    packed as panels, a query to a lane
+//         for each block of keys that it sees      read in place, as the tile's left operand
+//             for each panel that sees them
+//                 scores = keys x panel            so softmax runs down the lanes, never across them
+//                 sums += values' x weights
+//         transpose the sums into the result
+//
+// Going forward, threads share the blocks of queries. Going back they share the heads, since all the queries
+// of a head add to the gradients of its keys; the plan cuts few heads into pieces, each with sums of its own.
+// So the split among threads changes no bit.
+//
+// A hidden key has a weight of 0, and 0 times infinity is NaN. Tiles are skipped only where all that they
+// would multiply is finite, so that results do not depend on the size of a tile.
+#include <math.h>
+
+#include "jit/kernels/math.h"
+#include "jit/kernels/routines.h"
+#include "jit/kernels/tile.h"
+
+enum { BLOCK_QUERIES = 64, BLOCK_KEYS = 48, SOFTMAX_CYCLES = 12, ENOUGH_ITEMS = 8 };
+enum { BATCH, HEAD, POSITION, FEATURE, PIECE };            // dimensions
+enum { QUERY, KEY, VALUE, SCALE, GRAD, LOGSUMEXP, DRIFT }; // inputs; a mask follows the last
+
+typedef struct Attention {
+    Emitter *e;
+    const Tile *inputs, *outputs, *mask;
+    bool is_causal;
+    TileShape shape;
+    SsaType vector;
+    int64_t columns; // of a panel
+    int64_t room;    // rows of a panel: enough for the width, in whole tiles
+    Ref zero, queries, keys, width, scale;
+    Ref packed_queries, scores, packed_mask, staging;
+
+    Ref batch, head, piece, skips;
+    Ref first_query, query_count, first_key, key_count;
+} Attention;
+
+static TileShape shape_for(const Kernel *kernel, const Target *target) {
+    sj_dtype dtype = kernel->statements.items[0]->outputs.items[0].access.buffer->dtype;
+    const Sym *queries = kernel->sizes.at[POSITION];
+    int64_t columns = BLOCK_QUERIES;
+    while (sym_is_constant(queries) && columns / 2 >= MAX(1, queries->hint.integer)) columns /= 2;
+    return tile_shape(target, dtype, BLOCK_KEYS, columns);
+}
+
+static Ref number(const Attention *a, int64_t value) {
+    return ssa_index(a->e->f, value);
+}
+
+static Ref filled(const Attention *a, double value) {
+    return ssa_real(a->e->f, a->vector, value);
+}
+
+// Scratch
+
+static Ref reserve(const Attention *a, int64_t rows, int64_t columns) {
+    return emit_scratch(a->e, round_up(rows, a->shape.rows) * columns * element_bytes(a->vector.element));
+}
+
+static Ref cell(const Attention *a, Ref start, Ref row, int64_t pitch, Ref column) {
+    return ssa_at(ssa_at(start, column, a->vector.element), ssa_mul(row, pitch), a->vector.element);
+}
+
+static Ref load(const Attention *a, Ref address) {
+    return ssa_load(a->vector, address, NULL);
+}
+
+// Of panels that each have `rows` rows, the one that starts at `column`.
+static Ref panel_at(const Attention *a, Ref panels, int64_t rows, Ref column) {
+    return ssa_at(panels, ssa_mul(column, rows), a->vector.element);
+}
+
+static void fill(const Attention *a, Ref start, Ref count, double value) {
+    SSA_FOR (i, a->zero, count, a->shape.lanes)
+        ssa_store(filled(a, value), ssa_at(start, i, a->vector.element), NULL);
+}
+
+static void clear_panels(const Attention *a, Ref panels) {
+    SSA_FOR (panel, a->zero, a->query_count, a->columns)
+        fill(a, panel_at(a, panels, a->room, panel), ssa_mul(a->width, a->columns), 0);
+}
+
+// Operands
+
+static Ref stride_of(const Attention *a, const Tile *tile, int dim) {
+    return dim < tile->sizes.rank ? emit_sym(a->e, tile->access.strides.at[dim]) : a->zero;
+}
+
+// The current head's matrix from an element on, with its positions across.
+static Panel matrix_at(const Attention *a, const Tile *tile, Ref position, Ref feature) {
+    Ref start = emit_base(a->e, &tile->access), index[] = {a->batch, a->head, position, feature, a->piece};
+    for (int d = 0; d < COUNT_OF(index); d++)
+        start = ssa_at(start, ssa_mul(index[d], stride_of(a, tile, d)), a->vector.element);
+    return (Panel){start, stride_of(a, tile, POSITION), stride_of(a, tile, FEATURE)};
+}
+
+static Panel flipped(Panel matrix) {
+    return (Panel){matrix.start, matrix.along, matrix.across};
+}
+
+static Ref part_length(Ref total, Ref first, int64_t most) {
+    return ssa_min(ssa_sub(total, first), most);
+}
+
+static void pack(const Attention *a, Panel from, Ref count, Ref depth, Ref to) {
+    emit_pack(a->shape, a->shape.dtype, from, count, depth, to, number(a, a->columns));
+}
+
+// The block's rows of `tile`, a query to a lane.
+static void pack_queries(const Attention *a, const Tile *tile, Ref depth, Ref panels, int64_t rows) {
+    SSA_FOR (panel, a->zero, a->query_count, a->columns)
+        pack(a, matrix_at(a, tile, ssa_add(a->first_query, panel), a->zero),
+             part_length(a->query_count, panel, a->columns), depth, panel_at(a, panels, rows, panel));
+}
+
+typedef struct Row {
+    const Attention *a;
+    Panel matrix;
+    Ref staged; // what to write; NULL for zeros
+    bool adds;
+    Mutable *sum;
+} Row;
+
+static Ref row_at(const Row *row, Ref feature) {
+    return ssa_at(row->matrix.start, ssa_mul(feature, row->matrix.along), row->a->vector.element);
+}
+
+static void sweep_row(Row *row, Ref count, SweepBody *body) {
+    emit_sweep((Sweep){row->a->zero, count, row->a->shape.lanes, .can_mask = true}, body, row);
+}
+
+static void write_elements(void *context, Ref feature, Lanes lanes) {
+    const Row *row = context;
+    SsaType type = {row->a->vector.element, lanes.count};
+    Ref value = row->staged ? ssa_load(type, ssa_at(row->staged, feature, type.element), NULL)
+                            : ssa_real(row->a->e->f, type, 0);
+    if (row->adds) value = ssa_add(value, ssa_load(type, row_at(row, feature), lanes_mask(lanes)));
+    write_lanes(value, row_at(row, feature), row->a->shape.dtype, lanes, row->matrix.along);
+}
+
+// Moves the staging area to a panel's worth of features of `tile`. To add, those must be contiguous.
+static void write_staged(const Attention *a, const Tile *tile, Ref first, Ref count, Ref feature, bool adds) {
+    SSA_FOR (i, a->zero, count, 1)
+        sweep_row(&(Row){a, matrix_at(a, tile, ssa_add(first, i), feature),
+                         cell(a, a->staging, i, a->columns, a->zero), adds},
+                  part_length(a->width, feature, a->columns), write_elements);
+}
+
+// Undoes pack_queries.
+static void unpack_queries(const Attention *a, Ref panels, const Tile *tile) {
+    SSA_FOR (panel, a->zero, a->query_count, a->columns) {
+        Ref count = part_length(a->query_count, panel, a->columns);
+        SSA_FOR (feature, a->zero, a->width, a->columns) {
+            Ref sums = cell(a, panel_at(a, panels, a->room, panel), feature, a->columns, a->zero);
+            pack(a, (Panel){sums, number(a, a->columns), number(a, 1)},
+                 part_length(a->width, feature, a->columns), count, a->staging);
+            write_staged(a, tile, ssa_add(a->first_query, panel), count, feature, false);
+        }
+    }
+}
+
+static void sum_elements(void *context, Ref feature, Lanes lanes) {
+    const Row *row = context;
+    Ref x = read_lanes(row_at(row, feature), row->a->shape.dtype, lanes, row->matrix.along, NULL);
+    if (lanes.valid) x = ssa_select(lanes_mask(lanes), x, filled(row->a, 0));
+    ssa_set(row->sum, ssa_add(ssa_get(row->sum), x));
+}
+
+// A vector that is finite only if the rows of `tile` from `first` on are.
+static Ref checksum(const Attention *a, const Tile *tile, Ref first) {
+    Mutable *total = ssa_mutable(filled(a, 0));
+    SSA_FOR (position, first, emit_sym(a->e, tile->sizes.at[POSITION]), 1) {
+        Row row = {a, matrix_at(a, tile, position, a->zero), .sum = ssa_mutable(filled(a, 0))};
+        sweep_row(&row, tile->sizes.rank > FEATURE ? a->width : number(a, 1), sum_elements);
+        ssa_set(total, ssa_add(ssa_get(total), ssa_get(row.sum)));
+    }
+    return ssa_get(total);
+}
+
+static Ref all_finite(Ref vector) {
+    return ssa_not(ssa_any(ssa_not(ssa_lt(ssa_abs(vector), HUGE_VAL))));
+}
+
+// Scores
+
+static Attention begin_attention(Emitter *e, int operands) {
+    const Statement *statement = e->kernel->statements.items[0];
+    const Tile *inputs = statement->inputs.items;
+    Attention a = {e,
+                   inputs,
+                   statement->outputs.items,
+                   statement->inputs.count > operands ? &inputs[operands] : NULL,
+                   value_is(LAST(statement->node->args), true),
+                   shape_for(e->kernel, e->target)};
+    e->f->is_hot = true;
+    a.vector = (SsaType){register_element(a.shape.dtype), a.shape.lanes};
+    a.columns = tile_columns(a.shape);
+    INVARIANT(BLOCK_QUERIES % a.columns == 0);
+    a.room = round_up(attention_width_bound(inputs[QUERY].sizes.at[FEATURE]), a.shape.rows);
+    a.zero = a.piece = number(&a, 0);
+    a.queries = emit_sym(e, inputs[QUERY].sizes.at[POSITION]);
+    a.keys = emit_sym(e, inputs[KEY].sizes.at[POSITION]);
+    a.width = emit_sym(e, inputs[QUERY].sizes.at[FEATURE]);
+    a.scale = ssa_read(scalar_of(a.vector.element), emit_base(e, &inputs[SCALE].access), NULL);
+    a.packed_queries = reserve(&a, a.room, BLOCK_QUERIES);
+    a.scores = reserve(&a, BLOCK_KEYS, BLOCK_QUERIES);
+    a.staging = reserve(&a, MAX(BLOCK_KEYS, a.columns), a.columns);
+    if (a.mask) a.packed_mask = reserve(&a, BLOCK_KEYS, a.columns);
+    return a;
+}
+
+static void enter_head(Attention *a, Ref index) {
+    Ref heads = ssa_max(emit_sym(a->e, a->inputs[QUERY].sizes.at[HEAD]), 1);
+    a->batch = ssa_div(index, heads);
+    a->head = ssa_rem(index, heads);
+}
+
+static void enter_queries(Attention *a, Ref first) {
+    a->first_query = first;
+    a->query_count = part_length(a->queries, first, BLOCK_QUERIES);
+    pack_queries(a, &a->inputs[QUERY], a->width, a->packed_queries, a->room);
+}
+
+static Ref keys_seen(const Attention *a) {
+    if (!a->is_causal) return a->keys;
+    return ssa_select(a->skips, ssa_min(a->keys, ssa_add(a->first_query, a->query_count)), a->keys);
+}
+
+// Gives the first panel that sees any of them.
+static Ref enter_keys(Attention *a, Ref first) {
+    a->first_key = first;
+    a->key_count = part_length(keys_seen(a), first, BLOCK_KEYS);
+    if (!a->is_causal) return a->zero;
+    return ssa_select(a->skips, ssa_and(ssa_max(ssa_sub(first, a->first_query), 0), -a->columns), 0);
+}
+
+// block[key, panel] = the keys' rows of `tile` x a panel of `panels`.
+static void multiply_keys(const Attention *a, const Tile *tile, Ref panels, Ref panel, Ref block) {
+    emit_multiply(a->shape, matrix_at(a, tile, a->first_key, a->zero),
+                  (Panel){panel_at(a, panels, a->room, panel), number(a, 1), number(a, a->columns)},
+                  ssa_at(block, panel, a->vector.element), number(a, BLOCK_QUERIES), a->key_count, a->width,
+                  a->zero);
+}
+
+// A panel of `panels` += the keys' rows of `tile`, transposed, x block[key, panel].
+static void sum_over_keys(const Attention *a, const Tile *tile, Ref block, Ref panel, Ref panels) {
+    emit_multiply(a->shape, flipped(matrix_at(a, tile, a->first_key, a->zero)),
+                  (Panel){ssa_at(block, panel, a->vector.element), number(a, 1), number(a, BLOCK_QUERIES)},
+                  panel_at(a, panels, a->room, panel), number(a, a->columns), a->width, a->key_count,
+                  number(a, 1));
+}
+
+static void prepare_scores(const Attention *a, Ref panel) {
+    multiply_keys(a, &a->inputs[KEY], a->packed_queries, panel, a->scores);
+    if (a->mask)
+        pack(a, matrix_at(a, a->mask, ssa_add(a->first_query, panel), a->first_key),
+             part_length(a->query_count, panel, a->columns), a->key_count, a->packed_mask);
+}
+
+// Of one key of the block, for the vector of queries that starts at `lane` of a prepared panel.
+static Ref score(const Attention *a, Ref key, Ref panel, Ref lane) {
+    Ref query = ssa_add(panel, lane);
+    Ref x = ssa_mul(load(a, cell(a, a->scores, key, BLOCK_QUERIES, query)), a->scale);
+    if (a->mask) x = ssa_add(x, load(a, cell(a, a->packed_mask, key, a->columns, lane)));
+    if (!a->is_causal) return x;
+    Ref lead = ssa_add(ssa_sub(a->first_key, ssa_add(a->first_query, query)), key);
+    Ref is_hidden = ssa_lt(ssa_lane_index(a->e->f, (SsaType){I32, a->shape.lanes}), ssa_convert(lead, I32));
+    return ssa_select(is_hidden, -HUGE_VAL, x);
+}
+
+// Forward
+
+// For each query, over the keys so far. The last two are in units of exp(peak).
+typedef struct Softmax {
+    Ref peaks, totals, sums;
+} Softmax;
+
+static Ref finite_peak(Ref peak) {
+    return ssa_select(ssa_eq(peak, -HUGE_VAL), 0, peak);
+}
+
+static void scale_sums(const Attention *a, const Softmax *softmax, Ref panel, Ref lane, Ref factor) {
+    SSA_FOR (feature, a->zero, a->width, 1) {
+        Ref place = cell(a, panel_at(a, softmax->sums, a->room, panel), feature, a->columns, lane);
+        ssa_store(ssa_mul(load(a, place), factor), place, NULL);
+    }
+}
+
+// Turns scores into weights. A NaN may escape the peak, but not the total.
+static void advance_softmax(const Attention *a, const Softmax *softmax, Ref panel, Ref lane) {
+    Ref query = ssa_add(panel, lane), peaks = ssa_at(softmax->peaks, query, a->vector.element),
+        totals = ssa_at(softmax->totals, query, a->vector.element), old_peak = load(a, peaks);
+    Mutable *peak = ssa_mutable(old_peak), *total = ssa_mutable(filled(a, 0));
+    SSA_FOR (key, a->zero, a->key_count, 1) {
+        Ref x = score(a, key, panel, lane);
+        ssa_store(x, cell(a, a->scores, key, BLOCK_QUERIES, query), NULL);
+        ssa_set(peak, ssa_max(x, ssa_get(peak)));
+    }
+    Ref shift = finite_peak(ssa_get(peak)), decay = math_exp(ssa_sub(old_peak, shift));
+    SSA_FOR (key, a->zero, a->key_count, 1) {
+        Ref place = cell(a, a->scores, key, BLOCK_QUERIES, query);
+        Ref weight = math_exp(ssa_sub(load(a, place), shift));
+        ssa_store(weight, place, NULL);
+        ssa_set(total, ssa_add(ssa_get(total), weight));
+    }
+    ssa_store(ssa_get(peak), peaks, NULL);
+    ssa_store(ssa_fma(load(a, totals), decay, ssa_get(total)), totals, NULL);
+    scale_sums(a, softmax, panel, lane, decay);
+}
+
+static void finish_softmax(const Attention *a, const Softmax *softmax) {
+    SSA_FOR (query, a->zero, a->query_count, a->shape.lanes) {
+        Ref peak = finite_peak(load(a, ssa_at(softmax->peaks, query, a->vector.element)));
+        Ref total = load(a, ssa_at(softmax->totals, query, a->vector.element));
+        total = ssa_select(ssa_eq(total, 0), 1, total);
+        scale_sums(a, softmax, ssa_and(query, -a->columns), ssa_and(query, a->columns - 1),
+                   ssa_div(1, total));
+        Panel logsumexp = matrix_at(a, &a->outputs[1], ssa_add(a->first_query, query), a->zero);
+        write_lanes(ssa_add(peak, math_log(total)), logsumexp.start, a->shape.dtype,
+                    (Lanes){a->shape.lanes, part_length(a->query_count, query, a->shape.lanes)},
+                    logsumexp.across);
+    }
+    unpack_queries(a, softmax->sums, &a->outputs[0]);
+}
+
+static void generate_forward(Emitter *e) {
+    Attention attention = begin_attention(e, GRAD), *a = &attention;
+    Softmax softmax;
+    softmax.peaks = reserve(a, 1, BLOCK_QUERIES);
+    softmax.totals = reserve(a, 1, BLOCK_QUERIES);
+    softmax.sums = reserve(a, a->room, BLOCK_QUERIES);
+    Ref blocks = ssa_max(ssa_ceil_div(a->queries, BLOCK_QUERIES), 1);
+    SSA_FOR (item, e->begin, e->end, 1) {
+        // Later queries see more keys. Taking blocks from both ends in turn evens out the threads' shares.
+        Ref turn = ssa_rem(item, blocks), half = ssa_lshr(turn, 1);
+        Ref block = ssa_select(ssa_eq(ssa_and(turn, 1), 0), half, ssa_sub(ssa_sub(blocks, 1), half));
+        enter_head(a, ssa_div(item, blocks));
+        enter_queries(a, ssa_mul(block, BLOCK_QUERIES));
+        if (a->is_causal) a->skips = all_finite(checksum(a, &a->inputs[VALUE], a->first_query));
+        fill(a, softmax.peaks, a->query_count, -HUGE_VAL);
+        fill(a, softmax.totals, a->query_count, 0);
+        clear_panels(a, softmax.sums);
+        SSA_FOR (key, a->zero, keys_seen(a), BLOCK_KEYS) {
+            Ref first_panel = enter_keys(a, key);
+            SSA_FOR (panel, first_panel, a->query_count, a->columns) {
+                prepare_scores(a, panel);
+                SSA_FOR (lane, a->zero, part_length(a->query_count, panel, a->columns), a->shape.lanes)
+                    advance_softmax(a, &softmax, panel, lane);
+                sum_over_keys(a, &a->inputs[VALUE], a->scores, panel, softmax.sums);
+            }
+        }
+        finish_softmax(a, &softmax);
+    }
+}
+
+// Backward
+
+typedef struct Slopes {
+    Ref packed_grads, logsumexps, drifts, of_queries; // a query to a lane
+    Ref query_rows, grad_rows;                        // a feature to a lane
+    Ref of_scores;
+} Slopes;
+
+static void pack_features(const Attention *a, const Tile *tile, Ref panels) {
+    SSA_FOR (feature, a->zero, a->width, a->columns)
+        pack(a, flipped(matrix_at(a, tile, a->first_query, feature)),
+             part_length(a->width, feature, a->columns), a->query_count,
+             panel_at(a, panels, BLOCK_QUERIES, feature));
+}
+
+// The keys' rows of `tile` += block[key, queries from `first` on] x those rows of `panels`.
+static void sum_over_queries(const Attention *a, Ref block, Ref first, Ref panels, const Tile *tile) {
+    INVARIANT(sym_is(tile->access.strides.at[FEATURE], 1) || sym_is(tile->sizes.at[FEATURE], 1));
+    Panel left = {ssa_at(block, first, a->vector.element), number(a, BLOCK_QUERIES), number(a, 1)};
+    SSA_FOR (feature, a->zero, a->width, a->columns) {
+        Ref right = cell(a, panel_at(a, panels, BLOCK_QUERIES, feature), first, a->columns, a->zero);
+        emit_multiply(a->shape, left, (Panel){right, number(a, 1), number(a, a->columns)}, a->staging,
+                      number(a, a->columns), a->key_count, ssa_sub(a->query_count, first), a->zero);
+        write_staged(a, tile, a->first_key, a->key_count, feature, true);
+    }
+}
+
+// Turns scores into weights, and the slopes of the weights into those of the scores before scaling.
+static void through_softmax(const Attention *a, const Slopes *slopes, Ref panel, Ref lane) {
+    Ref query = ssa_add(panel, lane),
+        logsumexp = load(a, ssa_at(slopes->logsumexps, query, a->vector.element)),
+        drift = load(a, ssa_at(slopes->drifts, query, a->vector.element));
+    SSA_FOR (key, a->zero, a->key_count, 1) {
+        Ref weight = math_exp(ssa_sub(score(a, key, panel, lane), logsumexp));
+        Ref slope = cell(a, slopes->of_scores, key, BLOCK_QUERIES, query);
+        ssa_store(weight, cell(a, a->scores, key, BLOCK_QUERIES, query), NULL);
+        ssa_store(ssa_mul(ssa_mul(weight, ssa_sub(load(a, slope), drift)), a->scale), slope, NULL);
+    }
+}
+
+static void differentiate_queries(Attention *a, const Slopes *slopes) {
+    pack_queries(a, &a->inputs[GRAD], a->width, slopes->packed_grads, a->room);
+    pack_queries(a, &a->inputs[LOGSUMEXP], number(a, 1), slopes->logsumexps, 1);
+    pack_queries(a, &a->inputs[DRIFT], number(a, 1), slopes->drifts, 1);
+    pack_features(a, &a->inputs[QUERY], slopes->query_rows);
+    pack_features(a, &a->inputs[GRAD], slopes->grad_rows);
+    clear_panels(a, slopes->of_queries);
+    SSA_FOR (key, a->zero, keys_seen(a), BLOCK_KEYS) {
+        Ref first_panel = enter_keys(a, key);
+        SSA_FOR (panel, first_panel, a->query_count, a->columns) {
+            prepare_scores(a, panel);
+            multiply_keys(a, &a->inputs[VALUE], slopes->packed_grads, panel, slopes->of_scores);
+            SSA_FOR (lane, a->zero, part_length(a->query_count, panel, a->columns), a->shape.lanes)
+                through_softmax(a, slopes, panel, lane);
+            sum_over_keys(a, &a->inputs[KEY], slopes->of_scores, panel, slopes->of_queries);
+        }
+        sum_over_queries(a, slopes->of_scores, first_panel, slopes->query_rows, &a->outputs[KEY]);
+        sum_over_queries(a, a->scores, first_panel, slopes->grad_rows, &a->outputs[VALUE]);
+    }
+    unpack_queries(a, slopes->of_queries, &a->outputs[QUERY]);
+}
+
+static Ref head_is_finite(const Attention *a) {
+    Ref sum = a->scale;
+    for (int input = QUERY; input <= DRIFT; input++)
+        if (input != SCALE) sum = ssa_add(sum, checksum(a, &a->inputs[input], a->zero));
+    return all_finite(sum);
+}
+
+int64_t attention_pieces(const Dims *query) {
+    int64_t heads = MAX(1, query->at[BATCH]->hint.integer * query->at[HEAD]->hint.integer);
+    return MAX(1, MIN(ceil_div(ENOUGH_ITEMS, heads), query->at[POSITION]->hint.integer / BLOCK_QUERIES));
+}
+
+static void generate_backward(Emitter *e) {
+    Attention attention = begin_attention(e, DRIFT + 1), *a = &attention;
+    Slopes slopes;
+    Ref *panels[] = {&slopes.packed_grads, &slopes.of_queries, &slopes.query_rows, &slopes.grad_rows};
+    for (int i = 0; i < COUNT_OF(panels); i++)
+        *panels[i] = reserve(a, round_up(a->room, a->columns), BLOCK_QUERIES);
+    slopes.logsumexps = reserve(a, 1, BLOCK_QUERIES);
+    slopes.drifts = reserve(a, 1, BLOCK_QUERIES);
+    slopes.of_scores = reserve(a, BLOCK_KEYS, BLOCK_QUERIES);
+    int64_t pieces = attention_pieces(&a->inputs[QUERY].sizes);
+    SSA_FOR (item, e->begin, e->end, 1) {
+        enter_head(a, ssa_div(item, pieces));
+        a->piece = ssa_rem(item, pieces);
+        if (a->is_causal) a->skips = head_is_finite(a);
+        SSA_FOR (key, a->zero, a->keys, 1)
+            for (int output = KEY; output <= VALUE; output++)
+                sweep_row(&(Row){a, matrix_at(a, &a->outputs[output], key, a->zero)}, a->width,
+                          write_elements);
+        SSA_FOR (query, ssa_mul(a->piece, BLOCK_QUERIES), a->queries, pieces * BLOCK_QUERIES) {
+            enter_queries(a, query);
+            differentiate_queries(a, &slopes);
+        }
+    }
+}
+
+// Profiles count the products of hidden keys too, as they would for the composition.
+static void split_heads(Kernel *kernel, const Target *target, int products) {
+    const Sym *const *sizes = kernel->sizes.at;
+    const Sym *keys = kernel->statements.items[0]->inputs.items[KEY].sizes.at[POSITION];
+    kernel->extent = sym_mul(sizes[BATCH], sizes[HEAD]);
+    kernel->granule = 1;
+    const Sym *scores = sym_mul(kernel->extent, sym_mul(sizes[POSITION], keys));
+    kernel->flops = sym_mul(scores, sym_scale(sizes[FEATURE], 2 * products));
+    kernel->work = (double)scores->hint.integer / shape_for(kernel, target).lanes *
+                   ((double)sizes[FEATURE]->hint.integer * products / 2 + SOFTMAX_CYCLES);
+}
+
+static void split_forward(Kernel *kernel, const Target *target) {
+    split_heads(kernel, target, 2);
+    kernel->extent = sym_mul(kernel->extent, sym_ceil_div(kernel->sizes.at[POSITION], BLOCK_QUERIES));
+}
+
+static void split_backward(Kernel *kernel, const Target *target) {
+    split_heads(kernel, target, 5);
+    kernel->extent = sym_scale(kernel->extent, attention_pieces(&kernel->sizes));
+}
+
+const Routine attention_routine = {"attention", false, split_forward, generate_forward};
+const Routine attention_backward_routine = {"attention_backward", false, split_backward, generate_backward};

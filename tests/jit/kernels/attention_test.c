@@ -1,0 +1,117 @@
+#include <math.h>
+
+#include "jit/runtime/function.h"
+#include "tests/support/compiled.h"
+
+#define RANDOM(dtype, ...) sj_data_tensor(random_tensor(dtype, -1, 1, SIZES(__VA_ARGS__)))
+#define FLOATS(...) RANDOM(SJ_F32, __VA_ARGS__)
+
+typedef struct Options {
+    bool is_causal, has_mask;
+} Options;
+
+// The query, key, value, the output's gradient and perhaps a mask, with their heads inside their positions.
+TRACED(both_ways) {
+    const Options *options = user;
+    sj_value leaves[3], operands[4];
+    for (int i = 0; i < 3; i++) leaves[i] = sj_requires_grad(args[i]);
+    for (int i = 0; i < 4; i++) operands[i] = sj_op("aten.transpose.int", i < 3 ? leaves[i] : args[i], 1, 2);
+    sj_value y = sj_op("aten.scaled_dot_product_attention", operands[0], operands[1], operands[2],
+                       options->has_mask ? args[4] : sj_none(), 0.0, options->is_causal, sj_none(), true);
+    return sj_tuple(y,
+                    sj_gradient(sj_sum(sj_mul(y, operands[3])), sj_tuple(leaves[0], leaves[1], leaves[2])));
+}
+
+#define OPERANDS(dtype, batch, heads, shared, queries, keys, width)                         \
+    RANDOM(dtype, batch, queries, heads, width), RANDOM(dtype, batch, keys, shared, width), \
+        RANDOM(dtype, batch, keys, shared, width), RANDOM(dtype, batch, queries, heads, width)
+
+static float *floats_of(sj_data data) {
+    return data.tensor->array.data;
+}
+
+Test(flash, causal_blocks_on_every_cpu_and_thread_count) {
+    assert_compiles(both_ways, &(Options){true}, ARGS(OPERANDS(SJ_F32, 2, 2, 2, 131, 131, 19)), 2e-5);
+}
+
+Test(flash, shared_wide_heads_in_double_precision) {
+    assert_compiles(both_ways, &(Options){false, true},
+                    ARGS(OPERANDS(SJ_F64, 1, 4, 2, 35, 53, 70), FLOATS(4, 1, 53)), 1e-12);
+}
+
+Test(flash, half_precision_is_widened) {
+    assert_matches_reference(test_function(both_ways, &(Options){true}, NULL, 2, false),
+                             ARGS(OPERANDS(SJ_BF16, 2, 2, 2, 20, 20, 8)), 2e-2);
+}
+
+// Queries see no key, only early ones, only late ones, or ones whose scores are far apart.
+Test(flash, masks_that_hide_whole_blocks) {
+    enum { QUERIES = 70, KEYS = 100 };
+    sj_data mask = FLOATS(QUERIES, KEYS);
+    for (int i = 0; i < QUERIES * KEYS; i++) {
+        int kind = i / KEYS % 5, key = i % KEYS;
+        if (kind == 0 || (kind == 1 && key > 9) || (kind == 2 && key < 60)) floats_of(mask)[i] = -INFINITY;
+        if (kind == 3 && key < 50) floats_of(mask)[i] = -1e30F;
+    }
+    assert_compiles(both_ways, &(Options){true, true},
+                    ARGS(OPERANDS(SJ_F32, 1, 2, 2, QUERIES, KEYS, 5), mask), 2e-5);
+}
+
+// Each is in a tile that would be skipped for some query or key.
+Test(flash, infinities_and_nans_spread_as_in_the_reference) {
+    enum { LENGTH = 100, WIDTH = 3 };
+    for (const char *const *cpu = runnable_cpus(); *cpu; cpu++) {
+        sj_function *function = test_function(both_ways, &(Options){true, true}, *cpu, 2, false);
+        for (int trial = 0; trial < 20; trial++) {
+            sj_data args[] = {OPERANDS(SJ_F32, 1, 1, 1, LENGTH, LENGTH, WIDTH), FLOATS(LENGTH, LENGTH)};
+            int operand = trial / 4, position = trial % 2 ? LENGTH - 2 : 1;
+            floats_of(args[operand])[position * (operand == 4 ? LENGTH : WIDTH) + 1] =
+                trial / 2 % 2 ? NAN : INFINITY;
+            assert_matches_reference(function, args, COUNT_OF(args), 2e-5);
+        }
+    }
+}
+
+Test(flash, symbolic_sizes_share_one_compile) {
+    static const int64_t sizes[][4] = {{3, 20, 30, 6}, {1, 1, 1, 6},   {2, 0, 5, 6},    {2, 5, 0, 6},
+                                       {0, 7, 7, 6},   {1, 64, 48, 1}, {1, 150, 49, 9}, {1, 3, 97, 256}};
+    for (int is_causal = 0; is_causal < 2; is_causal++) {
+        sj_function *function = test_function(both_ways, &(Options){is_causal}, NULL, 3, true);
+        for (int i = 0; i < COUNT_OF(sizes); i++) {
+            const int64_t *n = sizes[i];
+            assert_matches_reference(function, ARGS(OPERANDS(SJ_F32, n[0], 2, 2, n[1], n[2], n[3])), 2e-5);
+            cr_assert_eq(sj_function_compiles(function), 1, "case %d", i);
+        }
+        // Its scratch has no room for this width.
+        assert_matches_reference(function, ARGS(OPERANDS(SJ_F32, 2, 2, 2, 3, 4, 300)), 2e-5);
+        cr_assert_eq(sj_function_compiles(function), 2);
+    }
+}
+
+// A single head is planned in pieces, which later calls leave short or empty.
+Test(flash, pieces_of_a_head) {
+    static const int64_t sizes[][3] = {{1, 270, 200}, {2, 70, 9}, {1, 0, 4},
+                                       {1, 4, 0},     {0, 3, 3},  {1, 400, 60}};
+    sj_function *function = test_function(both_ways, &(Options){true}, NULL, 3, true);
+    for (int i = 0; i < COUNT_OF(sizes); i++) {
+        const int64_t *n = sizes[i];
+        assert_matches_reference(function, ARGS(OPERANDS(SJ_F32, n[0], 1, 1, n[1], n[2], 4)), 2e-5);
+    }
+    cr_assert_eq(sj_function_compiles(function), 1);
+}
+
+// Temporaries and scratch.
+static size_t workspace_bytes(int64_t length) {
+    sj_function *function = test_function(both_ways, &(Options){true, true}, NULL, 1, false);
+    sj_data result;
+    ASSERT_OK(
+        sj_call(function, ARGS(OPERANDS(SJ_F32, 1, 2, 2, length, length, 8), FLOATS(1, length)), &result));
+    sj_data_release(&result);
+    return atomic_load(&function->shelf.seats)->workspace.temporaries->size;
+}
+
+Test(flash, memory_is_linear_in_the_length) {
+    size_t shorter = workspace_bytes(512), longer = workspace_bytes(2048);
+    cr_assert_leq(longer, 4 * shorter);
+    cr_assert_lt(longer, sizeof(float) * 2048 * 2048 / 8);
+}
