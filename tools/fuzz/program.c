@@ -135,12 +135,15 @@ static void choose_sizes(Program *program, Dice *dice) {
     } tiny = {600, {4, 4, 5, 9}}, medium = {8000, {6, 20, 40, 130}}, large = {250000, {8, 40, 130, 1200}};
     const struct Scale *scale = PICK(dice, const struct Scale *, &tiny, &medium, &medium, &large);
     program->most_elements = scale->elements;
-    for (int i = 0; i < LETTERS; i++) {
-        int least = scale == &large && i >= LETTERS / 2 ? scale->sizes[i] / 5 : 0;
-        for (int sizing = 0; sizing < SIZINGS; sizing++) {
-            int64_t size = random_size(dice, scale->sizes[i]);
+    // Plans are made for the first sizes, and must hold for others that are nothing like them.
+    int tiny_sizing = roll(dice, SIZINGS + 1);
+    for (int sizing = 0; sizing < SIZINGS; sizing++) {
+        for (int i = 0; i < LETTERS; i++) {
+            const struct Scale *own = sizing == tiny_sizing && roll(dice, 4) ? &tiny : scale;
+            int least = own == &large && i >= LETTERS / 2 ? own->sizes[i] / 5 : 0;
+            int64_t size = random_size(dice, own->sizes[i]);
             program->sizes[sizing][i] = size < least ? size * ceil_div(least, size) : size;
-            if (scale == &tiny && !roll(dice, 10)) program->sizes[sizing][i] = 0;
+            if (own == &tiny && !roll(dice, 12)) program->sizes[sizing][i] = 0;
         }
     }
 }
