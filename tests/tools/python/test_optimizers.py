@@ -162,7 +162,7 @@ def test_learning_rate_set_inside_and_average_taken_after(jit):
 
 
 @pytest.mark.parametrize("schedule", SCHEDULERS)
-@pytest.mark.filterwarnings("ignore::stepjit.FallbackWarning")
+@pytest.mark.filterwarnings("ignore::stepjit.FallbackWarning", "error:Detected call")
 def test_scheduler_inside_the_step_behaves_as_in_eager(schedule):
     def scenario(jit):
         net = classifier(optim.Adam)

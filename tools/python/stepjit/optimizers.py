@@ -199,6 +199,8 @@ class Optimizers:
             groups = [{key: _present(value) for key, value in group.items()} for group in optimizer.param_groups]
         self.pending.append(Update(optimizer, original, groups, grads, roots, rule is not None, current_site()))
         self.recorder.before_use = self._before_use
+        if hasattr(original, "_wrapped_by_lr_sched"):  # or a scheduler within the step would warn of the order
+            vars(optimizer)["_opt_called"] = True
         return loss
 
     def _rule_for(self, optimizer: Any) -> _Rule | None:
