@@ -16,7 +16,9 @@ set_tests_properties(criterion PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive;S
 
 if(STEPJIT_TOOLS)
     add_test(NAME fuzz COMMAND stepjit_fuzz 20)
-    set_tests_properties(fuzz PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+    # This graph selects the last real before a guard page, in a function that is not optimized.
+    add_test(NAME fuzz_select COMMAND stepjit_fuzz 1 10399)
+    set_tests_properties(fuzz fuzz_select PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
     add_test(NAME demo COMMAND fashion_mlp)
     set_tests_properties(demo PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive;STEPJIT_CACHE_DIR="
         PASS_REGULAR_EXPRESSION "of which 2 compiles.*test accuracy (8[7-9]|9[0-9])\\.[0-9]%\n$")

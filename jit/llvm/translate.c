@@ -122,6 +122,21 @@ static LLVMValueRef compare(const Translator *x, Opcode opcode, bool is_real, LL
                    : LLVMBuildICmp(x->builder, predicates[opcode].integer, a, b, "");
 }
 
+// With AVX, the quick instruction selector makes a vector blend of a choice between two reals, and folds a
+// load into it, which then reads 16 bytes. A choice between their bits reads no more than it should.
+static LLVMValueRef choose(const Translator *x, LLVMValueRef condition, LLVMValueRef a, LLVMValueRef b) {
+    LLVMTypeRef type = LLVMTypeOf(a);
+    LLVMTypeKind kind = LLVMGetTypeKind(type);
+    unsigned unoptimized = LLVMGetEnumAttributeKind(attribute(x, "optnone", 0));
+    if ((kind != LLVMFloatTypeKind && kind != LLVMDoubleTypeKind) ||
+        !LLVMGetEnumAttributeAtIndex(x->function, LLVMAttributeFunctionIndex, unoptimized))
+        return LLVMBuildSelect(x->builder, condition, a, b, "");
+    LLVMTypeRef bits = translate_type(x, scalar_of(kind == LLVMFloatTypeKind ? I32 : I64));
+    a = LLVMBuildBitCast(x->builder, a, bits, "");
+    b = LLVMBuildBitCast(x->builder, b, bits, "");
+    return LLVMBuildBitCast(x->builder, LLVMBuildSelect(x->builder, condition, a, b, ""), type, "");
+}
+
 static LLVMValueRef translate_arithmetic(const Translator *x, const Instruction *instruction,
                                          LLVMValueRef *v) {
     static const LLVMOpcode binary[][2] = {
@@ -141,9 +156,7 @@ static LLVMValueRef translate_arithmetic(const Translator *x, const Instruction 
     bool is_real = element_is_real(instruction->type.element);
     switch (instruction->opcode) {
     case SSA_MIN:
-    case SSA_MAX:
-        return LLVMBuildSelect(x->builder, compare(x, instruction->opcode, is_real, v[0], v[1]), v[0], v[1],
-                               "");
+    case SSA_MAX: return choose(x, compare(x, instruction->opcode, is_real, v[0], v[1]), v[0], v[1]);
     case SSA_NEG: return is_real ? LLVMBuildFNeg(x->builder, v[0], "") : LLVMBuildNeg(x->builder, v[0], "");
     case SSA_ABS: return intrinsic(x, "llvm.fabs", &type, 1, v, 1);
     case SSA_SQRT: return intrinsic(x, "llvm.sqrt", &type, 1, v, 1);
@@ -276,7 +289,7 @@ static LLVMValueRef translate_instruction(const Translator *x, const Instruction
     case SSA_LANE_INDEX: return translate_constant(x, instruction);
     case SSA_PARAMETER: return LLVMGetParam(x->function, instruction->immediate.integer);
     case SSA_TABLE: return define_table(x, &x->part->module->tables.items[instruction->immediate.integer]);
-    case SSA_SELECT: return LLVMBuildSelect(x->builder, v[0], v[1], v[2], "");
+    case SSA_SELECT: return choose(x, v[0], v[1], v[2]);
     case SSA_CONVERT: return translate_conversion(x, instruction, v[0]);
     case SSA_WIDEN: return LLVMBuildZExt(x->builder, v[0], type, "");
     case SSA_BITCAST: return LLVMBuildBitCast(x->builder, v[0], type, "");
