@@ -23,3 +23,22 @@ if(STEPJIT_TOOLS)
     set_tests_properties(demo PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive;STEPJIT_CACHE_DIR="
         PASS_REGULAR_EXPRESSION "of which 2 compiles.*test accuracy (8[7-9]|9[0-9])\\.[0-9]%\n$")
 endif()
+
+if(TARGET stepjit_mpi)
+    add_executable(stepjit_mpi_tests mpi/transport.c)
+    target_include_directories(stepjit_mpi_tests PRIVATE ${PROJECT_SOURCE_DIR})
+    target_link_libraries(stepjit_mpi_tests PRIVATE stepjit_mpi)
+    # Two ranks of one thread, on shared memory and loopback alone, whoever runs them on however few cores.
+    set(on_one_machine OMP_NUM_THREADS=1 STEPJIT_CACHE_DIR= OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
+        OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_ALLOW_RUN_AS_ROOT=1
+        OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1)
+    function(stepjit_mpi_test name program expected)
+        add_test(NAME ${name} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:${program}>)
+        set_tests_properties(${name} PROPERTIES ENVIRONMENT "${on_one_machine}" TIMEOUT 60 PROCESSORS 2
+            PASS_REGULAR_EXPRESSION "${expected}" FAIL_REGULAR_EXPRESSION "error|signal")
+    endfunction()
+    stepjit_mpi_test(mpi_transport stepjit_mpi_tests "passed")
+    if(STEPJIT_TOOLS)
+        stepjit_mpi_test(mpi_demo fashion_mpi "on 2 ranks.*test accuracy (8[5-9]|9[0-9])\\.[0-9]%")
+    endif()
+endif()

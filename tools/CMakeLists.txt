@@ -26,6 +26,11 @@ foreach(example fashion_mlp fashion_cnn)
     target_link_libraries(${example} PRIVATE stepjit ZLIB::ZLIB)
 endforeach()
 
+if(TARGET stepjit_mpi)
+    add_executable(fashion_mpi examples/fashion_mpi.c examples/fashion.c)
+    target_link_libraries(fashion_mpi PRIVATE stepjit_mpi ZLIB::ZLIB)
+endif()
+
 add_executable(char_gpt examples/char_gpt.c)
 target_compile_definitions(char_gpt PRIVATE SOURCE_DIRECTORY="${PROJECT_SOURCE_DIR}")
 target_link_libraries(char_gpt PRIVATE stepjit m)

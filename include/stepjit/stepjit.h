@@ -5,6 +5,7 @@
 #include <stepjit/checkpoint.h>
 #include <stepjit/core.h>
 #include <stepjit/data.h>
+#include <stepjit/distributed.h>
 #include <stepjit/dlpack.h>
 #include <stepjit/export.h>
 #include <stepjit/function.h>

@@ -1,6 +1,7 @@
 #include "jit/plan/lower.h"
 
 #include "jit/kernels/pointwise.h"
+#include "lib/distributed/communicator.h"
 
 enum {
     CHEAP_TO_REPEAT = 2, // for an expression that is broadcast
@@ -124,8 +125,8 @@ const Expr *add_routine(Lowerer *l, const Node *node, const Routine *routine, co
     return add_opaque(l, statement);
 }
 
-Tile result_tile_from(Lowerer *l, const Node *node, Value operand) {
-    const Type *type = node->type, *old = operand.node->type;
+static Tile tile_from(Lowerer *l, const Node *node, const Type *type, Value operand) {
+    const Type *old = operand.node->type;
     Buffer **own = &l->buffers[type->storage->id], *spare = l->buffers[old->storage->id];
     const Expr *expr = lowered(l, operand);
     bool is_spare = spare && spare->kind == BUFFER_TEMPORARY && old->storage->root == operand.node &&
@@ -136,6 +137,10 @@ Tile result_tile_from(Lowerer *l, const Node *node, Value operand) {
     Tile result = result_tile(l, type);
     if (*own != spare) add_store(l, node, &result, expr);
     return result;
+}
+
+Tile result_tile_from(Lowerer *l, const Node *node, Value operand) {
+    return tile_from(l, node, node->type, operand);
 }
 
 static const Node *viewed(const Node *view) {
@@ -263,6 +268,21 @@ static const Expr *lower_host_call(Lowerer *l, const Node *node) {
     return add_opaque(l, statement);
 }
 
+// A start takes over its operand's memory if it can, and the wait's result is that memory again.
+static const Expr *lower_collective(Lowerer *l, const Node *node) {
+    Value operand = node->args.items[0];
+    bool starts = node->op->traits & OP_STARTS;
+    Tile tile = starts ? tile_from(l, node, node->type->items[0], operand) : lowered_as_typed(l, operand);
+    Statement statement = {STATEMENT_HOST, node};
+    PUSH(l->arena, statement.inputs, tile);
+    if (starts) return add_opaque(l, statement);
+    PUSH(l->arena, statement.inputs, lowered_as_typed(l, node->args.items[1]));
+    PUSH(l->arena, statement.outputs, tile);
+    statement.sizes = tile.sizes;
+    add_statement(l, statement);
+    return expr_load(l->arena, tile.access);
+}
+
 static void lower_view(Lowerer *l, const Node *node) {
     NodeState *state = &l->nodes[node->id];
     if (repeats(viewed(node)->type, &node->type->sizes) && !state->lowering->shift)
@@ -306,9 +326,10 @@ static void lower_call(Lowerer *l, const Node *node) {
         lower_view(l, node);
         return;
     }
-    const Expr *expr = op->traits & OP_HOST ? lower_host_call(l, node)
-                       : op->pointwise      ? lower_pointwise(l, node)
-                                            : state->lowering->lower(l, node);
+    const Expr *expr = op->traits & OP_COLLECTIVE ? lower_collective(l, node)
+                       : op->traits & OP_HOST     ? lower_host_call(l, node)
+                       : op->pointwise            ? lower_pointwise(l, node)
+                                                  : state->lowering->lower(l, node);
     state->expr = expr;
     if (!expr) return;
     const Buffer *own = l->buffers[node->type->storage->id];
@@ -357,6 +378,7 @@ static void write_back(Lowerer *l, const Graph *graph) {
 
 void plan_lower(Plan *plan) {
     const Graph *graph = plan->graph;
+    collectives_verify(graph);
     Lowerer *l = &(Lowerer){plan, plan->arena, NEW_ARRAY(plan->arena, NodeState, graph->node_count),
                             NEW_ARRAY(plan->arena, Buffer *, graph->storage_count)};
     FOR_EACH (input, graph->inputs) {

@@ -126,13 +126,36 @@ static void place(Scheduler *s, Kernel *kernel) {
     s->placements[kernel->id] = (Placement){own, plan->phases.count - 1};
 }
 
+// The program's order, but what a collective needs goes ahead of the rest, so that it starts early and has
+// the rest to hide behind.
+static Kernels in_order_of_urgency(Arena *arena, const Plan *plan) {
+    Kernels order = {0}, stack = {0};
+    const Kernel **needed_by = NEW_ARRAY(arena, const Kernel *, plan->kernels.count);
+    FOR_EACH (start, plan->kernels) {
+        const Statement *first = (*start)->statements.items[0];
+        if (first->kind != STATEMENT_HOST || !(first->node->op->traits & OP_STARTS)) continue;
+        PUSH(arena, stack, *start);
+        while (stack.count) {
+            Kernel *kernel = stack.items[--stack.count];
+            if (needed_by[kernel->id]) continue;
+            needed_by[kernel->id] = *start;
+            FOR_EACH (earlier, kernel->after) PUSH(arena, stack, *earlier);
+        }
+        FOR_EACH (kernel, plan->kernels)
+            if (needed_by[(*kernel)->id] == *start) PUSH(arena, order, *kernel);
+    }
+    FOR_EACH (kernel, plan->kernels)
+        if (!needed_by[(*kernel)->id]) PUSH(arena, order, *kernel);
+    return order;
+}
+
 // Depth first, since fusion can make a kernel depend on a later one.
 static void place_all(Scheduler *s) {
     SCRATCH_ARENA(scratch);
     int *visited =
         NEW_ARRAY(scratch, int, s->plan->kernels.count); // how many dependencies, or -1 once placed
-    Kernels stack = {0};
-    FOR_EACH (root, s->plan->kernels) {
+    Kernels stack = {0}, roots = in_order_of_urgency(scratch, s->plan);
+    FOR_EACH (root, roots) {
         PUSH(scratch, stack, *root);
         while (stack.count) {
             Kernel *kernel = LAST(stack);

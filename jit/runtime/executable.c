@@ -5,6 +5,7 @@
 
 #include "jit/runtime/disk.h"
 #include "lib/base/context.h"
+#include "lib/distributed/communicator.h"
 #include "lib/trace/trace.h"
 
 // Creating
@@ -203,6 +204,7 @@ static inline void run_segments(const Call *call, int threads, bool is_asked_for
     const Layout *layout = &call->executable->layout;
     const Number *symbols = call->arguments->symbols;
     Slot *frame = call->workspace->frame;
+    ABANDONING_COLLECTIVES();
     FOR_EACH (segment, layout->segments) {
         launch(call->executable, frame, segment,
                threads > 1 && (is_asked_for || is_worth_threads(segment, symbols)) ? threads : 1);

@@ -27,6 +27,8 @@ typedef enum Trait {
     OP_ADDRESSES = 1 << 16,   // takes strides into its operand's memory, so that operand's layout matters
     OP_LEAF = 1 << 17,        // a user's function, which is in no table
     OP_UNKNOWN = 1 << 18,     // a leaf of which only the name is known
+    OP_COLLECTIVE = 1 << 21,  // a host call that compiled code runs in place on its first argument
+    OP_STARTS = 1 << 22,      // a collective that goes on until a later one waits for it
     OP_HAS_BYPRODUCTS = 1 << 24, // its gradient rule holds only if nothing flows back to its later results
 } Trait;
 

@@ -1,5 +1,7 @@
 #include "lib/trace/handles.h"
 
+#include "lib/distributed/communicator.h"
+
 #include <stdio.h>
 
 static _Thread_local Trace *innermost;
@@ -74,6 +76,7 @@ Value trace_run(Trace *t, sj_traced_fn *fn, void *user, Value args) {
     bool was_paused = t->is_paused;
     t->arguments = handles;
     t->argument_count = args.count;
+    ABANDONING_COLLECTIVES();
     Trace *outer = trace_swap_innermost(t);
     sj_value result = fn(t, handles, user);
     trace_swap_innermost(outer);

@@ -1,0 +1,12 @@
+// A communicator on MPI. It is in a library of its own, libstepjit_mpi, which is built where MPI is found.
+#ifndef STEPJIT_MPI_H
+#define STEPJIT_MPI_H
+
+#include <mpi.h>
+#include <stepjit/distributed.h>
+
+// Every rank of `comm` calls this, after MPI_Init with MPI_THREAD_FUNNELED or more. A collective fails once
+// it has been waited for `timeout` seconds; end the job with MPI_Abort then. MPI reduces no f16 or bf16.
+SJ_API sj_communicator *sj_mpi_communicator(MPI_Comm comm, double timeout);
+
+#endif

@@ -1,0 +1,133 @@
+// Training on two ranks, against one process on the joined batches.
+#include <string.h>
+
+#include "tests/support/ranks.h"
+
+enum { STEPS = 20, ROWS = 12, INPUTS = 24, HIDDEN = 48, CLASSES = 5, BUCKET_BYTES = 900 };
+
+typedef struct Replica {
+    sj_communicator *communicator;
+    sj_module *model, *layers[3];
+    sj_optimizer *optimizer;
+    sj_scheduler *scheduler;
+    sj_function *step;
+} Replica;
+
+typedef struct Run {
+    sj_tensor *images, *labels; // of all steps
+    Replica replicas[2];
+    bool is_uneven;
+} Run;
+
+TRACED(start_alike) {
+    Replica *r = user;
+    if (r->communicator) sj_broadcast_module(r->communicator, r->model, SJ_PARAMETER, 0);
+    return sj_none();
+}
+
+// The loss is a share of that of all ranks' rows, so that uneven batches too add up to the joined one.
+TRACED(train) {
+    Replica *r = user;
+    sj_value x = sj_relu(sj_linear(r->layers[1], sj_relu(sj_linear(r->layers[0], args[0]))));
+    sj_value loss = sj_mul(sj_cross_entropy(sj_linear(r->layers[2], x), args[1]), sj_size(args[0], 0));
+    sj_backward(sj_div(loss, r->communicator ? ROWS / 2 : ROWS));
+    if (r->communicator) sj_average_grad(r->communicator, r->model, BUCKET_BYTES);
+    sj_clip_grad_norm(r->model, 0.5, 2);
+    sj_optimizer_step(t, r->optimizer);
+    return sj_none();
+}
+
+static void build(Replica *r, sj_context *context, sj_communicator *communicator, int seed) {
+    sj_seed(context, seed);
+    *r = (Replica){communicator, sj_model_create(context)};
+    const int widths[] = {INPUTS, HIDDEN, HIDDEN, CLASSES};
+    for (int i = 0; i < 3; i++)
+        r->layers[i] = sj_add_linear(r->model, (char[]){(char)('a' + i), 0}, widths[i], widths[i + 1], NULL);
+    r->optimizer = sj_optimizer_create(r->model, "sgd", SJ_SETTINGS({"lr", 0.2}, {"momentum", 0.9}));
+    r->scheduler = sj_scheduler_create(r->optimizer, "cosine", SJ_SETTINGS({"T_max", STEPS}));
+    r->step = sj_jit(context, train, r, SJ_JIT_OPTIONS(.threads = 1));
+    ASSERT_OK(sj_evaluate(context, start_alike, r, NULL, 0, NULL));
+}
+
+static void demolish(Replica *r) {
+    sj_function_destroy(r->step);
+    sj_model_destroy(r->model);
+}
+
+static sj_status take_step(Replica *r, const Run *run, int first, int count) {
+    sj_data batch[] = {sj_data_tensor(sj_tensor_narrow(run->images, 0, first, count)),
+                       sj_data_tensor(sj_tensor_narrow(run->labels, 0, first, count))};
+    sj_status status = sj_call(r->step, batch, 2, NULL);
+    for (int i = 0; i < 2; i++) sj_data_release(&batch[i]);
+    return status == SJ_OK ? sj_scheduler_step(r->scheduler) : status;
+}
+
+static Run new_run(bool is_uneven) {
+    return (Run){random_tensor(SJ_F32, -2, 2, SIZES((int64_t)STEPS * ROWS, INPUTS)),
+                 random_tensor(SJ_I64, 0, CLASSES, SIZES((int64_t)STEPS * ROWS)), .is_uneven = is_uneven};
+}
+
+static void assert_same_weights(const Replica *a, const Replica *b, double tolerance) {
+    const char *name;
+    for (int i = 0; (name = sj_module_tensor_name(a->model, i)); i++)
+        assert_tensors_close(sj_module_tensor(a->model, name), sj_module_tensor(b->model, name), tolerance,
+                             name);
+}
+
+// When uneven, only rank 1 sees other sizes, so it recompiles while rank 0 waits.
+static void train_rank(Rank *rank) {
+    Run *run = rank->user;
+    Replica *r = &run->replicas[rank->index];
+    build(r, rank->context, rank->communicator, rank->index);
+    for (int step = 0; step < STEPS; step++) {
+        int missing = run->is_uneven && rank->index ? step % 4 : 0;
+        ASSERT_OK(take_step(r, run, step * ROWS + rank->index * ROWS / 2, ROWS / 2 - missing));
+    }
+}
+
+static void assert_trains_like_one(bool is_uneven) {
+    Run run = new_run(is_uneven);
+    Rank *ranks = on_two_ranks(train_rank, &run);
+    Replica alone;
+    build(&alone, test_context(), NULL, 0);
+    for (int step = 0; step < STEPS; step++)
+        ASSERT_OK(take_step(&alone, &run, step * ROWS, ROWS - (is_uneven ? step % 4 : 0)));
+    assert_same_weights(&run.replicas[0], &run.replicas[1], 0);
+    assert_same_weights(&run.replicas[0], &alone, 1e-5);
+    cr_assert_eq(sj_function_compiles(run.replicas[1].step) > sj_function_compiles(run.replicas[0].step),
+                 is_uneven);
+    cr_assert(strncmp(ranks[0].events, "bwrrrwwwrrrwww", 14) == 0, "%s", ranks[0].events);
+    demolish(&alone);
+    for (int i = 0; i < 2; i++) demolish(&run.replicas[i]);
+}
+
+Test(buckets, two_ranks_train_like_one) {
+    assert_trains_like_one(false);
+}
+
+Test(buckets, ranks_on_different_variants_stay_identical) {
+    assert_trains_like_one(true);
+}
+
+static void meet_a_bad_label(Rank *rank) {
+    Run *run = rank->user;
+    Replica *r = &run->replicas[rank->index];
+    build(r, rank->context, rank->communicator, rank->index);
+    rank->timeout = 0.1;
+    assert_fails(take_step(r, run, rank->index * ROWS, ROWS), rank->index ? SJ_ERROR_VALUE : SJ_ERROR_IO,
+                 rank->index ? "77" : "timed out");
+    cr_assert_eq(rank->started, rank->waited);
+}
+
+Test(buckets, a_bad_label_on_one_rank_updates_none) {
+    Run run = new_run(false);
+    sj_tensor_set(run.labels, ROWS, 77);
+    on_two_ranks(meet_a_bad_label, &run);
+    Replica untrained;
+    build(&untrained, test_context(), NULL, 0);
+    for (int i = 0; i < 2; i++) {
+        assert_same_weights(&run.replicas[i], &untrained, 0);
+        demolish(&run.replicas[i]);
+    }
+    demolish(&untrained);
+}

@@ -1,0 +1,150 @@
+// A transport on MPI's non-blocking collectives. It uses stepjit's public API alone.
+//
+// MPI cannot cancel a collective, so one that times out may touch its buffer during any later call of MPI.
+// Each therefore works in a buffer of the transport's own, which is given up with it.
+#include <sched.h>
+#include <stdlib.h>
+#include <stepjit/leaf.h>
+#include <stepjit/mpi.h>
+#include <string.h>
+
+typedef struct Request {
+    struct Request *next_idle;
+    MPI_Request handle;
+    void *data;
+    size_t bytes;
+    _Alignas(max_align_t) char buffer[];
+} Request;
+
+typedef struct Mpi {
+    MPI_Comm comm;
+    double timeout;
+    bool has_failed;
+    Request *idle;
+} Mpi;
+
+enum { MOST_IDLE_REQUESTS = 256 };
+
+static sj_status outcome(Mpi *mpi, int code) {
+    if (code == MPI_SUCCESS) return SJ_OK;
+    mpi->has_failed = true;
+    char message[MPI_MAX_ERROR_STRING] = "";
+    MPI_Error_string(code, message, &(int){0});
+    return sj_leaf_fail(SJ_ERROR_IO, message);
+}
+
+// A step sends the same sizes on every call, so it soon finds each of them idle.
+static sj_status stage(Mpi *mpi, void *data, int64_t count, sj_dtype dtype, Request **staged) {
+    if (count > INT32_MAX) return sj_leaf_fail(SJ_ERROR_UNSUPPORTED, "MPI sends fewer than 2^31 elements");
+    size_t bytes = (size_t)count * sj_dtype_size(dtype);
+    Request **link = &mpi->idle;
+    for (int i = 1; *link && (*link)->bytes != bytes && i < MOST_IDLE_REQUESTS; i++)
+        link = &(*link)->next_idle;
+    Request *request = *link;
+    if (request) *link = request->next_idle;
+    if (!request || request->bytes != bytes) {
+        free(request);
+        request = malloc(sizeof *request + bytes);
+    }
+    if (!request) return sj_leaf_fail(SJ_ERROR_MEMORY, "out of memory");
+    request->data = data;
+    request->bytes = bytes;
+    if (bytes) memcpy(request->buffer, data, bytes);
+    *staged = request;
+    return SJ_OK;
+}
+
+static sj_status started(Mpi *mpi, Request *request, int code, void **work) {
+    if (code == MPI_SUCCESS)
+        *work = request;
+    else
+        free(request);
+    return outcome(mpi, code);
+}
+
+static sj_status all_reduce(void *data, int64_t count, sj_dtype dtype, sj_reduction reduction, void **work,
+                            void *user) {
+    const MPI_Datatype types[] = {
+        [SJ_BOOL] = MPI_C_BOOL, [SJ_U8] = MPI_UINT8_T,  [SJ_I8] = MPI_INT8_T, [SJ_I16] = MPI_INT16_T,
+        [SJ_I32] = MPI_INT32_T, [SJ_I64] = MPI_INT64_T, [SJ_F32] = MPI_FLOAT, [SJ_F64] = MPI_DOUBLE};
+    const MPI_Op of_numbers[] = {MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX},
+                 of_bools[] = {MPI_LOR, MPI_LAND, MPI_LAND, MPI_LOR};
+    if (dtype == SJ_F16 || dtype == SJ_BF16)
+        return sj_leaf_fail(SJ_ERROR_UNSUPPORTED, "MPI reduces no f16 or bf16; convert to f32 first");
+    Mpi *mpi = user;
+    Request *request = NULL;
+    sj_status status = stage(mpi, data, count, dtype, &request);
+    if (!request) return status;
+    int code =
+        MPI_Iallreduce(MPI_IN_PLACE, request->buffer, (int)count, types[dtype],
+                       (dtype == SJ_BOOL ? of_bools : of_numbers)[reduction], mpi->comm, &request->handle);
+    return started(mpi, request, code, work);
+}
+
+static sj_status broadcast(void *data, int64_t count, sj_dtype dtype, int root, void **work, void *user) {
+    const MPI_Datatype by_size[] = {
+        [1] = MPI_UINT8_T, [2] = MPI_UINT16_T, [4] = MPI_UINT32_T, [8] = MPI_UINT64_T};
+    Mpi *mpi = user;
+    Request *request = NULL;
+    sj_status status = stage(mpi, data, count, dtype, &request);
+    if (!request) return status;
+    int code = MPI_Ibcast(request->buffer, (int)count, by_size[sj_dtype_size(dtype)], root, mpi->comm,
+                          &request->handle);
+    return started(mpi, request, code, work);
+}
+
+static sj_status wait_for(void *work, void *user) {
+    Mpi *mpi = user;
+    Request *request = work;
+    double deadline = MPI_Wtime() + mpi->timeout;
+    for (int is_done = 0;; sched_yield()) {
+        sj_status status = outcome(mpi, MPI_Test(&request->handle, &is_done, MPI_STATUS_IGNORE));
+        if (status != SJ_OK) return status;
+        if (is_done) break;
+        mpi->has_failed |= MPI_Wtime() > deadline;
+        if (mpi->has_failed)
+            return sj_leaf_fail(SJ_ERROR_IO, "another rank did not take part within the timeout");
+    }
+    if (request->bytes) memcpy(request->data, request->buffer, request->bytes);
+    request->next_idle = mpi->idle;
+    mpi->idle = request;
+    return SJ_OK;
+}
+
+static void destroy(void *user) {
+    Mpi *mpi = user;
+    for (Request *request; (request = mpi->idle); free(request)) mpi->idle = request->next_idle;
+    int has_ended;
+    MPI_Finalized(&has_ended);
+    if (!has_ended && !mpi->has_failed) MPI_Comm_free(&mpi->comm);
+    free(mpi);
+}
+
+static sj_communicator *refuse(sj_status status, const char *message) {
+    sj_leaf_fail(status, message);
+    return NULL;
+}
+
+sj_communicator *sj_mpi_communicator(MPI_Comm comm, double timeout) {
+    int has_begun, rank, ranks;
+    MPI_Initialized(&has_begun);
+    if (!has_begun) return refuse(SJ_ERROR_ARGUMENT, "mpi_communicator: call MPI_Init_thread first");
+    if (comm == MPI_COMM_NULL) return refuse(SJ_ERROR_ARGUMENT, "mpi_communicator: comm is MPI_COMM_NULL");
+    if (!(timeout > 0)) return refuse(SJ_ERROR_ARGUMENT, "mpi_communicator: the timeout must be positive");
+    Mpi *mpi = calloc(1, sizeof *mpi);
+    if (!mpi) return refuse(SJ_ERROR_MEMORY, "out of memory");
+    mpi->timeout = timeout;
+    // A duplicate keeps our collectives apart from the program's own, and has an error handler of its own.
+    if (outcome(mpi, MPI_Comm_dup(comm, &mpi->comm)) != SJ_OK) {
+        free(mpi);
+        return NULL;
+    }
+    MPI_Comm_set_errhandler(mpi->comm, MPI_ERRORS_RETURN);
+    MPI_Comm_rank(mpi->comm, &rank);
+    MPI_Comm_size(mpi->comm, &ranks);
+    sj_communicator *communicator = sj_communicator_create(
+        SJ_TRANSPORT(.rank = rank, .ranks = ranks, .all_reduce = all_reduce, .broadcast = broadcast,
+                     .wait = wait_for, .destroy = destroy, .user = mpi));
+    if (!communicator) destroy(mpi);
+    return communicator;
+}
