@@ -27,8 +27,8 @@ typedef struct Collective {
     sj_reduction reduction;
 } Collective;
 
-int64_t collective_start(const Collective *collective); // gives its work
-void collective_wait(int64_t work);
+int64_t collective_start(const Collective *collective); // gives the number of its work
+void collective_wait(int64_t number);
 
 // If the block fails, this waits for the collectives that it has started, so that their memory can be used
 // again, and puts their communicators out of step.
