@@ -73,7 +73,7 @@ static const char *extern_for(Export *x, const Op *leaf) {
 const char *leaf_describe(Export *x, const Segment *segment, const char *suffix) {
     const Node *node = segment->host_call;
     ERROR_PLACE(node->site, NULL);
-    REQUIRE(node->op->traits & OP_LEAF, SJ_ERROR_UNSUPPORTED,
+    REQUIRE(node->op->traits & (OP_LEAF | OP_COLLECTIVE), SJ_ERROR_UNSUPPORTED,
             "%s needs the library, so it cannot be exported", node->op->name);
     const Op *writer = leaf_writer(node->op), *leaf = writer ? writer : node->op;
     Slots stored = {0};

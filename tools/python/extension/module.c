@@ -65,6 +65,7 @@ static PyObject *totals(PyObject *module, PyObject *unused) {
 
 static PyMethodDef functions[] = {
     {"connect", connect_torch, METH_VARARGS},
+    {"add_group", add_group, METH_VARARGS},
     {"has_operator", has_operator, METH_O},
     {"layout", layout, METH_O},
     {"signature", signature, METH_VARARGS},

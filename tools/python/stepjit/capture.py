@@ -10,13 +10,13 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import _native
+from . import _native, data_parallel
 from ._native import MISSING
 from .interception import Interception
 from .optimizers import Optimizers
@@ -81,10 +81,17 @@ class Capture:
                 self.state.visit(root, path)
             args, kwargs = self.state.arguments(args, kwargs)
             self.state.visit(function, "the step")
-            with self.recorder, Interception(self.recorder), self.state.backward_forbidden, self._watching():
+            with (
+                data_parallel.standing_in(self._on_replica),
+                self.recorder,
+                Interception(self.recorder),
+                self.state.backward_forbidden,
+                self._watching(),
+            ):
                 self.result = function(*args, **kwargs)
         if self.recorder.error:
             raise self.recorder.error
+        self.recorder.collectives.finish()
         self.randomness.check()
         for subject, value in modes.items():
             if _MODES[subject]() != value:
@@ -114,6 +121,12 @@ class Capture:
             raise reseeding()
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             return self.state.enter(code, frame.f_globals)
+
+    def _on_replica(self, model: object, readers: list[CodeType]) -> None:
+        with self.recorder.unobserved():
+            self.state.visit(model, "the distributed model")
+            for code in readers:
+                self.state.follow_names(code)
 
     def _on_builtin(self, frame: FrameType, function: Any) -> None:
         owner, name = getattr(function, "__self__", None), function.__name__

@@ -168,6 +168,10 @@ class Interception(TorchFunctionMode):
         with self.recorder.unobserved():
             return self.recorder.record(operator_of(aten.one_hot.default), (tensor, num_classes), {})
 
+    def _communicate(self, func: Any, tensor: Tensor, **kwargs: Any) -> Any:
+        with self.recorder.unobserved():
+            return getattr(self.recorder.collectives, func.__name__)(tensor, **kwargs)
+
     def _recur(self, func: Any, *args: object, **kwargs: object) -> Any:
         """With oneDNN, a whole LSTM layer is one opaque operator."""
         was_enabled = torch._C._get_mkldnn_enabled()
@@ -196,6 +200,8 @@ def _handlers() -> dict[object, Callable[..., Any]]:
         Interception._one_hot: (torch.nn.functional.one_hot,),
         Interception._recur: (torch.lstm,),
     }
+    if torch.distributed.is_available():
+        groups[Interception._communicate] = (torch.distributed.all_reduce, torch.distributed.broadcast)
     return {function: handler for handler, functions in groups.items() for function in functions}
 
 

@@ -15,6 +15,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ._native import Error, Watcher
+from .collectives import Collectives
 from .operators import Operator, aten, decomposition_of, functional_form, operator_of
 from .randomness import Randomness
 from .scalars import Scalar, Scalars, as_scalar, value_of
@@ -86,6 +87,7 @@ class Recorder(TorchDispatchMode):
         self.error: Error | None = None
         self.before_use: Callable[[list[Slot]], None] | None = None  # told of the roots that an operator uses
         self.randomness = Randomness(tape, self.unobserved)
+        self.collectives = Collectives(self)
         self._tensors, self._storages = _WeakSlots(), _WeakSlots()
         self._unwritten: dict[Slot, Site] = {}  # the roots of uninitialised memory
         self._undo: list[tuple[Tensor, Tensor]] = []
@@ -240,6 +242,8 @@ class Recorder(TorchDispatchMode):
     def _dispatch(self, overload: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if overload.namespace in ("profiler", "prim"):
             return overload(*args, **kwargs)
+        if "c10d" in overload.namespace:
+            return self.collectives.dispatch(overload, args)
         operator = operator_of(overload)
         special = _SPECIAL.get(overload)
         if special:

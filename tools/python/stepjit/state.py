@@ -183,6 +183,10 @@ class State:
         assert external.tensor.grad_fn
         self.backward_forbidden.callback(external.tensor.grad_fn.register_prehook(refuse).remove)
 
+    def follow_names(self, code: types.CodeType) -> None:
+        """For code of stepjit's own that stands in for a library's."""
+        self._names.enter(code, False)
+
     def enter(self, code: types.CodeType, variables: dict[str, Any]) -> bool:
         """Visits what a piece of code is about to use. Gives whether the code is the user's."""
         file = code.co_filename

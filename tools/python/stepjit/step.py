@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 import torch
 
-from . import _native, statistics
+from . import _native, data_parallel, statistics
 from ._native import MISSING, Error
 from .capture import Capture, Entry, Memory
 from .dimensions import Dim
@@ -150,7 +150,8 @@ class Step(_native.Dispatcher, Generic[P, R]):
         return self._run_eagerly(args, kwargs) if result is MISSING else result
 
     def _run_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
-        return self.__wrapped__(*args, **(kwargs or {}))
+        with data_parallel.standing_in():
+            return self.__wrapped__(*args, **(kwargs or {}))
 
     def _subject_of_miss(self, signature: int, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> str | None:
         if not self._entries:
@@ -180,7 +181,10 @@ class Step(_native.Dispatcher, Generic[P, R]):
             if self._obstacles.get(signature) != str(obstacle):
                 self._obstacles[signature] = str(obstacle)
                 self._reasons.append(f"recording {self._recordings} was not kept: {obstacle}")
-                return (capture.keep(),)
+                if capture.recorder.collectives.first is None:
+                    return (capture.keep(),)
+                capture.undo(has_failed=True)  # it has sent nothing
+                return (self._run_eagerly(args, kwargs),)
             capture.undo(has_failed=True)
             problem = f"{obstacle}, which compiled calls cannot repeat, as they do not run its Python"
             raise refusal(

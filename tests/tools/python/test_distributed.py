@@ -1,0 +1,63 @@
+"""Two ranks under torchrun, on loopback. Starting them is slow, so one launch runs all of ranks.py's scenarios."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCENARIOS = (
+    "joined_batch",
+    "uneven_batches_and_buffers",
+    "no_sync_inside",
+    "no_sync_outside",
+    "channels_last",
+    "one_rank_runs_its_python",
+    "explicit_collectives",
+    "backend",
+    "refusals",
+    "bad_label",
+    "death",  # last, as it leaves one rank
+)
+
+
+def launch(cache, *scenarios):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command += [f"--master-port={port}", Path(__file__).with_name("ranks.py"), *scenarios]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "STEPJIT_CACHE_DIR": str(cache)}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
+        try:
+            return run.communicate(timeout=150)[0], run.returncode
+        finally:
+            run.terminate()  # which torchrun passes on to the ranks
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    """Both ranks compile the same code at the same time, into this."""
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="module")
+def outcome(cache):
+    return launch(cache, *SCENARIOS)
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_on_both_ranks(outcome, scenario):
+    assert outcome[0].count(f"passed {scenario}") == 2, outcome[0]
+
+
+def test_ranks_leave_a_cache_that_the_next_job_reads(outcome, cache):
+    def entries():
+        return {path: path.stat().st_ino for path in cache.rglob("*") if path.is_file()}
+
+    before = entries()
+    assert outcome[1] == 0 and before
+    output, status = launch(cache, "joined_batch")
+    assert status == 0, output
+    assert entries() == before
