@@ -1,4 +1,4 @@
-"""What each of two ranks runs for test_distributed.py: `ranks.py SCENARIO ...`, with torchrun's variables set."""
+"""What each of two ranks runs for test_distributed.py: `ranks.py STORE_FILE SCENARIO ...`, with torchrun's variables set."""
 
 import contextlib
 import copy
@@ -8,13 +8,12 @@ import sys
 import warnings
 
 import pytest
+import stepjit
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
-
-import stepjit
 
 RANK = int(os.environ["RANK"])
 STEPS, ROWS = 20, 6
@@ -176,12 +175,19 @@ def explicit_collectives():
 
 @scenario
 def backend():
-    model = replicated(network(norm=True))
+    # Wide enough that Dynamo cuts the graph at the ends of buckets.
+    wide = nn.Sequential(nn.Linear(12, 600), nn.Tanh(), nn.Linear(600, 600), nn.Tanh(), nn.Linear(600, 5))
+    model, eager = (DistributedDataParallel(copy.deepcopy(wide), bucket_cap_mb=1) for _ in range(2))
     batches = [batch(i) for i in range(3)]
-    compiles = stepjit.stats().compiles
-    Trainer(torch.compile(model, backend="stepjit")).run(batches)
-    assert stepjit.stats().compiles >= compiles + 2
-    assert_alike(model, Trainer(replicated(network(norm=True))).run(batches).model)
+    graphs = []
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("stepjit")(graph, inputs)
+
+    Trainer(torch.compile(model, backend=counting)).run(batches)
+    assert len(graphs) >= 2, len(graphs)
+    assert_alike(model, Trainer(eager).run(batches).model)
 
     def summed(x):
         y = x * 2
@@ -255,8 +261,8 @@ def death():
 
 if __name__ == "__main__":
     warnings.simplefilter("error", stepjit.FallbackWarning)
-    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=60))
-    for name in sys.argv[1:]:
+    dist.init_process_group("gloo", f"file://{sys.argv[1]}", datetime.timedelta(seconds=60), world_size=2, rank=RANK)
+    for name in sys.argv[2:]:
         SCENARIOS[name]()
         print(f"passed {name}", flush=True)
     dist.destroy_process_group()

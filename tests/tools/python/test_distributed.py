@@ -1,9 +1,9 @@
 """Two ranks under torchrun, on loopback. Starting them is slow, so one launch runs all of ranks.py's scenarios."""
 
 import os
-import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -24,11 +24,17 @@ SCENARIOS = (
 
 
 def launch(cache, *scenarios):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command += [f"--master-port={port}", Path(__file__).with_name("ranks.py"), *scenarios]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "STEPJIT_CACHE_DIR": str(cache)}
+    """The ranks meet through files, since PyTorch's TCP store would listen on every interface."""
+    folder = tempfile.mkdtemp(dir=cache.parent)
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    command += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder}/agents"]
+    command += [Path(__file__).with_name("ranks.py"), f"{folder}/ranks", *scenarios]
+    environment = os.environ | {
+        "GLOO_SOCKET_IFNAME": "lo",
+        "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
+        "OMP_NUM_THREADS": "1",
+        "STEPJIT_CACHE_DIR": str(cache),
+    }
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
         try:
             return run.communicate(timeout=150)[0], run.returncode

@@ -1,23 +1,27 @@
 """Times workloads on DistributedDataParallel, under stepjit and in eager mode.
 
-usage: GLOO_SOCKET_IFNAME=lo python -m torch.distributed.run --nproc-per-node 2 data_parallel.py [NAME ...]
+usage: python data_parallel.py [NAME ...] [--rounds N]
 
-Each rank has one thread and a batch of its own. The engines take turns, and the best round's median on rank 0 is
+Two ranks talk over loopback, each with one thread. The engines take turns, and the best round's median on rank 0 is
 kept. `exchange` is one all-reduce of the step's bytes by itself.
 """
 
 import argparse
+import datetime
+import os
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 
+import stepjit
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.multiprocessing.spawn import spawn
 from workloads import WORKLOADS, Workload
 
-import stepjit
-
+RANKS = 2
 CHECKED_STEPS = 3
 
 
@@ -66,18 +70,23 @@ def compare(name: str, rounds: int) -> str:
     )
 
 
+def run_rank(rank: int, store: str, names: list[str], rounds: int) -> None:
+    dist.init_process_group("gloo", f"file://{store}", datetime.timedelta(minutes=5), world_size=RANKS, rank=rank)
+    for name in names:
+        line = compare(name, rounds)
+        if rank == 0:
+            print(line, flush=True)
+    dist.destroy_process_group()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("names", nargs="*", default=["mlp", "gpt"])
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo")
-    for name in args.names:
-        line = compare(name, args.rounds)
-        if dist.get_rank() == 0:
-            print(line, flush=True)
-    dist.destroy_process_group()
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    with tempfile.TemporaryDirectory() as folder:
+        spawn(run_rank, (f"{folder}/store", args.names, args.rounds), RANKS)  # type: ignore[no-untyped-call]
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ static sj_status all_reduce(void *data, int64_t count, sj_dtype dtype, sj_reduct
     return start(transport, "all_reduce", data, count, dtype, reduction, work);
 }
 
-static sj_status broadcast(void *data, int64_t count, sj_dtype dtype, int root, void **work, void *transport) {
+static sj_status broadcast(void *data, int64_t count, sj_dtype dtype, int root, void **work,
+                           void *transport) {
     return start(transport, "broadcast", data, count, dtype, root, work);
 }
 

@@ -128,7 +128,9 @@ class Collectives:
         if name == "wait_tensor":
             return args[0]
         if name.removesuffix("_") not in ("all_reduce", "broadcast"):
-            raise refusal(f"{overload} cannot be compiled", "of the collectives, a step may use all_reduce and broadcast")
+            raise refusal(
+                f"{overload} cannot be compiled", "of the collectives, a step may use all_reduce and broadcast"
+            )
         tensor, how, group = args
         if isinstance(group, str):
             group = dist.distributed_c10d._resolve_process_group(dist.distributed_c10d.GroupName(group))
@@ -148,5 +150,7 @@ class Collectives:
         tape = self.recorder.tape
         for index in range(len(tape.operations) if self.first is None else self.first, len(tape.operations)):
             if tape.operations[index].name == "stepjit.require":
-                problem = "Python depends on a tensor's data after a collective, when it is too late to take another path"
+                problem = (
+                    "Python depends on a tensor's data after a collective, when it is too late to take another path"
+                )
                 raise refusal(problem, "use torch.where, or decide before the first collective", tape.sites[index])
