@@ -173,10 +173,20 @@ def explicit_collectives():
         torch.testing.assert_close((step(x, ours), ours), (communicate(x, eager), eager))
 
 
+class Wide(nn.Module):
+    """Dynamo compiles only the user's own forward, and cuts this one at the end of a bucket."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(12, 600), nn.Tanh(), nn.Linear(600, 600), nn.Tanh(), nn.Linear(600, 5))
+
+    def forward(self, x):
+        return self.layers(x)
+
+
 @scenario
 def backend():
-    # Wide enough that Dynamo cuts the graph at the ends of buckets.
-    wide = nn.Sequential(nn.Linear(12, 600), nn.Tanh(), nn.Linear(600, 600), nn.Tanh(), nn.Linear(600, 5))
+    wide = Wide()
     model, eager = (DistributedDataParallel(copy.deepcopy(wide), bucket_cap_mb=1) for _ in range(2))
     batches = [batch(i) for i in range(3)]
     graphs = []
