@@ -122,7 +122,7 @@ extern PyTypeObject entry_type, dispatcher_type;
 // A hash of the sizes of the tensors among a call's arguments. Never 0.
 uint64_t signature_of(PyObject *args, PyObject *kwargs);
 
-// transport.c
+// communicator.c
 
 // (transport, rank, ranks) -> the number of a new communicator's group, which lasts as long as the process.
 PyObject *add_group(PyObject *module, PyObject *args);
