@@ -1,4 +1,4 @@
-"""What each of two ranks runs for test_distributed.py: `ranks.py STORE_FILE SCENARIO ...`, with torchrun's variables set."""
+"""What torchrun starts on each of two ranks for test_distributed.py: `ranks.py STORE_FILE SCENARIO ...`."""
 
 import contextlib
 import copy
