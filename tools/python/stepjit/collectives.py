@@ -9,6 +9,7 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._ops import OpOverload
@@ -42,6 +43,10 @@ class Transport:
         if group is None:
             raise Error("the step was recorded for a process group that has been destroyed; call stepjit.jit again")
         return group
+
+
+def _or_default(group: Any) -> Any:
+    return group or dist.group.WORLD
 
 
 def _number_of(group: dist.ProcessGroup) -> int:
@@ -99,7 +104,7 @@ class Collectives:
         if dist.get_rank(group) < 0:
             return None
         src, group_src = (None if rank is None else int(rank) for rank in (src, group_src))
-        root = dist.distributed_c10d._canonicalize_group_rank(group or dist.group.WORLD, src, group_src)
+        root = dist.distributed_c10d._canonicalize_group_rank(_or_default(group), src, group_src)
         return self._start("broadcast", tensor, group, self.recorder.tape.literal(root), 1, async_op)
 
     def _start(self, name: str, tensor: Tensor, group: Any, how: object, divisor: int, is_async: bool) -> Work | None:
@@ -112,7 +117,7 @@ class Collectives:
                 recorder.before_use([tape.root(slot)])
             if self.first is None:
                 self.first = len(tape.operations)
-            args = (tape.call("aten.contiguous", slot), tape.literal(_number_of(group or dist.group.WORLD)), how)
+            args = (tape.call("aten.contiguous", slot), tape.literal(_number_of(_or_default(group))), how)
             started = (tape.new_slot(), tape.new_slot())
             tape.append(Operation(f"collective.{name}", args, (), started))
         work = Work(self, tensor, started, divisor)
@@ -133,7 +138,7 @@ class Collectives:
             )
         tensor, how, group = args
         if isinstance(group, str):
-            group = dist.distributed_c10d._resolve_process_group(dist.distributed_c10d.GroupName(group))
+            group = torch._C._distributed_c10d._resolve_process_group(dist.distributed_c10d.GroupName(group))
         if not name.endswith("_"):
             with self.recorder:
                 tensor = tensor.clone()

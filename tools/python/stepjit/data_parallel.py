@@ -72,7 +72,7 @@ def _refuse_options(model: Any) -> None:
 
 def _broadcast_buffers(model: Any) -> None:
     buffers = [buffer for name, buffer in model.module.named_buffers() if name not in model.parameters_to_ignore]
-    with torch.no_grad(), torch.autograd._unsafe_preserve_version_counter(tuple(buffers)):
+    with torch.no_grad(), torch.autograd.grad_mode._unsafe_preserve_version_counter(tuple(buffers)):
         _exchange(
             _in_buckets(buffers, model.broadcast_bucket_size, model.broadcast_bucket_size),
             lambda whole: dist.broadcast(whole, group=model.process_group, async_op=True, group_src=0),
