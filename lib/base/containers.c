@@ -80,14 +80,19 @@ void map_set(Arena *arena, Table *map, const void *key, const void *value) {
 static void text_add_list(Text *text, const char *format, va_list arguments) {
     va_list again;
     va_copy(again, arguments);
-    size_t added = vsnprintf(NULL, 0, format, again);
+    char brief[128];
+    size_t added = vsnprintf(brief, sizeof brief, format, again);
     va_end(again);
     if (text->length + added >= text->capacity) {
         size_t capacity = 2 * text->length + added + 1;
         text->characters = memcpy(arena_allocate(text->arena, capacity), text_string(text), text->length);
         text->capacity = capacity;
     }
-    text->length += vsnprintf(text->characters + text->length, added + 1, format, arguments);
+    if (added < sizeof brief)
+        memcpy(text->characters + text->length, brief, added + 1);
+    else
+        vsnprintf(text->characters + text->length, added + 1, format, arguments);
+    text->length += added;
 }
 
 void text_add(Text *text, const char *format, ...) {

@@ -1,6 +1,5 @@
 // The operator table. The linker gathers the definitions into one section; the first lookup indexes them, and
 // nothing changes afterwards.
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -68,7 +67,8 @@ const Op *op_find(const char *name) {
     const Op *op = lookup(the_index(), name);
     if (op) return op;
     char full_name[256];
-    snprintf(full_name, sizeof full_name, "%s.default", name);
+    if (strlen(name) + sizeof ".default" > sizeof full_name) return NULL;
+    memcpy(stpcpy(full_name, name), ".default", sizeof ".default");
     return lookup(the_index(), full_name);
 }
 

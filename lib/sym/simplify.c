@@ -9,6 +9,8 @@ static const Sym *unary(SymKind kind, NumberType type, const Sym *a) {
 }
 
 static const Sym *binary(SymKind kind, NumberType type, const Sym *a, const Sym *b) {
+    if (type == NUMBER_INT && a->kind == SYM_CONSTANT && b->kind == SYM_CONSTANT)
+        return sym_int(a->table, sym_apply(kind, type, a->hint, b->hint).integer);
     return sym_intern(kind, type, (const Sym *[]){a, b}, 2);
 }
 

@@ -89,6 +89,7 @@ typedef struct Guard {
 struct SymTable {
     Arena *arena;
     Table interned;
+    const Sym *recent_integers[256]; // by hash: most arithmetic is on a few constants
     Vec(Symbol) symbols;
     Vec(Guard) guards; // in the order they were met: a later one may only be defined where earlier ones hold
     Table guarded;     // the conditions of `guards`

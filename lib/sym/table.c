@@ -43,7 +43,10 @@ const Sym *sym_constant(SymTable *table, NumberType type, Number value) {
 }
 
 const Sym *sym_int(SymTable *table, int64_t value) {
-    return sym_constant(table, NUMBER_INT, (Number){value});
+    const Sym **recent = &table->recent_integers[hash_word(0, value) % COUNT_OF(table->recent_integers)];
+    if (!*recent || (*recent)->hint.integer != value)
+        *recent = sym_constant(table, NUMBER_INT, (Number){value});
+    return *recent;
 }
 
 const Sym *sym_real(SymTable *table, double value) {

@@ -3,11 +3,10 @@
 import os
 from collections.abc import Callable
 
+import stepjit
 import torch
 from torch import nn
 from workloads import WORKLOADS, Block, Workload
-
-import stepjit
 
 
 def decoder(layers: int) -> Workload:
