@@ -1,6 +1,6 @@
 """Shows where the time of each workload's compiled step goes.
 
-usage: python kernels.py NAME ...
+usage: python breakdown.py NAME ...
 """
 
 import sys
