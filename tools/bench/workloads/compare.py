@@ -50,12 +50,15 @@ def measure(name: str, engine: str) -> dict[str, Any]:
     step = step_under(engine, work)
     times: list[float] = []
     losses: list[float] = []
-    while len(times) < 12 or sum(times[CHECKED_STEPS:]) < 1.5:
+    timed = 0.0
+    while len(times) < 12 or timed < 1.5:
         start = time.perf_counter()
         loss = step(*work.batch)
         times.append(time.perf_counter() - start)
         if len(losses) < CHECKED_STEPS:
             losses.append(float(loss))
+        else:
+            timed += times[-1]
     return {"first": sum(times[:2]), "step": statistics.median(times[CHECKED_STEPS:]), "losses": losses}
 
 
