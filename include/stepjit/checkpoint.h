@@ -2,7 +2,7 @@
 //
 // A save replaces the file at once or not at all. A load checks the whole file first, names the tensor that
 // does not fit, and changes nothing if it fails. It writes into the tensors that are there, so compiled steps
-// stay valid.
+// stay valid. No step of the model may run meanwhile.
 #ifndef STEPJIT_CHECKPOINT_H
 #define STEPJIT_CHECKPOINT_H
 

@@ -5,12 +5,17 @@
 
 #include <stepjit/module.h>
 
-typedef enum sj_reduction { SJ_REDUCE_SUM, SJ_REDUCE_PRODUCT, SJ_REDUCE_MIN, SJ_REDUCE_MAX } sj_reduction;
+typedef SJ_ENUM_(sj_reduction) {
+    SJ_REDUCE_SUM,
+    SJ_REDUCE_PRODUCT,
+    SJ_REDUCE_MIN,
+    SJ_REDUCE_MAX,
+} sj_reduction;
 
 // What moves the bytes. Its functions run on the thread that called the step, and may say why they fail with
-// sj_leaf_fail. Later versions add fields at the end, so fill it with SJ_TRANSPORT.
+// sj_fail. They must fail on a dtype or a reduction that they do not know.
 typedef struct sj_transport {
-    size_t size; // of this struct, as the caller was compiled
+    size_t size;
     int rank, ranks;
     // These start to work on `count` elements in place, and may leave anything in `*work`. Every rank must
     // end up with the same bits.
@@ -24,14 +29,15 @@ typedef struct sj_transport {
     void *user;
 } sj_transport;
 
-#define SJ_TRANSPORT(...) (&(const sj_transport){.size = sizeof(sj_transport), __VA_ARGS__})
+#define SJ_TRANSPORT(...) SJ_SIZED_(sj_transport, __VA_ARGS__)
 
 // One thread at a time may use a communicator. If a call fails after it has started a collective, the ranks
 // are out of step, and the communicator refuses all further ones.
 typedef struct sj_communicator sj_communicator;
 
+// Copies the transport. If it fails, `destroy` is not called.
 SJ_API sj_communicator *sj_communicator_create(const sj_transport *transport);
-// Steps that use it fail from then on. Accepts NULL.
+// Steps that use it fail from then on.
 SJ_API void sj_communicator_destroy(sj_communicator *communicator);
 // Both give -1 for NULL.
 SJ_API int sj_communicator_rank(const sj_communicator *communicator);

@@ -7,7 +7,7 @@
 struct DLManagedTensor; // from <dlpack/dlpack.h>, of any version
 
 // On success the tensor owns `managed`, and calls its deleter when the memory is no longer used. On failure
-// it is still the caller's.
+// it is still the caller's. The deleter runs on the thread that releases the last reference.
 SJ_API sj_tensor *sj_tensor_from_dlpack(struct DLManagedTensor *managed);
 
 // The result keeps the tensor's memory alive until its deleter is called.

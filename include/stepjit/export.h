@@ -5,10 +5,8 @@
 #include <stepjit/function.h>
 #include <stepjit/module.h>
 
-// Zero in any field means its default. Later versions add fields at the end, so fill it with
-// SJ_EXPORT_OPTIONS.
 typedef struct sj_export_options {
-    size_t size;        // of this struct, as the caller was compiled
+    size_t size;
     const char *name;   // that the header's names start with; by default the file's
     const char *target; // "x86_64-linux-gnu" or "aarch64-linux-gnu"; by default that of `cpu`
     // By default the function's own, or the lowest level of a foreign target. With several, as in
@@ -19,13 +17,13 @@ typedef struct sj_export_options {
     const sj_module *model; // what its checkpoint holds, so that the saved state is a checkpoint too
     const sj_data *state;   // tensors from sj_data_named; an argument that is among them becomes state
     int state_count;
-    bool embeds_state; // its present values go into the object too
+    bool embed_state; // its present values go into the object too
 
     const char *const *results; // names for the first results, flattened, up to a NULL
     const char *compiler;       // the command that links a shared library; by default $CC, or else cc
 } sj_export_options;
 
-#define SJ_EXPORT_OPTIONS(...) (&(const sj_export_options){.size = sizeof(sj_export_options), __VA_ARGS__})
+#define SJ_EXPORT_OPTIONS(...) SJ_SIZED_(sj_export_options, __VA_ARGS__)
 
 // Traces the function with these examples, which may be fake, and writes its code to `path`: NAME.o, NAME.so,
 // NAME.ll or NAME.s. Beside that go NAME.h and, if there is state, its present values as NAME.safetensors.

@@ -1,6 +1,7 @@
 // Compiled functions. A call runs a variant whose guards accept the arguments, and compiles one if none does.
 //
-// Any number of threads may use a function at once, until it is destroyed. See docs/guards.md.
+// Any number of threads may use a function at once, until it is destroyed. Calls that write the same tensors
+// need the caller's own lock. See docs/guards.md.
 #ifndef STEPJIT_FUNCTION_H
 #define STEPJIT_FUNCTION_H
 
@@ -9,7 +10,7 @@
 typedef struct sj_function sj_function;
 
 // What happens when a size, a stride, a number among the arguments or a hyperparameter changes.
-typedef enum sj_policy {
+typedef SJ_ENUM_(sj_policy) {
     SJ_AUTO,    // static until it first changes, and then dynamic; a hyperparameter starts dynamic
     SJ_STATIC,  // it is baked in, so each value has a variant of its own
     SJ_DYNAMIC, // the code reads it on each call
@@ -17,25 +18,25 @@ typedef enum sj_policy {
 
 #define SJ_NO_LIMIT (-1)
 
-// Zero in any field means its default. Later versions add fields at the end, so fill it with SJ_JIT_OPTIONS.
 typedef struct sj_jit_options {
-    size_t size;         // of this struct, as the caller was compiled
+    size_t size;
     const char *name;    // in logs and profiles
-    const char *cpu;     // to generate code for; by default STEPJIT_CPU, or else the host's
     int threads;         // for each call; by default OpenMP's setting, or one for a tiny step
     sj_policy policy;    // of all that has none of its own
     int max_variants;    // beyond these, the least recently used is freed; by default 64
     int recompile_limit; // a recompile beyond these brings one warning; by default 16; may be SJ_NO_LIMIT
     bool fail_at_limit;  // a call that needs such a recompile fails instead, with SJ_ERROR_UNSUPPORTED
+    const char *cpu;     // to generate code for; by default STEPJIT_CPU, or else the host's
 } sj_jit_options;
 
-#define SJ_JIT_OPTIONS(...) (&(const sj_jit_options){.size = sizeof(sj_jit_options), __VA_ARGS__})
+#define SJ_JIT_OPTIONS(...) SJ_SIZED_(sj_jit_options, __VA_ARGS__)
 
 // Wraps `fn`; nothing is traced before the first call. `options` may be NULL.
 SJ_API sj_function *sj_jit(sj_context *context, sj_traced_fn *fn, void *user, const sj_jit_options *options);
 SJ_API void sj_function_destroy(sj_function *function);
 
-// A call that fails has changed no tensor. `result` may be NULL; else release it with sj_data_release.
+// A call that fails has changed no tensor. `result` may be NULL; else release it with sj_data_release, which
+// is harmless after a failure.
 SJ_API sj_status sj_call_at(sj_site site, sj_function *function, const sj_data *args, int count,
                             sj_data *result);
 #define sj_call(...) sj_call_at(SJ_HERE, __VA_ARGS__)
@@ -54,13 +55,13 @@ SJ_API sj_status sj_function_set_policy(sj_function *function, const char *input
 
 // A promise about a size or a count. A call that breaks it fails with SJ_ERROR_SHAPE.
 typedef struct sj_dimension {
-    size_t size;         // of this struct: fill it with SJ_DIMENSION
+    size_t size;
     const char *name;    // for messages; all that share a name are equal; may be NULL
     int64_t min, max;    // inclusive; a `max` of 0 means none
     int64_t multiple_of; // 0 means 1
 } sj_dimension;
 
-#define SJ_DIMENSION(...) (&(const sj_dimension){.size = sizeof(sj_dimension), __VA_ARGS__})
+#define SJ_DIMENSION(...) SJ_SIZED_(sj_dimension, __VA_ARGS__)
 
 // Also makes it dynamic.
 SJ_API sj_status sj_function_declare(sj_function *function, const char *inputs, int dim,
@@ -68,11 +69,7 @@ SJ_API sj_status sj_function_declare(sj_function *function, const char *inputs, 
 
 // What a function has done.
 
-// The number of variants that were built so far, and the seconds that it took from graph to machine code.
-SJ_API int64_t sj_function_compiles(const sj_function *function);
-SJ_API double sj_function_compile_seconds(const sj_function *function);
-
-typedef enum sj_counter {
+typedef SJ_ENUM_(sj_counter) {
     SJ_COUNT_CALLS,     // that reached a variant
     SJ_COUNT_COMPILES,  // variants built, from the disk cache or not
     SJ_COUNT_FROM_DISK, // those of them whose code came from the disk cache
@@ -82,11 +79,13 @@ typedef enum sj_counter {
 
 // -1 on failure.
 SJ_API int64_t sj_function_count(const sj_function *function, sj_counter counter);
+// The seconds that all its compiles took from graph to machine code; NaN on failure.
+SJ_API double sj_function_compile_seconds(const sj_function *function);
 
 // Why compile number `index` happened, from 0 or, if negative, from the end; the latest 64 are kept:
-// "x.size(0): was 128, now 96; now dynamic (train.c:41)". Release it with free().
+// "x.size(0): was 128, now 96; now dynamic (train.c:41)".
 SJ_API char *sj_function_reason(const sj_function *function, int64_t index);
-// Those reasons, and the guards of each variant. Release it with free().
+// Those reasons, and the guards of each variant.
 SJ_API char *sj_function_explain(const sj_function *function);
 
 // Moves the disk cache, or turns it off for "". For a NULL `folder` or `bytes` of 0, that part stays as it

@@ -1,5 +1,6 @@
 // Graphs as objects: tracing a function into one, running one, and passes from one to another.
 //
+// A function that returns a graph makes a new one, which holds references to the tensors that it captured.
 // Any number of threads may run or copy a graph at once, as long as nothing else uses it meanwhile.
 #ifndef STEPJIT_GRAPH_H
 #define STEPJIT_GRAPH_H
@@ -8,7 +9,7 @@
 
 typedef struct sj_graph sj_graph;
 
-typedef enum sj_trace_mode {
+typedef SJ_ENUM_(sj_trace_mode) {
     SJ_TRACE_FAKE,     // metadata only; sizes and numbers are baked in
     SJ_TRACE_SYMBOLIC, // metadata only; the arguments' sizes, strides, offsets and numbers are symbols
     SJ_TRACE_REAL,     // computes as it records, so writes reach the arguments and captured tensors
@@ -26,16 +27,14 @@ typedef struct sj_decomposition {
 // What a decomposition returns to leave this call as it is.
 SJ_API sj_value sj_decline(void);
 
-// Zero in any field means its default. Later versions add fields at the end, so fill it with
-// SJ_TRACE_OPTIONS.
 typedef struct sj_trace_options {
-    size_t size; // of this struct, as the caller was compiled
+    size_t size;
     sj_trace_mode mode;
-    const sj_decomposition *decompositions;
     int decomposition_count;
+    const sj_decomposition *decompositions;
 } sj_trace_options;
 
-#define SJ_TRACE_OPTIONS(...) (&(const sj_trace_options){.size = sizeof(sj_trace_options), __VA_ARGS__})
+#define SJ_TRACE_OPTIONS(...) SJ_SIZED_(sj_trace_options, __VA_ARGS__)
 
 // Records what `fn` does with these arguments. `options` may be NULL.
 SJ_API sj_graph *sj_graph_trace_at(sj_site site, sj_context *context, sj_traced_fn *fn, void *user,
@@ -55,11 +54,12 @@ SJ_API sj_graph *sj_graph_sketch_at(sj_site site, sj_context *context, sj_traced
                                     int count);
 #define sj_graph_sketch(...) sj_graph_sketch_at(SJ_HERE, __VA_ARGS__)
 
-SJ_API void sj_graph_destroy(sj_graph *graph); // accepts NULL
+SJ_API void sj_graph_destroy(sj_graph *graph);
 
 // An sj_traced_fn whose `user` is a graph: sj_evaluate(context, sj_graph_run, graph, ...) interprets the
 // graph and sj_jit(context, sj_graph_run, graph, ...) compiles it. Arguments that do not fit the graph's
-// inputs, or that break one of its guards, are an error.
+// inputs, or that break one of its guards, are an error. The graph must outlive such a function, and after
+// an edit the function needs sj_function_clear.
 SJ_API sj_value sj_graph_run(sj_trace *trace, const sj_value *args, void *graph);
 
 // Records the graph's operators in the running trace.

@@ -1,7 +1,8 @@
 // Models: trees of modules that hold tensors under PyTorch's names, and the layers that apply them.
 //
 // A model owns its modules, its optimizers and their schedulers. Whatever is changed through this API takes
-// effect on the next call of a compiled step, which recompiles if it must. Change nothing during a call.
+// effect on the next call of a compiled step, which recompiles if it must. A model is one object as far as
+// threads go: change nothing in it during a call.
 #ifndef STEPJIT_MODULE_H
 #define STEPJIT_MODULE_H
 
@@ -31,7 +32,7 @@ SJ_API void sj_model_destroy(sj_module *model);
 // A module that only holds others. A name may have dots: "blocks.3".
 SJ_API sj_module *sj_module_add(sj_module *parent, const char *name);
 
-typedef enum sj_role {
+typedef SJ_ENUM_(sj_role) {
     SJ_PARAMETER, // is trained, and so made to require a gradient
     SJ_BUFFER,    // is saved with the weights
     SJ_PROGRESS,  // is saved in checkpoints only: an epoch, a position in the data

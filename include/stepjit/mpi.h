@@ -7,6 +7,7 @@
 
 // Every rank of `comm` calls this, after MPI_Init with MPI_THREAD_FUNNELED or more. A collective fails once
 // it has been waited for `timeout` seconds; end the job with MPI_Abort then. MPI reduces no f16 or bf16.
-SJ_API sj_communicator *sj_mpi_communicator(MPI_Comm comm, double timeout);
+// It works on a duplicate of `comm`. End it with sj_communicator_destroy.
+SJ_API sj_communicator *sj_mpi_communicator_create(MPI_Comm comm, double timeout);
 
 #endif

@@ -7,11 +7,17 @@
 #include <stepjit/graph.h>
 
 typedef struct sj_node sj_node;
-typedef struct sj_operand
-    sj_operand; // what a node is given: a node, a literal, a symbolic number or a nest of them
-typedef struct sj_type sj_type; // the metadata of a node's value
+// What a node is given: a node, a literal, a symbolic number or a nest of them.
+typedef struct sj_operand sj_operand;
+// The metadata of a node's value.
+typedef struct sj_type sj_type;
 
-typedef enum sj_node_kind { SJ_PLACEHOLDER, SJ_GET_ATTR, SJ_CALL_FUNCTION, SJ_OUTPUT } sj_node_kind;
+typedef SJ_ENUM_(sj_node_kind) {
+    SJ_NODE_PLACEHOLDER,
+    SJ_NODE_GET_ATTR,
+    SJ_NODE_CALL_FUNCTION,
+    SJ_NODE_OUTPUT,
+} sj_node_kind;
 
 // The nodes, in the order in which they run. The output is last, and NULL follows it.
 SJ_API sj_node *sj_graph_first(const sj_graph *graph);
@@ -37,7 +43,7 @@ SJ_API int sj_node_users(const sj_node *node, sj_node **users, int capacity);
 SJ_API sj_node *sj_operand_node(const sj_operand *operand);
 SJ_API int sj_operand_count(const sj_operand *nest);
 SJ_API const sj_operand *sj_operand_item(const sj_operand *nest, int index);
-SJ_API sj_data sj_operand_number(const sj_operand *operand); // SJ_NONE unless it is a literal number
+SJ_API sj_data sj_operand_number(const sj_operand *operand); // SJ_KIND_NONE unless it is a literal number
 
 SJ_API sj_kind sj_type_kind(const sj_type *type);
 SJ_API sj_dtype sj_type_dtype(const sj_type *tensor);

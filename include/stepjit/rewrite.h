@@ -18,13 +18,11 @@ typedef struct sj_match {
 // Whether to replace a match. It may read the graph, but not edit it.
 typedef bool sj_filter_fn(const sj_match *match, void *user);
 
-// Zero in any field means its default. Later versions add fields at the end, so fill it with SJ_REWRITE.
-//
 // An argument of the pattern stands for any node, literal or list, and for the same one wherever it occurs.
 // The replacement takes the same arguments and gives as many results. Each of the two is a graph or a
 // function.
 typedef struct sj_rewrite {
-    size_t size; // of this struct, as the caller was compiled
+    size_t size;
     const sj_graph *pattern_graph, *replacement_graph;
     sj_traced_fn *pattern, *replacement; // the replacement runs at each match, and sees its metadata
     int count;                           // of the arguments of `pattern`
@@ -32,11 +30,11 @@ typedef struct sj_rewrite {
     // applies an operator that is recorded as others, as aten.reshape is.
     const sj_data *examples;
     sj_filter_fn *filter;
-    bool ignores_literals; // a literal number in the pattern matches any other
-    void *user;            // given to all three callbacks
+    bool ignore_literals; // a literal number in the pattern matches any other
+    void *user;           // given to all three callbacks
 } sj_rewrite;
 
-#define SJ_REWRITE(...) (&(const sj_rewrite){.size = sizeof(sj_rewrite), __VA_ARGS__})
+#define SJ_REWRITE(...) SJ_SIZED_(sj_rewrite, __VA_ARGS__)
 
 // Replaces the matches in the graph's order; of two that overlap, only the first. New nodes are never
 // matched. A match is passed over if something else uses a value inside it, or if its operators cannot be

@@ -5,41 +5,39 @@
 
 #include <stepjit/function.h>
 
-// The settings, and what has been seen so far. One thread uses it at a time.
+// The settings, and what has been seen so far.
 typedef struct sj_storm sj_storm;
 
 // Told the number of calls so far, on the thread that runs the storm.
-typedef void sj_progress_fn(int64_t calls, void *user);
+typedef void sj_storm_progress_fn(int64_t calls, void *user);
 
-// Zero in any field means its default. Later versions add fields at the end, so fill it with
-// SJ_STORM_OPTIONS.
 typedef struct sj_storm_options {
-    size_t size; // of this struct, as the caller was compiled
+    size_t size;
     int threads; // that call at once; by default 4
     uint64_t seed;
     double tolerance; // a share of 1 + a tensor's largest element; by default it follows from the dtype
-    sj_progress_fn *progress;
+    sj_storm_progress_fn *progress;
     void *user;
 } sj_storm_options;
 
-#define SJ_STORM_OPTIONS(...) (&(const sj_storm_options){.size = sizeof(sj_storm_options), __VA_ARGS__})
+#define SJ_STORM_OPTIONS(...) SJ_SIZED_(sj_storm_options, __VA_ARGS__)
 
 // `options` may be NULL.
 SJ_API sj_storm *sj_storm_create(const sj_storm_options *options);
-SJ_API void sj_storm_destroy(sj_storm *storm); // accepts NULL
+SJ_API void sj_storm_destroy(sj_storm *storm);
 
 // Runs between rounds of calls, while none is running, to change what the function reads besides its
 // arguments: a learning rate, training or evaluation. `random` follows from the seed. A failure ends the
 // storm.
-typedef sj_status sj_weather_fn(uint64_t random, void *user);
+typedef sj_status sj_storm_change_fn(uint64_t random, void *user);
 
 // Calls `function` that many times, with variations on `examples`, which must suit it. The calls work on
 // copies, so neither the examples nor captured tensors change. A mismatch is counted, and is no failure.
-// `weather` may be NULL.
+// `change` may be NULL.
 SJ_API sj_status sj_storm_run(sj_storm *storm, sj_function *function, const sj_data *examples, int count,
-                              int64_t calls, sj_weather_fn *weather, void *user);
+                              int64_t calls, sj_storm_change_fn *change, void *user);
 
-// These cover all runs so far. Release the strings with free().
+// These cover all runs so far.
 SJ_API int64_t sj_storm_mismatches(const sj_storm *storm); // -1 on failure
 SJ_API char *sj_storm_report(const sj_storm *storm);
 SJ_API char *sj_storm_json(const sj_storm *storm);

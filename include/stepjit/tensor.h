@@ -1,15 +1,16 @@
 // Tensors: strided arrays in memory, counted by reference.
 //
-// A tensor's dtype, sizes and strides never change. References may be taken and released from any thread;
-// access to the elements is for the caller to synchronise.
+// Each function here that returns a tensor gives the caller a reference. A tensor's dtype, sizes and strides
+// never change. References may be taken and released from any thread; access to the elements is for the
+// caller to synchronise.
 #ifndef STEPJIT_TENSOR_H
 #define STEPJIT_TENSOR_H
 
 #include <stepjit/core.h>
 
-#define SJ_MAX_RANK 16
+#define SJ_MAX_RANK 16 // in every version
 
-typedef enum sj_dtype {
+typedef SJ_ENUM_(sj_dtype) {
     SJ_BOOL,
     SJ_U8,
     SJ_I8,
@@ -32,8 +33,8 @@ typedef struct sj_tensor sj_tensor;
 // A contiguous tensor of zeros.
 SJ_API sj_tensor *sj_tensor_create(sj_dtype dtype, int rank, const int64_t *sizes);
 
-// A tensor over the caller's memory, which must outlive it. Strides count elements and are not negative;
-// NULL means contiguous.
+// A tensor over the caller's memory, which must outlive it, its views and the results that alias it. Strides
+// count elements and are not negative; NULL means contiguous.
 SJ_API sj_tensor *sj_tensor_wrap(void *data, sj_dtype dtype, int rank, const int64_t *sizes,
                                  const int64_t *strides);
 
@@ -41,7 +42,7 @@ SJ_API sj_tensor *sj_tensor_wrap(void *data, sj_dtype dtype, int rank, const int
 // and their data is NULL.
 SJ_API sj_tensor *sj_tensor_fake(sj_dtype dtype, int rank, const int64_t *sizes, const int64_t *strides);
 
-// Another view of `base`'s memory, starting `offset` elements after its first one.
+// Another view of `base`'s memory, which it keeps alive, starting `offset` elements after its first one.
 SJ_API sj_tensor *sj_tensor_view(sj_tensor *base, int rank, const int64_t *sizes, const int64_t *strides,
                                  int64_t offset);
 
@@ -55,6 +56,7 @@ SJ_API sj_tensor *sj_tensor_clone(const sj_tensor *tensor);
 SJ_API sj_tensor *sj_tensor_retain(sj_tensor *tensor);
 SJ_API void sj_tensor_release(sj_tensor *tensor);
 
+// These cannot fail, and so do not accept NULL. Nor does sj_tensor_requires_grad.
 SJ_API sj_dtype sj_tensor_dtype(const sj_tensor *tensor);
 SJ_API int sj_tensor_rank(const sj_tensor *tensor);
 SJ_API const int64_t *sj_tensor_sizes(const sj_tensor *tensor);

@@ -1,5 +1,5 @@
 // Graphs as text, in the form that PyTorch's GraphModule.print_readable() prints. Text is parsed, never
-// executed.
+// executed. Malformed text is an SJ_ERROR_IO. See docs/graph-text.md.
 #ifndef STEPJIT_TEXT_H
 #define STEPJIT_TEXT_H
 
@@ -20,7 +20,7 @@ SJ_API sj_status sj_graph_save(const sj_graph *graph, const char *path);
 // Infers the annotations of a graph that was read from those of its inputs, as far as they reach.
 SJ_API sj_status sj_graph_annotate(sj_graph *graph);
 
-// The text, and a drawing in Graphviz's language. Release either with free().
+// The text, and a drawing in Graphviz's language.
 SJ_API char *sj_graph_text(const sj_graph *graph);
 SJ_API char *sj_graph_dot(const sj_graph *graph);
 

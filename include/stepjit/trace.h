@@ -2,7 +2,7 @@
 //
 // Operators act on the innermost trace of the calling thread. A failing one stores the trace's first error
 // and returns a poisoned handle, which later operators pass on. A traced function therefore needs no checks:
-// the call that traced it fails with that error.
+// the call that traced it fails with that error. After it, sj_read_int and the like give zero.
 #ifndef STEPJIT_TRACE_H
 #define STEPJIT_TRACE_H
 
@@ -46,14 +46,15 @@ SJ_API sj_value sj_literal_at(sj_site site, const sj_tensor *tensor);
 // Wherever a macro takes values, it also takes C numbers, strings and sj_tensor pointers.
 #ifdef __cplusplus
 #include <initializer_list>
+#include <type_traits>
 // clang-format off
 inline sj_value SJ_VALUE(sj_value value) { return value; }
 inline sj_value SJ_VALUE(sj_tensor *tensor) { return sj_capture(tensor); }
 inline sj_value SJ_VALUE(const char *text) { return sj_string(text); }
 inline sj_value SJ_VALUE(bool value) { return sj_bool(value); }
-inline sj_value SJ_VALUE(int value) { return sj_int(value); }
-inline sj_value SJ_VALUE(int64_t value) { return sj_int(value); }
-inline sj_value SJ_VALUE(double value) { return sj_float(value); }
+template <typename Number, typename = decltype(Number() * 1.0)> inline sj_value SJ_VALUE(Number value) {
+    return std::is_floating_point<Number>::value ? sj_float((double)value) : sj_int((int64_t)value);
+}
 // clang-format on
 #define SJ_ARRAY_(...) std::initializer_list<sj_value>{__VA_ARGS__}.begin()
 #else
@@ -69,6 +70,7 @@ static inline sj_value sj_same_(sj_value value) {
         bool: sj_bool,           \
         float: sj_float,         \
         double: sj_float,        \
+        long double: sj_float,   \
         default: sj_int)(x)
 #define SJ_ARRAY_(...) ((const sj_value[]){__VA_ARGS__})
 #endif
@@ -100,11 +102,11 @@ static inline sj_value sj_same_(sj_value value) {
 // An array of 1 to 16 values and its length, as two arguments.
 #define SJ_VALUES(...) SJ_ARRAY_(SJ_MAP_(SJ_VALUE, __VA_ARGS__)), SJ_COUNT_(__VA_ARGS__)
 
-// Nests. `kind` is SJ_LIST, SJ_TUPLE or SJ_DICT; the items of a dict come from sj_named.
+// Nests. `kind` is SJ_KIND_LIST, SJ_KIND_TUPLE or SJ_KIND_DICT; the items of a dict come from sj_named.
 SJ_API sj_value sj_nest_at(sj_site site, sj_kind kind, const sj_value *items, int count);
-#define sj_list(...) sj_nest_at(SJ_HERE, SJ_LIST, SJ_VALUES(__VA_ARGS__))
-#define sj_tuple(...) sj_nest_at(SJ_HERE, SJ_TUPLE, SJ_VALUES(__VA_ARGS__))
-#define sj_dict(...) sj_nest_at(SJ_HERE, SJ_DICT, SJ_VALUES(__VA_ARGS__))
+#define sj_list(...) sj_nest_at(SJ_HERE, SJ_KIND_LIST, SJ_VALUES(__VA_ARGS__))
+#define sj_tuple(...) sj_nest_at(SJ_HERE, SJ_KIND_TUPLE, SJ_VALUES(__VA_ARGS__))
+#define sj_dict(...) sj_nest_at(SJ_HERE, SJ_KIND_DICT, SJ_VALUES(__VA_ARGS__))
 
 // An item of a dict, or a keyword argument of an operator.
 SJ_API sj_value sj_named_at(sj_site site, const char *key, sj_value value);

@@ -1,5 +1,5 @@
 // Training: gradients, optimizers and schedulers, with the semantics of torch.optim.
-// docs/c-guide.md lists the kinds and their settings.
+// Optimizers and schedulers belong to their model. docs/c-guide.md lists the kinds and their settings.
 #ifndef STEPJIT_TRAIN_H
 #define STEPJIT_TRAIN_H
 
@@ -31,7 +31,7 @@ typedef struct sj_optimizer sj_optimizer;
 // `kind` is "sgd", "adam", "adamw", "adagrad", "rmsprop", "adadelta", "adamax", "nadam" or "radam". Group 0
 // holds the parameters that are below `module` now.
 SJ_API sj_optimizer *sj_optimizer_create(sj_module *module, const char *kind, const sj_setting *settings);
-// Ends it and its schedulers before their model ends. Accepts NULL.
+// Ends it and its schedulers before their model ends.
 SJ_API void sj_optimizer_destroy(sj_optimizer *optimizer);
 
 // Moves the parameters whose names below the optimizer's module match a shell pattern, such as "*.bias", to

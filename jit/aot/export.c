@@ -39,7 +39,7 @@ static const char *step_name(Arena *arena, const char *chosen, const char *stem)
 static void check_options(const sj_export_options *options) {
     for (int i = 0; i < options->state_count; i++) {
         const sj_data *entry = options->state ? &options->state[i] : NULL;
-        REQUIRE(entry && entry->key && entry->kind == SJ_TENSOR, SJ_ERROR_ARGUMENT,
+        REQUIRE(entry && entry->key && entry->kind == SJ_KIND_TENSOR, SJ_ERROR_ARGUMENT,
                 "item %d of the state is no named tensor", i);
         tensor_require_data(entry->tensor);
     }
@@ -107,7 +107,7 @@ static Bytes emit(Export *x, const char *prefix, Bytes state, Output output) {
     FOR_EACH (code, x->codes)
         PUSH(arena, bundle.units,
              {&code->module, &code->target, format(arena, "%s_v%d", prefix, code->target.level)});
-    if (!x->options.embeds_state) state.size = heading_size(state);
+    if (!x->options.embed_state) state.size = heading_size(state);
     if (state.size) PUSH(arena, bundle.blobs, {format(arena, "%s_state", prefix), state});
     if (x->literals.data) PUSH(arena, bundle.blobs, {format(arena, "%s_literals", prefix), x->literals});
     return backend_emit_bundle(arena, &bundle, output);

@@ -52,15 +52,15 @@ int frame_bytes_slot(Export *x, const Type *type) {
 }
 
 static const char *number_kind(NumberType type) {
-    return type == NUMBER_REAL ? "SJX_FLOAT" : type == NUMBER_INT ? "SJX_INT" : "SJX_BOOLEAN";
+    return type == NUMBER_REAL ? "SJX_KIND_FLOAT" : type == NUMBER_INT ? "SJX_KIND_INT" : "SJX_KIND_BOOL";
 }
 
 const char *frame_view(Export *x, const Type *type, int base, const Sym *offset) {
     int shape = store(x, compute_sym(x->frame, sym_scale(offset, (int64_t)sj_dtype_size(type->dtype))));
     for (int d = 0; d < type->sizes.rank; d++) store(x, compute_sym(x->frame, type->sizes.at[d]));
     for (int d = 0; d < type->sizes.rank; d++) store(x, compute_sym(x->frame, type->strides.at[d]));
-    const char *kind = type->kind == TYPE_TENSOR   ? "SJX_TENSOR"
-                       : type->kind == TYPE_HANDLE ? "SJX_HANDLE"
+    const char *kind = type->kind == TYPE_TENSOR   ? "SJX_KIND_TENSOR"
+                       : type->kind == TYPE_HANDLE ? "SJX_KIND_HANDLE"
                                                    : number_kind(dtype_category(type->dtype));
     return format(x->arena, "sjx_view_(frame, %s, %s, %d, %d, %d)", kind, c_dtype(type->dtype),
                   type->sizes.rank, base, shape);

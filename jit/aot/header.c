@@ -149,7 +149,7 @@ static const char *fill_all_but_prefix(Export *x, size_t heading_bytes, size_t f
         {"copies", text_string(&x->copies)},
         {"slot_count", format(arena, "%d", x->slot_count)},
         {"state", has_state ? "yes" : NULL},
-        {"embedded", has_state && x->options.embeds_state ? "yes" : NULL},
+        {"embedded", has_state && x->options.embed_state ? "yes" : NULL},
         {"state_argument", has_state ? "&state, " : NULL},
         {"state_parameter",
          has_state ? format(arena, "%s%s_state *state, ", x->writes_state ? "" : "const ", x->name) : NULL},

@@ -14,7 +14,7 @@ typedef struct Lender {
 // Views in the order of the segment's operands, or else a None.
 typedef Vec(const char *) Views;
 
-static const char NOTHING[] = "sjx_blank_(SJX_NONE)";
+static const char NOTHING[] = "sjx_blank_(SJX_KIND_NONE)";
 
 static const char *next_view(Lender *l, const Type *type) {
     const HostOperand *operand = l->next++;

@@ -15,8 +15,8 @@ typedef struct Tracing {
 static void add_examples(Export *x, const sj_data *data, int depth) {
     for (int i = 0; kind_is_nest(data->kind) && data->items && depth < MAX_NESTING && i < data->count; i++)
         add_examples(x, &data->items[i], depth + 1);
-    if (!kind_is_nest(data->kind) && data->kind != SJ_NONE)
-        PUSH(x->arena, x->given, data->kind == SJ_TENSOR ? data->tensor : NULL);
+    if (!kind_is_nest(data->kind) && data->kind != SJ_KIND_NONE)
+        PUSH(x->arena, x->given, data->kind == SJ_KIND_TENSOR ? data->tensor : NULL);
 }
 
 static bool starts_dynamic(void *user, Origin origin) {
@@ -79,7 +79,7 @@ static Policy stated_policy(Arena *arena, const sj_function *function) {
 
 Graph *export_trace(Export *x, sj_function *function, const sj_data *args, int count) {
     IN_TURN(function);
-    add_examples(x, &(sj_data){SJ_TUPLE, count, .items = args}, 0);
+    add_examples(x, &(sj_data){SJ_KIND_TUPLE, count, .items = args}, 0);
     Policy policy = stated_policy(x->arena, function);
     for (int attempt = 1;; attempt++) {
         Graph *graph = trace_once(x, function, &policy, args, count);

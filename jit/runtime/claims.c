@@ -30,7 +30,7 @@ static void claim_memory(Arena *arena, Guards *guards, const Layout *layout) {
         if (inputs[i].group && layout->is_written[i]) is_group_written[inputs[i].group] = true;
     for (int i = 0; i < guards->input_count; i++) {
         const Input *input = &inputs[i];
-        if (guards->inputs[i].kind != SJ_TENSOR || input->twin) continue;
+        if (guards->inputs[i].kind != SJ_KIND_TENSOR || input->twin) continue;
         bool is_tied = is_group_written[input->group];
         if (is_tied && input->group - 1 != i) {
             Claim *claim = &guards->claims.items[claim_of[input->group - 1]];
@@ -86,7 +86,7 @@ static void set_landmarks_apart(Arena *arena, Guards *guards) {
 void claims_create(Arena *arena, Guards *guards, const Layout *layout) {
     bool takes_tensor = false, takes_leaf = false, writes = false;
     for (int i = 0; i < guards->input_count; i++) {
-        takes_tensor |= i < guards->argument_count && guards->inputs[i].kind == SJ_TENSOR;
+        takes_tensor |= i < guards->argument_count && guards->inputs[i].kind == SJ_KIND_TENSOR;
         takes_leaf |= i < guards->argument_count && guards->inputs[i].requires_grad;
         writes |= layout->is_written[i];
     }

@@ -133,14 +133,14 @@ typedef struct Call {
 } Call;
 
 static void *address_of(const sj_data *input) {
-    return input->kind == SJ_TENSOR ? input->tensor->array.data : (void *)&input->handle;
+    return input->kind == SJ_KIND_TENSOR ? input->tensor->array.data : (void *)&input->handle;
 }
 
 static Place place_of(void *context, const Storage *storage) {
     const Call *call = context;
     if (storage->root->kind != NODE_CALL) {
         const sj_data *input = call->arguments->inputs[storage->root->input];
-        return (Place){input->kind == SJ_TENSOR ? input->tensor->memory : NULL, address_of(input)};
+        return (Place){input->kind == SJ_KIND_TENSOR ? input->tensor->memory : NULL, address_of(input)};
     }
     int output = 0;
     while (call->executable->outputs.items[output].root->storage != storage) output++;
@@ -219,7 +219,7 @@ static void give_result(const Call *call, sj_data *result) {
     if (executable->sole_result) {
         sj_tensor *tensor = tensor_over(call->workspace->outputs[0], executable->sole_result);
         tensor->array.data = tensor->memory->bytes;
-        *result = (sj_data){SJ_TENSOR, .tensor = tensor};
+        *result = (sj_data){SJ_KIND_TENSOR, .tensor = tensor};
         return;
     }
     ON_FAILURE(sj_data_release, result);

@@ -2,6 +2,7 @@
 #include "jit/runtime/function.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "lib/base/options.h"
@@ -108,6 +109,8 @@ static Shelf *shelf_of(const sj_function *function) {
 }
 
 int64_t sj_function_count(const sj_function *function, sj_counter counter) {
+    // Front ends ask for this one after every call, so it takes no lock.
+    if (function && counter == SJ_COUNT_COMPILES) return function->history.compiles;
     TRY(-1);
     LOCKED(&shelf_of(function)->lock);
     switch (counter) {
@@ -120,12 +123,9 @@ int64_t sj_function_count(const sj_function *function, sj_counter counter) {
     fail(SJ_ERROR_ARGUMENT, "%d is no counter", counter);
 }
 
-// Front ends ask after every call, so it takes no lock.
-int64_t sj_function_compiles(const sj_function *function) {
-    return function->history.compiles;
-}
-
 double sj_function_compile_seconds(const sj_function *function) {
+    TRY(NAN);
+    REQUIRE_GIVEN(function);
     return function->history.seconds;
 }
 

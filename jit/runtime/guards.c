@@ -17,7 +17,7 @@ static const Sym **compact(Arena *arena, Dims dims) {
 
 static Expected expectation_of(Extractor *x, const Input *input) {
     const Type *type = input->node->type;
-    Expected expected = {extract_string(x, input->node->name), SJ_HANDLE,
+    Expected expected = {extract_string(x, input->node->name), SJ_KIND_HANDLE,
                          .twin = input->twin ? input->twin->input : -1};
     if (input->cell) ARENA_OWN(x->arena, cell_release, cell_retain(input->cell));
     if (input->tensor) {
@@ -30,7 +30,7 @@ static Expected expectation_of(Extractor *x, const Input *input) {
         expected.number = extract_sym(x, type->sym);
     }
     if (type->kind != TYPE_TENSOR) return expected;
-    expected.kind = SJ_TENSOR;
+    expected.kind = SJ_KIND_TENSOR;
     expected.dtype = type->dtype;
     expected.rank = type->sizes.rank;
     expected.element_shift = __builtin_ctzll(sj_dtype_size(type->dtype));

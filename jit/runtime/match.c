@@ -41,9 +41,9 @@ static const char *number_text(Arena *arena, NumberType type, Number number) {
 
 static const char *kind_text(Arena *arena, sj_kind kind, int count) {
     static const char *const names[] = {
-        [SJ_NONE] = "None",     [SJ_TENSOR] = "a tensor", [SJ_INT] = "an int",
-        [SJ_FLOAT] = "a float", [SJ_BOOLEAN] = "a bool",  [SJ_LIST] = "a list",
-        [SJ_TUPLE] = "a tuple", [SJ_DICT] = "a dict",     [SJ_HANDLE] = "a handle",
+        [SJ_KIND_NONE] = "None",     [SJ_KIND_TENSOR] = "a tensor", [SJ_KIND_INT] = "an int",
+        [SJ_KIND_FLOAT] = "a float", [SJ_KIND_BOOL] = "a bool",     [SJ_KIND_LIST] = "a list",
+        [SJ_KIND_TUPLE] = "a tuple", [SJ_KIND_DICT] = "a dict",     [SJ_KIND_HANDLE] = "a handle",
     };
     if ((unsigned)kind >= COUNT_OF(names)) return "of no known kind";
     return kind_is_nest(kind) ? format(arena, "%s of %d", names[kind], count) : names[kind];
@@ -100,7 +100,7 @@ static bool bind_leaf(const Guards *guards, int index, const sj_data *data, cons
     match->arguments.inputs[index] = data;
     if (data->kind != expected->kind)
         return mismatch && note_kind(mismatch, expected->name, expected->kind, 0, data);
-    if (data->kind != SJ_TENSOR) return true;
+    if (data->kind != SJ_KIND_TENSOR) return true;
     const sj_tensor *tensor = data->tensor;
     if (!tensor || tensor->memory->is_fake)
         return REFUSE(mismatch, CHANGED_STRUCTURE, expected->name, "has no elements");
@@ -116,9 +116,9 @@ static bool bind_items(const Guards *guards, const Value *nest, const sj_data *i
 
 static bool bind_nest(const Guards *guards, const Value *expected, const sj_data *data, const Match *match,
                       Mismatch *mismatch) {
-    sj_kind kind = is_nest(*expected) ? nest_public_kind(expected->kind) : SJ_NONE;
+    sj_kind kind = is_nest(*expected) ? nest_public_kind(expected->kind) : SJ_KIND_NONE;
     if (data->kind != kind) return mismatch && note_kind(mismatch, ARGUMENTS, kind, expected->count, data);
-    return kind == SJ_NONE || bind_items(guards, expected, data->items, data->count, match, mismatch);
+    return kind == SJ_KIND_NONE || bind_items(guards, expected, data->items, data->count, match, mismatch);
 }
 
 static bool bind_items(const Guards *guards, const Value *nest, const sj_data *items, int count,
@@ -147,7 +147,7 @@ STEP Number value_of(const Sym *sym, const Number *symbols) {
 }
 
 STEP Number number_in(const sj_data *data) {
-    return (Number){data->kind == SJ_BOOLEAN ? data->integer != 0 : data->integer};
+    return (Number){data->kind == SJ_KIND_BOOL ? data->integer != 0 : data->integer};
 }
 
 STEP Number read_argument(const Guards *guards, Origin origin, const sj_data *data) {
@@ -208,7 +208,7 @@ STEP bool tensor_holds(const Guards *guards, int index, const Arguments *argumen
 STEP bool arguments_hold(const Guards *guards, const Arguments *arguments, Mismatch *mismatch) {
     for (int i = 0; i < guards->argument_count; i++) {
         const Expected *expected = &guards->inputs[i];
-        if (expected->kind == SJ_TENSOR && !tensor_holds(guards, i, arguments, mismatch)) return false;
+        if (expected->kind == SJ_KIND_TENSOR && !tensor_holds(guards, i, arguments, mismatch)) return false;
         if (expected->number && !facet_holds(guards, (Origin){i, ORIGIN_VALUE}, expected->number,
                                              number_in(arguments->inputs[i]), arguments->symbols, mismatch))
             return false;

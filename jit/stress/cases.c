@@ -26,15 +26,15 @@ Graph *trace_uniformly(Arena *arena, sj_function *function, sj_policy uniform, c
 }
 
 static void find_leaves(Arena *arena, Theme *theme, const sj_data *data) {
-    if (data->kind == SJ_TENSOR) tensor_require_data(data->tensor);
+    if (data->kind == SJ_KIND_TENSOR) tensor_require_data(data->tensor);
     if (kind_is_nest(data->kind))
         for (int i = 0; i < data->count; i++) find_leaves(arena, theme, &data->items[i]);
-    else if (data->kind != SJ_NONE)
+    else if (data->kind != SJ_KIND_NONE)
         PUSH(arena, theme->leaves, data);
 }
 
 Theme theme_create(Arena *arena, sj_function *function, const sj_data *examples, int count) {
-    Theme theme = {sj_data_nest(SJ_TUPLE, examples, count),
+    Theme theme = {sj_data_nest(SJ_KIND_TUPLE, examples, count),
                    .graph = trace_uniformly(arena, function, SJ_DYNAMIC, examples, count)};
     find_leaves(arena, &theme, &theme.examples);
     // This fills the memos of the expressions, which threads then only read.
@@ -151,7 +151,7 @@ typedef struct Drawing {
 
 static const sj_tensor *example_tensor(const Drawing *drawing, int input) {
     const sj_data *leaf = drawing->theme->leaves.items[input];
-    return leaf->kind == SJ_TENSOR ? leaf->tensor : NULL;
+    return leaf->kind == SJ_KIND_TENSOR ? leaf->tensor : NULL;
 }
 
 // Now and then one size or integer goes its own way, which tests what the trace has specialised or refused.
@@ -165,12 +165,12 @@ static void draw_geometries_and_numbers(Drawing *drawing) {
         const Type *type = theme->graph->inputs.items[i].node->type;
         sj_data *leaf = &drawing->leaves[i];
         *leaf = *theme->leaves.items[i];
-        if (leaf->kind == SJ_FLOAT) leaf->real = vary_real(dice, leaf->real);
-        if (leaf->kind == SJ_BOOLEAN) leaf->integer = below(dice, 2);
-        if (leaf->kind == SJ_INT)
+        if (leaf->kind == SJ_KIND_FLOAT) leaf->real = vary_real(dice, leaf->real);
+        if (leaf->kind == SJ_KIND_BOOL) leaf->integer = below(dice, 2);
+        if (leaf->kind == SJ_KIND_INT)
             leaf->integer = i == stray ? vary_integer(dice, leaf->integer)
                                        : sym_evaluate(sym_resolve(type->sym), symbols).integer;
-        if (leaf->kind != SJ_TENSOR) continue;
+        if (leaf->kind != SJ_KIND_TENSOR) continue;
         int64_t sizes[SJ_MAX_RANK], stray_dim = i == stray ? below(dice, MAX(1, type->sizes.rank)) : -1;
         for (int d = 0; d < type->sizes.rank; d++) {
             sizes[d] = MAX(0, sym_evaluate(sym_resolve(type->sizes.at[d]), symbols).integer);
@@ -215,7 +215,7 @@ static sj_tensor *draw_tensor(Drawing *drawing, int input) {
 }
 
 static sj_data in_structure(Arena *arena, sj_data example, const sj_data **next_leaf) {
-    if (!kind_is_nest(example.kind)) return example.kind == SJ_NONE ? example : *(*next_leaf)++;
+    if (!kind_is_nest(example.kind)) return example.kind == SJ_KIND_NONE ? example : *(*next_leaf)++;
     sj_data *items = NEW_ARRAY(arena, sj_data, example.count);
     for (int i = 0; i < example.count; i++) items[i] = in_structure(arena, example.items[i], next_leaf);
     example.items = items;
@@ -232,7 +232,7 @@ void trial_draw(Trial *trial, const Theme *theme, uint64_t seed) {
     if (count) draw_geometries_and_numbers(&drawing);
     if (count) draw_aliasing(&drawing);
     for (int i = 0; i < count; i++)
-        if (drawing.leaves[i].kind == SJ_TENSOR) drawing.leaves[i].tensor = draw_tensor(&drawing, i);
+        if (drawing.leaves[i].kind == SJ_KIND_TENSOR) drawing.leaves[i].tensor = draw_tensor(&drawing, i);
     trial->args = in_structure(arena, theme->examples, &(const sj_data *){drawing.leaves});
 }
 
@@ -281,7 +281,7 @@ void trial_describe(Text *text, const Trial *trial, const Theme *theme) {
         NumberType type;
         Number number;
         text_add(text, "%s%s: ", i ? ", " : "", theme->graph->inputs.items[i].node->name);
-        if (leaf->kind != SJ_TENSOR) {
+        if (leaf->kind != SJ_KIND_TENSOR) {
             text_add(text, "%s",
                      data_as_number(leaf, &type, &number) ? describe(text->arena, value_number(type, number))
                                                           : "handle");

@@ -59,9 +59,9 @@ static const char *results_differ(const Comparison *c, const sj_data *actual, co
     NumberType type;
     Number a, b;
     if (actual->kind != expected->kind || actual->count != expected->count) return "has another structure";
-    if (expected->kind == SJ_TENSOR)
+    if (expected->kind == SJ_KIND_TENSOR)
         return arrays_differ(c, &actual->tensor->array, &expected->tensor->array);
-    if (expected->kind == SJ_HANDLE) return NULL; // each run may make its own
+    if (expected->kind == SJ_KIND_HANDLE) return NULL; // each run may make its own
     if (data_as_number(actual, &type, &a) &&
         data_as_number(expected, &type, &b)) // a float may have been an f32
         return numbers_differ(c, type, a, b,

@@ -17,7 +17,7 @@
 
 enum { DEFAULT_THREADS = 4, MOST_THREADS = 1024, SMALLEST_ROUND = 32, READINGS_PER_RUN = 10 };
 enum { MOST_DRAWS = 4, REFUSALS_KEPT_ONE_IN = 4, JITTERS = 8 };
-enum { STREAM_WEATHER = MOST_DRAWS }; // those below it seed a case's draws
+enum { STREAM_CHANGE = MOST_DRAWS }; // those below it seed a case's draws
 
 typedef struct Case {
     int64_t number;
@@ -99,8 +99,8 @@ static bool try_call(sj_function *function, Case *c) {
     Arguments arguments = {seat->match.arguments.symbols, seat->match.arguments.inputs};
     for (int i = variant->guards->argument_count; i < variant->guards->input_count; i++) {
         const Expected *input = &variant->guards->inputs[i];
-        if (input->kind == SJ_TENSOR)
-            arguments.inputs[i] = NEW(&trial->arena, sj_data, SJ_TENSOR,
+        if (input->kind == SJ_KIND_TENSOR)
+            arguments.inputs[i] = NEW(&trial->arena, sj_data, SJ_KIND_TENSOR,
                                       .tensor = trial_stand_in(trial, input->captured.tensor, input->name));
     }
     start = monotonic_seconds();
@@ -213,16 +213,16 @@ static void play_round(Run *run) {
     for (int i = 0; i < run->count; i++) tally(storm, run, &run->cases[i]);
 }
 
-static void change_weather(const sj_storm *storm, sj_weather_fn *weather, void *user) {
+static void change_between_rounds(const sj_storm *storm, sj_storm_change_fn *change, void *user) {
     unsigned failures = failure_count();
-    sj_status status = weather(philox(storm->options.seed, STREAM_WEATHER, storm->calls), user);
+    sj_status status = change(philox(storm->options.seed, STREAM_CHANGE, storm->calls), user);
     if (status != SJ_OK)
         fail_verbatim(status,
-                      failure_count() != failures ? sj_last_error() : "the storm's weather function failed");
+                      failure_count() != failures ? sj_last_error() : "the storm's `change` function failed");
 }
 
 sj_status sj_storm_run(sj_storm *storm, sj_function *function, const sj_data *examples, int count,
-                       int64_t calls, sj_weather_fn *weather, void *user) {
+                       int64_t calls, sj_storm_change_fn *change, void *user) {
     TRY_STATUS();
     REQUIRE_GIVEN(storm);
     REQUIRE(calls >= 0, SJ_ERROR_ARGUMENT, "a storm cannot make %" PRId64 " calls", calls);
@@ -233,7 +233,7 @@ sj_status sj_storm_run(sj_storm *storm, sj_function *function, const sj_data *ex
     int64_t evictions = sj_function_count(function, SJ_COUNT_EVICTIONS),
             period = MAX(1, calls / READINGS_PER_RUN);
     for (int64_t done = 0; done < calls; done += run.count) {
-        if (weather && done) change_weather(storm, weather, user);
+        if (change && done) change_between_rounds(storm, change, user);
         run.count = (int)MIN(round, calls - done);
         play_round(&run);
         if ((done + run.count) / period > done / period || done + run.count == calls)

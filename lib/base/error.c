@@ -18,6 +18,10 @@ const char *sj_last_error(void) {
     return thread.message;
 }
 
+sj_status sj_last_status(void) {
+    return thread.status;
+}
+
 sj_status last_status(void) {
     return thread.status;
 }

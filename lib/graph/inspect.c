@@ -31,7 +31,7 @@ int sj_graph_guard_count(const sj_graph *graph) {
 }
 
 sj_node_kind sj_node_kind_of(const sj_node *node) {
-    return SJ_PLACEHOLDER + (node_or_empty(node)->kind - NODE_PLACEHOLDER);
+    return SJ_NODE_PLACEHOLDER + (node_or_empty(node)->kind - NODE_PLACEHOLDER);
 }
 
 const char *sj_node_op(const sj_node *node) {
@@ -99,13 +99,13 @@ sj_data sj_operand_number(const sj_operand *operand) {
 sj_kind sj_type_kind(const sj_type *given) {
     const Type *type = type_or_none(given);
     switch (type->kind) {
-    case TYPE_TENSOR: return SJ_TENSOR;
+    case TYPE_TENSOR: return SJ_KIND_TENSOR;
     case TYPE_NUMBER: return data_number(dtype_category(type->dtype), (Number){0}).kind;
     case TYPE_SYM: return data_number(type->sym->type, (Number){0}).kind;
-    case TYPE_HANDLE: return SJ_HANDLE;
-    case TYPE_LIST: return SJ_LIST;
-    case TYPE_TUPLE: return SJ_TUPLE;
-    default: return SJ_NONE;
+    case TYPE_HANDLE: return SJ_KIND_HANDLE;
+    case TYPE_LIST: return SJ_KIND_LIST;
+    case TYPE_TUPLE: return SJ_KIND_TUPLE;
+    default: return SJ_KIND_NONE;
     }
 }
 

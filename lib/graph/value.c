@@ -64,12 +64,13 @@ bool value_is(Value value, double number) {
 }
 
 ValueKind nest_kind(sj_kind kind) {
-    REQUIRE(kind_is_nest(kind), SJ_ERROR_ARGUMENT, "a nest is an SJ_LIST, an SJ_TUPLE or an SJ_DICT");
-    return VALUE_LIST + (kind - SJ_LIST);
+    REQUIRE(kind_is_nest(kind), SJ_ERROR_ARGUMENT,
+            "a nest is an SJ_KIND_LIST, an SJ_KIND_TUPLE or an SJ_KIND_DICT");
+    return VALUE_LIST + (kind - SJ_KIND_LIST);
 }
 
 sj_kind nest_public_kind(ValueKind kind) {
-    return SJ_LIST + (kind - VALUE_LIST);
+    return SJ_KIND_LIST + (kind - VALUE_LIST);
 }
 
 // What tells a leaf from others of its kind, unless that is text.

@@ -14,8 +14,8 @@ static void add_outputs(Arena *arena, Nodes *outputs, Value result) {
     PUSH(arena, *outputs, result.node);
 }
 
-Pattern pattern_of(Arena *arena, const Graph *graph, bool ignores_literals) {
-    Pattern pattern = {graph, .ignores_literals = ignores_literals};
+Pattern pattern_of(Arena *arena, const Graph *graph, bool ignore_literals) {
+    Pattern pattern = {graph, .ignore_literals = ignore_literals};
     add_outputs(arena, &pattern.outputs, graph_result(graph));
     FOR_EACH (output, pattern.outputs) PUSH(arena, pattern.roots, *output);
     for (Node *node = graph->last; node; node = node->previous)
@@ -95,7 +95,7 @@ static bool match_value(Search *search, Value wanted, Value value) {
     if (wanted.kind == VALUE_NODE) return match_node(search, wanted.node, value);
     if (is_static_number(wanted) && !is_static_number(value)) return false;
     if (wanted.kind == VALUE_SYM) PUSH(search->arena, search->postponed, {wanted.sym, value});
-    if (wanted.kind == VALUE_SYM || (is_literal_number(wanted) && search->pattern->ignores_literals))
+    if (wanted.kind == VALUE_SYM || (is_literal_number(wanted) && search->pattern->ignore_literals))
         return true;
     if (!is_nest(wanted)) return value_equal(wanted, value);
     if (!is_nest(value) || wanted.count != value.count) return false;

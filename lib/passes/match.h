@@ -9,11 +9,11 @@ typedef struct Pattern {
     const Graph *graph;
     Nodes outputs; // its results, flattened
     Nodes roots;   // the outputs and the calls with effects: all else is reached from these
-    bool ignores_literals;
+    bool ignore_literals;
 } Pattern;
 
 // Fails if the graph cannot serve as a pattern.
-Pattern pattern_of(Arena *arena, const Graph *graph, bool ignores_literals);
+Pattern pattern_of(Arena *arena, const Graph *graph, bool ignore_literals);
 
 // What the nodes of the pattern stand for.
 typedef struct Match {

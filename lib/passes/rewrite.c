@@ -293,7 +293,7 @@ sj_status sj_replace_pattern_at(sj_site site, sj_graph *graph, const sj_rewrite 
     if (!edit->t->is_untyped) require_recordable(pattern);
 
     const sj_match *first = NULL;
-    Rewriter rewriter = {options, pattern_of(scratch, pattern, options.ignores_literals),
+    Rewriter rewriter = {options, pattern_of(scratch, pattern, options.ignore_literals),
                          effects_of(scratch, pattern), edit, &first};
     FOR_EACH (anchor, edit->places)
         if ((*anchor)->is_listed)

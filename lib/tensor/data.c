@@ -4,23 +4,23 @@
 #include <string.h>
 
 sj_data sj_data_tensor(sj_tensor *tensor) {
-    return (sj_data){SJ_TENSOR, .tensor = tensor};
+    return (sj_data){SJ_KIND_TENSOR, .tensor = tensor};
 }
 
 sj_data sj_data_int(int64_t value) {
-    return (sj_data){SJ_INT, .integer = value};
+    return (sj_data){SJ_KIND_INT, .integer = value};
 }
 
 sj_data sj_data_float(double value) {
-    return (sj_data){SJ_FLOAT, .real = value};
+    return (sj_data){SJ_KIND_FLOAT, .real = value};
 }
 
 sj_data sj_data_bool(bool value) {
-    return (sj_data){SJ_BOOLEAN, .integer = value};
+    return (sj_data){SJ_KIND_BOOL, .integer = value};
 }
 
 sj_data sj_data_handle(void *handle) {
-    return (sj_data){SJ_HANDLE, .handle = handle};
+    return (sj_data){SJ_KIND_HANDLE, .handle = handle};
 }
 
 sj_data sj_data_nest(sj_kind kind, const sj_data *items, int count) {
@@ -34,11 +34,11 @@ sj_data sj_data_named(const char *key, sj_data data) {
 
 void sj_data_release(sj_data *result) {
     if (!result) return;
-    if (result->kind == SJ_TENSOR) sj_tensor_release(result->tensor);
+    if (result->kind == SJ_KIND_TENSOR) sj_tensor_release(result->tensor);
     if (kind_is_nest(result->kind)) {
         sj_data *items = (sj_data *)result->items;
         for (int i = 0; i < result->count; i++) {
-            if (result->kind == SJ_DICT) free((char *)items[i].key);
+            if (result->kind == SJ_KIND_DICT) free((char *)items[i].key);
             sj_data_release(&items[i]);
         }
         free(items);
@@ -58,9 +58,9 @@ sj_data data_number(NumberType type, Number value) {
 }
 
 bool data_as_number(const sj_data *data, NumberType *type, Number *value) {
-    *type = data->kind == SJ_FLOAT ? NUMBER_REAL : data->kind == SJ_INT ? NUMBER_INT : NUMBER_BOOL;
-    *value = (Number){data->kind == SJ_BOOLEAN ? data->integer != 0 : data->integer};
-    return data->kind == SJ_FLOAT || data->kind == SJ_INT || data->kind == SJ_BOOLEAN;
+    *type = data->kind == SJ_KIND_FLOAT ? NUMBER_REAL : data->kind == SJ_KIND_INT ? NUMBER_INT : NUMBER_BOOL;
+    *value = (Number){data->kind == SJ_KIND_BOOL ? data->integer != 0 : data->integer};
+    return data->kind == SJ_KIND_FLOAT || data->kind == SJ_KIND_INT || data->kind == SJ_KIND_BOOL;
 }
 
 Cell *cell_create(const char *name, NumberType type, Number value) {

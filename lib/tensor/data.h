@@ -6,11 +6,11 @@
 enum { MAX_NESTING = 64 };
 
 static inline bool kind_is_nest(sj_kind kind) {
-    return kind == SJ_LIST || kind == SJ_TUPLE || kind == SJ_DICT;
+    return kind == SJ_KIND_LIST || kind == SJ_KIND_TUPLE || kind == SJ_KIND_DICT;
 }
 
-// Makes `data` a nest that owns `count` items of SJ_NONE, and returns them to be filled in. A result that is
-// half built is safe to release.
+// Makes `data` a nest that owns `count` items of SJ_KIND_NONE, and returns them to be filled in. A result
+// that is half built is safe to release.
 sj_data *data_make_nest(sj_data *data, sj_kind kind, int count);
 sj_data data_number(NumberType type, Number value);
 // False if `data` is no number.

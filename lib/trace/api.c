@@ -21,6 +21,12 @@ sj_status sj_evaluate_at(sj_site site, sj_context *context, sj_traced_fn *fn, vo
     return SJ_OK;
 }
 
+sj_status sj_fail(sj_status status, const char *message) {
+    if (status == SJ_OK) return status;
+    TRY((trace_note_failure(), status));
+    fail_verbatim(status, message ? message : "");
+}
+
 static sj_value literal(Value value) {
     RECORDING(NOWHERE, NULL, POISON);
     if (value.kind == VALUE_DTYPE) dtype_check(value.dtype);
@@ -80,9 +86,9 @@ sj_value sj_nest_at(sj_site site, sj_kind kind, const sj_value *items, int count
     REQUIRE(depth_of(nest) <= MAX_NESTING, SJ_ERROR_UNSUPPORTED, "values are nested more than %d deep",
             MAX_NESTING);
     FOR_EACH (item, nest)
-        REQUIRE((item->key != NULL) == (kind == SJ_DICT), SJ_ERROR_ARGUMENT,
+        REQUIRE((item->key != NULL) == (kind == SJ_KIND_DICT), SJ_ERROR_ARGUMENT,
                 "the items of a dict, and no others, are made with sj_named");
-    for (int i = 0; kind == SJ_DICT && i < count; i++)
+    for (int i = 0; kind == SJ_KIND_DICT && i < count; i++)
         for (int j = 0; j < i; j++)
             REQUIRE(!same_string(nest.items[i].key, nest.items[j].key), SJ_ERROR_ARGUMENT,
                     "the key '%s' is given twice", nest.items[i].key);

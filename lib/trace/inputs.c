@@ -108,15 +108,15 @@ static Value add_items(Trace *t, const sj_data *nest, const char *name, int dept
     Value value = value_nest(t->arena, nest_kind(nest->kind), NULL, nest->count);
     for (int i = 0; i < nest->count; i++) {
         const char *key = nest->items[i].key ? arena_string(t->arena, nest->items[i].key) : NULL;
-        REQUIRE(key || nest->kind != SJ_DICT, SJ_ERROR_ARGUMENT, "item %d of the dict %s has no key", i,
+        REQUIRE(key || nest->kind != SJ_KIND_DICT, SJ_ERROR_ARGUMENT, "item %d of the dict %s has no key", i,
                 name);
-        for (int j = 0; nest->kind == SJ_DICT && j < i; j++)
+        for (int j = 0; nest->kind == SJ_KIND_DICT && j < i; j++)
             REQUIRE(!same_string(key, value.items[j].key), SJ_ERROR_ARGUMENT,
                     "the dict %s has the key '%s' twice", name, key);
         const char *item_name = depth == 0 ? (key ? key : format(t->arena, "arg%d", i))
                                 : key      ? format(t->arena, "%s_%s", name, key)
                                            : format(t->arena, "%s_%d", name, i);
-        value.items[i] = value_keyed(nest->kind == SJ_DICT ? key : NULL,
+        value.items[i] = value_keyed(nest->kind == SJ_KIND_DICT ? key : NULL,
                                      add_argument(t, &nest->items[i], item_name, depth + 1));
     }
     return value;
@@ -125,15 +125,15 @@ static Value add_items(Trace *t, const sj_data *nest, const char *name, int dept
 static Value add_argument(Trace *t, const sj_data *data, const char *name, int depth) {
     NumberType type;
     Number number;
-    if (data->kind == SJ_NONE) return NONE;
+    if (data->kind == SJ_KIND_NONE) return NONE;
     if (kind_is_nest(data->kind)) return add_items(t, data, name, depth);
     if (data_as_number(data, &type, &number)) {
         const Sym *sym = facet_sym(t, (Facet){name, .type = type, .value = number});
         return value_node(
             add_input(t, NODE_PLACEHOLDER, NEW(t->arena, Type, TYPE_SYM, .sym = sym), name)->node);
     }
-    if (data->kind == SJ_HANDLE) return add_handle(t, data->handle, name);
-    REQUIRE(data->kind == SJ_TENSOR, SJ_ERROR_ARGUMENT, "%s is of no known kind", name);
+    if (data->kind == SJ_KIND_HANDLE) return add_handle(t, data->handle, name);
+    REQUIRE(data->kind == SJ_KIND_TENSOR, SJ_ERROR_ARGUMENT, "%s is of no known kind", name);
     REQUIRE(data->tensor, SJ_ERROR_ARGUMENT, "the tensor %s is NULL", name);
     return value_node(add_tensor(t, NODE_PLACEHOLDER, data->tensor, name)->node);
 }
@@ -146,7 +146,7 @@ static Value seen_by_operators(Value leaf, void *trace) {
 
 Value trace_arguments(Trace *t, const sj_data *args, int count) {
     INVARIANT(t->graph->inputs.count == 0);
-    sj_data all = sj_data_nest(SJ_TUPLE, args, count);
+    sj_data all = sj_data_nest(SJ_KIND_TUPLE, args, count);
     t->graph->signature = add_items(t, &all, "the argument list", 0);
     return value_map(t->arena, t->graph->signature, seen_by_operators, t);
 }

@@ -145,7 +145,7 @@ static const Type *leaf_infer(Trace *t, const Op *op, const Value *args) {
 
 static sj_data lend_stored(Arena *arena, const Type *type) {
     sj_data data = stored_to_data(type, NULL, real_place(NULL, type->storage));
-    if (data.kind == SJ_TENSOR) ARENA_OWN(arena, sj_tensor_release, data.tensor);
+    if (data.kind == SJ_KIND_TENSOR) ARENA_OWN(arena, sj_tensor_release, data.tensor);
     return data;
 }
 
@@ -170,7 +170,7 @@ static sj_data lend(Arena *arena, Value value, const Type *copy) {
 
 static void make_real(sj_data *data) {
     for (int i = 0; i < data->count; i++) make_real((sj_data *)&data->items[i]);
-    if (data->kind == SJ_INT || data->kind == SJ_BOOLEAN) *data = sj_data_float((double)data->integer);
+    if (data->kind == SJ_KIND_INT || data->kind == SJ_KIND_BOOL) *data = sj_data_float((double)data->integer);
 }
 
 typedef Vec(const Type *) Types;
@@ -319,9 +319,4 @@ sj_status sj_leaf_register(sj_context *context, const sj_leaf *leaf) {
     }
     table_add(arena, &registry->by_name, hash_string(name), parsed);
     return SJ_OK;
-}
-
-sj_status sj_leaf_fail(sj_status status, const char *message) {
-    TRY_STATUS();
-    fail_verbatim(status, message ? message : "");
 }

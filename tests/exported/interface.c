@@ -7,9 +7,9 @@
 sjx_status leafy_leaf_mylib_scale(const sjx_value *args, const sjx_value *results, void *user,
                                   sjx_error *cause) {
     const sjx_value *x = &args[0];
-    EXPECT(x->kind == SJX_TENSOR && x->dtype == SJX_F32 && x->rank == 2 && x->strides[0] == 1);
+    EXPECT(x->kind == SJX_KIND_TENSOR && x->dtype == SJX_F32 && x->rank == 2 && x->strides[0] == 1);
     EXPECT(args[2].count == 2 && args[2].items[0].integer == x->sizes[1] && args[2].items[1].integer == 9);
-    EXPECT(strcmp((const char *)args[3].handle, "a \"b\"\n?\?/") == 0 && args[4].kind == SJX_NONE);
+    EXPECT(strcmp((const char *)args[3].handle, "a \"b\"\n?\?/") == 0 && args[4].kind == SJX_KIND_NONE);
     if (args[1].real < 0) {
         strcpy(cause->message, "no negative scales");
         return SJX_ERROR_LEAF;

@@ -50,14 +50,14 @@ static const sj_data *run_batch(Arena *arena, Batch *batch, sj_function *functio
     for (int i = 0; i < batch->count; i++) {
         const Case *c =
             case_make(arena, test_context(), batch->items[i]->example, batch->items[i]->variant, n);
-        args[i] = sj_data_nest(SJ_TUPLE, c->inputs.items, c->inputs.count);
+        args[i] = sj_data_nest(SJ_KIND_TUPLE, c->inputs.items, c->inputs.count);
     }
     ARENA_OWN(arena, sj_data_release, &outcome[0]);
-    outcome[1] = sj_data_nest(SJ_TUPLE, args, batch->count);
+    outcome[1] = sj_data_nest(SJ_KIND_TUPLE, args, batch->count);
     sj_seed(test_context(), 1);
     sj_status status = function ? sj_call(function, args, batch->count, outcome)
                                 : sj_evaluate(test_context(), batch_step, batch, args, batch->count, outcome);
-    return status == SJ_OK ? NEW(arena, sj_data, SJ_TUPLE, 2, .items = outcome) : NULL;
+    return status == SJ_OK ? NEW(arena, sj_data, SJ_KIND_TUPLE, 2, .items = outcome) : NULL;
 }
 
 // With symbolic sizes, an ordinary second n must need no compilation.
@@ -70,7 +70,7 @@ static const char *batch_difference(Arena *arena, Batch *batch) {
         const char *difference = actual ? data_difference(arena, actual, expected) : sj_last_error();
         if (difference) return format(arena, "at n = %d, %s", n, difference);
     }
-    return sj_function_compiles(function) == 1 || batch->second_n != ORDINARY_N
+    return sj_function_count(function, SJ_COUNT_COMPILES) == 1 || batch->second_n != ORDINARY_N
                ? NULL
                : "another n needs another compilation";
 }
@@ -160,7 +160,8 @@ Test(lowering, calls_no_library_on_cpus_that_may_not_be_here) {
         for (int i = 0; i < COUNT_OF(dtypes) && example->is_first && example->op->pointwise; i++) {
             if (!is_accepted(*example, (Variant){dtypes[i]}, FIRST_N)) continue;
             PUSH(arena, cases, case_make(arena, test_context(), *example, (Variant){dtypes[i]}, FIRST_N));
-            PUSH(arena, args, sj_data_nest(SJ_TUPLE, LAST(cases)->inputs.items, LAST(cases)->inputs.count));
+            PUSH(arena, args,
+                 sj_data_nest(SJ_KIND_TUPLE, LAST(cases)->inputs.items, LAST(cases)->inputs.count));
         }
     }
     sj_graph *graph = sj_graph_trace(test_context(), batch_step, &(Batch){cases.items, cases.count},

@@ -9,7 +9,7 @@ static sj_value all_kinds(sj_trace *t, const sj_value *args, void *world) {
     for (int i = 0; i < 4; i++) started[i] = sj_all_reduce(world, args[0], i);
     started[4] = sj_broadcast(world, args[0], 1);
     for (int i = 0; i < 5; i++) started[i] = sj_wait(started[i]);
-    return sj_nest_at(SJ_HERE, SJ_LIST, started, 5);
+    return sj_nest_at(SJ_HERE, SJ_KIND_LIST, started, 5);
 }
 
 static sj_value sum_in_place(sj_trace *t, const sj_value *args, void *world) {
@@ -44,11 +44,11 @@ static void check_failure(sj_context *context, sj_communicator *world, sj_dtype 
 }
 
 int main(int argc, char **argv) {
-    if (sj_mpi_communicator(MPI_COMM_WORLD, 1)) die("a communicator came before MPI_Init");
+    if (sj_mpi_communicator_create(MPI_COMM_WORLD, 1)) die("a communicator came before MPI_Init");
     MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &(int){0});
     sj_context *context = made(sj_context_create());
-    sj_communicator *world = made(sj_mpi_communicator(MPI_COMM_WORLD, 30)),
-                    *impatient = made(sj_mpi_communicator(MPI_COMM_WORLD, 0.2));
+    sj_communicator *world = made(sj_mpi_communicator_create(MPI_COMM_WORLD, 30)),
+                    *impatient = made(sj_mpi_communicator_create(MPI_COMM_WORLD, 0.2));
     int rank = sj_communicator_rank(world);
     sj_function *function = made(sj_jit(context, all_kinds, world, NULL));
     const sj_dtype dtypes[] = {SJ_U8, SJ_I8, SJ_I16, SJ_I32, SJ_I64, SJ_F32, SJ_F64};

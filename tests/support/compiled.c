@@ -24,7 +24,7 @@ static sj_data duplicate(Arena *arena, Table *copies, sj_data data) {
         for (int i = 0; i < data.count; i++) items[i] = duplicate(arena, copies, data.items[i]);
         data.items = items;
     }
-    if (data.kind != SJ_TENSOR) return data;
+    if (data.kind != SJ_KIND_TENSOR) return data;
     const sj_tensor *tensor = data.tensor;
     if (!map_get(copies, tensor->memory)) {
         Memory *memory = memory_create(tensor->memory->size);
@@ -50,7 +50,7 @@ typedef struct Outcome {
 
 static Outcome *run(Arena *arena, sj_function *function, bool eagerly, const sj_data *args, int count) {
     Outcome *outcome =
-        NEW(arena, Outcome, duplicate(arena, &(Table){0}, sj_data_nest(SJ_TUPLE, args, count)));
+        NEW(arena, Outcome, duplicate(arena, &(Table){0}, sj_data_nest(SJ_KIND_TUPLE, args, count)));
     ARENA_OWN(arena, sj_data_release, &outcome->result);
     args = outcome->args.items;
     ASSERT_OK(

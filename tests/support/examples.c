@@ -53,7 +53,7 @@ static const char *tensor_difference(Arena *arena, const sj_tensor *actual, cons
 
 const char *data_difference(Arena *arena, const sj_data *actual, const sj_data *expected) {
     if (actual->kind != expected->kind || actual->count != expected->count) return "the structure differs";
-    if (expected->kind == SJ_TENSOR) return tensor_difference(arena, actual->tensor, expected->tensor);
+    if (expected->kind == SJ_KIND_TENSOR) return tensor_difference(arena, actual->tensor, expected->tensor);
     NumberType type;
     Number a, e;
     if (data_as_number(actual, &type, &a) && data_as_number(expected, &type, &e))
@@ -66,8 +66,8 @@ const char *data_difference(Arena *arena, const sj_data *actual, const sj_data *
 }
 
 const char *input_difference(Arena *arena, const Case *actual, const Case *expected) {
-    sj_data a = sj_data_nest(SJ_TUPLE, actual->inputs.items, actual->inputs.count);
-    sj_data e = sj_data_nest(SJ_TUPLE, expected->inputs.items, expected->inputs.count);
+    sj_data a = sj_data_nest(SJ_KIND_TUPLE, actual->inputs.items, actual->inputs.count);
+    sj_data e = sj_data_nest(SJ_KIND_TUPLE, expected->inputs.items, expected->inputs.count);
     const char *difference = data_difference(arena, &a, &e);
     return difference ? format(arena, "among the arguments, %s", difference) : NULL;
 }

@@ -19,7 +19,7 @@ TRACED(probe_step) {
 static sj_tensor *run(sj_traced_fn *fn, void *user, const sj_data *args, int count) {
     sj_data result;
     ASSERT_OK(sj_evaluate(test_context(), fn, user, args, count, &result));
-    return result.kind == SJ_TENSOR ? keep(result.tensor) : NULL;
+    return result.kind == SJ_KIND_TENSOR ? keep(result.tensor) : NULL;
 }
 
 static double central_difference(Probe probe, const sj_data *args, int count, int64_t position) {
@@ -36,7 +36,7 @@ static double central_difference(Probe probe, const sj_data *args, int count, in
 }
 
 static bool is_differentiable(const sj_data *arg) {
-    return arg->kind == SJ_TENSOR && sj_tensor_dtype(arg->tensor) == SJ_F64;
+    return arg->kind == SJ_KIND_TENSOR && sj_tensor_dtype(arg->tensor) == SJ_F64;
 }
 
 void assert_gradients(sj_traced_fn *fn, void *user, const sj_data *args, int count) {

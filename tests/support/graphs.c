@@ -44,7 +44,7 @@ const char *type_text(const sj_node *node) {
 }
 
 static sj_data cloned(sj_data data) {
-    if (data.kind == SJ_TENSOR) {
+    if (data.kind == SJ_KIND_TENSOR) {
         bool requires_grad = sj_tensor_requires_grad(data.tensor);
         data.tensor = keep(sj_tensor_clone(data.tensor));
         sj_tensor_set_requires_grad(data.tensor, requires_grad);
@@ -58,7 +58,7 @@ static sj_data cloned(sj_data data) {
 
 void assert_graph_is(const sj_graph *graph, sj_traced_fn *fn, void *user, const sj_data *args, int count) {
     ASSERT_OK(sj_graph_lint(graph));
-    sj_data first = cloned(sj_data_nest(SJ_TUPLE, args, count)), second = cloned(first);
+    sj_data first = cloned(sj_data_nest(SJ_KIND_TUPLE, args, count)), second = cloned(first);
     sj_data actual = evaluated(sj_graph_run, (void *)graph, first.items, count);
     sj_data expected = evaluated(fn, user, second.items, count);
     assert_data_close(&actual, &expected, 1e-6, "the result");

@@ -27,7 +27,7 @@ static void note(Rank *rank, char event) {
 }
 
 static sj_status post(Rank *rank, void *data, size_t bytes, int root, sj_reduction reduction, void **work) {
-    if (rank->started == MOST_COLLECTIVES) return sj_leaf_fail(SJ_ERROR_MEMORY, "too many collectives");
+    if (rank->started == MOST_COLLECTIVES) return sj_fail(SJ_ERROR_MEMORY, "too many collectives");
     note(rank, root == NO_ROOT ? 'r' : 'b');
     Post *own = *work = &posts[rank->started++][rank->index];
     own->data = data;
@@ -41,7 +41,7 @@ static sj_status post(Rank *rank, void *data, size_t bytes, int root, sj_reducti
 
 static sj_status all_reduce(void *data, int64_t count, sj_dtype dtype, sj_reduction reduction, void **work,
                             void *rank) {
-    if (dtype != SJ_F32) return sj_leaf_fail(SJ_ERROR_UNSUPPORTED, "only f32");
+    if (dtype != SJ_F32) return sj_fail(SJ_ERROR_UNSUPPORTED, "only f32");
     return post(rank, data, count * sizeof(float), NO_ROOT, reduction, work);
 }
 
@@ -55,9 +55,9 @@ static sj_status wait_for(void *work, void *user) {
     rank->waited++;
     Post *own = work, *pair = own - rank->index, *other = &pair[1 - rank->index];
     for (double deadline = monotonic_seconds() + rank->timeout; !other->sent; usleep(100))
-        if (monotonic_seconds() > deadline) return sj_leaf_fail(SJ_ERROR_IO, "timed out");
+        if (monotonic_seconds() > deadline) return sj_fail(SJ_ERROR_IO, "timed out");
     if (other->bytes != own->bytes || other->root != own->root)
-        return sj_leaf_fail(SJ_ERROR_IO, "the ranks disagree");
+        return sj_fail(SJ_ERROR_IO, "the ranks disagree");
     if (own->root != NO_ROOT) memcpy(own->data, pair[own->root].sent, own->bytes);
     for (size_t i = 0; own->root == NO_ROOT && i < own->bytes / sizeof(float); i++) {
         float a = pair[0].sent[i], b = pair[1].sent[i];

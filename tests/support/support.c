@@ -93,13 +93,14 @@ void assert_data_close(const sj_data *actual, const sj_data *expected, double to
     cr_assert(actual->kind == expected->kind && actual->count == expected->count, "%s: the structure differs",
               what);
     for (int i = 0; i < expected->count; i++) {
-        if (expected->kind == SJ_DICT) cr_assert_str_eq(actual->items[i].key, expected->items[i].key);
+        if (expected->kind == SJ_KIND_DICT) cr_assert_str_eq(actual->items[i].key, expected->items[i].key);
         assert_data_close(&actual->items[i], &expected->items[i], tolerance, what);
     }
-    if (expected->kind == SJ_TENSOR) assert_tensors_close(actual->tensor, expected->tensor, tolerance, what);
-    if (expected->kind == SJ_FLOAT)
+    if (expected->kind == SJ_KIND_TENSOR)
+        assert_tensors_close(actual->tensor, expected->tensor, tolerance, what);
+    if (expected->kind == SJ_KIND_FLOAT)
         cr_assert(is_close(actual->real, expected->real, tolerance), "%s: %g, not %g", what, actual->real,
                   expected->real);
-    if (expected->kind == SJ_INT || expected->kind == SJ_BOOLEAN)
+    if (expected->kind == SJ_KIND_INT || expected->kind == SJ_KIND_BOOL)
         cr_assert(actual->integer == expected->integer, "%s: the integers differ", what);
 }

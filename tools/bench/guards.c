@@ -174,7 +174,8 @@ static void run_recompiles(sj_context *context) {
     Footprint last = measure_footprint();
     printf("  %ld compiles; after the first %d, resident memory went from %.1f MB by %+.2f MB, and mappings "
            "from %ld by %+ld\n",
-           (long)sj_function_compiles(call.function), SETTLED, 1e-6 * (double)settled.resident_bytes,
+           (long)sj_function_count(call.function, SJ_COUNT_COMPILES), SETTLED,
+           1e-6 * (double)settled.resident_bytes,
            1e-6 * (double)(last.resident_bytes - settled.resident_bytes), (long)settled.mappings,
            (long)(last.mappings - settled.mappings));
 }

@@ -57,7 +57,7 @@ static void find_state(Compile *c) {
         FOR_EACH (input, graph_of(c)->inputs) {
             const Node *node = input->node;
             sj_data data = c->step.placeholders[node->input];
-            if (data.kind != SJ_TENSOR || fnmatch(*pattern, node->name, 0) != 0) continue;
+            if (data.kind != SJ_KIND_TENSOR || fnmatch(*pattern, node->name, 0) != 0) continue;
             is_matched = true;
             if (!map_get(&taken, node)) PUSH(c->cli->arena, c->state, sj_data_named(node->name, data));
             map_set(c->cli->arena, &taken, node, node);
@@ -153,7 +153,7 @@ static void choose_sizes(Compile *c) {
         FOR_EACH (input, graph_of(c)->inputs) {
             const Type *type = input->node->declared;
             const sj_data *data = &c->step.placeholders[input->node->input];
-            if (!type || data->kind == SJ_NONE || map_get(&is_state, data->tensor)) continue;
+            if (!type || data->kind == SJ_KIND_NONE || map_get(&is_state, data->tensor)) continue;
             if (is_number && type->sym) declare_size(c, input->node, SJ_WHOLE_INPUT, type->sym);
             for (int d = 0; !is_number && d < type->sizes.rank; d++) {
                 const Sym *size = type->sizes.at[d];
@@ -166,7 +166,7 @@ static void choose_sizes(Compile *c) {
 }
 
 static sj_status run_elsewhere(const sj_data *args, sj_data *results, void *user) {
-    return sj_leaf_fail(SJ_ERROR_UNSUPPORTED, "only the program that links the object defines it");
+    return sj_fail(SJ_ERROR_UNSUPPORTED, "only the program that links the object defines it");
 }
 
 static bool same_file(const char *a, const char *b) {
@@ -201,7 +201,7 @@ static int compile(Cli *cli) {
     const sj_export_options *options =
         SJ_EXPORT_OPTIONS(.name = cli_option(cli, "name"), .target = cli_option(cli, "target"),
                           .cpu = cli_option(cli, "cpu"), .state = c.state.items, .state_count = c.state.count,
-                          .embeds_state = cli_option(cli, "embed-state"), .results = listed(cli, "results"));
+                          .embed_state = cli_option(cli, "embed-state"), .results = listed(cli, "results"));
     cli_check(sj_export_at((sj_site){0}, c.function, output, c.step.args, c.step.count, options) == SJ_OK);
     return EXIT_DONE;
 }

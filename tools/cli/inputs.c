@@ -175,7 +175,7 @@ Step cli_step(Cli *cli) {
     sj_data all = in_structure(cli->arena, graph->signature, placeholders);
     Vec(const Node *) given = {0};
     FOR_EACH (input, graph->inputs)
-        if (placeholders[input->node->input].kind != SJ_NONE) PUSH(cli->arena, given, input->node);
+        if (placeholders[input->node->input].kind != SJ_KIND_NONE) PUSH(cli->arena, given, input->node);
     return (Step){owner, all.items, all.count, placeholders, given.items};
 }
 

@@ -17,7 +17,7 @@ static void add_results(Safetensors *outputs, const sj_data *result, int *count)
         return;
     }
     const char *name = format(outputs->arena, "output%d", (*count)++);
-    if (result->kind == SJ_TENSOR) safetensors_add(outputs, name, result->tensor);
+    if (result->kind == SJ_KIND_TENSOR) safetensors_add(outputs, name, result->tensor);
     NumberType type;
     Number number;
     if (!data_as_number(result, &type, &number)) return;
@@ -34,9 +34,9 @@ static void add_written_inputs(Cli *cli, Safetensors *outputs, const Step *step)
     FOR_EACH (input, typed->inputs) {
         bool is_argument = input->node->kind == NODE_PLACEHOLDER;
         const Node *node = is_argument ? step->given[input->node->input] : input->node;
-        const sj_data *data =
-            is_argument ? &step->placeholders[node->input] : &(sj_data){SJ_TENSOR, .tensor = input->tensor};
-        if (data->kind == SJ_TENSOR && effects_writes(&effects, input->node) &&
+        const sj_data *data = is_argument ? &step->placeholders[node->input]
+                                          : &(sj_data){SJ_KIND_TENSOR, .tensor = input->tensor};
+        if (data->kind == SJ_KIND_TENSOR && effects_writes(&effects, input->node) &&
             (is_argument || !input->is_random_state))
             safetensors_add(outputs, node->name, data->tensor);
     }

@@ -61,11 +61,11 @@ static void drop_guards(Guards *guards, int dropped) {
     guards->conditions.count = kept;
 }
 
-static sj_status change_weather(uint64_t random, void *user) {
+static sj_status between_rounds(uint64_t random, void *user) {
     const Victim *victim = user;
     if (victim->dropped != DROP_NONE)
         FOR_EACH (variant, victim->function->shelf.variants) drop_guards((*variant)->guards, victim->dropped);
-    return victim->subject->weather ? victim->subject->weather(random, victim->subject->user) : SJ_OK;
+    return victim->subject->change ? victim->subject->change(random, victim->subject->user) : SJ_OK;
 }
 
 static Subjects find_subjects(Cli *cli) {
@@ -133,7 +133,7 @@ static int run(Cli *cli) {
         cli_check(function);
         DEFER(sj_function_destroy, function);
         int64_t share = calls / subjects.count + (i < calls % subjects.count);
-        cli_check(sj_storm_run(storm, function, subject->examples, subject->count, share, change_weather,
+        cli_check(sj_storm_run(storm, function, subject->examples, subject->count, share, between_rounds,
                                &(Victim){subject, function, dropped}) == SJ_OK);
     }
 

@@ -6,10 +6,10 @@
 typedef struct Subject {
     const char *name;
     sj_traced_fn *fn;
-    void *user; // also of `weather`, which may be NULL
+    void *user; // also of `change`, which may be NULL
     const sj_data *examples;
     int count;
-    sj_weather_fn *weather;
+    sj_storm_change_fn *change;
 } Subject;
 
 typedef Vec(Subject) Subjects;

@@ -51,7 +51,7 @@ static void train(sj_context *context, Net *net, Dataset *set) {
                running / batches * 1e6);
     }
     printf("%d steps in %.2f s, of which %d compiles took %.0f ms\n", EPOCHS * batches, seconds() - start,
-           (int)sj_function_compiles(step), sj_function_compile_seconds(step) * 1e3);
+           (int)sj_function_count(step, SJ_COUNT_COMPILES), sj_function_compile_seconds(step) * 1e3);
     sj_function_destroy(step);
 }
 

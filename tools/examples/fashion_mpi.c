@@ -70,7 +70,7 @@ int main(int argc, char **argv) {
     const char *folder = dataset_folder(argc, argv);
     Dataset training = dataset_read(folder, "train"), test = dataset_read(folder, "t10k");
 
-    Replica replica = {made(sj_mpi_communicator(MPI_COMM_WORLD, TIMEOUT_SECONDS)),
+    Replica replica = {made(sj_mpi_communicator_create(MPI_COMM_WORLD, TIMEOUT_SECONDS)),
                        made(sj_model_create(context))};
     const char *const names[] = {"first", "second", "out"};
     const int widths[] = {PIXELS, 512, 256, CLASSES};

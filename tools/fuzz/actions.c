@@ -21,7 +21,7 @@ static Shape shape_of(sj_value x) {
 }
 
 static sj_value list_of(const Shape *shape) {
-    return sj_nest_at(SJ_HERE, SJ_LIST, shape->sizes, shape->rank);
+    return sj_nest_at(SJ_HERE, SJ_KIND_LIST, shape->sizes, shape->rank);
 }
 
 static sj_value count_of(const Shape *shape) {

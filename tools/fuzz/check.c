@@ -66,7 +66,7 @@ static void compare(Arena *arena, const Outcome *actual, const Outcome *expected
     for (int i = 0; i < expected->result.count; i++) {
         const sj_data *x = &actual->result.items[i], *y = &expected->result.items[i];
         INVARIANT(x->kind == y->kind);
-        if (x->kind != SJ_TENSOR) continue;
+        if (x->kind != SJ_KIND_TENSOR) continue;
         compare_arrays(&x->tensor->array, &y->tensor->array, same_bits, format(arena, "result %d", i));
     }
     for (int i = 0; i < INPUTS; i++) {

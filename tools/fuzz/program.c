@@ -90,7 +90,7 @@ static sj_value run(const Program *program, const sj_value *inputs, Survey *surv
         if (survey && !step->is_skipped) note_step(survey, OPERANDS + i, step, &move, value);
     }
     FOR_EACH (leaf, leaves) results[count++] = sj_grad(*leaf);
-    return sj_nest_at(SJ_HERE, SJ_TUPLE, results, count);
+    return sj_nest_at(SJ_HERE, SJ_KIND_TUPLE, results, count);
 }
 
 sj_value program_run(sj_trace *trace, const sj_value *args, void *user) {

@@ -30,12 +30,12 @@ static sj_status outcome(Mpi *mpi, int code) {
     mpi->has_failed = true;
     char message[MPI_MAX_ERROR_STRING] = "";
     MPI_Error_string(code, message, &(int){0});
-    return sj_leaf_fail(SJ_ERROR_IO, message);
+    return sj_fail(SJ_ERROR_IO, message);
 }
 
 // A step sends the same sizes on every call, so it soon finds each of them idle.
 static sj_status stage(Mpi *mpi, void *data, int64_t count, sj_dtype dtype, Request **staged) {
-    if (count > INT32_MAX) return sj_leaf_fail(SJ_ERROR_UNSUPPORTED, "MPI sends fewer than 2^31 elements");
+    if (count > INT32_MAX) return sj_fail(SJ_ERROR_UNSUPPORTED, "MPI sends fewer than 2^31 elements");
     size_t bytes = (size_t)count * sj_dtype_size(dtype);
     Request **link = &mpi->idle;
     for (int i = 1; *link && (*link)->bytes != bytes && i < MOST_IDLE_REQUESTS; i++)
@@ -46,7 +46,7 @@ static sj_status stage(Mpi *mpi, void *data, int64_t count, sj_dtype dtype, Requ
         free(request);
         request = malloc(sizeof *request + bytes);
     }
-    if (!request) return sj_leaf_fail(SJ_ERROR_MEMORY, "out of memory");
+    if (!request) return sj_fail(SJ_ERROR_MEMORY, "out of memory");
     request->data = data;
     request->bytes = bytes;
     if (bytes) memcpy(request->buffer, data, bytes);
@@ -70,7 +70,7 @@ static sj_status all_reduce(void *data, int64_t count, sj_dtype dtype, sj_reduct
     const MPI_Op of_numbers[] = {MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX},
                  of_bools[] = {MPI_LOR, MPI_LAND, MPI_LAND, MPI_LOR};
     if (dtype == SJ_F16 || dtype == SJ_BF16)
-        return sj_leaf_fail(SJ_ERROR_UNSUPPORTED, "MPI reduces no f16 or bf16; convert to f32 first");
+        return sj_fail(SJ_ERROR_UNSUPPORTED, "MPI reduces no f16 or bf16; convert to f32 first");
     Mpi *mpi = user;
     Request *request = NULL;
     sj_status status = stage(mpi, data, count, dtype, &request);
@@ -102,8 +102,7 @@ static sj_status wait_for(void *work, void *user) {
         if (status != SJ_OK) return status;
         if (is_done) break;
         mpi->has_failed |= MPI_Wtime() > deadline;
-        if (mpi->has_failed)
-            return sj_leaf_fail(SJ_ERROR_IO, "another rank did not take part within the timeout");
+        if (mpi->has_failed) return sj_fail(SJ_ERROR_IO, "another rank did not take part within the timeout");
     }
     if (request->bytes) memcpy(request->data, request->buffer, request->bytes);
     request->next_idle = mpi->idle;
@@ -121,16 +120,18 @@ static void destroy(void *user) {
 }
 
 static sj_communicator *refuse(sj_status status, const char *message) {
-    sj_leaf_fail(status, message);
+    sj_fail(status, message);
     return NULL;
 }
 
-sj_communicator *sj_mpi_communicator(MPI_Comm comm, double timeout) {
+sj_communicator *sj_mpi_communicator_create(MPI_Comm comm, double timeout) {
     int has_begun, rank, ranks;
     MPI_Initialized(&has_begun);
-    if (!has_begun) return refuse(SJ_ERROR_ARGUMENT, "mpi_communicator: call MPI_Init_thread first");
-    if (comm == MPI_COMM_NULL) return refuse(SJ_ERROR_ARGUMENT, "mpi_communicator: comm is MPI_COMM_NULL");
-    if (!(timeout > 0)) return refuse(SJ_ERROR_ARGUMENT, "mpi_communicator: the timeout must be positive");
+    if (!has_begun) return refuse(SJ_ERROR_ARGUMENT, "mpi_communicator_create: call MPI_Init_thread first");
+    if (comm == MPI_COMM_NULL)
+        return refuse(SJ_ERROR_ARGUMENT, "mpi_communicator_create: comm is MPI_COMM_NULL");
+    if (!(timeout > 0))
+        return refuse(SJ_ERROR_ARGUMENT, "mpi_communicator_create: the timeout must be positive");
     Mpi *mpi = calloc(1, sizeof *mpi);
     if (!mpi) return refuse(SJ_ERROR_MEMORY, "out of memory");
     mpi->timeout = timeout;

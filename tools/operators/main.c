@@ -40,8 +40,8 @@ static void print_tensor(const sj_tensor *tensor) {
 static void print_value(const Case *c, Value value) {
     if (value.key) printf("{\"keyword\": \"%s\", \"value\": ", value.key);
     const sj_data *input = value.kind == VALUE_NODE ? &c->inputs.items[value.node->input] : NULL;
-    if (input && input->kind == SJ_TENSOR) print_tensor(input->tensor);
-    if (input && input->kind == SJ_INT) printf("%" PRId64, input->integer);
+    if (input && input->kind == SJ_KIND_TENSOR) print_tensor(input->tensor);
+    if (input && input->kind == SJ_KIND_INT) printf("%" PRId64, input->integer);
     if (is_none(value)) printf("null");
     if (is_literal_number(value)) print_number(dtype_category(dtype_of(value)), value.number);
     if (value.kind == VALUE_STRING) printf("\"%s\"", value.text);

@@ -13,7 +13,7 @@ typedef struct sjx_format_ {
 } sjx_format_;
 
 static inline sjx_value sjx_tensor_of_(const sjx_entry *entry, const void *state) {
-    sjx_value tensor = sjx_blank_(SJX_TENSOR);
+    sjx_value tensor = sjx_blank_(SJX_KIND_TENSOR);
     const char *data = (const char *)state + entry->offset;
     memcpy(&tensor.data, &data, sizeof data);
     tensor.dtype = entry->dtype;

@@ -44,26 +44,26 @@ typedef struct sjx_entry {
 } sjx_entry;
 
 typedef enum sjx_kind {
-    SJX_NONE,
-    SJX_TENSOR,
-    SJX_INT,
-    SJX_FLOAT,
-    SJX_BOOLEAN,
-    SJX_HANDLE,
-    SJX_LIST
+    SJX_KIND_NONE,
+    SJX_KIND_TENSOR,
+    SJX_KIND_INT,
+    SJX_KIND_FLOAT,
+    SJX_KIND_BOOL,
+    SJX_KIND_HANDLE,
+    SJX_KIND_LIST
 } sjx_kind;
 
-// An argument or a result of a leaf function. All but SJX_NONE and SJX_LIST have their elements at `data`:
-// a number or a handle is like a tensor of rank 0.
+// An argument or a result of a leaf function. All but SJX_KIND_NONE and SJX_KIND_LIST have their elements at
+// `data`: a number or a handle is like a tensor of rank 0.
 typedef struct sjx_value {
     sjx_kind kind;
     void *data;
     sjx_dtype dtype;
     int rank;
     const int64_t *sizes, *strides;
-    int64_t integer; // of an argument that is an SJX_INT or an SJX_BOOLEAN
+    int64_t integer; // of an argument that is an SJX_KIND_INT or an SJX_KIND_BOOL
     double real;     // of an argument that is any number
-    void *handle;    // of an argument that is an SJX_HANDLE; a string is a handle to its characters
+    void *handle;    // of an argument that is an SJX_KIND_HANDLE; a string is a handle to its characters
     int count;       // of a list
     const struct sjx_value *items;
 } sjx_value;

@@ -57,9 +57,9 @@ static inline sjx_value sjx_view_(const int64_t *frame, sjx_kind kind, sjx_dtype
 
 // Fetches a number or a handle from its `data`.
 static inline sjx_value sjx_scalar_(sjx_value value) {
-    if (value.kind == SJX_HANDLE) {
+    if (value.kind == SJX_KIND_HANDLE) {
         memcpy(&value.handle, value.data, sizeof value.handle);
-    } else if (value.kind == SJX_FLOAT) {
+    } else if (value.kind == SJX_KIND_FLOAT) {
         memcpy(&value.real, value.data, sizeof value.real);
     } else {
         memcpy(&value.integer, value.data, sjx_dtype_size_(value.dtype));
@@ -69,13 +69,13 @@ static inline sjx_value sjx_scalar_(sjx_value value) {
 }
 
 static inline sjx_value sjx_string_(const char *text) {
-    sjx_value value = sjx_blank_(SJX_HANDLE);
+    sjx_value value = sjx_blank_(SJX_KIND_HANDLE);
     memcpy(&value.handle, &text, sizeof text);
     return value;
 }
 
 static inline sjx_value sjx_list_(const sjx_value *items, int count) {
-    sjx_value value = sjx_blank_(SJX_LIST);
+    sjx_value value = sjx_blank_(SJX_KIND_LIST);
     value.items = items;
     value.count = count;
     return value;

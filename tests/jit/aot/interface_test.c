@@ -41,7 +41,7 @@ static void export_leafy(void) {
     ASSERT_OK(sj_export(function, test_path("leafy.o"),
                         ARGS(named_zeros("x", SIZES(3, 2)), sj_data_named("scale", sj_data_float(2)),
                              sj_data_named("token", sj_data_handle(NULL))),
-                        SJ_EXPORT_OPTIONS(.state = &counter, .state_count = 1, .embeds_state = true)));
+                        SJ_EXPORT_OPTIONS(.state = &counter, .state_count = 1, .embed_state = true)));
 }
 
 static void export_views(void) {

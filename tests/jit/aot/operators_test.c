@@ -54,9 +54,9 @@ static Batch *export_batch(Arena *arena, Cases cases, const char *cpu) {
     Batch *batch = NEW(arena, Batch, arena, cases, NEW_ARRAY(arena, sj_data, cases.count));
     for (int i = 0; i < cases.count; i++) {
         const Case *c = cases.items[i];
-        batch->args[i] = sj_data_nest(SJ_TUPLE, c->inputs.items, c->inputs.count);
+        batch->args[i] = sj_data_nest(SJ_KIND_TUPLE, c->inputs.items, c->inputs.count);
         FOR_EACH (input, c->inputs)
-            if (input->kind == SJ_TENSOR) add_state(batch, c, input->tensor);
+            if (input->kind == SJ_KIND_TENSOR) add_state(batch, c, input->tensor);
     }
     batch->first_result = batch->state.count;
     sj_graph *first = sj_graph_trace(test_context(), batch_step, batch, batch->args, cases.count, NULL);

@@ -30,7 +30,7 @@ static Safetensors build_loader(const char *options) {
         PUSH(test_arena(), named, sj_data_named(entry->name, sj_data_tensor(entry->tensor)));
     ASSERT_OK(
         sj_export(function_to_export(negating, turned), test_path("step.o"), NULL, 0,
-                  SJ_EXPORT_OPTIONS(.state = named.items, .state_count = named.count, .embeds_state = true)));
+                  SJ_EXPORT_OPTIONS(.state = named.items, .state_count = named.count, .embed_state = true)));
     assert_succeeds(shell(HOST_CC " %s $EXPORTED/load.c step.o -o load", options));
     return state;
 }

@@ -57,7 +57,7 @@ static Net *make_net(void) {
 
 static void export_net(const Net *net, const char *file, const char *cpu) {
     ASSERT_OK(sj_export(net->step, test_path(file), batch_of(net, batches[0]), 2,
-                        SJ_EXPORT_OPTIONS(.cpu = cpu, .model = net->model, .embeds_state = true,
+                        SJ_EXPORT_OPTIONS(.cpu = cpu, .model = net->model, .embed_state = true,
                                           .results = (const char *[]){"loss", NULL})));
 }
 

@@ -80,11 +80,11 @@ Test(flash, symbolic_sizes_share_one_compile) {
         for (int i = 0; i < COUNT_OF(sizes); i++) {
             const int64_t *n = sizes[i];
             assert_matches_reference(function, ARGS(OPERANDS(SJ_F32, n[0], 2, 2, n[1], n[2], n[3])), 2e-5);
-            cr_assert_eq(sj_function_compiles(function), 1, "case %d", i);
+            cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 1, "case %d", i);
         }
         // Its scratch has no room for this width.
         assert_matches_reference(function, ARGS(OPERANDS(SJ_F32, 2, 2, 2, 3, 4, 300)), 2e-5);
-        cr_assert_eq(sj_function_compiles(function), 2);
+        cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 2);
     }
 }
 
@@ -97,7 +97,7 @@ Test(flash, pieces_of_a_head) {
         const int64_t *n = sizes[i];
         assert_matches_reference(function, ARGS(OPERANDS(SJ_F32, n[0], 1, 1, n[1], n[2], 4)), 2e-5);
     }
-    cr_assert_eq(sj_function_compiles(function), 1);
+    cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 1);
 }
 
 // Temporaries and scratch.

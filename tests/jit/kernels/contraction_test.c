@@ -34,7 +34,7 @@ Test(contraction, symbolic_batch_and_length) {
     sj_function *function = test_function(both_ways, &(Layer){1, 1, 1, 1}, NULL, 3, true);
     for (int i = 0; i < 5; i++)
         assert_matches_reference(function, ARGS(FLOATS(sizes[i][0], 2, sizes[i][1]), FLOATS(5, 2, 3)), 1e-4);
-    cr_assert_eq(sj_function_compiles(function), 1);
+    cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 1);
 }
 
 TRACED(normalized) {

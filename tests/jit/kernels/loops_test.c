@@ -26,7 +26,7 @@ Test(loops, symbolic_sizes_cover_every_length) {
                 assert_matches_reference(function, ARGS(REALS(m, n), REALS(n), REALS(m, 1), REALS(n, m)),
                                          1e-5);
             }
-            cr_assert_eq(sj_function_compiles(function), 1);
+            cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 1);
         }
     }
 }
@@ -65,7 +65,7 @@ Test(loops, a_long_sum_keeps_its_precision) {
 TRACED(every_cast) {
     sj_value casts[SJ_F64 + 1];
     for (sj_dtype to = SJ_BOOL; to <= SJ_F64; to++) casts[to] = sj_to(args[0], to);
-    return sj_nest_at(SJ_HERE, SJ_LIST, casts, SJ_F64 + 1);
+    return sj_nest_at(SJ_HERE, SJ_KIND_LIST, casts, SJ_F64 + 1);
 }
 
 Test(loops, casts_round_and_wrap_exactly) {

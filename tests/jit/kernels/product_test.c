@@ -36,7 +36,7 @@ Test(product, symbolic_sizes_cover_every_length) {
                     function,
                     OPERANDS(SJ_F32, lengths[i % 4], lengths[i / 4 % 4], lengths[i / 16], transposes), 2e-5);
             assert_matches_reference(function, OPERANDS(SJ_F32, 277, 3, 263, transposes), 2e-5);
-            cr_assert_eq(sj_function_compiles(function), 1);
+            cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 1);
         }
     }
 }

@@ -43,14 +43,15 @@ TRACED(first_item) {
 
 Test(guards, structure_and_bad_arguments) {
     sj_function *function = function_with(first_item, NULL, NULL);
-    ASSERT_CALL(function, 1, sj_data_nest(SJ_DICT, ARGS(RANDOM("a", 2), RANDOM("b", 2))));
-    ASSERT_CALL(function, 2, sj_data_nest(SJ_DICT, ARGS(RANDOM("b", 2), RANDOM("a", 2))));
+    ASSERT_CALL(function, 1, sj_data_nest(SJ_KIND_DICT, ARGS(RANDOM("a", 2), RANDOM("b", 2))));
+    ASSERT_CALL(function, 2, sj_data_nest(SJ_KIND_DICT, ARGS(RANDOM("b", 2), RANDOM("a", 2))));
     ASSERT_REASON(function, "was the key 'a', now 'b'");
     sj_data fake = NAMED("a", keep(sj_tensor_fake(SJ_F32, SIZES(2), NULL)));
-    assert_fails(sj_call(function, ARGS(sj_data_nest(SJ_DICT, ARGS(fake, RANDOM("b", 2)))), NULL),
+    assert_fails(sj_call(function, ARGS(sj_data_nest(SJ_KIND_DICT, ARGS(fake, RANDOM("b", 2)))), NULL),
                  SJ_ERROR_ARGUMENT, "fake");
-    assert_fails(sj_call(function, ARGS(sj_data_nest(SJ_DICT, ARGS(NAMED("a", NULL), RANDOM("b", 2)))), NULL),
-                 SJ_ERROR_ARGUMENT, "NULL");
+    assert_fails(
+        sj_call(function, ARGS(sj_data_nest(SJ_KIND_DICT, ARGS(NAMED("a", NULL), RANDOM("b", 2)))), NULL),
+        SJ_ERROR_ARGUMENT, "NULL");
     cr_assert_eq(sj_call(function, NULL, 1, NULL), SJ_ERROR_ARGUMENT);
 }
 
@@ -125,7 +126,7 @@ Test(guards, an_overlap_among_many_that_have_all_moved) {
         for (int i = 0; i < MANY; i++)
             items[i] = sj_data_tensor(keep(sj_tensor_narrow(base, 0, 2 * (call ? MANY - 1 - i : i), 2)));
         if (call == 2) items[3] = sj_data_tensor(keep(sj_tensor_narrow(base, 0, MANY - 1, 2)));
-        ASSERT_CALL(function, call == 2 ? 2 : 1, sj_data_nest(SJ_LIST, items, MANY));
+        ASSERT_CALL(function, call == 2 ? 2 : 1, sj_data_nest(SJ_KIND_LIST, items, MANY));
     }
 }
 
@@ -155,7 +156,7 @@ Test(guards, an_argument_that_comes_to_overlap_a_captured_tensor) {
                           &result));
         cr_assert_eq(sj_tensor_get(keep(result.tensor), 0), calls[i].result, "call %d: %s", i,
                      sj_function_explain(function));
-        cr_assert_eq(sj_function_compiles(function), calls[i].compiles, "call %d", i);
+        cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), calls[i].compiles, "call %d", i);
     }
 }
 
@@ -178,7 +179,7 @@ Test(guards, leaves_that_turn_out_to_be_one_tensor) {
         ASSERT_OK(
             sj_call(function, ARGS(NAMED("a", leaves[calls[i].a]), NAMED("b", leaves[calls[i].b])), &result));
         cr_assert_eq(sj_tensor_get(keep(result.tensor), 0), calls[i].gradient, "call %d", i);
-        cr_assert_eq(sj_function_compiles(function), MIN(i + 1, 3));
+        cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), MIN(i + 1, 3));
     }
     assert_contains(keep_text(sj_function_reason(function, 1)), "a: was apart from b, now the same tensor");
 }
@@ -229,7 +230,8 @@ static void assert_follows(sj_policy policy, const Change *changes) {
         ASSERT_OK(sj_call(function, &x, 1, NULL));
         ASSERT_OK(sj_evaluate(test_context(), train, &eager, &x, 1, NULL));
         compiles += changes->reason != NULL;
-        cr_assert_eq(sj_function_compiles(function), compiles, "%s", sj_function_explain(function));
+        cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), compiles, "%s",
+                     sj_function_explain(function));
         if (changes->reason) ASSERT_REASON(function, changes->reason);
         const char *name;
         for (int i = 0; (name = sj_module_tensor_name(eager.model, i)); i++)
@@ -296,6 +298,6 @@ Test(guards, a_thousand_steps_of_any_scheduler_take_one_compile) {
                 (same_string(kind, "plateau") ? sj_scheduler_report(scheduler, 1)
                                               : sj_scheduler_step(scheduler)))
                 cr_assert_fail("%s", sj_last_error());
-        cr_assert_eq(sj_function_compiles(function), 1, "%s", sj_function_explain(function));
+        cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 1, "%s", sj_function_explain(function));
     }
 }

@@ -80,7 +80,7 @@ Test(variants, the_least_recently_used_is_evicted) {
                          compiles[] = {1, 2, 3, 3, 4, 4, 4, 5, 5, 5, 6};
     for (int i = 0; i < COUNT_OF(factors); i++) {
         cr_assert(call_is_right(function, factors[i]));
-        cr_assert_eq(sj_function_compiles(function), compiles[i], "call %d", i);
+        cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), compiles[i], "call %d", i);
     }
     cr_assert_eq(sj_function_count(function, SJ_COUNT_VARIANTS), 3);
     cr_assert_eq(sj_function_count(function, SJ_COUNT_EVICTIONS), 3);
@@ -122,7 +122,7 @@ Test(variants, a_miss_compiles_once_while_hits_go_on) {
     for (int i = 0; i < COUNT_OF(callers); i++) start(&callers[i], function, 3);
     sem_wait(&gate.arrived);
     for (int i = 0; i < 50; i++) cr_assert(call_is_right(function, 2));
-    cr_assert_eq(sj_function_compiles(function), 1);
+    cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 1);
     sem_post(&gate.open);
     for (int i = 0; i < COUNT_OF(callers); i++) finish(&callers[i]);
     cr_assert_eq(gate.traces, 2);
@@ -184,7 +184,7 @@ Test(variants, calls_inside_the_users_openmp_region) {
         for (int i = 0; i <= omp_get_thread_num(); i++) wrong += !call_is_right(function, 2 * levels + i % 2);
         cr_assert_eq(wrong, 0);
     }
-    cr_assert_eq(sj_function_compiles(function), 4);
+    cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 4);
 }
 
 static void assert_child_works(sj_function *function, int64_t new_factor) {

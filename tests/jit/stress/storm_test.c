@@ -55,8 +55,8 @@ Test(storm, keeps_to_declarations_and_to_sizes_that_belong_together) {
         storm_with(SJ_STORM_OPTIONS(.threads = 2, .progress = note_progress, .user = &progress));
     ASSERT_OK(sj_storm_run(
         storm, function,
-        ARGS(sj_data_named("both", sj_data_nest(SJ_LIST, ARGS(RANDOM(NULL, 6), RANDOM(NULL, 6))))), 100, NULL,
-        NULL));
+        ARGS(sj_data_named("both", sj_data_nest(SJ_KIND_LIST, ARGS(RANDOM(NULL, 6), RANDOM(NULL, 6))))), 100,
+        NULL, NULL));
     cr_assert_eq(sj_storm_mismatches(storm), 0, "%s", sj_storm_report(storm));
     cr_assert_eq(progress, 100);
     cr_assert_geq(sj_function_count(function, SJ_COUNT_CALLS), 90);

@@ -94,7 +94,8 @@ static void assert_trains_like_one(bool is_uneven) {
         ASSERT_OK(take_step(&alone, &run, step * ROWS, ROWS - (is_uneven ? step % 4 : 0)));
     assert_same_weights(&run.replicas[0], &run.replicas[1], 0);
     assert_same_weights(&run.replicas[0], &alone, 1e-5);
-    cr_assert_eq(sj_function_compiles(run.replicas[1].step) > sj_function_compiles(run.replicas[0].step),
+    cr_assert_eq(sj_function_count(run.replicas[1].step, SJ_COUNT_COMPILES) >
+                     sj_function_count(run.replicas[0].step, SJ_COUNT_COMPILES),
                  is_uneven);
     cr_assert(strncmp(ranks[0].events, "bwrrrwwwrrrwww", 14) == 0, "%s", ranks[0].events);
     demolish(&alone);

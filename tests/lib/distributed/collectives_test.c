@@ -53,12 +53,12 @@ static sj_status count_all_reduce(void *data, int64_t count, sj_dtype dtype, sj_
 
 static sj_status refuse_broadcast(void *data, int64_t count, sj_dtype dtype, int root, void **work,
                                   void *user) {
-    return sj_leaf_fail(SJ_ERROR_IO, "the wire is cut");
+    return sj_fail(SJ_ERROR_IO, "the wire is cut");
 }
 
 static sj_status count_wait(void *work, void *user) {
     waits++;
-    return user ? sj_leaf_fail(SJ_ERROR_IO, user) : SJ_OK;
+    return user ? sj_fail(SJ_ERROR_IO, user) : SJ_OK;
 }
 
 static sj_communicator *lone_communicator(const char *failure_of_wait) {

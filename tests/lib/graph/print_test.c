@@ -68,8 +68,8 @@ TRACED(nests) {
 Test(print, keeps_nests_constants_and_random_draws) {
     sj_tensor *weight = keep(sj_tensor_view(F32(2, 3).tensor, SIZES(3, 2), (int64_t[]){1, 3}, 0));
     sj_data pair[] = {F32(2, 3), {0}, F32(2, 3)},
-            entry = sj_data_named("a 'b'\n", sj_data_nest(SJ_LIST, pair, 3));
-    sj_data args[] = {sj_data_nest(SJ_DICT, &entry, 1), sj_data_named("lambda", sj_data_int(3))};
+            entry = sj_data_named("a 'b'\n", sj_data_nest(SJ_KIND_LIST, pair, 3));
+    sj_data args[] = {sj_data_nest(SJ_KIND_DICT, &entry, 1), sj_data_named("lambda", sj_data_int(3))};
     sj_graph *graph = reloaded(traced(SJ_TRACE_SYMBOLIC, nests, weight, args, 2));
     assert_contains(text_of(graph), "\"f32[3, 2][1, 3]cpu\" = self._tensor_constant");
     assert_runs_like(graph, nests, weight, args, 2);

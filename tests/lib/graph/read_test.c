@@ -91,9 +91,9 @@ static void assert_evaluates(const char *expression, const char *expected) {
     for (int i = 0; i < COUNT_OF(forms); i++) {
         ASSERT_OK(sj_evaluate(test_context(), sj_graph_run, forms[i], args, 3, &result));
         Text text = {test_arena()};
-        if (result.kind == SJ_FLOAT) text_add_real(&text, result.real);
-        if (result.kind == SJ_INT) text_add(&text, "%ld", (long)result.integer);
-        if (result.kind == SJ_BOOLEAN) text_add(&text, result.integer ? "True" : "False");
+        if (result.kind == SJ_KIND_FLOAT) text_add_real(&text, result.real);
+        if (result.kind == SJ_KIND_INT) text_add(&text, "%ld", (long)result.integer);
+        if (result.kind == SJ_KIND_BOOL) text_add(&text, result.integer ? "True" : "False");
         cr_assert_str_eq(text_string(&text), expected, "%s is %s in:\n%s", expression, text_string(&text),
                          text_of(forms[i]));
     }

@@ -30,7 +30,7 @@ typedef struct Probe {
 } Probe;
 
 static bool moves(const Case *c, int input) {
-    return c->inputs.items[input].kind == SJ_TENSOR && c->inputs.items[input].tensor->requires_grad;
+    return c->inputs.items[input].kind == SJ_KIND_TENSOR && c->inputs.items[input].tensor->requires_grad;
 }
 
 static double direction(int input, int64_t position) {
@@ -71,7 +71,7 @@ static double derivative_at(Example example, int order, double step) {
     }
     const sj_data *result = case_evaluate(arena, c, directional_derivative, &(Probe){c, order});
     if (!result && order > 0) case_fault(c, "%s", sj_last_error());
-    return result && result->kind == SJ_TENSOR ? sj_tensor_get(result->tensor, 0) : NAN;
+    return result && result->kind == SJ_KIND_TENSOR ? sj_tensor_get(result->tensor, 0) : NAN;
 }
 
 static void check_derivatives(int order) {

@@ -51,7 +51,7 @@ static void add_words(Arena *arena, Words *words, const sj_data *result, bool wi
     NumberType type;
     Number number;
     bool is_number = data_as_number(result, &type, &number);
-    if (!is_number && result->kind != SJ_TENSOR) return;
+    if (!is_number && result->kind != SJ_KIND_TENSOR) return;
     Array array = is_number ? (Array){&number, dtype_widest(type)} : result->tensor->array;
     PUSH(arena, *words, word_for(label_for(arena, &array, with_strides), &array));
 }
@@ -59,7 +59,7 @@ static void add_words(Arena *arena, Words *words, const sj_data *result, bool wi
 static void add_written(Arena *arena, Words *words, const Case *c) {
     const Case *untouched = case_make(arena, test_context(), c->example, c->variant, FIRST_N);
     for (int i = 0; i < c->inputs.count; i++) {
-        if (c->inputs.items[i].kind != SJ_TENSOR) continue;
+        if (c->inputs.items[i].kind != SJ_KIND_TENSOR) continue;
         const Memory *memory = c->inputs.items[i].tensor->memory;
         if (memcmp(memory->bytes, untouched->inputs.items[i].tensor->memory->bytes, memory->size) == 0)
             continue;

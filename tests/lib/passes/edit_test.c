@@ -11,15 +11,17 @@ Test(edit, nodes_tell_their_operands_and_metadata) {
     sj_graph *graph = traced(SJ_TRACE_SYMBOLIC, layer, NULL, ARGS(sj_data_named("x", F32(2, 3)), F32(3, 4)));
     sj_node *x = sj_graph_first(graph), *product = call_named(graph, "mm"), *sum = call_named(graph, "sum"),
             *users[2];
-    cr_assert(sj_node_kind_of(x) == SJ_PLACEHOLDER && sj_node_kind_of(sj_node_next(sum)) == SJ_OUTPUT);
+    cr_assert(sj_node_kind_of(x) == SJ_NODE_PLACEHOLDER &&
+              sj_node_kind_of(sj_node_next(sum)) == SJ_NODE_OUTPUT);
     cr_assert_str_eq(sj_node_name(x), "x");
     cr_assert_eq(sj_node_site(sum).line, sj_node_site(product).line);
     cr_assert(sj_node_users(x, users, 2) == 1 && users[0] == product);
     cr_assert_eq(sj_operand_node(sj_node_operand(product, "self")), x);
     cr_assert_eq(sj_operand_number(sj_operand_item(sj_node_operand(sum, "dim"), 0)).integer, 1);
-    cr_assert_eq(sj_operand_number(sj_node_operand(sum, "keepdim")).kind, SJ_BOOLEAN);
+    cr_assert_eq(sj_operand_number(sj_node_operand(sum, "keepdim")).kind, SJ_KIND_BOOL);
     const sj_type *type = sj_node_type(product);
-    cr_assert(sj_type_kind(type) == SJ_TENSOR && sj_type_dtype(type) == SJ_F32 && sj_type_rank(type) == 2);
+    cr_assert(sj_type_kind(type) == SJ_KIND_TENSOR && sj_type_dtype(type) == SJ_F32 &&
+              sj_type_rank(type) == 2);
     cr_assert(sj_type_size(type, -1) == 4 && sj_type_stride(type, 0) == 4 && sj_type_size(type, 2) == 0);
     cr_assert_null(sj_operand_node(sj_operand_item(sj_node_operand(NULL, "self"), 3)));
 }

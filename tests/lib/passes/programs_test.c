@@ -91,7 +91,7 @@ TRACED(run_program) {
         values[INPUTS + i] =
             apply(&program->steps[i], values[program->steps[i].a], values[program->steps[i].b]);
     for (int i = 0; i < RESULTS; i++) results[i] = values[program->results[i]];
-    return sj_nest_at(SJ_HERE, SJ_TUPLE, results, RESULTS);
+    return sj_nest_at(SJ_HERE, SJ_KIND_TUPLE, results, RESULTS);
 }
 
 // One number that depends on every element of the results, and on every argument.

@@ -311,7 +311,7 @@ Test(rewrite, an_argument_stands_for_a_literal_and_for_the_same_one_everywhere) 
           "mul mul");
     check(six_times, SJ_REWRITE(.pattern = eight_times, .replacement = identity, .count = 1), 0, "mul mul");
     check(six_times,
-          SJ_REWRITE(.pattern = eight_times, .replacement = six_times, .count = 1, .ignores_literals = true),
+          SJ_REWRITE(.pattern = eight_times, .replacement = six_times, .count = 1, .ignore_literals = true),
           1, "mul mul");
     const sj_data examples[] = {F32(5), sj_data_float(7), sj_data_float(9)};
     check(six_times,
@@ -334,7 +334,7 @@ Test(rewrite, a_default_equals_its_spelled_out_form) {
 
 static bool starts_from_an_argument(const sj_match *match, void *offers) {
     ++*(int *)offers;
-    return sj_node_kind_of(sj_operand_node(sj_operand_item(match->inputs, 0))) == SJ_PLACEHOLDER;
+    return sj_node_kind_of(sj_operand_node(sj_operand_item(match->inputs, 0))) == SJ_NODE_PLACEHOLDER;
 }
 
 Test(rewrite, asks_the_filter) {

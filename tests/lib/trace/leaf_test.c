@@ -91,7 +91,7 @@ typedef struct Log {
 // Notes the first element, and gives the log back with the number of its entries.
 static sj_status note(const sj_data *args, sj_data *results, void *user) {
     Log *log = args[0].handle;
-    if (strcmp(args[2].handle, "fail") == 0) return sj_leaf_fail(SJ_ERROR_IO, "the log is full");
+    if (strcmp(args[2].handle, "fail") == 0) return sj_fail(SJ_ERROR_IO, "the log is full");
     log->seen[log->count++] = sj_tensor_get(args[1].tensor, 0);
     log->thread = pthread_self();
     results[0].handle = log;
@@ -125,11 +125,11 @@ Test(leaf, handles_and_numbers_pass_through_in_order) {
                        : sj_evaluate(test_context(), notes_around_a_write, "second", args, 2, &result));
         cr_assert(log.count == 2 && log.seen[0] == 5 && log.seen[1] == 6 &&
                   pthread_equal(log.thread, pthread_self()));
-        cr_assert(result.items[0].kind == SJ_HANDLE && result.items[0].handle == &log &&
+        cr_assert(result.items[0].kind == SJ_KIND_HANDLE && result.items[0].handle == &log &&
                   result.items[1].integer == 2);
         sj_data_release(&result);
     }
-    cr_assert_eq(sj_function_compiles(function), 1);
+    cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 1);
 }
 
 Test(leaf, a_failure_has_its_status_and_message_and_changes_no_argument) {

@@ -45,7 +45,7 @@ Test(reports, an_optimizer_step_in_a_range_traces_replays_and_compiles) {
     sj_tensor *initial = keep(sj_tensor_clone(sj_module_tensor(eager->model, "linear.bias")));
     sj_graph *graph = traced(SJ_TRACE_SYMBOLIC, training_step, replayed, &x, 1);
     sj_node *begin = call_named(graph, "_record_function_enter_new"), *end = NULL;
-    cr_assert(sj_type_kind(sj_node_type(begin)) == SJ_HANDLE && sj_node_users(begin, &end, 1) == 1);
+    cr_assert(sj_type_kind(sj_node_type(begin)) == SJ_KIND_HANDLE && sj_node_users(begin, &end, 1) == 1);
     cr_assert_eq(end, call_named(graph, "_record_function_exit"));
     sj_function *function =
         test_function(sj_graph_run, traced(SJ_TRACE_FAKE, training_step, compiled, &x, 1), NULL, 2, false);
@@ -108,7 +108,8 @@ Test(reports, a_scheduler_over_two_groups_recompiles_nothing) {
         for (int i = 0; i < COUNT_OF(schedulers); i++) ASSERT_OK(sj_scheduler_step(schedulers[i]));
     }
     cr_assert_float_eq(sj_optimizer_get(trainings[2]->optimizer, 1, "lr"), 0.01 / 64, 1e-12);
-    cr_assert(sj_function_compiles(functions[0]) == 1 && sj_function_compiles(functions[1]) == 1);
+    cr_assert(sj_function_count(functions[0], SJ_COUNT_COMPILES) == 1 &&
+              sj_function_count(functions[1], SJ_COUNT_COMPILES) == 1);
 }
 
 // Metadata for a call that gives a tuple of lists.
@@ -141,14 +142,14 @@ Test(reports, every_node_of_fused_adam_has_metadata_and_the_graph_compiles) {
         for (int i = 0; i < PARAMETERS; i++)
             tensors[list][i] = sj_data_tensor(list == 5 ? random_tensor(SJ_I64, 1, 9, SCALAR)
                                                         : random_tensor(SJ_F32, 0.1, 1, SIZES(10, 10)));
-        args[list] = sj_data_nest(SJ_LIST, tensors[list], PARAMETERS);
+        args[list] = sj_data_nest(SJ_KIND_LIST, tensors[list], PARAMETERS);
     }
     sj_graph *graph = traced(SJ_TRACE_FAKE, fused_adam, NULL, args, LISTS);
-    int kinds[SJ_HANDLE + 1] = {0};
+    int kinds[SJ_KIND_HANDLE + 1] = {0};
     for (sj_node *node = sj_graph_first(graph); sj_node_next(node); node = sj_node_next(node))
         kinds[sj_type_kind(sj_node_type(node))]++;
-    cr_assert(kinds[SJ_NONE] == 0 && kinds[SJ_TUPLE] == 1 && kinds[SJ_LIST] == 5 &&
-              kinds[SJ_TENSOR] == 60 + 50);
+    cr_assert(kinds[SJ_KIND_NONE] == 0 && kinds[SJ_KIND_TUPLE] == 1 && kinds[SJ_KIND_LIST] == 5 &&
+              kinds[SJ_KIND_TENSOR] == 60 + 50);
     const sj_type *whole = sj_node_type(call_named(graph, "_fused_adam"));
     cr_assert(sj_type_count(whole) == 5 && sj_type_size(sj_type_item(sj_type_item(whole, 4), 9), 1) == 10);
 

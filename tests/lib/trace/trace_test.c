@@ -60,8 +60,8 @@ Test(trace, sizes_strides_offsets_and_numbers_are_symbols_that_make_no_nodes) {
     cr_assert_eq(sj_graph_guard_count(graph), 0);
     sj_data result =
         evaluated(sj_graph_run, graph, ARGS(window(4, 6, 8, 11), sj_data_int(-3), sj_data_float(0.25)));
-    sj_data expected = sj_data_nest(SJ_LIST, ARGS(sj_data_int(6), sj_data_int(8), sj_data_int(11),
-                                                  sj_data_int(24), sj_data_int(3), sj_data_float(1)));
+    sj_data expected = sj_data_nest(SJ_KIND_LIST, ARGS(sj_data_int(6), sj_data_int(8), sj_data_int(11),
+                                                       sj_data_int(24), sj_data_int(3), sj_data_float(1)));
     assert_data_close(&result, &expected, 0, "the geometry");
 }
 
@@ -247,7 +247,7 @@ Test(trace, a_captured_tensor_is_one_attribute_and_is_read_on_every_call) {
     sj_graph *graph = traced(SJ_TRACE_FAKE, captures, weight, ARGS(F32(1)));
     int attributes = 0;
     for (sj_node *node = sj_graph_first(graph); node; node = sj_node_next(node))
-        attributes += sj_node_kind_of(node) == SJ_GET_ATTR;
+        attributes += sj_node_kind_of(node) == SJ_NODE_GET_ATTR;
     cr_assert_eq(attributes, 1);
     sj_tensor_set(weight, 0, 5);
     assert_tensors_close(evaluated(sj_graph_run, graph, ARGS(sj_data_tensor(VECTOR(3)))).tensor, VECTOR(20),
@@ -264,25 +264,27 @@ TRACED(nests) {
 
 Test(trace, nests_keep_their_structure) {
     const sj_data items[] = {F32(2), F32(2)};
-    sj_data pair = sj_data_named("pair", sj_data_nest(SJ_TUPLE, items, 2)),
+    sj_data pair = sj_data_named("pair", sj_data_nest(SJ_KIND_TUPLE, items, 2)),
             scale = sj_data_named("scale", sj_data_float(2)), none = {0};
     sj_graph *graph =
-        traced(SJ_TRACE_SYMBOLIC, nests, NULL, ARGS(sj_data_nest(SJ_DICT, ARGS(pair, scale)), none));
+        traced(SJ_TRACE_SYMBOLIC, nests, NULL, ARGS(sj_data_nest(SJ_KIND_DICT, ARGS(pair, scale)), none));
     scale.real = 3;
-    assert_graph_is(graph, nests, NULL, ARGS(sj_data_nest(SJ_DICT, ARGS(scale, pair)), none));
-    sj_data result = evaluated(sj_graph_run, graph, ARGS(sj_data_nest(SJ_DICT, ARGS(pair, scale)), none));
+    assert_graph_is(graph, nests, NULL, ARGS(sj_data_nest(SJ_KIND_DICT, ARGS(scale, pair)), none));
+    sj_data result =
+        evaluated(sj_graph_run, graph, ARGS(sj_data_nest(SJ_KIND_DICT, ARGS(pair, scale)), none));
     const sj_data *rest = &result.items[1];
-    cr_assert(result.kind == SJ_DICT && !strcmp(rest->key, "rest") && rest->kind == SJ_TUPLE &&
-              rest->items[0].kind == SJ_LIST);
-    cr_assert(rest->items[0].items[0].kind == SJ_TUPLE && rest->items[1].kind == SJ_NONE &&
-              rest->items[2].kind == SJ_BOOLEAN);
+    cr_assert(result.kind == SJ_KIND_DICT && !strcmp(rest->key, "rest") && rest->kind == SJ_KIND_TUPLE &&
+              rest->items[0].kind == SJ_KIND_LIST);
+    cr_assert(rest->items[0].items[0].kind == SJ_KIND_TUPLE && rest->items[1].kind == SJ_KIND_NONE &&
+              rest->items[2].kind == SJ_KIND_BOOL);
     assert_fails(sj_evaluate(test_context(), sj_graph_run, graph,
-                             ARGS(sj_data_nest(SJ_DICT, ARGS(pair, sj_data_named("x", scale))), none), NULL),
+                             ARGS(sj_data_nest(SJ_KIND_DICT, ARGS(pair, sj_data_named("x", scale))), none),
+                             NULL),
                  SJ_ERROR_ARGUMENT, "lacks the key 'scale'");
     assert_fails(sj_evaluate(test_context(), sj_graph_run, graph, ARGS(pair, none), NULL), SJ_ERROR_ARGUMENT,
                  "takes a dict of 2 items");
     assert_trace_fails(SJ_ERROR_ARGUMENT, "the key 'pair' twice", nests,
-                       ARGS(sj_data_nest(SJ_DICT, ARGS(pair, pair)), none));
+                       ARGS(sj_data_nest(SJ_KIND_DICT, ARGS(pair, pair)), none));
 }
 
 TRACED(bad_product) {

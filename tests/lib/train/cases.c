@@ -78,7 +78,7 @@ sj_status step_call(Step *step, const sj_data *args, int count, sj_data *result)
 }
 
 sj_data step_run(Step *step, const sj_data *args, int count) {
-    sj_data *result = NEW(test_arena(), sj_data, SJ_NONE);
+    sj_data *result = NEW(test_arena(), sj_data, SJ_KIND_NONE);
     ARENA_OWN(test_arena(), sj_data_release, result);
     ASSERT_OK(step_call(step, args, count, result));
     return *result;

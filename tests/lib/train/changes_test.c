@@ -56,14 +56,15 @@ static void replace_optimizer(Net *net) {
 // Makes a change to `net` in both, takes a step in both, and counts the compiles that it costs.
 #define CHANGE(compiles, change)                                                                             \
     do {                                                                                                     \
-        int64_t before = sj_function_compiles(nets[COMPILED]->step.function);                                \
+        int64_t before = sj_function_count(nets[COMPILED]->step.function, SJ_COUNT_COMPILES);                \
         for (int i = 0; i < 2; i++) {                                                                        \
             Net *net = nets[i];                                                                              \
             change;                                                                                          \
             step_run(&net->step, batch, 2);                                                                  \
         }                                                                                                    \
         assert_same_tensors(nets[COMPILED], nets[EAGER], #change);                                           \
-        cr_assert_eq(sj_function_compiles(nets[COMPILED]->step.function) - before, compiles, "%s", #change); \
+        cr_assert_eq(sj_function_count(nets[COMPILED]->step.function, SJ_COUNT_COMPILES) - before, compiles, \
+                     "%s", #change);                                                                         \
     } while (0)
 
 Test(changes, reach_a_compiled_step) {

@@ -22,7 +22,7 @@ TRACED(fused_step) {
     sj_value all[20];
     int count = 0, lists = 2 + form->states;
     for (; count < lists; count++) all[count] = sj_list(args[PARAMETER + count]);
-    if (same_string(name, "adamw")) all[count++] = sj_nest_at(SJ_HERE, SJ_LIST, NULL, 0);
+    if (same_string(name, "adamw")) all[count++] = sj_nest_at(SJ_HERE, SJ_KIND_LIST, NULL, 0);
     all[count++] = same_string(name, "sgd") ? sj_named("is_first_step", args[IS_FIRST]) : sj_list(args[STEP]);
     for (const sj_setting *setting = form->part->settings; setting->name; setting++)
         all[count++] = keyword(form, setting, args[LR]);

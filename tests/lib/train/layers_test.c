@@ -33,7 +33,7 @@ TRACED(forward_and_backward) {
         results[count] =
             sj_tensor_requires_grad(tensor) ? sj_gradient(loss, tensor) : sj_op("aten.clone", tensor);
     }
-    return sj_nest_at(SJ_HERE, SJ_LIST, results, count);
+    return sj_nest_at(SJ_HERE, SJ_KIND_LIST, results, count);
 }
 
 static void match_pytorch(Executor executor) {

@@ -79,7 +79,7 @@ static PyObject *miss(void) {
 static bool take_numbers(const Entry *entry, Workspace *workspace) {
     for (int i = 0; i < entry->arguments.count; i++) {
         sj_data *argument = &workspace->arguments[i];
-        if (argument->kind == SJ_TENSOR) continue;
+        if (argument->kind == SJ_KIND_TENSOR) continue;
         PyObject *number = operand_value(&workspace->frame, entry->arguments.items[i]);
         *argument = PyBool_Check(number)    ? sj_data_bool(number == Py_True)
                     : PyIndex_Check(number) ? sj_data_int(PyLong_AsLongLong(number))
@@ -102,10 +102,10 @@ static PyObject *tensor_to_python(const Entry *entry, const Frame *frame, const 
 static bool take_outputs(const Entry *entry, Frame *frame, const sj_data *result) {
     for (int i = 0; i < entry->outputs.count; i++) {
         const sj_data *item = &result->items[i];
-        PyObject *output = item->kind == SJ_TENSOR  ? tensor_to_python(entry, frame, item->tensor)
-                           : item->kind == SJ_FLOAT ? PyFloat_FromDouble(item->real)
-                           : item->kind == SJ_INT   ? PyLong_FromLongLong(item->integer)
-                                                    : PyBool_FromLong(item->integer);
+        PyObject *output = item->kind == SJ_KIND_TENSOR  ? tensor_to_python(entry, frame, item->tensor)
+                           : item->kind == SJ_KIND_FLOAT ? PyFloat_FromDouble(item->real)
+                           : item->kind == SJ_KIND_INT   ? PyLong_FromLongLong(item->integer)
+                                                         : PyBool_FromLong(item->integer);
         if (!output) return false;
         frame->registers[entry->outputs.items[i]] = output;
     }

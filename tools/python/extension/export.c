@@ -81,17 +81,17 @@ PyObject *export_step(PyObject *module, PyObject *args) {
     const char *path;
     PyObject *lower, *arguments, *state, *dimensions, *results;
     sj_export_options options = {sizeof options};
-    int embeds_state;
+    int embed_state;
     if (!PyArg_ParseTuple(args, "yOO!O!O!O!zzzp", &path, &lower, &PyList_Type, &arguments, &PyList_Type,
                           &state, &PyList_Type, &dimensions, &PyList_Type, &results, &options.name,
-                          &options.target, &options.cpu, &embeds_state))
+                          &options.target, &options.cpu, &embed_state))
         return NULL;
     TRY(raise_failure(last_status()));
     SCRATCH_ARENA(arena);
     Request request = {arena, lower, (int)PyList_GET_SIZE(arguments)};
     options.state = named_data(&request, state);
     options.state_count = (int)PyList_GET_SIZE(state);
-    options.embeds_state = embeds_state;
+    options.embed_state = embed_state;
     options.results = strings_of(arena, results);
     sj_function *function = sj_jit(shared.context, trace_request, &request, NULL);
     check(function ? SJ_OK : last_status());

@@ -29,7 +29,7 @@ static sj_value trace_pending(sj_trace *trace, const sj_value *args, void *user)
 }
 
 static void count_compiles(Compiled *self) {
-    int64_t compiles = sj_function_compiles(self->function);
+    int64_t compiles = sj_function_count(self->function, SJ_COUNT_COMPILES);
     if (compiles == self->compiles) return;
     double seconds = sj_function_compile_seconds(self->function);
     shared.compiles += compiles - self->compiles;

@@ -53,6 +53,7 @@ Test(lengths, one_variant_serves_every_batch_and_length) {
         sj_function *function = test_function(both_ways, &model, NULL, 2, true);
         for (int length = 19; length >= 5; length--)
             assert_matches_reference(function, ARGS(FLOATS(1 + length % 3, 4, length)), 1e-4);
-        cr_assert_eq(sj_function_compiles(function), 1, "layer %zu: %s", i, sj_function_reason(function, -1));
+        cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 1, "layer %zu: %s", i,
+                     sj_function_reason(function, -1));
     }
 }

@@ -99,7 +99,7 @@ Test(random, dropout_keeps_its_mask_for_the_gradient_and_draws_anew_on_each_call
     }
     cr_assert_float_eq(kept / COUNT, 0.4, 0.01);
     cr_assert_float_eq(kept_twice / COUNT, 0.16, 0.01);
-    cr_assert_eq(sj_function_compiles(function), 1);
+    cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 1);
 }
 
 Test(random, a_seed_gives_the_same_mask_on_every_cpu_and_thread_count) {
