@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "tests/support/compiled.h"
+#include "tools/fuzz/fences.h"
 
 #define REALS(...) sj_data_tensor(random_tensor(SJ_F32, -2, 2, SIZES(__VA_ARGS__)))
 
@@ -91,4 +92,29 @@ Test(loops, indices_that_repeat) {
     sj_data rows = sj_data_tensor(random_tensor(SJ_I64, 0, 5, SIZES(200))),
             columns = sj_data_tensor(random_tensor(SJ_I64, 0, 67, SIZES(5, 11)));
     assert_compiles(gather_and_scatter, NULL, ARGS(REALS(5, 67), rows, columns), 1e-5);
+}
+
+// The sum is long enough that the kernels are not optimized.
+TRACED(choices) {
+    sj_value x = args[0], y = args[1], flag = args[2];
+    return sj_tuple(sj_where(flag, x, y), sj_where(flag, y, x), sj_maximum(x, y), sj_sum(args[3]));
+}
+
+// LLVM's quick selector can fold the load of a real into a blend of vectors.
+Test(loops, a_choice_reads_nothing_past_its_operands) {
+    for (sj_dtype dtype = SJ_F32; dtype <= SJ_F64; dtype++) {
+        sj_data args[] = {{0}, {0}, sj_data_tensor(tensor_of(SJ_BOOL, SCALAR, VALUES(1))), REALS(50000)};
+        for (int i = 0; i < 2; i++) {
+            Memory *memory = fenced_memory(sj_dtype_size(dtype), FENCE_AFTER);
+            args[i] = sj_data_tensor(keep(tensor_over(memory, &(Array){memory->bytes, dtype})));
+            memory_release(memory);
+            ASSERT_OK(sj_tensor_set(args[i].tensor, 0, i));
+        }
+        for (const char *const *cpu = runnable_cpus(); *cpu; cpu++) {
+            sj_data result;
+            ASSERT_OK(sj_call(test_function(choices, NULL, *cpu, 1, false), args, COUNT_OF(args), &result));
+            for (int i = 0; i < 3; i++) cr_assert_eq(sj_tensor_get(result.items[i].tensor, 0), i > 0);
+            sj_data_release(&result);
+        }
+    }
 }

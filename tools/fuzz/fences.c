@@ -1,0 +1,105 @@
+#include "tools/fuzz/fences.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "jit/runtime/function.h"
+
+// A power of two of pages between two closed ones. Mapping costs more than most calls, so they are kept.
+typedef struct Pen {
+    char *start;
+    int order;
+    struct Pen *next;
+} Pen;
+
+static Pen *free_pens[64];
+
+static void pen_give_back(void *owner) {
+    Pen *pen = owner;
+    pen->next = free_pens[pen->order];
+    free_pens[pen->order] = pen;
+}
+
+static Pen *pen_take(int order, size_t page) {
+    Pen *pen = free_pens[order];
+    if (pen) {
+        free_pens[order] = pen->next;
+        return pen;
+    }
+    size_t usable = page << order;
+    char *start = mmap(NULL, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(start != MAP_FAILED && !mprotect(start + page, usable, PROT_READ | PROT_WRITE), SJ_ERROR_MEMORY,
+            "cannot map %zu bytes", usable);
+    pen = allocate(sizeof *pen);
+    *pen = (Pen){start + page, order};
+    return pen;
+}
+
+Memory *fenced_memory(size_t size, Fence fence) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    int order = 0;
+    while (page << order < size) order++;
+    Pen *pen = pen_take(order, page);
+    char *bytes = pen->start + (fence == FENCE_BEFORE ? 0 : (page << order) - size);
+    return memory_borrow(memset(bytes, 0xff, size), size, pen_give_back, pen);
+}
+
+// The call under way, for `prepare_fenced`, which stands in for an entry and so has no argument for it.
+static struct {
+    Arena *arena;
+    const Executable *executable;
+    Workspace *workspace;
+    int threads;
+    Fence fence;
+} call;
+
+static void fence_outputs(Slot *frame) {
+    for (int i = 0; i < call.executable->outputs.count; i++) {
+        Memory **memory = &call.workspace->outputs[i], *fenced = fenced_memory((*memory)->size, call.fence);
+        memory_release(*memory);
+        *memory = fenced;
+        frame[call.executable->layout.first_output_slot + i].pointer = fenced->bytes;
+    }
+}
+
+static void *fenced_bytes(size_t size) {
+    Memory *memory = fenced_memory(size, call.fence);
+    ARENA_OWN(call.arena, memory_release, memory);
+    return memory->bytes;
+}
+
+// The slots that point into the workspace are its regions, in order, and each owns all up to the next.
+static void fence_regions(Slot *frame, const char *workspace, int64_t bytes) {
+    const Layout *layout = &call.executable->layout;
+    uintptr_t start = (uintptr_t)workspace, end = start + (uintptr_t)bytes;
+    for (Slot *slot = &frame[layout->slot_count - 1]; slot >= &frame[layout->first_output_slot]; slot--) {
+        uintptr_t region = (uintptr_t)slot->pointer;
+        if (region < start || region >= end) continue;
+        slot->pointer = fenced_bytes(end - region);
+        end = region;
+    }
+    INVARIANT(end == start);
+    frame[SLOT_SCRATCH].pointer = fenced_bytes((size_t)(call.threads * layout->scratch_bytes));
+}
+
+static int64_t prepare_fenced(Slot *frame, char *workspace) {
+    int64_t bytes = call.executable->prepare(frame, workspace);
+    if (!workspace) return bytes;
+    fence_outputs(frame);
+    fence_regions(frame, workspace, bytes);
+    return bytes;
+}
+
+void fenced_call(sj_function *function, const sj_data *args, int count, sj_data *result, Fence fence) {
+    SCRATCH_ARENA(arena);
+    Seat *seat = seat_take(&function->shelf);
+    DEFER(seat_leave, seat);
+    const Variant *variant = function_select(function, seat, SJ_HERE, args, count);
+    Workspace workspace = {0};
+    DEFER(workspace_free, &workspace);
+    call = (__typeof__(call)){arena, variant->executable, &workspace, available_threads(function->threads), fence};
+    Executable fenced = *variant->executable;
+    fenced.prepare = prepare_fenced;
+    executable_run(&fenced, &seat->match.arguments, &workspace, call.threads, result);
+}
