@@ -2,73 +2,7 @@
 //
 // Actions choose by dice, rank and dtype, never by a size, so a program is the same at every sizing. What
 // has a gradient that is not whole, or that its bound does not cover, works on detached operands.
-#include "tools/fuzz/fuzz.h"
-
-#define ROLL(sides) roll(&m->dice, sides)
-#define ANY_OF(...) PICK(&m->dice, const char *, __VA_ARGS__)
-
-typedef struct Shape {
-    int rank;
-    sj_value sizes[SJ_MAX_RANK];
-} Shape;
-
-#define SHAPE(...) ((Shape){SJ_COUNT_(__VA_ARGS__), {SJ_MAP_(SJ_VALUE, __VA_ARGS__)}})
-
-static Shape shape_of(sj_value x) {
-    Shape shape = {sj_rank(x)};
-    for (int d = 0; d < shape.rank; d++) shape.sizes[d] = sj_size(x, d);
-    return shape;
-}
-
-static sj_value list_of(const Shape *shape) {
-    return sj_nest_at(SJ_HERE, SJ_KIND_LIST, shape->sizes, shape->rank);
-}
-
-static sj_value count_of(const Shape *shape) {
-    sj_value count = sj_int(1);
-    for (int d = 0; d < shape->rank; d++) count = sj_mul(count, shape->sizes[d]);
-    return count;
-}
-
-static sj_value repeated(int value, int count) {
-    Shape shape = {count};
-    for (int d = 0; d < count; d++) shape.sizes[d] = sj_int(value);
-    return list_of(&shape);
-}
-
-static sj_value any_size(Move *m) {
-    int operand = ROLL(OPERANDS), rank = sj_rank(m->inputs[operand]);
-    return rank && ROLL(3) ? sj_size(m->inputs[operand], ROLL(rank)) : sj_int(1 + ROLL(20));
-}
-
-// From either end of the pool, where the guard pages are.
-static sj_value cut(Move *m, Shape shape, sj_dtype dtype) {
-    sj_value pool = m->inputs[POOL], count = count_of(&shape);
-    sj_value start = ROLL(2) ? sj_int(0) : sj_sub(sj_size(pool, 0), count);
-    sj_value x =
-        sj_to(sj_op("aten.view", sj_op("aten.narrow", pool, 0, start, count), list_of(&shape)), dtype);
-    if (!m->program->is_differentiated || !dtype_is_real(dtype)) return x;
-    return m->leaves->items[m->leaves->count++] = sj_requires_grad(x);
-}
-
-// Something that broadcasts with `a`.
-static sj_value partner(Move *m) {
-    if (m->has_b) return m->b;
-    Shape shape = shape_of(m->a);
-    for (int d = 0; d < shape.rank; d++)
-        if (ROLL(2)) shape.sizes[d] = sj_int(1);
-    return cut(m, shape, sj_dtype_of(m->a));
-}
-
-static sj_value partner_of_same_dtype(Move *m) {
-    return sj_to(partner(m), sj_dtype_of(m->a));
-}
-
-static sj_value indices(Move *m, Shape shape, sj_value limit) {
-    sj_value positions = sj_op("aten.view", sj_op("aten.arange", count_of(&shape)), list_of(&shape));
-    sj_value spread = sj_mul(positions, ROLL(8));
-    return sj_op("aten.remainder.Scalar", sj_add(spread, cut(m, shape, SJ_I64)), limit);
-}
+#include "tools/fuzz/moves.h"
 
 // Pointwise
 
@@ -80,7 +14,19 @@ static sj_value tame(Move *m) {
 }
 
 static sj_value unary(Move *m) {
-    return sj_op(ANY_OF("aten.neg", "aten.abs", "aten.relu", "aten.clone", "aten.sign", "aten.tril"), m->a);
+    return sj_op(ANY_OF("aten.neg", "aten.abs", "aten.relu", "aten.clone", "aten.triu", "aten.tril"), m->a);
+}
+
+static sj_value jump(Move *m) {
+    sj_value x = sj_detach(m->a);
+    int divisor = PICK(&m->dice, int, 2, 3, -2);
+    switch (ROLL(4)) {
+    case 0: return sj_op(ANY_OF("aten.sign", "aten.logical_not", "aten.floor"), x);
+    case 1:
+        return sj_op("aten.div.Scalar_mode", x, divisor, sj_named("rounding_mode", ANY_OF("floor", "trunc")));
+    case 2: return sj_op(ANY_OF("aten.fmod.Scalar", "aten.remainder.Scalar"), x, divisor);
+    default: return sj_op(ANY_OF("aten.bitwise_and.Scalar", "aten.bitwise_right_shift.Tensor_Scalar"), x, 1);
+    }
 }
 
 static sj_value convert(Move *m) {
@@ -89,6 +35,7 @@ static sj_value convert(Move *m) {
 
 static sj_value add(Move *m) {
     sj_value b = partner(m);
+    if (sj_rank(b) == 0 && !m->program->is_differentiated && ROLL(2)) b = sj_scalar(b);
     return sj_op(ANY_OF("aten.add.Tensor", "aten.sub.Tensor"), m->a, b);
 }
 
@@ -105,7 +52,8 @@ static sj_value compare(Move *m) {
 
 static sj_value choose(Move *m) {
     sj_value b = partner(m);
-    return sj_where(sj_lt(b, 1), m->a, b);
+    if (ROLL(4)) return sj_where(sj_lt(b, 1), m->a, b);
+    return sj_op("aten.masked_fill_.Scalar", m->a, sj_lt(b, 0), 1);
 }
 
 // Views
@@ -146,12 +94,16 @@ static sj_value expand(Move *m) {
 
 static sj_value write_sum(Move *m) {
     sj_value b = partner_of_same_dtype(m);
-    switch (ROLL(6)) {
-    case 0: return sj_op("aten.masked_fill_.Scalar", m->a, sj_lt(b, 0), 1);
-    case 1: return sj_op("aten.fill_.Scalar", m->a, 1);
-    case 2: return sj_copy(m->a, b);
+    switch (ROLL(5)) {
+    case 0: return sj_op("aten.fill_.Scalar", m->a, 1);
+    case 1: return sj_copy(m->a, b);
     default: return sj_op(ANY_OF("aten.add_.Tensor", "aten.sub_.Tensor"), m->a, b);
     }
+}
+
+// As an optimizer does.
+static sj_value update(Move *m) {
+    return sj_op("aten.sub_.Tensor", sj_detach(m->a), sj_detach(partner_of_same_dtype(m)));
 }
 
 static sj_value write_product(Move *m) {
@@ -189,6 +141,11 @@ static sj_value join(Move *m) {
 static sj_value gather(Move *m) {
     int dim = ROLL(m->rank);
     sj_value limit = sj_size(m->a, dim), count = ROLL(2) ? limit : any_size(m);
+    if (!dim && ROLL(2)) {
+        sj_value index = indices(m, SHAPE(count), limit);
+        return m->rank == 2 && ROLL(2) ? sj_op("aten.embedding", m->a, index)
+                                       : sj_op("aten.index.Tensor", m->a, sj_list(index));
+    }
     if (ROLL(2)) return sj_op("aten.index_select", m->a, dim, indices(m, SHAPE(count), limit));
     Shape shape = shape_of(m->a);
     shape.sizes[dim] = count;
@@ -201,6 +158,8 @@ static sj_value scatter(Move *m) {
     m->terms = sj_add(limit, 1);
     if (ROLL(2)) {
         sj_value index = indices(m, SHAPE(limit), limit);
+        if (!dim && ROLL(2))
+            return sj_op(ANY_OF("aten.index_put", "aten.index_put_"), m->a, sj_list(index), source, true);
         return sj_op(ANY_OF("aten.index_add", "aten.index_add_"), m->a, dim, index, source);
     }
     sj_value index = indices(m, shape_of(m->a), limit);
@@ -209,17 +168,6 @@ static sj_value scatter(Move *m) {
 }
 
 // Reductions
-
-static sj_value some_dims(Move *m) {
-    Shape dims = {0};
-    int mask = ROLL(2) ? 1 << ROLL(m->rank) : 1 + ROLL((1 << m->rank) - 1);
-    for (int d = 0; d < m->rank; d++) {
-        if (!(mask >> d & 1)) continue;
-        dims.sizes[dims.rank++] = sj_int(d);
-        m->terms = sj_mul(m->terms, sj_size(m->a, d));
-    }
-    return list_of(&dims);
-}
 
 static sj_value sum(Move *m) {
     sj_value dims = some_dims(m);
@@ -346,13 +294,16 @@ static sj_value differentiate(Move *m) {
 }
 
 const Action actions[] = {
-    [ACTION_TAME] = {tame, 1, RESETS},
+    [ACTION_TAME] = {tame, 1, RESETS, .jumps = true},
+    [ACTION_UPDATE] = {update, 1, ADDS, .aliases = true},
+    [ACTION_DIFFERENTIATE] = {differentiate, 6, DIFFERENTIATES, .jumps = true},
     {unary, 5, KEEPS},
+    {jump, 2, KEEPS, .jumps = true},
     {convert, 3, KEEPS, .aliases = true},
     {add, 8, ADDS},
     {multiply, 5, MULTIPLIES},
     {compare, 2, ADDS},
-    {choose, 2, ADDS},
+    {choose, 3, ADDS, .aliases = true, .jumps = true},
     {transpose, 5, KEEPS, .aliases = true},
     {slice, 3, KEEPS, .aliases = true},
     {other_view, 7, KEEPS, .aliases = true},
@@ -368,13 +319,16 @@ const Action actions[] = {
     {extreme, 2, KEEPS},
     {along_line, 2, KEEPS},
     {center, 3, KEEPS},
-    {product, 10, MULTIPLIES},
+    {product, 7, MULTIPLIES},
     {convolve, 7, MULTIPLIES},
     {pool, 2, KEEPS},
-    {update_chunks, 3, KEEPS},
-    {add_products, 3, KEEPS},
+    {update_chunks, 2, KEEPS},
+    {add_products, 2, KEEPS},
     {add_slices, 2, KEEPS},
-    {refill, 3, ADDS, .aliases = true},
-    {differentiate, 12, DIFFERENTIATES},
+    {refill, 2, ADDS, .aliases = true},
+    {smooth, 2, ROUNDS, .jumps = true},
+    {statistic, 2, ROUNDS, .jumps = true},
+    {normalize, 2, ROUNDS, .jumps = true},
+    {attend, 1, ROUNDS, .jumps = true},
 };
 const int action_count = COUNT_OF(actions);

@@ -1,4 +1,4 @@
-// Compiles a program in several ways, and holds each against the reference.
+// Compiles a program in one way, and holds its calls against the reference.
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -8,19 +8,23 @@
 #include "tools/fuzz/cpus.h"
 #include "tools/fuzz/fuzz.h"
 
-void settings_choose(Arena *arena, uint64_t seed, Setting settings[SETTINGS]) {
-    Dice *dice = &(Dice){seed};
+static uint64_t count_of(const char *const *names) {
+    uint64_t count = 0;
+    while (names[count]) count++;
+    return count;
+}
+
+// Every other round has all passes on, as users do.
+Trial trial_generate(sj_context *context, uint64_t seed) {
+    SCRATCH_ARENA(arena);
     const char *const *passes = pipeline_optional_passes(arena), *const *cpus = runnable_cpus();
-    uint64_t pass_count = 1;
-    int cpu_count = 1;
-    while (passes[pass_count]) pass_count++;
-    while (cpus[cpu_count]) cpu_count++;
-    int cpu = roll(dice, cpu_count), dynamic = roll(dice, SETTINGS);
-    for (int i = 0; i < SETTINGS; i++) {
-        settings[i] = (Setting){cpus[(cpu + i) % cpu_count], i ? passes[seed % pass_count] : NULL,
-                                i == dynamic ? SJ_DYNAMIC : SJ_AUTO, SIZINGS};
-        if (i != dynamic && roll(dice, 4)) settings[i].sizings = 1; // as another would always recompile
-    }
+    uint64_t pass_count = MAX(1, count_of(passes)), cpu_count = MAX(1, count_of(cpus)),
+             round = seed / 2 / cpu_count;
+    Setting setting = {cpus[seed / 2 % cpu_count], round % 2 ? passes[round / 2 % pass_count] : NULL,
+                       seed % 2 ? SJ_DYNAMIC : SJ_AUTO};
+    // Static code is compiled again for a second sizing, with symbols for the sizes that differ.
+    bool is_resized = setting.policy == SJ_DYNAMIC || !roll(&(Dice){seed}, 8);
+    return (Trial){context, setting, program_generate(context, seed, is_resized ? SIZINGS : 1)};
 }
 
 typedef struct Outcome {
@@ -34,18 +38,27 @@ static Outcome *outcome_create(Arena *arena, Inputs inputs) {
     return outcome;
 }
 
-// Sums in another order may differ in the sign of a zero, so only `same_bits` tells those apart.
-static void compare_arrays(const Array *actual, const Array *expected, bool same_bits, const char *what) {
+// Even a margin of 0 lets the signs of zeros differ, as sums in another order may.
+static const double SAME_BITS = -1;
+
+static bool same_strides(const Array *a, const Array *b) {
+    for (int d = 0; d < a->rank; d++)
+        if (a->sizes[d] != 1 && a->strides[d] != b->strides[d]) return false;
+    return true;
+}
+
+static void compare_arrays(const Array *actual, const Array *expected, double margin, const char *what) {
     REQUIRE(actual->dtype == expected->dtype && array_same_sizes(actual, expected), SJ_ERROR_INTERNAL,
             "%s has another type", what);
-    if (array_is_contiguous(actual) && array_is_contiguous(expected) &&
-        (!array_count(actual) || !memcmp(actual->data, expected->data, array_span(actual))))
-        return;
+    if (!array_count(actual)) return;
+    if (same_strides(actual, expected) && !memcmp(actual->data, expected->data, array_span(actual))) return;
     bool is_real = dtype_is_real(actual->dtype);
     int64_t position = 0;
     FOR_POSITIONS (index, actual) {
         Number x = array_load(actual, index, actual->rank), y = array_load(expected, index, actual->rank);
-        bool is_equal = is_real && !same_bits && (x.real == y.real || (isnan(x.real) && isnan(y.real)));
+        bool is_equal =
+            is_real && margin >= 0 &&
+            (x.real == y.real || fabs(x.real - y.real) <= margin || (isnan(x.real) && isnan(y.real)));
         REQUIRE(is_equal || x.integer == y.integer, SJ_ERROR_INTERNAL,
                 "element %" PRId64 " of %s is %.17g, not %.17g", position, what,
                 is_real ? x.real : (double)x.integer, is_real ? y.real : (double)y.integer);
@@ -61,18 +74,39 @@ static Array whole_memory(const sj_tensor *tensor) {
     return array;
 }
 
-static void compare(Arena *arena, const Outcome *actual, const Outcome *expected, bool same_bits) {
+// The position of a result in the memory of an argument, or -1.
+static int64_t position_in(const sj_tensor *result, const sj_tensor *argument) {
+    return result->memory == argument->memory && array_count(&result->array) ? tensor_offset(result) : -1;
+}
+
+// Without margins, their bits must be the same.
+static void compare(Arena *arena, const Outcome *actual, const Outcome *expected, const Margins *margins) {
     INVARIANT(actual->result.count == expected->result.count);
     for (int i = 0; i < expected->result.count; i++) {
         const sj_data *x = &actual->result.items[i], *y = &expected->result.items[i];
         INVARIANT(x->kind == y->kind);
         if (x->kind != SJ_KIND_TENSOR) continue;
-        compare_arrays(&x->tensor->array, &y->tensor->array, same_bits, format(arena, "result %d", i));
+        double margin = !margins ? SAME_BITS : i < MOST_STEPS ? margins->results[i] : 0;
+        compare_arrays(&x->tensor->array, &y->tensor->array, margin, format(arena, "result %d", i));
+        for (int input = 0; input < INPUTS; input++)
+            REQUIRE(position_in(x->tensor, actual->inputs.args[input].tensor) ==
+                        position_in(y->tensor, expected->inputs.args[input].tensor),
+                    SJ_ERROR_INTERNAL, "result %d lies elsewhere with respect to argument %d", i, input);
     }
     for (int i = 0; i < INPUTS; i++) {
         Array x = whole_memory(actual->inputs.args[i].tensor),
               y = whole_memory(expected->inputs.args[i].tensor);
-        compare_arrays(&x, &y, same_bits, format(arena, "the memory of argument %d", i));
+        compare_arrays(&x, &y, margins ? margins->inputs[i] : SAME_BITS,
+                       format(arena, "the memory of argument %d", i));
+    }
+}
+
+static void compare_strides(const Outcome *actual, const Outcome *expected) {
+    for (int i = 0; i < expected->result.count; i++) {
+        const sj_data *x = &actual->result.items[i], *y = &expected->result.items[i];
+        REQUIRE(x->kind != SJ_KIND_TENSOR || !array_count(&x->tensor->array) ||
+                    same_strides(&x->tensor->array, &y->tensor->array),
+                SJ_ERROR_INTERNAL, "result %d has other strides", i);
     }
 }
 
@@ -80,37 +114,38 @@ static void require_ok(bool is_ok) {
     if (!is_ok) fail_verbatim(last_status(), sj_last_error());
 }
 
-static void check_calls(sj_function *function, const Program *program, int sizing, const Outcome *expected) {
+// The first two calls are fenced at either end of each buffer. The last has the workspace that users get.
+static void check_calls(sj_function *function, const Program *program, int sizing) {
     SCRATCH_ARENA(arena);
-    const int threads[] = {1, 2 + (int)(program->seed % 3), 7};
+    Margins margins = program_margins(function->context, program, sizing);
+    Outcome *expected = outcome_create(arena, inputs_create(arena, program, sizing, FENCE_AFTER));
+    require_ok(sj_evaluate(function->context, program_run, (void *)program, expected->inputs.args, INPUTS,
+                           &expected->result) == SJ_OK);
+    Dice *dice = &(Dice){program->seed};
+    const int threads[] = {1, 2 + roll(dice, 3), 7}, first_fence = roll(dice, 2);
     for (int i = 0; i < COUNT_OF(threads); i++) {
         ERROR_PLACE((sj_site){0}, format(arena, "sizing %d, %d threads", sizing, threads[i]));
-        Outcome *actual = outcome_create(arena, inputs_create(arena, program, sizing, i == 1));
+        Fence fence = (first_fence + i) % 2;
+        Outcome *actual = outcome_create(arena, inputs_create(arena, program, sizing, fence));
         function->threads = threads[i];
-        require_ok(sj_call(function, actual->inputs.args, INPUTS, &actual->result) == SJ_OK);
-        compare(arena, actual, expected, i > 0);
+        if (i < 2)
+            fenced_call(function, actual->inputs.args, INPUTS, &actual->result, fence);
+        else
+            require_ok(sj_call(function, actual->inputs.args, INPUTS, &actual->result) == SJ_OK);
+        compare(arena, actual, expected, i ? NULL : &margins);
+        // At other sizes, symbolic code keeps the order in memory that it chose for these.
+        if (!sizing) compare_strides(actual, expected);
         expected = actual;
     }
 }
 
-void check_program(sj_context *context, const Program *program, const Setting *settings, int count) {
-    SCRATCH_ARENA(arena);
-    Outcome *expected[SIZINGS] = {0};
-    for (const Setting *setting = settings; setting < settings + count; setting++) {
-        sj_function *function =
-            sj_jit(context, program_run, (void *)program, SJ_JIT_OPTIONS(.policy = setting->policy));
-        require_ok(function);
-        DEFER(sj_function_destroy, function);
-        function->target = runnable_target(&function->arena, setting->cpu);
-        function->disabled_passes = setting->disabled_pass;
-        for (int sizing = 0; sizing < setting->sizings; sizing++) {
-            if (!expected[sizing]) {
-                Outcome *outcome = outcome_create(arena, inputs_create(arena, program, sizing, false));
-                require_ok(sj_evaluate(context, program_run, (void *)program, outcome->inputs.args, INPUTS,
-                                       &outcome->result) == SJ_OK);
-                expected[sizing] = outcome;
-            }
-            check_calls(function, program, sizing, expected[sizing]);
-        }
-    }
+void trial_check(const Trial *trial) {
+    const Program *program = &trial->program;
+    sj_function *function =
+        sj_jit(trial->context, program_run, (void *)program, SJ_JIT_OPTIONS(.policy = trial->setting.policy));
+    require_ok(function);
+    DEFER(sj_function_destroy, function);
+    function->target = runnable_target(&function->arena, trial->setting.cpu);
+    function->disabled_passes = trial->setting.disabled_pass;
+    for (int sizing = 0; sizing < program->sizings; sizing++) check_calls(function, program, sizing);
 }

@@ -98,7 +98,8 @@ void fenced_call(sj_function *function, const sj_data *args, int count, sj_data 
     const Variant *variant = function_select(function, seat, SJ_HERE, args, count);
     Workspace workspace = {0};
     DEFER(workspace_free, &workspace);
-    call = (__typeof__(call)){arena, variant->executable, &workspace, available_threads(function->threads), fence};
+    call = (__typeof__(call)){arena, variant->executable, &workspace, available_threads(function->threads),
+                              fence};
     Executable fenced = *variant->executable;
     fenced.prepare = prepare_fenced;
     executable_run(&fenced, &seat->match.arguments, &workspace, call.threads, result);

@@ -1,13 +1,15 @@
 // Random programs, and the comparison of their compiled code with the reference.
 //
-// Every element is a whole number, and a bound on its size is carried through the program. While the bounds
-// stay within f32's integers no order of summation rounds, so results are compared for equality.
+// Every input is a whole number, and a bound on each value's size is carried through the program. While the
+// bounds stay within f32's integers no order of summation rounds, so results are compared for equality. What
+// follows from a function that rounds also carries a bound on its error, and goes only through continuous
+// steps.
 #pragma once
 
 #include <stepjit/stepjit.h>
 
 #include "lib/base/containers.h"
-#include "lib/tensor/tensor.h"
+#include "tools/fuzz/fences.h"
 
 enum {
     LETTERS = 4,     // the sizes that a program's inputs are made from
@@ -52,6 +54,7 @@ typedef struct Step {
 
 typedef struct Program {
     uint64_t seed;
+    int sizings; // how many it is called at
     int64_t sizes[SIZINGS][LETTERS], most_elements;
     Operand operands[OPERANDS];
     Step steps[MOST_STEPS];
@@ -61,10 +64,17 @@ typedef struct Program {
 
 // program.c
 
-Program program_generate(sj_context *context, uint64_t seed);
+Program program_generate(sj_context *context, uint64_t seed, int sizings);
 // Whether it traces at each sizing, is exact, and is cheap enough for the reference.
 bool program_is_valid(sj_context *context, const Program *program);
 sj_traced_fn program_run; // its `user` is a Program
+
+// How far apart two right answers may be.
+typedef struct Margins {
+    double results[MOST_STEPS], inputs[INPUTS]; // any further results are exact
+} Margins;
+
+Margins program_margins(sj_context *context, const Program *program, int sizing);
 
 // actions.c
 
@@ -76,7 +86,8 @@ typedef struct Move {
     sj_value a, b;
     int rank; // of `a`
     bool has_b;
-    sj_value terms; // the most that are summed into one element of the result
+    sj_value terms;         // the most that are summed into one element of the result
+    sj_value multiply_adds; // of an action that rounds
     struct Leaves {
         sj_value items[OPERANDS + MOST_CUTS * MOST_STEPS];
         int count;
@@ -84,16 +95,21 @@ typedef struct Move {
 } Move;
 
 // How the bound of a term follows from those of `a` and `b`.
-typedef enum Growth { KEEPS, ADDS, MULTIPLIES, RESETS, DIFFERENTIATES } Growth;
+typedef enum Growth { KEEPS, ADDS, MULTIPLIES, RESETS, ROUNDS, DIFFERENTIATES } Growth;
 
 typedef struct Action {
     sj_value (*apply)(Move *m);
     int weight; // how often it is drawn
     Growth growth;
     bool aliases; // the result may share memory with `a`
+    bool jumps;   // it could magnify an error without bound, so it takes exact operands only
 } Action;
 
-enum { ACTION_TAME }; // brings any value back within INPUT_BOUND
+enum {
+    ACTION_TAME,   // brings any value back within INPUT_BOUND
+    ACTION_UPDATE, // subtracts `b` from `a` in place
+    ACTION_DIFFERENTIATE,
+};
 extern const Action actions[];
 extern const int action_count;
 
@@ -103,8 +119,8 @@ typedef struct Inputs {
     sj_data args[INPUTS];
 } Inputs;
 
-// The arena owns them. Each lies against a page that cannot be touched: before it, or else after it.
-Inputs inputs_create(Arena *arena, const Program *program, int sizing, bool is_guarded_before);
+// The arena owns them.
+Inputs inputs_create(Arena *arena, const Program *program, int sizing, Fence fence);
 Inputs inputs_fake(Arena *arena, const Program *program, int sizing);
 
 // check.c
@@ -112,10 +128,15 @@ Inputs inputs_fake(Arena *arena, const Program *program, int sizing);
 typedef struct Setting {
     const char *cpu, *disabled_pass; // the latter may be NULL
     sj_policy policy;
-    int sizings; // how many it is called at
 } Setting;
 
-enum { SETTINGS = 2 };
-void settings_choose(Arena *arena, uint64_t seed, Setting settings[SETTINGS]);
+typedef struct Trial {
+    sj_context *context;
+    Setting setting;
+    Program program;
+} Trial;
+
+// Consecutive seeds go through all the settings in turn.
+Trial trial_generate(sj_context *context, uint64_t seed);
 // Fails at the first difference.
-void check_program(sj_context *context, const Program *program, const Setting *settings, int count);
+void trial_check(const Trial *trial);

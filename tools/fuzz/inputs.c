@@ -1,6 +1,6 @@
 // A program's arguments. Their elements depend on the program and the sizing alone.
-#include <sys/mman.h>
-#include <unistd.h>
+#include <stdalign.h>
+#include <string.h>
 
 #include "tools/fuzz/fuzz.h"
 
@@ -17,42 +17,26 @@ static Array geometry_of(const Program *program, int input, int sizing) {
     return array_describe(operand->dtype, operand->rank, sizes, strides);
 }
 
-typedef struct Mapping {
-    char *start;
-    size_t size;
-} Mapping;
-
-static void unmap(Mapping *mapping) {
-    munmap(mapping->start, mapping->size);
-}
-
-static Memory *guarded_memory(Arena *arena, size_t size, bool is_guarded_before) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), usable = (size_t)round_up((int64_t)size, (int64_t)page);
-    char *start = mmap(NULL, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    REQUIRE(start != MAP_FAILED, SJ_ERROR_MEMORY, "cannot map %zu bytes", size);
-    ARENA_OWN(arena, unmap, NEW(arena, Mapping, start, usable + 2 * page));
-    REQUIRE(!mprotect(start + page, usable, PROT_READ | PROT_WRITE), SJ_ERROR_MEMORY, "cannot open pages");
-    return memory_borrow(start + page + (is_guarded_before ? 0 : usable - size), size, NULL, NULL);
-}
-
 static void fill(const Memory *memory, sj_dtype dtype, Dice dice) {
-    int64_t count = (int64_t)(memory->size / sj_dtype_size(dtype));
-    for (int64_t i = 0; i < count; i++) {
-        Number number = {.integer = roll(&dice, 2 * INPUT_BOUND + 1) - INPUT_BOUND};
-        element_store(memory->bytes, dtype, i, element_convert(number, NUMBER_INT, dtype));
-    }
+    enum { VALUES = 2 * INPUT_BOUND + 1 };
+    size_t element = sj_dtype_size(dtype);
+    alignas(int64_t) char values[VALUES * sizeof(int64_t)];
+    for (int i = 0; i < VALUES; i++)
+        element_store(values, dtype, i,
+                      element_convert((Number){.integer = i - INPUT_BOUND}, NUMBER_INT, dtype));
+    for (size_t at = 0; at < memory->size; at += element)
+        memcpy(memory->bytes + at, values + element * (size_t)roll(&dice, VALUES), element);
 }
 
 // Operands that overlap have one geometry, and each starts an element after the one before.
-static Inputs lay_out(Arena *arena, const Program *program, int sizing, bool is_fake,
-                      bool is_guarded_before) {
+static Inputs lay_out(Arena *arena, const Program *program, int sizing, bool is_fake, Fence fence) {
     Inputs inputs;
     for (int first = 0, end = 1; first < INPUTS; first = end++) {
         while (end < OPERANDS && program->operands[end].overlaps) end++;
         Array array = geometry_of(program, first, sizing);
         size_t element = sj_dtype_size(array.dtype);
         size_t size = array_span(&array) + element * (size_t)(end - first - 1);
-        Memory *memory = is_fake ? memory_fake(size) : guarded_memory(arena, size, is_guarded_before);
+        Memory *memory = is_fake ? memory_fake(size) : fenced_memory(size, fence);
         ARENA_OWN(arena, memory_release, memory);
         if (!is_fake) fill(memory, array.dtype, (Dice){hash_word(program->seed, (uint64_t)first)});
         for (int i = first; i < end; i++) {
@@ -64,10 +48,10 @@ static Inputs lay_out(Arena *arena, const Program *program, int sizing, bool is_
     return inputs;
 }
 
-Inputs inputs_create(Arena *arena, const Program *program, int sizing, bool is_guarded_before) {
-    return lay_out(arena, program, sizing, false, is_guarded_before);
+Inputs inputs_create(Arena *arena, const Program *program, int sizing, Fence fence) {
+    return lay_out(arena, program, sizing, false, fence);
 }
 
 Inputs inputs_fake(Arena *arena, const Program *program, int sizing) {
-    return lay_out(arena, program, sizing, true, false);
+    return lay_out(arena, program, sizing, true, FENCE_AFTER);
 }

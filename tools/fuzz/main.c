@@ -1,41 +1,39 @@
 // stepjit_fuzz: checks the programs of a range of seeds, and shrinks those that fail.
 //
-// Each check has a process of its own, so a crash or a hang is a failure like any other.
+// Checks run in a child process, so a crash or a hang is a failure like any other. One child goes through the
+// seeds until it fails; each attempt at shrinking has its own.
 #include <errno.h>
 #include <inttypes.h>
-#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "tools/fuzz/fuzz.h"
 
-enum { USUAL_COUNT = 1000, SECONDS_TO_HANG = 120, UNWRITTEN_BYTE = 0xb5, EXIT_USAGE = 2 };
+enum { USUAL_COUNT = 1000, SECONDS_TO_HANG = 120, EXIT_USAGE = 2 };
 
-typedef struct Trial {
-    sj_context *context;
-    Program program;
-    Setting settings[SETTINGS];
-    int setting_count;
-} Trial;
+typedef void Job(void *argument);
 
-static int check_here(const Trial *trial) {
-    TRY(EXIT_FAILURE);
-    check_program(trial->context, &trial->program, trial->settings, trial->setting_count);
+static int report_error(bool tells_why) {
+    if (tells_why) printf("  %s\n", sj_last_error());
+    return EXIT_FAILURE;
+}
+
+static int run_here(Job *job, void *argument, bool tells_why) {
+    TRY(report_error(tells_why));
+    job(argument);
     return EXIT_SUCCESS;
 }
 
-static bool fails(const Trial *trial, bool tells_why) {
+static bool job_fails(Job *job, void *argument, bool tells_why) {
     fflush(stdout);
     pid_t child = fork();
     REQUIRE(child >= 0, SJ_ERROR_MEMORY, "cannot start a process: %s", strerror(errno));
     if (!child) {
-        alarm(SECONDS_TO_HANG);
-        mallopt(M_PERTURB, UNWRITTEN_BYTE); // so that a read of what was never written shows
-        int status = check_here(trial);
-        if (status && tells_why) printf("  %s\n", sj_last_error());
+        int status = run_here(job, argument, tells_why);
         fflush(stdout);
         _exit(status);
     }
@@ -45,17 +43,30 @@ static bool fails(const Trial *trial, bool tells_why) {
     return status != 0;
 }
 
+static void check_one(void *trial) {
+    alarm(SECONDS_TO_HANG);
+    trial_check(trial);
+}
+
+static bool fails(const Trial *trial, bool tells_why) {
+    return job_fails(check_one, (void *)trial, tells_why);
+}
+
 static bool adopt_if_it_fails(Trial *trial, const Trial *simpler) {
     if (!program_is_valid(trial->context, &simpler->program) || !fails(simpler, false)) return false;
     *trial = *simpler;
     return true;
 }
 
-static void shrink_settings(Trial *trial) {
-    for (int i = 0; i < trial->setting_count; i++)
-        adopt_if_it_fails(trial, &(Trial){trial->context, trial->program, {trial->settings[i]}, 1});
+static void shrink_setting(Trial *trial) {
     Trial simpler = *trial;
-    simpler.settings[0].sizings = 1;
+    simpler.program.sizings = 1;
+    adopt_if_it_fails(trial, &simpler);
+    simpler = *trial;
+    simpler.setting.disabled_pass = NULL;
+    adopt_if_it_fails(trial, &simpler);
+    simpler = *trial;
+    simpler.setting.policy = SJ_AUTO;
     adopt_if_it_fails(trial, &simpler);
 }
 
@@ -89,7 +100,7 @@ static bool shrink_steps(Trial *trial) {
 }
 
 static void shrink_sizes(Trial *trial) {
-    for (int i = 0; i < trial->settings[0].sizings * LETTERS; i++) {
+    for (int i = 0; i < trial->program.sizings * LETTERS; i++) {
         Trial simpler = *trial;
         int64_t *size = &simpler.program.sizes[i / LETTERS][i % LETTERS];
         while ((*size /= 2) > 1 && adopt_if_it_fails(trial, &simpler)) continue;
@@ -98,27 +109,26 @@ static void shrink_sizes(Trial *trial) {
 
 static void print_calls(const Trial *trial) {
     SCRATCH_ARENA(arena);
-    for (const Setting *s = trial->settings; s < trial->settings + trial->setting_count; s++) {
-        printf("  CPU %s, %s sizes, pass off: %s\n", s->cpu, s->policy == SJ_DYNAMIC ? "symbolic" : "static",
-               s->disabled_pass ? s->disabled_pass : "none");
-        for (int sizing = 0; sizing < s->sizings; sizing++) {
-            Inputs inputs = inputs_fake(arena, &trial->program, sizing);
-            printf("  sizing %d:", sizing);
-            for (int i = 0; i < INPUTS; i++) {
-                const Array *array = &inputs.args[i].tensor->array;
-                printf(" %s[", sj_dtype_name(array->dtype));
-                for (int d = 0; d < array->rank; d++) printf("%s%" PRId64, d ? ", " : "", array->sizes[d]);
-                printf("]");
-            }
-            printf("\n");
+    const Setting *s = &trial->setting;
+    printf("  CPU %s, %s sizes, pass off: %s\n", s->cpu, s->policy == SJ_DYNAMIC ? "symbolic" : "static",
+           s->disabled_pass ? s->disabled_pass : "none");
+    for (int sizing = 0; sizing < trial->program.sizings; sizing++) {
+        Inputs inputs = inputs_fake(arena, &trial->program, sizing);
+        printf("  sizing %d:", sizing);
+        for (int i = 0; i < INPUTS; i++) {
+            const Array *array = &inputs.args[i].tensor->array;
+            printf(" %s[", sj_dtype_name(array->dtype));
+            for (int d = 0; d < array->rank; d++) printf("%s%" PRId64, d ? ", " : "", array->sizes[d]);
+            printf("]");
         }
+        printf("\n");
     }
 }
 
 static void save_graph(const Trial *trial, const char *path) {
     SCRATCH_ARENA(arena);
     Inputs inputs = inputs_fake(arena, &trial->program, 0);
-    sj_trace_mode mode = trial->settings[0].policy == SJ_DYNAMIC ? SJ_TRACE_SYMBOLIC : SJ_TRACE_FAKE;
+    sj_trace_mode mode = trial->setting.policy == SJ_DYNAMIC ? SJ_TRACE_SYMBOLIC : SJ_TRACE_FAKE;
     sj_graph *graph = sj_graph_trace(trial->context, program_run, (void *)&trial->program, inputs.args,
                                      INPUTS, SJ_TRACE_OPTIONS(.mode = mode));
     DEFER(sj_graph_destroy, graph);
@@ -126,30 +136,47 @@ static void save_graph(const Trial *trial, const char *path) {
     printf("  graph: %s\n", is_saved ? path : sj_last_error());
 }
 
-static bool seed_passes(sj_context *context, uint64_t seed) {
+// In memory that the child shares, so that `next` tells where it ended.
+typedef struct Seeds {
+    sj_context *context;
+    uint64_t next, end;
+} Seeds;
+
+static void check_seeds(void *argument) {
+    for (Seeds *seeds = argument; seeds->next != seeds->end; seeds->next++) {
+        Trial trial = trial_generate(seeds->context, seeds->next);
+        check_one(&trial);
+    }
+}
+
+static void shrink_next(void *argument) {
     SCRATCH_ARENA(arena);
-    Trial trial = {context, program_generate(context, seed), .setting_count = SETTINGS};
-    settings_choose(arena, seed, trial.settings);
-    if (!fails(&trial, false)) return true;
-    printf("seed %" PRIu64 " fails; to repeat it: tools/dev fuzz 1 %" PRIu64 "\n", seed, seed);
-    shrink_settings(&trial);
+    const Seeds *seeds = argument;
+    Trial trial = trial_generate(seeds->context, seeds->next);
+    shrink_setting(&trial);
     shrink_length(&trial);
     while (shrink_steps(&trial)) continue;
     shrink_sizes(&trial);
-    if (!fails(&trial, true)) printf("  it does not fail every time\n");
+    printf("  shrunk, it gives:\n");
+    if (!fails(&trial, true)) printf("  no failure: it does not fail every time\n");
     print_calls(&trial);
-    save_graph(&trial, format(arena, "fuzz-%" PRIu64 ".fx", seed));
-    return false;
+    save_graph(&trial, format(arena, "fuzz-%" PRIu64 ".fx", seeds->next));
 }
 
-static bool report_error(uint64_t seed) {
-    printf("seed %" PRIu64 ": %s\n", seed, sj_last_error());
-    return false;
-}
-
-static bool try_seed(sj_context *context, uint64_t seed) {
-    TRY(report_error(seed));
-    return seed_passes(context, seed);
+static int check_all(sj_context *context, uint64_t first, uint64_t count) {
+    TRY(report_error(true));
+    Seeds *seeds = mmap(NULL, sizeof *seeds, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(seeds != MAP_FAILED, SJ_ERROR_MEMORY, "cannot map a page: %s", strerror(errno));
+    uint64_t failures = 0;
+    for (*seeds = (Seeds){context, first, first + count}; job_fails(check_seeds, seeds, true);
+         seeds->next++) {
+        printf("seed %" PRIu64 " fails so; to repeat it: tools/dev fuzz 1 %" PRIu64 "\n", seeds->next,
+               seeds->next);
+        job_fails(shrink_next, seeds, true);
+        failures++;
+    }
+    printf("%" PRIu64 " graphs from seed %" PRIu64 ": %" PRIu64 " failed\n", count, first, failures);
+    return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 static bool parse_number(const char *text, uint64_t *number) {
@@ -160,7 +187,7 @@ static bool parse_number(const char *text, uint64_t *number) {
 }
 
 int main(int argc, char **argv) {
-    uint64_t count = USUAL_COUNT, first = 0, failures = 0;
+    uint64_t count = USUAL_COUNT, first = 0;
     if (argc > 3 || (argc > 1 && !parse_number(argv[1], &count)) ||
         (argc > 2 && !parse_number(argv[2], &first))) {
         fprintf(stderr, "usage: stepjit_fuzz [GRAPHS [FIRST_SEED]]\n");
@@ -171,8 +198,7 @@ int main(int argc, char **argv) {
         fprintf(stderr, "stepjit_fuzz: %s\n", sj_last_error());
         return EXIT_FAILURE;
     }
-    for (uint64_t i = 0; i < count; i++) failures += !try_seed(context, first + i);
-    printf("%" PRIu64 " graphs from seed %" PRIu64 ": %" PRIu64 " failed\n", count, first, failures);
+    int status = check_all(context, first, count);
     sj_context_destroy(context);
-    return failures ? EXIT_FAILURE : EXIT_SUCCESS;
+    return status;
 }

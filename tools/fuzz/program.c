@@ -9,13 +9,16 @@ enum {
     MOST_MULTIPLY_ADDS = 24, // a step, for each element that a value may have
 };
 
+static const double MOST_ERROR = 0x1p-4; // so that one wrong term still shows
+static const double ROUNDINGS = 8; // what a function that rounds may lose, in units of its bound's last place
+
 // What a trace with fixed sizes tells of each value.
 typedef struct Survey {
     const Program *program;
     struct Fact {
         int rank, root; // values that may share memory have one root
         int64_t sizes[SJ_MAX_RANK];
-        double bound; // of a root
+        double bound, error; // of a root
     } facts[VALUES];
     double gradient_bound, gradient_limit; // gradients may pass through any dtype that a value has
     bool is_excessive;
@@ -31,6 +34,14 @@ static double *bound_of(Survey *s, int value) {
     return &s->facts[s->facts[value].root].bound;
 }
 
+static double *error_of(Survey *s, int value) {
+    return &s->facts[s->facts[value].root].error;
+}
+
+static double epsilon_of(sj_dtype dtype) {
+    return dtype == SJ_BF16 ? 0x1p-7 : dtype == SJ_F16 ? 0x1p-10 : dtype == SJ_F32 ? 0x1p-23 : 0x1p-52;
+}
+
 static void note(Survey *s, int index, sj_value value, int root, double bound) {
     struct Fact *fact = &s->facts[index];
     *fact = (struct Fact){sj_rank(value), root};
@@ -43,22 +54,41 @@ static void note(Survey *s, int index, sj_value value, int root, double bound) {
                        fact->rank > MOST_RANK || sj_read_int(sj_numel(value)) > s->program->most_elements;
 }
 
+// That of the operands, carried through the step, and what each of its terms adds by rounding.
+static double error_after(Survey *s, const Step *step, double bound, double terms, sj_dtype dtype) {
+    const Action *action = &actions[step->action];
+    bool has_b = step->b != NO_VALUE && action->growth != KEEPS && action->growth != ROUNDS;
+    double a = *error_of(s, step->a), b = has_b ? *error_of(s, step->b) : 0;
+    s->is_excessive |= a + b > 0 && (action->jumps || !dtype_is_real(dtype));
+    if (action->growth == ROUNDS) return ROUNDINGS * bound * epsilon_of(dtype);
+    if (a + b == 0) return 0;
+    if (action->growth == MULTIPLIES) {
+        a *= has_b ? *bound_of(s, step->b) : INPUT_BOUND;
+        b *= *bound_of(s, step->a) + 1;
+    }
+    return terms * (a + b + bound * epsilon_of(dtype));
+}
+
 static void note_step(Survey *s, int index, const Step *step, const Move *move, sj_value value) {
     const Action *action = &actions[step->action];
-    double a = *bound_of(s, step->a), terms = (double)sj_read_int(move->terms);
+    double a = *bound_of(s, step->a), terms = (double)MAX(1, sj_read_int(move->terms));
     double b = move->has_b ? *bound_of(s, step->b) : INPUT_BOUND;
     if (sj_dtype_of(move->a) == SJ_U8) b = MAX(b, UINT8_MAX);
     const double bounds[] = {[KEEPS] = a,
                              [ADDS] = a + b,
                              [MULTIPLIES] = (a + 1) * b,
                              [RESETS] = INPUT_BOUND,
+                             [ROUNDS] = INPUT_BOUND,
                              [DIFFERENTIATES] = a * b};
-    double bound = bounds[action->growth] * MAX(1, terms);
+    double bound = bounds[action->growth] * terms;
     if (action->growth == DIFFERENTIATES) bound = s->gradient_bound += bound;
+    double error = error_after(s, step, bound, terms, sj_dtype_of(value));
     note(s, index, value, action->aliases ? s->facts[step->a].root : index, bound);
+    *error_of(s, index) = MAX(*error_of(s, index), error);
+    double multiply_adds = action->growth == MULTIPLIES ? terms * (double)sj_read_int(sj_numel(value))
+                                                        : (double)sj_read_int(move->multiply_adds);
     s->is_excessive |=
-        action->growth == MULTIPLIES &&
-        terms * (double)sj_read_int(sj_numel(value)) > MOST_MULTIPLY_ADDS * (double)s->program->most_elements;
+        error > MOST_ERROR || multiply_adds > MOST_MULTIPLY_ADDS * (double)s->program->most_elements;
 }
 
 // `survey` may be NULL.
@@ -81,6 +111,7 @@ static sj_value run(const Program *program, const sj_value *inputs, Survey *surv
                      .rank = sj_rank(values[step->a]),
                      .has_b = step->b != NO_VALUE,
                      .terms = sj_int(1),
+                     .multiply_adds = sj_int(0),
                      .leaves = &leaves};
         if (move.has_b) move.b = values[step->b];
         sj_value value = values[OPERANDS + i] =
@@ -103,7 +134,7 @@ static sj_value run_for_survey(sj_trace *trace, const sj_value *args, void *user
 }
 
 static bool take_surveys(sj_context *context, const Program *program, Survey surveys[SIZINGS]) {
-    for (int sizing = 0; sizing < SIZINGS; sizing++) {
+    for (int sizing = 0; sizing < program->sizings; sizing++) {
         SCRATCH_ARENA(arena);
         surveys[sizing] = (Survey){program, .gradient_limit = exact_limit(SJ_F64)};
         Inputs inputs = inputs_fake(arena, program, sizing);
@@ -122,6 +153,16 @@ bool program_is_valid(sj_context *context, const Program *program) {
     return take_surveys(context, program, surveys);
 }
 
+Margins program_margins(sj_context *context, const Program *program, int sizing) {
+    Survey surveys[SIZINGS];
+    INVARIANT(take_surveys(context, program, surveys));
+    Margins margins = {0};
+    for (int i = 0; i < OPERANDS; i++) margins.inputs[i] = *error_of(&surveys[sizing], i);
+    for (int i = 0, count = 0; i < program->length; i++)
+        if (program->steps[i].is_result) margins.results[count++] = *error_of(&surveys[sizing], OPERANDS + i);
+    return margins;
+}
+
 // Around the widths of vectors and tiles, or else anything up to `most`.
 static int64_t random_size(Dice *dice, int most) {
     int size =
@@ -129,15 +170,16 @@ static int64_t random_size(Dice *dice, int most) {
     return size <= most && roll(dice, 3) ? size : 1 + roll(dice, most);
 }
 
+// Large tensors are split among threads, blocked and chained, but the reference takes long over them.
 static void choose_sizes(Program *program, Dice *dice) {
     static const struct Scale {
         int elements, sizes[LETTERS];
-    } tiny = {600, {4, 4, 5, 9}}, medium = {8000, {6, 20, 40, 130}}, large = {250000, {8, 40, 130, 1200}};
-    const struct Scale *scale = PICK(dice, const struct Scale *, &tiny, &medium, &medium, &large);
+    } tiny = {600, {4, 4, 5, 9}}, medium = {8000, {6, 20, 40, 130}}, large = {200000, {8, 40, 130, 1200}};
+    const struct Scale *scale = !roll(dice, 14) ? &large : roll(dice, 3) ? &medium : &tiny;
     program->most_elements = scale->elements;
     // Plans are made for the first sizes, and must hold for others that are nothing like them.
-    int tiny_sizing = roll(dice, SIZINGS + 1);
-    for (int sizing = 0; sizing < SIZINGS; sizing++) {
+    int tiny_sizing = program->sizings > 1 ? roll(dice, SIZINGS + 1) : NO_VALUE;
+    for (int sizing = 0; sizing < program->sizings; sizing++) {
         for (int i = 0; i < LETTERS; i++) {
             const struct Scale *own = sizing == tiny_sizing && roll(dice, 4) ? &tiny : scale;
             int least = own == &large && i >= LETTERS / 2 ? own->sizes[i] / 5 : 0;
@@ -187,7 +229,7 @@ static void choose_operands(Program *program, Dice *dice) {
 }
 
 static bool broadcast_together(const Survey surveys[SIZINGS], int first, int second) {
-    for (int sizing = 0; sizing < SIZINGS; sizing++) {
+    for (int sizing = 0; sizing < surveys->program->sizings; sizing++) {
         const struct Fact *a = &surveys[sizing].facts[first], *b = &surveys[sizing].facts[second];
         for (int d = 1; d <= MIN(a->rank, b->rank); d++) {
             int64_t x = a->sizes[a->rank - d], y = b->sizes[b->rank - d];
@@ -198,7 +240,7 @@ static bool broadcast_together(const Survey surveys[SIZINGS], int first, int sec
 }
 
 static int random_action(const Program *program, Dice *dice) {
-    enum { MOST_WEIGHT = 12 };
+    enum { MOST_WEIGHT = 8 };
     for (;;) {
         int action = roll(dice, action_count);
         if (actions[action].growth == DIFFERENTIATES && !program->is_differentiated) continue;
@@ -216,6 +258,7 @@ static Step random_step(const Program *program, Survey surveys[SIZINGS], Dice *d
         if (broadcast_together(surveys, step.a, b)) step.b = b;
     }
     if (*bound_of(&surveys[0], step.a) > WILD_BOUND && !roll(dice, 3)) step.action = ACTION_TAME;
+    if (!roll(dice, 24)) step = (Step){ACTION_UPDATE, roll(dice, OPERANDS), values - 1};
     step.dice.state = (uint64_t)roll(dice, INT32_MAX);
     return step;
 }
@@ -230,22 +273,45 @@ static void choose_results(Program *program, Dice *dice) {
     }
 }
 
-Program program_generate(sj_context *context, uint64_t seed) {
+static bool try_step(sj_context *context, Program *program, Survey surveys[SIZINGS], Step step) {
+    Survey extended[SIZINGS];
+    program->steps[program->length++] = step;
+    bool is_valid = take_surveys(context, program, extended);
+    if (is_valid) memcpy(surveys, extended, (size_t)program->sizings * sizeof *extended);
+    program->length -= !is_valid;
+    return is_valid;
+}
+
+// With a backward pass, and perhaps an update of some operand by a gradient.
+static void end_as_training(sj_context *context, Program *program, Survey surveys[SIZINGS], Dice *dice) {
+    bool has_gradient = false;
+    for (int tries = 0; tries < 4 && !has_gradient; tries++) {
+        Step step = random_step(program, surveys, dice);
+        step.action = ACTION_DIFFERENTIATE;
+        has_gradient = try_step(context, program, surveys, step);
+    }
+    for (int operand = roll(dice, 2) ? 0 : OPERANDS; has_gradient && operand < OPERANDS; operand++)
+        if (try_step(context, program, surveys,
+                     (Step){ACTION_UPDATE, operand, OPERANDS + program->length - 1}))
+            return;
+}
+
+// Compiling takes time in proportion, and most faults need only a few steps to meet.
+static int random_length(Dice *dice) {
+    return 1 + roll(dice, !roll(dice, 50) ? MOST_STEPS - 2 : roll(dice, 6) ? 4 : 10);
+}
+
+Program program_generate(sj_context *context, uint64_t seed, int sizings) {
     Dice *dice = &(Dice){hash_word(0, seed)};
-    Program program = {seed, .is_differentiated = !roll(dice, 3)};
+    Program program = {seed, sizings, .is_differentiated = !roll(dice, 4)};
     choose_sizes(&program, dice);
     choose_operands(&program, dice);
-    Survey surveys[SIZINGS], trial[SIZINGS];
+    Survey surveys[SIZINGS];
     INVARIANT(take_surveys(context, &program, surveys));
-    int length = MOST_STEPS / 4 + roll(dice, MOST_STEPS * 3 / 4 + 1);
-    for (int tries = 0; program.length < length && tries < 3 * length; tries++) {
-        program.steps[program.length] = random_step(&program, surveys, dice);
-        program.length++;
-        if (take_surveys(context, &program, trial))
-            memcpy(surveys, trial, sizeof surveys);
-        else
-            program.length--;
-    }
+    int length = random_length(dice);
+    for (int tries = 0; program.length < length && tries < 4 * length; tries++)
+        try_step(context, &program, surveys, random_step(&program, surveys, dice));
+    if (program.is_differentiated) end_as_training(context, &program, surveys, dice);
     choose_results(&program, dice);
     return program;
 }

@@ -1,0 +1,36 @@
+// What actions are written with.
+#pragma once
+
+#include "tools/fuzz/fuzz.h"
+
+// No call may have two arguments that roll: C leaves their order open, and a seed must mean one program.
+#define ROLL(sides) roll(&m->dice, sides)
+#define ANY_OF(...) PICK(&m->dice, const char *, __VA_ARGS__)
+
+typedef struct Shape {
+    int rank;
+    sj_value sizes[SJ_MAX_RANK];
+} Shape;
+
+#define SHAPE(...) ((Shape){SJ_COUNT_(__VA_ARGS__), {SJ_MAP_(SJ_VALUE, __VA_ARGS__)}})
+
+Shape shape_of(sj_value x);
+sj_value list_of(const Shape *shape);
+sj_value count_of(const Shape *shape);
+sj_value repeated(int value, int count);
+sj_value any_size(Move *m);
+// Of `a`. It multiplies `terms` by their sizes.
+sj_value some_dims(Move *m);
+
+// A piece of the pool. In a differentiated program, `cut` makes a leaf of it.
+sj_value cut_constant(Move *m, Shape shape, sj_dtype dtype);
+sj_value cut(Move *m, Shape shape, sj_dtype dtype);
+// Something that broadcasts with `a`.
+sj_value partner(Move *m);
+sj_value partner_of_same_dtype(Move *m);
+// In [0, limit), with repeats.
+sj_value indices(Move *m, Shape shape, sj_value limit);
+
+// rounding.c
+
+sj_value smooth(Move *m), statistic(Move *m), normalize(Move *m), attend(Move *m);
