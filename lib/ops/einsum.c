@@ -182,3 +182,26 @@ COMPOSITE(
     }
     return arranged(t, operands[0], result.labels);
 }
+
+// A letter for each of `rank` dimensions that the list does not name.
+static const char *labels_without(Trace *t, Value dims, int rank) {
+    DimSet left_out = dims.count ? as_dim_set(dims, rank) : 0;
+    const char *labels = "";
+    for (int d = 0; d < rank; d++)
+        if (!dim_in(left_out, d)) labels = format(t->arena, "%s%c", labels, 'a' + d);
+    return labels;
+}
+
+// nn.Bilinear, and its gradients.
+COMPOSITE(trilinear,
+          "aten::_trilinear(Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, "
+          "int[] sumdim, int unroll_dim=1) -> Tensor",
+          .examples = "x[n,2], x[4,2,3], x[n,3], [1,3], [0], [1,2], [2,3]; "
+                      "x[3,2], x[3,4], x[3,3], [1,3], [2,3], [1,2], [0]") {
+    int rank = rank_of(args[0]) + args[3].count;
+    REQUIRE(rank <= SJ_MAX_RANK, SJ_ERROR_SHAPE, "the product would have %d dimensions", rank);
+    const char *equation =
+        format(t->arena, "%s,%s,%s->%s", labels_without(t, args[3], rank), labels_without(t, args[4], rank),
+               labels_without(t, args[5], rank), labels_without(t, args[6], rank));
+    return contiguous(t, Call("aten.einsum", equation, List(args[0], args[1], args[2])));
+}

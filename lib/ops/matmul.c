@@ -101,6 +101,20 @@ OPERATOR(addmv,
          "aten::addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
          USUAL_FORMS, .compose = add_product, .base = "aten.mv", .examples = "x[n], x[n,4], x[4], beta=2");
 
+// One product, whose depth runs through the batch.
+COMPOSITE(
+    addbmm,
+    "aten::addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    USUAL_FORMS, .examples = "x[n,5], x[2,n,4], x[2,4,5], alpha=2.5, beta=1.5; ! x[], x[2,1,3], x[3,2,1]") {
+    Value left = args[1], right = args[2];
+    require_rank(t, left, 3, "the first batch");
+    require_rank(t, right, 3, "the second batch");
+    REQUIRE(sym_equal(size_of(left, 0), size_of(right, 0)) && sym_equal(size_of(left, 2), size_of(right, 1)),
+            SJ_ERROR_SHAPE, "%s and %s cannot be multiplied", Describe(left), Describe(right));
+    return Call("aten.addmm", args[0], Call("aten.flatten.using_ints", Transpose(left, 0, 1), 1, 2),
+                Call("aten.flatten.using_ints", right, 0, 1), args[3], args[4]);
+}
+
 COMPOSITE(mv, "aten::mv(Tensor self, Tensor vec) -> Tensor", .examples = "x[n,4], x[4]") {
     require_rank(t, args[0], 2, "the matrix");
     require_rank(t, args[1], 1, "the vector");
