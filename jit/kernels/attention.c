@@ -20,8 +20,8 @@
 #include "jit/kernels/tile.h"
 
 enum { BLOCK_QUERIES = 64, BLOCK_KEYS = 48, SOFTMAX_CYCLES = 12, ENOUGH_ITEMS = 8 };
-enum { BATCH, HEAD, POSITION, FEATURE, PIECE };            // dimensions
-enum { QUERY, KEY, VALUE, SCALE, GRAD, LOGSUMEXP, DRIFT }; // inputs; a mask follows the last
+enum { BATCH, HEAD, POSITION, FEATURE, PIECE };             // dimensions
+enum { QUERY, KEY, VALUE, SCALE, GRAD, LOGSUMEXP, OUTPUT }; // inputs; a mask follows the last
 
 typedef struct Attention {
     Emitter *e;
@@ -396,10 +396,28 @@ static void through_softmax(const Attention *a, const Slopes *slopes, Ref panel,
     }
 }
 
+// Where one key has all of a query's weight, the output is that key's value, and the drift must cancel its
+// slope exactly: what was left would be scaled by keys and queries, which are large just then. So this adds
+// the same products in the same order as the register tile does.
+static void find_drifts(const Attention *a, const Slopes *slopes) {
+    Ref outputs = slopes->of_queries; // not yet in use
+    pack_queries(a, &a->inputs[OUTPUT], a->width, outputs, a->room);
+    SSA_FOR (query, a->zero, a->query_count, a->shape.lanes) {
+        Ref panel = ssa_and(query, -a->columns), lane = ssa_and(query, a->columns - 1);
+        Mutable *drift = ssa_mutable(filled(a, 0));
+        SSA_FOR (feature, a->zero, a->width, 1) {
+            Ref output = cell(a, panel_at(a, outputs, a->room, panel), feature, a->columns, lane),
+                grad = cell(a, panel_at(a, slopes->packed_grads, a->room, panel), feature, a->columns, lane);
+            ssa_set(drift, ssa_fma(load(a, output), load(a, grad), ssa_get(drift)));
+        }
+        ssa_store(ssa_get(drift), ssa_at(slopes->drifts, query, a->vector.element), NULL);
+    }
+}
+
 static void differentiate_queries(Attention *a, const Slopes *slopes) {
     pack_queries(a, &a->inputs[GRAD], a->width, slopes->packed_grads, a->room);
     pack_queries(a, &a->inputs[LOGSUMEXP], number(a, 1), slopes->logsumexps, 1);
-    pack_queries(a, &a->inputs[DRIFT], number(a, 1), slopes->drifts, 1);
+    find_drifts(a, slopes);
     pack_features(a, &a->inputs[QUERY], slopes->query_rows);
     pack_features(a, &a->inputs[GRAD], slopes->grad_rows);
     clear_panels(a, slopes->of_queries);
@@ -420,7 +438,7 @@ static void differentiate_queries(Attention *a, const Slopes *slopes) {
 
 static Ref head_is_finite(const Attention *a) {
     Ref sum = a->scale;
-    for (int input = QUERY; input <= DRIFT; input++)
+    for (int input = QUERY; input <= OUTPUT; input++)
         if (input != SCALE) sum = ssa_add(sum, checksum(a, &a->inputs[input], a->zero));
     return all_finite(sum);
 }
@@ -431,7 +449,7 @@ int64_t attention_pieces(const Dims *query) {
 }
 
 static void generate_backward(Emitter *e) {
-    Attention attention = begin_attention(e, DRIFT + 1), *a = &attention;
+    Attention attention = begin_attention(e, OUTPUT + 1), *a = &attention;
     Slopes slopes;
     Ref *panels[] = {&slopes.packed_grads, &slopes.of_queries, &slopes.query_rows, &slopes.grad_rows};
     for (int i = 0; i < COUNT_OF(panels); i++)

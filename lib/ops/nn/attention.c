@@ -110,20 +110,16 @@ typedef struct Slopes {
     Value weights, of_scores;
 } Slopes;
 
-// For each query, the mean slope of its weights, which softmax takes off each of them.
-static Value drift_of(Trace *t, Value grad, Value output) {
-    return drop_dims(t, contiguous(t, Sum(Mul(grad, widened(t, output)), 1U << 3)), 1U << 3);
-}
-
 // A view of other strides would have to ask whether the length is 1.
 static Value as_column(Trace *t, Value x) {
     return Unsqueeze(contiguous(t, x), -1);
 }
 
-static Slopes slopes_of(Trace *t, const Attention *attention, Value grad, Value logsumexp, Value drift) {
+static Slopes slopes_of(Trace *t, const Attention *attention, Value grad, Value logsumexp, Value output) {
     Value weights = Exp(Sub(scores_of(t, attention), as_column(t, logsumexp)));
     Value of_weights = product(t, grad, transposed(t, attention->value));
-    return (Slopes){weights, Mul(weights, Sub(of_weights, as_column(t, drift)))};
+    // The drift: the mean slope of a query's weights, which softmax takes off each of them.
+    return (Slopes){weights, Mul(weights, Sub(of_weights, Sum(Mul(grad, output), 1U << 3)))};
 }
 
 int64_t attention_width_bound(const Sym *width) {
@@ -164,17 +160,17 @@ COMPOSITE(attend,
 COMPOSITE(
     attend_backward,
     "stepjit::attend_backward(Tensor query, Tensor key, Tensor value, Tensor scale, Tensor grad, Tensor "
-    "logsumexp, Tensor drift, Tensor? mask, bool is_causal) -> (Tensor, Tensor, Tensor)",
+    "logsumexp, Tensor output, Tensor? mask, bool is_causal) -> (Tensor, Tensor, Tensor)",
     .examples = "x[2,2,n,3], x[2,2,n,3], x[2,2,n,3], x[](0.1..0.5), x[2,2,n,3], x[2,2,n](1..3), "
-                "x[2,2,n], None, True; x[n,2,2,3]@0132, x[n,2,4,3]@0213, x[n,2,4,3]@3210, "
-                "x[](0.1..0.5), x[n,2,2,3]@3210, x[n,2,2](1..3)@021, x[n,2,2], x[2,4], False") {
+                "x[2,2,n,3], None, True; x[n,2,2,3]@0132, x[n,2,4,3]@0213, x[n,2,4,3]@3210, "
+                "x[](0.1..0.5), x[n,2,2,3]@3210, x[n,2,2](1..3)@021, x[n,2,2,3]@0213, x[2,4], False") {
     Attention attention = read_attend(t, args, 7);
     Value grad = args[4];
     Dims sizes = sizes_of(args[0]);
     require_sizes(t, grad, sizes, "the gradient");
+    require_sizes(t, args[6], sizes, "the output");
     sizes.rank--;
     require_sizes(t, args[5], sizes, "the logsumexp");
-    require_sizes(t, args[6], sizes, "the drift");
     Slopes slopes = slopes_of(t, &attention, grad, args[5], args[6]);
     Value of_products = Mul(slopes.of_scores, attention.scale);
     return Tuple(in_order(t, product(t, of_products, attention.key), HEADS_INSIDE),
@@ -189,8 +185,7 @@ GRADIENT(flash_attention_gradient) {
                     args[2], saved[0], saved[1], args[3], args[4], args[5], args[6])
             .items[arg];
     Attention attention = read_flash_attention(t, args, args + 3);
-    Value wide = widened(t, grad);
-    return slopes_of(t, &attention, wide, saved[1], drift_of(t, wide, saved[0])).of_scores;
+    return slopes_of(t, &attention, widened(t, grad), saved[1], widened(t, saved[0])).of_scores;
 }
 
 COMPOSITE(flash_attention,
@@ -230,7 +225,7 @@ COMPOSITE(
     require_sizes(t, args[5], sizes, "the logsumexp");
     Value grad = widened(t, args[0]);
     Value grads = Call("stepjit.attend_backward", attention.query, attention.key, attention.value,
-                       attention.scale, grad, Cast(args[5], dtype_of(grad)), drift_of(t, grad, args[4]),
+                       attention.scale, grad, Cast(args[5], dtype_of(grad)), Cast(args[4], dtype_of(grad)),
                        attention.mask, attention.is_causal);
     return Tuple(gradient_like(t, grads.items[0], args[1]), gradient_like(t, grads.items[1], args[2]),
                  gradient_like(t, grads.items[2], args[3]));

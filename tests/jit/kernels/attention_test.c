@@ -57,6 +57,21 @@ Test(flash, masks_that_hide_whole_blocks) {
                     ARGS(OPERANDS(SJ_F32, 1, 2, 2, QUERIES, KEYS, 5), mask), 2e-5);
 }
 
+// Rounding noise in their place would be a large share of the gradients of a sharply attending head.
+Test(flash, a_query_that_sees_one_key_has_no_gradient_at_all) {
+    enum { LENGTH = 70, WIDTH = 19 };
+    sj_data mask = FLOATS(LENGTH, LENGTH), result;
+    for (int i = 0; i < LENGTH * LENGTH; i++) floats_of(mask)[i] = i / LENGTH == i % LENGTH ? 0 : -INFINITY;
+    for (const char *const *cpu = runnable_cpus(); *cpu; cpu++) {
+        ASSERT_OK(sj_call(test_function(both_ways, &(Options){false, true}, *cpu, 2, false),
+                          ARGS(OPERANDS(SJ_F32, 1, 1, 1, LENGTH, LENGTH, WIDTH), mask), &result));
+        for (int operand = 0; operand < 2; operand++)
+            for (int i = 0; i < LENGTH * WIDTH; i++)
+                cr_assert_eq(floats_of(result.items[1].items[operand])[i], 0, "on %s", *cpu);
+        sj_data_release(&result);
+    }
+}
+
 // Each is in a tile that would be skipped for some query or key.
 Test(flash, infinities_and_nans_spread_as_in_the_reference) {
     enum { LENGTH = 100, WIDTH = 3 };
