@@ -1,18 +1,21 @@
 """Holds stepjit.jit to PyTorch's own database of operators and sample inputs, forward and backward.
 
-usage: tools/dev python tests/tools/python/opinfo.py [NAME ...] [--samples N] [--part K/N] [--json FILE]
+usage: tools/dev opinfo [NAME ...] [--samples N] [--part K/N] [--log FILE]
 
-Each entry runs in a process of its own, so that a crash is counted. It is *native* if all of its samples compile
-whole, *fallback* if some operator runs in PyTorch, *refused* if a sample raises stepjit.Unsupported, and
-otherwise *wrong* or *crashed*. The exit status is 1 if any is one of the last two.
+An entry is *native* if all of its samples compile whole, *fallback* if some operator runs in PyTorch, *refused* if a
+sample raises stepjit.Unsupported, and otherwise *wrong* or *crashed*. The exit status is 1 if any is one of the last
+two, or if a run of all entries finds less than 70% of those in f32 native.
 """
 
 import argparse
 import collections
+import gc
 import json
 import multiprocessing
 import random
+import signal
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -23,7 +26,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 DTYPES = {"f32": torch.float32, "i64": torch.int64}
 VERDICTS = ("native", "fallback", "refused", "wrong", "crashed")
-SECONDS_AN_ENTRY = 300
+SECONDS_AN_ENTRY = 900  # of CPU time, which a busy machine does not stretch
+LEAST_NATIVE = 0.7
 RTOL, ATOL = 1e-4, 1e-5
 
 
@@ -50,13 +54,16 @@ def copied(value, widen=False):
 
 
 def forward_and_backward(op):
+    seeds = []  # made by the first, eager run, so that there is less to compile
+
     def function(first, args, kwargs):
         result = op(first, *args, **kwargs)
         inputs = [x for x in tree_leaves((first, args, kwargs)) if isinstance(x, torch.Tensor) and x.requires_grad]
         outputs = [y for y in tree_leaves(result) if isinstance(y, torch.Tensor) and y.requires_grad]
         if not inputs or not outputs:
             return result, ()
-        seeds = [(torch.arange(y.numel()) % 5 - 1.5).view(y.shape).to(y.dtype) for y in outputs]
+        if not seeds:
+            seeds.extend((torch.arange(y.numel()) % 5 - 1.5).view(y.shape).to(y.dtype) for y in outputs)
         return result, torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)
 
     return function
@@ -101,14 +108,14 @@ def check_sample(op, sample):
     step = stepjit.jit(function)
     for _ in range(2):
         ours = copied(arguments)
-        compare((step(*ours), ours), (expected, theirs), compares_values, lambda: exact_result(function, arguments))
+        compare((step(*ours), ours), (expected, theirs), compares_values, lambda: exact_result(op, arguments))
     if not any(entry.calls for entry in step._entries):
         raise stepjit.Unsupported("it only ever ran eagerly")
 
 
-def exact_result(function, arguments):
+def exact_result(op, arguments):
     wide = copied(arguments, widen=True)
-    return function(*wide), wide
+    return forward_and_backward(op)(*wide), wide
 
 
 def check_entry(op, label, limit):
@@ -134,19 +141,47 @@ def check_entry(op, label, limit):
     return verdict, cause
 
 
-def in_own_process(op, label, limit):
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    process = multiprocessing.get_context("fork").Process(target=lambda: sender.send(check_entry(op, label, limit)))
-    process.start()
-    sender.close()
-    try:
-        return receiver.recv() if receiver.poll(SECONDS_AN_ENTRY) else ("crashed", "it took too long")
-    except EOFError:
-        process.join()
-        return "crashed", f"exit status {process.exitcode}"
-    finally:
-        process.kill()
-        process.join()
+def work_through(waiting, limit, sender):
+    for op, label in waiting:
+        signal.setitimer(signal.ITIMER_PROF, SECONDS_AN_ENTRY)
+        start = time.process_time()
+        sender.send((*check_entry(op, label, limit), time.process_time() - start))
+
+
+def check_entries(waiting, limit):
+    """Yields each entry's outcome. They run in another process, so that a crash is counted and the rest go on."""
+    waiting = collections.deque(waiting)
+    while waiting:
+        receiver, sender = multiprocessing.Pipe(duplex=False)
+        worker = multiprocessing.get_context("fork").Process(
+            target=work_through, args=(waiting, limit, sender), daemon=True
+        )
+        worker.start()
+        sender.close()
+        while waiting and not receiver.closed:
+            op, label = waiting.popleft()
+            try:
+                verdict, cause, seconds = receiver.recv()
+            except EOFError:
+                receiver.close()
+                worker.join()
+                verdict, cause, seconds = "crashed", f"exit status {worker.exitcode}", 0
+            yield {"name": op.full_name, "dtype": label, "verdict": verdict, "cause": cause, "seconds": seconds}
+        worker.join()
+
+
+def summarise(outcomes, is_whole):
+    """Prints the counts, and gives whether they pass."""
+    passes = True
+    for label in DTYPES:
+        counts = collections.Counter(outcome["verdict"] for outcome in outcomes if outcome["dtype"] == label)
+        share = counts["native"] / max(counts.total(), 1)
+        listed = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS)
+        print(f"{label}: {counts.total()} entries: {listed}; {share:.1%} native")
+        passes &= not counts["wrong"] and not counts["crashed"]
+        passes &= share >= LEAST_NATIVE or label != "f32" or not is_whole
+    print(f"{sum(outcome['seconds'] for outcome in outcomes):.0f} s of CPU time")
+    return passes
 
 
 def main():
@@ -154,24 +189,28 @@ def main():
     parser.add_argument("names", nargs="*", help="only these entries")
     parser.add_argument("--samples", type=int, help="at most this many an entry, chosen with a fixed seed")
     parser.add_argument("--part", default="1/1", help="every Nth entry, from the Kth")
-    parser.add_argument("--json", type=Path, help="where to write each entry's verdict")
+    parser.add_argument("--log", type=Path, help="keeps each outcome as a line of JSON; those in it are not run again")
     options = parser.parse_args()
     part, parts = map(int, options.part.split("/"))
-    torch.set_num_threads(1)  # OpenMP does not survive a fork
-    check_entry(*next(entry for entry in entries() if entry[0].name == "add"), 1)  # so that children start warm
+    known = {op.full_name for op, _ in entries()}
+    for name in set(options.names) - known:
+        parser.error(f"the database has no entry {name}")
+    chosen = [(op, label) for op, label in entries()[part - 1 :: parts] if op.full_name in (options.names or known)]
+    lines = options.log.read_text().splitlines() if options.log and options.log.exists() else []
+    outcomes = {(outcome["name"], outcome["dtype"]): outcome for outcome in map(json.loads, lines)}
 
-    results = {label: {} for label in DTYPES}
-    for op, label in entries()[part - 1 :: parts]:
-        if not options.names or op.full_name in options.names:
-            verdict, cause = results[label][op.full_name] = in_own_process(op, label, options.samples)
-            if verdict != "native":
-                print(f"{verdict:8} {op.full_name} {label}: {' '.join(cause.split())[:300]}", flush=True)
-    totals = {label: collections.Counter(verdict for verdict, _ in found.values()) for label, found in results.items()}
-    for label, counts in totals.items():
-        print(f"{label}: {counts.total()} entries:", ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS))
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=1))
-    return any(counts["wrong"] or counts["crashed"] for counts in totals.values())
+    torch.set_num_threads(1)  # OpenMP does not survive a fork
+    gc.freeze()  # or each collection would walk the database
+    waiting = [(op, label) for op, label in chosen if (op.full_name, label) not in outcomes]
+    for outcome in check_entries(waiting, options.samples):
+        outcomes[outcome["name"], outcome["dtype"]] = outcome
+        if options.log:
+            with options.log.open("a") as log:
+                print(json.dumps(outcome), file=log)
+        if outcome["verdict"] != "native":
+            cause = " ".join(outcome["cause"].split())
+            print(f"{outcome['verdict']:8} {outcome['name']} {outcome['dtype']}: {cause:.300}", flush=True)
+    return not summarise([outcomes[op.full_name, label] for op, label in chosen], len(chosen) == len(entries()))
 
 
 if __name__ == "__main__":
