@@ -20,6 +20,7 @@ typedef struct Scheduler {
     Plan *plan;
     Placement *placements; // by kernel id
     bool chains_enabled;
+    int first_open_phase; // a kernel that joined a chain before it would hold up the start of a collective
 } Scheduler;
 
 typedef Vec(Chain *) Chains;
@@ -105,12 +106,18 @@ static bool try_to_chain(Scheduler *s, Kernel *kernel, Chain *own, int phase) {
     return true;
 }
 
+static bool starts_collective(const Kernel *kernel) {
+    const Statement *first = kernel->statements.items[0];
+    return first->kind == STATEMENT_HOST && first->node->op->traits & OP_STARTS;
+}
+
 static void place(Scheduler *s, Kernel *kernel) {
     Plan *plan = s->plan;
     kernel_split(plan, kernel);
     if (kernel->statements.items[0]->kind == STATEMENT_HOST) {
         s->placements[kernel->id] = (Placement){NULL, plan->phases.count};
         PUSH(plan->arena, plan->phases, {.host_call = kernel});
+        if (starts_collective(kernel)) s->first_open_phase = plan->phases.count;
         return;
     }
     Chain *own =
@@ -118,7 +125,7 @@ static void place(Scheduler *s, Kernel *kernel) {
     PUSH(plan->arena, own->kernels, kernel);
     int latest = -1;
     FOR_EACH (earlier, kernel->after) latest = MAX(latest, s->placements[(*earlier)->id].phase);
-    if (latest >= 0 && s->chains_enabled && try_to_chain(s, kernel, own, latest)) return;
+    if (latest >= s->first_open_phase && s->chains_enabled && try_to_chain(s, kernel, own, latest)) return;
 
     if (latest == plan->phases.count - 1 || LAST(plan->phases).host_call)
         PUSH(plan->arena, plan->phases, {0});
@@ -132,8 +139,7 @@ static Kernels in_order_of_urgency(Arena *arena, const Plan *plan) {
     Kernels order = {0}, stack = {0};
     const Kernel **needed_by = NEW_ARRAY(arena, const Kernel *, plan->kernels.count);
     FOR_EACH (start, plan->kernels) {
-        const Statement *first = (*start)->statements.items[0];
-        if (first->kind != STATEMENT_HOST || !(first->node->op->traits & OP_STARTS)) continue;
+        if (!starts_collective(*start)) continue;
         PUSH(arena, stack, *start);
         while (stack.count) {
             Kernel *kernel = stack.items[--stack.count];

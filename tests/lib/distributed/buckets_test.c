@@ -132,3 +132,48 @@ Test(buckets, a_bad_label_on_one_rank_updates_none) {
     }
     demolish(&untrained);
 }
+
+// A transport that wipes a layer's weights when that layer's bucket starts. The backward pass reads them on
+// its way to the layers before, so those get gradients of zero exactly if they are computed after the start.
+typedef struct Saboteur {
+    Replica replica;
+    int victim, started; // buckets, of which each layer has one, from the last layer's on
+    char sent[4];        // '0' for a bucket of zeros, and 'x' for another
+} Saboteur;
+
+static sj_status start_and_wipe(void *data, int64_t count, sj_dtype dtype, sj_reduction reduction,
+                                void **work, void *user) {
+    Saboteur *s = user;
+    cr_assert_lt(s->started, 3);
+    s->sent[s->started] = '0';
+    for (int64_t i = 0; i < count; i++)
+        if (((float *)data)[i] != 0) s->sent[s->started] = 'x';
+    if (s->started++ != s->victim) return SJ_OK;
+    sj_tensor *weights = sj_module_tensor(s->replica.layers[2 - s->victim], "weight");
+    for (int64_t i = 0; i < sj_tensor_numel(weights); i++) ASSERT_OK(sj_tensor_set(weights, i, 0));
+    return SJ_OK;
+}
+
+static sj_status keep_own(void *data, int64_t count, sj_dtype dtype, int root, void **work, void *user) {
+    return SJ_OK;
+}
+
+static sj_status be_done(void *work, void *user) {
+    return SJ_OK;
+}
+
+Test(buckets, each_starts_before_the_backward_pass_goes_on) {
+    const char *const expected[] = {"x00", "xx0", "xxx"};
+    Run run = new_run(false);
+    for (int victim = 0; victim < 3; victim++) {
+        Saboteur s = {.victim = victim};
+        sj_communicator *communicator =
+            sj_communicator_create(SJ_TRANSPORT(.ranks = 2, .all_reduce = start_and_wipe,
+                                                .broadcast = keep_own, .wait = be_done, .user = &s));
+        build(&s.replica, test_context(), communicator, 0);
+        ASSERT_OK(take_step(&s.replica, &run, 0, ROWS));
+        cr_assert_str_eq(s.sent, expected[victim]);
+        demolish(&s.replica);
+        sj_communicator_destroy(communicator);
+    }
+}
