@@ -1,4 +1,4 @@
-// Compiles a program in one way, and holds its calls against the reference.
+// Compiles a program in one way, and holds its calls against the reference evaluator or PyTorch.
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -15,7 +15,7 @@ static uint64_t count_of(const char *const *names) {
 }
 
 // Every other round has all passes on, as users do.
-Trial trial_generate(sj_context *context, uint64_t seed) {
+Trial trial_generate(sj_context *context, const Oracle *oracle, uint64_t seed) {
     SCRATCH_ARENA(arena);
     const char *const *passes = pipeline_optional_passes(arena), *const *cpus = runnable_cpus();
     uint64_t pass_count = MAX(1, count_of(passes)), cpu_count = MAX(1, count_of(cpus)),
@@ -24,7 +24,7 @@ Trial trial_generate(sj_context *context, uint64_t seed) {
                        seed % 2 ? SJ_DYNAMIC : SJ_AUTO};
     // Static code is compiled again for a second sizing, with symbols for the sizes that differ.
     bool is_resized = setting.policy == SJ_DYNAMIC || !roll(&(Dice){seed}, 8);
-    return (Trial){context, setting, program_generate(context, seed, is_resized ? SIZINGS : 1)};
+    return (Trial){context, oracle, setting, program_generate(context, seed, is_resized ? SIZINGS : 1)};
 }
 
 typedef struct Outcome {
@@ -79,12 +79,21 @@ static int64_t position_in(const sj_tensor *result, const sj_tensor *argument) {
     return result->memory == argument->memory && array_count(&result->array) ? tensor_offset(result) : -1;
 }
 
+static bool is_zero(const Array *reals) {
+    FOR_POSITIONS (index, reals)
+        if (array_load(reals, index, reals->rank).real != 0) return false;
+    return true;
+}
+
 // Without margins, their bits must be the same.
 static void compare(Arena *arena, const Outcome *actual, const Outcome *expected, const Margins *margins) {
     INVARIANT(actual->result.count == expected->result.count);
     for (int i = 0; i < expected->result.count; i++) {
         const sj_data *x = &actual->result.items[i], *y = &expected->result.items[i];
-        INVARIANT(x->kind == y->kind);
+        // PyTorch gives a gradient of zeros where every use of a leaf was overwritten, and stepjit gives
+        // none.
+        REQUIRE(x->kind == y->kind || (x->kind == SJ_KIND_NONE && is_zero(&y->tensor->array)),
+                SJ_ERROR_INTERNAL, "result %d is of another kind", i);
         if (x->kind != SJ_KIND_TENSOR) continue;
         double margin = !margins ? SAME_BITS : i < MOST_STEPS ? margins->results[i] : 0;
         compare_arrays(&x->tensor->array, &y->tensor->array, margin, format(arena, "result %d", i));
@@ -114,13 +123,26 @@ static void require_ok(bool is_ok) {
     if (!is_ok) fail_verbatim(last_status(), sj_last_error());
 }
 
+// NULL if the oracle refuses.
+static const Outcome *expect(Arena *arena, const Trial *trial, int sizing) {
+    void *program = (void *)&trial->program;
+    Inputs inputs = inputs_create(arena, program, sizing, FENCE_AFTER);
+    if (trial->oracle) {
+        Outcome *outcome = NEW(arena, Outcome, inputs);
+        const char *source = transcribe(arena, trial->context, program_run, program, inputs.args, INPUTS);
+        return oracle_evaluate(arena, trial->oracle, source, &inputs, &outcome->result) ? outcome : NULL;
+    }
+    Outcome *outcome = outcome_create(arena, inputs);
+    require_ok(sj_evaluate(trial->context, program_run, program, inputs.args, INPUTS, &outcome->result) ==
+               SJ_OK);
+    return outcome;
+}
+
 // The first two calls are fenced at either end of each buffer. The last has the workspace that users get.
-static void check_calls(sj_function *function, const Program *program, int sizing) {
+static void check_calls(sj_function *function, const Trial *trial, int sizing, const Outcome *expected) {
     SCRATCH_ARENA(arena);
+    const Program *program = &trial->program;
     Margins margins = program_margins(function->context, program, sizing);
-    Outcome *expected = outcome_create(arena, inputs_create(arena, program, sizing, FENCE_AFTER));
-    require_ok(sj_evaluate(function->context, program_run, (void *)program, expected->inputs.args, INPUTS,
-                           &expected->result) == SJ_OK);
     Dice *dice = &(Dice){program->seed};
     const int threads[] = {1, 2 + roll(dice, 3), 7}, first_fence = roll(dice, 2);
     for (int i = 0; i < COUNT_OF(threads); i++) {
@@ -133,19 +155,28 @@ static void check_calls(sj_function *function, const Program *program, int sizin
         else
             require_ok(sj_call(function, actual->inputs.args, INPUTS, &actual->result) == SJ_OK);
         compare(arena, actual, expected, i ? NULL : &margins);
-        // At other sizes, symbolic code keeps the order in memory that it chose for these.
-        if (!sizing) compare_strides(actual, expected);
+        // At other sizes, symbolic code keeps the order in memory that it chose for these. PyTorch has orders
+        // of its own for gradients, and for some results of odd operands.
+        if (!sizing && !trial->oracle) compare_strides(actual, expected);
         expected = actual;
     }
 }
 
-void trial_check(const Trial *trial) {
+bool trial_check(const Trial *trial) {
+    SCRATCH_ARENA(arena);
     const Program *program = &trial->program;
+    const Outcome *expected[SIZINGS];
+    for (int sizing = 0; sizing < program->sizings; sizing++) {
+        expected[sizing] = expect(arena, trial, sizing);
+        if (!expected[sizing]) return false;
+    }
     sj_function *function =
         sj_jit(trial->context, program_run, (void *)program, SJ_JIT_OPTIONS(.policy = trial->setting.policy));
     require_ok(function);
     DEFER(sj_function_destroy, function);
     function->target = runnable_target(&function->arena, trial->setting.cpu);
     function->disabled_passes = trial->setting.disabled_pass;
-    for (int sizing = 0; sizing < program->sizings; sizing++) check_calls(function, program, sizing);
+    for (int sizing = 0; sizing < program->sizings; sizing++)
+        check_calls(function, trial, sizing, expected[sizing]);
+    return true;
 }

@@ -10,6 +10,7 @@
 
 #include "lib/base/containers.h"
 #include "tools/fuzz/fences.h"
+#include "tools/fuzz/transcript.h"
 
 enum {
     LETTERS = 4,     // the sizes that a program's inputs are made from
@@ -123,6 +124,16 @@ typedef struct Inputs {
 Inputs inputs_create(Arena *arena, const Program *program, int sizing, Fence fence);
 Inputs inputs_fake(Arena *arena, const Program *program, int sizing);
 
+// oracle.c
+
+typedef struct Oracle Oracle;
+
+// Starts the command, whose words end with NULL. The arena ends it.
+Oracle *oracle_start(Arena *arena, char *const *command);
+// Runs a transcript, which may write to the inputs. False if PyTorch refuses. The arena owns the result.
+bool oracle_evaluate(Arena *arena, const Oracle *oracle, const char *source, const Inputs *inputs,
+                     sj_data *result);
+
 // check.c
 
 typedef struct Setting {
@@ -132,11 +143,12 @@ typedef struct Setting {
 
 typedef struct Trial {
     sj_context *context;
+    const Oracle *oracle; // or NULL, for the reference evaluator
     Setting setting;
     Program program;
 } Trial;
 
 // Consecutive seeds go through all the settings in turn.
-Trial trial_generate(sj_context *context, uint64_t seed);
-// Fails at the first difference.
-void trial_check(const Trial *trial);
+Trial trial_generate(sj_context *context, const Oracle *oracle, uint64_t seed);
+// Fails at the first difference. False if the oracle refuses the program.
+bool trial_check(const Trial *trial);

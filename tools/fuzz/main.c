@@ -139,20 +139,22 @@ static void save_graph(const Trial *trial, const char *path) {
 // In memory that the child shares, so that `next` tells where it ended.
 typedef struct Seeds {
     sj_context *context;
-    uint64_t next, end;
+    const Oracle *oracle;
+    uint64_t next, end, refused;
 } Seeds;
 
 static void check_seeds(void *argument) {
     for (Seeds *seeds = argument; seeds->next != seeds->end; seeds->next++) {
-        Trial trial = trial_generate(seeds->context, seeds->next);
-        check_one(&trial);
+        alarm(SECONDS_TO_HANG);
+        Trial trial = trial_generate(seeds->context, seeds->oracle, seeds->next);
+        seeds->refused += !trial_check(&trial);
     }
 }
 
 static void shrink_next(void *argument) {
     SCRATCH_ARENA(arena);
     const Seeds *seeds = argument;
-    Trial trial = trial_generate(seeds->context, seeds->next);
+    Trial trial = trial_generate(seeds->context, seeds->oracle, seeds->next);
     shrink_setting(&trial);
     shrink_length(&trial);
     while (shrink_steps(&trial)) continue;
@@ -160,22 +162,28 @@ static void shrink_next(void *argument) {
     printf("  shrunk, it gives:\n");
     if (!fails(&trial, true)) printf("  no failure: it does not fail every time\n");
     print_calls(&trial);
+    Inputs inputs = inputs_fake(arena, &trial.program, 0);
+    printf("%s", transcribe(arena, trial.context, program_run, &trial.program, inputs.args, INPUTS));
     save_graph(&trial, format(arena, "fuzz-%" PRIu64 ".fx", seeds->next));
 }
 
-static int check_all(sj_context *context, uint64_t first, uint64_t count) {
+// `oracle` is a command, or NULL.
+static int check_all(sj_context *context, char *const *oracle, uint64_t first, uint64_t count) {
     TRY(report_error(true));
+    SCRATCH_ARENA(arena);
     Seeds *seeds = mmap(NULL, sizeof *seeds, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     REQUIRE(seeds != MAP_FAILED, SJ_ERROR_MEMORY, "cannot map a page: %s", strerror(errno));
+    *seeds = (Seeds){context, oracle ? oracle_start(arena, oracle) : NULL, first, first + count};
     uint64_t failures = 0;
-    for (*seeds = (Seeds){context, first, first + count}; job_fails(check_seeds, seeds, true);
-         seeds->next++) {
-        printf("seed %" PRIu64 " fails so; to repeat it: tools/dev fuzz 1 %" PRIu64 "\n", seeds->next,
-               seeds->next);
+    for (; job_fails(check_seeds, seeds, true); seeds->next++) {
+        printf("seed %" PRIu64 " fails so; to repeat it: tools/dev fuzz %s1 %" PRIu64 "\n", seeds->next,
+               oracle ? "--torch " : "", seeds->next);
         job_fails(shrink_next, seeds, true);
         failures++;
     }
-    printf("%" PRIu64 " graphs from seed %" PRIu64 ": %" PRIu64 " failed\n", count, first, failures);
+    printf("%" PRIu64 " graphs from seed %" PRIu64 ": %" PRIu64 " failed", count, first, failures);
+    if (oracle) printf(", and PyTorch refused %" PRIu64, seeds->refused);
+    printf("\n");
     return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
@@ -188,9 +196,15 @@ static bool parse_number(const char *text, uint64_t *number) {
 
 int main(int argc, char **argv) {
     uint64_t count = USUAL_COUNT, first = 0;
+    char **oracle = NULL;
+    for (int i = 1; i < argc - 1 && !oracle; i++) {
+        if (!same_string(argv[i], "--oracle")) continue;
+        oracle = &argv[i + 1];
+        argc = i;
+    }
     if (argc > 3 || (argc > 1 && !parse_number(argv[1], &count)) ||
         (argc > 2 && !parse_number(argv[2], &first))) {
-        fprintf(stderr, "usage: stepjit_fuzz [GRAPHS [FIRST_SEED]]\n");
+        fprintf(stderr, "usage: stepjit_fuzz [GRAPHS [FIRST_SEED]] [--oracle PYTHON oracle.py]\n");
         return EXIT_USAGE;
     }
     sj_context *context = sj_context_create();
@@ -198,7 +212,7 @@ int main(int argc, char **argv) {
         fprintf(stderr, "stepjit_fuzz: %s\n", sj_last_error());
         return EXIT_FAILURE;
     }
-    int status = check_all(context, first, count);
+    int status = check_all(context, oracle, first, count);
     sj_context_destroy(context);
     return status;
 }

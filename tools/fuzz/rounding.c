@@ -106,5 +106,5 @@ sj_value attend(Move *m) {
     m->terms = sj_add(sj_add(queries, keys), sj_mul(shape.sizes[3], INPUT_BOUND * INPUT_BOUND));
     m->multiply_adds = sj_mul(sj_numel(query), keys);
     return finish(&local, sj_op("aten.scaled_dot_product_attention", query, key, value, mask, 0.0, is_causal,
-                                sj_none(), shares_heads));
+                                sj_named("enable_gqa", shares_heads)));
 }
