@@ -3,8 +3,8 @@
 usage: tools/dev opinfo [NAME ...] [--samples N] [--part K/N] [--log FILE]
 
 An entry is *native* if all of its samples compile whole, *fallback* if some operator runs in PyTorch, *refused* if a
-sample raises stepjit.Unsupported, and otherwise *wrong* or *crashed*. The exit status is 1 if any is one of the last
-two, or if a run of all entries finds less than 70% of those in f32 native.
+sample raises stepjit.UnsupportedError, and otherwise *wrong* or *crashed*. The exit status is 1 if any is one of the
+last two, or if a run of all entries finds less than 70% of those in f32 native.
 """
 
 import argparse
@@ -110,7 +110,7 @@ def check_sample(op, sample):
         ours = copied(arguments)
         compare((step(*ours), ours), (expected, theirs), compares_values, lambda: exact_result(op, arguments))
     if not any(entry.calls for entry in step._entries):
-        raise stepjit.Unsupported("it only ever ran eagerly")
+        raise stepjit.UnsupportedError("it only ever ran eagerly")
 
 
 def exact_result(op, arguments):
@@ -131,7 +131,7 @@ def check_entry(op, label, limit):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 check_sample(op, samples[index])
-        except stepjit.Unsupported as error:
+        except stepjit.UnsupportedError as error:
             verdict, cause = "refused", f"sample {index}: {error}"
         except Exception as error:
             return "wrong", f"sample {index}: {type(error).__name__}: {error}"

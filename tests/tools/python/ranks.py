@@ -227,7 +227,7 @@ def refusals():
         ("communication hook", Trainer(hooked, True).step, (x, y)),
         ("no gradient for 0.spare", Trainer(replicated(wasteful), True).step, (x, y)),
     ):
-        with pytest.raises(stepjit.Unsupported, match=message):
+        with pytest.raises(stepjit.UnsupportedError, match=message):
             step(*args)
     assert torch.equal(x, batch(0)[0])
 

@@ -239,7 +239,7 @@ def accumulating(x, weight=torch.ones(3, requires_grad=True)):  # noqa: B008
 )
 def test_what_cannot_be_exported_is_named(tmp_path, function, message):
     dynamic = {"x": {0: stepjit.Dim("batch", min=3, max=40)}}
-    with pytest.raises(stepjit.Unsupported, match=message):
+    with pytest.raises(stepjit.UnsupportedError, match=message):
         stepjit.jit(function).export(tmp_path / "step.o", torch.randn(6, 3), dynamic=dynamic)
     assert not list(tmp_path.iterdir())
 
@@ -247,7 +247,7 @@ def test_what_cannot_be_exported_is_named(tmp_path, function, message):
 def test_an_optimizer_that_runs_in_python_is_named(tmp_path):
     model = convnet()
     optimizer = torch.optim.Rprop(model.parameters())
-    with pytest.raises(stepjit.Unsupported, match=r"Rprop\.step\(\) runs in PyTorch"):
+    with pytest.raises(stepjit.UnsupportedError, match=r"Rprop\.step\(\) runs in PyTorch"):
         stepjit.jit(training(model, optimizer), model, optimizer).export(tmp_path / "step.o", *images(3))
 
 

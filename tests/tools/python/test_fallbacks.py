@@ -108,7 +108,7 @@ def halve(x: torch.Tensor) -> torch.Tensor:
 def test_a_decomposition_comes_first_if_it_gives_the_kernels_result(monkeypatch, decomposition, nodes_left):
     overload = torch.ops.stepjit_tests.halve.default
     monkeypatch.setitem(torch._decomp.decomposition_table, overload, decomposition)
-    stepjit.operators.decomposition_of.cache_clear()
+    stepjit._recording.operators.decomposition_of.cache_clear()
     before = stepjit.stats().fallbacks.get(str(overload), 0)
 
     def scenario(jit):

@@ -39,7 +39,7 @@ def test_the_backend_trains_with_changing_sizes(dynamic):
 def test_the_backend_records_new_sizes_no_more_than_thrice(monkeypatch):
     torch.compiler.reset()
     steps, compile_fx = [], stepjit.compile_fx
-    monkeypatch.setattr(stepjit.fx, "compile_fx", lambda *args: steps.append(compile_fx(*args)) or steps[-1])
+    monkeypatch.setattr(stepjit._fx, "compile_fx", lambda *args: steps.append(compile_fx(*args)) or steps[-1])
     weight = torch.randn(4, requires_grad=True)
 
     def loss(x):

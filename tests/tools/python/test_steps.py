@@ -12,7 +12,7 @@ import pytest
 import stepjit
 import torch
 import torch.nn.functional as F
-from support import assert_same, batch, classifier, compare, frozen, matches_eager, state_of
+from support import batch, classifier, compare, frozen, matches_eager, state_of
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -381,14 +381,3 @@ def test_calls_keep_nothing_and_a_dropped_step_frees_its_model():
     del step, net
     gc.collect()
     assert weight() is None
-
-
-def test_the_reference_evaluator_agrees():
-    nets = []
-    for interpret in (False, True):
-        torch.manual_seed(0)
-        nets.append(classifier(torch.optim.Adam, nn.Dropout))
-        step = stepjit.Step(nets[-1].step, (), strict=True, interpret=interpret)
-        for _ in range(3):
-            step(*batch())
-    assert_same(*(state_of(net.model, net.optimizer) for net in nets))

@@ -1,4 +1,4 @@
-// A communicator whose transport is a Python object: see Transport in stepjit/collectives.py.
+// A communicator whose transport is a Python object: see Transport in _recording/collectives.py.
 #include <stepjit/leaf.h>
 
 #include "lib/distributed/communicator.h"

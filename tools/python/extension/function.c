@@ -6,7 +6,7 @@
 #include "tools/python/extension/extension.h"
 
 struct Compiled {
-    PyObject_HEAD sj_function *function; // NULL to run on the reference evaluator
+    PyObject_HEAD sj_function *function;
     Arena arena;
     Vec(Origin) dynamic_sizes;
     long long compiles; // these two as far as they are counted in `shared`
@@ -42,13 +42,10 @@ sj_status function_call(Compiled *self, PyObject *lower, const sj_data *args, in
     Pending outer = pending;
     pending = (Pending){lower, count};
     PyThreadState *thread = PyEval_SaveThread();
-    sj_site nowhere = {0};
-    sj_status status =
-        self->function ? sj_call_at(nowhere, self->function, args, count, result)
-                       : sj_evaluate_at(nowhere, shared.context, trace_pending, NULL, args, count, result);
+    sj_status status = sj_call_at((sj_site){0}, self->function, args, count, result);
     PyEval_RestoreThread(thread);
     pending = outer;
-    if (self->function) count_compiles(self);
+    count_compiles(self);
     return status;
 }
 
@@ -81,10 +78,9 @@ static bool start(Compiled *self, const char *name, PyObject *dynamic_sizes) {
 static PyObject *function_create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     const char *name;
     PyObject *dynamic_sizes;
-    int is_interpreted;
-    if (!PyArg_ParseTuple(args, "sO!p", &name, &PyList_Type, &dynamic_sizes, &is_interpreted)) return NULL;
+    if (!PyArg_ParseTuple(args, "sO!", &name, &PyList_Type, &dynamic_sizes)) return NULL;
     Compiled *self = (Compiled *)type->tp_alloc(type, 0);
-    if (!self || is_interpreted || start(self, name, dynamic_sizes)) return (PyObject *)self;
+    if (!self || start(self, name, dynamic_sizes)) return (PyObject *)self;
     Py_DECREF(self);
     return raise_failure(last_status());
 }
@@ -106,8 +102,7 @@ static PyObject *function_profile(Compiled *self, PyObject *as_trace) {
     SCRATCH_ARENA(scratch);
     Text text = {scratch};
     PyThreadState *thread = PyEval_SaveThread();
-    sj_status status =
-        self->function ? print_profile(self->function->profile, as_trace == Py_True, &text) : SJ_OK;
+    sj_status status = print_profile(self->function->profile, as_trace == Py_True, &text);
     PyEval_RestoreThread(thread);
     return status ? raise_failure(status)
                   : PyUnicode_DecodeUTF8(text_string(&text), (Py_ssize_t)text.length, "replace");

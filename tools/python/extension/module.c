@@ -102,9 +102,9 @@ static bool populate(PyObject *module) {
            add_exception(module, "stepjit.DataError", &shared.data_error,
                          PyTuple_Pack(2, shared.error, PyExc_IndexError),
                          "Compiled code met a bad index, label or divisor, and changed nothing.") &&
-           add_exception(module, "stepjit.Unsupported", &shared.unsupported, Py_NewRef(shared.error),
+           add_exception(module, "stepjit.UnsupportedError", &shared.unsupported, Py_NewRef(shared.error),
                          "The step is valid PyTorch, but cannot be compiled as it stands.") &&
-           PyModule_AddStringConstant(module, "VERSION", SJ_VERSION) == 0;
+           PyModule_AddStringConstant(module, "__version__", SJ_VERSION) == 0;
 }
 
 PyMODINIT_FUNC PyInit__native(void);

@@ -1,5 +1,5 @@
 // Scripts: the straight-line programs over Python objects that run before and after compiled code.
-// stepjit/script.py writes them, and says what each instruction does.
+// stepjit/_script.py writes them, and says what each instruction does.
 #include "tools/python/extension/extension.h"
 
 Operand operand_parse(PyObject *operand) {

@@ -16,20 +16,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _native, data_parallel
-from ._native import MISSING
+from .. import _native
+from .._compiling.programs import Binding, Program, Programs
+from .._native import MISSING
+from .._scalars import Scalars
+from .._script import Operand, Script
+from .._sites import NOWHERE, Site, refusal, site_of_name
+from .._state.history import History
+from .._state.snapshots import Change, Fingerprint, Obstacle
+from .._state.walk import State
+from .._tape import Slot, Tape
+from . import data_parallel
 from .interception import Interception
 from .optimizers import Optimizers
-from .programs import Binding, Program, Programs
 from .randomness import reseeding
 from .recorder import Recorder
 from .results import Results, without_stand_ins
-from .scalars import Scalars
-from .script import Operand, Script
-from .sites import NOWHERE, Site, refusal, site_of_name
-from .snapshots import Change, Fingerprint, Obstacle
-from .state import History, State
-from .tape import Slot, Tape
 
 _MODES: dict[str, Callable[[], object]] = {
     "a dispatch mode": torch._C._len_torch_dispatch_stack,
@@ -162,13 +164,13 @@ class Capture:
 
     # After the run
 
-    def _changes(self) -> list[Change]:
+    def changes(self) -> list[Change]:
         return [change for snapshot in self.state.snapshots for change in snapshot.changes()]
 
     def entry(self, signature: int) -> Entry:
         """Raises an Obstacle if the run cannot be repeated."""
-        script, changes = self.script, self._changes()
-        self._check_repeatable(changes)
+        script, changes = self.script, self.changes()
+        self.check_repeatable(changes)
         results = self._results()
         result = results.build(self.result, "the result")
         stores = [results.build(it.value, it.path, copies_objects=False) for it in changes if it.value is not MISSING]
@@ -208,7 +210,7 @@ class Capture:
     def _bind(self) -> Binding:
         return self.memory.programs.bind(self.tape, self.script)
 
-    def _check_repeatable(self, changes: list[Change]) -> None:
+    def check_repeatable(self, changes: list[Change]) -> None:
         if self.state.obstacles:
             raise self.state.obstacles[0]
         for fingerprint in self.state.fingerprints:
@@ -276,7 +278,7 @@ class Capture:
     def keep(self) -> Any:
         """Lets the run stand as the call, and gives its result."""
         self.scalars.is_open = False
-        changed = {(id(change.snapshot), change.key): change for change in self._changes()}
+        changed = {(id(change.snapshot), change.key): change for change in self.changes()}
         for snapshot in self.state.snapshots:
             for key in snapshot.shown:
                 if (id(snapshot), key) not in changed:

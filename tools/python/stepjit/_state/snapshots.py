@@ -5,8 +5,8 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ._native import MISSING
-from .script import Operand
+from .._native import MISSING
+from .._script import Operand
 
 
 class Obstacle(Exception):

@@ -9,14 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _native
+from .. import _native
+from .._scalars import Scalar, is_number, value_of
+from .._script import Operand
+from .._state.history import ATOMS
+from .._state.snapshots import Obstacle
+from .._state.tensors import External
+from .._state.walk import Hold
+from .._tape import Slot
 from .recorder import Recorder
-from .scalars import Scalar, is_number, value_of
-from .script import Operand
-from .snapshots import Obstacle
-from .state import ATOMS, Hold
-from .tape import Slot
-from .tensors import External
 
 _CONSTANTS = (type, types.ModuleType, types.BuiltinFunctionType, enum.Enum, torch.device, torch.Size, complex, range)
 
@@ -30,7 +31,7 @@ class _Sealed(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
-        raise _native.Unsupported(
+        raise _native.UnsupportedError(
             "a result of stepjit.jit cannot be differentiated; call backward() inside the compiled function, "
             'or compile the model alone with torch.compile(model, backend="stepjit")'
         )

@@ -1,12 +1,13 @@
 """The tensors that exist before a step runs: their guards, their gradients, and how to put them back."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from . import _native
-from .script import Opcode, Operand, Script
+from .. import _native
+from .._script import Opcode, Operand, Script
 
 DTYPES = (
     torch.bool,
@@ -42,6 +43,18 @@ def flaw_of(tensor: Tensor) -> str | None:
     if tensor.dtype not in _HELD_DTYPES:
         return f"has the dtype {tensor.dtype}"
     return None
+
+
+def tensors_in(value: object) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def window_of(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
 
 
 @dataclass(eq=False)

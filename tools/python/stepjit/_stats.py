@@ -8,7 +8,7 @@ from . import _native
 fallbacks: Counter[str] = Counter()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stats:
     compiles: int
     """The variants that were built, from the cache or not."""
@@ -20,4 +20,5 @@ class Stats:
 
 def stats() -> Stats:
     """What stepjit has done in this process so far."""
-    return Stats(*_native.totals(), dict(fallbacks))
+    compiles, seconds = _native.totals()
+    return Stats(compiles=compiles, compile_seconds=seconds, fallbacks=dict(fallbacks))

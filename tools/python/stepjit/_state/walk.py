@@ -28,11 +28,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._native import ANYTHING, MISSING, Dispatcher
+from .._native import ANYTHING, MISSING, Dispatcher
+from .._scalars import Scalars, is_number, same_value
+from .._script import ARGS, KWARGS, Opcode, Operand, Script
+from .._sites import is_library_file, is_library_module, is_own_file, refusal
+from .history import ATOMS, History
 from .names import Names, globals_in
-from .scalars import Scalars, is_number, same_value
-from .script import ARGS, KWARGS, Opcode, Operand, Script
-from .sites import is_library_file, is_library_module, is_own_file, refusal
 from .snapshots import (
     AttributeSnapshot,
     CellSnapshot,
@@ -47,7 +48,6 @@ from .snapshots import (
 )
 from .tensors import External, Externals
 
-ATOMS = frozenset((type(None), bool, int, float, str, bytes, torch.dtype, torch.layout, torch.memory_format))
 _COMPARED_BY_VALUE = (torch.device, torch.Size, range, slice, complex, frozenset)
 _OPAQUE = (logging.Logger, enum.Enum, torch._ops.OperatorBase, torch._ops.OpOverloadPacket, types.CodeType)
 _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
@@ -72,36 +72,6 @@ class Hold(enum.Enum):
     FIXED = enum.auto()
     LOADED = enum.auto()  # but numbers and objects are AUTO
     SETTINGS = enum.auto()  # numbers, sequences of them and tensors are loaded, and the rest is FIXED
-
-
-class History:
-    """What earlier recordings of a step found at each path."""
-
-    def __init__(self, integers_are_sizes: bool) -> None:
-        self.integers_are_sizes = integers_are_sizes  # as among the inputs of a graph with symbolic sizes
-        self._found: dict[str, object] = {}
-        self._changed: set[str] = set()
-        self._unreached: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-        self.changes: list[str] = []  # the paths, each when it first changed
-        self.replaced_tensors = 0
-        self.lazy_tensors: set[int] = set()  # the ids of those that have had a chance to be initialised
-
-    def has_met(self, tensor: Tensor) -> bool:
-        is_known = self._unreached.get(id(tensor)) is tensor
-        self._unreached[id(tensor)] = tensor
-        return is_known
-
-    def has_changed(self, path: str, value: object) -> bool:
-        key = value if type(value) in ATOMS or is_number(value) else (id(value),)
-        old = self._found.setdefault(path, key)
-        if old is not key and (type(old) is not type(key) or old != key):
-            self._found[path] = key
-            self.replaced_tensors += isinstance(value, Tensor) and (
-                path not in self._changed or isinstance(value, torch.nn.Parameter)
-            )
-            self.changes += [path] * (path not in self._changed)
-            self._changed.add(path)
-        return path in self._changed
 
 
 def _path_of_item(path: str, key: object, index: int) -> str:

@@ -5,69 +5,29 @@ views mean the same. An operator that the library refuses, or whose result has a
 left to PyTorch.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from ._native import Error, Tracer, Value
-from .operators import operator_of
-from .sites import Site, refusal
-from .tape import ADOPT, RESTORE_RANDOM_STATE, SAVE_RANDOM_STATE, Exactly, Layout, Operation, Slot, Tape, fill, slots_in
+from .._native import Error, Tracer, Value
+from .._recording.operators import operator_of
+from .._sites import Site, refusal
+from .._tape import (
+    ADOPT,
+    RESTORE_RANDOM_STATE,
+    SAVE_RANDOM_STATE,
+    Exactly,
+    Layout,
+    Operation,
+    Slot,
+    Tape,
+    fill,
+    paired,
+    slots_in,
+)
+from .fallback import Fallback
 
 # A number that may differ between runs with equal operations: a literal, or a dimension of a tensor.
 Quantity = Slot | tuple[Slot, int]
-
-
-def _pairs(expected: Any, actual: Any) -> Iterator[tuple[Any, Any]]:
-    if type(expected) is tuple:
-        if not isinstance(actual, list | tuple) or len(actual) != len(expected):
-            yield Exactly(expected), actual
-            return
-        for pair in zip(expected, actual, strict=True):
-            yield from _pairs(*pair)
-    elif expected is not None:
-        yield expected, actual
-
-
-class Fallback:
-    """Runs one operation in PyTorch for compiled code, which passes the operands and then the outputs to fill.
-
-    The outputs are the operation's results, and then the new contents of each tensor that it writes to.
-    """
-
-    def __init__(self, operation: Operation, operands: list[Slot], complex_slots: set[Slot], is_seeded: bool) -> None:
-        self.operation, self.operands = operation, operands
-        self.complex_slots, self.is_seeded = complex_slots, is_seeded
-
-    def __call__(self, *values: Any) -> bool:
-        """Gives False if the results are not like the recorded ones."""
-        operation = self.operation
-        given = {slot: self._as_recorded(slot, value) for slot, value in zip(self.operands, values, strict=False)}
-        outputs = list(values[len(self.operands) + self.is_seeded :])
-        for slot in reversed(operation.writes):
-            given[slot] = self._as_recorded(slot, outputs.pop()).copy_(given[slot])
-        args = fill(operation.args, given.__getitem__)
-        kwargs = {name: fill(value, given.__getitem__) for name, value in operation.kwargs}
-        with torch._C._DisableAutocast(), torch.random.fork_rng(devices=(), enabled=self.is_seeded):
-            if self.is_seeded:
-                seed, draws = values[len(self.operands)].tolist()
-                torch.default_generator.manual_seed(seed ^ draws)
-            results = operation.overload(*args, **kwargs)
-        for expected, result in _pairs(operation.results, results):
-            if isinstance(expected, Exactly):
-                if result != expected.value:
-                    return False
-                continue
-            output = self._as_recorded(expected, outputs.pop(0))
-            if not isinstance(result, Tensor) or (result.shape, result.dtype) != (output.shape, output.dtype):
-                return False
-            output.copy_(result)
-        return True
-
-    def _as_recorded(self, slot: Slot, value: Any) -> Any:
-        return torch.view_as_complex(value) if slot in self.complex_slots else value
 
 
 class Lowering:
@@ -111,7 +71,7 @@ class Lowering:
             if operation.overload:
                 self._check_native(operation)
             result = self.tracer.apply(name, *args, **{key: fill(value, lookup) for key, value in operation.kwargs})
-        for slot, value in _pairs(operation.results, result):
+        for slot, value in paired(operation.results, result):
             if not isinstance(slot, Exactly):
                 self.values[slot] = self._conform(slot, value)
             elif operation.overload and operator_of(operation.overload).depends_on_data:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .script import Operand
-from .sites import Site, current_site
+from ._script import Operand
+from ._sites import Site, current_site
 
 Slot = int
 Number = bool | int | float
@@ -68,6 +68,18 @@ def fill(value: Any, lookup: Callable[[Slot], Any]) -> Any:
     if type(value) is int:
         return lookup(value)
     return [fill(item, lookup) for item in value] if type(value) is tuple else value
+
+
+def paired(expected: Any, actual: Any) -> Iterator[tuple[Any, Any]]:
+    """Each slot or exact value among an operation's results, with its counterpart in another run's."""
+    if type(expected) is tuple:
+        if not isinstance(actual, list | tuple) or len(actual) != len(expected):
+            yield Exactly(expected), actual
+            return
+        for pair in zip(expected, actual, strict=True):
+            yield from paired(*pair)
+    elif expected is not None:
+        yield expected, actual
 
 
 class Tape:

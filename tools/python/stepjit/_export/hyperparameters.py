@@ -8,9 +8,10 @@ import numbers
 import operator
 from typing import Any
 
-from ._native import MISSING, Tracer
-from .scalars import is_number, same_value
-from .script import ARGS, Instruction, Opcode, Operand, Script
+from .._native import MISSING, Tracer
+from .._scalars import is_number, same_value
+from .._script import ARGS, Instruction, Opcode, Operand, Script
+from .examples import identifier
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg", "abs")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -20,6 +21,11 @@ _OPERATORS |= {float: "torch.sym_float", same_value: "operator.eq"}
 
 def is_setting(path: str) -> bool:
     return ".param_groups[" in path
+
+
+def setting_name(path: str) -> str:
+    name = path.rpartition(".param_groups[")[2].partition("]")[2]
+    return {"['betas'][0]": "beta1", "['betas'][1]": "beta2"}.get(name) or identifier(name)
 
 
 def _plain(value: Any, path: str) -> Any:

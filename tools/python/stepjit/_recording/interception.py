@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from ._native import Error
-from .operators import aten, operator_of
+from .._native import Error
+from .._scalars import Scalar
+from .._sites import is_library_file, refusal
+from .._state.tensors import External
+from .operators import aten, operator_of, without_onednn
 from .recorder import Recorder
-from .scalars import Scalar
-from .sites import is_library_file, refusal
-from .tensors import External
 
 _MAX_LISTED = 256  # elements of a tensor that tolist() may read
 _RETURN_IT = "return the tensor, and do that outside the compiled function"
@@ -174,12 +174,8 @@ class Interception(TorchFunctionMode):
 
     def _recur(self, func: Any, *args: object, **kwargs: object) -> Any:
         """With oneDNN, a whole LSTM layer is one opaque operator."""
-        was_enabled = torch._C._get_mkldnn_enabled()
-        torch._C._set_mkldnn_enabled(False)
-        try:
+        with without_onednn():
             return func(*args, **kwargs)
-        finally:
-            torch._C._set_mkldnn_enabled(was_enabled)
 
 
 def _handlers() -> dict[object, Callable[..., Any]]:

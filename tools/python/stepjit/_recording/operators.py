@@ -1,14 +1,15 @@
 """What the recorder needs to know about each of PyTorch's operators."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
 
-from . import _native
+from .. import _native
 
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -97,3 +98,13 @@ def functional_form(overload: OpOverload) -> OpOverload | None:
         if [(p.name, str(p.type)) for p in candidate._schema.arguments] == wanted and not candidate._schema.is_mutable:
             return candidate  # type: ignore[no-any-return]
     return None
+
+
+@contextlib.contextmanager
+def without_onednn() -> Iterator[None]:
+    was_enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(was_enabled)

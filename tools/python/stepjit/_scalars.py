@@ -14,9 +14,9 @@ from typing import Any
 
 import torch
 
-from .script import Opcode, Operand, Script
-from .sites import current_site
-from .tape import Slot, Tape
+from ._script import Opcode, Operand, Script
+from ._sites import current_site
+from ._tape import Slot, Tape
 
 _ARITHMETIC = {
     "add": "aten.add.Tensor",

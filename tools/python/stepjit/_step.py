@@ -12,14 +12,17 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 import torch
 
-from . import _native, data_parallel, statistics
+from . import _native
+from ._compiling.programs import Programs
+from ._export.dimensions import Dim
 from ._native import MISSING, Error
-from .capture import Capture, Entry, Memory
-from .dimensions import Dim
-from .programs import Programs
-from .sites import Site, current_site, refusal
-from .snapshots import Obstacle
-from .state import History, Uninitialised
+from ._recording import data_parallel
+from ._recording.capture import Capture, Entry, Memory
+from ._sites import Site, current_site, refusal
+from ._state.history import History
+from ._state.snapshots import Obstacle
+from ._state.walk import Uninitialised
+from ._stats import fallbacks
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,20 +44,12 @@ class Step(_native.Dispatcher, Generic[P, R]):
 
     __wrapped__: Callable[P, R]
 
-    def __init__(
-        self,
-        function: Callable[P, R],
-        state: tuple[object, ...],
-        strict: bool,
-        *,
-        is_graph: bool = False,
-        interpret: bool = False,
-    ) -> None:
+    def __init__(self, function: Callable[P, R], state: tuple[object, ...], strict: bool, is_graph: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         self._name = getattr(function, "__name__", type(function).__name__)
         self._roots = _name_roots(state)
         self._strict = strict
-        self._memory = Memory(Programs(self._name, self._note_fallback, interpret), History(is_graph))
+        self._memory = Memory(Programs(self._name, self._note_fallback), History(is_graph))
         self._recordings = 0
         self._reasons: collections.deque[str] = collections.deque(maxlen=_MAX_REASONS)
         self._fallbacks: dict[str, str] = {}
@@ -110,7 +105,7 @@ class Step(_native.Dispatcher, Generic[P, R]):
         `dynamic` names the sizes that the exported step takes at run time, by parameter and dimension:
         `{"x": {0: batch}, "y": {0: batch}}`. Nothing is trained or changed. See docs/aot.md.
         """
-        from .export import export  # slow to import
+        from ._export.exporter import export  # slow to import
 
         with _recording:
             export(
@@ -204,7 +199,7 @@ class Step(_native.Dispatcher, Generic[P, R]):
         is_new = entry.signature not in signatures
         signatures.add(entry.signature)
         if is_new and len(signatures) > 1 and len(signatures).bit_count() == 1:
-            from .foresight import foresee  # slow to import
+            from ._compiling.foresight import foresee  # slow to import
 
             general = foresee(
                 capture, entry.program, lambda other: other.run(self.__wrapped__, self._roots, args, kwargs)
@@ -228,7 +223,7 @@ class Step(_native.Dispatcher, Generic[P, R]):
     def _note_fallback(self, name: str, site: Site, reason: str) -> None:
         if self._strict:
             raise refusal(f"{name} cannot be compiled: {reason}", "without strict=True it runs in PyTorch", site)
-        statistics.fallbacks[name] += 1
+        fallbacks[name] += 1
         if name not in self._fallbacks:
             self._fallbacks[name] = f"{site}: {name} runs in PyTorch: {reason}"
             warnings.warn_explicit(f"{name} runs in PyTorch: {reason}", FallbackWarning, site.file, site.line)
@@ -254,4 +249,4 @@ def jit(
     """
     if not callable(function):
         raise TypeError(f"stepjit.jit takes a function first, not {type(function).__name__}")
-    return Step(function, modules_and_optimizers, strict)
+    return Step(function, modules_and_optimizers, strict, is_graph=False)

@@ -23,16 +23,16 @@ from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, DimDynamic, Shap
 from torch.utils._pytree import tree_map_only
 from torch.utils._sympy.printers import PythonPrinter
 
-from .capture import Capture, Entry
+from .._recording.capture import Capture, Entry
+from .._recording.operators import Operator, aten, operator_of, without_onednn
+from .._recording.recorder import Recorder, plain
+from .._recording.results import Results
+from .._script import Opcode, Operand
+from .._state.tensors import External
+from .._state.walk import State
+from .._tape import Layout, Operation, Slot
 from .lowering import Quantity
-from .operators import Operator, aten, operator_of
 from .programs import Binding, Program
-from .recorder import Recorder, plain
-from .results import Results
-from .script import Opcode, Operand
-from .state import State
-from .tape import Layout, Operation, Slot
-from .tensors import External
 
 _TO_THE_END = 2**63 - 1
 _SLICING = (aten.slice.Tensor, aten.slice_backward.default)
@@ -185,9 +185,9 @@ class _Recorder(Recorder):
         self.tape.layouts[slot] = Layout(fake.dtype, tuple(map(_hint, fake.shape)), tuple(map(_hint, fake.stride())))
         self.numbers |= {(slot, d): size for d, size in enumerate(fake.shape) if _is_symbolic(size)}
 
-    def _encode(self, value: Any, is_symbolic: bool) -> Any:
+    def encode(self, value: Any, is_symbolic: bool) -> Any:
         if not _is_symbolic(value):
-            return super()._encode(value, is_symbolic)
+            return super().encode(value, is_symbolic)
         slot = self.tape.literal(_hint(value))
         self.numbers[slot] = value
         return slot
@@ -214,25 +214,25 @@ class _Recorder(Recorder):
     def record(
         self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], symbolic: tuple[str, ...] = ()
     ) -> Any:
-        if self._decomposing or operator.overload not in _SLICING or self._is_next(operator, args):
+        if self.rewriter.decomposing or operator.overload not in _SLICING or self._is_next(operator, args):
             return super().record(operator, args, kwargs, symbolic)
         if not _is_whole_slice(operator, args):
             raise Strayed
         # Indexing leaves out such a slice where it knows the size, and takes an alias if that leaves nothing to do.
         if self._next().overload is aten.alias.default:
             return super().record(operator_of(aten.alias.default), args[:1], {})
-        result = self._run(operator, args, kwargs)
+        result = self.run(operator, args, kwargs)
         self.rebind(result, self.slot_of(args[0]))
         return result
 
     def _reshape_in_place(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tensor = super()._reshape_in_place(operator, args, kwargs)
-        fake = self._fake(self._run(operator, args, kwargs))
+        fake = self._fake(self.run(operator, args, kwargs))
         if tensor.shape != fake.shape or tensor.stride() != fake.stride():
             raise Strayed
         return tensor
 
-    def _run(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         fake_args, fake_kwargs = tree_map_only(
             Tensor, self._fake, (plain(args), {k: plain(v) for k, v in kwargs.items()})
         )
@@ -245,13 +245,8 @@ class _Recorder(Recorder):
 @contextlib.contextmanager
 def _one_backend() -> Iterator[None]:
     """Choosing among PyTorch's backends would put conditions on the sizes, although none of them is to run."""
-    was_enabled = torch._C._get_mkldnn_enabled()
-    torch._C._set_mkldnn_enabled(False)
-    try:
-        with torch.backends.nnpack.flags(enabled=False):
-            yield
-    finally:
-        torch._C._set_mkldnn_enabled(was_enabled)
+    with without_onednn(), torch.backends.nnpack.flags(enabled=False):
+        yield
 
 
 def _is_whole_slice(operator: Operator, args: tuple[Any, ...]) -> bool:

@@ -14,31 +14,20 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ._native import Error, Watcher
+from .._native import Error, Watcher
+from .._scalars import Scalar, Scalars, as_scalar, value_of
+from .._script import Opcode
+from .._sites import Site, current_site, refusal
+from .._state.tensors import External, flaw_of, tensors_in, window_of
+from .._state.walk import Hold, State
+from .._tape import Exactly, Layout, Operation, Slot, Tape
 from .collectives import Collectives
-from .operators import Operator, aten, decomposition_of, functional_form, operator_of
+from .operators import Operator, aten, functional_form, operator_of
 from .randomness import Randomness
-from .scalars import Scalar, Scalars, as_scalar, value_of
-from .script import Opcode
-from .sites import Site, current_site, refusal
-from .state import Hold, State
-from .tape import ADOPT, Exactly, Layout, Operation, Slot, Tape
-from .tensors import External, flaw_of
+from .rewriting import Rewriter
 
 _UNINITIALISED = frozenset(("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"))
 _KEEP_OUTSIDE = "do that outside the compiled function"
-
-
-class _Undecomposable(Exception):
-    pass
-
-
-def tensors_in(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from tensors_in(item)
 
 
 def plain(value: Any) -> Any:
@@ -46,19 +35,6 @@ def plain(value: Any) -> Any:
     if type(value) in (list, tuple):
         return [plain(item) for item in value]
     return value if isinstance(value, Tensor) else value_of(as_scalar(value))
-
-
-def _window(tensor: Tensor) -> tuple[object, ...]:
-    return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
-
-
-def _agree(a: Tensor, b: Tensor) -> bool:
-    """PyTorch's decompositions do not all round or treat edge cases as its kernels do."""
-    if not a.is_floating_point():
-        return torch.equal(a, b)
-    tolerance = max(1e-3, 8 * torch.finfo(a.dtype).eps)
-    scale = b.nan_to_num(0, 0, 0).abs().max().item() if b.numel() else 0
-    return torch.allclose(a, b, rtol=0, atol=tolerance * scale + 1e-6, equal_nan=True)
 
 
 class _WeakSlots:
@@ -87,12 +63,11 @@ class Recorder(TorchDispatchMode):
         self.error: Error | None = None
         self.before_use: Callable[[list[Slot]], None] | None = None  # told of the roots that an operator uses
         self.randomness = Randomness(tape, self.unobserved)
-        self.collectives = Collectives(self)
+        self.collectives, self.rewriter = Collectives(self), Rewriter(self)
         self._tensors, self._storages = _WeakSlots(), _WeakSlots()
         self._unwritten: dict[Slot, Site] = {}  # the roots of uninitialised memory
         self._undo: list[tuple[Tensor, Tensor]] = []
         self._saved: set[Slot] = set()  # roots that are whole in `_undo`
-        self._decomposing: list[OpOverload] = []
         self._used: list[Slot] = []
 
     @classmethod
@@ -115,7 +90,7 @@ class Recorder(TorchDispatchMode):
         self.watcher.paused += 1
         try:
             with torch._C.DisableTorchFunction():
-                return self._dispatch(func, args, kwargs or {})
+                return self.dispatch(func, args, kwargs or {})
         except Error as error:
             self.refuse_later(error)
             raise
@@ -170,13 +145,13 @@ class Recorder(TorchDispatchMode):
         root = self._storages.get(tensor.untyped_storage())
         assert root is not None
         layout, external = self.tape.layouts[root], self.inputs.get(root)
-        if layout.dtype != tensor.dtype or (external and _window(external.tensor) != _window(tensor)):
+        if layout.dtype != tensor.dtype or (external and window_of(external.tensor) != window_of(tensor)):
             raise refusal("a tensor shares memory with another in a way that was not recorded", "clone it")
         if external:
             slot = self.tape.call("aten.alias", root)
         else:
             geometry = (tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
-            slot = self.tape.call("aten.as_strided", root, *self._encode(geometry, False))
+            slot = self.tape.call("aten.as_strided", root, *self.encode(geometry, False))
         self._describe(slot, tensor)
         return slot
 
@@ -189,7 +164,7 @@ class Recorder(TorchDispatchMode):
         else:
             self.tape.roots[slot] = root
 
-    def _encode(self, value: Any, is_symbolic: bool) -> Any:
+    def encode(self, value: Any, is_symbolic: bool) -> Any:
         if isinstance(value, Tensor):
             slot = self.slot_of(value)
             self._used.append(self.tape.root(slot))
@@ -198,15 +173,15 @@ class Recorder(TorchDispatchMode):
         if kind is int or kind is float or kind is bool:
             return self.tape.literal(value)
         if kind is list or kind is tuple:
-            return tuple([self._encode(item, is_symbolic) for item in value])
+            return tuple([self.encode(item, is_symbolic) for item in value])
         number = as_scalar(value)
         if number is value and not isinstance(value, Scalar):
             return value
         return self.scalars.slot(number if is_symbolic else self.scalars.pin(number))
 
-    def _add_results(self, operator: Operator, result: Any, written: list[Tensor]) -> Any:
+    def add_results(self, operator: Operator, result: Any, written: list[Tensor]) -> Any:
         if isinstance(result, list | tuple):
-            return tuple([self._add_results(operator, item, written) for item in result])
+            return tuple([self.add_results(operator, item, written) for item in result])
         if not isinstance(result, Tensor):
             return None if result is None else Exactly(result)
         if any(result is tensor for tensor in written):
@@ -239,7 +214,7 @@ class Recorder(TorchDispatchMode):
 
     # Operators
 
-    def _dispatch(self, overload: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def dispatch(self, overload: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if overload.namespace in ("profiler", "prim"):
             return overload(*args, **kwargs)
         if "c10d" in overload.namespace:
@@ -254,11 +229,9 @@ class Recorder(TorchDispatchMode):
         if operator.reshapes_in_place:
             return self._reshape_in_place(operator, args, kwargs)
         if not operator.is_native or "out" in kwargs:
-            result = self._rewrite(operator, args, kwargs)
+            result = self.rewriter.rewrite(operator, args, kwargs)
             if result is not NotImplemented:
                 return result
-            if self._decomposing and not operator.is_native:
-                raise _Undecomposable
         return self.record(operator, args, kwargs)
 
     def record(
@@ -269,9 +242,9 @@ class Recorder(TorchDispatchMode):
         self._used = used
         is_symbolic = operator.symbolic.union(symbolic).__contains__ if symbolic else operator.symbolic.__contains__
         encoded = tuple(
-            [self._encode(value, is_symbolic(name)) for name, value in zip(operator.parameters, args, strict=False)]
+            [self.encode(value, is_symbolic(name)) for name, value in zip(operator.parameters, args, strict=False)]
         )
-        keywords = tuple([(name, self._encode(value, is_symbolic(name))) for name, value in kwargs.items()])
+        keywords = tuple([(name, self.encode(value, is_symbolic(name))) for name, value in kwargs.items()])
         if self.before_use and not operator.is_view:
             self.before_use(used)
         written: list[Tensor] = []
@@ -281,12 +254,12 @@ class Recorder(TorchDispatchMode):
             self._check_initialised(used)
 
         sizes = [tensor.shape for tensor in written]
-        result = self._run(operator, args, kwargs)
+        result = self.run(operator, args, kwargs)
         if sizes != [tensor.shape for tensor in written]:
             raise refusal(f"{operator.name} resizes its output", "give it one of the right sizes, or none")
         if "pin_memory" in operator.parameters and "dtype" not in kwargs and isinstance(result, Tensor):
             keywords += (("dtype", result.dtype),)  # a factory's default may not be the library's
-        results = self._add_results(operator, result, written)
+        results = self.add_results(operator, result, written)
         writes = tuple([self.slot_of(tensor) for tensor in written])
         is_random = operator.may_draw and self._has_drawn()
         self.tape.append(Operation(operator.name, encoded, keywords, results, writes, operator.overload, is_random))
@@ -294,11 +267,11 @@ class Recorder(TorchDispatchMode):
             self._unwritten[results] = self.tape.sites[-1]
         return result
 
-    def _run(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
             return operator.overload(*map(plain, args), **{name: plain(value) for name, value in kwargs.items()})
         except Exception:
-            if not operator.is_view and not self._decomposing:  # whether a view fails does not depend on data
+            if not operator.is_view and not self.rewriter.decomposing:  # whether a view fails does not depend on data
                 self.refuse_later(refusal(f"the step catches an exception from {operator.name}", _KEEP_OUTSIDE))
             raise
 
@@ -353,11 +326,11 @@ class Recorder(TorchDispatchMode):
         if self.is_external(tensor):
             raise refusal(f"{operator.name} changes the layout of {self.state.external(tensor).path}", _KEEP_OUTSIDE)
         if view and operator_of(view).is_view:
-            slot = self.slot_of(self._dispatch(view, args, kwargs))
+            slot = self.slot_of(self.dispatch(view, args, kwargs))
             overload(*map(plain, args), **kwargs)
         elif is_resize and tensor.numel() == 0:
             overload(*map(plain, args), **kwargs)
-            geometry = self._encode((list(tensor.shape), tensor.stride()), False)
+            geometry = self.encode((list(tensor.shape), tensor.stride()), False)
             slot = self.tape.call("aten.empty_strided", *geometry, dtype=tensor.dtype)
             self.tape.layouts[slot] = Layout(tensor.dtype, tensor.shape, tensor.stride())
             self._storages.set(tensor.untyped_storage(), slot)
@@ -365,71 +338,6 @@ class Recorder(TorchDispatchMode):
             raise refusal(f"{operator.name} moves a tensor to other memory", "make a new tensor instead")
         self._tensors.set(tensor, slot)
         return tensor
-
-    # Operators that the library lacks
-
-    def _rewrite(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Records other operators in its place, and gives its result; or else NotImplemented."""
-        if operator.written:
-            return self._write_by_copy(operator, args, kwargs)
-        decomposition = decomposition_of(operator.overload)
-        if not decomposition or operator.depends_on_data or operator.overload in self._decomposing:
-            return NotImplemented
-        given = {self.tape.root(self.slot_of(tensor)) for tensor in tensors_in((args, tuple(kwargs.values())))}
-        length, may_diverge, error = len(self.tape.operations), self.tape.may_diverge, self.error
-        self._decomposing.append(operator.overload)
-        try:
-            with self:
-                parts = decomposition(*args, **kwargs)
-            if any(operation.name == "stepjit.require" for operation in self.tape.operations[length:]):
-                raise _Undecomposable
-            result = self._run(operator, args, kwargs)
-            is_comparable = not (operator.may_draw and self.randomness.after_draw()) and self.is_real
-            if is_comparable and not all(map(_agree, tensors_in(parts), tensors_in(result))):
-                raise _Undecomposable
-            self._adopt(operator, parts, result, given)
-        except Exception:  # a decomposition may not cover every case; PyTorch's own kernel will
-            self.tape.truncate(length)
-            self.tape.may_diverge, self.error = may_diverge, error
-            return NotImplemented
-        finally:
-            self._decomposing.pop()
-        return result
-
-    def _adopt(self, operator: Operator, parts: Any, result: Any, taken: set[Slot]) -> None:
-        """Lets the results of a decomposition stand for those of the operator, with their layout and aliasing."""
-        if isinstance(result, list | tuple):
-            for part, item in zip(parts, result, strict=True):
-                self._adopt(operator, part, item, taken)
-        elif result is not None:
-            if (parts.dtype, parts.shape) != (result.dtype, result.shape):
-                raise _Undecomposable
-            slot = self.slot_of(parts)
-            if operator.is_view:
-                if _window(parts) != _window(result) or parts.untyped_storage() is not result.untyped_storage():
-                    raise _Undecomposable
-            elif self.tape.root(slot) in taken or parts.nbytes != parts.untyped_storage().nbytes():
-                slot = self.tape.call("aten.clone", slot)
-            taken.add(self.tape.root(slot))
-            self.tape.append(Operation(ADOPT, (slot,), (), self._add_results(operator, result, [])))
-
-    def _write_by_copy(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        functional = functional_form(operator.overload)
-        if not functional:
-            return NotImplemented
-        bound = operator.bind(args, kwargs)
-        targets = [bound[name] for name in operator.written]
-        values = self._dispatch(functional, args, {k: v for k, v in kwargs.items() if k not in operator.written})
-        for target, value in zip(tensors_in(targets), tensors_in(values), strict=True):
-            if not torch.can_cast(value.dtype, target.dtype):
-                raise RuntimeError(f"{operator.name}: a result of {value.dtype} cannot be stored in {target.dtype}")
-            if target.shape != value.shape and operator.written[0] not in kwargs:
-                raise RuntimeError(f"{operator.name}: a result of {value.shape} does not fit {target.shape}")
-            self._dispatch(aten.resize_.default, (target, list(value.shape)), {})
-            self._dispatch(aten.copy_.default, (target, value), {})
-        if not operator.overload._schema.returns:
-            return None
-        return targets[0] if len(targets) == 1 else tuple(targets)
 
     # Operators with a meaning of their own
 

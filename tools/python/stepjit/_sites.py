@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from ._native import Unsupported
+from ._native import UnsupportedError
 
 _OWN_FOLDER = os.path.dirname(__file__) + os.sep
 _STANDARD_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
@@ -64,5 +64,5 @@ def site_of_name(name: str, codes: Iterable[CodeType]) -> Site | None:
     return None
 
 
-def refusal(problem: str, way_out: str, site: Site | None = None) -> Unsupported:
-    return Unsupported(f"{site or current_site()}: {problem}; {way_out}")
+def refusal(problem: str, way_out: str, site: Site | None = None) -> UnsupportedError:
+    return UnsupportedError(f"{site or current_site()}: {problem}; {way_out}")

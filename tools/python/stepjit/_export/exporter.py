@@ -1,9 +1,6 @@
 """`Step.export`: records a step afresh, names its state, and hands its tape to the library's exporter."""
 
-import functools
-import inspect
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,21 +9,24 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from . import _native
-from ._native import Error, Tracer, Unsupported, Value
-from .capture import Capture, Memory
+from .. import _native
+from .._compiling.fallback import Fallback
+from .._compiling.foresight import SymbolicCapture
+from .._compiling.lowering import Lowering
+from .._compiling.programs import Programs
+from .._native import Tracer, UnsupportedError, Value
+from .._recording.capture import Capture, Memory
+from .._recording.randomness import new_random_state
+from .._scalars import Scalar, is_number
+from .._sites import Site, refusal
+from .._state.history import History
+from .._state.snapshots import Obstacle
+from .._state.walk import Uninitialised
+from .._tape import Slot
 from .dimensions import Dim, Sizes
-from .foresight import SymbolicCapture
+from .examples import Examples, identifier
 from .formulas import Formulas, NamedSymbols, settle_ranges
-from .hyperparameters import Loads, is_setting
-from .lowering import Fallback, Lowering
-from .programs import Programs
-from .randomness import new_random_state
-from .scalars import Scalar, is_number
-from .sites import Site, refusal
-from .snapshots import Obstacle
-from .state import History, Uninitialised
-from .tape import Slot
+from .hyperparameters import Loads, is_setting, setting_name
 
 Roots = dict[str, object]
 
@@ -54,8 +54,8 @@ def _refuse_fallback(operator: Fallback | str, site: Site, reason: str) -> None:
 
 def _check_self_contained(capture: Capture) -> None:
     """All that the step does must happen in compiled code, and the next call must find things as this one did."""
-    changes = capture._changes()
-    capture._check_repeatable(changes)
+    changes = capture.changes()
+    capture.check_repeatable(changes)
     for change in changes:
         raise Obstacle(f"the step assigns to {change.path}", change.path)
     for update in capture.optimizers.pending:
@@ -79,11 +79,11 @@ def _add_results(capture: Capture) -> list[str]:
         elif isinstance(leaf, Scalar | bool) or is_number(leaf):
             capture.tape.outputs.append(capture.scalars.slot(leaf))
         elif isinstance(leaf, torch.SymInt | torch.SymFloat):
-            capture.tape.outputs.append(capture.recorder._encode(leaf, False))
+            capture.tape.outputs.append(capture.recorder.encode(leaf, False))
         else:
             raise Obstacle(f"the result holds a {type(leaf).__name__}")
         is_named = not all(isinstance(key, _pytree.SequenceKey) for key in keys)
-        names.append(_identifier(_pytree.keystr(keys)) if is_named else f"output{index}")
+        names.append(identifier(_pytree.keystr(keys)) if is_named else f"output{index}")
     return names
 
 
@@ -106,7 +106,7 @@ def _named_state(roots: Roots) -> Iterator[tuple[str, Tensor]]:
 
 def _record(function: Callable[..., Any], roots: Roots, args: tuple[Any, ...]) -> _Recording:
     """Leaves all as it was, even the optimizer state that a first step would make."""
-    capture = Capture(Memory(Programs("export", _refuse_fallback, False), _NumbersVary(False)), has_stand_ins=True)
+    capture = Capture(Memory(Programs("export", _refuse_fallback), _NumbersVary(False)), has_stand_ins=True)
     way_out = "if it is only a first step that does so, run one before the export"
     try:
         capture.run(function, roots, args, None)
@@ -126,9 +126,7 @@ def _record(function: Callable[..., Any], roots: Roots, args: tuple[Any, ...]) -
     return _Recording(capture, args, loads, state, results)
 
 
-def _find_formulas(
-    function: Callable[..., Any], roots: Roots, recording: _Recording, examples: "_Examples"
-) -> Formulas:
+def _find_formulas(function: Callable[..., Any], roots: Roots, recording: _Recording, examples: Examples) -> Formulas:
     """Repeats a recording on symbolic sizes."""
     real, dims = recording.capture, {}
     for external in real.state.externals.by_id.values():
@@ -144,7 +142,7 @@ def _find_formulas(
         capture.run(function, roots, recording.args, None)
         _add_results(capture)
     except Exception as error:
-        raise Unsupported(f"{problem}: {error!r}") from error
+        raise UnsupportedError(f"{problem}: {error!r}") from error
     finally:
         capture.undo(has_failed=True)
     ours, theirs = capture.tape, real.tape
@@ -154,80 +152,8 @@ def _find_formulas(
     return Formulas.of(capture)
 
 
-def _identifier(path: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_]+", "_", path).strip("_")
-
-
-class _Examples:
-    """The example arguments, and copies of them in other sizes."""
-
-    def __init__(
-        self, function: Callable[..., Any], args: tuple[Any, ...], dynamic: Mapping[str, Mapping[int, Dim]]
-    ) -> None:
-        self.args = args
-        self.names = _parameter_names(function, len(args))
-        self.dims: dict[str, Dim] = {}
-        self.sizes: Sizes = {}
-        for name in dynamic.keys() - self.names:
-            raise Error(f"dynamic: the step has no argument {name!r}; it has {', '.join(self.names) or 'none'}")
-        self.dynamic = [dynamic.get(name, {}) for name in self.names]
-        for name, arg, dims in zip(self.names, args, self.dynamic, strict=True):
-            tensors = [leaf for leaf in _pytree.tree_leaves(arg) if isinstance(leaf, Tensor)]
-            for index, dim in dims.items():
-                if not tensors or not all(-tensor.ndim <= index < tensor.ndim for tensor in tensors):
-                    raise Error(f"dynamic: {name} has no dimension {index}")
-                for tensor in tensors:
-                    self._note(name, dim, tensor.shape[index])
-
-    def _note(self, argument: str, dim: Dim, size: int) -> None:
-        if self.dims.setdefault(dim.name, dim) != dim:
-            raise Error(f"dynamic: {dim} and {self.dims[dim.name]} have one name")
-        if self.sizes.setdefault(dim.name, size) != size:
-            raise Error(f"dynamic: {dim.name} is {self.sizes[dim.name]} in one example, but {size} in {argument}")
-        if size == 1 and dim.max != 1:
-            raise Error(f"dynamic: the example has {dim.name} = 1, which broadcasts; give one in which it is larger")
-        if not dim.allows(size):
-            raise Error(f"dynamic: {dim} does not allow the {size} of {argument}")
-
-    def copies(self, sizes: Sizes) -> tuple[Any, ...]:
-        """They are dense and apart, however the examples lie in memory, and repeat the examples' elements."""
-
-        def copy(tensor: Tensor, dims: Mapping[int, Dim]) -> Tensor:
-            data = tensor.detach()
-            for index, dim in dims.items():
-                data = data.index_select(index, torch.arange(sizes[dim.name]) % tensor.shape[index])
-            order = tensor.detach().clone().dim_order() if tensor.numel() else tuple(range(tensor.ndim))
-            return (
-                torch.empty_permuted(data.shape, order, dtype=data.dtype)
-                .copy_(data)
-                .requires_grad_(tensor.requires_grad)
-            )
-
-        pairs = zip(self.args, self.dynamic, strict=True)
-        return tuple(_pytree.tree_map_only(Tensor, functools.partial(copy, dims=dims), arg) for arg, dims in pairs)
-
-    def place(self, path: str) -> tuple[str, Mapping[int, Dim]] | None:
-        """The name and the dynamic dimensions of what is among the arguments."""
-        match = re.fullmatch(r"args\[(\d+)\](.*)", path)
-        return match and (_identifier(self.names[int(match[1])] + match[2]), self.dynamic[int(match[1])])
-
-
-def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
-    names: list[str] = []
-    for parameter in inspect.signature(getattr(function, "forward", function)).parameters.values():
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            names += [f"{parameter.name}{index}" for index in range(count)]
-        names.append(parameter.name)
-    return (names + [f"arg{index}" for index in range(len(names), count)])[:count]
-
-
-def _setting_name(path: str) -> str:
-    name = path.rpartition(".param_groups[")[2].partition("]")[2]
-    return {"['betas'][0]": "beta1", "['betas'][1]": "beta2"}.get(name) or _identifier(name)
-
-
 def _tensor_arguments(
-    recording: _Recording, examples: _Examples
+    recording: _Recording, examples: Examples
 ) -> Iterator[tuple[Slot, str, Tensor, Mapping[int, Dim]]]:
     """Also adds to the state what the step reads that has no name yet."""
     capture, state = recording.capture, recording.state
@@ -256,7 +182,7 @@ def export(
     results: Sequence[str],
     options: tuple[str | None, str | None, str | None, bool],
 ) -> None:
-    examples = _Examples(function, args, dynamic)
+    examples = Examples(function, args, dynamic)
     recording = _record(function, roots, examples.copies(examples.sizes))
     tape, loads = recording.capture.tape, recording.loads
     formulas = _find_formulas(function, roots, recording, examples)
@@ -280,7 +206,7 @@ def export(
         return Lowering(tape, tracer, inputs, formulas.trace(tracer, sizes), _refuse_fallback).run()
 
     def number_name(path: str) -> str:
-        return _setting_name(path) if is_setting(path) else (examples.place(path) or [_identifier(path)])[0]
+        return setting_name(path) if is_setting(path) else (examples.place(path) or [identifier(path)])[0]
 
     dimensions = [
         (name, index, dim.name, dim.min, dim.max or 0, dim.multiple_of)

@@ -17,13 +17,14 @@ import torch
 from torch import Tensor, optim
 from torch.optim import Optimizer
 
-from ._native import MISSING
-from .recorder import Recorder, tensors_in
-from .scalars import value_of
-from .script import Opcode
-from .sites import Site, current_site, is_library_module, refusal
-from .state import Hold
-from .tape import Operation, Slot
+from .._native import MISSING
+from .._scalars import value_of
+from .._script import Opcode
+from .._sites import Site, current_site, is_library_module, refusal
+from .._state.tensors import tensors_in
+from .._state.walk import Hold
+from .._tape import Operation, Slot
+from .recorder import Recorder
 
 _base = sys.modules[Optimizer.__module__]
 

@@ -9,12 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from . import _native
-from ._native import Tracer, Value
-from .lowering import Fallback, Lowering, Quantity
-from .script import Operand, Script
-from .sites import Site
-from .tape import Number, Slot, Tape
+from .. import _native
+from .._native import Tracer, Value
+from .._script import Operand, Script
+from .._sites import Site
+from .._tape import Number, Slot, Tape
+from .fallback import Fallback
+from .lowering import Lowering, Quantity
 
 _MAX_FAMILIES = 64
 OnFallback = Callable[[str, Site, str], None]
@@ -70,8 +71,8 @@ class _Family:
 
 
 class Programs:
-    def __init__(self, name: str, on_fallback: OnFallback, is_interpreted: bool) -> None:
-        self.name, self.on_fallback, self.is_interpreted = name, on_fallback, is_interpreted
+    def __init__(self, name: str, on_fallback: OnFallback) -> None:
+        self.name, self.on_fallback = name, on_fallback
         self._families: list[_Family] = []
 
     def bind(self, tape: Tape, script: Script) -> Binding:
@@ -150,4 +151,4 @@ class Programs:
             for quantity in group
             if isinstance(quantity, tuple) and quantity[0] in position
         ]
-        return Program(_native.Function(self.name, sizes, self.is_interpreted), groups)
+        return Program(_native.Function(self.name, sizes), groups)

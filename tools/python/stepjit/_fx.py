@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .step import Step
+from ._step import Step
 
 
 def compile_fx(

@@ -15,8 +15,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from .sites import refusal
-from .tape import Layout
+from .._sites import refusal
+from .._tape import Layout
 
 Reader = Callable[[DistributedDataParallel, list[Any]], None]
 

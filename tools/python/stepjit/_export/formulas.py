@@ -17,11 +17,11 @@ from torch import Tensor
 from torch._dynamo.source import ConstantSource
 from torch.fx.experimental.symbolic_shapes import DimDynamic
 
-from ._native import Tracer, Unsupported, Value
-from .dimensions import Dim, Sizes
-from .foresight import SymbolicCapture, Symbols
-from .script import Operand
-from .tape import Slot, Tape
+from .._compiling.foresight import SymbolicCapture, Symbols
+from .._native import Tracer, UnsupportedError, Value
+from .._script import Operand
+from .._tape import Slot, Tape
+from .dimensions import Dim, Sizes, allows, ends
 
 # By the names of SymPy's and PyTorch's classes.
 _OPERATORS = {
@@ -115,13 +115,15 @@ class Formulas:
 def _trace(tracer: Tracer, formula: Any, sizes: dict[str, Value]) -> Any:
     if formula.is_Symbol:
         if formula.name not in sizes:
-            raise Unsupported(f"the step uses the size {formula.name}, but none of the tensors that have it")
+            raise UnsupportedError(f"the step uses the size {formula.name}, but none of the tensors that have it")
         return sizes[formula.name]
     if not formula.args:
         return int(formula) if formula.is_Integer else float(formula) if formula.is_Number else bool(formula)
     name = _OPERATORS.get(type(formula).__name__)
     if name is None:
-        raise Unsupported(f"the step computes {formula} from its sizes, which cannot be exported; use tensor operators")
+        raise UnsupportedError(
+            f"the step computes {formula} from its sizes, which cannot be exported; use tensor operators"
+        )
     first, *rest = (_trace(tracer, operand, sizes) for operand in formula.args)
     return functools.reduce(functools.partial(tracer.apply, name), rest, first) if rest else tracer.apply(name, first)
 
@@ -132,14 +134,14 @@ def settle_ranges(
     """Gives the dimensions as far as the formulas hold for them, and warns where that is less than was asked."""
     dims = dict(dims)
     for name, size in example.items():
-        if sympy.Eq(_size(name), size) in formulas.conditions and dims[name].ends() != [size, size]:
-            raise Unsupported(
+        if sympy.Eq(_size(name), size) in formulas.conditions and ends(dims[name]) != [size, size]:
+            raise UnsupportedError(
                 f"the step fixes {name} at {size}, as len(), int() and a loop do; size() and shape do not"
             )
     for count in range(1, len(dims) + 1):
         for names in itertools.combinations(dims, count):
             ones = dict.fromkeys(names, 1)
-            if all(dims[name].allows(1) for name in names) and not _holds_at(formulas, ones, example, run):
+            if all(allows(dims[name], 1) for name in names) and not _holds_at(formulas, ones, example, run):
                 dims[names[-1]] = replace(dims[names[-1]], min=2)
                 warnings.warn(
                     f"the exported step needs {names[-1]} to be at least 2: PyTorch takes another path at 1",
@@ -147,7 +149,7 @@ def settle_ranges(
                 )
     for condition in formulas.conditions:
         corners = itertools.product(
-            *([(_size(name), sympy.Integer(end)) for end in dim.ends()] for name, dim in dims.items())
+            *([(_size(name), sympy.Integer(end)) for end in ends(dim)] for name, dim in dims.items())
         )
         if any(condition.xreplace(dict(corner)) == sympy.false for corner in corners):
             warnings.warn(f"the exported step holds only where {condition}, and refuses other sizes", stacklevel=4)

@@ -1,0 +1,1 @@
+"""Writes a step as an object file."""

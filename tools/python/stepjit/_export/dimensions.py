@@ -1,0 +1,31 @@
+"""The sizes that an exported step takes at run time."""
+
+from dataclasses import KW_ONLY, dataclass
+
+
+@dataclass(frozen=True)
+class Dim:
+    """A size that an exported step takes at run time, under this name. Its bounds are inclusive."""
+
+    name: str
+    _: KW_ONLY
+    min: int = 1
+    max: int | None = None
+    multiple_of: int = 1
+
+    def __post_init__(self) -> None:
+        if self.min < 1 or self.multiple_of < 1 or not allows(self, ends(self)[0]):
+            raise ValueError(f"{self} allows no positive size")
+
+
+Sizes = dict[str, int]  # by the names of the dimensions
+
+
+def ends(dim: Dim) -> list[int]:
+    """The lowest size that it allows, and the highest if there is one."""
+    lowest = -(-dim.min // dim.multiple_of) * dim.multiple_of
+    return [lowest] if dim.max is None else [lowest, dim.max - dim.max % dim.multiple_of]
+
+
+def allows(dim: Dim, size: int) -> bool:
+    return size >= dim.min and (dim.max is None or size <= dim.max) and size % dim.multiple_of == 0

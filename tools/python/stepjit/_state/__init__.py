@@ -1,0 +1,1 @@
+"""Finds the Python state that a step depends on or changes, and guards it."""
