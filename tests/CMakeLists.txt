@@ -5,7 +5,7 @@ foreach(name cases manual notation)
     list(APPEND sources ${PROJECT_SOURCE_DIR}/tools/operators/${name}.c)
 endforeach()
 add_executable(stepjit_tests ${sources} ${PROJECT_SOURCE_DIR}/tools/fuzz/cpus.c
-    ${PROJECT_SOURCE_DIR}/tools/fuzz/fences.c)
+    ${PROJECT_SOURCE_DIR}/tools/fuzz/fences.c ${PROJECT_SOURCE_DIR}/tools/ulps/exact.c)
 target_link_libraries(stepjit_tests PRIVATE stepjit_objects PkgConfig::CRITERION)
 target_compile_definitions(stepjit_tests PRIVATE TESTS_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}"
     PROGRAMS_DIRECTORY="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")

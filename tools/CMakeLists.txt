@@ -16,6 +16,13 @@ file(GLOB sources CONFIGURE_DEPENDS fuzz/*.c)
 add_executable(stepjit_fuzz ${sources})
 target_link_libraries(stepjit_fuzz PRIVATE stepjit_objects)
 
+pkg_check_modules(SLEEF QUIET IMPORTED_TARGET sleef)
+if(SLEEF_FOUND AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    add_executable(stepjit_ulps EXCLUDE_FROM_ALL ulps/main.c ulps/exact.c)
+    target_link_libraries(stepjit_ulps PRIVATE stepjit_objects PkgConfig::SLEEF)
+    target_compile_options(stepjit_ulps PRIVATE -mavx2)
+endif()
+
 # The examples of the operator table, for the tests and for `tools/dev operators`.
 add_executable(stepjit_operators EXCLUDE_FROM_ALL operators/main.c operators/cases.c operators/notation.c
     operators/manual.c)

@@ -6,51 +6,7 @@
 
 #include "lib/base/containers.h"
 #include "tests/support/compiled.h"
-
-typedef struct Function {
-    const char *name;
-    long double (*unary)(long double);
-    long double (*binary)(long double, long double);
-    double ulps;
-    double reach; // of the interval around 0 where most happens
-} Function;
-
-static long double rsqrt_exactly(long double x) {
-    return 1 / sqrtl(x);
-}
-
-static const Function functions[] = {
-    {"aten.exp", expl, NULL, 4, 750},
-    {"aten.expm1", expm1l, NULL, 4, 750},
-    {"aten.log", logl, NULL, 4, 4},
-    {"aten.log1p", log1pl, NULL, 4, 4},
-    {"aten.log2", log2l, NULL, 4, 4},
-    {"aten.tanh", tanhl, NULL, 4, 25},
-    {"aten.erf", erfl, NULL, 4, 7},
-    {"aten.sin", sinl, NULL, 4, 2e6},
-    {"aten.cos", cosl, NULL, 4, 2e6},
-    {"aten.floor", floorl, NULL, 0, 1e8},
-    {"aten.round", nearbyintl, NULL, 0, 1e8},
-    {"aten.atan2", NULL, atan2l, 4, 4},
-    {"aten.pow.Tensor_Tensor", NULL, powl, 4, 40},
-    {"aten.fmod.Tensor", NULL, fmodl, 0, 1e9},
-    {"aten.copysign.Tensor", NULL, copysignl, 0, 4},
-    // Compositions
-    {"aten.rsqrt", rsqrt_exactly, NULL, 4, 4},
-    {"aten.exp2", exp2l, NULL, 4, 1100},
-    {"aten.log10", log10l, NULL, 4, 4},
-    {"aten.tan", tanl, NULL, 4, 2e6},
-    {"aten.asin", asinl, NULL, 4, 1},
-    {"aten.acos", acosl, NULL, 4, 1},
-    {"aten.atan", atanl, NULL, 4, 4},
-    {"aten.sinh", sinhl, NULL, 4, 750},
-    {"aten.cosh", coshl, NULL, 4, 750},
-    {"aten.asinh", asinhl, NULL, 4, 4},
-    {"aten.acosh", acoshl, NULL, 4, 4},
-    {"aten.atanh", atanhl, NULL, 4, 1},
-    {"aten.ceil", ceill, NULL, 0, 1e8},
-    {"aten.trunc", truncl, NULL, 0, 1e8},
-};
+#include "tools/ulps/exact.h"
 
 // The last is the f64 that lies closest to a multiple of pi / 2.
 static const double edges[] = {0,
@@ -79,7 +35,7 @@ static double edge(int64_t index) {
     return index % 2 ? -edges[index % EDGE_COUNT / 2] : edges[index % EDGE_COUNT / 2];
 }
 
-static double sample(const Function *function, sj_dtype dtype) {
+static double sample(const Elementary *function, sj_dtype dtype) {
     double unit = random_uniform(-1, 1);
     int exponents = dtype == SJ_F32 ? FLT_MAX_EXP : DBL_MAX_EXP;
     switch (random_below(6)) {
@@ -92,22 +48,7 @@ static double sample(const Function *function, sj_dtype dtype) {
     }
 }
 
-static double ulps_between(double actual, long double exact, sj_dtype dtype) {
-    bool is_single = dtype == SJ_F32;
-    double rounded = is_single ? (float)exact : (double)exact;
-    if (isnan(rounded) || isnan(actual)) return isnan(rounded) && isnan(actual) ? 0 : INFINITY;
-    if (!signbit(actual) != !signbit(rounded)) return INFINITY;
-    if (actual == rounded) return 0;
-    int exponent = MAX(ilogbl(exact), (is_single ? FLT_MIN_EXP : DBL_MIN_EXP) - 1);
-    return (double)ldexpl(fabsl(actual - exact), (is_single ? FLT_MANT_DIG : DBL_MANT_DIG) - 1 - exponent);
-}
-
-TRACED(apply) {
-    const Function *function = user;
-    return function->binary ? sj_op(function->name, args[0], args[1]) : sj_op(function->name, args[0]);
-}
-
-static void check_function(const Function *function, sj_dtype dtype, int64_t count) {
+static void check_function(const Elementary *function, sj_dtype dtype, int64_t count) {
     sj_tensor *x = sj_tensor_create(dtype, 1, &count), *y = sj_tensor_create(dtype, 1, &count);
     long double *exact = malloc(count * sizeof *exact);
     for (int64_t i = 0; i < count; i++) {
@@ -123,7 +64,7 @@ static void check_function(const Function *function, sj_dtype dtype, int64_t cou
     }
     for (const char *const *cpu = runnable_cpus(); *cpu; cpu++) {
         sj_data result;
-        ASSERT_OK(sj_call(test_function(apply, (void *)function, *cpu, 1, false),
+        ASSERT_OK(sj_call(test_function(elementary_apply, (void *)function, *cpu, 1, false),
                           ARGS(sj_data_tensor(x), sj_data_tensor(y)), &result));
         double worst = 0;
         int64_t where = 0;
@@ -145,9 +86,10 @@ static void check_function(const Function *function, sj_dtype dtype, int64_t cou
 // --verbose prints the largest errors.
 Test(math, is_within_4_ulp) {
     int64_t count = getenv("STEPJIT_THOROUGH") ? 1 << 20 : 1 << 14;
-    for (int i = 0; i < COUNT_OF(functions); i++) {
-        if (getenv("STEPJIT_OPERATORS") && !strstr(functions[i].name, getenv("STEPJIT_OPERATORS"))) continue;
-        check_function(&functions[i], SJ_F32, count);
-        check_function(&functions[i], SJ_F64, count);
+    for (int i = 0; i < elementary_count; i++) {
+        if (getenv("STEPJIT_OPERATORS") && !strstr(elementaries[i].name, getenv("STEPJIT_OPERATORS")))
+            continue;
+        check_function(&elementaries[i], SJ_F32, count);
+        check_function(&elementaries[i], SJ_F64, count);
     }
 }
