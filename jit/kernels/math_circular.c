@@ -30,17 +30,22 @@ static Ref whole_bits(Ref whole) {
     return ssa_bitcast(ssa_add(whole, rounding_shift(whole)), I64);
 }
 
+static Ref quarter_turns_digit(Ref index) {
+    Ref digits =
+        ssa_table(function_of(index), (DataTable){"quarter_turns_a_radian", COUNT_OF(QUARTER_TURNS_A_RADIAN),
+                                                  QUARTER_TURNS_A_RADIAN});
+    return ssa_convert(ssa_read(scalar_of(I64), ssa_at(digits, index, I64), NULL), F64);
+}
+
 // Payne and Hanek's reduction. Either half of x times a digit of 2 / pi is exact, and so is dropping whole
 // turns from it. What is left is summed in a pair, from which the quarter turns are taken as they arise.
 static Ref distant_sine(Ref x, Ref phase) {
     Function *f = function_of(x);
-    int count = COUNT_OF(QUARTER_TURNS_A_RADIAN);
-    Ref digits = ssa_table(f, (DataTable){"quarter_turns_a_radian", count, QUARTER_TURNS_A_RADIAN});
     Ref zero = ssa_real(f, x->type, 0);
     Mutable *halves[] = {ssa_mutable(leading_half(x)), ssa_mutable(ssa_sub(x, leading_half(x)))};
     Mutable *quarters = ssa_mutable(phase), *high = ssa_mutable(zero), *low = ssa_mutable(zero);
-    SSA_FOR (i, ssa_index(f, 0), count, 1) {
-        Ref digit = ssa_convert(ssa_read(scalar_of(I64), ssa_at(digits, i, I64), NULL), F64);
+    SSA_FOR (i, ssa_index(f, 0), COUNT_OF(QUARTER_TURNS_A_RADIAN), 1) {
+        Ref digit = quarter_turns_digit(i);
         for (int h = 0; h < COUNT_OF(halves); h++) {
             Ref scaled = ssa_mul(ssa_get(halves[h]), 0x1p-24), term = ssa_mul(scaled, digit);
             ssa_set(halves[h], ssa_select(ssa_lt(ssa_abs(scaled), 0x1p-200), 0, scaled));
@@ -56,17 +61,48 @@ static Ref distant_sine(Ref x, Ref phase) {
     return sine_of_reduced(whole_bits(ssa_get(quarters)), ssa_mul(ssa_get(high), M_PI_2));
 }
 
+// x = quarters * pi / 2 + rest, as an I64 and an F64.
+typedef struct Angle {
+    Ref quarters, rest;
+} Angle;
+
+// The same for an F32 that was widened. It is so short that a whole vector can be reduced, and without pairs.
+static Angle unless_distant(Angle near, Ref is_distant, Ref x) {
+    enum { DIGITS = 8 }; // 64 bits past the point, for the largest F32
+    Mutable *quarters = ssa_mutable(near.quarters), *rest = ssa_mutable(near.rest), *scaled = ssa_mutable(x);
+    SSA_IF (ssa_any(is_distant)) {
+        Mutable *wholes = ssa_mutable(ssa_real(function_of(x), near.quarters->type, 0));
+        Mutable *part = ssa_mutable(ssa_mul(ssa_get(scaled), 0)); // NaN for an infinity
+        SSA_FOR (i, ssa_index(function_of(x), 0), DIGITS, 1) {
+            ssa_set(scaled, ssa_mul(ssa_get(scaled), 0x1p-24));
+            Ref term =
+                ssa_mul(ssa_get(scaled), quarter_turns_digit(i)); // of 48 bits, so a large one is whole turns
+            Ref sum = ssa_add(ssa_get(part), ssa_select(ssa_lt(ssa_abs(term), 0x1p50), term, 0));
+            Ref shifted = ssa_add(sum, rounding_shift(x));
+            ssa_set(wholes, ssa_add(ssa_get(wholes), ssa_bitcast(shifted, I64)));
+            ssa_set(part, ssa_sub(sum, ssa_sub(shifted, rounding_shift(x))));
+        }
+        ssa_set(quarters, ssa_select(is_distant, ssa_get(wholes), near.quarters));
+        ssa_set(rest, ssa_select(is_distant, ssa_mul(ssa_get(part), M_PI_2), near.rest));
+    }
+    return (Angle){ssa_get(quarters), ssa_get(rest)};
+}
+
 // sin(x + phase * pi / 2). Up to 2^20, the count of quarter turns times 33 bits of one is exact in an F64.
 static Ref shifted_sine(Ref x, int phase) {
     bool is_single = x->type.element == F32;
     const double *parts = is_single ? QUARTER_TURN_F32 : QUARTER_TURN_F64;
     int part_count = is_single ? COUNT_OF(QUARTER_TURN_F32) : COUNT_OF(QUARTER_TURN_F64);
-    Ref wide = ssa_convert(x, F64), shifted = ssa_fma(wide, M_2_PI, rounding_shift(wide)), rest = wide;
+    Ref wide = ssa_convert(x, F64), shifted = ssa_fma(wide, M_2_PI, rounding_shift(wide));
+    Ref is_distant = ssa_gt(ssa_abs(x), 0x1p20);
+    Angle angle = {ssa_bitcast(shifted, I64), wide};
     for (int i = 0; i < part_count; i++)
-        rest = ssa_fma(ssa_sub(shifted, rounding_shift(wide)), -parts[i], rest);
-    Ref quarters = ssa_add(ssa_convert(ssa_bitcast(shifted, I64), bits_element(x)), phase);
-    Ref usual = sine_of_reduced(quarters, ssa_convert(rest, x->type.element));
-    return unless_rare(usual, ssa_gt(ssa_abs(x), 0x1p20), "distant_sine", distant_sine, wide,
+        angle.rest = ssa_fma(ssa_sub(shifted, rounding_shift(wide)), -parts[i], angle.rest);
+    if (is_single) angle = unless_distant(angle, is_distant, wide);
+    Ref sine = sine_of_reduced(ssa_add(ssa_convert(angle.quarters, bits_element(x)), phase),
+                               ssa_convert(angle.rest, x->type.element));
+    if (is_single) return sine;
+    return unless_rare(sine, is_distant, "distant_sine", distant_sine, x,
                        ssa_real(function_of(x), scalar_of(F64), phase));
 }
 
