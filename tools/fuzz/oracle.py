@@ -62,6 +62,8 @@ def send_result(tensor: torch.Tensor | None, args: list[torch.Tensor]) -> None:
 def call(name: str, *args: Any, **keywords: Any) -> Any:
     """Where a write overlaps what it reads, PyTorch refuses or depends on its order. stepjit reads first."""
     _, operator, *overload = name.split(".")
+    if operator == "convolution" and args[0].shape[1] == 0:
+        raise ValueError("a convolution of no channels, whose result would have none either")
     if operator.endswith("_"):
         args = (args[0], *(arg.clone() if shares_memory(args[0], arg) else arg for arg in args[1:]))
     packet = getattr(torch.ops.aten, operator)
