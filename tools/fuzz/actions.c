@@ -101,9 +101,12 @@ static sj_value write_sum(Move *m) {
     }
 }
 
-// As an optimizer does.
+// As an optimizer does, which may skip its step.
 static sj_value update(Move *m) {
-    return sj_op("aten.sub_.Tensor", sj_detach(m->a), sj_detach(partner_of_same_dtype(m)));
+    sj_value x = sj_detach(m->a), change = sj_detach(partner_of_same_dtype(m));
+    if (ROLL(2)) return sj_op("aten.sub_.Tensor", x, change);
+    sj_value flag = cut_constant(m, (Shape){0}, SJ_F32), updated = sj_sub(x, change);
+    return sj_copy(x, ROLL(2) ? sj_where(sj_lt(flag, 1), updated, x) : sj_where(sj_lt(flag, 1), x, updated));
 }
 
 static sj_value write_product(Move *m) {
@@ -297,6 +300,7 @@ const Action actions[] = {
     [ACTION_TAME] = {tame, 1, RESETS, .jumps = true},
     [ACTION_UPDATE] = {update, 1, ADDS, .aliases = true},
     [ACTION_DIFFERENTIATE] = {differentiate, 6, DIFFERENTIATES, .jumps = true},
+    [ACTION_TRAIN] = {train, 0, RESETS, .jumps = true}, // only ever a first step
     {unary, 5, KEEPS},
     {jump, 2, KEEPS, .jumps = true},
     {convert, 3, KEEPS, .aliases = true},

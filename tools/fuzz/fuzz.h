@@ -19,7 +19,7 @@ enum {
     POOL = OPERANDS, // one more, from which steps cut weights and indices of any shape
     INPUTS,
     MOST_STEPS = 40,
-    MOST_CUTS = 8, // from the pool, in a step
+    MOST_CUTS = 9, // from the pool, in a step
     MOST_RANK = 5,
     INPUT_BOUND = 3,
     NO_VALUE = -1,
@@ -88,11 +88,11 @@ typedef struct Move {
     int rank; // of `a`
     bool has_b;
     sj_value terms;         // the most that are summed into one element of the result
-    sj_value multiply_adds; // of an action that rounds
-    struct Leaves {
+    sj_value multiply_adds; // if `terms` do not tell them
+    struct Values {
         sj_value items[OPERANDS + MOST_CUTS * MOST_STEPS];
         int count;
-    } *leaves;
+    } *leaves, *byproducts; // the program's results end with the gradients of the former, and the latter
 } Move;
 
 // How the bound of a term follows from those of `a` and `b`.
@@ -110,6 +110,7 @@ enum {
     ACTION_TAME,   // brings any value back within INPUT_BOUND
     ACTION_UPDATE, // subtracts `b` from `a` in place
     ACTION_DIFFERENTIATE,
+    ACTION_TRAIN,
 };
 extern const Action actions[];
 extern const int action_count;

@@ -52,6 +52,11 @@ sj_value partner_of_same_dtype(Move *m) {
     return sj_to(partner(m), sj_dtype_of(m->a));
 }
 
+sj_value small_real_leaf(Move *m) {
+    sj_dtype dtype = sj_dtype_of(m->a) == SJ_F64 ? SJ_F64 : SJ_F32;
+    return sj_requires_grad(sj_op("aten.clamp", sj_to(sj_detach(m->a), dtype), -INPUT_BOUND, INPUT_BOUND));
+}
+
 sj_value indices(Move *m, Shape shape, sj_value limit) {
     sj_value positions = sj_op("aten.view", sj_op("aten.arange", count_of(&shape)), list_of(&shape));
     sj_value spread = sj_mul(positions, ROLL(8));

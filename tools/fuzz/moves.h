@@ -28,9 +28,15 @@ sj_value cut(Move *m, Shape shape, sj_dtype dtype);
 // Something that broadcasts with `a`.
 sj_value partner(Move *m);
 sj_value partner_of_same_dtype(Move *m);
+// `a` in f32 or f64 and within INPUT_BOUND, as a leaf that is none of the program's.
+sj_value small_real_leaf(Move *m);
 // In [0, limit), with repeats.
 sj_value indices(Move *m, Shape shape, sj_value limit);
 
 // rounding.c
 
 sj_value smooth(Move *m), statistic(Move *m), normalize(Move *m), attend(Move *m);
+
+// network.c
+
+sj_value train(Move *m);

@@ -5,6 +5,7 @@
 
 enum {
     VALUES = OPERANDS + MOST_STEPS,
+    LARGE = 200000,          // the most elements in a value of any program
     WILD_BOUND = 100,        // beyond it, a value is often tamed before it is used
     MOST_MULTIPLY_ADDS = 24, // a step, for each element that a value may have
 };
@@ -93,8 +94,8 @@ static void note_step(Survey *s, int index, const Step *step, const Move *move, 
 
 // `survey` may be NULL.
 static sj_value run(const Program *program, const sj_value *inputs, Survey *survey) {
-    struct Leaves leaves = {0};
-    sj_value values[VALUES], results[MOST_STEPS + COUNT_OF(leaves.items)];
+    struct Values leaves = {0}, byproducts = {0};
+    sj_value values[VALUES], results[MOST_STEPS + 2 * COUNT_OF(leaves.items)];
     int count = 0;
     for (int i = 0; i < OPERANDS; i++) {
         const Operand *operand = &program->operands[i];
@@ -112,7 +113,8 @@ static sj_value run(const Program *program, const sj_value *inputs, Survey *surv
                      .has_b = step->b != NO_VALUE,
                      .terms = sj_int(1),
                      .multiply_adds = sj_int(0),
-                     .leaves = &leaves};
+                     .leaves = &leaves,
+                     .byproducts = &byproducts};
         if (move.has_b) move.b = values[step->b];
         sj_value value = values[OPERANDS + i] =
             step->is_skipped ? move.a : actions[step->action].apply(&move);
@@ -121,6 +123,7 @@ static sj_value run(const Program *program, const sj_value *inputs, Survey *surv
         if (survey && !step->is_skipped) note_step(survey, OPERANDS + i, step, &move, value);
     }
     FOR_EACH (leaf, leaves) results[count++] = sj_grad(*leaf);
+    FOR_EACH (byproduct, byproducts) results[count++] = *byproduct;
     return sj_nest_at(SJ_HERE, SJ_KIND_TUPLE, results, count);
 }
 
@@ -174,7 +177,7 @@ static int64_t random_size(Dice *dice, int most) {
 static void choose_sizes(Program *program, Dice *dice) {
     static const struct Scale {
         int elements, sizes[LETTERS];
-    } tiny = {600, {4, 4, 5, 9}}, medium = {8000, {6, 20, 40, 130}}, large = {200000, {8, 40, 130, 1200}};
+    } tiny = {600, {4, 4, 5, 9}}, medium = {8000, {6, 20, 40, 130}}, large = {LARGE, {8, 40, 130, 1200}};
     const struct Scale *scale = !roll(dice, 14) ? &large : roll(dice, 3) ? &medium : &tiny;
     program->most_elements = scale->elements;
     // Plans are made for the first sizes, and must hold for others that are nothing like them.
@@ -258,6 +261,8 @@ static Step random_step(const Program *program, Survey surveys[SIZINGS], Dice *d
         if (broadcast_together(surveys, step.a, b)) step.b = b;
     }
     if (*bound_of(&surveys[0], step.a) > WILD_BOUND && !roll(dice, 3)) step.action = ACTION_TAME;
+    if (!program->length && !roll(dice, program->most_elements == LARGE ? 4 : 150))
+        step.action = ACTION_TRAIN;
     if (!roll(dice, 24)) step = (Step){ACTION_UPDATE, roll(dice, OPERANDS), values - 1};
     step.dice.state = (uint64_t)roll(dice, INT32_MAX);
     return step;

@@ -14,9 +14,8 @@ typedef struct Local {
 } Local;
 
 static Local begin(Move *m) {
-    sj_dtype dtype = sj_dtype_of(m->a) == SJ_F64 ? SJ_F64 : SJ_F32;
-    sj_value x = sj_op("aten.clamp", sj_to(sj_detach(m->a), dtype), -INPUT_BOUND, INPUT_BOUND);
-    return (Local){m, dtype, {sj_requires_grad(x)}, 1};
+    sj_value x = small_real_leaf(m);
+    return (Local){m, sj_dtype_of(x), {x}, 1};
 }
 
 static sj_value parameter(Local *local, Shape shape) {
