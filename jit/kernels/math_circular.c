@@ -26,10 +26,6 @@ static Ref sine_of_reduced(Ref quarters, Ref rest) {
     return ssa_select(ssa_eq(ssa_and(quarters, 2), 0), value, ssa_neg(value));
 }
 
-static Ref whole_bits(Ref whole) {
-    return ssa_bitcast(ssa_add(whole, rounding_shift(whole)), I64);
-}
-
 static Ref quarter_turns_digit(Ref index) {
     Ref digits =
         ssa_table(function_of(index), (DataTable){"quarter_turns_a_radian", COUNT_OF(QUARTER_TURNS_A_RADIAN),
@@ -58,7 +54,8 @@ static Ref distant_sine(Ref x, Ref phase) {
             ssa_set(low, sum.low);
         }
     }
-    return sine_of_reduced(whole_bits(ssa_get(quarters)), ssa_mul(ssa_get(high), M_PI_2));
+    return sine_of_reduced(bits_of(ssa_add(ssa_get(quarters), rounding_shift(x))),
+                           ssa_mul(ssa_get(high), M_PI_2));
 }
 
 // x = quarters * pi / 2 + rest, as an I64 and an F64.
@@ -79,7 +76,7 @@ static Angle unless_distant(Angle near, Ref is_distant, Ref x) {
                 ssa_mul(ssa_get(scaled), quarter_turns_digit(i)); // of 48 bits, so a large one is whole turns
             Ref sum = ssa_add(ssa_get(part), ssa_select(ssa_lt(ssa_abs(term), 0x1p50), term, 0));
             Ref shifted = ssa_add(sum, rounding_shift(x));
-            ssa_set(wholes, ssa_add(ssa_get(wholes), ssa_bitcast(shifted, I64)));
+            ssa_set(wholes, ssa_add(ssa_get(wholes), bits_of(shifted)));
             ssa_set(part, ssa_sub(sum, ssa_sub(shifted, rounding_shift(x))));
         }
         ssa_set(quarters, ssa_select(is_distant, ssa_get(wholes), near.quarters));
@@ -95,7 +92,7 @@ static Ref shifted_sine(Ref x, int phase) {
     int part_count = is_single ? COUNT_OF(QUARTER_TURN_F32) : COUNT_OF(QUARTER_TURN_F64);
     Ref wide = ssa_convert(x, F64), shifted = ssa_fma(wide, M_2_PI, rounding_shift(wide));
     Ref is_distant = ssa_gt(ssa_abs(x), 0x1p20);
-    Angle angle = {ssa_bitcast(shifted, I64), wide};
+    Angle angle = {bits_of(shifted), wide};
     for (int i = 0; i < part_count; i++)
         angle.rest = ssa_fma(ssa_sub(shifted, rounding_shift(wide)), -parts[i], angle.rest);
     if (is_single) angle = unless_distant(angle, is_distant, wide);

@@ -5,17 +5,17 @@
 #include "jit/kernels/math_parts.h"
 
 typedef struct Format {
-    Element real, bits;
+    Element real;
     int fraction, bias;
     double ln2_high, ln2_low;       // the first has so few bits that its product with an exponent is exact
     double exp_lowest, exp_highest; // beyond these, exp is 0 and infinity
     int exp_terms, log_terms;
 } Format;
 
-#define F64_FORMAT F64, I64, 52, 1023, 0x1.62e42feep-1, 0x1.a39ef35793c76p-33, -746, 710
+#define F64_FORMAT F64, 52, 1023, 0x1.62e42feep-1, 0x1.a39ef35793c76p-33, -746, 710
 
 static const Format *format_of(Ref x) {
-    static const Format f32 = {F32, I32, 23, 127, 0x1.62e4p-1, 0x1.7f7d1cf79abcap-20, -104, 89, 7, 4};
+    static const Format f32 = {F32, 23, 127, 0x1.62e4p-1, 0x1.7f7d1cf79abcap-20, -104, 89, 7, 4};
     static const Format f64 = {F64_FORMAT, 13, 10};
     return x->type.element == F32 ? &f32 : &f64;
 }
@@ -31,8 +31,7 @@ typedef struct Reduced {
 
 static Reduced reduce(Ref x, const Format *format) {
     Ref shifted = ssa_fma(x, M_LOG2E, rounding_shift(x)), n = ssa_sub(shifted, rounding_shift(x));
-    return (Reduced){ssa_bitcast(shifted, format->bits),
-                     ssa_fma(n, -format->ln2_low, ssa_fma(n, -format->ln2_high, x))};
+    return (Reduced){bits_of(shifted), ssa_fma(n, -format->ln2_low, ssa_fma(n, -format->ln2_high, x))};
 }
 
 static double exp_term(int index) {
@@ -97,7 +96,7 @@ Ref math_erf(Ref x) {
                           COUNT_OF(ERF_FAR_F64));
 }
 
-static int64_t bits_of(double value, const Format *format) {
+static int64_t constant_bits(double value, const Format *format) {
     union {
         double f64;
         float f32;
@@ -116,13 +115,13 @@ typedef struct Decomposed {
 
 static Decomposed decompose(Ref x, const Format *format) {
     Ref is_subnormal = ssa_lt(x, ldexp(1, 1 - format->bias));
-    Ref bits = ssa_bitcast(ssa_select(is_subnormal, ssa_mul(x, ldexp(1, format->fraction)), x), format->bits);
-    int64_t lowest = bits_of(M_SQRT1_2, format);
-    bits = ssa_add(bits, bits_of(1, format) - lowest);
+    Ref bits = bits_of(ssa_select(is_subnormal, ssa_mul(x, ldexp(1, format->fraction)), x));
+    int64_t lowest = constant_bits(M_SQRT1_2, format);
+    bits = ssa_add(bits, constant_bits(1, format) - lowest);
     Ref f = ssa_sub(
         ssa_bitcast(ssa_add(ssa_and(bits, (INT64_C(1) << format->fraction) - 1), lowest), format->real), 1);
-    Ref exponent = ssa_bitcast(ssa_or(ssa_lshr(bits, format->fraction), bits_of(rounding_shift(x), format)),
-                               format->real);
+    Ref exponent = ssa_bitcast(
+        ssa_or(ssa_lshr(bits, format->fraction), constant_bits(rounding_shift(x), format)), format->real);
     Ref n = ssa_sub(exponent, rounding_shift(x) + format->bias);
     return (Decomposed){ssa_select(is_subnormal, ssa_sub(n, format->fraction), n), f};
 }

@@ -1,4 +1,4 @@
-// What the elementary functions are built from. math_exact.c has these.
+// What the elementary functions are built from.
 #pragma once
 
 #include "jit/kernels/math.h"
@@ -11,6 +11,7 @@ double factorial(int n);
 
 Element bits_element(Ref real);
 int fraction_bits(Ref real);
+Ref bits_of(Ref real);
 Ref has_sign_bit(Ref x);
 // Added to a real of modest size, this leaves the nearest integer in the low bits.
 double rounding_shift(Ref like);
