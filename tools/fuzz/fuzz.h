@@ -153,3 +153,14 @@ typedef struct Trial {
 Trial trial_generate(sj_context *context, const Oracle *oracle, uint64_t seed);
 // Fails at the first difference. False if the oracle refuses the program.
 bool trial_check(const Trial *trial);
+
+// jobs.c
+
+enum { SECONDS_TO_HANG = 120 }; // for a job to give to alarm()
+
+typedef void Job(void *argument);
+bool job_fails(Job *job, void *argument, bool tells_why);
+
+// shrink.c
+
+void trial_shrink_and_report(Trial *trial);
