@@ -4,15 +4,11 @@
 
 #include "tests/support/functions.h"
 
-static void release_json(void *json) {
-    json_decref(json);
-}
-
 static json_t *report_of(Outcome outcome) {
     cr_assert(outcome.status == 0, "%s%s", outcome.out, outcome.err);
     json_t *report = json_loads(outcome.out, 0, NULL);
     cr_assert(report, "%s", outcome.out);
-    keep_object(release_json, report);
+    keep_object((void (*)(void *))json_decref, report);
     return report;
 }
 
@@ -53,7 +49,7 @@ Test(stress, each_policy_with_evictions_and_one_openmp_thread) {
     static const char *const policies[] = {"static", "auto", "dynamic"};
     for (int i = 0; i < COUNT_OF(policies); i++) {
         json_t *report = report_of(shell("OMP_THREAD_LIMIT=1 OMP_NUM_THREADS=4 stepjit stress *.fx --size "
-                                         "s0=3000 --calls 40 --variants 3 --policy %s --json",
+                                         "s0=3000 --calls 40 --max-variants 3 --policy %s --json",
                                          policies[i]));
         compiles[i] = number(report, "compiles");
         cr_assert_eq(number(report, "evictions"), compiles[i] - 3);
@@ -61,17 +57,15 @@ Test(stress, each_policy_with_evictions_and_one_openmp_thread) {
     cr_assert(compiles[0] > compiles[1] && compiles[0] > compiles[2]);
 }
 
-Test(stress, catches_a_dropped_guard_and_tells_how_to_see_it_again) {
-    write_graph();
-    assert_succeeds(shell("stepjit stress *.fx --calls 200 --threads 1"));
-    Outcome first = shell("stepjit stress *.fx --calls 200 --threads 1 --drop-guards overlaps");
+Test(stress, tells_how_to_see_a_mismatch_again) {
+    test_file("it's.fx", "def forward(self, a: \"f32[s0, 64]\"):\n    return a.exp() @ a.t()\n");
+    assert_succeeds(shell("stepjit stress *.fx --calls 20 --threads 1"));
+    Outcome first = shell("stepjit stress *.fx --calls 20 --threads 1 --tolerance 1e-30");
     assert_exits(first, 1, "differ from the reference");
     Outcome again = shell("%s", strstr(first.err, "  stepjit stress"));
     cr_assert_eq(again.status, 1);
     cr_assert_str_eq(strstr(again.out, "mismatches"), strstr(first.out, "mismatches"));
     assert_contains(first.out, "the first is call ");
-    assert_exits(shell("stepjit stress --calls 200 --threads 1 --policy dynamic --drop-guards branches"), 1,
-                 "--drop-guards branches");
 }
 
 Test(stress, bad_usage) {

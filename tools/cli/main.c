@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/base/strings.h"
 #include "tools/cli/cli.h"
 
 static const Command *const commands[] = {&run_command, &show_command, &rewrite_command, &compile_command,
@@ -50,7 +51,7 @@ void cli_usage_error(const Cli *cli, const char *pattern, ...) {
 }
 
 void cli_check(bool succeeded) {
-    if (!succeeded) fail_verbatim(last_status(), sj_last_error());
+    if (!succeeded) fail_verbatim(sj_last_status(), sj_last_error());
 }
 
 const char *cli_option(const Cli *cli, const char *name) {
@@ -76,6 +77,13 @@ int64_t cli_integer(const Cli *cli, const char *name, int64_t otherwise, int64_t
     return value;
 }
 
+// getopt_long takes any abbreviation, which an option of a later version could make ambiguous.
+static void require_whole_name(const Cli *cli, const char *argument, const char *name) {
+    if (!after_prefix(argument + strlen("--"), name))
+        cli_usage_error(cli, "%s has no option '%.*s'; did you mean --%s?", cli->command->name,
+                        (int)strcspn(argument, "="), argument, name);
+}
+
 // `argv` starts at the command's name. Gives false if help is asked for.
 static bool parse_options(Cli *cli, int argc, char **argv) {
     enum { FIRST_CODE = 256 };
@@ -93,7 +101,11 @@ static bool parse_options(Cli *cli, int argc, char **argv) {
     PUSH(cli->arena, table, {0});
 
     Vec(const char *) operands = {0};
-    for (int code; (code = getopt_long(argc, argv, text_string(&letters), table.items, NULL)) != -1;) {
+    for (;;) {
+        const char *argument = argv[optind];
+        int index = -1, code = getopt_long(argc, argv, text_string(&letters), table.items, &index);
+        if (code == -1) break;
+        if (index >= 0) require_whole_name(cli, argument, table.items[index].name);
         if (code == 'h') return false;
         if (code == '?') {
             bool is_letter = optopt && optopt < FIRST_CODE && !strchr(text_string(&letters), optopt);
@@ -134,7 +146,7 @@ static int dispatch(Cli *cli, int argc, char **argv) {
 
 static int report_failure(void) {
     fprintf(stderr, "stepjit: %s\n", sj_last_error());
-    return last_status() == BAD_USAGE ? EXIT_BAD_USAGE : EXIT_BAD_INPUT;
+    return sj_last_status() == BAD_USAGE ? EXIT_BAD_USAGE : EXIT_BAD_INPUT;
 }
 
 int main(int argc, char **argv) {

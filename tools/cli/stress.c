@@ -4,7 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "jit/runtime/function.h"
 #include "tools/cli/subjects.h"
 
 enum { DEFAULT_CALLS = 1000, DEFAULT_THREADS = 4, BAR_WIDTH = 40 };
@@ -35,37 +34,6 @@ static void draw_bar(int64_t calls, void *user) {
     fprintf(stderr, "\r[");
     for (int i = 0; i < BAR_WIDTH; i++) fputc(i < calls * BAR_WIDTH / total ? '#' : '.', stderr);
     fprintf(stderr, "] %" PRId64 " of %" PRId64 " calls%s", calls, total, calls == total ? "\r\033[K" : "");
-}
-
-// Guards that can be dropped without the code leaving its memory.
-enum { DROP_NONE = -1, DROP_BRANCHES, DROP_OVERLAPS };
-
-typedef struct Victim {
-    const Subject *subject;
-    sj_function *function;
-    int dropped;
-} Victim;
-
-static bool involves_real(const Sym *sym) {
-    for (int i = 0; i < sym->count; i++)
-        if (involves_real(sym->operands[i])) return true;
-    return sym->type == NUMBER_REAL;
-}
-
-static void drop_guards(Guards *guards, int dropped) {
-    if (dropped == DROP_OVERLAPS) guards->claims.count = 0;
-    int kept = 0;
-    FOR_EACH (condition, guards->conditions)
-        if (dropped != DROP_BRANCHES || !involves_real(condition->sym))
-            guards->conditions.items[kept++] = *condition;
-    guards->conditions.count = kept;
-}
-
-static sj_status between_rounds(uint64_t random, void *user) {
-    const Victim *victim = user;
-    if (victim->dropped != DROP_NONE)
-        FOR_EACH (variant, victim->function->shelf.variants) drop_guards((*variant)->guards, victim->dropped);
-    return victim->subject->change ? victim->subject->change(random, victim->subject->user) : SJ_OK;
 }
 
 static Subjects find_subjects(Cli *cli) {
@@ -109,10 +77,7 @@ static int run(Cli *cli) {
     int policy = choice_of(
         cli, "policy",
         (const char *[]){[SJ_AUTO] = "auto", [SJ_STATIC] = "static", [SJ_DYNAMIC] = "dynamic", NULL});
-    int dropped =
-        choice_of(cli, "drop-guards",
-                  (const char *[]){[DROP_BRANCHES] = "branches", [DROP_OVERLAPS] = "overlaps", NULL});
-    int variants = (int)cli_integer(cli, "variants", 0, 1, INT32_MAX);
+    int variants = (int)cli_integer(cli, "max-variants", 0, 1, INT32_MAX);
     sj_storm *storm = sj_storm_create(
         SJ_STORM_OPTIONS(.threads = (int)cli_integer(cli, "threads", DEFAULT_THREADS, 1, 1024),
                          .seed = cli_integer(cli, "seed", 0, 0, INT64_MAX), .tolerance = tolerance_of(cli),
@@ -133,8 +98,8 @@ static int run(Cli *cli) {
         cli_check(function);
         DEFER(sj_function_destroy, function);
         int64_t share = calls / subjects.count + (i < calls % subjects.count);
-        cli_check(sj_storm_run(storm, function, subject->examples, subject->count, share, between_rounds,
-                               &(Victim){subject, function, dropped}) == SJ_OK);
+        cli_check(sj_storm_run(storm, function, subject->examples, subject->count, share, subject->change,
+                               subject->user) == SJ_OK);
     }
 
     char *report = cli_option(cli, "json") ? sj_storm_json(storm) : sj_storm_report(storm);
@@ -156,9 +121,8 @@ const Command stress_command = {
         {"calls", "N", "how many; by default 1000"},
         {"threads", "N", "that call at once; by default 4"},
         {"policy", "NAME", "auto (the default), static or dynamic"},
-        {"variants", "N", "that a function keeps; by default 64"},
+        {"max-variants", "N", "that a function keeps; by default 64"},
         {"tolerance", "X", "a share of 1 + a tensor's largest element; by default 1e-4 for f32"},
-        {"drop-guards", "KIND", "on branches or on overlaps, to see the storm catch it"},
         {"json", NULL, "report in JSON"},
         INPUT_OPTIONS,
         {0},

@@ -1,4 +1,5 @@
 // Storms on a user's function.
+#include "jit/runtime/function.h"
 #include "tests/support/functions.h"
 
 typedef struct Counter {
@@ -35,6 +36,47 @@ Test(storm, finds_stale_state_and_leaves_the_users_tensors_alone) {
         cr_assert_eq(sj_storm_mismatches(storm) == 0, clears, "%s", sj_storm_report(storm));
         if (!clears) assert_contains(keep_text(sj_storm_report(storm)), "in the memory of _tensor_constant");
         cr_assert_eq(sj_tensor_get(counter.total, 0), 5);
+    }
+}
+
+// It writes to arguments that may alias, and branches on a number.
+TRACED(guarded_twice) {
+    sj_op("aten.add_.Tensor", args[0], sj_read_bool(sj_lt(0, args[2])) ? 1 : 2);
+    return sj_op("aten.mul_.Tensor", args[0], args[1]);
+}
+
+// These two drop guards without which the code still keeps to its memory.
+static sj_status drop_overlaps(uint64_t random, void *function) {
+    FOR_EACH (variant, ((sj_function *)function)->shelf.variants) (*variant)->guards->claims.count = 0;
+    return SJ_OK;
+}
+
+static bool involves_real(const Sym *sym) {
+    for (int i = 0; i < sym->count; i++)
+        if (involves_real(sym->operands[i])) return true;
+    return sym->type == NUMBER_REAL;
+}
+
+static sj_status drop_branches(uint64_t random, void *function) {
+    FOR_EACH (variant, ((sj_function *)function)->shelf.variants) {
+        Guards *guards = (*variant)->guards;
+        int kept = 0;
+        FOR_EACH (condition, guards->conditions)
+            if (!involves_real(condition->sym)) guards->conditions.items[kept++] = *condition;
+        guards->conditions.count = kept;
+    }
+    return SJ_OK;
+}
+
+Test(storm, catches_a_dropped_guard) {
+    sj_storm_change_fn *const changes[] = {NULL, drop_overlaps, drop_branches};
+    for (int i = 0; i < COUNT_OF(changes); i++) {
+        sj_function *function = function_with(
+            guarded_twice, NULL, SJ_JIT_OPTIONS(.policy = SJ_DYNAMIC, .recompile_limit = SJ_NO_LIMIT));
+        sj_storm *storm = storm_with(SJ_STORM_OPTIONS(.threads = 1));
+        ASSERT_OK(sj_storm_run(storm, function, ARGS(RANDOM("a", 8), RANDOM("b", 8), sj_data_float(0.5)), 200,
+                               changes[i], function));
+        cr_assert_eq(sj_storm_mismatches(storm) > 0, i > 0, "%d: %s", i, sj_storm_report(storm));
     }
 }
 
