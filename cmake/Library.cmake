@@ -13,8 +13,10 @@ file(GLOB template_files CONFIGURE_DEPENDS ${templates}/*)
 set_source_files_properties(${PROJECT_SOURCE_DIR}/jit/aot/templates.c PROPERTIES
     COMPILE_DEFINITIONS TEMPLATES="${templates}" OBJECT_DEPENDS "${template_files}")
 
+# No version breaks a program that was linked with an earlier one, so the soname never changes.
+set(STEPJIT_SOVERSION 0)
 add_library(stepjit SHARED $<TARGET_OBJECTS:stepjit_objects>)
-set_target_properties(stepjit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(stepjit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${STEPJIT_SOVERSION})
 target_link_options(stepjit PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
 # An archive knows no visibility, so the objects are merged and their hidden symbols made local.
@@ -24,10 +26,14 @@ add_custom_command(OUTPUT ${merged} DEPENDS stepjit_objects $<TARGET_OBJECTS:ste
     COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${merged}
     COMMENT "Merging the objects of the static library" COMMAND_EXPAND_LISTS VERBATIM)
 add_library(stepjit_static STATIC ${merged})
-set_target_properties(stepjit_static PROPERTIES OUTPUT_NAME stepjit LINKER_LANGUAGE C)
+set_target_properties(stepjit_static PROPERTIES OUTPUT_NAME stepjit EXPORT_NAME static LINKER_LANGUAGE C)
 
+target_link_libraries(stepjit PRIVATE ${STEPJIT_DEPENDENCIES})
+# As files, so that a project needs none of our imported targets, nor even to have C among its languages.
+target_link_libraries(stepjit_static INTERFACE ${STEPJIT_LLVM_LIBRARIES} ${XXHASH_LINK_LIBRARIES}
+    ${JANSSON_LINK_LIBRARIES} ${OpenMP_C_LIBRARIES} m)
 foreach(library stepjit stepjit_static)
-    target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-    target_link_libraries(${library} PRIVATE ${STEPJIT_DEPENDENCIES})
-    add_library(stepjit::${library} ALIAS ${library})
+    target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 endforeach()
+add_library(stepjit::stepjit ALIAS stepjit)
+add_library(stepjit::static ALIAS stepjit_static)

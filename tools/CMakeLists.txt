@@ -1,11 +1,5 @@
 find_package(ZLIB REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS cli/*.c)
-add_executable(stepjit_cli ${sources})
-set_target_properties(stepjit_cli PROPERTIES OUTPUT_NAME stepjit)
-target_link_libraries(stepjit_cli PRIVATE stepjit_objects)
-add_executable(stepjit::cli ALIAS stepjit_cli)
-
 file(GLOB sources CONFIGURE_DEPENDS bench/*.c)
 add_executable(stepjit_bench ${sources})
 target_link_libraries(stepjit_bench PRIVATE stepjit_objects ${CMAKE_DL_LIBS})
