@@ -2,7 +2,7 @@
 //
 // Operators act on the innermost trace of the calling thread. A failing one stores the trace's first error
 // and returns a poisoned handle, which later operators pass on. A traced function therefore needs no checks:
-// the call that traced it fails with that error. After it, sj_read_int and the like give zero.
+// the call that traced it fails with that error. After it, the sj_read functions give 0, NaN or NULL.
 #ifndef STEPJIT_TRACE_H
 #define STEPJIT_TRACE_H
 

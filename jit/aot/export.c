@@ -27,12 +27,11 @@ static const struct Kind *kind_of(const char *path) {
 
 // `stem` is the path without its extension.
 static const char *step_name(Arena *arena, const char *chosen, const char *stem) {
-    const char *name = c_identifier(arena, chosen ? chosen : basename(stem));
+    const char *name = c_word(arena, chosen ? chosen : basename(stem));
     REQUIRE(!chosen || same_string(name, chosen), SJ_ERROR_ARGUMENT,
             "'%s' cannot name a step in C; '%s' would do", chosen, name);
     REQUIRE(*basename(stem), SJ_ERROR_ARGUMENT, "the file has an extension but no name");
-    REQUIRE(strcasecmp(name, "sj") != 0 && strcasecmp(name, "sjx") != 0, SJ_ERROR_ARGUMENT,
-            "the name '%s' is stepjit's own", name);
+    REQUIRE(!c_is_ours(name), SJ_ERROR_ARGUMENT, "the name '%s' is stepjit's own", name);
     return name;
 }
 

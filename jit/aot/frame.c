@@ -80,6 +80,10 @@ const char *message_part(Arena *arena, const char *text) {
     return text_string(&part);
 }
 
+static Symbol *symbol_of(const Export *x, const Sym *sym) {
+    return &x->graph->symbols->symbols.items[sym->symbol];
+}
+
 typedef Vec(const Sym *) Syms;
 
 static void find_symbols(Arena *arena, const Sym *sym, Syms *found) {
@@ -102,7 +106,7 @@ static void add_guard(Export *x, Ref is_broken, const char *assumption, const Sy
     find_symbols(x->arena, subject, &symbols);
     FOR_EACH (sym, symbols)
         text_add(&message, "%s %s is %%%d%c", sym == symbols.items ? ", but" : " and",
-                 x->graph->symbols->symbols.items[(*sym)->symbol].name, FIRST_SYMBOL_SLOT + (*sym)->symbol,
+                 message_part(x->arena, symbol_of(x, *sym)->name), FIRST_SYMBOL_SLOT + (*sym)->symbol,
                  (*sym)->type == NUMBER_REAL ? 'g' : 'd');
     add_row(&x->guards, "{%d, %s}", store_once(x, is_broken), c_string(x->arena, text_string(&message)));
 }
@@ -146,10 +150,6 @@ static void guard_overflow(Export *x) {
     if (largest)
         add_row(&x->guards, "{%d, \"the sizes are too large for any memory\"}",
                 store(x, ssa_gt(largest, MOST_ELEMENTS)));
-}
-
-static Symbol *symbol_of(const Export *x, const Sym *sym) {
-    return &x->graph->symbols->symbols.items[sym->symbol];
 }
 
 static bool is_field(const Export *x, const Sym *sym) {

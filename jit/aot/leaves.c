@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "jit/aot/export.h"
+#include "lib/base/strings.h"
 #include "lib/trace/leaf.h"
 
 typedef struct Lender {
@@ -56,11 +57,10 @@ static const char *lend(Lender *l, Value value, const char *const **copies) {
 
 // Declares it the first time. Leaves whose names C spells alike cannot be told apart.
 static const char *extern_for(Export *x, const Op *leaf) {
-    int length =
-        (int)(strstr(leaf->name, ".default") ? strlen(leaf->name) - strlen(".default") : strlen(leaf->name));
-    const char *name = c_identifier(x->arena, format(x->arena, "%s_leaf_%.*s", x->name, length, leaf->name));
-    const char *schema =
-        leaf->schema + (strncmp(leaf->schema, "leaf::", strlen("leaf::")) ? 0 : strlen("leaf::"));
+    int length = (int)strlen(leaf->name);
+    if (same_string(strrchr(leaf->name, '.'), ".default")) length -= strlen(".default");
+    const char *name = c_word(x->arena, format(x->arena, "%s_leaf_%.*s", x->name, length, leaf->name));
+    const char *schema = without_prefix(leaf->schema, "leaf::");
     const char *declarator = format(x->arena, "sjx_leaf_fn %s;", name),
                *declaration = format(x->arena, "%s // %s\n", declarator, c_comment(x->arena, schema));
     if (strstr(text_string(&x->leaves), declaration)) return name;

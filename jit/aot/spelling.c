@@ -4,34 +4,48 @@
 #include <math.h>
 #include <string.h>
 
-// The keywords of C and C++, and the macros and types that a program is likely to have around it.
-static const char RESERVED[] =
-    " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t"
-    " class co_await co_return co_yield compl complex concept const const_cast consteval constexpr constinit"
-    " continue decltype default delete do double dynamic_cast else enum errno explicit export extern false"
-    " float for friend goto if inline int int8_t int16_t int32_t int64_t linux long mutable namespace new"
-    " noexcept noreturn not not_eq nullptr operator or or_eq private protected public register"
-    " reinterpret_cast requires restrict return short signed size_t sizeof static static_assert static_cast"
-    " stderr stdin stdout struct switch template this thread_local throw true try typedef typeid typename"
-    " typeof typeof_unqual uint8_t uint16_t union unix unsigned using virtual void volatile wchar_t while xor"
-    " xor_eq EOF I NAN NULL ";
+#include "lib/base/strings.h"
 
-static bool is_digit(char c) {
-    return c >= '0' && c <= '9';
+// The keywords of C and C++, and the macros and types that a program is likely to have around it, but for
+// those in capitals.
+static const char RESERVED[] =
+    "alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t "
+    "class co_await co_return co_yield compl complex concept const const_cast consteval constexpr constinit "
+    "continue contract_assert decltype default delete do double dynamic_cast else enum errno explicit export "
+    "extern false float for friend goto if inline int int8_t int16_t int32_t int64_t linux long mutable "
+    "namespace new noexcept noreturn not not_eq nullptr operator or or_eq private protected public register "
+    "reinterpret_cast requires restrict return short signed size_t sizeof st_atime st_ctime st_mtime static "
+    "static_assert static_cast stderr stdin stdout struct switch template this thread_local throw true try "
+    "typedef typeid typename typeof typeof_unqual uint8_t uint16_t union unix unsigned using virtual void "
+    "volatile wchar_t while xor xor_eq I L_ctermid L_cuserid L_tmpnam P_tmpdir";
+
+// The system's headers have thousands, such as EOF, EIO and M_E. W1 and LR are too short to be among them.
+static bool may_be_macro(const char *word) {
+    if (after_prefix(word, "omp_")) return true;
+    int capitals = 0;
+    for (const char *at = word; *at; at++) {
+        if (*at >= 'a' && *at <= 'z') return false;
+        capitals += is_letter(*at);
+    }
+    return capitals >= 2 && strlen(word) >= 3;
 }
 
-// Whatever the locale.
-static bool is_letter(char c) {
-    return (c | 0x20) >= 'a' && (c | 0x20) <= 'z';
+bool c_is_ours(const char *word) {
+    size_t length = strcspn(word, "_");
+    return (length == 2 || length == 3) && strncasecmp(word, "sjx", length) == 0;
+}
+
+const char *c_word(Arena *arena, const char *name) {
+    char *word = arena_string(arena, name + strspn(name, "_"));
+    for (char *at = word; *at; at++)
+        if (!is_letter(*at) && !is_digit(*at)) *at = '_';
+    return is_letter(*word) ? word : format(arena, "n%s", word);
 }
 
 const char *c_identifier(Arena *arena, const char *name) {
-    Text text = {arena};
-    for (const char *at = name + strspn(name, "_"); *at; at++)
-        text_add(&text, "%c", is_letter(*at) || is_digit(*at) ? *at : '_');
-    const char *plain = text_string(&text);
-    if (!is_letter(*plain)) return format(arena, "n%s", plain);
-    return strstr(RESERVED, format(arena, " %s ", plain)) ? format(arena, "%s_", plain) : plain;
+    const char *word = c_word(arena, name);
+    if (c_is_ours(word)) return format(arena, "n%s", word);
+    return is_among(RESERVED, word) || may_be_macro(word) ? format(arena, "%s_", word) : word;
 }
 
 static bool is_declared(const Names *scope, const char *identifier) {
@@ -76,12 +90,6 @@ const char *c_number(Arena *arena, NumberType type, Number number) {
                       isnan(number.real) ? "nan(\"\")" : "inf()");
     Text text = {arena};
     text_add_real(&text, number.real);
-    return text_string(&text);
-}
-
-const char *c_integers(Arena *arena, const int64_t *integers, int count) {
-    Text text = {arena};
-    for (int i = 0; i < count; i++) text_add(&text, "%s%" PRId64, i ? ", " : "", integers[i]);
     return text_string(&text);
 }
 

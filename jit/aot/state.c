@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "jit/aot/export.h"
-#include "jit/aot/templates/state.h"
+#include "lib/base/strings.h"
 #include "lib/train/checkpoint.h"
 
 enum { LONGEST_NAME = 250 }; // which the header's parser can hold
@@ -42,7 +42,7 @@ static Safetensors named_by_user(const Export *x) {
         named = checkpoint_contents(x->arena, options->model, true);
     else
         safetensors_add_metadata(&named, "format", "pt");
-    safetensors_add_metadata(&named, EXPORTED_STATE_KEY, SJX_STATE_VERSION_);
+    safetensors_add_metadata(&named, EXPORTED_STATE_KEY, EXPORTED_STATE_FORMAT);
     for (int i = 0; i < options->state_count; i++)
         safetensors_add(&named, options->state[i].key, options->state[i].tensor);
     return named;
@@ -102,9 +102,9 @@ static void declare_members(Export *x, Members members) {
             format(arena, "%s %s[%" PRId64 "];", c_element_type(array->dtype), member->identifier,
                    member_bytes(member) / (int64_t)sj_dtype_size(array->dtype));
         text_add(&x->members, "    %-44s // %s: %s[%s]", declaration, c_comment(arena, member->name),
-                 sj_dtype_name(array->dtype), c_integers(arena, array->sizes, array->rank));
+                 sj_dtype_name(array->dtype), integers_text(arena, array->sizes, array->rank));
         if (!array_is_contiguous(array))
-            text_add(&x->members, ", strides [%s]", c_integers(arena, array->strides, array->rank));
+            text_add(&x->members, ", strides [%s]", integers_text(arena, array->strides, array->rank));
         text_add(&x->members, "%s\n", member->input < 0 ? ", which the step does not use" : "");
     }
 }
@@ -133,8 +133,8 @@ static Member make_member(Export *x, const NamedTensor *entry, Names *scope) {
 // Its sizes, and then its strides.
 static const char *shape_array(Export *x, Names *shapes, const Array *array) {
     if (!array->rank) return "NULL, NULL";
-    const char *shape = format(x->arena, "%s, %s", c_integers(x->arena, array->sizes, array->rank),
-                               c_integers(x->arena, array->strides, array->rank));
+    const char *shape = format(x->arena, "%s, %s", integers_text(x->arena, array->sizes, array->rank),
+                               integers_text(x->arena, array->strides, array->rank));
     int index = 0;
     while (index < shapes->count && !same_string(shapes->items[index], shape)) index++;
     const char *name = format(x->arena, "%s_shape%d_", x->name, index);

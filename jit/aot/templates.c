@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "lib/base/strings.h"
+
 #define EMBED(name, file)                                                                                 \
     extern const char name[];                                                                             \
     __asm__(".pushsection .rodata\n.globl " #name "\n.hidden " #name "\n" #name ":\n.incbin \"" TEMPLATES \
@@ -38,8 +40,7 @@ const char *shared_runtime(Arena *arena) {
 static const Hole *hole_at(const char *at, const Hole *holes) {
     const Hole *longest = NULL;
     for (const Hole *hole = holes; hole->key; hole++)
-        if (strncmp(at, hole->key, strlen(hole->key)) == 0 &&
-            (!longest || strlen(hole->key) > strlen(longest->key)))
+        if (after_prefix(at, hole->key) && (!longest || strlen(hole->key) > strlen(longest->key)))
             longest = hole;
     return longest;
 }
@@ -61,10 +62,11 @@ const char *template_fill(Arena *arena, const char *template, const Hole *holes)
     Text out = {arena};
     bool is_kept = true;
     for (const char *line = template; *line; line = strchr(line, '\n') + 1) {
-        if (strncmp(line, "@if ", strlen("@if ")) == 0) {
-            const char *text = hole_at(line + strlen("@if "), holes)->text;
+        const char *condition = after_prefix(line, "@if ");
+        if (condition) {
+            const char *text = hole_at(condition, holes)->text;
             is_kept = text && *text;
-        } else if (strncmp(line, "@end", strlen("@end")) == 0) {
+        } else if (after_prefix(line, "@end")) {
             is_kept = true;
         } else if (is_kept) {
             fill_line(&out, line, holes);

@@ -2,6 +2,7 @@
 
 #include "jit/kernels/elements.h"
 #include "jit/kernels/routines.h"
+#include "lib/base/strings.h"
 
 int slot_of_sym(Generator *g, const Sym *sym) {
     sym = sym_resolve(sym);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "jit/plan/plan.h"
+#include "lib/base/strings.h"
 
 static void print_expr(Text *text, const Expr *expr);
 
@@ -75,7 +76,7 @@ static void print_kernel(Text *text, const Kernel *kernel) {
              dims_text(text->arena, &kernel->sizes), kernel->work);
     if (node->site.file)
         text_add(text, "  # %s:%d: %s", node->site.file, node->site.line, node->subject ? node->subject : "");
-    if (kernel_range(kernel)) text_add(text, "  # in %s", kernel_range(kernel));
+    if (kernel_range(kernel)) text_add(text, "  # in %s", as_visible(text->arena, kernel_range(kernel)));
     text_add(text, "\n");
     FOR_EACH (statement, kernel->statements) print_statement(text, *statement);
 }

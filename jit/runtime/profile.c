@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "lib/base/context.h"
+#include "lib/base/strings.h"
 
 enum { MOST_EVENTS = 1 << 16 }; // a thread and call; later ones still count in the table
 
@@ -71,7 +72,7 @@ static const char *place_of(Arena *arena, const Node *node) {
     if (node->site.file) text_add(&text, "%s:%d: ", node->site.file, node->site.line);
     text_add(&text, "%s", node->subject ? node->subject : "");
     if (node->range) text_add(&text, " in %s", node->range);
-    return text_string(&text);
+    return as_visible(arena, text_string(&text));
 }
 
 static void start_afresh(Profile *profile, const Layout *layout, const Number *symbols, int threads) {
@@ -192,30 +193,19 @@ void profile_print(Text *text, Profile *profile) {
              "");
 }
 
-static void release_json(json_t *json) {
-    json_decref(json);
-}
-
-// A name that is not UTF-8 cannot be a JSON string.
-static json_t *json_text(const char *text) {
-    json_t *string = json_string(text);
-    return string ? string : json_string("?");
-}
-
 void profile_print_trace(Text *text, Profile *profile) {
     DEFER(unlock, lock(profile));
     json_t *events = json_array();
-    DEFER(release_json, events);
+    DEFER(json_decref, events);
     bool is_whole = events;
     for (int thread = 0; thread < profile->threads; thread++) {
         const Track *track = &profile->tracks[thread];
         for (const Event *event = track->events; event < track->events + track->event_count; event++) {
             const Row *row = &profile->rows[event->task];
             is_whole &= !json_array_append_new(
-                events,
-                json_pack("{s:o, s:s, s:i, s:i, s:f, s:f, s:{s:o}}", "name", json_text(row->name), "ph", "X",
-                          "pid", 0, "tid", thread, "ts", 1e6 * (event->begin - profile->call_began), "dur",
-                          1e6 * (event->end - event->begin), "args", "source", json_text(row->place)));
+                events, json_pack("{s:s, s:s, s:i, s:i, s:f, s:f, s:{s:s}}", "name", row->name, "ph", "X",
+                                  "pid", 0, "tid", thread, "ts", 1e6 * (event->begin - profile->call_began),
+                                  "dur", 1e6 * (event->end - event->begin), "args", "source", row->place));
         }
     }
     char *json = is_whole ? json_dumps(events, JSON_REAL_PRECISION(10)) : NULL;

@@ -6,6 +6,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "lib/base/strings.h"
 #include "lib/ops/nn/generator.h"
 #include "lib/trace/handles.h"
 
@@ -267,12 +268,6 @@ void trial_jitter(Trial *trial, uint64_t seed) {
     }
 }
 
-static void describe_integers(Text *text, const int64_t *integers, int count) {
-    text_add(text, "[");
-    for (int i = 0; i < count; i++) text_add(text, "%s%" PRId64, i ? ", " : "", integers[i]);
-    text_add(text, "]");
-}
-
 void trial_describe(Text *text, const Trial *trial, const Theme *theme) {
     Theme own = {0};
     find_leaves(text->arena, &own, &trial->args);
@@ -288,10 +283,9 @@ void trial_describe(Text *text, const Trial *trial, const Theme *theme) {
             continue;
         }
         const Array *array = &leaf->tensor->array;
-        text_add(text, "%s", sj_dtype_name(array->dtype));
-        describe_integers(text, array->sizes, array->rank);
-        text_add(text, " with strides ");
-        describe_integers(text, array->strides, array->rank);
+        text_add(text, "%s[%s] with strides [%s]", sj_dtype_name(array->dtype),
+                 integers_text(text->arena, array->sizes, array->rank),
+                 integers_text(text->arena, array->strides, array->rank));
         FOR_EACH (reachable, trial->reachable)
             if (reachable->memory == leaf->tensor->memory)
                 text_add(text, " at %" PRId64 " in %s", tensor_offset(leaf->tensor), reachable->name);

@@ -7,6 +7,7 @@
 
 #include "jit/stress/storm.h"
 #include "lib/base/file.h"
+#include "lib/base/strings.h"
 
 void histogram_add(Histogram *histogram, double seconds) {
     int step = (int)lround(STEPS_PER_DOUBLING * log2(MAX(1e9 * seconds, 1)));
@@ -61,58 +62,41 @@ char *sj_storm_report(const sj_storm *storm) {
     text_add(&text, "  each      median %.1f ms, 99th percentile %.1f ms\n", 1e3 * percentile(compiles, 50),
              1e3 * percentile(compiles, 99));
     FOR_EACH (culprit, storm->blame.culprits)
-        text_add(&text, "  %-9" PRId64 " %s\n", culprit->compiles, culprit->name);
+        text_add(&text, "  %-9" PRId64 " %s\n", culprit->compiles, as_visible(scratch, culprit->name));
     text_add(&text, "memory      %+.1f MB and %+" PRId64 " mappings since the first reading\n",
              1e-6 * (double)growth(storm).resident_bytes, growth(storm).mappings);
     FOR_EACH (reading, storm->readings)
         text_add(&text, "  %-9" PRId64 " %.1f MB, %" PRId64 " mappings\n", reading->calls,
                  1e-6 * (double)reading->footprint.resident_bytes, reading->footprint.mappings);
     text_add(&text, "mismatches  %" PRId64 "\n", storm->mismatches);
-    if (storm->first_mismatch) text_add(&text, "  the first is %s\n", storm->first_mismatch);
+    if (storm->first_mismatch)
+        text_add(&text, "  the first is %s\n", as_visible(scratch, storm->first_mismatch));
     return duplicate_string(text_string(&text));
-}
-
-// The user's names need not be UTF-8, as JSON must.
-static const char *as_json_text(Arena *arena, const char *text) {
-    json_t *valid = text ? json_string(text) : NULL;
-    if (valid || !text) {
-        json_decref(valid);
-        return text;
-    }
-    char *ascii = arena_string(arena, text);
-    for (char *at = ascii; *at; at++)
-        if (*at & 0x80) *at = '?';
-    return ascii;
 }
 
 static json_t *latency_json(const Histogram *histogram) {
     return json_pack("{s:f, s:f}", "median", percentile(histogram, 50), "p99", percentile(histogram, 99));
 }
 
-static void release_json(json_t *json) {
-    json_decref(json);
-}
-
 char *sj_storm_json(const sj_storm *storm) {
     TRY(NULL);
     REQUIRE_GIVEN(storm);
     SCRATCH_ARENA(scratch);
-    json_t *root =
-        json_pack("{s:I, s:i, s:I, s:I, s:f, s:I, s:I, s:I, s:s?, s:o, s:o, s:I, s:I, s:{}, s:[]}", "calls",
-                  (json_int_t)storm->calls, "threads", storm->options.threads, "compiles",
-                  (json_int_t)storm->compile_seconds.count, "evictions", (json_int_t)storm->evictions,
-                  "hit_rate", hit_rate(storm), "refused", (json_int_t)storm->refused, "ill_conditioned",
-                  (json_int_t)storm->ill_conditioned, "mismatches", (json_int_t)storm->mismatches,
-                  "first_mismatch", as_json_text(scratch, storm->first_mismatch), "compile_seconds",
-                  latency_json(&storm->compile_seconds), "call_seconds", latency_json(&storm->call_seconds),
-                  "rss_growth_bytes", (json_int_t)growth(storm).resident_bytes, "mapping_growth",
-                  (json_int_t)growth(storm).mappings, "compiles_by_reason", "memory");
-    DEFER(release_json, root);
+    const char *mismatch = storm->first_mismatch ? as_utf8(scratch, storm->first_mismatch) : NULL;
+    json_t *root = json_pack(
+        "{s:I, s:i, s:I, s:I, s:f, s:I, s:I, s:I, s:s?, s:o, s:o, s:I, s:I, s:{}, s:[]}", "calls",
+        (json_int_t)storm->calls, "threads", storm->options.threads, "compiles",
+        (json_int_t)storm->compile_seconds.count, "evictions", (json_int_t)storm->evictions, "hit_rate",
+        hit_rate(storm), "refused", (json_int_t)storm->refused, "ill_conditioned",
+        (json_int_t)storm->ill_conditioned, "mismatches", (json_int_t)storm->mismatches, "first_mismatch",
+        mismatch, "compile_seconds", latency_json(&storm->compile_seconds), "call_seconds",
+        latency_json(&storm->call_seconds), "rss_growth_bytes", (json_int_t)growth(storm).resident_bytes,
+        "mapping_growth", (json_int_t)growth(storm).mappings, "compiles_by_reason", "memory");
+    DEFER(json_decref, root);
     bool is_whole = root;
     FOR_EACH (culprit, storm->blame.culprits)
-        is_whole &=
-            !json_object_set_new(json_object_get(root, "compiles_by_reason"),
-                                 as_json_text(scratch, culprit->name), json_integer(culprit->compiles));
+        is_whole &= !json_object_set_new(json_object_get(root, "compiles_by_reason"),
+                                         as_utf8(scratch, culprit->name), json_integer(culprit->compiles));
     FOR_EACH (reading, storm->readings)
         is_whole &=
             !json_array_append_new(json_object_get(root, "memory"),
@@ -121,6 +105,5 @@ char *sj_storm_json(const sj_storm *storm) {
                                              "mappings", (json_int_t)reading->footprint.mappings));
     char *json = is_whole ? json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(4)) : NULL;
     REQUIRE(json, SJ_ERROR_MEMORY, "out of memory while writing the report");
-
     return json;
 }

@@ -137,12 +137,3 @@ const char *format(Arena *arena, const char *pattern, ...) {
 bool same_string(const char *a, const char *b) {
     return a == b || (a && b && strcmp(a, b) == 0);
 }
-
-const char *as_identifier(Arena *arena, const char *text) {
-    char *name = (char *)format(arena, "%s%s", !*text || (*text >= '0' && *text <= '9') ? "_" : "", text);
-    for (char *c = name; *c; c++) {
-        bool is_letter = (*c | ' ') >= 'a' && (*c | ' ') <= 'z', is_digit = *c >= '0' && *c <= '9';
-        if (!is_letter && !is_digit && (unsigned char)*c < 0x80) *c = '_';
-    }
-    return name;
-}

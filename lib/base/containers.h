@@ -63,5 +63,3 @@ const char *text_string(const Text *text);
 
 PRINTF_LIKE(2) const char *format(Arena *arena, const char *pattern, ...);
 bool same_string(const char *a, const char *b); // either may be NULL
-// With underscores for the ASCII characters that a name cannot have, and before a leading digit.
-const char *as_identifier(Arena *arena, const char *text);

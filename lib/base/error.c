@@ -22,10 +22,6 @@ sj_status sj_last_status(void) {
     return thread.status;
 }
 
-sj_status last_status(void) {
-    return thread.status;
-}
-
 unsigned failure_count(void) {
     return thread.failures;
 }

@@ -17,7 +17,6 @@ enum { ERROR_MESSAGE_CAPACITY = 1024 };
 PRINTF_LIKE(2) _Noreturn void fail(sj_status status, const char *format, ...);
 // Raises a message that is already complete, such as sj_last_error() after a callback has failed.
 _Noreturn void fail_verbatim(sj_status status, const char *message);
-sj_status last_status(void);
 // Rises with each failure on this thread, which tells whether a callback has left a message.
 unsigned failure_count(void);
 
@@ -51,7 +50,7 @@ void scope_leave(Scope **scope);
     jmp_buf landing_;                               \
     SCOPE_(.kind = SCOPE_TRY, .object = &landing_); \
     if (setjmp(landing_)) return result
-#define TRY_STATUS() TRY(last_status())
+#define TRY_STATUS() TRY(sj_last_status())
 
 // `function` takes the pointer `argument` and must not fail.
 #define DEFER(function, argument) \

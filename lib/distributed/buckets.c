@@ -48,6 +48,7 @@ static Entries traced_entries(Trace *t, const sj_communicator *communicator, con
                               sj_role role) {
     REQUIRE_GIVEN(communicator);
     REQUIRE_GIVEN(module);
+    REQUIRE((unsigned)role <= SJ_PROGRESS, SJ_ERROR_ARGUMENT, "%d is no role", (int)role);
     guard_cell(t, module->model->revision);
     if (role == SJ_PARAMETER) return module_parameters(t->arena, module);
     Entries entries = {0};

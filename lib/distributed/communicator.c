@@ -140,7 +140,7 @@ static void restore_failure(sj_status status, const char *message) {
 
 void collectives_abandon(const int64_t *started_before) {
     if (work_count == *started_before) return;
-    sj_status status = last_status();
+    sj_status status = sj_last_status();
     char message[ERROR_MESSAGE_CAPACITY];
     snprintf(message, sizeof message, "%s", sj_last_error());
     for (int64_t work; (work = oldest_work_after(*started_before));) wait_in_vain(work);

@@ -117,7 +117,7 @@ bool pointwise_fold(Trace *t, const Op *op, const Value *args, Value *result) {
     const Sym *operands[MAX_POINTWISE_OPERANDS];
     for (int i = 0; i < op->parameter_count; i++) {
         operands[i] = as_sym(t, args[i]);
-        if (operands[i]->weight == MAX_SYM_WEIGHT) return false;
+        if (operands[i]->length >= LONG_SYM_LENGTH) return false;
     }
     // A long computation on reals, as by a loop, goes on as nodes. Integers stay symbolic, as they may be
     // sizes.

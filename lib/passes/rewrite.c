@@ -256,7 +256,7 @@ static const Graph *pattern_graph(Arena *arena, sj_site site, sj_context *contex
             ? sj_graph_trace_at(site, context, options->pattern, options->user, options->examples,
                                 options->count, SJ_TRACE_OPTIONS(.mode = SJ_TRACE_SYMBOLIC))
             : sj_graph_sketch_at(site, context, options->pattern, options->user, options->count);
-    if (!traced) fail_verbatim(last_status(), sj_last_error());
+    if (!traced) fail_verbatim(sj_last_status(), sj_last_error());
     ARENA_OWN(arena, sj_graph_destroy, traced);
     return traced->graph;
 }

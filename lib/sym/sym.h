@@ -42,11 +42,9 @@ typedef struct Range {
 #define ANY_INTEGER ((Range){INT64_MIN, INT64_MAX})
 #define ANY_SIZE ((Range){0, INT64_MAX})
 
-// Arithmetic on an expression of this weight is left to run time, so that a long chain cannot make a deep
-// one.
-enum { MAX_SYM_WEIGHT = 1000 };
-
-enum { MAX_SYM_LENGTH = 20000 };
+// Arithmetic on a long expression is left to run time, so that a chain of it cannot make a deep one. One that
+// is longer than the most is refused.
+enum { LONG_SYM_LENGTH = 1000, MAX_SYM_LENGTH = 20000 };
 
 typedef struct SymTable SymTable;
 
@@ -61,7 +59,6 @@ typedef struct Sym {
     int count;
     const struct Sym **operands;
     int length; // in nodes, with shared ones counted at each use, as evaluating and printing visit them
-    int weight; // how many terms it has when it is written out, up to MAX_SYM_WEIGHT
     // What sym_resolve gave, while the table has had `resolved_at` replacements.
     const struct Sym *resolved;
     int resolved_at;

@@ -29,9 +29,6 @@ static const Sym *intern(Sym key) {
             "a symbolic number of more than %d operations", MAX_SYM_LENGTH);
     Sym *sym = arena_copy(table->arena, &key, sizeof key);
     sym->id = (int)table->interned.count;
-    sym->weight = 1;
-    for (int i = 0; i < key.count; i++)
-        sym->weight = MIN(sym->weight + key.operands[i]->weight, MAX_SYM_WEIGHT);
     sym->operands = arena_copy(table->arena, key.operands, key.count * sizeof *key.operands);
     table_add(table->arena, &table->interned, hash, sym);
     return sym;

@@ -14,7 +14,7 @@ enum { MAX_CONSTANT_ELEMENTS = 4096 };
 sj_value sj_literal_at(sj_site site, const sj_tensor *tensor) {
     RECORDING(site, "literal", POISON);
     sj_tensor *copy = sj_tensor_clone(tensor);
-    if (!copy) fail(last_status(), "%s", sj_last_error());
+    if (!copy) fail(sj_last_status(), "%s", sj_last_error());
     DEFER(sj_tensor_release, copy);
     Value constant = trace_capture(t, copy, NULL);
     t->graph->inputs.items[constant.node->input].is_literal = true;

@@ -30,7 +30,7 @@ void trace_enter(Trace *t, sj_site site, const char *subject) {
 
 void trace_note_failure(void) {
     if (!innermost || innermost->status != SJ_OK) return;
-    innermost->status = last_status();
+    innermost->status = sj_last_status();
     snprintf(innermost->message, sizeof innermost->message, "%s", sj_last_error());
 }
 

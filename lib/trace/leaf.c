@@ -9,6 +9,7 @@
 
 #include "lib/base/context.h"
 #include "lib/base/options.h"
+#include "lib/base/strings.h"
 #include "lib/ops/define.h"
 #include "lib/trace/handles.h"
 
@@ -55,7 +56,7 @@ static const Op *registered(const Registry *registry, const char *name) {
 }
 
 const Op *op_lookup(sj_context *context, const char *name) {
-    if (strncmp(name, "torch.ops.", strlen("torch.ops.")) == 0) name += strlen("torch.ops.");
+    name = without_prefix(name, "torch.ops.");
     const Op *op = op_find(name);
     if (op) return op;
     Registry *registry = registry_of(context);
@@ -198,7 +199,7 @@ EVALUATE(leaf_evaluate) {
     for (int i = 0, copies = 0; i < op->parameter_count; i++) {
         bool is_written = leaf->writer && leaf->writer->parameters[i].is_mutated;
         given[i] = lend(scratch, args[i], is_written ? result->items[1]->items[copies++] : NULL);
-        if (strncmp(op->parameters[i].type, "float", strlen("float")) == 0) make_real(&given[i]);
+        if (after_prefix(op->parameters[i].type, "float")) make_real(&given[i]);
     }
     Types types = {0};
     flatten(scratch, leaf->writer ? result->items[0] : result, &types);

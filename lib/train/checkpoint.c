@@ -8,15 +8,12 @@
 //     gradient/NAME      optimizer0.KIND/scheduler0.KIND/FIELD
 #include "lib/train/checkpoint.h"
 
-#include <inttypes.h>
 #include <stepjit/checkpoint.h>
 #include <stepjit/random.h>
 #include <string.h>
 
+#include "lib/base/strings.h"
 #include "lib/train/optimizer.h"
-
-#define VERSION_KEY "stepjit.checkpoint"
-#define VERSION "1"
 
 typedef struct Copy {
     Array destination, source;
@@ -32,11 +29,8 @@ typedef struct Walk {
 } Walk;
 
 static const char *geometry_text(Arena *arena, const Array *array) {
-    Text text = {arena};
-    text_add(&text, "%s[", sj_dtype_name(array->dtype));
-    for (int d = 0; d < array->rank; d++) text_add(&text, "%s%" PRId64, d ? ", " : "", array->sizes[d]);
-    text_add(&text, "]");
-    return text_string(&text);
+    return format(arena, "%s[%s]", sj_dtype_name(array->dtype),
+                  integers_text(arena, array->sizes, array->rank));
 }
 
 static bool in_file(const Walk *w, const char *name) {
@@ -62,7 +56,7 @@ static void visit(Walk *w, const char *name, Array live) {
         PUSH(w->arena, w->copies, {live, safetensors_find(&w->file, name)->array});
     } else {
         sj_tensor *view = sj_tensor_wrap(live.data, live.dtype, live.rank, live.sizes, live.strides);
-        REQUIRE(view, last_status(), "cannot save the tensor '%s'", name);
+        REQUIRE(view, sj_last_status(), "cannot save the tensor '%s'", name);
         ARENA_OWN(w->arena, sj_tensor_release, view);
         safetensors_add(&w->file, name, view);
     }
@@ -191,7 +185,7 @@ static void walk(Walk *w, const sj_module *module) {
     FOR_EACH (entry, parameters) walk_total(w, model, entry);
     for (int i = 0; i < model->optimizers.count; i++) walk_optimizer(w, model->optimizers.items[i], i);
     const sj_tensor *random = sj_random_state(model->context);
-    REQUIRE(random, last_status(), "cannot make the random state");
+    REQUIRE(random, sj_last_status(), "cannot make the random state");
     visit(w, "random/state", random->array);
 }
 
@@ -205,13 +199,13 @@ static void check_arguments(const sj_module *module, const char *path, bool is_c
 Safetensors checkpoint_contents(Arena *arena, const sj_module *module, bool is_checkpoint) {
     Walk w = {arena, PASS_SAVE, is_checkpoint, .file = {arena}};
     safetensors_add_metadata(&w.file, "format", "pt");
-    if (is_checkpoint) safetensors_add_metadata(&w.file, VERSION_KEY, VERSION);
+    if (is_checkpoint) safetensors_add_metadata(&w.file, CHECKPOINT_KEY, CHECKPOINT_FORMAT);
     walk(&w, module);
     return w.file;
 }
 
 static sj_status save(const sj_module *module, const char *path, bool is_checkpoint) {
-    BETWEEN_CALLS(last_status());
+    BETWEEN_CALLS(sj_last_status());
     check_arguments(module, path, is_checkpoint);
     SCRATCH_ARENA(arena);
     Safetensors contents = checkpoint_contents(arena, module, is_checkpoint);
@@ -219,20 +213,27 @@ static sj_status save(const sj_module *module, const char *path, bool is_checkpo
     return SJ_OK;
 }
 
+// Whether the file says that it is of this kind.
+static bool check_format(const Safetensors *file, const char *key, const char *known) {
+    const char *version = safetensors_metadata(file, key);
+    REQUIRE(!version || same_string(version, known), SJ_ERROR_IO,
+            "the %s is in format %.20s, but stepjit " SJ_VERSION " reads formats up to %s",
+            after_prefix(key, "stepjit."), version, known);
+    return version;
+}
+
 static sj_status load(sj_module *module, const char *path, bool is_checkpoint, const sj_setting *settings) {
-    BETWEEN_CALLS(last_status());
+    BETWEEN_CALLS(sj_last_status());
     check_arguments(module, path, is_checkpoint);
     SCRATCH_ARENA(arena);
     Settings options = settings_read(arena, SETTING_TABLE({"strict", DOMAIN_FLAG, true}), settings);
     Walk w = {arena, PASS_CHECK, is_checkpoint, setting(&options, "strict"), safetensors_load(arena, path)};
     ERROR_PLACE((sj_site){0}, path);
-    const char *version = safetensors_metadata(&w.file, VERSION_KEY);
-    REQUIRE(version || !is_checkpoint, SJ_ERROR_IO,
+    bool from_checkpoint = check_format(&w.file, CHECKPOINT_KEY, CHECKPOINT_FORMAT);
+    bool has_more = check_format(&w.file, EXPORTED_STATE_KEY, EXPORTED_STATE_FORMAT) || from_checkpoint;
+    REQUIRE(from_checkpoint || !is_checkpoint, SJ_ERROR_IO,
             "this is no checkpoint; sj_weights_load reads plain weights");
-    REQUIRE(!version || same_string(version, VERSION), SJ_ERROR_IO,
-            "the checkpoint has version %s, and this library reads version " VERSION, version);
     walk(&w, module);
-    bool has_more = version || safetensors_metadata(&w.file, EXPORTED_STATE_KEY);
     FOR_EACH (stored, w.file.tensors) {
         bool may_pass = !w.is_strict || (has_more && !is_checkpoint && strchr(stored->name, '/'));
         REQUIRE(may_pass || map_get(&w.claimed, stored->tensor), SJ_ERROR_IO,

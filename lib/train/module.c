@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/base/strings.h"
+
 Cell *arena_cell(Arena *arena, const char *name, NumberType type, Number value) {
     Cell *cell = cell_create(name, type, value);
     ARENA_OWN(arena, cell_release, cell);
@@ -55,12 +57,17 @@ void sj_model_destroy(sj_module *model) {
     if (model && !*model->prefix) destroy_model(model->model);
 }
 
-// Checkpoints set their other contents apart by a slash.
+// Checkpoints set their other contents apart by a slash, and can hold only UTF-8. A name that they cannot
+// store is refused now, and not when a day's training is saved.
 static void check_name(const char *name) {
     REQUIRE_GIVEN(name);
     size_t length = strlen(name);
     REQUIRE(length && name[0] != '.' && name[length - 1] != '.' && !strstr(name, "..") && !strchr(name, '/'),
             SJ_ERROR_ARGUMENT, "'%s' is no name: it must be words between dots, with no slash", name);
+    SCRATCH_ARENA(scratch);
+    const char *valid = as_utf8(scratch, name);
+    REQUIRE(same_string(valid, name), SJ_ERROR_ARGUMENT, "'%s' is no name: it must be UTF-8", valid);
+    REQUIRE(!same_string(name, "__metadata__"), SJ_ERROR_ARGUMENT, "'%s' is a name of the file format", name);
 }
 
 sj_module *module_add(sj_module *parent, const char *name) {
@@ -182,7 +189,7 @@ void require_no_trace(void) {
 }
 
 sj_status sj_module_set_training(sj_module *module, bool training) {
-    BETWEEN_CALLS(last_status());
+    BETWEEN_CALLS(sj_last_status());
     REQUIRE_GIVEN(module);
     FOR_EACH (other, module->model->modules)
         if (module_relative(module, (*other)->prefix)) (*other)->training->value.integer = training;
@@ -190,7 +197,7 @@ sj_status sj_module_set_training(sj_module *module, bool training) {
 }
 
 sj_status sj_module_set_frozen(sj_module *module, bool frozen) {
-    BETWEEN_CALLS(last_status());
+    BETWEEN_CALLS(sj_last_status());
     REQUIRE_GIVEN(module);
     FOR_EACH (entry, module->model->entries)
         if (entry->role == SJ_PARAMETER && module_relative(module, entry->path))

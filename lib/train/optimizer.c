@@ -129,7 +129,7 @@ void sj_optimizer_destroy(sj_optimizer *optimizer) {
 }
 
 sj_status sj_optimizer_add_group(sj_optimizer *optimizer, const char *pattern, const sj_setting *settings) {
-    BETWEEN_CALLS(last_status());
+    BETWEEN_CALLS(sj_last_status());
     REQUIRE_GIVEN(optimizer);
     REQUIRE_GIVEN(pattern);
     ERROR_PLACE((sj_site){0}, optimizer->kind->name);
@@ -147,7 +147,7 @@ static const Group *group_at(const sj_optimizer *optimizer, int group) {
 }
 
 sj_status sj_optimizer_set(sj_optimizer *optimizer, int group, const char *name, double value) {
-    BETWEEN_CALLS(last_status());
+    BETWEEN_CALLS(sj_last_status());
     REQUIRE_GIVEN(optimizer);
     const Setting *known = optimizer->kind->settings;
     setting_check(&known[setting_index(known, name)], value);

@@ -283,7 +283,7 @@ sj_scheduler *sj_scheduler_chain(sj_scheduler *const *parts, int count) {
 }
 
 sj_status sj_scheduler_step(sj_scheduler *scheduler) {
-    BETWEEN_CALLS(last_status());
+    BETWEEN_CALLS(sj_last_status());
     REQUIRE_GIVEN(scheduler);
     REQUIRE(scheduler->kind->schedule != plateau, SJ_ERROR_ARGUMENT,
             "a plateau needs a metric; use sj_scheduler_report");
@@ -301,7 +301,7 @@ static bool is_improvement(const sj_scheduler *s, double metric) {
 }
 
 sj_status sj_scheduler_report(sj_scheduler *scheduler, double metric) {
-    BETWEEN_CALLS(last_status());
+    BETWEEN_CALLS(sj_last_status());
     REQUIRE_GIVEN(scheduler);
     REQUIRE(scheduler->kind->schedule == plateau, SJ_ERROR_ARGUMENT,
             "only a plateau takes a metric; use sj_scheduler_step");

@@ -183,7 +183,7 @@ Test(compiled_operators, fail_on_bad_data_as_the_reference_does_and_write_nothin
         if (!example->must_fail) continue;
         SCRATCH_ARENA(arena);
         Case *c = case_make(arena, test_context(), *example, (Variant){SJ_F32}, FIRST_N);
-        if (case_evaluate(arena, c, case_step, c) || last_status() != SJ_ERROR_VALUE) continue;
+        if (case_evaluate(arena, c, case_step, c) || sj_last_status() != SJ_ERROR_VALUE) continue;
         const char *message = format(arena, "%s", sj_last_error());
         sj_status status =
             sj_call(test_function(case_step, c, NULL, 2, false), c->inputs.items, c->inputs.count, NULL);

@@ -76,7 +76,7 @@ Case *accepted_case(Arena *arena, Example example, Variant variant, int n) {
     Case *trial = case_make(arena, test_context(), example, variant, n);
     const sj_data *result = case_evaluate(arena, trial, case_step, trial);
     if (variant.is_differentiated && (!result || !result->count || repeats_examples(example.op))) return NULL;
-    if (!result && last_status() == SJ_ERROR_DTYPE) variant.dtype = SJ_I64;
+    if (!result && sj_last_status() == SJ_ERROR_DTYPE) variant.dtype = SJ_I64;
     return case_make(arena, test_context(), example, variant, n);
 }
 

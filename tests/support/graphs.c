@@ -68,5 +68,5 @@ void assert_graph_is(const sj_graph *graph, sj_traced_fn *fn, void *user, const 
 void assert_trace_fails(sj_status expected, const char *piece, sj_traced_fn *fn, const sj_data *args,
                         int count) {
     cr_assert_null(sj_graph_trace(test_context(), fn, NULL, args, count, NULL));
-    assert_fails(last_status(), expected, piece);
+    assert_fails(sj_last_status(), expected, piece);
 }

@@ -34,7 +34,7 @@ void must(sj_status status) {
 }
 
 void *must_have(void *object) {
-    must(object ? SJ_OK : last_status());
+    must(object ? SJ_OK : sj_last_status());
     return object;
 }
 

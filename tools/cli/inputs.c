@@ -51,18 +51,12 @@ static void find_constants(Cli *cli, Graph *graph, const Safetensors *inputs) {
     }
 }
 
-static bool is_or_holds(Value value, const Node *node) {
-    for (int i = 0; i < value.count; i++)
-        if (is_or_holds(value.items[i], node)) return true;
-    return value.kind == VALUE_NODE && value.node == node;
-}
-
 // Without an annotation or a default, an input is a number if some operator takes nothing else in its place.
 static bool takes_number(const Node *input) {
     if (input->declared) return input->declared->kind == TYPE_SYM;
     for (const Node *node = input; node; node = node->next)
         for (int i = 0; node->op && i < node->args.count; i++)
-            if (node->op->parameters[i].kind >= PARAMETER_SCALAR && is_or_holds(node->args.items[i], input))
+            if (node->op->parameters[i].kind >= PARAMETER_SCALAR && value_uses(node->args.items[i], input))
                 return true;
     return input->args.count && is_literal_number(input->args.items[0]);
 }

@@ -3,6 +3,7 @@
 
 #include "jit/runtime/function.h"
 #include "lib/base/context.h"
+#include "lib/base/strings.h"
 #include "lib/graph/effects.h"
 #include "tools/cli/cli.h"
 
@@ -42,11 +43,10 @@ static void add_written_inputs(Cli *cli, Safetensors *outputs, const Step *step)
     }
 }
 
-static void show_tensor(const NamedTensor *named) {
+static void show_tensor(Arena *arena, const NamedTensor *named) {
     const Array *array = &named->tensor->array;
-    printf("%s: %s[", named->name, sj_dtype_name(array->dtype));
-    for (int d = 0; d < array->rank; d++) printf("%s%" PRId64, d ? ", " : "", array->sizes[d]);
-    printf("] =");
+    printf("%s: %s[%s] =", as_visible(arena, named->name), sj_dtype_name(array->dtype),
+           integers_text(arena, array->sizes, array->rank));
     int shown = 0;
     FOR_POSITIONS (index, array) {
         if (shown++ == ELEMENTS_SHOWN) break;
@@ -81,15 +81,21 @@ static void profile(Cli *cli, sj_function *function, const Step *step, FILE *rep
     Text table = {cli->arena}, trace = {cli->arena};
     profile_print(&table, function->profile);
     if (cli_option(cli, "profile")) fputs(text_string(&table), report);
-    if (!cli_option(cli, "trace")) return;
+    const char *path = cli_option(cli, "trace");
+    if (!path) return;
     profile_print_trace(&trace, function->profile);
-    file_replace(cli_option(cli, "trace"), trace.characters, trace.length);
+    if (same_string(path, "-"))
+        fputs(trace.characters, stdout);
+    else
+        file_replace(path, trace.characters, trace.length);
 }
 
 static int run(Cli *cli) {
     const char *path = cli_option(cli, "outputs");
     bool profiles = cli_option(cli, "profile") || cli_option(cli, "trace");
     if (profiles && cli_option(cli, "interpret")) cli_usage_error(cli, "only compiled code can be profiled");
+    int piped = same_string(path, "-") + same_string(cli_option(cli, "trace"), "-");
+    if (piped > 1) cli_usage_error(cli, "only one file can be standard output");
     Step step = cli_step(cli);
     sj_function *function = compiled(cli, &step);
     sj_data result = {0};
@@ -104,8 +110,8 @@ static int run(Cli *cli) {
     else if (path)
         safetensors_save(&outputs, path);
     else if (!profiles)
-        FOR_EACH (named, outputs.tensors) show_tensor(named);
-    if (profiles) profile(cli, function, &step, same_string(path, "-") ? stderr : stdout);
+        FOR_EACH (named, outputs.tensors) show_tensor(cli->arena, named);
+    if (profiles) profile(cli, function, &step, piped ? stderr : stdout);
     return EXIT_DONE;
 }
 

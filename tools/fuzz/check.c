@@ -120,7 +120,7 @@ static void compare_strides(const Outcome *actual, const Outcome *expected) {
 }
 
 static void require_ok(bool is_ok) {
-    if (!is_ok) fail_verbatim(last_status(), sj_last_error());
+    if (!is_ok) fail_verbatim(sj_last_status(), sj_last_error());
 }
 
 // NULL if the oracle refuses.

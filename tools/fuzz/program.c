@@ -143,7 +143,8 @@ static bool take_surveys(sj_context *context, const Program *program, Survey sur
         Inputs inputs = inputs_fake(arena, program, sizing);
         sj_graph *graph =
             sj_graph_trace(context, run_for_survey, &surveys[sizing], inputs.args, INPUTS, NULL);
-        if (!graph && last_status() == SJ_ERROR_INTERNAL) fail_verbatim(SJ_ERROR_INTERNAL, sj_last_error());
+        if (!graph && sj_last_status() == SJ_ERROR_INTERNAL)
+            fail_verbatim(SJ_ERROR_INTERNAL, sj_last_error());
         bool is_valid = graph && !surveys[sizing].is_excessive;
         sj_graph_destroy(graph);
         if (!is_valid) return false;

@@ -8,7 +8,14 @@ typedef struct sjx_feature_ {
 } sjx_feature_;
 
 #ifdef __x86_64__
-#include <cpuid.h>
+enum { SJX_EAX_, SJX_EBX_, SJX_ECX_ };
+
+// Not <cpuid.h>, whose macros would take names from the step's fields.
+static inline unsigned sjx_cpuid_(unsigned leaf, int wanted) {
+    unsigned words[4];
+    __asm__("cpuid" : "=a"(words[0]), "=b"(words[1]), "=c"(words[2]), "=d"(words[3]) : "a"(leaf), "c"(0));
+    return words[wanted];
+}
 
 // The first feature that this CPU lacks. Only the first call asks, which is slow in a virtual machine.
 static inline const sjx_feature_ *sjx_missing_feature_(void) {
@@ -30,11 +37,11 @@ static inline const sjx_feature_ *sjx_missing_feature_(void) {
     const sjx_feature_ *feature = __atomic_load_n(&known, __ATOMIC_RELAXED);
     if (feature) return feature;
 
-    unsigned words[WORDS] = {0}, a, b, c, d;
-    if (__get_cpuid(1, &a, &b, &c, &d)) words[BASIC] = c;
-    if (__get_cpuid_count(7, 0, &a, &b, &c, &d)) words[STRUCTURED] = b;
-    if (__get_cpuid(0x80000001, &a, &b, &c, &d)) words[EXTENDED] = c;
-    if (words[BASIC] >> 27 & 1) __asm__ volatile("xgetbv" : "=a"(words[SAVED]), "=d"(d) : "c"(0));
+    unsigned words[WORDS] = {0}, high;
+    words[BASIC] = sjx_cpuid_(1, SJX_ECX_);
+    if (sjx_cpuid_(0, SJX_EAX_) >= 7) words[STRUCTURED] = sjx_cpuid_(7, SJX_EBX_);
+    words[EXTENDED] = sjx_cpuid_(0x80000001, SJX_ECX_); // which every x86-64 has
+    if (words[BASIC] >> 27 & 1) __asm__ volatile("xgetbv" : "=a"(words[SAVED]), "=d"(high) : "c"(0));
     for (feature = features; feature->level < 5 && words[feature->word] >> feature->bit & 1;) feature++;
     __atomic_store_n(&known, feature, __ATOMIC_RELAXED);
     return feature;

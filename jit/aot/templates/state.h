@@ -2,9 +2,6 @@
 
 // States as safetensors: the length of a JSON header, the header, and then the elements.
 
-#define SJX_STATE_KEY_ "stepjit.state"
-#define SJX_STATE_VERSION_ "1"
-
 typedef struct sjx_format_ {
     const sjx_entry *entries; // in the order of their elements in a file that is saved
     int count;
@@ -130,10 +127,12 @@ static inline sjx_status sjx_read_metadata_(sjx_json_ *json, sjx_error *error) {
     }
     for (int i = 0; sjx_has_item_(json, "{}", i); i++) {
         sjx_text_ key = sjx_read_key_(json), value = sjx_read_text_(json);
-        if (!json->is_malformed && strcmp(key.characters, SJX_STATE_KEY_) == 0 &&
-            strcmp(value.characters, SJX_STATE_VERSION_) != 0)
-            return sjx_fail_(error, SJX_ERROR_IO, "the state has version %s, and this step reads version %s",
-                             value.characters, SJX_STATE_VERSION_);
+        bool is_format =
+            strcmp(key.characters, "stepjit.state") == 0 || strcmp(key.characters, "stepjit.checkpoint") == 0;
+        if (!json->is_malformed && is_format && strcmp(value.characters, "1") != 0)
+            return sjx_fail_(error, SJX_ERROR_IO,
+                             "the %.20s is in format %.20s, but this step reads formats up to 1",
+                             key.characters + strlen("stepjit."), value.characters);
     }
     return SJX_OK;
 }

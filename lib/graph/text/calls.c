@@ -5,6 +5,7 @@
 // matches however either side is spelt. What fits no operator is a leaf.
 #include <string.h>
 
+#include "lib/base/strings.h"
 #include "lib/graph/text/reader.h"
 #include "lib/trace/leaf.h"
 
@@ -14,18 +15,6 @@ typedef struct Call {
     Value *args;
     int count;
 } Call;
-
-// What follows `prefix`, or NULL.
-static const char *after(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
-}
-
-static bool is_among(const char *words, const char *word) {
-    size_t length = strlen(word);
-    for (const char *at = words; length && (at = strstr(at, word)); at += length)
-        if ((at == words || at[-1] == ' ') && (!at[length] || at[length] == ' ')) return true;
-    return false;
-}
 
 // Sorts
 
@@ -55,14 +44,14 @@ static Sort sort_of_result(const Call *call, const Node *node) {
     const char *name = node->op->name, *result = strstr(node->op->schema, "-> ");
     if (!result) return SORT_TENSOR;
     result += strlen("-> ");
-    if (after(name, "builtins.slice")) return SORT_OTHER;
-    if (after(name, "builtins.getattr") && args[1].kind == VALUE_STRING &&
+    if (after_prefix(name, "builtins.slice")) return SORT_OTHER;
+    if (after_prefix(name, "builtins.getattr") && args[1].kind == VALUE_STRING &&
         is_among("dtype device", args[1].text))
         return SORT_OTHER;
-    if (after(name, "operator.") && !after(result, "bool")) return sort_of_arithmetic(call);
+    if (after_prefix(name, "operator.") && !after_prefix(result, "bool")) return sort_of_arithmetic(call);
     bool is_list = *result == '(' || strchr(result, '[');
-    return strstr(result, "Tensor") || after(result, "Any") ? (is_list ? SORT_TENSORS : SORT_TENSOR)
-                                                            : (is_list ? SORT_NUMBERS : SORT_NUMBER);
+    return strstr(result, "Tensor") || after_prefix(result, "Any") ? (is_list ? SORT_TENSORS : SORT_TENSOR)
+                                                                   : (is_list ? SORT_NUMBERS : SORT_NUMBER);
 }
 
 // Overloads
@@ -143,7 +132,7 @@ static const Op *choose_overload(const Call *call, const char *name, bool is_met
         strcmp(table[middle]->name, prefix) < 0 ? (first = middle + 1) : (end = middle);
     }
     for (int takes_numbers = 0; takes_numbers < 2; takes_numbers++)
-        for (int i = first; i < count && after(table[i]->name, prefix); i++)
+        for (int i = first; i < count && after_prefix(table[i]->name, prefix); i++)
             if (fits(call, table[i], is_method, takes_numbers, bound)) return table[i];
     return NULL;
 }
@@ -213,7 +202,7 @@ static const char *as_aten(const Call *call, const char *function) {
 
 // The operator that the name alone stands for, or NULL.
 static const Op *named_operator(const Call *call, const char *function) {
-    if (after(function, "_operator.")) function++;
+    if (after_prefix(function, "_operator.")) function++;
     const Op *op = op_lookup(call->reader->context, as_aten(call, function));
     if (op) return op;
     return op_find(strchr(renamed(function), '.') ? renamed(function)
@@ -222,10 +211,10 @@ static const Op *named_operator(const Call *call, const char *function) {
 
 static const Op *overloaded_operator(Call *call, const char *function, Value *bound) {
     const char *name;
-    if ((name = after(function, "torch.Tensor."))) return choose_method(call, name, bound);
-    if ((name = after(function, "torch.nn.functional."))) return choose_functional(call, name, bound);
-    if ((name = after(function, "torch.ops.aten.")) || (name = after(function, "torch._C._nn.")) ||
-        (name = after(function, "torch.")))
+    if ((name = after_prefix(function, "torch.Tensor."))) return choose_method(call, name, bound);
+    if ((name = after_prefix(function, "torch.nn.functional."))) return choose_functional(call, name, bound);
+    if ((name = after_prefix(function, "torch.ops.aten.")) ||
+        (name = after_prefix(function, "torch._C._nn.")) || (name = after_prefix(function, "torch.")))
         return strchr(name, '.')
                    ? NULL
                    : choose_overload(call, same_string(name, "numel") ? "sym_numel" : name, false, bound);

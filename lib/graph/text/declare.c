@@ -268,13 +268,18 @@ static void read_random_state(Reader *reader, const Expression *expression) {
 
 static void read_overlaps(Reader *reader, const Expression *expression) {
     reader->graph->relies_on_overlaps = true;
+    Table first_members = {0};
     for (int i = 0; i < expression->items.count; i++) {
         Expression *const *items =
             items_of(reader, items_of(reader, expression, expression->items.count)[i], 3);
         Input *input = named_input(reader, items[0]);
         EXPECT(items[1]->value.kind == VALUE_INT && items[2]->value.kind == VALUE_INT, reader->source,
                items[1]->at, "expected a group and an address");
-        input->group = (int)items[1]->value.number.integer;
+        // A group is only a label here, since the text's inputs need not be numbered as the printed graph's
+        // were.
+        const Sym *label = sym_int(reader->graph->symbols, items[1]->value.number.integer);
+        if (!map_get(&first_members, label)) map_set(reader->scratch, &first_members, label, input->node);
+        input->group = ((const Node *)map_get(&first_members, label))->input + 1;
         input->address = items[2]->value.number.integer;
     }
 }

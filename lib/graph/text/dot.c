@@ -1,6 +1,7 @@
 // Draws a graph for Graphviz: a box a node, with its name, its call and its type.
 #include <string.h>
 
+#include "lib/base/strings.h"
 #include "lib/graph/text/spelling.h"
 #include "lib/graph/text/text.h"
 #include "lib/ops/op.h"
@@ -12,13 +13,13 @@ static const char *spell_operand(void *spelling, Value operand) {
     return ((const Spelling *)spelling)->variables[operand.node->id];
 }
 
-// One line of an HTML-like label, cut short if it is long.
+// One line of an HTML-like label, cut short if it is long. Graphviz expands backslashes even there.
 static void add_row(Text *text, const char *font, const char *contents) {
     if (!contents || !*contents) return;
     text_add(text, "<tr><td><font %s>", font);
-    const char *c = contents;
+    const char *c = contents = as_visible(text->arena, contents);
     for (; *c && (c - contents < WIDEST_LABEL || (*c & 0xc0) == 0x80); c++)
-        text_add(text, strchr("<>&\"", *c) ? "&#%d;" : "%c", *c);
+        text_add(text, strchr("<>&\"", *c) ? "&#%d;" : *c == '\\' ? "\\%c" : "%c", *c);
     text_add(text, "%s</font></td></tr>", *c ? "&#8230;" : "");
 }
 
@@ -39,13 +40,12 @@ static void add_box(Text *text, Spelling *spelling, const Node *node) {
         spell_arguments(&arguments, written_arguments(spelling->arena, node), spell_operand, spelling);
     if (node->kind == NODE_OUTPUT) spell_value(&arguments, node->args.items[0], spell_operand, spelling);
     const char *function = node->op ? function_name(spelling->arena, node->op) : "";
-    if (strncmp(function, "torch.ops.", strlen("torch.ops.")) == 0) function += strlen("torch.ops.");
 
     text_add(text,
              "    n%d [fillcolor=\"%s\", label=<<table border=\"0\" cellpadding=\"0\" cellspacing=\"1\">",
              node->id, colour_of(node));
     add_row(text, "face=\"Helvetica-Bold\" point-size=\"12\"", spelling->variables[node->id]);
-    add_row(text, "color=\"black\"", function);
+    add_row(text, "color=\"black\"", without_prefix(function, "torch.ops."));
     add_row(text, "color=\"#555555\"", text_string(&arguments));
     add_row(text, "color=\"#1a4f9c\"", spelling_annotation(spelling, node));
     text_add(text, "</table>>];\n");
@@ -89,7 +89,7 @@ void graph_print_dot(Text *text, const Graph *graph) {
              "digraph \"%s\" {\n    ranksep=0.3;\n    edge [color=\"#777777\", arrowsize=0.7];\n"
              "    node [shape=box, style=\"rounded,filled\", color=\"#777777\", fontname=Helvetica, "
              "fontsize=10];\n",
-             graph->name ? graph->name : "GraphModule");
+             graph->name ? as_identifier(scratch, graph->name) : "GraphModule");
     FOR_NODES (node, graph) {
         add_box(text, spelling, node);
         edges.user = node;

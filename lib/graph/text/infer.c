@@ -113,7 +113,7 @@ void graph_annotate(sj_context *context, Graph *graph) {
     SCRATCH_ARENA(scratch);
     const char **annotations = NEW_ARRAY(scratch, const char *, graph->node_count);
     if (!graph_try_infer(context, graph, sample_symbols(scratch, context, graph, NULL, 0), annotations)) {
-        if (!graph->symbols->symbols.count) fail_verbatim(last_status(), sj_last_error());
+        if (!graph->symbols->symbols.count) fail_verbatim(sj_last_status(), sj_last_error());
         log_message(context, "warnings",
                     "annotations are as they were written, as no sizes that were tried fit: %s",
                     sj_last_error());

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "lib/base/strings.h"
 #include "lib/graph/text/spelling.h"
 #include "lib/graph/text/syntax.h"
 #include "lib/graph/text/text.h"
@@ -139,9 +140,8 @@ static const char *call_code(Printer *printer, const Node *node) {
                   infix->symbol, right);
 }
 
-// A file's name could end the comment that it stands in.
 static const char *site_text(Arena *arena, sj_site site) {
-    return format(arena, "%.*s:%d", (int)strcspn(site.file, "\r\n"), site.file, site.line);
+    return format(arena, "%s:%d", as_visible(arena, site.file), site.line);
 }
 
 static void collect_lines(Printer *printer) {

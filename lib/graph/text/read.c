@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/base/strings.h"
 #include "lib/graph/text/reader.h"
 #include "lib/graph/text/text.h"
 
@@ -36,10 +37,6 @@ Node *reader_add_input(Reader *reader, NodeKind kind, const char *name, const ch
     PUSH(graph->arena, graph->inputs, {node});
     PUSH(reader->scratch, reader->annotations_at, NULL);
     return node;
-}
-
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
 }
 
 static const char *rest_of_line(Arena *arena, const char *at) {
@@ -84,7 +81,7 @@ static void annotate(Reader *reader, Node *node, const char *at) {
     int length = (int)(annotation_end(reader, at) - at) - 2 * is_quoted;
     const char *text = format(reader->parser.arena, "%.*s", length, at + is_quoted);
     node->annotation = text = rest_of_line(reader->graph->arena, text);
-    if (starts_with(text, "Sym(") || same_string(text, "int") || same_string(text, "float") ||
+    if (after_prefix(text, "Sym(") || same_string(text, "int") || same_string(text, "float") ||
         same_string(text, "bool"))
         reader->sorts.items[node->id] = SORT_NUMBER;
     if (node->kind != NODE_CALL) reader->annotations_at.items[node->input] = at + is_quoted;
@@ -284,7 +281,7 @@ static bool is_preamble(const char *line) {
     static const char *const starts[] = {"import ",          "from ",        "wrap(", "torch.fx.", "@",
                                          "ExportedProgram:", "TRACED GRAPH", "===== "};
     for (int i = 0; i < COUNT_OF(starts); i++)
-        if (starts_with(line, starts[i])) return true;
+        if (after_prefix(line, starts[i])) return true;
     // The description of a module: "Net(", "(0): Linear(...)", ")"
     while (is_name_character(*line)) line++;
     return same_string(line, "(") || same_string(line, "()") || same_string(line, ")") ||
@@ -292,12 +289,13 @@ static bool is_preamble(const char *line) {
 }
 
 static void check_version(Reader *reader, const char *line) {
-    static const char start[] = "# stepjit graph, format ";
-    if (!starts_with(line, start)) return;
-    long version = strtol(line + strlen(start), NULL, 10);
-    EXPECT(version >= 1 && version <= TEXT_FORMAT_VERSION, reader->source, reader->parser.at,
-           "the graph is in format %.20s, but stepjit " SJ_VERSION " reads formats up to %d",
-           line + strlen(start), TEXT_FORMAT_VERSION);
+    const char *number = after_prefix(line, "# stepjit graph, format ");
+    if (!number) return;
+    char *end;
+    long version = strtol(number, &end, 10);
+    EXPECT(!*end && version >= 1 && version <= TEXT_FORMAT_VERSION, reader->source, reader->parser.at,
+           "the graph is in format %.20s, but stepjit " SJ_VERSION " reads formats up to %d", number,
+           TEXT_FORMAT_VERSION);
 }
 
 typedef Vec(const char *) Comments;
@@ -317,7 +315,7 @@ static Comments read_preamble(Reader *reader) {
             parser->at += class - line + strlen("class ");
             const char *name = parse_name(parser); // PyTorch's may be "<lambda>"
             reader->graph->name = name ? arena_string(reader->graph->arena, name) : NULL;
-        } else if (*line && !is_logged && !starts_with(line, "```") && !is_preamble(line)) {
+        } else if (*line && !is_logged && !after_prefix(line, "```") && !is_preamble(line)) {
             parser_refuse(parser, "'class' or 'def', as in what print_readable() prints");
         }
     }
@@ -331,8 +329,8 @@ static void read_trailer(Reader *reader) {
         const char *at = parser->at;
         EXPECT(!parser_accept(parser, "def") && !parser_accept(parser, "class"), reader->source, at,
                "a second graph starts here, but a text may hold only one");
-        in_signature |= starts_with(at, "Graph signature:"); // of an ExportedProgram
-        if (!is_logged && !in_signature && !strchr("#\n", *at) && !starts_with(at, "```"))
+        if (after_prefix(at, "Graph signature:")) in_signature = true; // of an ExportedProgram
+        if (!is_logged && !in_signature && !strchr("#\n", *at) && !after_prefix(at, "```"))
             parser_refuse(parser, "nothing after the function's 'return'");
         if (!*at) break;
     }

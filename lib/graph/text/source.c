@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "lib/base/strings.h"
+
 enum { MAX_SOURCE_BYTES = 1 << 30, LONGEST_LOG_PREFIX = 511 };
 
 // As in "[rank0]:V1225 05:48:04.391000 11503 torch/_dynamo/output_graph.py:2936] [0/0] [__graph_code]", and
@@ -34,13 +36,6 @@ void source_fail(Source *source, const char *at, const char *format, ...) {
     fail_verbatim(SJ_ERROR_IO, message);
 }
 
-char *utf8_encode(char *out, uint32_t code_point) {
-    int trailing = code_point < 0x80 ? 0 : code_point < 0x800 ? 1 : code_point < 0x10000 ? 2 : 3;
-    *out++ = (char)((trailing ? 0xff80 >> trailing : 0) | code_point >> 6 * trailing);
-    while (trailing--) *out++ = (char)(0x80 | (code_point >> 6 * trailing & 0x3f));
-    return out;
-}
-
 // What a redirection in Windows PowerShell writes. The byte order mark comes out as UTF-8's.
 static const char *from_utf16(Arena *arena, const uint8_t *bytes, size_t *size) {
     int high = bytes[0] == 0xff;
@@ -50,7 +45,7 @@ static const char *from_utf16(Arena *arena, const uint8_t *bytes, size_t *size) 
         uint32_t unit = bytes[i + high] << 8 | bytes[i + !high];
         bool is_lead = unit >> 10 == 0x36, is_trail = lead && unit >> 10 == 0x37;
         if (!is_lead)
-            out = utf8_encode(out, is_trail ? 0x10000 + ((lead & 0x3ff) << 10 | (unit & 0x3ff)) : unit);
+            out = character_write(out, is_trail ? 0x10000 + ((lead & 0x3ff) << 10 | (unit & 0x3ff)) : unit);
         lead = is_lead ? unit : 0;
     }
     *size = out - text;

@@ -23,6 +23,3 @@ int source_line(Source *source, const char *at);
 // Fails with "name:line:column: message".
 PRINTF_LIKE(3) _Noreturn void source_fail(Source *source, const char *at, const char *format, ...);
 #define EXPECT(condition, source, at, ...) ((condition) ? (void)0 : source_fail(source, at, __VA_ARGS__))
-
-// Gives the end of what it wrote, at most 4 bytes.
-char *utf8_encode(char *out, uint32_t code_point);

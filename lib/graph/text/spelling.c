@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "lib/base/strings.h"
 #include "lib/graph/text/syntax.h"
 #include "lib/ops/op.h"
 
@@ -10,8 +11,7 @@
 // No variable has these names.
 static const char RESERVED[] =
     "False None True and as assert async await break class continue def del elif else except finally for "
-    "from "
-    "global if import in is lambda nonlocal not or pass raise return try while with yield "
+    "from global if import in is lambda nonlocal not or pass raise return try while with yield "
     "Ellipsis inf nan self torch operator math";
 // These are avoided unless the user chose them.
 static const char BUILTINS[] = "abs all any bool device float getattr int len max min pow round slice sum";
@@ -151,7 +151,7 @@ const char *function_name(Arena *arena, const Op *op) {
     if (op->traits & OP_UNKNOWN) return op->name;
     if (!strchr(op->name, '.')) return op->name;
     for (int i = 0; i < COUNT_OF(modules); i++)
-        if (strncmp(op->name, modules[i], strlen(modules[i])) == 0)
+        if (after_prefix(op->name, modules[i]))
             return format(arena, "%s%s", modules[i][0] == 'b' ? "" : modules[i], op->short_name);
     return format(arena, "torch.ops.%s", op->name);
 }
@@ -183,14 +183,9 @@ Value written_arguments(Arena *arena, const Node *call) {
 }
 
 void spell_string(Text *text, const char *string) {
-    text_add(text, "'");
-    for (const unsigned char *c = (const unsigned char *)string; *c; c++) {
-        if (*c < ' ')
-            text_add(text, "\\x%02x", *c);
-        else
-            text_add(text, "%s%c", *c == '\'' || *c == '\\' ? "\\" : "", *c);
-    }
-    text_add(text, "'");
+    Text quoted = {text->arena};
+    for (const char *c = string; *c; c++) text_add(&quoted, "%s%c", *c == '\'' || *c == '\\' ? "\\" : "", *c);
+    text_add(text, "'%s'", as_visible(text->arena, text_string(&quoted)));
 }
 
 const char *spell_attribute(Arena *arena, const char *owner, const char *path) {

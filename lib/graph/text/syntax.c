@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/base/strings.h"
+
 enum { EITHER = 1, BOTH, NEGATION, COMPARISON, BIT_OR, BIT_XOR, BIT_AND, SHIFT, SUM, PRODUCT, SIGN, POWER };
 
 // A symbol comes before those that it starts with.
@@ -33,13 +35,8 @@ const Infix *infix_of_function(const char *function) {
 
 // Tokens
 
-static bool is_digit(char c) {
-    return c >= '0' && c <= '9';
-}
-
 bool is_name_character(char character) {
-    char lower = (char)(character | 0x20);
-    return (lower >= 'a' && lower <= 'z') || is_digit(character) || character == '_' || character & 0x80;
+    return is_letter(character) || is_digit(character) || character == '_' || character & 0x80;
 }
 
 char parser_peek(Parser *parser) {
@@ -102,7 +99,7 @@ static const char *add_escape(Parser *parser, Text *text, const char *at) {
     unsigned long code = is_whole ? strtoul(format(parser->arena, "%.*s", digits, at + 1), NULL, 16) : 0;
     EXPECT(code > 0 && code <= 0x10ffff, parser->source, at - 1, "a string cannot hold this escape");
     char encoded[5] = {0};
-    utf8_encode(encoded, code);
+    character_write(encoded, code);
     text_add(text, "%s", encoded);
     return at + 1 + digits;
 }

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "lib/base/strings.h"
 #include "lib/graph/text/reader.h"
 #include "lib/graph/text/spelling.h"
 
@@ -55,10 +56,10 @@ static Value constant(Reader *reader, const char *at, const char *name) {
     };
     for (int i = 0; i < COUNT_OF(constants); i++)
         if (same_string(name, constants[i].name)) return constants[i].value;
-    EXPECT(strncmp(name, "torch.", strlen("torch.")) == 0, reader->source, at, "'%.*s' is not defined",
-           (int)strcspn(name, "."), name);
+    const char *member = after_prefix(name, "torch.");
+    EXPECT(member, reader->source, at, "'%.*s' is not defined", (int)strcspn(name, "."), name);
     for (sj_dtype dtype = 0; dtype <= SJ_F64; dtype++)
-        if (same_string(name + strlen("torch."), dtype_torch_name(dtype))) return value_dtype(dtype);
+        if (same_string(member, dtype_torch_name(dtype))) return value_dtype(dtype);
     return value_name(arena_string(reader->graph->arena, name));
 }
 

@@ -8,7 +8,7 @@
 #define PYTHON(id, ...) COMPOSITE(python_##id, __VA_ARGS__, .traits = OP_INLINE)
 
 static bool is_static_integer(Value x) {
-    bool is_heavy = x.kind == VALUE_SYM && x.sym->weight == MAX_SYM_WEIGHT;
+    bool is_heavy = x.kind == VALUE_SYM && x.sym->length >= LONG_SYM_LENGTH;
     return is_static_number(x) && !dtype_is_real(dtype_of(x)) && !is_heavy;
 }
 

@@ -102,7 +102,7 @@ Test(exported_state, a_file_that_does_not_fit_changes_nothing) {
         assert_exits(shell("./load strict file"), 3, faults[i].message);
     }
     write_by_hand("{\"__metadata__\":{\"stepjit.state\":\"2\"}}", "", 0);
-    assert_exits(shell("./load matching file"), 3, "has version 2, and this step reads version 1");
+    assert_exits(shell("./load matching file"), 3, "is in format 2, but this step reads formats up to 1");
     write_by_hand("{}", "", 0);
     assert_exits(shell("./load matching file"), 3, "none of the state's tensors");
     assert_exits(shell("(cat step.safetensors; echo) >file && ./load strict file"), 3,

@@ -7,6 +7,7 @@
 #include "lib/base/containers.h"
 #include "lib/base/context.h"
 #include "lib/base/options.h"
+#include "lib/base/strings.h"
 #include "tests/support/files.h"
 #include "tests/support/support.h"
 

@@ -298,7 +298,7 @@ Test(read, survives_damage) {
         if (!graph)
             cr_assert(sscanf(sj_last_error(), "g.fx:%d:%d: ", &line, &column) == 2, "%s", sj_last_error());
         if (!graph) continue;
-        cr_assert(sj_graph_annotate(graph) == SJ_OK || last_status() != SJ_ERROR_INTERNAL, "%s",
+        cr_assert(sj_graph_annotate(graph) == SJ_OK || sj_last_status() != SJ_ERROR_INTERNAL, "%s",
                   sj_last_error());
         const char *printed = text_of(keep_graph(graph));
         cr_assert_str_eq(text_of(parsed(printed)), printed, "%s\n%s", printed, text_of(parsed(printed)));

@@ -16,7 +16,7 @@ Test(operators, refuse_their_bad_examples_and_write_nothing) {
         Case *c = case_make(arena, test_context(), *example, (Variant){SJ_F32}, FIRST_N);
         if (case_evaluate(arena, c, case_step, c))
             case_fault(c, "it is accepted");
-        else if (last_status() == SJ_ERROR_INTERNAL)
+        else if (sj_last_status() == SJ_ERROR_INTERNAL)
             case_fault(c, "%s", sj_last_error());
         const char *difference =
             input_difference(arena, c, case_make(arena, test_context(), *example, c->variant, FIRST_N));

@@ -87,7 +87,7 @@ static bool words_match(const Words *words, const char *expected) {
 static const char *difference_from(Arena *arena, Case *c, const char *expected) {
     const sj_data *result = case_evaluate(arena, c, case_step, c);
     bool is_refused = same_string(expected, "!"), is_differentiated = c->variant.is_differentiated;
-    if (!result && (last_status() == SJ_ERROR_INTERNAL || !is_refused)) return sj_last_error();
+    if (!result && (sj_last_status() == SJ_ERROR_INTERNAL || !is_refused)) return sj_last_error();
     if (c->example.must_fail && !is_refused) return "PyTorch accepts it";
     // At an infinity or a NaN, a gradient is whatever the order of its formula makes it.
     if (!result || is_refused || (is_differentiated && !c->lists_only_finite)) return NULL;

@@ -126,7 +126,7 @@ static void write_program(Program *program, const sj_data *args) {
         step->from = (int)random_below(3);
         step->by = 1 + (int)random_below(2);
         sj_graph *graph = sj_graph_trace(test_context(), run_program, program, args, ARGUMENTS, NULL);
-        cr_assert(graph || last_status() != SJ_ERROR_INTERNAL, "%s", sj_last_error());
+        cr_assert(graph || sj_last_status() != SJ_ERROR_INTERNAL, "%s", sj_last_error());
         program->length -= !graph;
         sj_graph_destroy(graph);
     }

@@ -50,7 +50,7 @@ Test(dlpack, what_is_refused_stays_the_callers) {
     const char *messages[] = {"not on the CPU", "code 5", "negative", "not aligned", "99"};
     for (int i = 0; i < 5; i++) {
         cr_assert_null(sj_tensor_from_dlpack(&bad[i]));
-        assert_fails(last_status(), last_status(), messages[i]);
+        assert_fails(sj_last_status(), sj_last_status(), messages[i]);
     }
     cr_assert_eq(deletions, 0);
     cr_assert_null(sj_tensor_to_dlpack(keep(sj_tensor_fake(SJ_F32, SIZES(3), NULL))));

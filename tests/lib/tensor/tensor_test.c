@@ -6,7 +6,7 @@
 
 static void assert_refused(const sj_tensor *tensor, sj_status status, const char *piece) {
     cr_assert_null(tensor);
-    assert_fails(last_status(), status, piece);
+    assert_fails(sj_last_status(), status, piece);
 }
 
 Test(tensor, refuses_impossible_geometry) {

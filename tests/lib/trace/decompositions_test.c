@@ -79,7 +79,7 @@ Test(decompositions, cannot_change_what_later_operators_see) {
         keep_graph(decomposed(writes_a_clone, &(sj_decomposition){"aten.clone", unchanged}, 1, F32(2)));
     assert_graph_is(graph, writes_a_clone, NULL, ARGS(F32(2)));
     cr_assert_null(decomposed(exponential, &(sj_decomposition){"aten.exp", summed}, 1, F32(2)));
-    assert_fails(last_status(), SJ_ERROR_SHAPE, "gives f32[] in place of f32[2]");
+    assert_fails(sj_last_status(), SJ_ERROR_SHAPE, "gives f32[] in place of f32[2]");
     cr_assert_null(decomposed(exponential, &(sj_decomposition){"aten.expo", summed}, 1, F32(2)));
-    assert_fails(last_status(), SJ_ERROR_UNSUPPORTED, "aten.expo");
+    assert_fails(sj_last_status(), SJ_ERROR_UNSUPPORTED, "aten.expo");
 }

@@ -145,7 +145,7 @@ Test(checkpoint, a_file_that_does_not_fit_is_named_and_changes_nothing) {
     char *version = strstr(whole.data + 8, "stepjit.checkpoint\":\"1");
     version[strlen("stepjit.checkpoint\":\"")] = '2';
     file_replace(test_path("newer"), whole.data, whole.size);
-    assert_fails(sj_checkpoint_load(net->model, test_path("newer")), SJ_ERROR_IO, "has version 2");
+    assert_fails(sj_checkpoint_load(net->model, test_path("newer")), SJ_ERROR_IO, "is in format 2");
     ASSERT_OK(sj_weights_save(trained->model, test_path("weights")));
     assert_fails(sj_checkpoint_load(net->model, test_path("weights")), SJ_ERROR_IO, "this is no checkpoint");
     assert_fails(sj_checkpoint_save(net->model, test_path("no/such/folder")), SJ_ERROR_IO, "no/such/folder");

@@ -116,7 +116,7 @@ Test(optimizer, refuses_bad_settings) {
     };
     for (int i = 0; i < COUNT_OF(mistakes); i++) {
         cr_assert_null(sj_optimizer_create(model, mistakes[i].kind, mistakes[i].settings));
-        assert_fails(last_status(), SJ_ERROR_ARGUMENT, mistakes[i].message);
+        assert_fails(sj_last_status(), SJ_ERROR_ARGUMENT, mistakes[i].message);
     }
     sj_optimizer *adam = sj_optimizer_create(model, "adam", NULL);
     assert_fails(sj_optimizer_set(adam, 1, "lr", 1), SJ_ERROR_ARGUMENT, "no group 1");

@@ -55,7 +55,7 @@ Test(scheduler, matches_pytorch) {
 
 static void assert_refused(const void *made, const char *message) {
     cr_assert_null(made);
-    assert_fails(last_status(), SJ_ERROR_ARGUMENT, message);
+    assert_fails(sj_last_status(), SJ_ERROR_ARGUMENT, message);
 }
 
 Test(scheduler, refuses_misuse) {

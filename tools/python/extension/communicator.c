@@ -44,7 +44,7 @@ PyObject *add_group(PyObject *module, PyObject *args) {
     sj_communicator *communicator =
         sj_communicator_create(SJ_TRANSPORT(.rank = rank, .ranks = ranks, .all_reduce = all_reduce,
                                             .broadcast = broadcast, .wait = wait_for, .user = transport));
-    if (!communicator) return raise_failure(last_status());
+    if (!communicator) return raise_failure(sj_last_status());
     Py_INCREF(transport);
     return PyLong_FromLongLong(communicator->group);
 }

@@ -36,7 +36,7 @@ static void workspace_destroy(Workspace *workspace) {
 }
 
 static Workspace *workspace_create(const Entry *entry) {
-    TRY((raise_failure(last_status()), NULL));
+    TRY((raise_failure(sj_last_status()), NULL));
     Workspace *workspace = allocate_zeroed(sizeof *workspace);
     ON_FAILURE(workspace_destroy, workspace);
     Arena *arena = &workspace->arena;
@@ -171,7 +171,7 @@ static int entry_initialize(Entry *self, PyObject *args, PyObject *kwargs) {
                                      &arguments, &PyList_Type, &outputs, &PyList_Type, &after, &self->result,
                                      &self->register_count, &self->signature, &self->may_diverge))
         return -1;
-    TRY((raise_failure(last_status()), -1));
+    TRY((raise_failure(sj_last_status()), -1));
     INVARIANT(!self->constants);
     self->constants = Py_NewRef(constants);
     self->function = Py_NewRef(function);

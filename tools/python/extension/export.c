@@ -31,7 +31,7 @@ static sj_data data_of(Request *request, PyObject *object) {
         Array array;
         require_python(array_from_torch(object, &array));
         sj_tensor *tensor = sj_tensor_wrap(array.data, array.dtype, array.rank, array.sizes, array.strides);
-        if (!tensor) fail_verbatim(last_status(), sj_last_error());
+        if (!tensor) fail_verbatim(sj_last_status(), sj_last_error());
         ARENA_OWN(request->arena, sj_tensor_release, tensor);
         map_set(request->arena, &request->tensors, object, tensor);
     }
@@ -86,7 +86,7 @@ PyObject *export_step(PyObject *module, PyObject *args) {
                           &state, &PyList_Type, &dimensions, &PyList_Type, &results, &options.name,
                           &options.target, &options.cpu, &embed_state))
         return NULL;
-    TRY(raise_failure(last_status()));
+    TRY(raise_failure(sj_last_status()));
     SCRATCH_ARENA(arena);
     Request request = {arena, lower, (int)PyList_GET_SIZE(arguments)};
     options.state = named_data(&request, state);
@@ -94,7 +94,7 @@ PyObject *export_step(PyObject *module, PyObject *args) {
     options.embed_state = embed_state;
     options.results = strings_of(arena, results);
     sj_function *function = sj_jit(shared.context, trace_request, &request, NULL);
-    check(function ? SJ_OK : last_status());
+    check(function ? SJ_OK : sj_last_status());
     DEFER(sj_function_destroy, function);
     declare(function, dimensions);
     check(

@@ -82,7 +82,7 @@ static PyObject *function_create(PyTypeObject *type, PyObject *args, PyObject *k
     Compiled *self = (Compiled *)type->tp_alloc(type, 0);
     if (!self || start(self, name, dynamic_sizes)) return (PyObject *)self;
     Py_DECREF(self);
-    return raise_failure(last_status());
+    return raise_failure(sj_last_status());
 }
 
 static void function_destroy(Compiled *self) {

@@ -38,7 +38,7 @@ static PyObject *connect_torch(PyObject *module, PyObject *args) {
 static PyObject *has_operator(PyObject *module, PyObject *name) {
     const char *text = PyUnicode_AsUTF8(name);
     if (!text) return NULL;
-    TRY(raise_failure(last_status()));
+    TRY(raise_failure(sj_last_status()));
     return PyBool_FromLong(op_find(text) != NULL);
 }
 

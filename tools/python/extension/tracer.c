@@ -83,7 +83,7 @@ static void rewind_to(const Mark *mark) {
 }
 
 static PyObject *tracer_apply(Tracer *self, PyObject *args, PyObject *kwargs) {
-    TRY(raise_failure(last_status()));
+    TRY(raise_failure(sj_last_status()));
     Trace *t = live_trace(self);
     int count = (int)PyTuple_GET_SIZE(args) - 1;
     const Op *op = op_named(text_of(t, count < 0 ? NULL : PyTuple_GET_ITEM(args, 0)));
@@ -104,7 +104,7 @@ static PyObject *tracer_apply(Tracer *self, PyObject *args, PyObject *kwargs) {
 static PyObject *tracer_locate(Tracer *self, PyObject *args) {
     const char *file;
     if (!PyArg_ParseTuple(args, "si", &file, &self->site.line)) return NULL;
-    TRY(raise_failure(last_status()));
+    TRY(raise_failure(sj_last_status()));
     if (!same_string(file, self->site.file)) self->site.file = arena_string(live_trace(self)->arena, file);
     Py_RETURN_NONE;
 }
@@ -112,7 +112,7 @@ static PyObject *tracer_locate(Tracer *self, PyObject *args) {
 static PyObject *tracer_arrange(Tracer *self, PyObject *args) {
     PyObject *tensor, *dims;
     if (!PyArg_ParseTuple(args, "OO!", &tensor, &PyTuple_Type, &dims)) return NULL;
-    TRY(raise_failure(last_status()));
+    TRY(raise_failure(sj_last_status()));
     Trace *t = live_trace(self);
     Value x = from_python(t, tensor);
     Order order = as_order(from_python(t, dims), rank_of(x));
@@ -120,7 +120,7 @@ static PyObject *tracer_arrange(Tracer *self, PyObject *args) {
 }
 
 static PyObject *tracer_use_random_state(Tracer *self, PyObject *state) {
-    TRY(raise_failure(last_status()));
+    TRY(raise_failure(sj_last_status()));
     Trace *t = live_trace(self);
     use_random_state(t, from_python(t, state));
     Py_RETURN_NONE;
@@ -142,7 +142,7 @@ PyTypeObject tracer_type = {
 };
 
 static PyObject *traced_layout(Traced *self, PyObject *unused) {
-    TRY(raise_failure(last_status()));
+    TRY(raise_failure(sj_last_status()));
     live_trace(self->tracer);
     if (!is_tensor(self->value)) Py_RETURN_NONE;
     Array array = type_locate(type_of(self->value), NULL, NULL);

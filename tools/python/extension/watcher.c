@@ -14,7 +14,7 @@ typedef struct Watcher {
 } Watcher;
 
 static bool remember(Watcher *self, PyCodeObject *code, PyObject *answer) {
-    TRY((raise_failure(last_status()), false));
+    TRY((raise_failure(sj_last_status()), false));
     ARENA_OWN(&self->arena, Py_DecRef, Py_NewRef(code)); // so that no other code gets its address
     map_set(&self->arena, &self->answers, code, answer == Py_True ? Py_True : Py_False);
     return true;
