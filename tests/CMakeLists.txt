@@ -1,6 +1,6 @@
 pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS lib/*.c jit/*.c tools/*.c support/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS lib/*.c jit/*.c tools/*.c release/*_test.c support/*.c)
 foreach(name cases manual notation)
     list(APPEND sources ${PROJECT_SOURCE_DIR}/tools/operators/${name}.c)
 endforeach()
@@ -21,6 +21,7 @@ if(STEPJIT_TOOLS)
     add_test(NAME demo COMMAND fashion_mlp)
     set_tests_properties(demo PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive;STEPJIT_CACHE_DIR="
         PASS_REGULAR_EXPRESSION "of which 2 compiles.*test accuracy (8[7-9]|9[0-9])\\.[0-9]%\n$")
+    add_test(NAME install COMMAND ${PROJECT_SOURCE_DIR}/tools/release/packaging ${PROJECT_BINARY_DIR} install)
 endif()
 
 if(TARGET stepjit_mpi)
