@@ -99,7 +99,7 @@ const char *transcribe(Arena *arena, sj_context *context, sj_traced_fn *fn, void
     sj_graph *graph =
         sj_graph_trace(context, run_transcribed, NULL, args, count, SJ_TRACE_OPTIONS(.mode = SJ_TRACE_FAKE));
     current = NULL;
-    if (!graph) fail_verbatim(last_status(), sj_last_error());
+    if (!graph) fail_verbatim(sj_last_status(), sj_last_error());
     sj_graph_destroy(graph);
     return text_string(&transcript.source);
 }
