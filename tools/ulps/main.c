@@ -86,7 +86,7 @@ typedef struct Search {
 } Search;
 
 static void require_ok(bool is_ok) {
-    if (!is_ok) fail_verbatim(last_status(), sj_last_error());
+    if (!is_ok) fail_verbatim(sj_last_status(), sj_last_error());
 }
 
 static __m256d widened(const float *lanes) {
