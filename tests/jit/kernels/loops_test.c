@@ -96,14 +96,14 @@ Test(loops, indices_that_repeat) {
 
 // The sum is long enough that the kernels are not optimized.
 TRACED(choices) {
-    sj_value x = args[0], y = args[1], flag = args[2];
-    return sj_tuple(sj_where(flag, x, y), sj_where(flag, y, x), sj_maximum(x, y), sj_sum(args[3]));
+    return sj_tuple(sj_where(sj_lt(args[0], 1), args[1], 0), sj_sum(args[2]));
 }
 
-// LLVM's quick selector can fold the load of a real into a blend of vectors.
+// LLVM's quick selector can fold the load of a real into a blend of vectors, if reals are compared just
+// before.
 Test(loops, a_choice_reads_nothing_past_its_operands) {
     for (sj_dtype dtype = SJ_F32; dtype <= SJ_F64; dtype++) {
-        sj_data args[] = {{0}, {0}, sj_data_tensor(tensor_of(SJ_BOOL, SCALAR, VALUES(1))), REALS(50000)};
+        sj_data args[] = {{0}, {0}, REALS(50000)};
         for (int i = 0; i < 2; i++) {
             Memory *memory = fenced_memory(sj_dtype_size(dtype), FENCE_AFTER);
             args[i] = sj_data_tensor(keep(tensor_over(memory, &(Array){memory->bytes, dtype})));
@@ -113,7 +113,7 @@ Test(loops, a_choice_reads_nothing_past_its_operands) {
         for (const char *const *cpu = runnable_cpus(); *cpu; cpu++) {
             sj_data result;
             ASSERT_OK(sj_call(test_function(choices, NULL, *cpu, 1, false), args, COUNT_OF(args), &result));
-            for (int i = 0; i < 3; i++) cr_assert_eq(sj_tensor_get(result.items[i].tensor, 0), i > 0);
+            cr_assert_eq(sj_tensor_get(result.items[0].tensor, 0), 1);
             sj_data_release(&result);
         }
     }
