@@ -2,7 +2,7 @@ find_package(ZLIB REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bench/*.c)
 add_executable(stepjit_bench ${sources})
-target_link_libraries(stepjit_bench PRIVATE stepjit_objects ${CMAKE_DL_LIBS})
+target_link_libraries(stepjit_bench PRIVATE stepjit_objects ${CMAKE_DL_LIBS} m)
 add_dependencies(stepjit_bench char_gpt)
 target_compile_definitions(stepjit_bench PRIVATE BENCH_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}/bench")
 

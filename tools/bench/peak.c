@@ -7,7 +7,7 @@
 #include "jit/ssa/builder.h"
 #include "tools/bench/bench.h"
 
-enum { CHAINS = 12, ROUNDS = 200000 }; // enough chains to hide the latency of two FMA units
+enum { CHAINS = 12, ROUNDS = 100000 }; // enough chains to hide the latency of two FMA units
 
 struct Peak {
     void (*loop)(float *data);
