@@ -97,10 +97,6 @@ static Panel matrix_at(const Attention *a, const Tile *tile, Ref position, Ref f
     return (Panel){start, stride_of(a, tile, POSITION), stride_of(a, tile, FEATURE)};
 }
 
-static Panel flipped(Panel matrix) {
-    return (Panel){matrix.start, matrix.along, matrix.across};
-}
-
 static Ref part_length(Ref total, Ref first, int64_t most) {
     return ssa_min(ssa_sub(total, first), most);
 }

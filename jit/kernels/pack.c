@@ -1,16 +1,17 @@
-// Packing: copying a panel so that it is contiguous across, whatever its strides were.
+// Packing: copying panels so that they are contiguous across, whatever their strides were.
 #include "jit/kernels/tile.h"
 
 typedef enum Contiguity { ACROSS, ALONG, NEITHER } Contiguity;
 
-// Shuffles are cheap within this many lanes on every target.
-enum { SHUFFLE_GROUP = 4 };
+// More rows at once would outnumber the registers, and the ways of a cache.
+enum { MOST_ROWS_TRANSPOSED = 8 };
 
 typedef struct Packing {
     TileShape shape;
     sj_dtype dtype;
+    int step; // between panels; 0 if there is only one
     Panel from;
-    Ref count, depth, to, pitch;
+    Ref count, depth, to, pitch, panel_pitch;
 } Packing;
 
 static Ref source_at(const Packing *p, Ref across, Ref k) {
@@ -19,25 +20,39 @@ static Ref source_at(const Packing *p, Ref across, Ref k) {
                   element);
 }
 
-static void put(const Packing *p, Ref value, Ref across, Ref k) {
+static void put(const Packing *p, Ref value, Ref panel, Ref column, Ref k) {
     Element element = register_element(p->shape.dtype);
-    ssa_store(value, ssa_at(ssa_at(p->to, across, element), ssa_mul(k, p->pitch), element), NULL);
+    Ref start = ssa_at(p->to, ssa_mul(panel, p->panel_pitch), element);
+    ssa_store(value, ssa_at(ssa_at(start, ssa_mul(k, p->pitch), element), column, element), NULL);
 }
 
 static Ref fetch(const Packing *p, Ref address, int lanes, Ref mask) {
     return decode(ssa_read((SsaType){memory_element(p->dtype), lanes}, address, mask), p->dtype);
 }
 
+static Ref panel_count(const Packing *p) {
+    return p->step ? ssa_ceil_div(p->count, p->step) : ssa_index(function_of(p->to), 1);
+}
+
+static void copy_row(const Packing *p, Ref panel, Ref k) {
+    for (int column = 0; column < tile_columns(p->shape); column += p->shape.lanes)
+        put(p, fetch(p, source_at(p, ssa_add(ssa_mul(panel, p->step), column), k), p->shape.lanes, NULL),
+            panel, ssa_index(function_of(k), column), k);
+}
+
 static void pack_across(const Packing *p) {
-    Function *f = function_of(p->to);
-    int lanes = p->shape.lanes, width = tile_columns(p->shape);
-    Ref zero = ssa_index(f, 0), is_full = ssa_eq(p->count, width);
-    SSA_FOR (k, zero, ssa_select(is_full, p->depth, 0), 1)
-        for (int across = 0; across < width; across += lanes)
-            put(p, fetch(p, source_at(p, ssa_index(f, across), k), lanes, NULL), ssa_index(f, across), k);
-    SSA_FOR (across, zero, ssa_select(is_full, zero, width), lanes) {
-        Ref mask = lanes_mask((Lanes){lanes, ssa_sub(p->count, across)});
-        SSA_FOR (k, zero, p->depth, 1) put(p, fetch(p, source_at(p, across, k), lanes, mask), across, k);
+    int lanes = p->shape.lanes, width = tile_columns(p->shape), step = p->step ? p->step : width;
+    Ref zero = ssa_index(function_of(p->to), 0);
+    Ref full = ssa_div(ssa_max(ssa_add(p->count, step - width), 0), step);
+    SSA_FOR (k, zero, ssa_select(ssa_gt(full, 0), p->depth, 0), 1)
+        SSA_FOR (panel, zero, p->step ? full : panel_count(p), 1) copy_row(p, panel, k);
+    SSA_FOR (panel, full, panel_count(p), 1) {
+        SSA_FOR (column, zero, width, lanes) {
+            Ref across = ssa_add(ssa_mul(panel, p->step), column);
+            Ref mask = lanes_mask((Lanes){lanes, ssa_sub(p->count, across)});
+            SSA_FOR (k, zero, p->depth, 1)
+                put(p, fetch(p, source_at(p, across, k), lanes, mask), panel, column, k);
+        }
     }
 }
 
@@ -49,69 +64,84 @@ static Ref concatenate(const Ref *pieces, int count) {
     return ssa_shuffle(low, high, lanes, 2 * low->type.lanes);
 }
 
-// Interleaves the low or the high halves of each group of lanes.
-static Ref zip(Ref a, Ref b, int group, bool high) {
+Ref zip_lanes(Ref a, Ref b, bool high) {
     uint8_t lanes[MAX_LANES];
-    int count = a->type.lanes;
+    int count = a->type.lanes, group = MIN(count, SHUFFLE_GROUP);
     for (int i = 0; i < count; i++)
         lanes[i] = i % 2 * count + i / group * group + high * group / 2 + i % group / 2;
     return ssa_shuffle(a, b, lanes, count);
 }
 
-// Takes `group` steps of depth from each of a vector's rows. Loads put row r into group r / group of vector
+// Takes `group` steps of depth from each of `lanes` rows. Loads put row r into group r / group of vector
 // r % group, so all that is left is to transpose each group in place.
-static void transpose_group(const Packing *p, const Ref *rows, int group, Ref across, Ref k) {
-    Ref vectors[SHUFFLE_GROUP], next[SHUFFLE_GROUP], pieces[MAX_LANES];
+static void transpose_group(const Packing *p, const Ref *rows, int lanes, int group, Ref k, Ref *vectors) {
+    Ref next[SHUFFLE_GROUP], pieces[MOST_ROWS_TRANSPOSED];
     for (int v = 0; v < group; v++) {
-        for (int piece = 0; piece < p->shape.lanes / group; piece++)
+        for (int piece = 0; piece < lanes / group; piece++)
             pieces[piece] = fetch(p, source_at(p, rows[piece * group + v], k), group, NULL);
-        vectors[v] = concatenate(pieces, p->shape.lanes / group);
+        vectors[v] = concatenate(pieces, lanes / group);
     }
     for (int round = 1; round < group; round *= 2) {
         for (int v = 0; v < group; v++)
-            next[v] = zip(vectors[v / 2], vectors[v / 2 + group / 2], group, v % 2);
+            next[v] = zip_lanes(vectors[v / 2], vectors[v / 2 + group / 2], v % 2);
         for (int v = 0; v < group; v++) vectors[v] = next[v];
     }
-    for (int v = 0; v < group; v++) put(p, vectors[v], across, ssa_add(k, v));
 }
 
-static void pack_by_rows(const Packing *p, bool is_contiguous) {
-    Function *f = function_of(p->to);
-    int lanes = p->shape.lanes, group = MIN(lanes, SHUFFLE_GROUP);
-    Ref zero = ssa_index(f, 0), whole_groups = ssa_and(p->depth, is_contiguous ? -group : 0);
-    SSA_FOR (across, zero, tile_columns(p->shape), lanes) {
-        Ref rows[MAX_LANES], scalars[MAX_LANES];
+static void pack_by_rows(const Packing *p, Ref panel, bool is_contiguous) {
+    int lanes = MIN(p->shape.lanes, MOST_ROWS_TRANSPOSED), group = MIN(lanes, SHUFFLE_GROUP);
+    Ref zero = ssa_index(function_of(p->to), 0), whole_groups = ssa_and(p->depth, is_contiguous ? -group : 0);
+    SSA_FOR (column, zero, tile_columns(p->shape), lanes) {
+        Ref rows[MOST_ROWS_TRANSPOSED], values[MOST_ROWS_TRANSPOSED];
+        Ref across = ssa_add(ssa_mul(panel, p->step), column);
         for (int lane = 0; lane < lanes; lane++)
             rows[lane] = ssa_min(ssa_add(across, lane), ssa_sub(p->count, 1));
-        SSA_FOR (k, zero, whole_groups, group) transpose_group(p, rows, group, across, k);
+        SSA_FOR (k, zero, whole_groups, group) {
+            transpose_group(p, rows, lanes, group, k, values);
+            for (int v = 0; v < group; v++) put(p, values[v], panel, column, ssa_add(k, v));
+        }
         SSA_FOR (k, whole_groups, p->depth, 1) {
             for (int lane = 0; lane < lanes; lane++)
-                scalars[lane] =
+                values[lane] =
                     ssa_read(scalar_of(memory_element(p->dtype)), source_at(p, rows[lane], k), NULL);
-            put(p, decode(ssa_build(scalars, lanes), p->dtype), across, k);
+            put(p, decode(ssa_build(values, lanes), p->dtype), panel, column, k);
         }
     }
 }
 
-static const Function *pack_function(Module *module, TileShape shape, sj_dtype dtype, Contiguity contiguity) {
+static const Function *pack_function(Module *module, Packing p, Contiguity contiguity) {
     static const char *const names[] = {[ACROSS] = "pack", [ALONG] = "transpose", [NEITHER] = "gather"};
-    const char *name =
-        format(module->arena, "%s_%s_%d", names[contiguity], sj_dtype_name(dtype), tile_columns(shape));
+    const char *name = format(module->arena, "%s_%s_%dx%d_by_%d", names[contiguity], sj_dtype_name(p.dtype),
+                              p.shape.vectors, p.shape.lanes, p.step);
     const Function *known = function_named(module, name);
     if (known) return known;
     Function *f = function_begin(module, name, VOID);
     f->is_hot = true;
-    Packing p = {shape, dtype};
-    Ref *parameters[] = {&p.from.start, &p.to, &p.from.across, &p.from.along, &p.count, &p.depth, &p.pitch};
+    Ref *parameters[] = {&p.from.start, &p.to,    &p.from.across, &p.from.along,
+                         &p.count,      &p.depth, &p.pitch,       &p.panel_pitch};
     for (int i = 0; i < COUNT_OF(parameters); i++) *parameters[i] = ssa_parameter(f, i < 2 ? PTR : I64);
     if (contiguity != NEITHER) *(contiguity == ACROSS ? &p.from.across : &p.from.along) = ssa_index(f, 1);
-    contiguity == ACROSS ? pack_across(&p) : pack_by_rows(&p, contiguity == ALONG);
+    if (contiguity == ACROSS) {
+        pack_across(&p);
+    } else {
+        SSA_FOR (panel, ssa_index(f, 0), panel_count(&p), 1) pack_by_rows(&p, panel, contiguity == ALONG);
+    }
     return function_finish(f);
 }
 
+static void call_pack(Packing p) {
+    Ref one = ssa_index(function_of(p.to), 1);
+    Contiguity contiguity = p.from.across == one ? ACROSS : p.from.along == one ? ALONG : NEITHER;
+    ssa_call(pack_function(function_of(p.to)->module, p, contiguity), p.from.start, p.to, p.from.across,
+             p.from.along, p.count, p.depth, p.pitch, p.panel_pitch);
+}
+
 void emit_pack(TileShape shape, sj_dtype dtype, Panel from, Ref count, Ref depth, Ref to, Ref pitch) {
-    Ref one = ssa_index(function_of(to), 1);
-    Contiguity contiguity = from.across == one ? ACROSS : from.along == one ? ALONG : NEITHER;
-    ssa_call(pack_function(function_of(to)->module, shape, dtype, contiguity), from.start, to, from.across,
-             from.along, count, depth, pitch);
+    call_pack((Packing){shape, dtype, 0, from, count, depth, to, pitch, ssa_index(function_of(to), 0)});
+}
+
+void emit_pack_panels(TileShape shape, sj_dtype dtype, Panel from, Ref count, Ref depth, Panels to) {
+    Function *f = function_of(count);
+    call_pack((Packing){shape, dtype, to.step, from, count, depth, to.start, ssa_index(f, to.pitch),
+                        ssa_index(f, to.panel_pitch)});
 }

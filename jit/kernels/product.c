@@ -1,261 +1,464 @@
 // Matrix products, blocked for the caches.
 //
-//     for each block of rows and columns            its sums are in the thread's scratch, in L2
+//     for each block of the left side's rows and the right side's columns
 //         for each slab of depth
-//             pack the block's rows of a            only if they are strided in depth
-//             for each panel of a tile's columns
-//                 pack the panel of b               it stays in L1
-//                 multiply all the rows by it
-//         run the epilogue on the sums              the kernel's other statements, and the store
+//             pack the right side                   it stays in L2
+//             for each strip of rows                it stays in L1; packed first if it is strided in depth
+//                 for each panel of columns
+//                     ask memory for a share of what comes next
+//                     multiply the strip by the panel
+//                 after the last slab, run the epilogue on the strip's sums
 //
 // An element is summed over the same slabs in the same order wherever the blocks begin, so the split among
 // threads changes no bit.
+#include "jit/kernels/product.h"
+
 #include "jit/kernels/routines.h"
-#include "jit/kernels/tile.h"
 
 enum {
-    MOST_DEPTH = 288,
-    SMALL_OPERAND_BYTES = 96 << 10, // each thread can afford to pack all of such a b
-    NEAR_STRIDE_BYTES = 512,        // steps of depth this short need no packing to stay in cache
-    ENOUGH_ITEMS = 8,
-    TILES_A_BLOCK = 22,
-    BLOCK_COLUMNS = 256,
+    WORK_WORTH_OPTIMIZING = 100000,
+    UNCACHED_BYTES = 256 << 10,
+    LEAST_DEPTH_AHEAD = 48,
+    LEAST_PANELS_AHEAD = 4,
 };
 
-typedef struct Product {
-    const Tile *a, *b, *c;
-    int row, column; // the dimensions; those before them are the batch
-    const Sym *rows, *columns, *depth;
-    sj_dtype dtype;
-    TileShape shape;
-    bool packs_a, packs_b;
-    bool by_rows; // the kernel's extent is its first dimension; else (batch, block of rows, panel)
-    int64_t block_rows, block_columns;
-} Product;
-
-static int64_t hint(const Sym *sym) {
-    return sym->hint.integer;
-}
-
-// A size that may grow is planned for as if it had.
-static int64_t expected(const Sym *size) {
-    return sym_is_constant(size) ? hint(size) : MAX(hint(size), 16);
-}
-
-static const Sym *batch_count(const Product *p) {
-    Dims batch = p->c->sizes;
-    batch.rank = p->row;
-    return dims_product(p->rows->table, &batch);
-}
-
-static Product describe_product(const Kernel *kernel, const Target *target) {
-    const Statement *statement = kernel->statements.items[0];
-    Product p = {&statement->inputs.items[0], &statement->inputs.items[1], &statement->outputs.items[0],
-                 kernel->sizes.rank - 2, kernel->sizes.rank - 1};
-    p.rows = kernel->sizes.at[p.row];
-    p.columns = kernel->sizes.at[p.column];
-    p.depth = p.a->sizes.at[p.column];
-    p.dtype = p.c->access.buffer->dtype;
-    p.shape = tile_shape(target, p.dtype, expected(p.rows), expected(p.columns));
-
-    int64_t bytes = (int64_t)sj_dtype_size(p.dtype), width = tile_columns(p.shape),
-            panels = ceil_div(hint(p.columns), width);
-    bool converts = p.shape.dtype != p.dtype;
-    const Dims *b_strides = &p.b->access.strides;
-    bool has_whole_panels =
-        sym_is(b_strides->at[p.column], 1) && sym_exact_div(p.columns, sym_int(p.rows->table, width));
-    p.packs_a =
-        converts || (hint(p.a->access.strides.at[p.column]) * bytes > NEAR_STRIDE_BYTES && panels > 1);
-    p.packs_b =
-        converts || !has_whole_panels ||
-        (hint(b_strides->at[p.row]) * bytes > NEAR_STRIDE_BYTES && expected(p.rows) > 2 * p.shape.rows);
-    p.by_rows = p.row > 0 ? hint(kernel->sizes.at[0]) >= ENOUGH_ITEMS
-                          : hint(p.depth) * hint(p.columns) * bytes <= SMALL_OPERAND_BYTES &&
-                                (hint(p.rows) >= hint(p.columns) || panels < ENOUGH_ITEMS);
-    // Packing a is paid for once a block of columns, and packing b once a block of rows.
-    p.block_rows = p.shape.rows * TILES_A_BLOCK * (p.packs_a ? 1 : 2);
-    p.block_columns = round_up(BLOCK_COLUMNS / (p.packs_a ? 1 : 2), width);
-    int64_t blocks_wanted = ceil_div(ENOUGH_ITEMS, MAX(1, panels * hint(batch_count(&p))));
-    if (!p.by_rows && blocks_wanted > 1)
-        p.block_rows =
-            MIN(p.block_rows, round_up(ceil_div(MAX(1, expected(p.rows)), blocks_wanted), p.shape.rows));
-    return p;
-}
-
-static const Sym *row_blocks(const Product *p) {
-    return sym_ceil_div(p->rows, p->block_rows);
-}
-
-static const Sym *panel_count(const Product *p) {
-    return sym_ceil_div(p->columns, tile_columns(p->shape));
-}
-
-static void split_product(Kernel *kernel, const Target *target) {
-    Product p = describe_product(kernel, target);
-    Statement *statement = kernel->statements.items[0];
-    statement->inputs.items[0].follows_rows = statement->outputs.items[0].follows_rows = p.by_rows;
-    statement->inputs.items[1].follows_rows = p.by_rows && p.row > 0;
-    kernel->extent =
-        p.by_rows ? kernel->sizes.at[0] : sym_mul(sym_mul(batch_count(&p), row_blocks(&p)), panel_count(&p));
-    kernel->flops = sym_mul(sym_scale(p.depth, 2), dims_product(p.depth->table, &kernel->sizes));
-    kernel->granule = p.by_rows && p.row == 0 ? p.shape.rows : 1;
-    double vectors = (double)hint(batch_count(&p)) * (double)hint(p.rows) *
-                     (double)(hint(panel_count(&p)) * p.shape.vectors);
-    kernel->work = vectors * ((double)hint(p.depth) / 2 + 2);
-}
+typedef struct Interval {
+    Ref first, count;
+} Interval;
 
 typedef struct Block {
     Position at; // with the batch's indices
     const Product *p;
-    Ref first_row, rows, first_column, columns;
-    Ref sums, packed_a, packed_b;
-    int64_t sums_pitch, packed_a_pitch;
+    Element element; // of the tile
+    Ref zero, one;
+    Interval rows, columns, slab; // of the left side, of the right side, and of depth
+    Ref is_last_slab;
+
+    const Access *direct; // where whole panels of sums belong as they are; may be NULL
+
+    // Scratch
+    Panels left, right;
+    Ref sums, transposed;
+    int64_t sums_pitch;
+
+    Ref swept_sums, swept_first; // the line that the epilogue is in
 } Block;
 
-// The matrix of the block's batch, from row or column `first` and depth `k`.
-static Panel panel_of(const Block *block, const Tile *operand, int across_dim, Ref first, Ref k) {
-    Emitter *e = block->at.e;
-    const Product *p = block->p;
-    const Dims *strides = &operand->access.strides;
+static Ref number(const Block *b, int64_t value) {
+    return ssa_index(b->at.e->f, value);
+}
+
+static Interval part_of(Interval whole, Ref offset, Ref most) {
+    return (Interval){ssa_add(whole.first, offset), ssa_min(ssa_sub(whole.count, offset), most)};
+}
+
+// Of an access that follows the batch's indices.
+static Ref matrix_start(const Block *b, const Access *access) {
+    Emitter *e = b->at.e;
+    Ref start = emit_base(e, access);
+    for (int d = 0; d < b->p->row; d++)
+        start = ssa_at(start, ssa_mul(b->at.index[d], emit_sym(e, access->strides.at[d])),
+                       memory_element(access->buffer->dtype));
+    return start;
+}
+
+// The slab of a side, from row or column `first` on.
+static Panel in_place(const Block *b, const Side *side, Ref first) {
+    Element element = memory_element(b->p->dtype);
+    Ref across = sym_is(side->size, 1) ? b->one : emit_sym(b->at.e, side->across),
+        along = emit_sym(b->at.e, side->along);
+    Ref start = ssa_at(matrix_start(b, &side->tile->access), ssa_mul(b->slab.first, along), element);
+    return (Panel){ssa_at(start, ssa_mul(first, across), element), across, along};
+}
+
+// Packing
+
+// Vectors of as many lanes as a tile can have rows.
+static TileShape narrow_shape(const Product *p) {
+    int lanes = MIN(p->shape.lanes, MOST_TILE_ROWS);
+    return (TileShape){p->shape.dtype, .vectors = MOST_TILE_ROWS / lanes, .lanes = lanes};
+}
+
+static int64_t rows_together(const Product *p) {
+    return p->left.source == IN_PLACE ? p->strip : round_up(ROWS_TOGETHER, p->strip);
+}
+
+static void pack(const Block *b, const Side *side, Interval range, Panels to) {
+    const Product *p = b->p;
+    Panel from = in_place(b, side, range.first);
+    if (side->source == IN_LINES)
+        emit_pack_panels(narrow_shape(p), p->dtype, flipped(from), b->slab.count, range.count, to);
+    if (side->source == IN_PANELS)
+        emit_pack_panels(side == &p->left ? narrow_shape(p) : p->shape, p->dtype, from, range.count,
+                         b->slab.count, to);
+}
+
+// From `offset` in the range that was last packed.
+static Panel operand_at(const Block *b, const Side *side, Interval range, Ref offset, Panels copy) {
+    if (side->source == IN_PLACE) return in_place(b, side, ssa_add(range.first, offset));
+    Ref pitch = number(b, copy.pitch);
+    if (side->source == SHARED) {
+        Ref first = ssa_add(range.first, offset), depth = emit_sym(b->at.e, b->p->depth);
+        Ref place = ssa_add(ssa_mul(first, depth), ssa_mul(b->slab.first, pitch));
+        return (Panel){ssa_at(emit_base(b->at.e, &side->tile->access), place, b->element), b->one, pitch};
+    }
+    if (side->source == IN_LINES)
+        return (Panel){ssa_at(copy.start, ssa_mul(offset, pitch), b->element), pitch, b->one};
+    return (Panel){ssa_at(copy.start, ssa_mul(ssa_div(offset, copy.step), copy.panel_pitch), b->element),
+                   b->one, pitch};
+}
+
+// Prefetching. A tile leaves memory idle, while packing and epilogues wait for it.
+
+// `lines` lines, `pitch` elements apart, of `length` elements each.
+static void prefetch(const Block *b, Ref start, sj_dtype dtype, Ref pitch, Ref lines, Ref length) {
+    Element element = memory_element(dtype);
+    SSA_FOR (line, b->zero, lines, 1)
+        SSA_FOR (i, b->zero, length, CACHE_LINE / element_bytes(element))
+            ssa_prefetch(ssa_at(ssa_at(start, ssa_mul(line, pitch), element), i, element));
+}
+
+static bool is_in_memory(const Kernel *kernel, const Buffer *buffer) {
+    FOR_EACH (use, kernel->uses)
+        if (use->buffer == buffer) return true;
+    return false;
+}
+
+static void prefetch_epilogue(const Block *b, Interval strip, Ref first_column) {
+    Emitter *e = b->at.e;
+    const Product *p = b->p;
+    SCRATCH_ARENA(scratch);
+    Accesses accesses = {0};
+    PUSH(scratch, accesses, &p->result->access);
+    FOR_EACH (statement, e->kernel->statements) {
+        Accesses own = statement_accesses(scratch, *statement);
+        FOR_EACH (access, own) PUSH(scratch, accesses, *access);
+    }
+    Table seen = {0};
+    FOR_EACH (entry, accesses) {
+        const Access *access = *entry;
+        if (!is_in_memory(e->kernel, access->buffer) || map_get(&seen, access->buffer) || access->indirect ||
+            !sym_is(access->strides.at[p->right.dim], 1) || sym_is(access->strides.at[p->left.dim], 0))
+            continue;
+        map_set(scratch, &seen, access->buffer, access->buffer);
+        Ref pitch = emit_sym(e, access->strides.at[p->left.dim]);
+        Ref start = ssa_at(matrix_start(b, access), ssa_add(ssa_mul(strip.first, pitch), first_column),
+                           memory_element(access->buffer->dtype));
+        prefetch(b, start, access->buffer->dtype, pitch, strip.count, number(b, product_width(p)));
+    }
+}
+
+// The share of one of `turns` in the depth of `count` rows from `first`.
+static void prefetch_left(const Block *b, Ref first, int64_t count, Ref turn, Ref turns) {
+    const Product *p = b->p;
+    Panel next = in_place(b, &p->left, first);
     Element element = memory_element(p->dtype);
-    Panel panel = {emit_base(e, &operand->access), emit_sym(e, strides->at[across_dim]),
-                   emit_sym(e, strides->at[p->row + p->column - across_dim])};
-    for (int d = 0; d < p->row; d++)
-        panel.start = ssa_at(panel.start, ssa_mul(block->at.index[d], emit_sym(e, strides->at[d])), element);
-    panel.start =
-        ssa_at(ssa_at(panel.start, ssa_mul(k, panel.along), element), ssa_mul(first, panel.across), element);
-    return panel;
+    int64_t unit = next.along == b->one ? CACHE_LINE / element_bytes(element) : 1;
+    Ref share = ssa_mul(ssa_ceil_div(b->slab.count, ssa_mul(turns, unit)), unit), k = ssa_mul(turn, share);
+    Ref depth = ssa_min(ssa_sub(b->slab.count, k), share),
+        start = ssa_at(next.start, ssa_mul(k, next.along), element);
+    if (next.along == b->one)
+        prefetch(b, start, p->dtype, next.across, number(b, count), depth);
+    else if (next.across == b->one)
+        prefetch(b, start, p->dtype, next.along, depth, number(b, count));
 }
 
-static void multiply_slab(const Block *block, Ref k, Ref depth) {
-    const Product *p = block->p;
-    Function *f = block->at.e->f;
-    Element element = register_element(p->shape.dtype);
-    Ref zero = ssa_index(f, 0), one = ssa_index(f, 1), width = ssa_index(f, tile_columns(p->shape));
-    Panel a = panel_of(block, p->a, p->row, block->first_row, k);
-    if (p->packs_a) {
-        a = (Panel){block->packed_a, one, ssa_index(f, block->packed_a_pitch)};
-        SSA_FOR (row, zero, block->rows, width)
-            emit_pack(p->shape, p->dtype, panel_of(block, p->a, p->row, ssa_add(block->first_row, row), k),
-                      ssa_min(ssa_sub(block->rows, row), width), depth, ssa_at(a.start, row, element),
-                      a.along);
+// The epilogue
+
+static void finish_elements(void *context, Ref index, Lanes lanes) {
+    Block *b = context;
+    b->at.index[b->p->swept] = ssa_add(b->swept_first, index);
+    b->at.lanes = lanes;
+    emit_epilogue(
+        &b->at, ssa_load((SsaType){b->element, lanes.count}, ssa_at(b->swept_sums, index, b->element), NULL));
+}
+
+static void finish_strip(Block *b, Interval strip, Interval columns, Ref sums) {
+    const Product *p = b->p;
+    bool sweeps_left = p->swept == p->left.dim;
+    Interval swept = sweeps_left ? strip : columns, lines = sweeps_left ? columns : strip;
+    int64_t pitch = b->sums_pitch;
+    if (p->transposes_sums) {
+        emit_pack_panels(narrow_shape(p), p->shape.dtype, (Panel){sums, number(b, pitch), b->one},
+                         strip.count, columns.count,
+                         (Panels){b->transposed, p->strip, MOST_TILE_ROWS, MOST_TILE_ROWS});
+        sums = b->transposed, pitch = p->strip;
     }
-    SSA_FOR (column, zero, block->columns, width) {
-        Panel b = panel_of(block, p->b, p->column, ssa_add(block->first_column, column), k);
-        if (p->packs_b) {
-            emit_pack(p->shape, p->dtype, b, ssa_min(ssa_sub(block->columns, column), width), depth,
-                      block->packed_b, width);
-            b = (Panel){block->packed_b, one, width};
-        }
-        emit_multiply(p->shape, a, b, ssa_at(block->sums, column, element), ssa_index(f, block->sums_pitch),
-                      block->rows, depth, ssa_gt(k, 0));
-    }
-}
-
-static void finish_elements(void *context, Ref column, Lanes lanes) {
-    Block *block = context;
-    const Product *p = block->p;
-    Position *at = &block->at;
-    Element element = register_element(p->shape.dtype);
-    Ref row_sums = ssa_at(block->sums,
-                          ssa_mul(ssa_sub(at->index[p->row], block->first_row), block->sums_pitch), element);
-    Ref sums = ssa_load((SsaType){element, lanes.count}, ssa_at(row_sums, column, element), NULL);
-    at->index[p->column] = ssa_add(block->first_column, column);
-    at->lanes = lanes;
-    emit_epilogue(at, sums);
-}
-
-static void emit_block(Block *block) {
-    Emitter *e = block->at.e;
-    const Product *p = block->p;
-    Ref zero = ssa_index(e->f, 0), depth = emit_sym(e, p->depth), slab = even_piece(depth, MOST_DEPTH, 4);
-    SSA_FOR (k, zero, ssa_max(depth, 1), slab) multiply_slab(block, k, ssa_min(ssa_sub(depth, k), slab));
-    Sweep sweep = sweep_for(e, p->column);
+    Sweep sweep = sweep_for(b->at.e, p->swept);
     sweep.lanes = MIN(sweep.lanes, p->shape.lanes);
-    sweep.from = zero;
-    sweep.below = block->columns;
-    SSA_FOR (row, block->first_row, ssa_add(block->first_row, block->rows), 1) {
-        block->at.index[p->row] = row;
-        emit_sweep(sweep, finish_elements, block);
+    sweep.is_exact &= p->swept == p->column;
+    sweep.from = b->zero;
+    sweep.below = swept.count;
+    b->swept_first = swept.first;
+    SSA_FOR (line, b->zero, lines.count, 1) {
+        b->at.index[p->row + p->column - p->swept] = ssa_add(lines.first, line);
+        b->swept_sums = ssa_at(sums, ssa_mul(line, pitch), b->element);
+        emit_sweep(sweep, finish_elements, b);
     }
 }
 
-static void emit_blocks(Block *block, Ref first_row, Ref end_row, Ref first_column, Ref end_column) {
-    const Product *p = block->p;
-    Ref rows = even_piece(ssa_sub(end_row, first_row), p->block_rows, p->shape.rows);
-    Ref columns = even_piece(ssa_sub(end_column, first_column), p->block_columns, tile_columns(p->shape));
-    SSA_FOR (row, first_row, end_row, rows) {
-        SSA_FOR (column, first_column, end_column, columns) {
-            block->first_row = row;
-            block->rows = ssa_min(ssa_sub(end_row, row), rows);
-            block->first_column = column;
-            block->columns = ssa_min(ssa_sub(end_column, column), columns);
-            emit_block(block);
+// Multiplying
+
+// Rows that are packed together, and a strip of them.
+typedef struct Strip {
+    Interval group, rows;
+    Panel left;
+    Ref sums;
+} Strip;
+
+static Panel sums_at(const Block *b, const Strip *strip, Ref column) {
+    if (!b->direct) return (Panel){ssa_at(strip->sums, column, b->element), b->one, number(b, b->sums_pitch)};
+    Ref pitch = emit_sym(b->at.e, b->direct->strides.at[b->p->row]);
+    Ref place = ssa_add(ssa_mul(strip->rows.first, pitch), ssa_add(b->columns.first, column));
+    return (Panel){ssa_at(matrix_start(b, b->direct), place, b->element), b->one, pitch};
+}
+
+static void multiply_panel(const Block *b, const Strip *strip, TileShape shape, Panel right, Panel to,
+                           Ref column) {
+    const Product *p = b->p;
+    Ref sums = to.start, pitch = to.along;
+    Ref accumulates = ssa_gt(b->slab.first, 0);
+    if (p->by_dots) {
+        emit_dots(shape, strip->left, right, sums, pitch, strip->rows.count,
+                  ssa_sub(b->columns.count, column), b->slab.count, accumulates);
+        return;
+    }
+    Ref tile_pitch = p->left.source == IN_PANELS ? number(b, b->left.panel_pitch)
+                                                 : ssa_mul(strip->left.across, shape.rows);
+    emit_multiply_tiles(shape, strip->left, tile_pitch, right, sums, pitch, strip->rows.count, b->slab.count,
+                        accumulates);
+}
+
+// The columns in whole panels.
+static Ref whole_columns(const Block *b) {
+    const Product *p = b->p;
+    int width = product_width(p);
+    if (p->by_dots || sym_exact_div(p->right.size, sym_int(p->depth->table, width))) return b->columns.count;
+    return ssa_mul(ssa_div(b->columns.count, width), width);
+}
+
+// Of the panel after them.
+static TileShape last_shape(const Product *p) {
+    TileShape shape = p->shape;
+    int64_t columns = p->right.size->hint.integer, width = product_width(p);
+    if (sym_is_constant(p->right.size) && columns < 8 * width && columns % width)
+        shape.vectors = (int)ceil_div(columns % width, shape.lanes);
+    return shape;
+}
+
+static bool outgrows_cache(const Block *b, int64_t elements) {
+    return elements * element_bytes(b->element) >= UNCACHED_BYTES;
+}
+
+// Where memory is the limit anyway, asking early only adds work.
+static void look_ahead(const Block *b, const Strip *strip, Ref column) {
+    const Product *p = b->p;
+    int64_t width = product_width(p), rows = p->left.size->hint.integer,
+            columns = p->right.size->hint.integer, depth = p->depth->hint.integer;
+    if (p->by_dots || product_streams(p) || depth < LEAST_DEPTH_AHEAD) return;
+    if (outgrows_cache(b, rows * columns)) {
+        if (p->swept == p->right.dim && !b->direct) {
+            SSA_IF (b->is_last_slab) prefetch_epilogue(b, strip->rows, ssa_add(b->columns.first, column));
+        }
+        Panel sums = sums_at(b, strip, column);
+        SSA_IF (ssa_gt(b->slab.first, b->direct ? -1 : 0))
+            prefetch(b, sums.start, p->shape.dtype, sums.along, strip->rows.count, number(b, width));
+    }
+    if (!outgrows_cache(b, rows * depth) || columns < LEAST_PANELS_AHEAD * width) return;
+    int64_t together = rows_together(p);
+    Ref turns = ssa_max(ssa_ceil_div(b->columns.count, width), 1);
+    Ref strips_before = ssa_div(ssa_sub(strip->rows.first, strip->group.first), p->strip);
+    prefetch_left(b, ssa_add(strip->group.first, together), together,
+                  ssa_add(ssa_mul(strips_before, turns), ssa_div(column, width)),
+                  ssa_mul(turns, together / p->strip));
+}
+
+static void multiply_strip(Block *b, const Strip *strip) {
+    const Product *p = b->p;
+    Ref whole = whole_columns(b);
+    SSA_FOR (column, b->zero, whole, product_width(p)) {
+        look_ahead(b, strip, column);
+        multiply_panel(b, strip, p->shape, operand_at(b, &p->right, b->columns, column, b->right),
+                       sums_at(b, strip, column), column);
+    }
+    Interval rest = part_of(b->columns, whole, b->columns.count);
+    SSA_IF (ssa_gt(ssa_sub(b->columns.count, whole), 0)) {
+        Panel last = p->right.source == IN_PLACE ? (Panel){b->right.start, b->one, number(b, b->right.pitch)}
+                                                 : operand_at(b, &p->right, b->columns, whole, b->right);
+        Panel to =
+            b->direct ? (Panel){strip->sums, b->one, number(b, b->sums_pitch)} : sums_at(b, strip, whole);
+        multiply_panel(b, strip, last_shape(p), last, to, whole);
+        if (b->direct) {
+            SSA_IF (b->is_last_slab) finish_strip(b, strip->rows, rest, strip->sums);
+        }
+    }
+    if (b->direct) return;
+    SSA_IF (b->is_last_slab) finish_strip(b, strip->rows, b->columns, strip->sums);
+}
+
+static void multiply_slab(Block *b, Ref is_only_slab) {
+    const Product *p = b->p;
+    pack(b, &p->right, b->columns, b->right);
+    // A tile reads whole vectors, so a last panel that is narrower is never in place.
+    Ref whole = whole_columns(b), ragged = ssa_sub(b->columns.count, whole);
+    if (p->right.source == IN_PLACE) {
+        SSA_IF (ssa_gt(ragged, 0))
+            emit_pack_panels(p->shape, p->dtype, in_place(b, &p->right, ssa_add(b->columns.first, whole)),
+                             ragged, b->slab.count, b->right);
+    }
+    Ref together = number(b, rows_together(p));
+    SSA_FOR (offset, b->zero, b->rows.count, together) {
+        Interval group = part_of(b->rows, offset, together);
+        pack(b, &p->left, group, b->left);
+        SSA_FOR (row, b->zero, p->left.source == IN_PLACE ? b->one : group.count, p->strip) {
+            // Sums that no slab adds to stay in L1.
+            Ref place = ssa_select(is_only_slab, b->zero, ssa_mul(ssa_add(offset, row), b->sums_pitch));
+            multiply_strip(b, &(Strip){group, part_of(group, row, number(b, p->strip)),
+                                       operand_at(b, &p->left, group, row, b->left),
+                                       ssa_at(b->sums, place, b->element)});
         }
     }
 }
 
-static void set_batch(Block *block, Ref batch) {
-    for (int d = block->p->row - 1; d >= 0; d--) {
-        Ref size = ssa_max(emit_sym(block->at.e, block->p->c->sizes.at[d]), 1);
-        block->at.index[d] = d ? ssa_rem(batch, size) : batch;
+static void multiply_block(Block *b) {
+    const Product *p = b->p;
+    Ref depth = emit_sym(b->at.e, p->depth);
+    Ref slab = sym_is_constant(p->depth) ? number(b, p->slab) : even_piece(depth, p->slab, 4);
+    SSA_FOR (k, b->zero, ssa_max(depth, 1), slab) {
+        b->slab = part_of((Interval){b->zero, depth}, k, slab);
+        if (sym_is_constant(p->depth) && p->depth->hint.integer > 0 && p->depth->hint.integer % p->slab == 0)
+            b->slab.count = slab;
+        b->is_last_slab = ssa_ge(ssa_add(k, slab), depth);
+        multiply_slab(b, ssa_le(depth, slab));
+    }
+}
+
+// The ranges are of the result.
+static void multiply_ranges(Block *b, Interval rows, Interval columns) {
+    const Product *p = b->p;
+    Interval left = p->left.dim == p->row ? rows : columns, right = p->left.dim == p->row ? columns : rows;
+    Ref height = even_piece(left.count, p->left.block, p->left.unit),
+        width = even_piece(right.count, p->right.block, p->right.unit);
+    SSA_FOR (row, b->zero, left.count, height) {
+        SSA_FOR (column, b->zero, right.count, width) {
+            b->rows = part_of(left, row, height);
+            b->columns = part_of(right, column, width);
+            multiply_block(b);
+        }
+    }
+}
+
+// The thread's share
+
+static Interval all_of(const Block *b, int dim) {
+    return (Interval){b->zero, emit_sym(b->at.e, b->p->result->sizes.at[dim])};
+}
+
+static void set_batch(Block *b, Ref batch) {
+    for (int d = b->p->row - 1; d >= 0; d--) {
+        Ref size = ssa_max(all_of(b, d).count, 1);
+        b->at.index[d] = d ? ssa_rem(batch, size) : batch;
         batch = ssa_div(batch, size);
     }
 }
 
-static void emit_by_rows(Block *block) {
-    Emitter *e = block->at.e;
-    const Product *p = block->p;
-    Ref zero = ssa_index(e->f, 0), columns = emit_sym(e, p->columns);
+static void emit_by_rows(Block *b) {
+    Emitter *e = b->at.e;
+    const Product *p = b->p;
     if (p->row == 0) {
-        emit_blocks(block, e->begin, e->end, zero, columns);
+        multiply_ranges(b, (Interval){e->begin, ssa_sub(e->end, e->begin)}, all_of(b, p->column));
         return;
     }
-    Ref inner = emit_sym(e, sym_exact_div(batch_count(p), p->c->sizes.at[0]));
+    Ref inner = emit_sym(e, sym_exact_div(product_batch(p), p->result->sizes.at[0]));
     SSA_FOR (batch, ssa_mul(e->begin, inner), ssa_mul(e->end, inner), 1) {
-        set_batch(block, batch);
-        emit_blocks(block, zero, emit_sym(e, p->rows), zero, columns);
+        set_batch(b, batch);
+        multiply_ranges(b, all_of(b, p->row), all_of(b, p->column));
     }
 }
 
-// A strip is one block of rows of one matrix. The range holds some panels of its first and last strips.
-static void emit_by_panels(Block *block) {
-    Emitter *e = block->at.e;
-    const Product *p = block->p;
-    Ref rows = emit_sym(e, p->rows), panels = ssa_max(emit_sym(e, panel_count(p)), 1),
-        strips = ssa_max(emit_sym(e, row_blocks(p)), 1);
-    Ref strip_rows = even_piece(rows, p->block_rows, p->shape.rows);
-    SSA_FOR (strip, ssa_div(e->begin, panels), ssa_ceil_div(e->end, panels), 1) {
-        set_batch(block, ssa_div(strip, strips));
-        Ref first_row = ssa_mul(ssa_rem(strip, strips), strip_rows), before = ssa_mul(strip, panels);
-        Ref first_column = ssa_mul(ssa_max(ssa_sub(e->begin, before), 0), tile_columns(p->shape));
-        Ref end_column =
-            ssa_min(ssa_mul(ssa_sub(e->end, before), tile_columns(p->shape)), emit_sym(e, p->columns));
-        emit_blocks(block, first_row, ssa_min(ssa_add(first_row, strip_rows), rows), first_column,
-                    end_column);
+// The thread has some groups of columns of its first and last bands, and all of those between.
+static void emit_by_bands(Block *b) {
+    Emitter *e = b->at.e;
+    const Product *p = b->p;
+    Interval rows = all_of(b, p->row), columns = all_of(b, p->column);
+    Ref groups = ssa_max(ssa_ceil_div(columns.count, p->group), 1),
+        bands = ssa_max(ssa_ceil_div(rows.count, p->band), 1);
+    Ref height = even_piece(rows.count, p->band, p->right.dim == p->row ? p->right.unit : SHORT_TILE_ROWS);
+    SSA_FOR (band, ssa_div(e->begin, groups), ssa_ceil_div(e->end, groups), 1) {
+        set_batch(b, ssa_div(band, bands));
+        Ref before = ssa_mul(band, groups), first = ssa_mul(ssa_max(ssa_sub(e->begin, before), 0), p->group);
+        multiply_ranges(b, part_of(rows, ssa_mul(ssa_rem(band, bands), height), height),
+                        part_of(columns, first, ssa_sub(ssa_mul(ssa_sub(e->end, before), p->group), first)));
     }
 }
 
-// An odd number of cache lines, so that the rows of a column fall in all the sets of a cache.
-static int64_t spread_pitch(int64_t elements, int64_t bytes) {
-    return (ceil_div(elements * bytes, CACHE_LINE) | 1) * CACHE_LINE / bytes;
+// Scratch
+
+// An odd number of cache lines, so that what is this far apart falls in all the sets of a cache.
+static int64_t spread_pitch(const Block *b, int64_t elements) {
+    int64_t each = CACHE_LINE / element_bytes(b->element);
+    return (ceil_div(elements, each) | 1) * each;
+}
+
+static Ref reserve(const Block *b, int64_t elements) {
+    return emit_scratch(b->at.e, elements * element_bytes(b->element));
+}
+
+static int64_t most_of(const Side *side) {
+    return sym_is_constant(side->size) ? MIN(side->block, side->size->hint.integer) : side->block;
+}
+
+static Panels reserve_copy(const Block *b, Source source, int64_t count, int step, int width) {
+    if (source == IN_LINES) {
+        int64_t pitch = spread_pitch(b, round_up(b->p->slab, MOST_TILE_ROWS));
+        return (Panels){reserve(b, count * pitch), pitch, MOST_TILE_ROWS, MOST_TILE_ROWS};
+    }
+    int64_t pitch = spread_pitch(b, b->p->slab * width);
+    return (Panels){reserve(b, ceil_div(count, step) * pitch), width, pitch, step};
+}
+
+static void reserve_scratch(Block *b) {
+    const Product *p = b->p;
+    int width = product_width(p);
+    int64_t columns = round_up(most_of(&p->right), width);
+    b->right = reserve_copy(b, p->right.source,
+                            p->right.source == IN_PLACE ? 1
+                            : p->right.source == SHARED ? 0
+                                                        : columns,
+                            width, width);
+    if (p->left.source != IN_PLACE)
+        b->left = reserve_copy(b, p->left.source, rows_together(p), p->shape.rows, MOST_TILE_ROWS);
+    bool has_one_slab = sym_is_constant(p->depth) && p->depth->hint.integer <= p->slab;
+    int64_t rows = has_one_slab ? MIN(p->strip, most_of(&p->left)) : most_of(&p->left);
+    b->sums_pitch =
+        p->swept == p->left.dim && !p->transposes_sums ? 1 : spread_pitch(b, b->direct ? width : columns);
+    b->sums = reserve(b, (rows + MOST_TILE_ROWS) * b->sums_pitch + p->shape.lanes);
+    if (p->transposes_sums) b->transposed = reserve(b, columns * p->strip);
+}
+
+// The epilogue may be no more than a store.
+static const Access *direct_target(const Kernel *kernel, const Product *p) {
+    const Statement *product = kernel->statements.items[0], *last = LAST(kernel->statements);
+    bool is_copy = kernel->statements.count == 2 && product->is_virtual && !last->is_virtual &&
+                   last->kind == STATEMENT_STORE && !last->condition && expr_is_plain_load(last->value) &&
+                   last->value->access->buffer == p->result->access.buffer;
+    const Access *target = is_copy ? &last->target : &p->result->access;
+    bool fits = target->buffer->dtype == p->shape.dtype && p->dtype == p->shape.dtype && !target->indirect &&
+                sym_is(target->strides.at[p->column], 1) && p->right.dim == p->column && !p->by_dots;
+    return fits && (is_copy || (last == product && !product->is_virtual)) ? target : NULL;
 }
 
 static void generate_product(Emitter *e) {
     Product p = describe_product(e->kernel, e->target);
-    int64_t bytes = (int64_t)sj_dtype_size(p.shape.dtype), width = tile_columns(p.shape);
-    int64_t rows =
-        sym_is_constant(p.rows) ? MIN(p.block_rows, round_up(hint(p.rows), p.shape.rows)) : p.block_rows;
-    int64_t columns =
-        sym_is_constant(p.columns) ? MIN(p.block_columns, round_up(hint(p.columns), width)) : p.block_columns;
-    Block block = {{e, .vector_loop = p.column},
+    e->f->is_hot = e->kernel->work > WORK_WORTH_OPTIMIZING;
+    Block block = {{e, .vector_loop = p.swept},
                    &p,
-                   .sums_pitch = spread_pitch(columns, bytes),
-                   .packed_a_pitch = spread_pitch(round_up(rows, width), bytes)};
-    if (p.packs_b) block.packed_b = emit_scratch(e, MOST_DEPTH * width * bytes);
-    block.sums = emit_scratch(e, rows * block.sums_pitch * bytes);
-    if (p.packs_a) block.packed_a = emit_scratch(e, MOST_DEPTH * block.packed_a_pitch * bytes);
-    (p.by_rows ? emit_by_rows : emit_by_panels)(&block);
+                   register_element(p.shape.dtype),
+                   ssa_index(e->f, 0),
+                   ssa_index(e->f, 1)};
+    block.direct = direct_target(e->kernel, &p);
+    reserve_scratch(&block);
+    (p.by_rows ? emit_by_rows : emit_by_bands)(&block);
 }
 
 const Routine product_routine = {"product", true, split_product, generate_product};

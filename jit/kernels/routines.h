@@ -8,6 +8,12 @@ void generate_loops(Emitter *e);
 
 // Inputs [batch..., rows, depth] and [batch..., depth, columns], with any strides.
 extern const Routine product_routine;
+// Whether the product would copy its b into panels. A matrix that is packed already may take its place.
+bool product_packs_b(const Statement *statement, const Target *target);
+
+// Packs a matrix [depth, columns] as [panels, depth, columns of a panel], in the dtype that it computes in.
+extern const Routine packing_routine;
+Dims packed_sizes(const Tile *matrix, const Target *target);
 
 // The operands of stepjit.contract. Its output may have one more dimension in front, in which both have size
 // 1: each entry of that gets the sums over one piece of the depth.

@@ -1,16 +1,31 @@
 #include "jit/kernels/tile.h"
 
-// More rows would need more pointers than x86-64 has registers.
-enum { MOST_ROWS = 8, MOST_VECTORS = 4 };
+// Two units that each take four cycles are busy only with this many sums.
+enum { FMA_UNITS = 2, FMA_CYCLES = 4 };
+enum { STEPS_AHEAD = 8, UNROLLED_FMAS = 48 };
 
 TileShape tile_shape(const Target *target, sj_dtype dtype, int64_t rows, int64_t columns) {
     TileShape shape = {dtype_arithmetic(dtype)};
     shape.lanes = target->vector_bytes / (int)MAX(sizeof(float), sj_dtype_size(shape.dtype));
-    shape.vectors = (int)MAX(1, MIN(target->vector_registers / 8, ceil_div(columns, shape.lanes)));
+    int most = rows <= 2 ? MOST_TILE_VECTORS : target->vector_registers / 8;
+    shape.vectors = (int)MAX(1, MIN(most, ceil_div(columns, shape.lanes)));
     // Besides the accumulators: one row of b, and an element of a.
-    shape.rows = MIN(MOST_ROWS, (target->vector_registers - shape.vectors - 1) / shape.vectors);
+    shape.rows = MIN(MOST_TILE_ROWS, (target->vector_registers - shape.vectors - 1) / shape.vectors);
     if (rows < shape.rows) shape.rows = (int)MAX(1, rows);
     return shape;
+}
+
+// A shorter tile is no quicker if it leaves the units waiting.
+static int last_tile_rows(TileShape shape) {
+    return SHORT_TILE_ROWS * shape.vectors >= FMA_UNITS * FMA_CYCLES && shape.rows > SHORT_TILE_ROWS + 1
+               ? SHORT_TILE_ROWS
+               : shape.rows;
+}
+
+double tile_cycles(TileShape shape, int64_t rows) {
+    int64_t computed = round_up(rows, last_tile_rows(shape) < shape.rows ? 2 : shape.rows);
+    return (double)MAX(computed * shape.vectors, ceil_div(rows, shape.rows) * FMA_UNITS * FMA_CYCLES) /
+           FMA_UNITS;
 }
 
 Ref even_piece(Ref total, int64_t most, int64_t unit) {
@@ -21,55 +36,71 @@ Ref even_piece(Ref total, int64_t most, int64_t unit) {
 typedef struct Multiplication {
     TileShape shape;
     Panel a, b;
-    Ref c, c_pitch, rows, depth, accumulates;
-    Scattered scattered; // without offsets, `a` says where the rows are
+    Ref a_pitch, c, c_pitch, rows, depth, accumulates;
+    int unroll;
+    bool is_padded;      // `a` has whole tiles of rows
+    Scattered scattered; // without offsets, a row's depth is one run
 } Multiplication;
 
-typedef Mutable *Sums[MOST_ROWS][MOST_VECTORS];
+typedef Mutable *Sums[MOST_TILE_ROWS][MOST_TILE_VECTORS];
 
-static void multiply_run(const Multiplication *m, Sums sums, const Ref *a_rows, Ref a_offset, Ref b) {
+static void multiply_step(const Multiplication *m, Sums sums, const Ref *a_rows, Ref b_row, int step) {
     TileShape shape = m->shape;
     Element element = register_element(shape.dtype);
     SsaType vector = {element, shape.lanes};
     Ref columns = m->scattered.columns;
-    SSA_FOR (k, ssa_index(function_of(b), 0), m->depth, 1) {
-        Ref b_row = ssa_at(b, ssa_mul(k, m->b.along), element),
-            step = ssa_add(a_offset, ssa_mul(k, m->a.along));
-        for (int r = 0; r < shape.rows; r++) {
-            Ref a_row = ssa_at(a_rows[r], step, element);
-            for (int v = 0, first = 0; v < shape.vectors; v++, first += shape.lanes) {
-                Ref a = !m->scattered.is_lanewise
-                            ? ssa_read(scalar_of(element), a_row, NULL)
-                            : ssa_read(
-                                  vector, ssa_at(a_row, first, element),
-                                  lanes_mask((Lanes){shape.lanes, columns ? ssa_sub(columns, first) : NULL}));
-                ssa_set(sums[r][v], ssa_fma(a, ssa_read(vector, ssa_at(b_row, first, element), NULL),
-                                            ssa_get(sums[r][v])));
-            }
+    b_row = ssa_at(b_row, ssa_mul(m->b.along, step), element);
+    // Wider rows take long enough for the processor to fetch ahead by itself.
+    if (m->unroll > 1 && tile_columns(shape) * element_bytes(element) == CACHE_LINE)
+        ssa_prefetch(ssa_at(b_row, STEPS_AHEAD * CACHE_LINE, I8));
+    for (int r = 0; r < shape.rows; r++) {
+        Ref a_row = ssa_at(a_rows[r], ssa_mul(m->a.along, step), element);
+        for (int v = 0, first = 0; v < shape.vectors; v++, first += shape.lanes) {
+            Ref mask = lanes_mask((Lanes){shape.lanes, columns ? ssa_sub(columns, first) : NULL});
+            Ref a = m->scattered.is_lanewise ? ssa_read(vector, ssa_at(a_row, first, element), mask)
+                                             : ssa_read(scalar_of(element), a_row, NULL);
+            ssa_set(sums[r][v],
+                    ssa_fma(a, ssa_read(vector, ssa_at(b_row, first, element), NULL), ssa_get(sums[r][v])));
         }
     }
+}
+
+static void multiply_steps(const Multiplication *m, Sums sums, const Ref *a_rows, Ref a_offset, Ref b,
+                           Ref from, Ref below, int steps) {
+    Element element = register_element(m->shape.dtype);
+    SSA_FOR (k, from, below, steps) {
+        Ref offset = ssa_add(a_offset, ssa_mul(k, m->a.along)), rows[MOST_TILE_ROWS];
+        for (int r = 0; r < m->shape.rows; r++) rows[r] = ssa_at(a_rows[r], offset, element);
+        for (int step = 0; step < steps; step++)
+            multiply_step(m, sums, rows, ssa_at(b, ssa_mul(k, m->b.along), element), step);
+    }
+}
+
+static void multiply_run(const Multiplication *m, Sums sums, const Ref *a_rows, Ref a_offset, Ref b) {
+    Ref unrolled = ssa_and(m->depth, m->unroll > 1 ? -m->unroll : 0);
+    multiply_steps(m, sums, a_rows, a_offset, b, ssa_index(function_of(b), 0), unrolled, MAX(1, m->unroll));
+    multiply_steps(m, sums, a_rows, a_offset, b, unrolled, m->depth, 1);
 }
 
 static Ref listed(Ref offsets, Ref index) {
     return ssa_read(scalar_of(I64), ssa_at(offsets, index, I64), NULL);
 }
 
-// A row past the last repeats the last, which costs less than code for each remainder.
-static void multiply_tile(const Multiplication *m, Ref first_row) {
+// A row past the last stands on the last, which costs less than code for each remainder.
+static Ref existing_row(const Multiplication *m, Ref first_row, int r) {
+    return ssa_min(ssa_add(first_row, r), ssa_sub(m->rows, 1));
+}
+
+static void multiply_tile(const Multiplication *m, const Ref *a_rows, Ref first_row, bool is_whole) {
     Function *f = function_of(first_row);
     TileShape shape = m->shape;
     const Scattered *scattered = &m->scattered;
     Element element = register_element(shape.dtype);
     SsaType vector = {element, shape.lanes};
     Sums sums;
-    Ref a_rows[MOST_ROWS], zero = ssa_index(f, 0);
-    for (int r = 0; r < shape.rows; r++) {
-        Ref row = ssa_min(ssa_add(first_row, r), ssa_sub(m->rows, 1));
-        a_rows[r] = ssa_at(m->a.start,
-                           scattered->runs ? listed(scattered->row_offsets, row) : ssa_mul(row, m->a.across),
-                           element);
+    Ref zero = ssa_index(f, 0);
+    for (int r = 0; r < shape.rows; r++)
         for (int v = 0; v < shape.vectors; v++) sums[r][v] = ssa_mutable(ssa_real(f, vector, 0));
-    }
     if (scattered->runs) {
         SSA_FOR (run, zero, scattered->runs, 1)
             multiply_run(m, sums, a_rows, listed(scattered->run_offsets, run),
@@ -77,37 +108,94 @@ static void multiply_tile(const Multiplication *m, Ref first_row) {
     } else {
         multiply_run(m, sums, a_rows, zero, m->b.start);
     }
-    Ref places[MOST_ROWS][MOST_VECTORS], c_row = ssa_at(m->c, ssa_mul(first_row, m->c_pitch), element);
-    for (int r = 0; r < shape.rows; r++, c_row = ssa_at(c_row, m->c_pitch, element))
-        for (int v = 0; v < shape.vectors; v++) places[r][v] = ssa_at(c_row, v * shape.lanes, element);
+    Ref places[MOST_TILE_ROWS][MOST_TILE_VECTORS];
+    for (int r = 0; r < shape.rows; r++) {
+        Ref row = is_whole ? ssa_add(first_row, r) : existing_row(m, first_row, r);
+        for (int v = 0; v < shape.vectors; v++)
+            places[r][v] = ssa_at(ssa_at(m->c, ssa_mul(row, m->c_pitch), element), v * shape.lanes, element);
+    }
     SSA_IF (ssa_ne(m->accumulates, 0)) {
         for (int r = 0; r < shape.rows; r++)
             for (int v = 0; v < shape.vectors; v++)
                 ssa_set(sums[r][v], ssa_add(ssa_get(sums[r][v]), ssa_load(vector, places[r][v], NULL)));
     }
-    for (int r = 0; r < shape.rows; r++)
+    for (int r = shape.rows - 1; r >= 0; r--) // the last row overwrites those that stand on it
         for (int v = 0; v < shape.vectors; v++) ssa_store(ssa_get(sums[r][v]), places[r][v], NULL);
 }
 
-static const Function *multiply_function(Module *module, TileShape shape) {
-    const char *name = format(module->arena, "multiply_%s_%dx%d", sj_dtype_name(shape.dtype), shape.rows,
-                              tile_columns(shape));
-    const Function *known = function_named(module, name);
+// Whole tiles, then short ones. One or two rows are not left to themselves: 6 + 2 rows are done as 4 + 4.
+static void multiply_rows(Multiplication m) {
+    Element element = register_element(m.shape.dtype);
+    Ref zero = ssa_index(function_of(m.rows), 0), a_rows[MOST_TILE_ROWS];
+    int height = m.shape.rows, last_height = last_tile_rows(m.shape);
+    Ref whole = zero;
+    if (last_height < height) {
+        Ref spare = ssa_rem(ssa_sub(m.rows, 1), height);
+        whole = ssa_select(ssa_lt(spare, MOST_TILE_ROWS - height), ssa_sub(m.rows, height), m.rows);
+        whole = ssa_mul(ssa_div(ssa_max(whole, 0), height), height);
+    }
+    Mutable *tile = ssa_mutable(m.a.start);
+    SSA_FOR (row, zero, last_height < height ? whole : m.rows, height) {
+        // Even in a whole tile, so that LLVM keeps a register for each row, and does not add strides in the
+        // loop.
+        for (int r = 0; r < height; r++) {
+            Ref place = m.is_padded ? ssa_add(zero, r) : ssa_sub(existing_row(&m, row, r), row);
+            a_rows[r] = ssa_at(ssa_get(tile), ssa_mul(place, m.a.across), element);
+        }
+        multiply_tile(&m, a_rows, row, last_height < height);
+        ssa_set(tile, ssa_at(ssa_get(tile), m.a_pitch, element));
+    }
+    if (last_height == height) return;
+    m.shape.rows = last_height;
+    m.unroll = 1;
+    Ref rest = ssa_get(tile);
+    SSA_FOR (row, whole, m.rows, last_height) {
+        for (int r = 0; r < last_height; r++)
+            a_rows[r] = ssa_at(rest, ssa_mul(ssa_sub(existing_row(&m, row, r), whole), m.a.across), element);
+        multiply_tile(&m, a_rows, row, false);
+    }
+}
+
+// Loops that count every instruction are unrolled, which pays only if their strides are constants. Those
+// are the usual strides of packed operands, so that a module has few such functions.
+static const Function *multiply_function(Function *caller, TileShape shape, Panel a, Panel b) {
+    Ref one = ssa_index(caller, 1);
+    bool is_packed = b.along == ssa_index(caller, tile_columns(shape));
+    bool is_padded = a.across == one && a.along == ssa_index(caller, MOST_TILE_ROWS);
+    bool unrolls = caller->is_hot && is_packed && (is_padded || a.along == one);
+    const char *name = format(caller->module->arena, "multiply_%s%s_%dx%d",
+                              !unrolls    ? ""
+                              : is_padded ? "panels_"
+                                          : "lines_",
+                              sj_dtype_name(shape.dtype), shape.rows, tile_columns(shape));
+    const Function *known = function_named(caller->module, name);
     if (known) return known;
-    Function *f = function_begin(module, name, VOID);
+    Function *f = function_begin(caller->module, name, VOID);
     f->is_hot = true;
     Multiplication m = {shape};
-    Ref *parameters[] = {&m.a.start, &m.b.start, &m.c,    &m.a.across, &m.a.along,
-                         &m.b.along, &m.c_pitch, &m.rows, &m.depth,    &m.accumulates};
+    Ref *parameters[] = {&m.a.start, &m.b.start, &m.c,    &m.a.across, &m.a.along,    &m.b.along,
+                         &m.a_pitch, &m.c_pitch, &m.rows, &m.depth,    &m.accumulates};
     for (int i = 0; i < COUNT_OF(parameters); i++) *parameters[i] = ssa_parameter(f, i < 3 ? PTR : I64);
-    SSA_FOR (row, ssa_index(f, 0), m.rows, shape.rows) multiply_tile(&m, row);
+    if (unrolls) {
+        m.unroll = shape.rows * shape.vectors > UNROLLED_FMAS / 4 ? 2 : 4;
+        m.is_padded = is_padded;
+        m.b.along = ssa_index(f, tile_columns(shape));
+        m.a.along = ssa_index(f, is_padded ? MOST_TILE_ROWS : 1);
+        if (is_padded) m.a.across = ssa_index(f, 1);
+    }
+    multiply_rows(m);
     return function_finish(f);
+}
+
+void emit_multiply_tiles(TileShape shape, Panel a, Ref a_pitch, Panel b, Ref c, Ref c_pitch, Ref rows,
+                         Ref depth, Ref accumulates) {
+    ssa_call(multiply_function(function_of(c), shape, a, b), a.start, b.start, c, a.across, a.along, b.along,
+             a_pitch, c_pitch, rows, depth, ssa_widen(accumulates, I64));
 }
 
 void emit_multiply(TileShape shape, Panel a, Panel b, Ref c, Ref c_pitch, Ref rows, Ref depth,
                    Ref accumulates) {
-    ssa_call(multiply_function(function_of(c)->module, shape), a.start, b.start, c, a.across, a.along,
-             b.along, c_pitch, rows, depth, ssa_widen(accumulates, I64));
+    emit_multiply_tiles(shape, a, ssa_mul(a.across, shape.rows), b, c, c_pitch, rows, depth, accumulates);
 }
 
 static const Function *scattered_function(Module *module, TileShape shape, Scattered a) {
@@ -134,7 +222,13 @@ static const Function *scattered_function(Module *module, TileShape shape, Scatt
     for (int i = 0; i < COUNT_OF(parameters); i++) *parameters[i] = ssa_parameter(f, i < 5 ? PTR : I64);
     if (!a.columns) m.scattered.columns = NULL;
     m.b.along = ssa_index(f, tile_columns(shape));
-    SSA_FOR (row, ssa_index(f, 0), m.rows, shape.rows) multiply_tile(&m, row);
+    SSA_FOR (row, ssa_index(f, 0), m.rows, shape.rows) {
+        Ref a_rows[MOST_TILE_ROWS];
+        for (int r = 0; r < shape.rows; r++)
+            a_rows[r] = ssa_at(m.a.start, listed(m.scattered.row_offsets, existing_row(&m, row, r)),
+                               register_element(shape.dtype));
+        multiply_tile(&m, a_rows, row, false);
+    }
     return function_finish(f);
 }
 

@@ -399,5 +399,6 @@ void plan_lower(Plan *plan) {
     }
     FOR_NODES (node, graph)
         if (node->op && !(node->op->traits & OP_MUTATES)) lower_call(l, node);
+    share_packings(l);
     write_back(l, graph);
 }

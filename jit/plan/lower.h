@@ -49,4 +49,7 @@ const Expr *add_routine(Lowerer *l, const Node *node, const Routine *routine, co
 // reduce.c. Splits a long reduction in two stages, so that threads can share it.
 void add_reduction(Lowerer *l, Statement statement);
 
+// packing.c. Once the nodes are lowered.
+void share_packings(Lowerer *l);
+
 const Sym *node_sym(const Node *node, Value static_number);

@@ -41,7 +41,7 @@ void *must_have(void *object) {
 sj_tensor *random_input(Arena *arena, sj_dtype dtype, double high, int rank, const int64_t *sizes) {
     sj_tensor *tensor = must_have(sj_tensor_create(dtype, rank, sizes));
     ARENA_OWN(arena, sj_tensor_release, tensor);
-    float *floats = dtype == SJ_F32 ? sj_tensor_data(tensor) : NULL; // which are many, and quicker to set here
+    float *floats = dtype == SJ_F32 ? sj_tensor_data(tensor) : NULL; // quicker to set directly
     for (int64_t i = 0, count = sj_tensor_numel(tensor); i < count; i++) {
         if (floats)
             floats[i] = (float)(high * drand48());

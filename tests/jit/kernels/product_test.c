@@ -1,3 +1,4 @@
+#include "jit/runtime/function.h"
 #include "tests/support/compiled.h"
 
 static sj_data matrix(sj_dtype dtype, int64_t rows, int64_t columns, bool transposed) {
@@ -39,6 +40,42 @@ Test(product, symbolic_sizes_cover_every_length) {
             cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 1);
         }
     }
+}
+
+TRACED(bare) {
+    return sj_matmul(args[0], args[1]);
+}
+
+// Dot products, swapped sides, streamed rows, short tiles, a narrow last panel, and more than one block.
+Test(product, skinny_and_ragged) {
+    static const int64_t sizes[][4] = {{70, 67, 1, 2},    {53, 2100, 3, 0},  {1, 130, 101, 2}, {70, 90, 2, 1},
+                                       {101, 70, 1, 1},   {16, 300, 203, 2}, {7, 70, 301, 0},  {38, 2, 85, 2},
+                                       {541, 290, 70, 1}, {14, 5, 1100, 0}};
+    for (int i = 0; i < COUNT_OF(sizes); i++) {
+        const int64_t *s = sizes[i];
+        assert_compiles(i % 2 ? layer : bare, NULL, OPERANDS(SJ_F32, s[0], s[1], s[2], s[3]), 5e-5);
+    }
+}
+
+TRACED(recurrent) {
+    sj_value state = args[0], computed = sj_transpose(sj_tanh(args[1]), 0, 1);
+    for (int step = 0; step < 2; step++)
+        state = sj_tanh(sj_matmul(sj_tanh(sj_add(sj_matmul(state, args[1]), args[2])), computed));
+    return state;
+}
+
+static int count_kernels(sj_traced_fn *fn, const sj_data *args, int count) {
+    sj_function *function = test_function(fn, NULL, NULL, 1, false);
+    ASSERT_OK(sj_call(function, args, count, NULL));
+    return function->shelf.variants.items[0]->executable->layout.tasks.count;
+}
+
+Test(product, a_shared_operand_is_packed_once) {
+    enum { PRODUCTS = 4, STORED_MATRICES = 1, PACKINGS = 2 };
+    cr_assert_eq(count_kernels(recurrent, OPERANDS(SJ_F32, 50, 300, 200, 2)),
+                 PRODUCTS + STORED_MATRICES + PACKINGS);
+    assert_compiles(recurrent, NULL, OPERANDS(SJ_F64, 50, 300, 37, 2), 1e-11);
+    assert_compiles(recurrent, NULL, OPERANDS(SJ_F32, 2, 21, 150, 2), 1e-4);
 }
 
 Test(product, other_dtypes) {

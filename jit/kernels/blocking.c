@@ -1,0 +1,219 @@
+// Chooses a product's tile, which operand is on which side of it, what is packed, and how threads share it.
+#include "jit/kernels/product.h"
+#include "jit/kernels/routines.h"
+
+enum {
+    MOST_DEPTH = 288,
+    MOST_DOT_DEPTH = 2048,
+    STREAMED_DEPTH = 32,            // rows of memory that a processor follows at once
+    BLOCK_VECTORS = 8192,           // half of an L2 cache, which is larger where vectors are
+    MOST_BLOCK_ROWS = 528,          // each block of rows packs the right side again
+    CHAINED_ROWS = 96,              // about what a chain gives a kernel at a time
+    SMALL_OPERAND_BYTES = 96 << 10, // each thread can afford to pack all of such a b
+    NEAR_STRIDE_BYTES = 512,        // steps of depth this short need no packing to stay in cache
+    MOST_BLOCK_COLUMNS = 1024,
+    STRIP_DEPTH = 192, // a strip has enough tiles to be as much work as one of this depth
+    ENOUGH_ITEMS = 8,
+    CORES = 2,
+    COLUMNS_TOGETHER = 16, // whole vectors and cache lines
+    TILE_CYCLES = 16,      // to begin and to end one
+};
+
+static int64_t hint(const Sym *sym) {
+    return sym->hint.integer;
+}
+
+// A size that may grow is planned for as if it had.
+static int64_t expected(const Sym *size) {
+    return MAX(hint(size), sym_is_constant(size) ? 1 : 16);
+}
+
+const Sym *product_batch(const Product *p) {
+    Dims batch = p->result->sizes;
+    batch.rank = p->row;
+    return dims_product(p->depth->table, &batch);
+}
+
+int product_width(const Product *p) {
+    return p->by_dots ? p->shape.vectors : tile_columns(p->shape);
+}
+
+static int64_t element_size(const Product *p) {
+    return (int64_t)sj_dtype_size(p->dtype);
+}
+
+static bool is_far(const Product *p, const Side *side) {
+    return hint(side->along) * element_size(p) > NEAR_STRIDE_BYTES;
+}
+
+static void choose_sources(Product *p) {
+    Side *left = &p->left, *right = &p->right;
+    bool converts = p->shape.dtype != p->dtype;
+    if (p->by_dots) {
+        right->source = sym_is(right->along, 1) ? IN_PLACE : IN_LINES;
+        return;
+    }
+    if (converts || (is_far(p, left) && expected(right->size) > product_width(p)))
+        left->source = sym_is(left->along, 1) ? IN_LINES : IN_PANELS;
+    if (right->source == SHARED) return;
+    if (converts || !(sym_is(right->across, 1) || sym_is(right->size, 1)) ||
+        (is_far(p, right) && expected(left->size) > 2 * p->shape.rows) ||
+        expected(right->size) < product_width(p))
+        right->source = IN_PANELS;
+}
+
+bool product_streams(const Product *p) {
+    return !p->by_dots && p->right.source == IN_PLACE && is_far(p, &p->right);
+}
+
+static void choose_blocks(Product *p) {
+    Side *left = &p->left, *right = &p->right;
+    int64_t depth = expected(p->depth);
+    p->slab = p->by_dots ? MOST_DOT_DEPTH : product_streams(p) ? STREAMED_DEPTH : MOST_DEPTH;
+    if (sym_is_constant(p->depth))
+        p->slab = round_up(ceil_div(depth, ceil_div(depth, p->slab)), p->by_dots ? COLUMNS_TOGETHER : 4);
+    depth = MIN(depth, p->slab);
+    right->unit = p->by_dots ? COLUMNS_TOGETHER : product_width(p);
+    right->block = round_up(MIN(MOST_BLOCK_COLUMNS, BLOCK_VECTORS * p->shape.lanes / depth), right->unit);
+
+    bool sweeps_left = p->by_dots && sym_is(right->size, 1);
+    p->transposes_sums = !sweeps_left && right->dim == p->row && !sym_is(left->size, 1);
+    p->swept = sweeps_left || p->transposes_sums ? left->dim : right->dim;
+    left->unit = p->swept == left->dim ? ROWS_TOGETHER : p->shape.rows;
+    left->block = round_up(MOST_BLOCK_ROWS, left->unit);
+    int64_t rows =
+        expected(left->size) <= ROWS_TOGETHER ? ROWS_TOGETHER : ceil_div(STRIP_DEPTH, depth) * p->shape.rows;
+    p->strip = round_up(MIN(rows, ROWS_TOGETHER), left->unit);
+}
+
+// For each element.
+static double packing_cycles(const Product *p, const Side *side) {
+    if (side->source == IN_PLACE || side->source == SHARED) return 0;
+    const Sym *copied = side->source == IN_PANELS ? side->across : side->along,
+              *transposed = side->source == IN_PANELS ? side->along : side->across;
+    return sym_is(copied, 1)       ? (side == &p->left ? 0.3 : 1.0 / p->shape.lanes)
+           : sym_is(transposed, 1) ? 2.0 / MIN(p->shape.lanes, 8)
+                                   : 1;
+}
+
+// How many times a thread's work goes back to the start of the other side.
+static double passes(const Product *p, const Side *side) {
+    bool is_chained = p->by_rows && side->dim == 0;
+    return (double)ceil_div(expected(side->size), is_chained ? CHAINED_ROWS : side->block);
+}
+
+static double estimate_cycles(const Product *p) {
+    int64_t rows = expected(p->left.size), columns = expected(p->right.size), depth = expected(p->depth);
+    int64_t width = product_width(p), slabs = ceil_div(depth, p->slab);
+    double tiles = (double)(ceil_div(rows, p->shape.rows) * ceil_div(columns, width) * slabs);
+    double cycles = tiles * TILE_CYCLES;
+    cycles += p->by_dots ? tiles * dot_cycles(p->shape, ceil_div(depth, slabs))
+                         : tile_cycles(p->shape, rows) * (double)(ceil_div(columns, width) * depth);
+    cycles += packing_cycles(p, &p->left) * (double)(rows * depth) * passes(p, &p->right);
+    cycles += packing_cycles(p, &p->right) * (double)(round_up(columns, width) * depth) * passes(p, &p->left);
+    if (p->transposes_sums) cycles += 0.3 * (double)(rows * round_up(columns, 4));
+    // A sweep along the other dimension would have too few lanes.
+    const Side *swept = p->swept == p->left.dim ? &p->left : &p->right;
+    return cycles + 2.0 * (double)(rows * columns) / (double)MIN(expected(swept->size), p->shape.lanes);
+}
+
+TileShape shared_shape(const Target *target, sj_dtype dtype, const Sym *columns) {
+    return tile_shape(target, dtype, ROWS_TOGETHER, expected(columns));
+}
+
+static Product arranged(Product p, const Target *target, bool is_swapped, bool by_dots) {
+    if (is_swapped) {
+        Side a = p.left;
+        p.left = p.right;
+        p.right = a;
+    }
+    p.by_dots = by_dots;
+    p.shape =
+        (by_dots ? dot_shape : tile_shape)(target, p.dtype, expected(p.left.size), expected(p.right.size));
+    if (p.right.source == SHARED) {
+        int rows = p.shape.rows;
+        p.shape = shared_shape(target, p.dtype, p.right.size);
+        p.shape.rows = MIN(p.shape.rows, rows);
+    }
+    choose_sources(&p);
+    choose_blocks(&p);
+    return p;
+}
+
+// Another way must be clearly better than the plain one, which suits any size that the hints may grow to.
+static Product best_arrangement(const Product *operands, const Target *target) {
+    Product best = arranged(*operands, target, false, false);
+    double least = 0.98 * estimate_cycles(&best);
+    for (int way = 1; way < 4 && operands->right.source != SHARED; way++) {
+        Product p = arranged(*operands, target, way & 1, way & 2);
+        if (p.by_dots && !(sym_is(p.left.along, 1) && p.shape.dtype == p.dtype && dtype_is_real(p.dtype)))
+            continue;
+        double cycles = estimate_cycles(&p);
+        if (cycles < least) best = p, least = cycles;
+    }
+    return best;
+}
+
+static Side side_of(const Product *p, const Tile *tile, int dim) {
+    const Dims *strides = &tile->access.strides;
+    return (Side){tile, dim, p->result->sizes.at[dim], strides->at[dim],
+                  strides->at[p->row + p->column - dim]};
+}
+
+static Product operands_of(const Statement *statement) {
+    const Tile *a = &statement->inputs.items[0], *b = &statement->inputs.items[1];
+    Product p = {&statement->outputs.items[0], statement->sizes.rank - 2, statement->sizes.rank - 1};
+    p.depth = a->sizes.at[p.column];
+    p.dtype = p.result->access.buffer->dtype;
+    p.left = side_of(&p, a, p.row);
+    p.right = side_of(&p, b, p.column);
+    if (b->sizes.rank > a->sizes.rank) p.right.source = SHARED;
+    return p;
+}
+
+// A thread then works with all of b, which must cost it little.
+static bool splits_by_rows(const Product *operands, const Target *target) {
+    if (operands->row > 0) return hint(operands->result->sizes.at[0]) >= ENOUGH_ITEMS;
+    Product p = arranged(*operands, target, false, false);
+    int64_t columns = hint(p.right.size), elements = hint(p.depth) * columns;
+    if (p.right.source != IN_PANELS && !product_streams(&p) && elements <= BLOCK_VECTORS * p.shape.lanes &&
+        expected(p.left.size) >= CORES * MOST_TILE_ROWS)
+        return true;
+    return elements * element_size(&p) <= SMALL_OPERAND_BYTES &&
+           (hint(p.left.size) >= columns || ceil_div(columns, product_width(&p)) < ENOUGH_ITEMS);
+}
+
+bool product_packs_b(const Statement *statement, const Target *target) {
+    Product p = operands_of(statement), plain = arranged(p, target, false, false);
+    return p.row == 0 && plain.right.source == IN_PANELS && !best_arrangement(&p, target).by_dots &&
+           expected(p.right.size) >= plain.shape.lanes;
+}
+
+Product describe_product(const Kernel *kernel, const Target *target) {
+    Product p = operands_of(kernel->statements.items[0]);
+    int64_t rows = expected(p.left.size), columns = hint(p.right.size);
+    p.by_rows = splits_by_rows(&p, target);
+    p = best_arrangement(&p, target);
+
+    bool is_swapped = p.right.dim == p.row;
+    p.group = is_swapped ? COLUMNS_TOGETHER : p.right.unit;
+    int64_t bands = ceil_div(ENOUGH_ITEMS, MAX(1, ceil_div(columns, p.group) * hint(product_batch(&p))));
+    p.band =
+        round_up(MIN(MOST_BLOCK_ROWS, ceil_div(rows, bands)), is_swapped ? p.right.unit : SHORT_TILE_ROWS);
+    return p;
+}
+
+void split_product(Kernel *kernel, const Target *target) {
+    Product p = describe_product(kernel, target);
+    Statement *statement = kernel->statements.items[0];
+    statement->inputs.items[0].follows_rows = statement->outputs.items[0].follows_rows = p.by_rows;
+    statement->inputs.items[1].follows_rows = p.by_rows && p.row > 0;
+    const Sym *rows = kernel->sizes.at[p.row], *columns = kernel->sizes.at[p.column];
+    kernel->extent = p.by_rows ? kernel->sizes.at[0]
+                               : sym_mul(sym_mul(product_batch(&p), sym_ceil_div(rows, p.band)),
+                                         sym_ceil_div(columns, p.group));
+    kernel->flops = sym_mul(sym_scale(p.depth, 2), dims_product(p.depth->table, &kernel->sizes));
+    kernel->granule = !p.by_rows || p.row > 0 ? 1 : p.right.dim == p.row ? p.right.unit : MOST_TILE_ROWS;
+    kernel->work =
+        (double)hint(product_batch(&p)) * estimate_cycles(&p) * (double)hint(rows) / (double)expected(rows);
+}
