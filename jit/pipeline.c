@@ -40,6 +40,10 @@ static void run_deepen(Compilation *c, bool enabled) {
     if (enabled) c->graph = deepen_products(c->context, c->graph);
 }
 
+static void run_cut(Compilation *c, bool enabled) {
+    if (enabled) c->graph = cut_deep_products(c->context, c->graph);
+}
+
 static void run_lower(Compilation *c, bool enabled) {
     c->plan = (Plan){c->arena, c->graph, &c->target};
     plan_lower(&c->plan);
@@ -55,6 +59,10 @@ static void run_fuse(Compilation *c, bool enabled) {
 
 static void run_chain(Compilation *c, bool enabled) {
     plan_schedule(&c->plan, enabled);
+}
+
+static void run_localize(Compilation *c, bool enabled) {
+    if (enabled) plan_localize(&c->plan);
 }
 
 static void run_reuse(Compilation *c, bool enabled) {
@@ -78,11 +86,13 @@ static const struct Pass {
     {"merge", STAGE_PRIMITIVES, true, run_merge},                  // equal calls become one
     {"prune", STAGE_PRIMITIVES, true, run_prune},                  // unused calls go
     {"join", STAGE_PRIMITIVES, true, run_join},                    // sums of slices become concatenations
+    {"cut", STAGE_PRIMITIVES, true, run_cut},                      // small, deep products go piece by piece
     {"deepen", STAGE_PRIMITIVES, true, run_deepen},                // sums of products become one
     {"lower", STAGE_PLAN, false, run_lower},                       // nodes become statements over buffers
     {"settle", STAGE_PLAN, true, run_settle},                      // some temporaries become their inputs
     {"fuse", STAGE_PLAN, true, run_fuse},                          // statements share kernels
     {"chain", STAGE_PLAN, true, run_chain},                        // kernels share rows, between barriers
+    {"localize", STAGE_PLAN, true, run_localize},                  // what stays in a chain keeps one block
     {"reuse", STAGE_PLAN, true, run_reuse},                        // temporaries share memory
     {"generate", STAGE_SSA, false, run_generate},                  // kernels become functions
 };

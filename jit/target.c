@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "jit/llvm/backend.h"
 
@@ -15,13 +16,16 @@ typedef enum Level { NEON, SSE2, SSE4, AVX2, AVX512 } Level;
 #define AVX2_FEATURES SSE4_FEATURES ",+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+movbe"
 #define AVX512_FEATURES AVX2_FEATURES ",+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"
 
+// What is planned for when the machine is not known, and the most that is.
+enum { MANY_CORES = 16 };
+
 // aot/templates/cpu.h asks for the same features at run time.
 static const Target levels[] = {
-    [NEON] = {ARM, "generic", "+neon", 16, 32, 0, NEON, "generic"},
-    [SSE2] = {X86, "x86-64", "+sse2", 16, 16, 0, SSE2, "generic"},
-    [SSE4] = {X86, "x86-64-v2", SSE4_FEATURES, 16, 16, 0, SSE4, "x86-64-v2"},
-    [AVX2] = {X86, "x86-64-v3", AVX2_FEATURES, 32, 16, 4, AVX2, "x86-64-v3"},
-    [AVX512] = {X86, "x86-64-v4", AVX512_FEATURES, 64, 32, 1, AVX512, "x86-64-v4"},
+    [NEON] = {ARM, "generic", "+neon", 16, 32, 0, NEON, "generic", MANY_CORES},
+    [SSE2] = {X86, "x86-64", "+sse2", 16, 16, 0, SSE2, "generic", MANY_CORES},
+    [SSE4] = {X86, "x86-64-v2", SSE4_FEATURES, 16, 16, 0, SSE4, "x86-64-v2", MANY_CORES},
+    [AVX2] = {X86, "x86-64-v3", AVX2_FEATURES, 32, 16, 4, AVX2, "x86-64-v3", MANY_CORES},
+    [AVX512] = {X86, "x86-64-v4", AVX512_FEATURES, 64, 32, 1, AVX512, "x86-64-v4", MANY_CORES},
 };
 
 static const struct {
@@ -91,6 +95,7 @@ static Target host_target(Arena *arena, const char **features) {
 #endif
     Target target = levels[level];
     target.tune = cpu;
+    target.cores = (int)MAX(2, MIN(sysconf(_SC_NPROCESSORS_ONLN), MANY_CORES));
     return target;
 }
 
@@ -120,6 +125,7 @@ Target target_for_jit(Arena *arena, const char *cpu) {
     const char *missing = missing_feature(arena, features, target.features);
     REQUIRE(!missing, SJ_ERROR_UNSUPPORTED, "code for '%s' cannot run on this CPU, which lacks %s", cpu,
             missing);
+    target.cores = host.cores;
     return target;
 }
 

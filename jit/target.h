@@ -10,6 +10,7 @@ typedef struct Target {
     int narrowest_masked; // bytes of the narrowest element that loads and stores can mask; 0 if none
     int level;            // of x86-64, from 1 to 4; 0 for AArch64
     const char *tune;     // the CPU that instructions are chosen and scheduled for
+    int cores; // that work is scheduled for. Any number of threads can run it, and no result depends on this
 } Target;
 
 // The host, for a NULL or empty name, "native" or "host". An unknown name is an error that lists the known

@@ -14,7 +14,6 @@ enum {
     MOST_BLOCK_COLUMNS = 1024,
     STRIP_DEPTH = 192, // a strip has enough tiles to be as much work as one of this depth
     ENOUGH_ITEMS = 8,
-    CORES = 2,
     COLUMNS_TOGETHER = 16, // whole vectors and cache lines
     TILE_CYCLES = 16,      // to begin and to end one
 };
@@ -172,12 +171,12 @@ static Product operands_of(const Statement *statement) {
 }
 
 // A thread then works with all of b, which must cost it little.
-static bool splits_by_rows(const Product *operands, const Target *target) {
+static bool splits_by_rows(const Product *operands, const Target *target, int cores) {
     if (operands->row > 0) return hint(operands->result->sizes.at[0]) >= ENOUGH_ITEMS;
     Product p = arranged(*operands, target, false, false);
     int64_t columns = hint(p.right.size), elements = hint(p.depth) * columns;
     if (p.right.source != IN_PANELS && !product_streams(&p) && elements <= BLOCK_VECTORS * p.shape.lanes &&
-        expected(p.left.size) >= CORES * MOST_TILE_ROWS)
+        expected(p.left.size) >= (int64_t)cores * MOST_TILE_ROWS)
         return true;
     return elements * element_size(&p) <= SMALL_OPERAND_BYTES &&
            (hint(p.left.size) >= columns || ceil_div(columns, product_width(&p)) < ENOUGH_ITEMS);
@@ -192,8 +191,11 @@ bool product_packs_b(const Statement *statement, const Target *target) {
 Product describe_product(const Kernel *kernel, const Target *target) {
     Product p = operands_of(kernel->statements.items[0]);
     int64_t rows = expected(p.left.size), columns = hint(p.right.size);
-    p.by_rows = splits_by_rows(&p, target);
+    // The arrangement decides the order of sums, so it must not depend on the cores.
+    bool by_rows = splits_by_rows(&p, target, target->cores);
+    p.by_rows = splits_by_rows(&p, target, 2);
     p = best_arrangement(&p, target);
+    p.by_rows = by_rows;
 
     bool is_swapped = p.right.dim == p.row;
     p.group = is_swapped ? COLUMNS_TOGETHER : p.right.unit;

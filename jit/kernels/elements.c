@@ -119,21 +119,49 @@ static void emit_check(Position *at, const Statement *statement) {
     }
 }
 
-void emit_statements(Position *at, Mutable *const *accumulators) {
+static Ref compute_store(Position *at, const Statement *statement) {
+    Ref value = value_for_target(at, statement);
+    forward(at, &statement->target, value, !statement->is_virtual);
+    return value;
+}
+
+// The stores that have a condition, if it holds in any lane. They are computed again, at an index that comes
+// through a variable, so that neither their loads nor their arithmetic is hoisted out of the branch.
+static void emit_conditional_stores(const Position *at, Ref changes, int already_forwarded) {
     const Kernel *kernel = at->e->kernel;
     Ref *values = NEW_ARRAY(at->e->f->module->arena, Ref, kernel->statements.count);
+    Position inside = *at;
+    inside.forwarded.count = already_forwarded;
+    Mutable *index = at->vector_loop < 0 ? NULL : ssa_mutable(at->index[at->vector_loop]);
+    SSA_IF (ssa_any(changes)) {
+        if (index) inside.index[at->vector_loop] = ssa_get(index);
+        for (int i = 0; i < kernel->statements.count; i++)
+            if (kernel->statements.items[i]->kind == STATEMENT_STORE)
+                values[i] = compute_store(&inside, kernel->statements.items[i]);
+        for (int i = 0; i < kernel->statements.count; i++)
+            if (values[i] && kernel->statements.items[i]->condition)
+                emit_write(&inside, &kernel->statements.items[i]->target, values[i]);
+    }
+}
+
+void emit_statements(Position *at, Mutable *const *accumulators) {
+    const Kernel *kernel = at->e->kernel;
+    Ref *values = NEW_ARRAY(at->e->f->module->arena, Ref, kernel->statements.count), changes = NULL;
+    int already_forwarded = at->forwarded.count;
     for (int i = 0; i < kernel->statements.count; i++) {
         const Statement *statement = kernel->statements.items[i];
         if (statement->kind == STATEMENT_REDUCE) emit_accumulate(at, statement, accumulators[i]);
         if (statement->kind == STATEMENT_SCATTER) emit_scatter(at, statement);
         if (statement->kind == STATEMENT_CHECK) emit_check(at, statement);
         if (statement->kind != STATEMENT_STORE) continue;
-        values[i] = value_for_target(at, statement);
-        forward(at, &statement->target, values[i], !statement->is_virtual);
+        Ref condition = statement->condition ? emit_expr(at, statement->condition) : NULL;
+        if (condition) changes = changes ? ssa_or(changes, condition) : condition;
+        values[i] = compute_store(at, statement);
+        if (condition || statement->is_virtual) values[i] = NULL;
     }
+    if (changes) emit_conditional_stores(at, changes, already_forwarded);
     for (int i = 0; i < kernel->statements.count; i++)
-        if (values[i] && !kernel->statements.items[i]->is_virtual)
-            emit_write(at, &kernel->statements.items[i]->target, values[i]);
+        if (values[i]) emit_write(at, &kernel->statements.items[i]->target, values[i]);
     at->forwarded.count = 0;
 }
 
@@ -170,7 +198,11 @@ Sweep sweep_for(const Emitter *e, int loop) {
                 !sym_is(statement->target.strides.at[loop], 1) || varies(statement->target.indirect, loop);
     }
     const Sym *size = e->kernel->sizes.at[loop];
-    int lanes = is_serial ? 1 : e->target->vector_bytes / MAX(narrowest, (int)sizeof(float));
+    // Reducing columns walks down them, so it takes all of each cache line on its way.
+    bool walks_down = e->kernel->ordered && !dim_in(e->kernel->ordered, loop);
+    int lanes =
+        is_serial ? 1
+                  : (walks_down ? CACHE_LINE : e->target->vector_bytes) / MAX(narrowest, (int)sizeof(float));
     while (sym_is_constant(size) && lanes > 1 && size->hint.integer <= lanes / 2) lanes /= 2;
     return (Sweep){.lanes = lanes,
                    .is_exact = sym_exact_div(size, sym_int(size->table, lanes)) != NULL,

@@ -40,9 +40,21 @@ Ref emit_sym(Emitter *e, const Sym *sym) {
     return ssa_constant(e->f, scalar_of(register_element(dtype_widest(sym->type))), sym->hint);
 }
 
+// A local holds the rows from the kernel's first one on.
+static Ref start_of(Emitter *e, const Buffer *buffer) {
+    Generator *g = e->generator;
+    if (buffer->kind != BUFFER_LOCAL)
+        return ssa_read(scalar_of(PTR), emit_slot(e, slot_of_buffer(g, buffer)), NULL);
+    const Use *use = e->kernel->uses.items;
+    while (use->buffer != buffer) use++;
+    Ref place = read_sym(e, sym_int(use->pitch->table, g->plan->locals.items[buffer->index].offset));
+    return ssa_at(ssa_at(e->scratch, place, I8), ssa_mul(e->begin, -use->pitch->hint.integer),
+                  memory_element(buffer->dtype));
+}
+
 // Even a constant offset is an operand, so that one kernel serves every slice of a tensor.
 Ref emit_base(Emitter *e, const Access *access) {
-    Ref start = ssa_read(scalar_of(PTR), emit_slot(e, slot_of_buffer(e->generator, access->buffer)), NULL);
+    Ref start = start_of(e, access->buffer);
     return sym_is(access->offset, 0)
                ? start
                : ssa_at(start, read_sym(e, access->offset), memory_element(access->buffer->dtype));
@@ -62,15 +74,16 @@ const Function *emit_kernel(Emitter *e, Generator *g, const Kernel *kernel) {
                                               : "loops";
     const char *range = kernel_range(kernel);
     if (range) name = format(g->module->arena, "%s_in_%s", name, as_identifier(g->module->arena, range));
-    *e = (Emitter){g, g->plan->target, kernel, function_begin(g->module, name, VOID)};
+    *e = (Emitter){g, g->plan->target, kernel, function_begin(g->module, name, VOID),
+                   .scratch_bytes = g->plan->local_bytes};
     e->frame = ssa_parameter(e->f, PTR);
     e->operands = ssa_parameter(e->f, PTR);
     e->begin = ssa_parameter(e->f, I64);
     e->end = ssa_parameter(e->f, I64);
     e->scratch = ssa_parameter(e->f, PTR);
     // A short whole range is worth compiling for; a long one shares its code with other lengths.
-    if (kernel->is_whole) e->begin = ssa_index(e->f, 0);
-    if (kernel->is_whole && sym_is_constant(kernel->extent) &&
+    if (chain_is_whole(kernel->chain)) e->begin = ssa_index(e->f, 0);
+    if (chain_is_whole(kernel->chain) && sym_is_constant(kernel->extent) &&
         kernel->extent->hint.integer <= kernel->granule)
         e->end = emit_sym(e, kernel->extent);
     (first->routine ? first->routine->generate : generate_loops)(e);

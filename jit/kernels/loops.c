@@ -76,7 +76,8 @@ static void emit_loop(Nest *nest, int depth) {
     sweep.from = is_split ? e->begin : ssa_index(e->f, 0);
     sweep.below = is_split ? e->end : emit_sym(e, e->kernel->sizes.at[loop]);
     if (loop == at->vector_loop) {
-        sweep.is_exact &= !is_split || e->kernel->is_whole || e->kernel->alignment % sweep.lanes == 0;
+        sweep.is_exact &=
+            !is_split || chain_is_whole(e->kernel->chain) || e->kernel->alignment % sweep.lanes == 0;
         emit_sweep(sweep, sweep_body, &(Level){nest, depth});
         at->lanes = (Lanes){1};
     } else {

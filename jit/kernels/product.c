@@ -324,10 +324,14 @@ static void multiply_block(Block *b) {
     const Product *p = b->p;
     Ref depth = emit_sym(b->at.e, p->depth);
     Ref slab = sym_is_constant(p->depth) ? number(b, p->slab) : even_piece(depth, p->slab, 4);
+    const Sym *total = b->at.e->kernel->statements.items[0]->total_depth;
+    if (total && !sym_exact_div(total, p->depth))
+        depth = ssa_min(depth, ssa_sub(emit_sym(b->at.e, total), ssa_mul(b->at.index[0], depth)));
+    int64_t known = 0;
+    bool slabs_are_full = ssa_is_constant(depth, &known) && known > 0 && known % p->slab == 0;
     SSA_FOR (k, b->zero, ssa_max(depth, 1), slab) {
         b->slab = part_of((Interval){b->zero, depth}, k, slab);
-        if (sym_is_constant(p->depth) && p->depth->hint.integer > 0 && p->depth->hint.integer % p->slab == 0)
-            b->slab.count = slab;
+        if (slabs_are_full) b->slab.count = slab;
         b->is_last_slab = ssa_ge(ssa_add(k, slab), depth);
         multiply_slab(b, ssa_le(depth, slab));
     }

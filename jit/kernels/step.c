@@ -13,7 +13,7 @@ enum {
     CHAIN_BARRIER,
     CHAIN_FIELDS
 };
-enum { TASK_OPERANDS, TASK_SCALE, TASK_COMMITS, TASK_FIELDS };
+enum { TASK_OPERANDS, TASK_SCALE, TASK_EXTENT, TASK_COMMITS, TASK_FIELDS };
 
 typedef Vec(int64_t) Integers;
 
@@ -52,14 +52,15 @@ static void describe_task(Layout *layout, const Kernel *kernel) {
     PUSH(graph->arena, layout->tasks, task);
 }
 
-static void add_task(Generator *g, Schedule *s, const Kernel *kernel, const Chain *chain) {
+static void add_task(Generator *g, Schedule *s, const Kernel *kernel) {
     Arena *arena = g->module->arena;
     describe_task(g->layout, kernel);
     Emitter e;
     PUSH(arena, s->kernels, emit_kernel(&e, g, kernel));
     int64_t task[] = {
         [TASK_OPERANDS] = s->operands.count,
-        [TASK_SCALE] = slot_of_sym(g, sym_exact_div(kernel->extent, chain->rows)),
+        [TASK_SCALE] = slot_of_sym(g, kernel->scale),
+        [TASK_EXTENT] = slot_of_sym(g, kernel->extent),
         [TASK_COMMITS] = kernel->commits,
     };
     append(arena, &s->tasks, task, TASK_FIELDS);
@@ -68,7 +69,7 @@ static void add_task(Generator *g, Schedule *s, const Kernel *kernel, const Chai
 
 static void add_chain(Generator *g, Schedule *s, const Chain *chain, int64_t shift) {
     int first_task = s->kernels.count;
-    FOR_EACH (kernel, chain->kernels) add_task(g, s, *kernel, chain);
+    FOR_EACH (kernel, chain->kernels) add_task(g, s, *kernel);
     int64_t fields[CHAIN_FIELDS] = {
         [CHAIN_ROWS] = slot_of_sym(g, chain->rows),
         [CHAIN_GRANULE] = chain->granule,
@@ -111,7 +112,7 @@ static Schedule make_schedule(Generator *g) {
             s.chains.items[(segment.end - 1) * CHAIN_FIELDS + CHAIN_BARRIER] = true;
         int whole_chains = 0; // which are dealt to the threads in turn
         FOR_EACH (chain, phase->chains) {
-            add_chain(g, &s, *chain, sym_is((*chain)->rows, 1) ? whole_chains++ : 0);
+            add_chain(g, &s, *chain, chain_is_whole(*chain) ? whole_chains++ : 0);
             segment.work = sym_add(segment.work, work_of(*chain));
             segment.end++;
         }
@@ -146,15 +147,17 @@ static void run_block(const Runner *r, Ref chain, Ref first_row, Ref end_row) {
     SSA_FOR (index, INTEGER_AT(chain, CHAIN_FIRST_TASK), INTEGER_AT(chain, CHAIN_END_TASK), 1) {
         Ref task = ssa_at(r->tasks, ssa_mul(index, TASK_FIELDS), I64),
             scale = INTEGER_AT(r->frame, INTEGER_AT(task, TASK_SCALE));
+        Ref begin = ssa_mul(first_row, scale),
+            end = ssa_min(ssa_mul(end_row, scale), INTEGER_AT(r->frame, INTEGER_AT(task, TASK_EXTENT)));
         // A failure skips only the writes to inputs, and never a barrier, which other threads may be waiting
         // at.
         Ref is_cancelled =
             ssa_ne(ssa_and(INTEGER_AT(task, TASK_COMMITS), INTEGER_AT(r->frame, SLOT_FAILED)), 0);
-        SSA_IF (ssa_and(ssa_gt(scale, 0), ssa_not(is_cancelled))) {
+        SSA_IF (ssa_and(ssa_lt(begin, end), ssa_not(is_cancelled))) {
             notify(r, ssa_index(function_of(index), -1));
             ssa_call_pointer(ssa_load(scalar_of(PTR), ssa_at(r->kernels, index, PTR), NULL), r->frame,
-                             ssa_at(r->operands, INTEGER_AT(task, TASK_OPERANDS), I64),
-                             ssa_mul(first_row, scale), ssa_mul(end_row, scale), r->scratch);
+                             ssa_at(r->operands, INTEGER_AT(task, TASK_OPERANDS), I64), begin, end,
+                             r->scratch);
             notify(r, index);
         }
     }

@@ -7,10 +7,9 @@
 #include "lib/ops/op.h"
 
 typedef struct Buffer {
-    enum { BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_TEMPORARY } kind;
+    enum { BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_TEMPORARY, BUFFER_LOCAL } kind;
     int id;
-    int index; // among the graph's inputs, the plan's outputs, or the workspace's regions (-1 if it needs
-               // none)
+    int index; // among the graph's inputs, or the plan's outputs, regions or locals; -1 if it needs no memory
     sj_dtype dtype;
     const Sym *count; // of elements that it spans
     int memory;       // its own id, or for inputs that overlap, that of the first of them

@@ -22,12 +22,14 @@ typedef struct Fuser {
     History *histories;  // by Buffer.memory
     Standing *standings; // by kernel id
     Kernels fallible;    // since the last host call, which is among them
+    bool is_small;       // too small for threads, so that fewer kernels are all that counts
 } Fuser;
 
 typedef struct Touch {
     const Access *access;
     bool writes;
     bool is_elementwise; // each position of the loops has an element of its own, or only reads
+    bool is_piece;
 } Touch;
 
 typedef Vec(Touch) Touches;
@@ -38,7 +40,9 @@ static Touches touches_of(Arena *arena, const Statement *statement) {
     FOR_EACH (access, accesses) {
         bool writes = *access == &statement->target;
         if ((*access)->buffer)
-            PUSH(arena, touches, {*access, writes, !writes || statement->kind == STATEMENT_STORE});
+            PUSH(arena, touches,
+                 {*access, writes, !writes || statement->kind == STATEMENT_STORE,
+                  writes && statement->is_piece});
     }
     FOR_EACH (tile, statement->inputs) PUSH(arena, touches, {&tile->access});
     FOR_EACH (tile, statement->outputs)
@@ -66,7 +70,8 @@ static bool conflicts(Arena *scratch, const Kernel *kernel, const Statement *sta
         Touches others = touches_of(scratch, *member);
         FOR_EACH (a, own) {
             FOR_EACH (b, others) {
-                if (a->access->buffer->memory != b->access->buffer->memory || !(a->writes || b->writes))
+                if (a->access->buffer->memory != b->access->buffer->memory || !(a->writes || b->writes) ||
+                    (a->is_piece && b->is_piece))
                     continue;
                 if (a->access->buffer != b->access->buffer || !a->is_elementwise || !b->is_elementwise ||
                     !access_same(&kernel->sizes, a->access, b->access))
@@ -104,14 +109,14 @@ static bool reshape_kernel(Arena *arena, Kernel *kernel, const Dims *sizes) {
     return true;
 }
 
-// Reducing over the outermost loop would cost the kernel its rows, and with them its threads or its chain.
-static bool loops_agree(const Kernel *kernel, const Statement *statement) {
-    if (statement->kind != STATEMENT_REDUCE) return true;
+// Reducing over the outermost loop would cost other statements their rows, and so their threads or their
+// chain.
+static bool loops_agree(const Fuser *f, const Kernel *kernel, const Statement *statement) {
     DimSet ordered = statement_ordered_loops(statement);
-    FOR_EACH (member, kernel->statements)
-        if ((*member)->kind == STATEMENT_REDUCE) return ordered == kernel->ordered;
-    int64_t elements = dims_product(statement->identity->table, &kernel->sizes)->hint.integer;
-    return !dim_in(ordered, 0) || elements < WORK_WORTH_A_BARRIER;
+    if (statement->kind == STATEMENT_REDUCE)
+        FOR_EACH (member, kernel->statements)
+            if ((*member)->kind == STATEMENT_REDUCE) return ordered == kernel->ordered;
+    return f->is_small || !dim_in(ordered | kernel->ordered, 0);
 }
 
 // Gives the two equal loops, those of whichever has the finer ones, if they can then share a kernel.
@@ -127,7 +132,7 @@ static bool try_to_match(Fuser *f, Kernel *kernel, Statement *statement) {
         trial = copy_kernel(scratch, kernel);
         if (!reshape_kernel(f->arena, &trial, &newcomer.sizes)) return false;
     }
-    if (!loops_agree(&trial, &newcomer) || conflicts(scratch, &trial, &newcomer)) return false;
+    if (!loops_agree(f, &trial, &newcomer) || conflicts(scratch, &trial, &newcomer)) return false;
 
     *statement = newcomer;
     kernel->sizes = trial.sizes;
@@ -204,7 +209,7 @@ static void place(Fuser *f, Statement *statement, bool may_join) {
     Kernels dependencies = {0};
     FOR_EACH (touch, touches) {
         const History *history = &f->histories[touch->access->buffer->memory];
-        add_all(scratch, &dependencies, &history->writers);
+        if (!touch->is_piece) add_all(scratch, &dependencies, &history->writers);
         if (touch->writes) add_all(scratch, &dependencies, &history->readers);
     }
     if (commits(statement) || statement->kind == STATEMENT_HOST)
@@ -232,9 +237,16 @@ static void mark_virtual(const Fuser *f, const Kernel *kernel, Statement *statem
                             only(&history->readers, kernel);
 }
 
+static bool is_small(const Plan *plan) {
+    double elements = 0;
+    FOR_EACH (statement, plan->statements)
+        elements += (double)dims_product(plan->graph->symbols, &(*statement)->sizes)->hint.integer;
+    return elements < WORK_WORTH_THREADS;
+}
+
 void plan_fuse(Plan *plan, bool enabled) {
     Fuser f = {plan, plan->arena, NEW_ARRAY(plan->arena, History, plan->buffers.count),
-               NEW_ARRAY(plan->arena, Standing, plan->statements.count)};
+               NEW_ARRAY(plan->arena, Standing, plan->statements.count), .is_small = is_small(plan)};
     FOR_EACH (statement, plan->statements) place(&f, *statement, enabled);
     FOR_EACH (kernel, plan->kernels)
         FOR_EACH (statement, (*kernel)->statements) mark_virtual(&f, *kernel, *statement);

@@ -2,10 +2,12 @@
 
 #include "jit/kernels/pointwise.h"
 #include "lib/distributed/communicator.h"
+#include "lib/passes/sums.h"
 
 enum {
     CHEAP_TO_REPEAT = 2, // for an expression that is broadcast
     CHEAP_WITHOUT_LOADS = 8,
+    CHEAP_IF_INVARIANT = 24,
     CHEAP_TO_RECOMPUTE = 12,
     LARGE_BYTES = 512 << 10,
     LARGEST_INLINED = 96,
@@ -17,6 +19,8 @@ typedef struct NodeState {
     int users;        // counted through views
     const Expr *expr; // NULL for a view, which follows its source wherever that is stored
     int view_depth;
+    bool is_written_back; // to an input, so it is in memory anyway
+    bool takes_epilogue;
 } NodeState;
 
 struct Lowerer {
@@ -58,27 +62,32 @@ Tile result_tile(Lowerer *l, const Type *type) {
     return whole(*buffer, &type->sizes, &type->strides);
 }
 
-// Whether it reads a different element at every position.
+// Whether it moves at every step of every loop.
 static bool is_whole(const Access *access, const Dims *sizes) {
     for (int d = 0; d < sizes->rank; d++)
         if (sym_is(access->strides.at[d], 0) && !sym_is(sizes->at[d], 1)) return false;
-    return access->buffer;
+    return true;
+}
+
+static Dims without_gaps(const Dims *sizes, const Dims *strides) {
+    Order order = order_of_strides(sizes, strides, 1);
+    return strides_in_order(sizes, &order);
 }
 
 // The strides of a type are a promise to the user, which binds no temporary. Unless one of its loads is in
 // their order already, a value keeps the order of its loads. So a layout that suits a routine, such as
 // channels last, lasts until the next one without being transposed there and back.
 static Dims suitable_strides(const Type *type, const Expr *source) {
+    if (!is_whole(&(Access){.strides = type->strides}, &type->sizes)) return type->strides;
     SCRATCH_ARENA(scratch);
     Accesses accesses = {0};
     expr_find_accesses(scratch, source, &accesses);
-    Dims chosen = type->strides;
-    bool is_chosen = !strides_are_dense(&type->sizes, &type->strides);
+    Dims own = without_gaps(&type->sizes, &type->strides), chosen = own;
+    bool is_chosen = false;
     FOR_EACH (access, accesses) {
-        if (!is_whole(*access, &type->sizes)) continue;
-        Order order = order_of_strides(&type->sizes, &(*access)->strides, 1);
-        Dims strides = strides_in_order(&type->sizes, &order);
-        if (strides_same(&type->sizes, &strides, &type->strides)) return type->strides;
+        if (!(*access)->buffer || !is_whole(*access, &type->sizes)) continue;
+        Dims strides = without_gaps(&type->sizes, &(*access)->strides);
+        if (strides_same(&type->sizes, &strides, &own)) return own;
         if (!is_chosen) chosen = strides;
         is_chosen = true;
     }
@@ -96,15 +105,20 @@ void add_statement(Lowerer *l, Statement statement) {
         if (sym_is(dims_product(l->plan->graph->symbols, &statement.sizes), 0)) return;
         statement_normalize(l->arena, &statement);
     }
+    if (statement.routine) l->nodes[statement.node->id].takes_epilogue = statement.routine->takes_epilogue;
     PUSH(l->arena, l->plan->statements, arena_copy(l->arena, &statement, sizeof statement));
 }
 
-void add_store(Lowerer *l, const Node *node, const Tile *target, const Expr *value) {
+static Statement store_statement(const Node *node, const Tile *target, const Expr *value) {
     Dims sizes = target->sizes;
     for (int d = 0; d < sizes.rank; d++) // a layout that repeats an element stores it once
         if (sym_is(target->access.strides.at[d], 0))
             sizes.at[d] = sym_min(sizes.at[d], sym_int(sizes.at[d]->table, 1));
-    add_statement(l, (Statement){STATEMENT_STORE, node, sizes, target->access, value});
+    return (Statement){STATEMENT_STORE, node, sizes, target->access, value};
+}
+
+void add_store(Lowerer *l, const Node *node, const Tile *target, const Expr *value) {
+    add_statement(l, store_statement(node, target, value));
 }
 
 static void add_result_tiles(Lowerer *l, Statement *statement, const Type *type) {
@@ -198,14 +212,23 @@ static bool restride_view(Access *access, const void *how) {
     return view->lowering->view(access, view->node);
 }
 
-static bool is_costly(const Expr *expr) {
-    return expr->cost > (expr->loads ? CHEAP_TO_REPEAT : CHEAP_WITHOUT_LOADS);
+static bool is_invariant(const Expr *expr) {
+    for (int i = 0; i < expr->count; i++)
+        if (!is_invariant(expr->operands[i])) return false;
+    return !expr->access;
+}
+
+// What reads no memory is worth repeating for longer, as storing it would make its users wait for a kernel.
+static bool exceeds(const Expr *expr, int cost_with_loads) {
+    return expr->cost > (expr->loads          ? cost_with_loads
+                         : is_invariant(expr) ? CHEAP_IF_INVARIANT
+                                              : CHEAP_WITHOUT_LOADS);
 }
 
 // Before its elements are each used many times.
 static void store_if_costly(Lowerer *l, const Node *node) {
     const Node *source = source_of(l, node);
-    if (is_costly(l->nodes[source->id].expr)) store_in_temporary(l, source);
+    if (exceeds(l->nodes[source->id].expr, CHEAP_TO_REPEAT)) store_in_temporary(l, source);
 }
 
 const Expr *lowered(Lowerer *l, Value value) {
@@ -293,19 +316,19 @@ static void lower_view(Lowerer *l, const Node *node) {
     state->view_depth = 0;
 }
 
-// Each user of a large value reads it from beyond the nearest caches. If it is a few instructions away from
-// one tensor that is in memory anyway, users may as well read that.
+// If a value is a few instructions away from one tensor that is in memory anyway, its users may as well read
+// that: all the more if it is large, and each of them would read it from beyond the nearest caches.
 static bool is_cheaper_to_recompute(const Expr *expr, const Type *type) {
     int64_t bytes =
         dims_product(type->offset->table, &type->sizes)->hint.integer * (int64_t)sj_dtype_size(type->dtype);
-    if (expr->cost > CHEAP_TO_RECOMPUTE || bytes < LARGE_BYTES) return false;
+    if (expr->cost > (bytes < LARGE_BYTES ? CHEAP_TO_REPEAT : CHEAP_TO_RECOMPUTE)) return false;
     SCRATCH_ARENA(scratch);
     Accesses accesses = {0};
     expr_find_accesses(scratch, expr, &accesses);
     const Access *only = NULL;
     FOR_EACH (access, accesses) {
         if ((*access)->indirect) return false;
-        if (!is_whole(*access, &type->sizes)) continue;
+        if (!(*access)->buffer || !is_whole(*access, &type->sizes)) continue;
         if (only && !access_same(&type->sizes, only, *access)) return false;
         only = *access;
     }
@@ -313,8 +336,22 @@ static bool is_cheaper_to_recompute(const Expr *expr, const Type *type) {
            sj_dtype_size(only->buffer->dtype) <= sj_dtype_size(type->dtype);
 }
 
-static bool is_worth_sharing(const Expr *expr, const Type *type) {
-    return expr->cost > (expr->loads ? 0 : CHEAP_WITHOUT_LOADS) && !is_cheaper_to_recompute(expr, type);
+// Stored, such a sum is the product's epilogue, and takes the place of its result in memory.
+static bool adds_to_product(const Lowerer *l, const Node *node) {
+    if (!is_plain_sum(value_node((Node *)node))) return false;
+    for (int i = 0; i < 2; i++) {
+        const NodeState *operand = &l->nodes[node->args.items[i].node->id];
+        if (operand->takes_epilogue && operand->users == 1) return true;
+    }
+    return false;
+}
+
+static bool is_worth_storing(const Lowerer *l, const Node *node) {
+    const NodeState *state = &l->nodes[node->id];
+    const Expr *expr = state->expr;
+    if (expr->cost + expr->loads > LARGEST_INLINED || adds_to_product(l, node)) return true;
+    return state->users > 1 && exceeds(expr, 0) &&
+           (state->is_written_back || !is_cheaper_to_recompute(expr, node->type));
 }
 
 static void lower_call(Lowerer *l, const Node *node) {
@@ -335,8 +372,7 @@ static void lower_call(Lowerer *l, const Node *node) {
     const Buffer *own = l->buffers[node->type->storage->id];
     if (own && own->kind == BUFFER_OUTPUT && !(expr_is_plain_load(expr) && expr->access->buffer == own))
         store_node(l, node, result_tile(l, node->type));
-    else if (expr->cost + expr->loads > LARGEST_INLINED ||
-             (state->users > 1 && is_worth_sharing(expr, node->type)))
+    else if (is_worth_storing(l, node))
         store_in_temporary(l, node);
 }
 
@@ -360,19 +396,43 @@ static void add_outputs(Lowerer *l, Value result) {
     PUSH(l->arena, l->plan->outputs, root);
 }
 
+static const Node *original_of(const Node *node) {
+    while (node->op && node->op->traits & OP_COPY) node = node->args.items[0].node;
+    return node;
+}
+
+// Where a write-back changes its input, if it is known to leave the rest as it was; else None.
+static Value changed_part(const Lowerer *l, const Node *write) {
+    const Node *input = write->args.items[0].node, *contents = original_of(write->args.items[1].node);
+    if (contents->op != op_named("aten.where.self") || l->plan->graph->inputs.items[input->input].group)
+        return NONE;
+    const Value *args = contents->args.items;
+    bool keeps_rest = is_tensor(args[2]) && original_of(args[2].node) == input &&
+                      contents->type->dtype == input->type->dtype;
+    return keeps_rest && is_tensor(args[0]) ? args[0] : NONE;
+}
+
+static void store_apart_from_inputs(Lowerer *l, Value value) {
+    if (is_none(value)) return;
+    const Node *source = source_of(l, value.node);
+    const Expr *expr = l->nodes[source->id].expr;
+    if (!expr_is_plain_load(expr) || expr->access->buffer->kind == BUFFER_INPUT) store_as_typed(l, source);
+}
+
 // No input changes before the new contents of all of them are in temporaries. Fusion removes most of those.
 static void write_back(Lowerer *l, const Graph *graph) {
     FOR_NODES (node, graph) {
         if (!node->op || !(node->op->traits & OP_MUTATES)) continue;
-        const Node *source = source_of(l, node->args.items[1].node);
-        const Expr *expr = l->nodes[source->id].expr;
-        if (!expr_is_plain_load(expr) || expr->access->buffer->kind == BUFFER_INPUT)
-            store_as_typed(l, source);
+        store_apart_from_inputs(l, node->args.items[1]);
+        store_apart_from_inputs(l, changed_part(l, node));
     }
     FOR_NODES (node, graph) {
         if (!node->op || !(node->op->traits & OP_MUTATES)) continue;
         Tile input = result_tile(l, type_of(node->args.items[0]));
-        add_store(l, node, &input, lowered_over(l, node->args.items[1], &input.sizes));
+        Statement store = store_statement(node, &input, lowered_over(l, node->args.items[1], &input.sizes));
+        Value changed = changed_part(l, node);
+        if (!is_none(changed)) store.condition = lowered_over(l, changed, &input.sizes);
+        add_statement(l, store);
     }
 }
 
@@ -395,7 +455,12 @@ void plan_lower(Plan *plan) {
     for (const Node *node = graph->last; node; node = node->previous) {
         NodeState *state = &l->nodes[node->id];
         state->lowering = node->op && !node->op->pointwise ? lowering_of(node->op) : NULL;
-        count_uses(l, node->args, state->lowering && state->lowering->view ? state->users : 1);
+        bool is_view = state->lowering && state->lowering->view;
+        count_uses(l, node->args, is_view ? state->users : 1);
+        if (node->op && node->op->traits & OP_MUTATES)
+            l->nodes[node->args.items[1].node->id].is_written_back = true;
+        if (state->is_written_back && (is_view || (node->op && node->op->traits & OP_COPY)))
+            l->nodes[viewed(node)->id].is_written_back = true;
     }
     FOR_NODES (node, graph)
         if (node->op && !(node->op->traits & OP_MUTATES)) lower_call(l, node);

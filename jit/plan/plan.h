@@ -3,8 +3,7 @@
 //     statement  one loop nest over buffers, such as a store or a reduction
 //     kernel     statements that share a loop nest; one function, which does a range of its outermost loop
 //     chain      kernels in which each row needs only the same row of those before it; a thread takes its
-//     rows
-//                through all of them a block at a time, while they are in cache, and without a barrier
+//                rows through all of them a block at a time, while they are in cache, and without a barrier
 //     phase      chains that are independent of one another, followed by a barrier; or else one host call
 //
 // Nothing in a plan depends on the number of threads, so neither do the results.
@@ -13,6 +12,7 @@
 #include "jit/plan/expr.h"
 #include "jit/target.h"
 
+typedef struct Chain Chain;
 typedef struct Kernel Kernel;
 typedef Vec(Kernel *) Kernels;
 typedef struct Emitter Emitter;
@@ -35,7 +35,7 @@ typedef struct Routine {
 } Routine;
 
 typedef enum StatementKind {
-    STATEMENT_STORE,   // target = value
+    STATEMENT_STORE,   // target = value; where there is a `condition` and it is false, that changes nothing
     STATEMENT_REDUCE,  // target = `combine` over the loops in which its stride is 0, in the value's dtype
     STATEMENT_SCATTER, // target = combine(target, value), or value; in order over those same loops
     STATEMENT_CHECK,   // fails, reporting `value`, unless `condition` holds
@@ -53,15 +53,18 @@ typedef struct Statement {
     const Sym *identity; // of `combine`, in a reduction
     const Routine *routine;
     Vec(Tile) inputs, outputs;
-    bool is_virtual; // its value is used only inside its kernel, so it is never stored
+    const Sym *total_depth; // of a batch of products that are pieces of one, so that the last may be shorter
+    bool is_virtual;        // its value is used only inside its kernel, so it is never stored
+    bool is_piece;          // of a concatenation, so it writes no element that another piece does
 } Statement;
 
 // One way in which a kernel touches a buffer.
 typedef struct Use {
     Buffer *buffer;
     bool writes;
+    bool is_piece;       // it only stores pieces
     const Sym *elements; // at most this many
-    bool by_rows;        // each part of the kernel's extent touches only the same part of the buffer
+    const Sym *pitch;    // unit i of the kernel's extent touches only the i-th run of so many; or NULL
 } Use;
 
 struct Kernel {
@@ -75,24 +78,32 @@ struct Kernel {
     // Threads share the range [0, extent), best in multiples of `granule`.
     const Sym *extent;
     int64_t granule;
-    double work;       // estimated cycles
-    const Sym *flops;  // of a routine's matrix arithmetic, for profiles; may be NULL
-    int64_t alignment; // divides both ends of every range that it is given
-    bool is_whole;     // it is always given all of its extent
+    double work;      // estimated cycles
+    const Sym *flops; // of a routine's matrix arithmetic, for profiles; may be NULL
     Vec(Use) uses;
+
+    int phase;
+    Chain *chain;      // NULL for a host call
+    const Sym *scale;  // the units of its extent in a row of the chain
+    int64_t alignment; // divides both ends of every range that it is given
 };
 
-typedef struct Chain {
+struct Chain {
     Kernels kernels;
-    const Sym *rows;        // divides the extent of each kernel
+    const Sym *rows;        // enough for the extent of each kernel
     int64_t granule, block; // in rows; a block of 0 is all that a thread has
     double work;
-} Chain;
+};
 
 typedef struct Phase {
     Vec(Chain *) chains;
     const Kernel *host_call;
 } Phase;
+
+// A place in each thread's scratch, for one block of a buffer's rows.
+typedef struct Local {
+    int64_t offset, bytes;
+} Local;
 
 typedef struct Plan {
     Arena *arena;
@@ -103,6 +114,8 @@ typedef struct Plan {
     Vec(Statement *) statements;
     Kernels kernels;
     Vec(Phase) phases;
+    Vec(Local) locals;
+    int64_t local_bytes;
     Vec(const Sym *) regions; // of the workspace: their bytes
 } Plan;
 
@@ -117,6 +130,7 @@ void plan_lower(Plan *plan);
 void plan_settle(Plan *plan);
 void plan_fuse(Plan *plan, bool enabled);
 void plan_schedule(Plan *plan, bool chains_enabled);
+void plan_localize(Plan *plan);
 void plan_memory(Plan *plan, bool reuse_enabled);
 
 void plan_verify(const Plan *plan);
@@ -142,3 +156,12 @@ DimSet statement_ordered_loops(const Statement *statement);
 int kernel_split_loop(const Kernel *kernel);
 // Sets its extent, granule, work and uses.
 void kernel_split(const Plan *plan, Kernel *kernel);
+// Whether they must keep their order.
+bool uses_conflict(const Use *a, const Use *b);
+
+// chain.c
+
+// Whether it is a single row, so that each kernel is given all of its extent.
+bool chain_is_whole(const Chain *chain);
+// Of a use that has a pitch: what it touches for one row of the chain.
+const Sym *row_bytes(const Kernel *kernel, const Use *use);

@@ -193,7 +193,8 @@ static const Expr *lower_concatenate(Lowerer *l, const Node *node) {
     Tile result = result_tile(l, node->type), piece = result;
     FOR_EACH (item, node->args.items[0]) {
         piece.sizes = sizes_of(*item);
-        add_store(l, node, &piece, lowered(l, *item));
+        add_statement(l, (Statement){STATEMENT_STORE, node, piece.sizes, piece.access, lowered(l, *item),
+                                     .is_piece = true});
         piece.access.offset =
             sym_add(piece.access.offset, sym_mul(piece.sizes.at[dim], piece.access.strides.at[dim]));
     }
@@ -227,6 +228,23 @@ static Tile with_outer_dim(Tile tile, const Sym *size, const Sym *stride) {
     dims_insert(&tile.sizes, 0, size);
     dims_insert(&tile.access.strides, 0, stride);
     return tile;
+}
+
+// A batch of products, whose operands may reach past their buffers in the last one.
+static const Expr *lower_piecewise_product(Lowerer *l, const Node *node) {
+    Tile result = result_tile(l, node->type);
+    const Sym *length = node_sym(node, node->args.items[2]);
+    Statement statement = {STATEMENT_ROUTINE, node, result.sizes, .routine = &product_routine,
+                           .total_depth = operand_sizes(node)->at[1]};
+    for (int i = 0; i < 2; i++) {
+        Tile operand = lowered_in_memory(l, node->args.items[i]);
+        operand.sizes.at[1 - i] = length;
+        PUSH(arena_of(l), statement.inputs,
+             with_outer_dim(operand, result.sizes.at[0], sym_mul(length, operand.access.strides.at[1 - i])));
+    }
+    PUSH(arena_of(l), statement.outputs, result);
+    add_statement(l, statement);
+    return expr_load(arena_of(l), result.access);
 }
 
 static const Expr *lower_contract(Lowerer *l, const Node *node) {
@@ -345,6 +363,7 @@ static const Lowering lowerings[] = {
     {"stepjit.scan.default", lower_scan},
     {"stepjit.argsort.default", lower_argsort},
     {"stepjit.product.default", lower_product},
+    {"stepjit.piecewise_product.default", lower_piecewise_product},
     {"stepjit.contract.default", lower_contract},
     {"stepjit.attend.default", lower_attend},
     {"stepjit.attend_backward.default", lower_attend_backward},

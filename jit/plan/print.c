@@ -8,11 +8,11 @@ static void print_expr(Text *text, const Expr *expr);
 
 static void print_access(Text *text, const Access *access) {
     static const char *const kinds[] = {
-        [BUFFER_INPUT] = "in", [BUFFER_OUTPUT] = "out", [BUFFER_TEMPORARY] = "t"};
+        [BUFFER_INPUT] = "in", [BUFFER_OUTPUT] = "out", [BUFFER_TEMPORARY] = "t", [BUFFER_LOCAL] = "local"};
     const Buffer *buffer = access->buffer;
     if (buffer)
         text_add(text, "%s%d", kinds[buffer->kind],
-                 buffer->kind == BUFFER_TEMPORARY ? buffer->id : buffer->index);
+                 buffer->kind >= BUFFER_TEMPORARY ? buffer->id : buffer->index);
     text_add(text, "[");
     size_t start = text->length;
     for (int d = 0; d < access->strides.rank; d++) {
@@ -58,7 +58,12 @@ static void print_statement(Text *text, const Statement *statement) {
     text_add(text, "%s%s%s", statement->is_virtual ? ")" : "",
              statement->target.buffer || statement->outputs.count ? " = " : "", verbs[statement->kind]);
     if (statement->combine) text_add(text, "%s ", statement->combine->short_name);
-    if (statement->value) print_expr(text, statement->condition ? statement->condition : statement->value);
+    if (statement->value)
+        print_expr(text, statement->kind == STATEMENT_CHECK ? statement->condition : statement->value);
+    if (statement->kind == STATEMENT_STORE && statement->condition) {
+        text_add(text, " if ");
+        print_expr(text, statement->condition);
+    }
     if (!statement->value) text_add(text, "%s ", statement->node->op->short_name);
     print_tiles(text, statement->inputs.items, statement->inputs.count);
     text_add(text, "\n");

@@ -11,13 +11,13 @@ int kernel_split_loop(const Kernel *kernel) {
     return -1;
 }
 
-static bool stays_in_its_rows(const Access *access, const Dims *sizes, int loop) {
-    if (loop < 0) return false;
+static const Sym *pitch_of(const Access *access, const Dims *sizes, int loop) {
+    if (loop < 0 || sym_is(access->strides.at[loop], 0)) return NULL;
     const Sym *pitch = access->strides.at[loop],
               *last = access->indirect ? sym_add(access->offset, access->reach) : access->offset;
     for (int d = 0; d < sizes->rank; d++)
         if (d != loop) last = sym_add(last, sym_mul(sym_offset(sizes->at[d], -1), access->strides.at[d]));
-    return sym_same(sym_mul(sizes->at[loop], pitch), access->buffer->count) && sym_known(sym_lt(last, pitch));
+    return sym_known(sym_lt(last, pitch)) ? sym_resolve(pitch) : NULL;
 }
 
 static bool is_virtual(const Kernel *kernel, const Buffer *buffer) {
@@ -30,32 +30,42 @@ static bool is_virtual(const Kernel *kernel, const Buffer *buffer) {
     return false;
 }
 
+// `use` says how it is used.
 static void add_use(Arena *arena, Kernel *kernel, const Access *access, const Dims *sizes, int loop,
-                    bool writes) {
+                    Use use) {
     if (!access->buffer || is_virtual(kernel, access->buffer)) return;
-    bool by_rows = stays_in_its_rows(access, sizes, loop);
-    FOR_EACH (use, kernel->uses) {
-        if (use->buffer != access->buffer) continue;
-        use->writes |= writes;
-        use->by_rows &= by_rows;
+    use.pitch = pitch_of(access, sizes, loop);
+    FOR_EACH (known, kernel->uses) {
+        if (known->buffer != access->buffer) continue;
+        known->writes |= use.writes;
+        known->is_piece &= use.is_piece;
+        if (known->pitch != use.pitch) known->pitch = NULL;
         return;
     }
-    const Sym *elements = sym_min(access->buffer->count, dims_product(access->offset->table, sizes));
-    PUSH(arena, kernel->uses, {access->buffer, writes, elements, by_rows});
+    use.buffer = access->buffer;
+    use.elements = sym_min(access->buffer->count, dims_product(access->offset->table, sizes));
+    PUSH(arena, kernel->uses, use);
 }
 
 static void find_uses(Arena *arena, Kernel *kernel, int loop) {
     SCRATCH_ARENA(scratch);
     FOR_EACH (entry, kernel->statements) {
         const Statement *statement = *entry;
+        Use read = {0}, write = {.writes = true, .is_piece = statement->is_piece};
         Accesses accesses = statement_accesses(scratch, statement);
         FOR_EACH (access, accesses)
-            add_use(arena, kernel, *access, &kernel->sizes, loop, *access == &statement->target);
+            add_use(arena, kernel, *access, &kernel->sizes, loop,
+                    *access == &statement->target ? write : read);
         FOR_EACH (tile, statement->inputs)
-            add_use(arena, kernel, &tile->access, &tile->sizes, tile->follows_rows ? 0 : -1, false);
+            add_use(arena, kernel, &tile->access, &tile->sizes, tile->follows_rows ? 0 : -1, read);
         FOR_EACH (tile, statement->outputs)
-            add_use(arena, kernel, &tile->access, &tile->sizes, tile->follows_rows ? 0 : -1, true);
+            add_use(arena, kernel, &tile->access, &tile->sizes, tile->follows_rows ? 0 : -1, write);
     }
+}
+
+bool uses_conflict(const Use *a, const Use *b) {
+    return a->buffer->memory == b->buffer->memory && (a->writes || b->writes) &&
+           !(a->is_piece && b->is_piece);
 }
 
 static double cycles_of_loops(const Plan *plan, const Kernel *kernel) {

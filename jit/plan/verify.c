@@ -7,34 +7,56 @@
 // How a buffer has been used in the latest phase that used it.
 typedef struct Usage {
     int phase;
-    const Chain *chain; // NULL if several
-    bool is_written, by_rows, was_ever_written;
+    const Chain *chain;   // NULL if several
+    const Sym *row_bytes; // NULL unless every use keeps to the same rows
+    bool is_written, only_by_pieces, was_ever_written;
 } Usage;
 
 typedef struct Verifier {
+    const Plan *plan;
     Usage *usages;            // by Buffer.memory
     const Buffer **occupants; // by region
-    bool *has_run;            // by kernel id
+    const Use *
+        *tenants;  // of the threads' scratch, by cache line: the latest use of the local that starts there
+    bool *has_run; // by kernel id
 } Verifier;
 
-static void verify_use(const Verifier *v, const Kernel *kernel, const Use *use, const Chain *chain,
-                       int phase) {
+static void verify_place(const Verifier *v, const Kernel *kernel, const Use *use, int phase) {
     const Buffer *buffer = use->buffer;
-    Usage *usage = &v->usages[buffer->memory];
+    const Usage *usage = &v->usages[buffer->memory];
     if (buffer->kind == BUFFER_TEMPORARY) {
         const Buffer *occupant = v->occupants[buffer->index];
         bool takes_over = !usage->was_ever_written && (!occupant || v->usages[occupant->id].phase < phase);
         CHECK(occupant == buffer || takes_over, kernel, "uses a region that another buffer holds");
         v->occupants[buffer->index] = buffer;
     }
-    if (usage->phase != phase) *usage = (Usage){phase, chain, false, true, usage->was_ever_written};
+    if (buffer->kind != BUFFER_LOCAL) return;
+    const Local *local = &v->plan->locals.items[buffer->index];
+    const Use **tenant = &v->tenants[local->offset / CACHE_LINE];
+    CHECK(use->pitch && sym_is(sym_scale(row_bytes(kernel, use), kernel->chain->block), local->bytes) &&
+              (!usage->was_ever_written || usage->chain == kernel->chain),
+          kernel, "takes a local out of its block");
+    bool is_contested = false;
+    FOR_EACH (other, kernel->uses) is_contested |= other == *tenant;
+    CHECK(!is_contested && (!usage->was_ever_written || (*tenant)->buffer == buffer), kernel,
+          "uses scratch that another buffer holds");
+    *tenant = use;
+}
+
+static void verify_use(const Verifier *v, const Kernel *kernel, const Use *use, const Chain *chain,
+                       int phase) {
+    verify_place(v, kernel, use, phase);
+    Usage *usage = &v->usages[use->buffer->memory];
+    const Sym *bytes = kernel->chain && use->pitch ? row_bytes(kernel, use) : NULL;
+    bool is_first = usage->phase != phase;
+    if (is_first) *usage = (Usage){phase, chain, bytes, false, true, usage->was_ever_written};
     if (usage->chain != chain) usage->chain = NULL;
-    bool is_shared = usage->is_written || (use->writes && (!usage->chain || !usage->by_rows));
-    usage->by_rows &= use->by_rows;
-    if (is_shared)
-        CHECK(usage->chain && (usage->by_rows || sym_is(chain->rows, 1)), kernel, "races with another");
+    if (usage->row_bytes && !(bytes && sym_same(bytes, usage->row_bytes))) usage->row_bytes = NULL;
     usage->is_written |= use->writes;
+    usage->only_by_pieces &= use->is_piece;
     usage->was_ever_written |= use->writes;
+    if (!is_first && usage->is_written && !usage->only_by_pieces)
+        CHECK(usage->chain && (usage->row_bytes || chain_is_whole(chain)), kernel, "races with another");
 }
 
 static void verify_kernel(const Verifier *v, const Kernel *kernel, const Chain *chain, int phase) {
@@ -48,8 +70,9 @@ static void verify_kernel(const Verifier *v, const Kernel *kernel, const Chain *
 
 void plan_verify(const Plan *plan) {
     SCRATCH_ARENA(scratch);
-    Verifier v = {NEW_ARRAY(scratch, Usage, plan->buffers.count),
+    Verifier v = {plan, NEW_ARRAY(scratch, Usage, plan->buffers.count),
                   NEW_ARRAY(scratch, const Buffer *, plan->regions.count),
+                  NEW_ARRAY(scratch, const Use *, plan->local_bytes / CACHE_LINE),
                   NEW_ARRAY(scratch, bool, plan->kernels.count)};
     const Chain alone = {.rows = sym_int(plan->graph->symbols, 1)};
     for (int p = 0; p < plan->phases.count; p++) {

@@ -1,26 +1,30 @@
 // Matrix products.
 #include "lib/ops/define.h"
 
+// The sum of `depth` products along a row of `a` and a column of `b`, from these offsets on.
+static Number dot(const Array *a, int64_t a_start, const Array *b, int64_t b_start, int64_t depth) {
+    Number total = {0};
+    for (int64_t k = 0; k < depth; k++) {
+        Number x = element_load(a->data, a->dtype, a_start + k * a->strides[a->rank - 1]);
+        Number y = element_load(b->data, b->dtype, b_start + k * b->strides[b->rank - 2]);
+        if (dtype_is_real(a->dtype))
+            total.real += x.real * y.real;
+        else
+            total.integer = WRAP(total.integer, +, WRAP(x.integer, *, y.integer));
+    }
+    return total;
+}
+
 EVALUATE(product_evaluate) {
     Array a = array_of(type_of(args[0])), b = array_of(type_of(args[1])), out = array_of(result);
     int row = out.rank - 2, column = out.rank - 1;
-    int64_t depth = a.sizes[column];
     FOR_POSITIONS (index, &out) {
         int64_t a_start = index[row] * a.strides[row], b_start = index[column] * b.strides[column];
         for (int d = 0; d < row; d++) {
             a_start += index[d] * a.strides[d];
             b_start += index[d] * b.strides[d];
         }
-        Number total = {0};
-        for (int64_t k = 0; k < depth; k++) {
-            Number x = element_load(a.data, a.dtype, a_start + k * a.strides[column]);
-            Number y = element_load(b.data, b.dtype, b_start + k * b.strides[row]);
-            if (dtype_is_real(out.dtype))
-                total.real += x.real * y.real;
-            else
-                total.integer = WRAP(total.integer, +, WRAP(x.integer, *, y.integer));
-        }
-        array_store(&out, index, total);
+        array_store(&out, index, dot(&a, a_start, &b, b_start, a.sizes[column]));
     }
 }
 
@@ -38,12 +42,7 @@ GRADIENT(product_gradient) {
     return transposed(t, Call("aten.matmul", transposed(t, right), transposed(t, left)));
 }
 
-// Over the last two dimensions. The others are a batch, and are equal.
-PRIMITIVE(product, "stepjit::product(Tensor self, Tensor other) -> Tensor", .evaluate = product_evaluate,
-          .gradient = product_gradient,
-          .examples = "x[2,n,4], x[2,4,5]; x[2,0,3], x[2,3,2]; x[2,3,2], x[2,2,0]; x[0,2,3], x[0,3,2]; "
-                      "x[2,2,0], x[2,0,3]; x[0,0], x[0,0]") {
-    Value a = args[0], b = args[1];
+static Dims product_sizes(Trace *t, Value a, Value b) {
     int rank = rank_of(a);
     REQUIRE(rank >= 2 && rank == rank_of(b), SJ_ERROR_SHAPE, "expected matrices, got %s and %s", Describe(a),
             Describe(b));
@@ -56,7 +55,39 @@ PRIMITIVE(product, "stepjit::product(Tensor self, Tensor other) -> Tensor", .eva
                 Describe(a), Describe(b));
     Dims sizes = sizes_of(a);
     sizes.at[rank - 1] = size_of(b, rank - 1);
-    return fresh_tensor(t, dtype_of(a), &sizes, NULL);
+    return sizes;
+}
+
+// Over the last two dimensions. The others are a batch, and are equal.
+PRIMITIVE(product, "stepjit::product(Tensor self, Tensor other) -> Tensor", .evaluate = product_evaluate,
+          .gradient = product_gradient,
+          .examples = "x[2,n,4], x[2,4,5]; x[2,0,3], x[2,3,2]; x[2,3,2], x[2,2,0]; x[0,2,3], x[0,3,2]; "
+                      "x[2,2,0], x[2,0,3]; x[0,0], x[0,0]") {
+    Dims sizes = product_sizes(t, args[0], args[1]);
+    return fresh_tensor(t, dtype_of(args[0]), &sizes, NULL);
+}
+
+EVALUATE(piecewise_product_evaluate) {
+    Array a = array_of(type_of(args[0])), b = array_of(type_of(args[1])), out = array_of(result);
+    int64_t length = args[2].number.integer;
+    FOR_POSITIONS (index, &out) {
+        int64_t k = index[0] * length;
+        array_store(&out, index,
+                    dot(&a, index[1] * a.strides[0] + k * a.strides[1], &b,
+                        k * b.strides[0] + index[2] * b.strides[1], MIN(length, a.sizes[1] - k)));
+    }
+}
+
+// The products of two matrices over each `length` steps of their depth. The last piece may be shorter.
+PRIMITIVE(piecewise_product, "stepjit::piecewise_product(Tensor self, Tensor other, int length) -> Tensor",
+          .evaluate = piecewise_product_evaluate,
+          .examples = "const x[3,n], const x[n,5], 2; const x[2,0], const x[0,3], 4; ! x[2,3], x[3,2], 0") {
+    require_rank(t, args[0], 2, "the first operand");
+    Dims sizes = product_sizes(t, args[0], args[1]);
+    REQUIRE(args[2].kind != VALUE_SYM && args[2].number.integer > 0, SJ_ERROR_ARGUMENT,
+            "the length must be a positive constant, got %s", Describe(args[2]));
+    dims_insert(&sizes, 0, sym_ceil_div(size_of(args[0], 1), args[2].number.integer));
+    return fresh_tensor(t, dtype_of(args[0]), &sizes, NULL);
 }
 
 COMPOSITE(mm, "aten::mm(Tensor self, Tensor mat2) -> Tensor", .gradient = product_gradient,

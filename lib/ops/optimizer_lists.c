@@ -55,6 +55,25 @@ static Value widened(Trace *t, Value x) {
     return is_none(x) ? x : Cast(x, dtype_arithmetic(dtype_of(x)));
 }
 
+// Whether it is likely to be mostly zeros, as an embedding's gradient is: a few elements scattered into many.
+static bool is_sparse(Value grad) {
+    enum { FEWEST_ZEROS_AN_ELEMENT = 2 };
+    const Node *node = grad.node;
+    while (node->op && node->op->traits & (OP_COPY | OP_ALIASES)) node = node->args.items[0].node;
+    if (node->op != op_named("stepjit.scatter")) return false;
+    const Value *args = node->args.items;
+    return numel_of(args[3])->hint.integer < numel_of(args[0])->hint.integer / FEWEST_ZEROS_AN_ELEMENT;
+}
+
+// Says that an element without a gradient keeps its old value, so that compiled code need not touch it.
+static void spare_resting(Trace *t, Update *u, const Update *before) {
+    Value moves = Or(Ne(before->grad, 0), Not(u->rests));
+    u->parameter = Where(moves, u->parameter, before->parameter);
+    for (int i = 0; i < MAX_OPTIMIZER_STATES; i++)
+        if (!value_equal(u->states[i], before->states[i]))
+            u->states[i] = Where(moves, u->states[i], before->states[i]);
+}
+
 // `row` holds one parameter's item of each list, or None, and gets the new values of those that change.
 static void update_row(Trace *t, Update u, UpdateRule *rule, bool counts_steps, Value row) {
     int steps = holds_steps(&u.op->parameters[row.count - 1]) ? row.count - 1 : row.count;
@@ -64,16 +83,17 @@ static void update_row(Trace *t, Update u, UpdateRule *rule, bool counts_steps, 
     }
     u.parameter = widened(t, row.items[PARAMETERS]);
     u.grad = widened(t, row.items[GRADS]);
-    Value scale = hyperparameter(t, &u, "grad_scale"), before[MAX_OPTIMIZER_STATES];
+    Value scale = hyperparameter(t, &u, "grad_scale");
     if (!is_none(scale)) row.items[GRADS] = u.grad = Div(u.grad, scale);
     if (is_on(t, hyperparameter(t, &u, "maximize"))) u.grad = Neg(u.grad);
-    for (int i = 0; i < steps - FIRST_STATE; i++)
-        before[i] = u.states[i] = widened(t, row.items[FIRST_STATE + i]);
+    for (int i = 0; i < steps - FIRST_STATE; i++) u.states[i] = widened(t, row.items[FIRST_STATE + i]);
 
+    const Update before = u;
     rule(t, &u);
+    if (!is_none(u.rests) && is_sparse(row.items[GRADS])) spare_resting(t, &u, &before);
     row.items[PARAMETERS] = u.parameter;
     for (int i = 0; i < steps - FIRST_STATE; i++)
-        if (!value_equal(u.states[i], before[i])) row.items[FIRST_STATE + i] = u.states[i];
+        if (!value_equal(u.states[i], before.states[i])) row.items[FIRST_STATE + i] = u.states[i];
 }
 
 Value update_all(Trace *t, const Op *op, const Value *args, UpdateRule *rule, bool counts_steps,

@@ -4,6 +4,8 @@
 // element costs at most one division and one square root (two of those in Adadelta).
 #include "lib/ops/optimizers.h"
 
+#include <float.h>
+
 #define Hyper(name) hyperparameter(t, u, name)
 // a + factor * b
 #define AddScaled(a, factor, b) Call("aten.add.Tensor", a, b, Keyword("alpha", factor))
@@ -28,8 +30,13 @@ static void decay_weights(Trace *t, Update *u) {
     if (!is_on(t, decay)) return;
     if (is_on(t, Hyper("decoupled_weight_decay")) || u->decouples_decay)
         u->parameter = Mul(u->parameter, Sub(1, Mul(Hyper("lr"), decay)));
-    else
-        u->grad = AddScaled(u->grad, decay, u->parameter);
+    else // a decay that turns out to be 0 must not make a NaN of an infinite parameter
+        u->grad = Where(Eq(decay, 0), u->grad, AddScaled(u->grad, decay, u->parameter));
+}
+
+// Whether a direction of 0 stays 0, and then leaves the parameter as it is.
+static Value can_rest(Trace *t, const Update *u, Value rate) {
+    return And(Eq(Hyper("weight_decay"), 0), Le(Abs(rate), (double)FLT_MAX));
 }
 
 static void descend(Trace *t, Update *u, Value rate, Value direction) {
@@ -45,6 +52,8 @@ static void sgd(Trace *t, Update *u) {
         if (!is_none(u->step)) buffer = Where(Eq(u->step, 1), u->grad, buffer);
         u->states[0] = buffer;
         direction = is_on(t, Hyper("nesterov")) ? AddScaled(u->grad, momentum, buffer) : buffer;
+    } else {
+        u->rests = can_rest(t, u, Hyper("lr"));
     }
     descend(t, u, Hyper("lr"), direction);
 }
@@ -72,6 +81,7 @@ static void adagrad(Trace *t, Update *u) {
     Value sum = u->states[0] = Add(state_of(u, 0), Mul(u->grad, u->grad));
     Value rate = Div(Hyper("lr"), Add(1, Mul(Sub(step_of(u), 1), Hyper("lr_decay"))));
     descend(t, u, rate, Div(u->grad, Add(Sqrt(sum), Hyper("eps"))));
+    u->rests = And(can_rest(t, u, rate), Ge(Hyper("eps"), (double)FLT_MIN));
 }
 
 static void rmsprop(Trace *t, Update *u) {

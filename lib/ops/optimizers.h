@@ -17,6 +17,7 @@ typedef struct Update {
     Value states[MAX_OPTIMIZER_STATES];
     Value step;           // the number of this step, from 1, as a run-time number; None where none is kept
     bool decouples_decay; // whatever the arguments say
+    Value rests;          // set by some rules: a number that is true if a gradient of 0 changes nothing
 } Update;
 
 typedef void UpdateRule(Trace *t, Update *u);

@@ -22,9 +22,11 @@ Graph *join_slices(sj_context *context, Graph *graph);
 void remove_dead(Graph *graph);
 void remove_dead_auxiliaries(Graph *graph);
 
-// These two take a functional graph of primitives, and give it back if they find nothing to do.
+// These take a functional graph of primitives, and give it back if they find nothing to do.
 
 // Lets a window on an overwrite read what was written there, or what was there before.
 Graph *forward_writes(sj_context *context, Graph *graph);
 // Turns a sum of shallow matrix products into one deep product.
 Graph *deepen_products(sj_context *context, Graph *graph);
+// Turns a deep product with a small result into a sum of the products of pieces of its depth.
+Graph *cut_deep_products(sj_context *context, Graph *graph);

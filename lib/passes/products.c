@@ -1,7 +1,8 @@
 // Sums of shallow products.
 //
 // A weight that a loop uses in each round has for its gradient a sum of products, each only as deep as the
-// batch. Laid end to end they are one deep product, which keeps its sums in registers and not in memory.
+// batch. Laid end to end they are one deep product, which keeps its sums in registers and not in memory. The
+// gradient of its bias is likewise a sum of sums of rows, and those are the same rows.
 #include "lib/ops/compose.h"
 #include "lib/passes/passes.h"
 #include "lib/passes/sums.h"
@@ -55,8 +56,32 @@ static Value deepened(Retrace *retrace, const Node *sum, Value terms) {
     return total;
 }
 
+// The matrix whose rows a term adds up, under any views that keep its sizes but for a 1; else None.
+static Value summed_rows(Value term) {
+    if (calls(term, "aten.view.default")) term = term.node->args.items[0];
+    bool sums_rows = calls(term, "stepjit.sum.default") && rank_of(term) == 2 &&
+                     as_dim_set(term.node->args.items[1], 2) == 1;
+    return sums_rows ? term.node->args.items[0] : NONE;
+}
+
+static bool are_sums_of_rows(SymTable *table, Value terms) {
+    FOR_EACH (term, terms)
+        if (is_none(summed_rows(*term)) || !sym_same(size_of(summed_rows(*term), 1), numel_of(*term)))
+            return false;
+    return terms.count >= FEWEST_PRODUCTS;
+}
+
+static Value summed_at_once(Retrace *retrace, const Node *sum, Value terms) {
+    Trace *t = retrace->t;
+    Value rows = value_nest(t->arena, VALUE_LIST, NULL, terms.count);
+    for (int i = 0; i < terms.count; i++) rows.items[i] = retrace_value(retrace, summed_rows(terms.items[i]));
+    return View(Sum(end_to_end(t, rows, 0), 1), sum->type->sizes);
+}
+
 Graph *deepen_products(sj_context *context, Graph *graph) {
     Graph *rewritten = rewrite_sums(context, graph, has_shallow_products, deepened);
-    if (rewritten != graph) merge_common(rewritten); // two weights' gradients often share an operand
+    if (rewritten == graph) return graph;
+    rewritten = rewrite_sums(context, rewritten, are_sums_of_rows, summed_at_once);
+    merge_common(rewritten); // these gradients often share an operand
     return rewritten;
 }

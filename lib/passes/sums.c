@@ -7,8 +7,7 @@ bool calls(Value value, const char *name) {
     return value.kind == VALUE_NODE && value.node->op && same_string(value.node->op->name, name);
 }
 
-// An addition that neither broadcasts nor converts.
-static bool is_plain_sum(Value value) {
+bool is_plain_sum(Value value) {
     if (!calls(value, "aten.add.Tensor") || !value_is(value.node->args.items[2], 1)) return false;
     for (int i = 0; i < 2; i++) {
         Value operand = value.node->args.items[i];

@@ -5,6 +5,8 @@
 
 // Whether a value is a call of the operator with this full name.
 bool calls(Value value, const char *name);
+// Whether it is an addition that neither broadcasts nor converts.
+bool is_plain_sum(Value value);
 
 // `terms` is a list of old values, from left to right, each with the sum's sizes and dtype.
 typedef bool SumFilter(SymTable *table, Value terms);

@@ -17,5 +17,6 @@ Target runnable_target(Arena *arena, const char *cpu) {
     target.vector_bytes = wide.vector_bytes;
     target.vector_registers = wide.vector_registers;
     target.narrowest_masked = wide.narrowest_masked;
+    target.cores = wide.cores;
     return target;
 }

@@ -1,0 +1,28 @@
+// What the scheduler builds chains with.
+#pragma once
+
+#include "jit/plan/plan.h"
+
+// A chain of this kernel alone.
+Chain *chain_of(Arena *arena, Kernel *kernel);
+// Moves the kernels of `chain` to the end of `into`.
+void chain_absorb(Arena *arena, Chain *into, Chain *chain);
+// Settles its block, and the ranges that its kernels can count on.
+void chain_finish(Chain *chain);
+
+typedef struct Part {
+    Chain *chain;
+    const Sym *factor; // of its rows in one of the merged chain's
+} Part;
+
+// A kernel's own chain and those that it depends on, tried as one. Where their rows do not agree they can
+// still be a single row, as that runs on one thread.
+typedef struct Merger {
+    Vec(Part) parts; // the kernel's first
+    Chain merged;    // without its kernels
+} Merger;
+
+Merger merger_begin(Arena *arena, Kernel *kernel, const Kernels *earlier);
+// Whether it is faster than a barrier between the kernel and the others.
+bool merger_pays(const Merger *merger, int cores);
+void merger_commit(Arena *arena, const Merger *merger);
