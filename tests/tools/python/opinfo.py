@@ -54,7 +54,7 @@ def copied(value, widen=False):
 
 
 def forward_and_backward(op):
-    seeds = []  # made by the first, eager run, so that there is less to compile
+    seeds = []  # made by the eager run, which comes first, so that there is less to compile
 
     def function(first, args, kwargs):
         result = op(first, *args, **kwargs)
@@ -62,8 +62,8 @@ def forward_and_backward(op):
         outputs = [y for y in tree_leaves(result) if isinstance(y, torch.Tensor) and y.requires_grad]
         if not inputs or not outputs:
             return result, ()
-        if not seeds:
-            seeds.extend((torch.arange(y.numel()) % 5 - 1.5).view(y.shape).to(y.dtype) for y in outputs)
+        if [seed.shape for seed in seeds] != [y.shape for y in outputs]:
+            seeds[:] = ((torch.arange(y.numel()) % 5 - 1.5).view(y.shape).to(y.dtype) for y in outputs)
         return result, torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)
 
     return function
@@ -94,21 +94,30 @@ def is_as_accurate(ours, theirs, find_exact, index):
     return bool(((ours - exact).abs()[differs] <= 2 * eager_error).all())
 
 
-def check_sample(op, sample):
-    """Raises unless two calls agree with eager mode. The second has only the compiled code."""
+def arguments_of(op, sample):
     if op.name in ("topk", "kthvalue") and not sample.input.is_floating_point():  # which of equals is unspecified
         sample.input = torch.randperm(sample.input.numel()).view(sample.input.shape)
-    function, arguments = forward_and_backward(op), (sample.input, sample.args, sample.kwargs)
-    theirs, state = copied(arguments), torch.get_rng_state()
+    return sample.input, sample.args, sample.kwargs
+
+
+def check_call(op, step, arguments):
+    """Raises unless the call agrees with eager mode. Gives False if that refuses it."""
+    ours, theirs, state = copied(arguments), copied(arguments), torch.get_rng_state()
     try:
-        expected = function(*theirs)
-    except Exception:  # the database has samples that eager mode cannot differentiate
-        return
+        expected = step.__wrapped__(*theirs)
+    except Exception:  # the database has samples that it cannot differentiate
+        return False
     compares_values = torch.equal(state, torch.get_rng_state()) and not op.has_nondeterministic_output
-    step = stepjit.jit(function)
-    for _ in range(2):
-        ours = copied(arguments)
-        compare((step(*ours), ours), (expected, theirs), compares_values, lambda: exact_result(op, arguments))
+    compare((step(*ours), ours), (expected, theirs), compares_values, lambda: exact_result(op, arguments))
+    return True
+
+
+def check_sample(op, sample, twin):
+    """The twin has other data, which shows whatever the recording has taken from the first for a constant."""
+    step = stepjit.jit(forward_and_backward(op))
+    if not check_call(op, step, arguments_of(op, sample)):
+        return
+    check_call(op, step, arguments_of(op, twin))
     if not any(entry.calls for entry in step._entries):
         raise stepjit.UnsupportedError("it only ever ran eagerly")
 
@@ -123,6 +132,8 @@ def check_entry(op, label, limit):
     dtype = DTYPES[label]
     is_differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
     samples = list(op.sample_inputs("cpu", dtype, requires_grad=is_differentiable))
+    torch.manual_seed(1)
+    twins = list(op.sample_inputs("cpu", dtype, requires_grad=is_differentiable, set_seed=False))
     chosen = sorted(random.Random(0).sample(range(len(samples)), min(limit or len(samples), len(samples))))
     verdict, cause = "native", ""
     for index in chosen:
@@ -130,7 +141,7 @@ def check_entry(op, label, limit):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                check_sample(op, samples[index])
+                check_sample(op, samples[index], twins[index % len(twins)])
         except stepjit.UnsupportedError as error:
             verdict, cause = "refused", f"sample {index}: {error}"
         except Exception as error:

@@ -361,3 +361,45 @@ def test_explain_with_a_profile(tmp_path):
         step(*batch())
     assert "  profile:\n    " in step.explain(profile=True, trace=tmp_path / "trace.json")
     assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+
+
+@matches_eager()
+def test_anomaly_detection(jit):
+    net = classifier()
+    step = jit(net.step)
+    yield step(*batch())
+    with torch.autograd.set_detect_anomaly(True), pytest.warns(UserWarning, match="Error detected"):
+        yield step(*batch()), step(*batch())
+        with pytest.raises(RuntimeError, match="returned nan"):
+            step(torch.full((6, 4), torch.nan), batch()[1])
+
+
+@matches_eager()
+def test_indices_that_pytorch_reads_through_a_pointer(jit):
+    function = jit(lambda x, at: [torch.stack([part.sum() for part in x.tensor_split(at)]), *torch.tensor_split(x, at)])
+    for at in [1, 3], [2, 5], [1, 3]:
+        yield function(torch.randn(6), torch.tensor(at))
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+@pytest.mark.parametrize("where", ["inside", "outside"])
+@pytest.mark.filterwarnings("ignore::stepjit.FallbackWarning")
+def test_lengths_of_packed_sequences(kind, where):
+    def scenario(jit):
+        model = kind(2, 3)
+
+        def pack(x, lengths):
+            return nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
+
+        def step(packed):
+            model.zero_grad()
+            output, last = model(packed)
+            last[0].square().sum().backward()
+            return nn.utils.rnn.pad_packed_sequence(output) if kind is nn.LSTM else output.data
+
+        run = jit(lambda *args: step(pack(*args))) if where == "inside" else jit(step)
+        for lengths in [3, 2, 2], [3, 3, 1], [2, 3, 2]:  # which all pack to the same sizes
+            args = torch.randn(3, 3, 2), torch.tensor(lengths)
+            yield run(*args) if where == "inside" else run(pack(*args)), state_of(model)
+
+    compare(scenario)

@@ -39,6 +39,7 @@ _MODES: dict[str, Callable[[], object]] = {
     "grad mode": torch.is_grad_enabled,
     "inference mode": torch.is_inference_mode_enabled,
     "the default dtype": torch.get_default_dtype,
+    "anomaly detection": torch.is_anomaly_enabled,
     "autocast": torch._C._is_any_autocast_enabled,
 }
 

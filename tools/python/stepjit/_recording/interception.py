@@ -172,8 +172,29 @@ class Interception(TorchFunctionMode):
         with self.recorder.unobserved():
             return getattr(self.recorder.collectives, func.__name__)(tensor, **kwargs)
 
+    def _pin_integers(self, func: object, data: object = None, *args: object, **kwargs: object) -> Any:
+        """PyTorch reads these functions' lengths and indices through a pointer, so the tape holds for them alone."""
+        for tensor in (*args, *kwargs.values()):
+            if isinstance(tensor, Tensor) and tensor.dtype is torch.int64 and tensor is not kwargs.get("input"):
+                if not self.recorder.is_real:
+                    raise refusal("sizes depend on a tensor's data", "keep them fixed")
+                torch.equal(tensor, self._as_constant(tensor))  # whose outcome is guarded
+        return NotImplemented
+
+    def _as_constant(self, tensor: Tensor) -> Tensor:
+        with self.recorder.unobserved():
+            values = tensor.tolist()
+        return torch.tensor(values, dtype=tensor.dtype)
+
+    def _pad_packed(self, func: Any, *args: object, **kwargs: object) -> Any:
+        """It also writes through one."""
+        self._pin_integers(func, *args, **kwargs)
+        padded, lengths = func(*args, **kwargs)
+        return padded, self._as_constant(lengths)
+
     def _recur(self, func: Any, *args: object, **kwargs: object) -> Any:
         """With oneDNN, a whole LSTM layer is one opaque operator."""
+        self._pin_integers(func, *args, **kwargs)
         with without_onednn():
             return func(*args, **kwargs)
 
@@ -194,7 +215,9 @@ def _handlers() -> dict[object, Callable[..., Any]]:
         Interception._tensor: (torch.tensor, torch.as_tensor),
         Interception._index: (Tensor.__getitem__,),
         Interception._one_hot: (torch.nn.functional.one_hot,),
-        Interception._recur: (torch.lstm,),
+        Interception._pin_integers: (torch.tensor_split, Tensor.tensor_split, torch._pack_padded_sequence),
+        Interception._pad_packed: (torch._pad_packed_sequence,),
+        Interception._recur: (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu),
     }
     if torch.distributed.is_available():
         groups[Interception._communicate] = (torch.distributed.all_reduce, torch.distributed.broadcast)
