@@ -209,3 +209,21 @@ def test_a_saved_step_method_is_refused():
     update = net.optimizer.step
     with refused("saved reference", "update()"):
         stepjit.jit(lambda: update())()
+
+
+@pytest.mark.filterwarnings("ignore::stepjit.FallbackWarning")
+@matches_eager(recordings=5)
+def test_a_gradient_scaler_grows_and_skips(jit):
+    net, scaler = classifier(optim.Adam), torch.amp.GradScaler("cpu", init_scale=4.0, growth_interval=2)
+
+    @jit
+    def step(x, y):
+        net.optimizer.zero_grad()
+        scaler.scale(F.cross_entropy(net.model(x), y)).backward()
+        scaler.step(net.optimizer)
+        scaler.update()
+
+    for turn in range(10):
+        x, y = batch()
+        step(x / (turn != 4), y)
+        yield net.model.state_dict(), net.optimizer.state_dict(), scaler.get_scale()

@@ -3,7 +3,7 @@
 import copy
 import enum
 import types
-from collections import Counter
+from collections import Counter, OrderedDict, defaultdict
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from .._tape import Slot
 from .recorder import Recorder
 
 _CONSTANTS = (type, types.ModuleType, types.BuiltinFunctionType, enum.Enum, torch.device, torch.Size, complex, range)
+_COLLECTIONS = (Counter, OrderedDict, defaultdict)
 
 
 class _Sealed(torch.autograd.Function):
@@ -120,13 +121,13 @@ class Results:
             operands = [self.build(part, what, copies_objects) for part in parts]
             built = script.then(_dict_of if type(value) is dict else _native.pack, *operands)
             return script.then(list, built) if type(value) is list else built
-        if not copies_objects or callable(value):
+        if not (copies_objects or type(value) in _COLLECTIONS) or callable(value):
             raise Obstacle(f"{what} holds a new {type(value).__name__}", what)
         try:
             recipe = [list(part) if hasattr(part, "__next__") else part for part in value.__reduce_ex__(4)]
         except TypeError as error:
-            raise Obstacle(f"{what} holds a {type(value).__name__}, which cannot be made anew") from error
-        return script.then(_rebuild, *(self.build(part, what) for part in recipe))
+            raise Obstacle(f"{what} holds a {type(value).__name__} that cannot be made anew") from error
+        return script.then(_rebuild, *(self.build(part, what, copies_objects) for part in recipe))
 
     def _build_tensor(self, tensor: Tensor, what: str) -> Operand:
         if self.recorder.is_external(tensor):
