@@ -266,6 +266,28 @@ def test_bad_options(tmp_path, options, message):
         stepjit.jit(lambda x, y: x + y).export(tmp_path / "step.o", torch.ones(4), torch.ones(1), **options)
 
 
+@pytest.mark.parametrize(
+    "options", [{"results": "loss"}, {"dynamic": {"x": [BATCH]}}, {"dynamic": {"x": {0: torch.export.Dim("batch")}}}]
+)
+def test_options_of_the_wrong_type(tmp_path, options):
+    with pytest.raises(TypeError, match="such as"):
+        stepjit.jit(lambda x: x + 1).export(tmp_path / "step.o", torch.ones(4), **options)
+
+
+def test_hyperparameters_keep_to_their_ranges(tmp_path):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(50, 5))
+    optimizer, (x, y) = torch.optim.Adam(model.parameters()), images(3)
+    step = stepjit.jit(training(model, optimizer), model, optimizer)
+    exported = Exported(step, tmp_path, x, y)
+    exported(x=x, y=y, output0=torch.empty(()), lr=0.0, beta1=0.0)
+    for name, value in ("lr", -0.1), ("lr", float("nan")), ("beta2", 1.0), ("weight_decay", -1.0):
+        with pytest.raises(Refused, match=f"but {name} is {value:g}"):
+            exported(x=x, y=y, output0=torch.empty(()), **{name: value})
+    optimizer.param_groups[0]["lr"] = -0.1
+    with pytest.raises(stepjit.Error, match=r"\['lr'\] is -0\.1"):
+        step.export(tmp_path / "other.o", x, y)
+
+
 def test_the_example_learns():
     example = Path(__file__).parents[3] / "tools/examples/exported/fashion.py"
     output = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True).stdout

@@ -30,6 +30,8 @@ class Examples:
             raise Error(f"dynamic: the step has no argument {name!r}; it has {', '.join(self.names) or 'none'}")
         self.dynamic = [dynamic.get(name, {}) for name in self.names]
         for name, arg, dims in zip(self.names, args, self.dynamic, strict=True):
+            if not isinstance(dims, Mapping) or not all(isinstance(dim, Dim) for dim in dims.values()):
+                raise TypeError(f"dynamic: {name} needs a dict such as {{0: stepjit.Dim('batch')}}, not {dims!r}")
             tensors = [leaf for leaf in _pytree.tree_leaves(arg) if isinstance(leaf, Tensor)]
             for index, dim in dims.items():
                 if not tensors or not all(-tensor.ndim <= index < tensor.ndim for tensor in tensors):

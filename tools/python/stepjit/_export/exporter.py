@@ -182,6 +182,8 @@ def export(
     results: Sequence[str],
     options: tuple[str | None, str | None, str | None, bool],
 ) -> None:
+    if isinstance(results, str):
+        raise TypeError(f"results takes a list of names, such as [{results!r}]")
     examples = Examples(function, args, dynamic)
     recording = _record(function, roots, examples.copies(examples.sizes))
     tape, loads = recording.capture.tape, recording.loads

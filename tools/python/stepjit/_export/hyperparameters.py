@@ -8,7 +8,7 @@ import numbers
 import operator
 from typing import Any
 
-from .._native import MISSING, Tracer
+from .._native import MISSING, Error, Tracer
 from .._scalars import is_number, same_value
 from .._script import ARGS, Instruction, Opcode, Operand, Script
 from .examples import identifier
@@ -17,6 +17,14 @@ _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg", 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _OPERATORS: dict[Any, str] = {getattr(operator, name): f"operator.{name}" for name in _ARITHMETIC + _COMPARISONS}
 _OPERATORS |= {float: "torch.sym_float", same_value: "operator.eq"}
+
+# What the optimizers' constructors ask of a setting, which a program in C has no constructor to check.
+_NOT_NEGATIVE = ((operator.ge, 0.0),)
+_BOUNDS: dict[str, tuple[tuple[Any, float], ...]] = {
+    **dict.fromkeys(("lr", "lr_decay", "weight_decay", "eps", "alpha", "momentum", "momentum_decay"), _NOT_NEGATIVE),
+    **dict.fromkeys(("beta1", "beta2"), (*_NOT_NEGATIVE, (operator.lt, 1.0))),
+    "rho": (*_NOT_NEGATIVE, (operator.le, 1.0)),
+}
 
 
 def is_setting(path: str) -> bool:
@@ -67,6 +75,8 @@ class Loads:
     def trace(self, tracer: Tracer, loaded: dict[Operand, Any]) -> dict[Operand, Any]:
         """Extends the symbols of loaded numbers to all that follows from them."""
         symbols = dict(loaded)
+        for register, symbol in loaded.items():
+            self._bound(tracer, register, symbol)
 
         def guard(symbol: Any, value: Any) -> None:
             plain = (
@@ -91,6 +101,13 @@ class Loads:
             elif expected is not None:
                 guard(result, self.value(expected))
         return symbols
+
+    def _bound(self, tracer: Tracer, register: Operand, symbol: Any) -> None:
+        path, value = self.paths[register], self.values[register]
+        for holds, bound in _BOUNDS.get(setting_name(path), ()) if is_setting(path) else ():
+            if not holds(value, bound):
+                raise Error(f"export: {path} is {value}, which the optimizer's constructor would refuse")
+            tracer.apply("aten._assert_scalar", tracer.apply(_OPERATORS[holds], symbol, bound), f"a bad {path}")
 
     def traced(self, symbols: dict[Operand, Any], operand: Operand) -> Any:
         return symbols[operand] if operand in symbols else _plain(self.value(operand), "")
