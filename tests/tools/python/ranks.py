@@ -6,12 +6,14 @@ import datetime
 import os
 import sys
 import warnings
+from unittest import mock
 
 import pytest
 import stepjit
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
+from stepjit._recording.collectives import Transport
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -122,6 +124,21 @@ def no_sync_outside():
             if i % 3 == 2:
                 trainer.update()
     assert_alike(ours.model, eager.model)
+
+
+@scenario
+def a_bucket_starts_before_the_backward_pass_goes_on():
+    """Gradients of the first layer are zeros exactly if they are computed after the second one's weights are wiped."""
+    trainer, sent, all_reduce = Trainer(replicated(network()), compiled=True), [], Transport.all_reduce
+
+    def wipe_and_start(transport, bucket, reduction):
+        sent.append((bucket.numel(), bool(bucket.any())))
+        trainer.model.module[2].weight.data.zero_()
+        return all_reduce(transport, bucket, reduction)
+
+    with mock.patch.object(Transport, "all_reduce", wipe_and_start):
+        trainer.step(*batch(0))
+    assert sent == [(5 * 25 + 24 * 25, True), (24 * 13, False)], sent
 
 
 @scenario

@@ -13,6 +13,7 @@ SCENARIOS = (
     "uneven_batches_and_buffers",
     "no_sync_inside",
     "no_sync_outside",
+    "a_bucket_starts_before_the_backward_pass_goes_on",
     "channels_last",
     "one_rank_runs_its_python",
     "explicit_collectives",

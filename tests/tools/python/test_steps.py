@@ -4,9 +4,11 @@ import collections
 import copy
 import dataclasses
 import gc
+import json
 import sys
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import stepjit
@@ -197,6 +199,23 @@ def test_torch_func_inside(jit):
         yield function(torch.randn(3), torch.randn(4, 3))
 
 
+@matches_eager(compiles=1, recordings=1)
+def test_distributions_with_gamma_functions(jit):
+    model, distributions = nn.Bilinear(4, 4, 6), torch.distributions
+
+    @jit
+    def step(x, action):
+        model.zero_grad()
+        p, q = (F.softplus(model(x, x)) + 0.5).chunk(2, 1)
+        policy = distributions.Beta(p, q)
+        loss = (policy.log_prob(action) + policy.entropy() + distributions.Normal(p, q).icdf(action)).mean()
+        loss.backward()
+        return loss.detach()
+
+    for _ in range(2):
+        yield step(torch.randn(5, 4), torch.rand(5, 3) * 0.8 + 0.1), state_of(model)
+
+
 def test_bf16_autocast():
     net = classifier()
     twin = copy.deepcopy(net.model)
@@ -349,6 +368,25 @@ def test_threads_share_a_step():
     for thread in threads:
         thread.join()
     assert results == dict.fromkeys(range(4), True)
+
+
+def test_the_number_of_threads_is_pytorchs(tmp_path):
+    step, x, before = stepjit.jit(lambda x: (x @ x).relu()), torch.randn(300, 300), torch.get_num_threads()
+
+    def threads_used():
+        for _ in range(sum(entry.calls for entry in step._entries) or 2):  # calls 2, 4, 8, ... are sampled
+            step(x)
+        step.explain(trace=tmp_path / "trace.json")
+        return len({event["tid"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]})
+
+    try:
+        for limit in 3, 2, 1:
+            torch.set_num_threads(limit)
+            assert threads_used() == limit
+        with ThreadPoolExecutor(1) as pool:  # OpenMP has a setting for each thread, and PyTorch one for all
+            assert pool.submit(threads_used).result() == 1
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_the_gil_is_released():
