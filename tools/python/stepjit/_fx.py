@@ -18,7 +18,8 @@ def compile_fx(
     graph allows them.
     """
     if not isinstance(graph_module, torch.fx.GraphModule):
-        raise TypeError(f"compile_fx takes a GraphModule, not {type(graph_module).__name__}")
+        hint = "; pass its .module()" if isinstance(graph_module, torch.export.ExportedProgram) else ""
+        raise TypeError(f"compile_fx takes a GraphModule, not {type(graph_module).__name__}{hint}")
     return Step(graph_module, (graph_module,), strict, is_graph=True)
 
 

@@ -2,13 +2,15 @@
 
 import collections
 import functools
+import inspect
 import os
+import sys
 import threading
 import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 import torch
 
@@ -30,6 +32,7 @@ R = TypeVar("R")
 _MAX_ENTRIES = 1024
 _MAX_UNUSED = 8  # recordings for arguments of one size that no later call has fitted
 _MAX_REASONS = 32
+_LAZY_KINDS = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 
 # Recording replaces a few of PyTorch's functions for its length.
 _recording = threading.RLock()
@@ -40,7 +43,11 @@ class FallbackWarning(UserWarning):
 
 
 class Step(_native.Dispatcher, Generic[P, R]):
-    """A function compiled by `stepjit.jit`. Call it like the function."""
+    """What `stepjit.jit` and `stepjit.compile_fx` give, and only they may make. Call it like the function.
+
+    It keeps the function and all that it reaches alive, and owns the compiled code. Threads may call it at the same
+    time wherever they could call the function so. A copy or a pickle of it starts with no recordings.
+    """
 
     __wrapped__: Callable[P, R]
 
@@ -62,11 +69,21 @@ class Step(_native.Dispatcher, Generic[P, R]):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def __repr__(self) -> str:
+        return f"<stepjit.Step of {self._name}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name: str = vars(self).get("__qualname__", "")
+        if _look_up(self.__module__, name) is self:
+            return name  # as a decorator, it has taken the function's place
+        is_graph = self._memory.history.integers_are_sizes
+        return Step, (self.__wrapped__, tuple(self._roots.values()), self._strict, is_graph)
+
     def explain(self, *, profile: bool = False, trace: str | os.PathLike[str] | None = None) -> str:
         """Describes the variants, their guards, why the function was recorded again, and what is left to PyTorch.
 
-        `profile` adds each kernel's time, from a sample of the calls so far. `trace` names a file for the latest
-        sampled call of the variant that has run most, in Chrome's trace format.
+        The text is for people, and its form may change. `profile` adds each kernel's time, from a sample of the calls
+        so far. `trace` names a file for the latest sampled call of the variant that has run most, in Chrome's format.
         """
         entries: list[Entry] = list(self._entries)
         programs = {id(entry.program): entry.program for entry in entries}
@@ -103,7 +120,8 @@ class Step(_native.Dispatcher, Generic[P, R]):
         """Writes the step as NAME.o (or .so, .ll, .s), NAME.h and its present state as NAME.safetensors.
 
         `dynamic` names the sizes that the exported step takes at run time, by parameter and dimension:
-        `{"x": {0: batch}, "y": {0: batch}}`. Nothing is trained or changed. See docs/aot.md.
+        `{"x": {0: batch}, "y": {0: batch}}`. `results` names the step's results in order. Nothing is trained or
+        changed, and a failure leaves no file.
         """
         from ._export.exporter import export  # slow to import
 
@@ -229,6 +247,13 @@ class Step(_native.Dispatcher, Generic[P, R]):
             warnings.warn_explicit(f"{name} runs in PyTorch: {reason}", FallbackWarning, site.file, site.line)
 
 
+def _look_up(module: str, qualified_name: str) -> object:
+    found: object = sys.modules.get(module)
+    for name in qualified_name.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
 def _name_roots(state: tuple[object, ...]) -> dict[str, object]:
     roots: dict[str, object] = {}
     for item in state:
@@ -239,14 +264,23 @@ def _name_roots(state: tuple[object, ...]) -> dict[str, object]:
     return roots
 
 
+@overload
 def jit(
     function: Callable[P, R], /, *modules_and_optimizers: torch.nn.Module | torch.optim.Optimizer, strict: bool = False
-) -> Step[P, R]:
+) -> Step[P, R]: ...
+@overload
+def jit(*, strict: bool = False) -> Callable[[Callable[P, R]], Step[P, R]]: ...
+def jit(function: Any = None, /, *modules_and_optimizers: object, strict: bool = False) -> Any:
     """Compiles a training step, or any other function of CPU tensors.
 
     The function's Python runs only while it is recorded: on the first call, and when a guard finds that something
     which it depends on has changed. With `strict`, work that would be left to PyTorch raises `stepjit.Error`.
+    Without a function, this gives a decorator.
     """
+    if function is None and not modules_and_optimizers:
+        return functools.partial(jit, strict=strict)
+    if any(is_lazy(function) for is_lazy in _LAZY_KINDS):
+        raise TypeError("stepjit.jit takes a plain function, not a generator or a coroutine")
     if not callable(function):
         raise TypeError(f"stepjit.jit takes a function first, not {type(function).__name__}")
     return Step(function, modules_and_optimizers, strict, is_graph=False)

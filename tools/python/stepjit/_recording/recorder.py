@@ -187,7 +187,8 @@ class Recorder(TorchDispatchMode):
         if any(result is tensor for tensor in written):
             return None
         if self.is_real and (flaw := flaw_of(result)):
-            raise refusal(f"the result of {operator.name} {flaw}", "stepjit works on dense CPU tensors")
+            hint = ", so an embedding needs sparse=False" if result.is_sparse else ""
+            raise refusal(f"the result of {operator.name} {flaw}", f"stepjit works on dense CPU tensors{hint}")
         slot = self.tape.new_slot()
         self._describe(slot, result)
         self._tensors.set(result, slot)
