@@ -54,7 +54,12 @@ function(stepjit_add_step target)
 
     set(folder ${CMAKE_CURRENT_BINARY_DIR}/${target}_steps)
     set(stem ${folder}/${step_NAME})
-    add_custom_command(OUTPUT ${stem}.o ${stem}.h
+    if(step_STATE)
+        set(state_file ${stem}.safetensors)
+    else()
+        set(state_file "") # a byproduct that is never made would rebuild the step each time
+    endif()
+    add_custom_command(OUTPUT ${stem}.o ${stem}.h BYPRODUCTS ${state_file}
         COMMAND ${CMAKE_COMMAND} -E make_directory ${folder}
         COMMAND ${program} compile ${step_GRAPH} -o ${stem}.o ${options} ${step_DIMS}
         DEPENDS ${sources} ${program} COMMENT "Compiling the step ${step_NAME}" VERBATIM)

@@ -7,10 +7,6 @@ EVALUATE(copy_evaluate) {
     array_copy(&destination, &source);
 }
 
-GRADIENT(pass_gradient) {
-    return b->grad;
-}
-
 PRIMITIVE(full, "stepjit::full(Scalar value, SymInt[] size, ScalarType dtype) -> Tensor",
           .evaluate = copy_evaluate, .examples = "1.5, [n,2], torch.float32") {
     Dims sizes = as_dims(t, args[1]);

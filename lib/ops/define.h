@@ -41,6 +41,10 @@
 #define EVALUATE(name) static void name(const Op *op, const Value *args, const Type *result)
 #define GRADIENT(name) static Value name(Trace *t, const Backward *b, int arg)
 
+// The rules of operators that keep their operand's values, that are constant but for jumps, and that only
+// change its sizes.
+Gradient pass_gradient, flat_gradient, reshape_gradient;
+
 // Pointwise primitives. Their expressions are over x, y and z; the first two are followed by the gradient
 // rule.
 Infer pointwise_infer;

@@ -71,11 +71,7 @@ COMPOSITE(square, "aten::square(Tensor self) -> Tensor", USUAL_FORMS, .examples 
     return Call("aten.pow.Tensor_Scalar", args[0], 2);
 }
 
-GRADIENT(sign_gradient) {
-    return zeros_like(t, b->grad);
-}
-
-COMPOSITE(sign, "aten::sign(Tensor self) -> Tensor", USUAL_FORMS, .gradient = sign_gradient,
+COMPOSITE(sign, "aten::sign(Tensor self) -> Tensor", USUAL_FORMS, .gradient = flat_gradient,
           .examples = UNARY_EXAMPLES("")) {
     sj_dtype dtype = dtype_of(args[0]);
     return Sub(CastTensor(Gt(args[0], 0), dtype), CastTensor(Lt(args[0], 0), dtype));

@@ -31,14 +31,10 @@ EVALUATE(require_evaluate) {
     }
 }
 
-GRADIENT(require_gradient) {
-    return b->grad;
-}
-
 // `self`, or a failure unless `holds` is true throughout. In the message, "{}" stands first for the offending
 // element and then for `bound`. Compiled code goes on with 1 in that element's place, but commits nothing.
 PRIMITIVE(require, "stepjit::require(Tensor self, Tensor holds, str message, SymInt bound=0) -> Tensor",
-          .traits = OP_FALLIBLE, .evaluate = require_evaluate, .gradient = require_gradient,
+          .traits = OP_FALLIBLE, .evaluate = require_evaluate, .gradient = pass_gradient,
           .examples = "x[n,2], b8[2]{1}, 'no'; ! i64[2], b8[2]{1,0}, '{} is not below {}', 3") {
     REQUIRE(type_of(args[1])->dtype == SJ_BOOL, SJ_ERROR_DTYPE, "the condition must be bool, not %s",
             Describe(args[1]));

@@ -5,10 +5,6 @@
 
 #define ROUNDING_EXAMPLES UNARY_EXAMPLES("(-9..9)") "; x[6]{-1.5,-0.5,0.5,1.5,2.5,8388609}"
 
-GRADIENT(flat_gradient) {
-    return zeros_like(t, b->grad);
-}
-
 POINTWISE_(floor, "aten::floor(Tensor self) -> Tensor", PROMOTE_ARITHMETIC, floor(x), x,
            .gradient = flat_gradient, USUAL_FORMS, .examples = ROUNDING_EXAMPLES);
 

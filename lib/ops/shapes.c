@@ -74,10 +74,6 @@ COMPOSITE(movedim, "aten::movedim.int(Tensor(a) self, int source, int destinatio
     return permute(t, args[0], order);
 }
 
-GRADIENT(squeeze_gradient) {
-    return Reshape(b->grad, sizes_of(b->args[0]));
-}
-
 static Value squeezed(Trace *t, Value x, DimSet dims) {
     for (int d = 0; d < rank_of(x); d++)
         if (dim_in(dims, d) && !sym_equal(size_of(x, d), sym_int(t->symbols, 1))) dims &= ~(1U << d);
@@ -85,16 +81,16 @@ static Value squeezed(Trace *t, Value x, DimSet dims) {
 }
 
 COMPOSITE(squeeze_dims, "aten::squeeze.dims(Tensor(a) self, int[] dim) -> Tensor(a)",
-          .gradient = squeeze_gradient, .examples = "x[1,n,1], [0,1,-1]; x[1,2], []") {
+          .gradient = reshape_gradient, .examples = "x[1,n,1], [0,1,-1]; x[1,2], []") {
     return squeezed(t, args[0], args[1].count ? as_dim_set(args[1], rank_of(args[0])) : 0);
 }
 
 COMPOSITE(squeeze_dim, "aten::squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)",
-          .gradient = squeeze_gradient, .examples = "x[n,1], -1; x[2,1], 0; x[], 0") {
+          .gradient = reshape_gradient, .examples = "x[n,1], -1; x[2,1], 0; x[], 0") {
     return squeezed(t, args[0], 1U << as_dim(args[1], rank_of(args[0])));
 }
 
-COMPOSITE(squeeze, "aten::squeeze(Tensor(a) self) -> Tensor(a)", .gradient = squeeze_gradient,
+COMPOSITE(squeeze, "aten::squeeze(Tensor(a) self) -> Tensor(a)", .gradient = reshape_gradient,
           .examples = "x[1,n,1]") {
     return squeezed(t, args[0], all_dims(rank_of(args[0])));
 }

@@ -1,11 +1,7 @@
 // Views: other geometries over the same storage. They have no evaluation, as they move no data.
 #include "lib/ops/define.h"
 
-GRADIENT(alias_gradient) {
-    return b->grad;
-}
-
-PRIMITIVE(alias, "aten::alias(Tensor(a) self) -> Tensor(a)", .gradient = alias_gradient,
+PRIMITIVE(alias, "aten::alias(Tensor(a) self) -> Tensor(a)", .gradient = pass_gradient,
           .examples = "x[n,2]") {
     return type_of(args[0]);
 }
@@ -43,7 +39,7 @@ Value permute(Trace *t, Value x, Order order) {
 }
 
 PRIMITIVE(expand, "aten::expand(Tensor(a) self, SymInt[] size, *, bool implicit=False) -> Tensor(a)",
-          .gradient = alias_gradient, .examples = "x[n,1], [2,-1,4]; x[], [n]; x[1], [0]; ! x[2], [3]") {
+          .gradient = pass_gradient, .examples = "x[n,1], [2,-1,4]; x[], [n]; x[1], [0]; ! x[2], [3]") {
     const Type *self = type_of(args[0]);
     Dims sizes = as_dims(t, args[1]), strides = dims_filled(sizes.rank, sym_int(t->symbols, 0));
     int added = sizes.rank - self->sizes.rank;
@@ -88,10 +84,6 @@ static bool view_strides(Trace *t, const Type *self, const Dims *sizes, Dims *st
     for (int d = 0; d < self->sizes.rank; d++)
         if (sym_decide(sym_lt(self->sizes.at[d], sym_int(t->symbols, 2)))) sym_specialize(self->sizes.at[d]);
     return strides_reshape(t->symbols, &self->sizes, &self->strides, sizes, sym_equal, strides);
-}
-
-GRADIENT(reshape_gradient) {
-    return Reshape(b->grad, sizes_of(b->args[0]));
 }
 
 PRIMITIVE(

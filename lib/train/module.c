@@ -15,14 +15,10 @@ Number guard_cell(Trace *t, Cell *cell) {
     return sym_specialize(as_sym(t, trace_read_cell(t, cell)));
 }
 
-void tensor_fill(sj_tensor *tensor, double value) {
-    array_copy(&tensor->array, &(Array){&value, SJ_F64});
-}
-
 sj_tensor *arena_tensor(Arena *arena, sj_dtype dtype, int rank, const int64_t *sizes, double fill) {
     sj_tensor *tensor = tensor_zeros(dtype, rank, sizes);
     ARENA_OWN(arena, sj_tensor_release, tensor);
-    if (fill != 0) tensor_fill(tensor, fill);
+    if (fill != 0) array_copy(&tensor->array, &(Array){&fill, SJ_F64});
     return tensor;
 }
 

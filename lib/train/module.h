@@ -65,7 +65,6 @@ Number guard_cell(Trace *t, Cell *cell);
 Number read_for_user(Cell *cell);
 // A contiguous tensor that the arena owns.
 sj_tensor *arena_tensor(Arena *arena, sj_dtype dtype, int rank, const int64_t *sizes, double fill);
-void tensor_fill(sj_tensor *tensor, double value);
 
 sj_module *module_add(sj_module *parent, const char *name);
 void module_register(sj_module *module, const char *name, sj_role role, sj_tensor *tensor);

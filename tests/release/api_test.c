@@ -52,6 +52,33 @@ Test(api, growth_is_allowed_once_it_is_recorded) {
     assert_succeeds(check_after(growth, "--record && grep -q SJ_F8 api.txt"));
 }
 
+// "sj_seed((sj_context *){0}, (uint64_t){0})" for "sj_seed: sj_status (sj_context *, uint64_t)".
+static const char *call_with_zeros(char *fact) {
+    Text call = {test_arena()};
+    text_add(&call, "%s(", strsep(&fact, ":"));
+    strsep(&fact, "(");
+    const char *separator = "";
+    for (const char *type; *(type = strsep(&fact, ",)")); separator = ", ")
+        if (!same_string(type, "void")) text_add(&call, "%s(%s){0}", separator, type);
+    return format(test_arena(), "%s)", text_string(&call));
+}
+
+Test(api, every_function_survives_null_for_its_objects) {
+    Text program = {test_arena()};
+    text_add(&program, "#include <stdio.h>\n#include <stepjit/stepjit.h>\nint main(void) {\n");
+    char *rest = (char *)assert_succeeds(
+        shell("sed -n 's/^function //p' '" TESTS_DIRECTORY "/release/api.txt' | "
+              "grep -vE '^sj_(mpi_.*|tensor_(dtype|rank|sizes|strides|numel|data|requires_grad)):'"));
+    for (char *fact; *(fact = strsep(&rest, "\n"));) {
+        const char *call = call_with_zeros(fact);
+        text_add(&program, "fputs(\"%s\\n\", stderr), %s;\n", call, call);
+    }
+    test_file("zeros.c", format(test_arena(), "%s}\n", text_string(&program)));
+    assert_exits(shell("cc zeros.c -I'" TESTS_DIRECTORY "/../include' -L" BUILD "/lib -Wl,-rpath," BUILD
+                       "/lib -lstepjit && ./a.out"),
+                 0, "sj_zero_grad_at(");
+}
+
 TRACED(negate) {
     return sj_neg(args[0]);
 }

@@ -126,7 +126,7 @@ static const Type *copy_type(Spelling *spelling, const Type *type) {
     return copy;
 }
 
-void spell_type(Text *text, Spelling *spelling, const Type *type, bool with_strides) {
+static void spell_type(Text *text, Spelling *spelling, const Type *type, bool with_strides) {
     const Type *copy = copy_type(spelling, type);
     type_print(text, copy);
     if (!with_strides || type->strides.rank == 0) return;
@@ -182,7 +182,7 @@ Value written_arguments(Arena *arena, const Node *call) {
     return written;
 }
 
-void spell_string(Text *text, const char *string) {
+static void spell_string(Text *text, const char *string) {
     Text quoted = {text->arena};
     for (const char *c = string; *c; c++) text_add(&quoted, "%s%c", *c == '\'' || *c == '\\' ? "\\" : "", *c);
     text_add(text, "'%s'", as_visible(text->arena, text_string(&quoted)));

@@ -23,8 +23,6 @@ const char *spelling_new_name(Spelling *spelling, const char *stem);
 const Sym *spelling_sym(Spelling *spelling, const Sym *sym);
 // NULL if nothing is known of its value.
 const char *spelling_annotation(Spelling *spelling, const Node *node);
-// The sizes of `type` are of the graph's symbols.
-void spell_type(Text *text, Spelling *spelling, const Type *type, bool with_strides);
 
 // As Python names it: "torch.ops.aten.add.Tensor", "operator.add".
 const char *function_name(Arena *arena, const Op *op);
@@ -36,7 +34,6 @@ typedef const char *OperandSpeller(void *user, Value operand);
 void spell_value(Text *text, Value value, OperandSpeller *speller, void *user);
 // "a, b, key = c"
 void spell_arguments(Text *text, Value arguments, OperandSpeller *speller, void *user);
-void spell_string(Text *text, const char *string);
 // Extends `owner`, such as "self", by a dotted path: self.a, getattr(self.a, "0").
 const char *spell_attribute(Arena *arena, const char *owner, const char *path);
 

@@ -104,7 +104,7 @@ static const char *add_escape(Parser *parser, Text *text, const char *at) {
     return at + 1 + digits;
 }
 
-const char *parse_string(Parser *parser) {
+static const char *parse_string(Parser *parser) {
     char quote = parser_peek(parser);
     if (quote != '"' && quote != '\'') parser_refuse(parser, "a string");
     Text text = {parser->arena};

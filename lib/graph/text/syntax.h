@@ -42,7 +42,6 @@ bool parser_accept(Parser *parser, const char *token); // a word must be whole
 void parser_expect(Parser *parser, const char *token);
 _Noreturn void parser_refuse(Parser *parser, const char *expected);
 const char *parse_name(Parser *parser); // NULL if none comes next
-const char *parse_string(Parser *parser);
 Expression *parse_expression(Parser *parser);
 // One expression, or the tuple of several with commas between them.
 Expression *parse_expressions(Parser *parser);

@@ -57,7 +57,7 @@ void use_random_state(Trace *t, Value input) {
     t->graph->inputs.items[input.node->input].is_random_state = true;
 }
 
-Value random_state(Trace *t) {
+static Value random_state(Trace *t) {
     if (!state_input(t)) use_random_state(t, trace_capture(t, context_state(t->context), "_random_state"));
     return value_node(state_input(t)->node);
 }

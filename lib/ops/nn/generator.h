@@ -15,9 +15,7 @@ static const uint32_t PHILOX_KEY_STEPS[] = {0x9E3779B9, 0xBB67AE85};
 // The first half of the block for the key `seed` and the counter (position, draw). Low words come first.
 uint64_t philox(uint64_t seed, uint64_t draw, uint64_t position);
 
-// The input that the trace draws from: the context's state, captured, unless another was chosen. To replay
-// draws, clone it and later assign the clone to it.
-Value random_state(Trace *t);
+// Makes the trace draw from this input, in place of the context's state.
 void use_random_state(Trace *t, Value input);
 
 // Each of these advances the state. The reals are in dtype_arithmetic(dtype).

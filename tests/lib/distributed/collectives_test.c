@@ -77,6 +77,17 @@ static sj_data three(void) {
     return sj_data_tensor(tensor_of(SJ_F32, SIZES(3), VALUES(1, 2, 3)));
 }
 
+TRACED(broadcasts_an_unknown_role) {
+    sj_broadcast_module(lone_communicator(NULL), user, SJ_PROGRESS + 1, 0);
+    return sj_none();
+}
+
+Test(collectives, refuse_a_role_of_a_later_version) {
+    sj_module *model = sj_model_create(test_context());
+    keep_object((void (*)(void *))sj_model_destroy, model);
+    assert_fails(call_once(broadcasts_an_unknown_role, model, NULL, 0), SJ_ERROR_ARGUMENT, "3 is no role");
+}
+
 TRACED(never_waits) {
     sj_all_reduce(user, args[0], SJ_REDUCE_SUM);
     return sj_none();

@@ -304,3 +304,9 @@ Test(read, survives_damage) {
         cr_assert_str_eq(text_of(parsed(printed)), printed, "%s\n%s", printed, text_of(parsed(printed)));
     }
 }
+
+Test(read, takes_any_number_for_a_group_of_overlaps) {
+    assert_contains(
+        text_of(parsed("# overlaps: [(b, 99, 0), (c, 99, 4)]\ndef f(a, b, c):\n return b.add_(c)")),
+        "# overlaps: [(b, 2, 0), (c, 2, 4)]\n");
+}

@@ -17,6 +17,7 @@ Test(edit, nodes_tell_their_operands_and_metadata) {
     cr_assert_eq(sj_node_site(sum).line, sj_node_site(product).line);
     cr_assert(sj_node_users(x, users, 2) == 1 && users[0] == product);
     cr_assert_eq(sj_operand_node(sj_node_operand(product, "self")), x);
+    cr_assert_eq(sj_operand_count(sj_node_operand(sum, "dim")), 1);
     cr_assert_eq(sj_operand_number(sj_operand_item(sj_node_operand(sum, "dim"), 0)).integer, 1);
     cr_assert_eq(sj_operand_number(sj_node_operand(sum, "keepdim")).kind, SJ_KIND_BOOL);
     const sj_type *type = sj_node_type(product);

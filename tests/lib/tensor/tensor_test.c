@@ -27,6 +27,7 @@ Test(tensor, refuses_impossible_geometry) {
 
 Test(tensor, a_view_stays_inside_its_memory_and_keeps_it_alive) {
     sj_tensor *base = sj_tensor_create(SJ_I16, SIZES(2, 3)), *tail = keep(sj_tensor_narrow(base, 1, 1, 2));
+    cr_assert(sj_tensor_sizes(tail)[1] == 2 && sj_tensor_strides(tail)[0] == 3);
     for (int i = 0; i < 6; i++) sj_tensor_set(base, i, i);
     sj_tensor_release(base);
     assert_tensors_close(keep(sj_tensor_clone(tail)), tensor_of(SJ_I16, SIZES(2, 2), VALUES(1, 2, 4, 5)), 0,

@@ -132,6 +132,18 @@ Test(leaf, handles_and_numbers_pass_through_in_order) {
     cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 1);
 }
 
+TRACED(notes_in_a_constant_log) {
+    return notes_around_a_write(t, (sj_value[]){sj_handle(user), args[0]}, "second");
+}
+
+Test(leaf, takes_a_handle_that_is_a_constant) {
+    register_note();
+    Log log = {0};
+    ASSERT_OK(sj_call(test_function(notes_in_a_constant_log, &log, NULL, 1, false),
+                      ARGS(sj_data_tensor(VECTOR(5))), NULL));
+    cr_assert(log.count == 2 && log.seen[1] == 6);
+}
+
 Test(leaf, a_failure_has_its_status_and_message_and_changes_no_argument) {
     register_note();
     sj_data args[] = {sj_data_handle(&(Log){0}), sj_data_tensor(VECTOR(5))};
