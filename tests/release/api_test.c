@@ -11,9 +11,10 @@ Test(api, is_as_recorded) {
 }
 
 static Outcome check_after(const char *edit, const char *options) {
-    return shell("cp -r '" TESTS_DIRECTORY "/../include' '" TESTS_DIRECTORY "/release/api.txt' . && "
-                 "sed -i -E '%s' include/stepjit/*.h && " CHECK " " BUILD
-                 " --include include --released api.txt %s",
+    return shell("cp -r '" TESTS_DIRECTORY "/../include' '" TESTS_DIRECTORY
+                 "/release/api.txt' '" TESTS_DIRECTORY
+                 "/../docs/operators.md' . && sed -i -E '%s' include/stepjit/*.h operators.md && " CHECK
+                 " " BUILD " --include include --operators operators.md --released api.txt %s",
                  edit, options);
 }
 
@@ -25,6 +26,7 @@ Test(api, a_broken_promise_is_found_and_cannot_be_recorded) {
                     "s/bool has_effects;/bool has_effects, in_padding;/;"
                     "s/^\\} sj_storm_options/int last; } sj_storm_options/;"
                     "s/^\\} sj_trace_options/int first; void *after_gap; } sj_trace_options/;"
+                    "/`aten.topk`/d; /`aten.mm`/s/mat2/other/; /`aten.t`/s/self/self, int dim/; s/ `relu_`//;"
                     "s/sj_version\\(void\\);/sj_version(void), *sj_unwritten(void);/",
                     "--record");
     const char *const faults[] = {
@@ -40,6 +42,10 @@ Test(api, a_broken_promise_is_found_and_cannot_be_recorded) {
         "field sj_leaf.in_padding is new, so it must follow",
         "struct sj_storm_options grows, but ends in padding",
         "field sj_trace_options.after_gap is new, so it must follow",
+        "operator aten.topk was released",
+        "operator aten.mm was released",
+        "operator aten.t was released",
+        "operator aten.relu was released",
     };
     for (int i = 0; i < COUNT_OF(faults); i++) assert_exits(outcome, 1, faults[i]);
     assert_succeeds(shell("cmp api.txt '" TESTS_DIRECTORY "/release/api.txt'"));
@@ -47,9 +53,11 @@ Test(api, a_broken_promise_is_found_and_cannot_be_recorded) {
 
 Test(api, growth_is_allowed_once_it_is_recorded) {
     const char *growth =
-        "s/^\\} sj_jit_options/int64_t more; } sj_jit_options/; s/^\\} sj_dtype/SJ_F8 } sj_dtype/";
+        "s/^\\} sj_jit_options/int64_t more; } sj_jit_options/; s/^\\} sj_dtype/SJ_F8 } sj_dtype/;"
+        "/`aten.t`/s/self/self, *, int[] dims=[0,1]/";
     assert_exits(check_after(growth, ""), 1, "field sj_jit_options.more is new; 'tools/dev api --record'");
-    assert_succeeds(check_after(growth, "--record && grep -q SJ_F8 api.txt"));
+    assert_succeeds(
+        check_after(growth, "--record && grep -q SJ_F8 api.txt && grep -q 'aten.t: .*dims' api.txt"));
 }
 
 // "sj_seed((sj_context *){0}, (uint64_t){0})" for "sj_seed: sj_status (sj_context *, uint64_t)".

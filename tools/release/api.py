@@ -1,8 +1,9 @@
 """Holds the public interface against the record of what has been released.
 
 The interface is a set of facts, one a line: each function's type, each field's type and offset, each enumerator's
-value, each macro and each flag of the command line. A fact of the record must never change. A new one must be
-recorded, so that it shows in review, and must follow the rules of docs/compatibility.md.
+value, each macro, each operator's schema and each flag of the command line. A fact of the record must never change,
+but for an operator's new parameters. A new one must be recorded, so that it shows in review, and must follow the rules
+of docs/compatibility.md.
 """
 
 import argparse
@@ -105,6 +106,13 @@ def describe_commands(program: Path) -> Facts:
     return facts
 
 
+def describe_operators(page: Path) -> Facts:
+    facts = {}
+    for name, schema, forms in re.findall(r"^\| `(\S+)`.*? \| `(.*?)` \|(.*)\|$", page.read_text(), re.MULTILINE):
+        facts[f"operator {name}"] = " ".join([schema, *re.findall(r"`\S+`", forms)])
+    return facts
+
+
 def export_faults(facts: Facts, folder: Path) -> Iterator[str]:
     declared = {key.split()[1] for key in facts if key.startswith("function ")}
     for library, scope in LIBRARIES.items():
@@ -135,8 +143,18 @@ def growth_faults(released: Facts, facts: Facts) -> Iterator[str]:
             yield f"{key} is new, so it must follow the released fields, with no padding before it"
 
 
+def operator_extends(old: str, new: str) -> bool:
+    """Whether it differs only by more forms, and by more parameters that have defaults."""
+    (old_schema, *old_forms), (new_schema, *new_forms) = old.split(" `"), new.split(" `")
+    parameters, results = map(re.escape, old_schema.split(") -> "))
+    more = r"(, \*|(, )?\S+ \w+=(\[[^]]*]|[^,]*))*"
+    return bool(re.fullmatch(rf"{parameters}{more}\) -> {results}", new_schema)) and {*old_forms} <= {*new_forms}
+
+
 def broken_promises(released: Facts, facts: Facts) -> Iterator[str]:
     for key, promise in released.items():
+        if key.startswith("operator ") and key in facts and operator_extends(promise, facts[key]):
+            continue
         if facts.get(key) != promise:
             yield f"{key} was released as '{promise}', but is {repr(facts[key]) if key in facts else 'gone'}"
 
@@ -145,19 +163,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the build folder")
     parser.add_argument("--include", type=Path, default=ROOT / "include", help="the folder of the public headers")
+    parser.add_argument("--operators", type=Path, default=ROOT / "docs/operators.md", help="the table of operators")
     parser.add_argument("--released", type=Path, default=ROOT / "tests/release/api.txt", help="the record")
     parser.add_argument("--record", action="store_true", help="add what is new to the record")
     options = parser.parse_args()
 
     released = dict(line.split(": ", 1) for line in options.released.read_text().splitlines())
     facts = describe_headers(options.include.resolve()) | describe_commands(options.build / "bin/stepjit")
+    facts |= describe_operators(options.operators)
     faults = [
         *broken_promises(released, facts),
         *growth_faults(released, facts),
         *export_faults(facts, options.build / "lib"),
     ]
-    if not options.record:
-        faults += [f"{key} is new; 'tools/dev api --record' records it" for key in facts if key not in released]
+    if not (faults or options.record):
+        faults = [
+            f"{key} is new; 'tools/dev api --record' records it" for key in facts if facts[key] != released.get(key)
+        ]
     if faults:
         sys.exit("\n".join(faults))
     if options.record:
