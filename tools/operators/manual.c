@@ -29,15 +29,7 @@ static const char PREFACE[] =
     "- Sorting is always stable, and so is the choice among equal elements in `topk`.\n"
     "- An operator may accept a dtype that PyTorch has no kernel for.\n"
     "- `tests/lib/ops/differences.txt` lists the remaining corners, each with its reason.\n\n"
-    "## Adding an operator\n\n"
-    "Write one block in the file of its family, as `lib/ops/define.h` describes, with `.examples`. Then run\n"
-    "`tools/dev operators`, which updates this page and records what PyTorch computes for the examples. The "
-    "tests hold\n"
-    "each example to that record, to finite differences, to its printed graph and to compiled code.\n"
-    "`STEPJIT_OPERATORS=sort` limits them to the operators whose names contain `sort`.\n\n"
-    "`STEPJIT_THOROUGH=1 tools/dev test` takes some minutes more. It compiles every example in every dtype "
-    "and layout,\n"
-    "for every CPU that the machine can run, and tries each elementary function on a million arguments.\n";
+    "[Architecture](architecture.md#adding-to-it) says how to add an operator.\n";
 
 static void add_row(Text *text, const Op *op, const Op *const *table, int count) {
     const char *name = op->name, *suffix = strstr(name, ".default");
