@@ -26,6 +26,7 @@ Ref math_erf(Ref x);
 
 Ref math_sin(Ref x);
 Ref math_cos(Ref x);
+Ref math_tan(Ref x);
 Ref math_atan2(Ref y, Ref x);
 
 // philox.c. As philox() does, on i64.

@@ -1,4 +1,4 @@
-// Sine, cosine and arctangent.
+// Sine, cosine, tangent and arctangent.
 #include <math.h>
 
 #include "jit/kernels/math_constants.h"
@@ -64,10 +64,10 @@ typedef struct Angle {
 } Angle;
 
 // The same for an F32 that was widened. It is so short that a whole vector can be reduced, and without pairs.
-static Angle unless_distant(Angle near, Ref is_distant, Ref x) {
+static Angle unless_distant(Angle near, Ref distant, Ref x) {
     enum { DIGITS = 8 }; // 64 bits past the point, for the largest F32
     Mutable *quarters = ssa_mutable(near.quarters), *rest = ssa_mutable(near.rest), *scaled = ssa_mutable(x);
-    SSA_IF (ssa_any(is_distant)) {
+    SSA_IF (ssa_any(distant)) {
         Mutable *wholes = ssa_mutable(ssa_real(function_of(x), near.quarters->type, 0));
         Mutable *part = ssa_mutable(ssa_mul(ssa_get(scaled), 0)); // NaN for an infinity
         SSA_FOR (i, ssa_index(function_of(x), 0), DIGITS, 1) {
@@ -79,27 +79,36 @@ static Angle unless_distant(Angle near, Ref is_distant, Ref x) {
             ssa_set(wholes, ssa_add(ssa_get(wholes), bits_of(shifted)));
             ssa_set(part, ssa_sub(sum, ssa_sub(shifted, rounding_shift(x))));
         }
-        ssa_set(quarters, ssa_select(is_distant, ssa_get(wholes), near.quarters));
-        ssa_set(rest, ssa_select(is_distant, ssa_mul(ssa_get(part), M_PI_2), near.rest));
+        ssa_set(quarters, ssa_select(distant, ssa_get(wholes), near.quarters));
+        ssa_set(rest, ssa_select(distant, ssa_mul(ssa_get(part), M_PI_2), near.rest));
     }
     return (Angle){ssa_get(quarters), ssa_get(rest)};
 }
 
-// sin(x + phase * pi / 2). Up to 2^20, the count of quarter turns times 33 bits of one is exact in an F64.
-static Ref shifted_sine(Ref x, int phase) {
+// Up to here, the count of quarter turns times 33 bits of one is exact in an F64.
+static Ref is_distant(Ref x) {
+    return ssa_gt(ssa_abs(x), 0x1p20);
+}
+
+// Wrong for an F64 that is distant.
+static Angle angle_of(Ref x) {
     bool is_single = x->type.element == F32;
     const double *parts = is_single ? QUARTER_TURN_F32 : QUARTER_TURN_F64;
     int part_count = is_single ? COUNT_OF(QUARTER_TURN_F32) : COUNT_OF(QUARTER_TURN_F64);
     Ref wide = ssa_convert(x, F64), shifted = ssa_fma(wide, M_2_PI, rounding_shift(wide));
-    Ref is_distant = ssa_gt(ssa_abs(x), 0x1p20);
     Angle angle = {bits_of(shifted), wide};
     for (int i = 0; i < part_count; i++)
         angle.rest = ssa_fma(ssa_sub(shifted, rounding_shift(wide)), -parts[i], angle.rest);
-    if (is_single) angle = unless_distant(angle, is_distant, wide);
+    return is_single ? unless_distant(angle, is_distant(x), wide) : angle;
+}
+
+// sin(x + phase * pi / 2)
+static Ref shifted_sine(Ref x, int phase) {
+    Angle angle = angle_of(x);
     Ref sine = sine_of_reduced(ssa_add(ssa_convert(angle.quarters, bits_element(x)), phase),
                                ssa_convert(angle.rest, x->type.element));
-    if (is_single) return sine;
-    return unless_rare(sine, is_distant, "distant_sine", distant_sine, x,
+    if (x->type.element == F32) return sine;
+    return unless_rare(sine, is_distant(x), "distant_sine", distant_sine, x,
                        ssa_real(function_of(x), scalar_of(F64), phase));
 }
 
@@ -109,6 +118,15 @@ Ref math_sin(Ref x) {
 
 Ref math_cos(Ref x) {
     return shifted_sine(x, 1);
+}
+
+// The errors of an F32 sine and cosine can add up to more than 4 ulp, so they are taken in F64.
+Ref math_tan(Ref x) {
+    if (x->type.element == F64) return ssa_div(math_sin(x), math_cos(x));
+    Angle angle = angle_of(x);
+    Ref sine = sine_of_reduced(angle.quarters, angle.rest),
+        cosine = sine_of_reduced(ssa_add(angle.quarters, 1), angle.rest);
+    return ssa_select(ssa_eq(x, 0), x, ssa_convert(ssa_div(sine, cosine), F32));
 }
 
 static double arctangent_term(int index) {

@@ -76,6 +76,7 @@ EMIT(log1p, math_log1p(x[0]))
 EMIT(log2, math_log2(x[0]))
 EMIT(sin, math_sin(x[0]))
 EMIT(cos, math_cos(x[0]))
+EMIT(tan, math_tan(x[0]))
 EMIT(tanh, math_tanh(x[0]))
 EMIT(erf, math_erf(x[0]))
 EMIT(atan2, math_atan2(x[0], x[1]))
@@ -116,6 +117,7 @@ static const PointwiseLowering lowerings[] = {
     {"aten.log2.default", 30, emit_log2},
     {"aten.sin.default", 40, emit_sin},
     {"aten.cos.default", 40, emit_cos},
+    {"aten.tan.default", 80, emit_tan},
     {"aten.tanh.default", 28, emit_tanh},
     {"aten.erf.default", 28, emit_erf},
     {"aten.atan2.default", 45, emit_atan2},

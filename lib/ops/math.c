@@ -30,6 +30,10 @@ ELEMENTARY(cos, "(-9..9)") {
     return Mul(b->grad, Neg(Call("aten.sin", b->args[0])));
 }
 
+ELEMENTARY(tan, "(-1.4..1.4)") {
+    return Mul(b->grad, Add(Mul(b->result, b->result), 1));
+}
+
 ELEMENTARY(tanh, "") {
     return Call("aten.tanh_backward", b->grad, b->result);
 }
@@ -145,10 +149,6 @@ DERIVED(exp2, "", Mul(y, M_LN2)) {
 // In f64, so that a power of ten in f32 gives a whole number.
 DERIVED(log10, "(0.2..9)", Div(M_LOG10E, x)) {
     return Mul(Log(CastTensor(x, SJ_F64)), M_LOG10E);
-}
-
-DERIVED(tan, "(-1.4..1.4)", Add(Mul(y, y), 1)) {
-    return Div(Call("aten.sin", x), Call("aten.cos", x));
 }
 
 DERIVED(asin, "(-0.9..0.9)", Rsqrt(one_less_square(t, x))) {

@@ -8,7 +8,8 @@
 #include "tests/support/compiled.h"
 #include "tools/ulps/exact.h"
 
-// The last is the f64 that lies closest to a multiple of pi / 2.
+// A quotient of f32 sines is worst as the tangent of 3.2e37. The last is the f64 that lies closest to a
+// multiple of pi / 2.
 static const double edges[] = {0,
                                0.5,
                                1,
@@ -25,6 +26,7 @@ static const double edges[] = {0,
                                DBL_MIN,
                                DBL_MAX,
                                88.72,
+                               3.20328639e+37F,
                                709.78,
                                INFINITY,
                                NAN,
