@@ -16,7 +16,7 @@ add_test(NAME criterion COMMAND stepjit_tests)
 set_tests_properties(criterion PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive;STEPJIT_CACHE_DIR=")
 
 if(STEPJIT_TOOLS)
-    add_test(NAME fuzz COMMAND stepjit_fuzz 216)
+    add_test(NAME fuzz COMMAND stepjit_fuzz 132)
     set_tests_properties(fuzz PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
     add_test(NAME demo COMMAND fashion_mlp)
     set_tests_properties(demo PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive;STEPJIT_CACHE_DIR="

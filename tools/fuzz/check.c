@@ -20,10 +20,11 @@ Trial trial_generate(sj_context *context, const Oracle *oracle, uint64_t seed) {
     const char *const *passes = pipeline_optional_passes(arena), *const *cpus = runnable_cpus();
     uint64_t pass_count = MAX(1, count_of(passes)), cpu_count = MAX(1, count_of(cpus)),
              round = seed / 2 / cpu_count;
+    Dice *dice = &(Dice){hash_word(1, seed)};
     Setting setting = {cpus[seed / 2 % cpu_count], round % 2 ? passes[round / 2 % pass_count] : NULL,
-                       seed % 2 ? SJ_DYNAMIC : SJ_AUTO};
+                       seed % 2 ? SJ_DYNAMIC : SJ_AUTO, PICK(dice, int, 2, 2, 3, 8, 16)};
     // Static code is compiled again for a second sizing, with symbols for the sizes that differ.
-    bool is_resized = setting.policy == SJ_DYNAMIC || !roll(&(Dice){seed}, 8);
+    bool is_resized = setting.policy == SJ_DYNAMIC || !roll(dice, 8);
     return (Trial){context, oracle, setting, program_generate(context, seed, is_resized ? SIZINGS : 1)};
 }
 
@@ -175,6 +176,7 @@ bool trial_check(const Trial *trial) {
     require_ok(function);
     DEFER(sj_function_destroy, function);
     function->target = runnable_target(&function->arena, trial->setting.cpu);
+    function->target.cores = trial->setting.cores;
     function->disabled_passes = trial->setting.disabled_pass;
     for (int sizing = 0; sizing < program->sizings; sizing++)
         check_calls(function, trial, sizing, expected[sizing]);

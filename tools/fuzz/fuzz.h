@@ -140,6 +140,7 @@ bool oracle_evaluate(Arena *arena, const Oracle *oracle, const char *source, con
 typedef struct Setting {
     const char *cpu, *disabled_pass; // the latter may be NULL
     sj_policy policy;
+    int cores; // that it is planned for
 } Setting;
 
 typedef struct Trial {

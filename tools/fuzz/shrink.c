@@ -72,8 +72,8 @@ static void shrink_sizes(Trial *trial) {
 static void print_calls(const Trial *trial) {
     SCRATCH_ARENA(arena);
     const Setting *s = &trial->setting;
-    printf("  CPU %s, %s sizes, pass off: %s\n", s->cpu, s->policy == SJ_DYNAMIC ? "symbolic" : "static",
-           s->disabled_pass ? s->disabled_pass : "none");
+    printf("  CPU %s of %d cores, %s sizes, pass off: %s\n", s->cpu, s->cores,
+           s->policy == SJ_DYNAMIC ? "symbolic" : "static", s->disabled_pass ? s->disabled_pass : "none");
     for (int sizing = 0; sizing < trial->program.sizings; sizing++) {
         Inputs inputs = inputs_fake(arena, &trial->program, sizing);
         printf("  sizing %d:", sizing);
