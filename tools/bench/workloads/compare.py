@@ -75,8 +75,9 @@ def in_fresh_process(name: str, engine: str, cache: str) -> Result | None:
 
 
 def fma_peak(program: Path) -> float:
-    output = subprocess.run([program, "peak"], capture_output=True, text=True, check=True).stdout
-    return float(re.findall(r"([\d.]+) GFLOP/s", output)[-1])
+    """The best of several readings, since a disturbed one is too low, and would flatter a share of it."""
+    output = subprocess.run([program, *["peak"] * 3], capture_output=True, text=True, check=True).stdout
+    return max(map(float, re.findall(r"([\d.]+) GFLOP/s", output)))
 
 
 def compare(name: str, engines: list[str], rounds: int, peak_program: Path | None) -> Row:
@@ -89,6 +90,8 @@ def compare(name: str, engines: list[str], rounds: int, peak_program: Path | Non
                 if result := in_fresh_process(name, engine, cache):
                     kept = row.results.setdefault(engine, result)
                     kept.step = min(kept.step, result.step)
+    if peak_program:
+        row.peak = max(row.peak, fma_peak(peak_program))
     if "stepjit" in row.results and "eager" in row.results:
         pairs = zip(row.results["stepjit"].losses, row.results["eager"].losses, strict=True)
         if not all(abs(ours - theirs) <= 5e-3 * abs(theirs) + 1e-5 for ours, theirs in pairs):

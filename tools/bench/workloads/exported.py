@@ -7,29 +7,13 @@ import ctypes
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import stepjit
+from timing import fastest
 from workloads import WORKLOADS
 
 SHIM = Path(__file__).parent.parent / "exported" / "shim.c"
-TRIALS = 15
-
-
-def fastest(subjects: list[Callable[[], object]]) -> list[float]:
-    """Times them in alternation. Gives for each the mean of its fastest trial."""
-
-    def trial(subject: Callable[[], object], rounds: int) -> float:
-        start = time.perf_counter()
-        for _ in range(rounds):
-            subject()
-        return (time.perf_counter() - start) / rounds
-
-    rounds = max(1, int(0.05 / min(trial(subject, 1) for subject in subjects * 2)))
-    trials = [[trial(subject, rounds) for subject in subjects] for _ in range(TRIALS)]
-    return [min(times) for times in zip(*trials, strict=True)]
 
 
 def compare(name: str, folder: Path) -> None:
