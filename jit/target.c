@@ -8,7 +8,7 @@
 
 #include "jit/llvm/backend.h"
 
-typedef enum Level { NEON, SSE2, SSE4, AVX2, AVX512 } Level;
+typedef enum Level { NEON, SSE2, SSE4, AVX2, AVX512, AVX512_BF16 } Level;
 
 #define X86 "x86_64-unknown-linux-gnu"
 #define ARM "aarch64-unknown-linux-gnu"
@@ -26,6 +26,8 @@ static const Target levels[] = {
     [SSE4] = {X86, "x86-64-v2", SSE4_FEATURES, 16, 16, 0, SSE4, "x86-64-v2", MANY_CORES},
     [AVX2] = {X86, "x86-64-v3", AVX2_FEATURES, 32, 16, 4, AVX2, "x86-64-v3", MANY_CORES},
     [AVX512] = {X86, "x86-64-v4", AVX512_FEATURES, 64, 32, 1, AVX512, "x86-64-v4", MANY_CORES},
+    [AVX512_BF16] = {X86, "x86-64-v4", AVX512_FEATURES ",+avx512bf16", 64, 32, 1, AVX512_BF16, "x86-64-v4",
+                     MANY_CORES, true},
 };
 
 static const struct {
@@ -46,12 +48,12 @@ static const struct {
     {"skylake-avx512", AVX512},
     {"cascadelake", AVX512},
     {"icelake-server", AVX512},
-    {"sapphirerapids", AVX512},
+    {"sapphirerapids", AVX512_BF16},
     {"znver1", AVX2},
     {"znver2", AVX2},
     {"znver3", AVX2},
-    {"znver4", AVX512},
-    {"znver5", AVX512},
+    {"znver4", AVX512_BF16},
+    {"znver5", AVX512_BF16},
     {"armv8-a", NEON, true},
     {"cortex-a53", NEON},
     {"cortex-a72", NEON},
@@ -90,7 +92,7 @@ static Target host_target(Arena *arena, const char **features) {
 #ifdef __aarch64__
     Level level = NEON;
 #else
-    Level level = AVX512;
+    Level level = AVX512_BF16;
     while (level > SSE2 && missing_feature(arena, *features, levels[level].features)) level--;
 #endif
     Target target = levels[level];

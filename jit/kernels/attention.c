@@ -192,6 +192,7 @@ static Attention begin_attention(Emitter *e, int operands) {
                    value_is(LAST(statement->node->args), true),
                    shape_for(e->kernel, e->target)};
     e->f->is_hot = true;
+    a.shape.unrolls = e->kernel->work > WORK_WORTH_UNROLLING;
     a.vector = (SsaType){register_element(a.shape.dtype), a.shape.lanes};
     a.columns = tile_columns(a.shape);
     INVARIANT(BLOCK_QUERIES % a.columns == 0);

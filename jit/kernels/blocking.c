@@ -45,6 +45,10 @@ static bool is_far(const Product *p, const Side *side) {
     return hint(side->along) * element_size(p) > NEAR_STRIDE_BYTES;
 }
 
+static bool is_even(const Sym *size) {
+    return !size || sym_exact_div(size, sym_int(size->table, 2));
+}
+
 static void choose_sources(Product *p) {
     Side *left = &p->left, *right = &p->right;
     bool converts = p->shape.dtype != p->dtype;
@@ -52,8 +56,13 @@ static void choose_sources(Product *p) {
         right->source = sym_is(right->along, 1) ? IN_PLACE : IN_LINES;
         return;
     }
-    if (converts || (is_far(p, left) && expected(right->size) > product_width(p)))
+    if (p->shape.takes_pairs) {
+        bool is_paired =
+            sym_is(left->along, 1) && is_even(left->across) && is_even(p->depth) && is_even(p->total_depth);
+        left->source = is_paired ? IN_PLACE : IN_PANELS;
+    } else if (converts || (is_far(p, left) && expected(right->size) > product_width(p))) {
         left->source = sym_is(left->along, 1) ? IN_LINES : IN_PANELS;
+    }
     if (right->source == SHARED) return;
     if (converts || !(sym_is(right->across, 1) || sym_is(right->size, 1)) ||
         (is_far(p, right) && expected(left->size) > 2 * p->shape.rows) ||
@@ -68,10 +77,12 @@ bool product_streams(const Product *p) {
 static void choose_blocks(Product *p) {
     Side *left = &p->left, *right = &p->right;
     int64_t depth = expected(p->depth);
-    p->slab = p->by_dots ? MOST_DOT_DEPTH : product_streams(p) ? STREAMED_DEPTH : MOST_DEPTH;
+    p->slab = p->by_dots           ? MOST_DOT_DEPTH
+              : product_streams(p) ? STREAMED_DEPTH
+                                   : MOST_DEPTH << p->shape.takes_pairs;
     if (sym_is_constant(p->depth))
         p->slab = round_up(ceil_div(depth, ceil_div(depth, p->slab)), p->by_dots ? COLUMNS_TOGETHER : 4);
-    depth = MIN(depth, p->slab);
+    depth = ceil_div(MIN(depth, p->slab), 1 + p->shape.takes_pairs);
     right->unit = p->by_dots ? COLUMNS_TOGETHER : product_width(p);
     right->block = round_up(MIN(MOST_BLOCK_COLUMNS, BLOCK_VECTORS * p->shape.lanes / depth), right->unit);
 
@@ -107,7 +118,8 @@ static double estimate_cycles(const Product *p) {
     double tiles = (double)(ceil_div(rows, p->shape.rows) * ceil_div(columns, width) * slabs);
     double cycles = tiles * TILE_CYCLES;
     cycles += p->by_dots ? tiles * dot_cycles(p->shape, ceil_div(depth, slabs))
-                         : tile_cycles(p->shape, rows) * (double)(ceil_div(columns, width) * depth);
+                         : tile_cycles(p->shape, rows) * (double)(ceil_div(columns, width) * depth) /
+                               (1 + p->shape.takes_pairs);
     cycles += packing_cycles(p, &p->left) * (double)(rows * depth) * passes(p, &p->right);
     cycles += packing_cycles(p, &p->right) * (double)(round_up(columns, width) * depth) * passes(p, &p->left);
     if (p->transposes_sums) cycles += 0.3 * (double)(rows * round_up(columns, 4));
@@ -116,8 +128,14 @@ static double estimate_cycles(const Product *p) {
     return cycles + 2.0 * (double)(rows * columns) / (double)MIN(expected(swept->size), p->shape.lanes);
 }
 
+static TileShape product_shape(const Target *target, sj_dtype dtype, int64_t rows, int64_t columns) {
+    TileShape shape = tile_shape(target, dtype, rows, columns);
+    shape.takes_pairs = dtype == SJ_BF16 && target->has_bf16_dots;
+    return shape;
+}
+
 TileShape shared_shape(const Target *target, sj_dtype dtype, const Sym *columns) {
-    return tile_shape(target, dtype, ROWS_TOGETHER, expected(columns));
+    return product_shape(target, dtype, ROWS_TOGETHER, expected(columns));
 }
 
 static Product arranged(Product p, const Target *target, bool is_swapped, bool by_dots) {
@@ -128,7 +146,7 @@ static Product arranged(Product p, const Target *target, bool is_swapped, bool b
     }
     p.by_dots = by_dots;
     p.shape =
-        (by_dots ? dot_shape : tile_shape)(target, p.dtype, expected(p.left.size), expected(p.right.size));
+        (by_dots ? dot_shape : product_shape)(target, p.dtype, expected(p.left.size), expected(p.right.size));
     if (p.right.source == SHARED) {
         int rows = p.shape.rows;
         p.shape = shared_shape(target, p.dtype, p.right.size);
@@ -163,6 +181,7 @@ static Product operands_of(const Statement *statement) {
     const Tile *a = &statement->inputs.items[0], *b = &statement->inputs.items[1];
     Product p = {&statement->outputs.items[0], statement->sizes.rank - 2, statement->sizes.rank - 1};
     p.depth = a->sizes.at[p.column];
+    p.total_depth = statement->total_depth;
     p.dtype = p.result->access.buffer->dtype;
     p.left = side_of(&p, a, p.row);
     p.right = side_of(&p, b, p.column);

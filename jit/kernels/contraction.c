@@ -4,8 +4,8 @@
 //         list where its rows start in a
 //         for each slab: as many runs of the innermost depth as fit in L1
 //             list where those start in a
-//             for each panel of a tile's columns
-//                 pack it from b, and multiply all the rows by it
+//             pack b in panels of a tile's columns
+//             multiply all the rows by each panel
 //         run the epilogue on the sums
 //
 // So `a` is read in place, however its windows overlap. Where it varies along the columns too, as in a
@@ -22,6 +22,7 @@ enum {
     ENOUGH_SAMPLES = 16,
     ENOUGH_ITEMS = 32,
     LEAST_PIECE_DEPTH = 512,
+    SHORTEST_UNROLLED_RUN = 8,
 };
 
 // Some of the dimensions, counted through as one.
@@ -181,7 +182,7 @@ typedef struct Item {
     const Contraction *c;
     Ref a, b; // at its batch
     Ref piece, first_row, rows, first_column, columns;
-    Ref sums, panel, row_offsets, run_offsets; // scratch
+    Ref sums, panels, row_offsets, run_offsets; // scratch
     Ref row_sums;
 } Item;
 
@@ -224,18 +225,24 @@ static Scattered list_runs(const Item *item, Slab slab) {
                        along,   c->is_lanewise};
 }
 
-static void pack_panel(const Item *item, Slab slab, Ref first_column, Ref columns) {
+// A cache line more than a panel, so that equal rows of the panels fall in different sets of a cache.
+static int64_t panel_pitch(const Contraction *c) {
+    return slab_depth(c) * tile_columns(c->shape) + CACHE_LINE / (int64_t)sj_dtype_size(c->shape.dtype);
+}
+
+static void pack_slab(const Item *item, Slab slab) {
     Emitter *e = item->at.e;
     const Contraction *c = item->c;
     Element element = register_element(c->shape.dtype);
-    Ref width = ssa_index(e->f, tile_columns(c->shape)),
-        across = emit_sym(e, c->b->access.strides.at[c->column]), along = emit_sym(e, c->b_along);
-    Ref b = ssa_at(item->b, ssa_add(ssa_mul(first_column, across), ssa_mul(slab.k, along)), element);
+    int width = tile_columns(c->shape);
+    Ref across = emit_sym(e, c->b->access.strides.at[c->column]), along = emit_sym(e, c->b_along);
+    Ref b = ssa_at(item->b, ssa_add(ssa_mul(item->first_column, across), ssa_mul(slab.k, along)), element);
     SSA_FOR (run, ssa_index(e->f, 0), slab.runs, 1) {
         Panel from = {ssa_at(b, span_offsets(e, &c->runs, ssa_add(slab.first_run, run), NULL).b, element),
                       across, along};
-        emit_pack(c->shape, c->shape.dtype, from, columns, slab.depth,
-                  ssa_at(item->panel, ssa_mul(ssa_mul(run, slab.depth), width), element), width);
+        Ref to = ssa_at(item->panels, ssa_mul(ssa_mul(run, slab.depth), width), element);
+        emit_pack_panels(c->shape, c->shape.dtype, from, item->columns, slab.depth,
+                         (Panels){to, width, panel_pitch(c), width});
     }
 }
 
@@ -247,12 +254,13 @@ static void multiply_slab(const Item *item, Slab slab, Ref accumulates) {
     bool is_whole =
         sym_exact_div(c->c->sizes.at[c->column], sym_int(c->pieces->table, tile_columns(c->shape)));
     Scattered a = list_runs(item, slab);
+    pack_slab(item, slab);
     SSA_FOR (column, ssa_index(e->f, 0), item->columns, width) {
         Ref columns = is_whole ? width : ssa_min(ssa_sub(item->columns, column), width),
             first = ssa_add(item->first_column, column);
-        pack_panel(item, slab, first, columns);
+        Ref panel = ssa_at(item->panels, ssa_mul(ssa_div(column, width), panel_pitch(c)), element);
         if (c->is_lanewise) a.start = ssa_at(item->a, first, element), a.columns = is_whole ? NULL : columns;
-        emit_multiply_scattered(c->shape, a, item->panel, ssa_at(item->sums, column, element),
+        emit_multiply_scattered(c->shape, a, panel, ssa_at(item->sums, column, element),
                                 ssa_index(e->f, block_columns(c)), item->rows, accumulates);
     }
 }
@@ -343,8 +351,10 @@ static void generate_contraction(Emitter *e) {
     Contraction c = contraction_of(e->kernel, e->target);
     Element element = register_element(c.shape.dtype);
     int64_t width = block_columns(&c), rows = block_rows(&c);
+    c.shape.unrolls =
+        e->kernel->work > WORK_WORTH_UNROLLING && c.run_length->hint.integer >= SHORTEST_UNROLLED_RUN;
     Item item = {{e, .vector_loop = c.column}, &c};
-    item.panel = emit_scratch(e, slab_depth(&c) * tile_columns(c.shape) * element_bytes(element));
+    item.panels = emit_scratch(e, width / tile_columns(c.shape) * panel_pitch(&c) * element_bytes(element));
     item.sums = emit_scratch(e, rows * width * element_bytes(element));
     item.row_offsets = emit_scratch(e, rows * element_bytes(I64));
     item.run_offsets = emit_scratch(e, slab_depth(&c) * element_bytes(I64));

@@ -9,7 +9,7 @@ enum { MOST_ROWS_TRANSPOSED = 8 };
 typedef struct Packing {
     TileShape shape;
     sj_dtype dtype;
-    int step; // between panels; 0 if there is only one
+    int step; // between panels
     Panel from;
     Ref count, depth, to, pitch, panel_pitch;
 } Packing;
@@ -26,32 +26,58 @@ static void put(const Packing *p, Ref value, Ref panel, Ref column, Ref k) {
     ssa_store(value, ssa_at(ssa_at(start, ssa_mul(k, p->pitch), element), column, element), NULL);
 }
 
-static Ref fetch(const Packing *p, Ref address, int lanes, Ref mask) {
-    return decode(ssa_read((SsaType){memory_element(p->dtype), lanes}, address, mask), p->dtype);
+// Lanes that are contiguous across, or else one from each of `rows`.
+typedef struct Place {
+    int lanes;
+    Ref across, mask;
+    const Ref *rows;
+} Place;
+
+static Ref read_stored(const Packing *p, Place place, Ref k) {
+    Element element = memory_element(p->dtype);
+    if (!place.rows)
+        return ssa_read((SsaType){element, place.lanes}, source_at(p, place.across, k), place.mask);
+    Ref scalars[MOST_ROWS_TRANSPOSED];
+    for (int lane = 0; lane < place.lanes; lane++)
+        scalars[lane] = ssa_read(scalar_of(element), source_at(p, place.rows[lane], k), NULL);
+    return ssa_build(scalars, place.lanes);
+}
+
+// Here and below, k is a step of the tile's depth.
+static Ref fetch(const Packing *p, Place place, Ref k) {
+    if (!p->shape.takes_pairs) return decode(read_stored(p, place, k), p->dtype);
+    Ref first = ssa_add(k, k), second = ssa_min(ssa_add(first, 1), ssa_sub(p->depth, 1));
+    Ref high = ssa_shl(ssa_widen(read_stored(p, place, second), I32), 16);
+    Ref exists = ssa_convert(ssa_sub(first, second), I32); // all ones, or 0
+    return ssa_or(ssa_widen(read_stored(p, place, first), I32), ssa_and(high, exists));
+}
+
+static Ref fetch_along(const Packing *p, Ref row, Ref k, int steps) {
+    if (p->shape.takes_pairs) return ssa_read((SsaType){I32, steps}, source_at(p, row, ssa_add(k, k)), NULL);
+    return decode(ssa_read((SsaType){memory_element(p->dtype), steps}, source_at(p, row, k), NULL), p->dtype);
 }
 
 static Ref panel_count(const Packing *p) {
-    return p->step ? ssa_ceil_div(p->count, p->step) : ssa_index(function_of(p->to), 1);
+    return ssa_ceil_div(p->count, p->step);
 }
 
 static void copy_row(const Packing *p, Ref panel, Ref k) {
     for (int column = 0; column < tile_columns(p->shape); column += p->shape.lanes)
-        put(p, fetch(p, source_at(p, ssa_add(ssa_mul(panel, p->step), column), k), p->shape.lanes, NULL),
-            panel, ssa_index(function_of(k), column), k);
+        put(p, fetch(p, (Place){p->shape.lanes, ssa_add(ssa_mul(panel, p->step), column)}, k), panel,
+            ssa_index(function_of(k), column), k);
 }
 
 static void pack_across(const Packing *p) {
-    int lanes = p->shape.lanes, width = tile_columns(p->shape), step = p->step ? p->step : width;
-    Ref zero = ssa_index(function_of(p->to), 0);
+    int lanes = p->shape.lanes, width = tile_columns(p->shape), step = p->step;
+    Ref zero = ssa_index(function_of(p->to), 0), depth = tile_depth(p->shape, p->depth);
     Ref full = ssa_div(ssa_max(ssa_add(p->count, step - width), 0), step);
-    SSA_FOR (k, zero, ssa_select(ssa_gt(full, 0), p->depth, 0), 1)
-        SSA_FOR (panel, zero, p->step ? full : panel_count(p), 1) copy_row(p, panel, k);
+    SSA_FOR (k, zero, ssa_select(ssa_gt(full, 0), depth, 0), 1)
+        SSA_FOR (panel, zero, full, 1) copy_row(p, panel, k);
     SSA_FOR (panel, full, panel_count(p), 1) {
         SSA_FOR (column, zero, width, lanes) {
             Ref across = ssa_add(ssa_mul(panel, p->step), column);
             Ref mask = lanes_mask((Lanes){lanes, ssa_sub(p->count, across)});
-            SSA_FOR (k, zero, p->depth, 1)
-                put(p, fetch(p, source_at(p, across, k), lanes, mask), panel, column, k);
+            SSA_FOR (k, zero, depth, 1) put(p, fetch(p, (Place){lanes, across, mask}, k), panel, column, k);
         }
     }
 }
@@ -78,7 +104,7 @@ static void transpose_group(const Packing *p, const Ref *rows, int lanes, int gr
     Ref next[SHUFFLE_GROUP], pieces[MOST_ROWS_TRANSPOSED];
     for (int v = 0; v < group; v++) {
         for (int piece = 0; piece < lanes / group; piece++)
-            pieces[piece] = fetch(p, source_at(p, rows[piece * group + v], k), group, NULL);
+            pieces[piece] = fetch_along(p, rows[piece * group + v], k, group);
         vectors[v] = concatenate(pieces, lanes / group);
     }
     for (int round = 1; round < group; round *= 2) {
@@ -90,7 +116,8 @@ static void transpose_group(const Packing *p, const Ref *rows, int lanes, int gr
 
 static void pack_by_rows(const Packing *p, Ref panel, bool is_contiguous) {
     int lanes = MIN(p->shape.lanes, MOST_ROWS_TRANSPOSED), group = MIN(lanes, SHUFFLE_GROUP);
-    Ref zero = ssa_index(function_of(p->to), 0), whole_groups = ssa_and(p->depth, is_contiguous ? -group : 0);
+    Ref zero = ssa_index(function_of(p->to), 0),
+        whole_groups = ssa_and(ssa_ashr(p->depth, (int)p->shape.takes_pairs), is_contiguous ? -group : 0);
     SSA_FOR (column, zero, tile_columns(p->shape), lanes) {
         Ref rows[MOST_ROWS_TRANSPOSED], values[MOST_ROWS_TRANSPOSED];
         Ref across = ssa_add(ssa_mul(panel, p->step), column);
@@ -100,19 +127,16 @@ static void pack_by_rows(const Packing *p, Ref panel, bool is_contiguous) {
             transpose_group(p, rows, lanes, group, k, values);
             for (int v = 0; v < group; v++) put(p, values[v], panel, column, ssa_add(k, v));
         }
-        SSA_FOR (k, whole_groups, p->depth, 1) {
-            for (int lane = 0; lane < lanes; lane++)
-                values[lane] =
-                    ssa_read(scalar_of(memory_element(p->dtype)), source_at(p, rows[lane], k), NULL);
-            put(p, decode(ssa_build(values, lanes), p->dtype), panel, column, k);
-        }
+        SSA_FOR (k, whole_groups, tile_depth(p->shape, p->depth), 1)
+            put(p, fetch(p, (Place){lanes, .rows = rows}, k), panel, column, k);
     }
 }
 
 static const Function *pack_function(Module *module, Packing p, Contiguity contiguity) {
     static const char *const names[] = {[ACROSS] = "pack", [ALONG] = "transpose", [NEITHER] = "gather"};
-    const char *name = format(module->arena, "%s_%s_%dx%d_by_%d", names[contiguity], sj_dtype_name(p.dtype),
-                              p.shape.vectors, p.shape.lanes, p.step);
+    const char *name = format(module->arena, "%s_%s_%dx%d_by_%d", names[contiguity],
+                              p.shape.takes_pairs ? "pairs" : sj_dtype_name(p.dtype), p.shape.vectors,
+                              p.shape.lanes, p.step);
     const Function *known = function_named(module, name);
     if (known) return known;
     Function *f = function_begin(module, name, VOID);
@@ -137,7 +161,8 @@ static void call_pack(Packing p) {
 }
 
 void emit_pack(TileShape shape, sj_dtype dtype, Panel from, Ref count, Ref depth, Ref to, Ref pitch) {
-    call_pack((Packing){shape, dtype, 0, from, count, depth, to, pitch, ssa_index(function_of(to), 0)});
+    call_pack((Packing){shape, dtype, tile_columns(shape), from, count, depth, to, pitch,
+                        ssa_index(function_of(to), 0)});
 }
 
 void emit_pack_panels(TileShape shape, sj_dtype dtype, Panel from, Ref count, Ref depth, Panels to) {

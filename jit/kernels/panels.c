@@ -4,8 +4,11 @@
 
 Dims packed_sizes(const Tile *matrix, const Target *target) {
     const Sym *columns = matrix->sizes.at[1];
-    int width = tile_columns(shared_shape(target, matrix->access.buffer->dtype, columns));
-    return (Dims){3, {sym_ceil_div(columns, width), matrix->sizes.at[0], sym_int(columns->table, width)}};
+    TileShape shape = shared_shape(target, matrix->access.buffer->dtype, columns);
+    return (Dims){3,
+                  {sym_ceil_div(columns, tile_columns(shape)),
+                   sym_ceil_div(matrix->sizes.at[0], 1 + shape.takes_pairs),
+                   sym_int(columns->table, tile_columns(shape))}};
 }
 
 static void split_packing(Kernel *kernel, const Target *target) {
@@ -24,8 +27,8 @@ static void generate_packing(Emitter *e) {
     Ref along = emit_sym(e, matrix->access.strides.at[0]), across = emit_sym(e, matrix->access.strides.at[1]);
     SSA_FOR (column, ssa_mul(e->begin, width), ssa_mul(e->end, width), width) {
         Ref from = ssa_at(emit_base(e, &matrix->access), ssa_mul(column, across), memory_element(dtype)),
-            to = ssa_at(emit_base(e, &statement->outputs.items[0].access), ssa_mul(column, depth),
-                        register_element(shape.dtype));
+            to = ssa_at(emit_base(e, &statement->outputs.items[0].access),
+                        ssa_mul(column, tile_depth(shape, depth)), register_element(shape.dtype));
         emit_pack(shape, dtype, (Panel){from, across, along}, ssa_min(ssa_sub(columns, column), width), depth,
                   to, width);
     }

@@ -16,7 +16,8 @@
 #include "jit/kernels/routines.h"
 
 enum {
-    WORK_WORTH_OPTIMIZING = 100000,
+    WORK_WORTH_OPTIMIZING = 400000,
+    SHALLOW = 64, // a depth at which the loops around the tile count
     UNCACHED_BYTES = 256 << 10,
     LEAST_DEPTH_AHEAD = 48,
     LEAST_PANELS_AHEAD = 4,
@@ -88,18 +89,22 @@ static void pack(const Block *b, const Side *side, Interval range, Panels to) {
     Panel from = in_place(b, side, range.first);
     if (side->source == IN_LINES)
         emit_pack_panels(narrow_shape(p), p->dtype, flipped(from), b->slab.count, range.count, to);
-    if (side->source == IN_PANELS)
-        emit_pack_panels(side == &p->left ? narrow_shape(p) : p->shape, p->dtype, from, range.count,
-                         b->slab.count, to);
+    TileShape shape = side == &p->left ? narrow_shape(p) : p->shape;
+    shape.takes_pairs = p->shape.takes_pairs;
+    if (side->source == IN_PANELS) emit_pack_panels(shape, p->dtype, from, range.count, b->slab.count, to);
 }
 
 // From `offset` in the range that was last packed.
 static Panel operand_at(const Block *b, const Side *side, Interval range, Ref offset, Panels copy) {
-    if (side->source == IN_PLACE) return in_place(b, side, ssa_add(range.first, offset));
+    TileShape shape = b->p->shape;
+    if (side->source == IN_PLACE) {
+        Panel panel = in_place(b, side, ssa_add(range.first, offset));
+        return (Panel){panel.start, tile_depth(shape, panel.across), panel.along};
+    }
     Ref pitch = number(b, copy.pitch);
     if (side->source == SHARED) {
-        Ref first = ssa_add(range.first, offset), depth = emit_sym(b->at.e, b->p->depth);
-        Ref place = ssa_add(ssa_mul(first, depth), ssa_mul(b->slab.first, pitch));
+        Ref first = ssa_add(range.first, offset), depth = tile_depth(shape, emit_sym(b->at.e, b->p->depth));
+        Ref place = ssa_add(ssa_mul(first, depth), ssa_mul(tile_depth(shape, b->slab.first), pitch));
         return (Panel){ssa_at(emit_base(b->at.e, &side->tile->access), place, b->element), b->one, pitch};
     }
     if (side->source == IN_LINES)
@@ -225,8 +230,8 @@ static void multiply_panel(const Block *b, const Strip *strip, TileShape shape, 
     }
     Ref tile_pitch = p->left.source == IN_PANELS ? number(b, b->left.panel_pitch)
                                                  : ssa_mul(strip->left.across, shape.rows);
-    emit_multiply_tiles(shape, strip->left, tile_pitch, right, sums, pitch, strip->rows.count, b->slab.count,
-                        accumulates);
+    emit_multiply_tiles(shape, strip->left, tile_pitch, right, sums, pitch, strip->rows.count,
+                        tile_depth(shape, b->slab.count), accumulates);
 }
 
 // The columns in whole panels.
@@ -324,7 +329,7 @@ static void multiply_block(Block *b) {
     const Product *p = b->p;
     Ref depth = emit_sym(b->at.e, p->depth);
     Ref slab = sym_is_constant(p->depth) ? number(b, p->slab) : even_piece(depth, p->slab, 4);
-    const Sym *total = b->at.e->kernel->statements.items[0]->total_depth;
+    const Sym *total = p->total_depth;
     if (total && !sym_exact_div(total, p->depth))
         depth = ssa_min(depth, ssa_sub(emit_sym(b->at.e, total), ssa_mul(b->at.index[0], depth)));
     int64_t known = 0;
@@ -337,16 +342,28 @@ static void multiply_block(Block *b) {
     }
 }
 
+// How a range of a side, which is never empty unless the side is, is cut into blocks.
+typedef struct Cut {
+    Ref below, step;
+} Cut;
+
+static Cut cut_of(const Block *b, const Side *side, Interval range) {
+    int64_t size = side->size->hint.integer,
+            most = side->dim == b->p->row && !b->p->by_rows ? MIN(size, b->p->band) : size;
+    if (sym_is_constant(side->size) && size > 0 && most <= side->block)
+        return (Cut){b->one, number(b, side->block)};
+    return (Cut){range.count, even_piece(range.count, side->block, side->unit)};
+}
+
 // The ranges are of the result.
 static void multiply_ranges(Block *b, Interval rows, Interval columns) {
     const Product *p = b->p;
     Interval left = p->left.dim == p->row ? rows : columns, right = p->left.dim == p->row ? columns : rows;
-    Ref height = even_piece(left.count, p->left.block, p->left.unit),
-        width = even_piece(right.count, p->right.block, p->right.unit);
-    SSA_FOR (row, b->zero, left.count, height) {
-        SSA_FOR (column, b->zero, right.count, width) {
-            b->rows = part_of(left, row, height);
-            b->columns = part_of(right, column, width);
+    Cut down = cut_of(b, &p->left, left), across = cut_of(b, &p->right, right);
+    SSA_FOR (row, b->zero, down.below, down.step) {
+        SSA_FOR (column, b->zero, across.below, across.step) {
+            b->rows = part_of(left, row, down.step);
+            b->columns = part_of(right, column, across.step);
             multiply_block(b);
         }
     }
@@ -417,7 +434,7 @@ static Panels reserve_copy(const Block *b, Source source, int64_t count, int ste
         int64_t pitch = spread_pitch(b, round_up(b->p->slab, MOST_TILE_ROWS));
         return (Panels){reserve(b, count * pitch), pitch, MOST_TILE_ROWS, MOST_TILE_ROWS};
     }
-    int64_t pitch = spread_pitch(b, b->p->slab * width);
+    int64_t pitch = spread_pitch(b, (b->p->slab >> b->p->shape.takes_pairs) * width);
     return (Panels){reserve(b, ceil_div(count, step) * pitch), width, pitch, step};
 }
 
@@ -454,7 +471,8 @@ static const Access *direct_target(const Kernel *kernel, const Product *p) {
 
 static void generate_product(Emitter *e) {
     Product p = describe_product(e->kernel, e->target);
-    e->f->is_hot = e->kernel->work > WORK_WORTH_OPTIMIZING;
+    e->f->is_hot = e->kernel->work > WORK_WORTH_OPTIMIZING && p.depth->hint.integer <= SHALLOW;
+    p.shape.unrolls = e->kernel->work > WORK_WORTH_UNROLLING;
     Block block = {{e, .vector_loop = p.swept},
                    &p,
                    register_element(p.shape.dtype),

@@ -27,6 +27,7 @@ typedef struct Product {
     const Tile *result;
     int row, column; // its dimensions; those before them are the batch
     const Sym *depth;
+    const Sym *total_depth; // as the statement has it
     sj_dtype dtype;
 
     Side left, right;

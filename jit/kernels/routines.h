@@ -11,7 +11,7 @@ extern const Routine product_routine;
 // Whether the product would copy its b into panels. A matrix that is packed already may take its place.
 bool product_packs_b(const Statement *statement, const Target *target);
 
-// Packs a matrix [depth, columns] as [panels, depth, columns of a panel], in the dtype that it computes in.
+// Packs a matrix [depth, columns] as [panels, depth, columns of a panel], as the tile reads it.
 extern const Routine packing_routine;
 Dims packed_sizes(const Tile *matrix, const Target *target);
 

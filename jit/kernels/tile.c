@@ -44,23 +44,21 @@ typedef struct Multiplication {
 
 typedef Mutable *Sums[MOST_TILE_ROWS][MOST_TILE_VECTORS];
 
-static void multiply_step(const Multiplication *m, Sums sums, const Ref *a_rows, Ref b_row, int step) {
+static void multiply_step(const Multiplication *m, Sums sums, const Ref *a_rows, Ref b_row) {
     TileShape shape = m->shape;
-    Element element = register_element(shape.dtype);
+    Element element = shape.takes_pairs ? I32 : register_element(shape.dtype);
     SsaType vector = {element, shape.lanes};
     Ref columns = m->scattered.columns;
-    b_row = ssa_at(b_row, ssa_mul(m->b.along, step), element);
     // Wider rows take long enough for the processor to fetch ahead by itself.
     if (m->unroll > 1 && tile_columns(shape) * element_bytes(element) == CACHE_LINE)
         ssa_prefetch(ssa_at(b_row, STEPS_AHEAD * CACHE_LINE, I8));
     for (int r = 0; r < shape.rows; r++) {
-        Ref a_row = ssa_at(a_rows[r], ssa_mul(m->a.along, step), element);
         for (int v = 0, first = 0; v < shape.vectors; v++, first += shape.lanes) {
             Ref mask = lanes_mask((Lanes){shape.lanes, columns ? ssa_sub(columns, first) : NULL});
-            Ref a = m->scattered.is_lanewise ? ssa_read(vector, ssa_at(a_row, first, element), mask)
-                                             : ssa_read(scalar_of(element), a_row, NULL);
-            ssa_set(sums[r][v],
-                    ssa_fma(a, ssa_read(vector, ssa_at(b_row, first, element), NULL), ssa_get(sums[r][v])));
+            Ref a = m->scattered.is_lanewise ? ssa_read(vector, ssa_at(a_rows[r], first, element), mask)
+                                             : ssa_read(scalar_of(element), a_rows[r], NULL);
+            Ref b = ssa_read(vector, ssa_at(b_row, first, element), NULL), sum = ssa_get(sums[r][v]);
+            ssa_set(sums[r][v], shape.takes_pairs ? ssa_dot(a, b, sum) : ssa_fma(a, b, sum));
         }
     }
 }
@@ -70,10 +68,17 @@ static void multiply_steps(const Multiplication *m, Sums sums, const Ref *a_rows
     Element element = register_element(m->shape.dtype);
     SSA_FOR (k, from, below, steps) {
         Ref offset = ssa_add(a_offset, ssa_mul(k, m->a.along)), rows[MOST_TILE_ROWS];
-        for (int r = 0; r < m->shape.rows; r++) rows[r] = ssa_at(a_rows[r], offset, element);
-        for (int step = 0; step < steps; step++)
-            multiply_step(m, sums, rows, ssa_at(b, ssa_mul(k, m->b.along), element), step);
+        Ref b_row = ssa_at(b, ssa_mul(k, m->b.along), element);
+        for (int step = 0; step < steps; step++) {
+            for (int r = 0; r < m->shape.rows; r++)
+                rows[r] = ssa_at(ssa_at(a_rows[r], offset, element), ssa_mul(m->a.along, step), element);
+            multiply_step(m, sums, rows, ssa_at(b_row, ssa_mul(m->b.along, step), element));
+        }
     }
+}
+
+static int unrolling(TileShape shape) {
+    return shape.rows * shape.vectors > UNROLLED_FMAS / 4 ? 2 : 4;
 }
 
 static void multiply_run(const Multiplication *m, Sums sums, const Ref *a_rows, Ref a_offset, Ref b) {
@@ -162,12 +167,13 @@ static const Function *multiply_function(Function *caller, TileShape shape, Pane
     Ref one = ssa_index(caller, 1);
     bool is_packed = b.along == ssa_index(caller, tile_columns(shape));
     bool is_padded = a.across == one && a.along == ssa_index(caller, MOST_TILE_ROWS);
-    bool unrolls = caller->is_hot && is_packed && (is_padded || a.along == one);
-    const char *name = format(caller->module->arena, "multiply_%s%s_%dx%d",
-                              !unrolls    ? ""
-                              : is_padded ? "panels_"
-                                          : "lines_",
-                              sj_dtype_name(shape.dtype), shape.rows, tile_columns(shape));
+    bool unrolls = shape.unrolls && is_packed && (is_padded || a.along == one);
+    const char *name =
+        format(caller->module->arena, "multiply_%s%s_%dx%d",
+               !unrolls    ? ""
+               : is_padded ? "panels_"
+                           : "lines_",
+               shape.takes_pairs ? "pairs" : sj_dtype_name(shape.dtype), shape.rows, tile_columns(shape));
     const Function *known = function_named(caller->module, name);
     if (known) return known;
     Function *f = function_begin(caller->module, name, VOID);
@@ -177,7 +183,7 @@ static const Function *multiply_function(Function *caller, TileShape shape, Pane
                          &m.a_pitch, &m.c_pitch, &m.rows, &m.depth,    &m.accumulates};
     for (int i = 0; i < COUNT_OF(parameters); i++) *parameters[i] = ssa_parameter(f, i < 3 ? PTR : I64);
     if (unrolls) {
-        m.unroll = shape.rows * shape.vectors > UNROLLED_FMAS / 4 ? 2 : 4;
+        m.unroll = unrolling(shape);
         m.is_padded = is_padded;
         m.b.along = ssa_index(f, tile_columns(shape));
         m.a.along = ssa_index(f, is_padded ? MOST_TILE_ROWS : 1);
@@ -198,8 +204,10 @@ void emit_multiply(TileShape shape, Panel a, Panel b, Ref c, Ref c_pitch, Ref ro
     emit_multiply_tiles(shape, a, ssa_mul(a.across, shape.rows), b, c, c_pitch, rows, depth, accumulates);
 }
 
-static const Function *scattered_function(Module *module, TileShape shape, Scattered a) {
-    const char *kind = a.columns ? "masked" : a.is_lanewise ? "lanewise" : "scattered";
+static const Function *scattered_function(Function *caller, TileShape shape, Scattered a) {
+    Module *module = caller->module;
+    bool unrolls = shape.unrolls && !a.is_lanewise && a.along == ssa_index(caller, 1);
+    const char *kind = a.columns ? "masked" : a.is_lanewise ? "lanewise" : unrolls ? "runs" : "scattered";
     const char *name = format(module->arena, "multiply_%s_%s_%dx%d", kind, sj_dtype_name(shape.dtype),
                               shape.rows, tile_columns(shape));
     const Function *known = function_named(module, name);
@@ -221,6 +229,7 @@ static const Function *scattered_function(Module *module, TileShape shape, Scatt
                          &m.scattered.columns};
     for (int i = 0; i < COUNT_OF(parameters); i++) *parameters[i] = ssa_parameter(f, i < 5 ? PTR : I64);
     if (!a.columns) m.scattered.columns = NULL;
+    if (unrolls) m.unroll = unrolling(shape), m.a.along = ssa_index(f, 1);
     m.b.along = ssa_index(f, tile_columns(shape));
     SSA_FOR (row, ssa_index(f, 0), m.rows, shape.rows) {
         Ref a_rows[MOST_TILE_ROWS];
@@ -235,7 +244,6 @@ static const Function *scattered_function(Module *module, TileShape shape, Scatt
 void emit_multiply_scattered(TileShape shape, Scattered a, Ref b, Ref c, Ref c_pitch, Ref rows,
                              Ref accumulates) {
     Function *f = function_of(c);
-    ssa_call(scattered_function(f->module, shape, a), a.start, b, c, a.row_offsets, a.run_offsets, a.runs,
-             a.along, rows, a.depth, ssa_widen(accumulates, I64), c_pitch,
-             a.columns ? a.columns : ssa_index(f, 0));
+    ssa_call(scattered_function(f, shape, a), a.start, b, c, a.row_offsets, a.run_offsets, a.runs, a.along,
+             rows, a.depth, ssa_widen(accumulates, I64), c_pitch, a.columns ? a.columns : ssa_index(f, 0));
 }

@@ -10,6 +10,10 @@
 typedef struct TileShape {
     sj_dtype dtype; // that it computes in
     int rows, vectors, lanes;
+    // Each element of its operands is an i32 that holds two steps of depth in bf16. A tile counts depth and
+    // strides in those; packing makes them from bf16, and fills an odd depth with 0.
+    bool takes_pairs;
+    bool unrolls; // it has enough work to repay compiling a longer loop
 } TileShape;
 
 enum {
@@ -17,6 +21,12 @@ enum {
     MOST_TILE_VECTORS = 4,
     SHORT_TILE_ROWS = 4, // of the tiles that take what whole ones leave
 };
+
+enum { WORK_WORTH_UNROLLING = 100000 }; // cycles
+
+static inline Ref tile_depth(TileShape shape, Ref depth) {
+    return shape.takes_pairs ? ssa_ashr(ssa_add(depth, 1), 1) : depth;
+}
 
 static inline int tile_columns(TileShape shape) {
     return shape.vectors * shape.lanes;

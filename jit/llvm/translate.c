@@ -165,6 +165,31 @@ static LLVMValueRef translate_arithmetic(const Translator *x, const Instruction 
     }
 }
 
+static LLVMValueRef half_of_pairs(const Translator *x, LLVMValueRef pairs, bool is_high, int lanes) {
+    Instruction constant = {SSA_CONSTANT, {I32, lanes}, .immediate = {is_high ? -0x10000 : 16}};
+    LLVMValueRef bits =
+        LLVMBuildBinOp(x->builder, is_high ? LLVMAnd : LLVMShl, pairs, translate_constant(x, &constant), "");
+    return LLVMBuildBitCast(x->builder, bits, translate_type(x, (SsaType){F32, lanes}), "");
+}
+
+// Without the instruction, the same sums in the same order.
+static LLVMValueRef translate_dot(const Translator *x, int lanes, LLVMValueRef *v) {
+    if (lanes == 16 && strstr(x->part->target->features, "+avx512bf16")) {
+        LLVMTypeRef halves = LLVMVectorType(LLVMBFloatTypeInContext(x->context), 2 * lanes);
+        LLVMValueRef operands[] = {v[2], LLVMBuildBitCast(x->builder, v[0], halves, ""),
+                                   LLVMBuildBitCast(x->builder, v[1], halves, "")};
+        return intrinsic(x, "llvm.x86.avx512bf16.dpbf16ps.512", NULL, 0, operands, 3);
+    }
+    LLVMTypeRef type = LLVMTypeOf(v[2]);
+    LLVMValueRef sum = v[2];
+    for (int is_high = 1; is_high >= 0; is_high--) {
+        LLVMValueRef operands[] = {half_of_pairs(x, v[0], is_high, lanes),
+                                   half_of_pairs(x, v[1], is_high, lanes), sum};
+        sum = intrinsic(x, "llvm.fmuladd", &type, 1, operands, 3);
+    }
+    return sum;
+}
+
 static LLVMValueRef translate_conversion(const Translator *x, const Instruction *instruction,
                                          LLVMValueRef value) {
     LLVMTypeRef to = translate_type(x, instruction->type);
@@ -290,6 +315,7 @@ static LLVMValueRef translate_instruction(const Translator *x, const Instruction
     case SSA_PARAMETER: return LLVMGetParam(x->function, instruction->immediate.integer);
     case SSA_TABLE: return define_table(x, &x->part->module->tables.items[instruction->immediate.integer]);
     case SSA_SELECT: return choose(x, v[0], v[1], v[2]);
+    case SSA_DOT: return translate_dot(x, instruction->type.lanes, v);
     case SSA_CONVERT: return translate_conversion(x, instruction, v[0]);
     case SSA_WIDEN: return LLVMBuildZExt(x->builder, v[0], type, "");
     case SSA_BITCAST: return LLVMBuildBitCast(x->builder, v[0], type, "");

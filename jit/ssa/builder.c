@@ -160,6 +160,11 @@ Ref ssa_divide_up(Ref count, Operand positive) {
     return ssa_div(ssa_add(count, ssa_sub(divisor, 1)), divisor);
 }
 
+Ref ssa_dot(Ref a, Ref b, Ref sum) {
+    return emit(SSA_DOT, sum->type,
+                SSA_REFS_(ssa_splat(a, sum->type.lanes), ssa_splat(b, sum->type.lanes), sum));
+}
+
 static Ref convert(Opcode opcode, Ref value, Element to) {
     Element from = value->type.element;
     SsaType type = {to, value->type.lanes};

@@ -75,6 +75,8 @@ Ref ssa_apply(Opcode opcode, const Operand *operands, int count);
 
 Ref ssa_choose(Ref condition, Operand a, Operand b);
 Ref ssa_divide_up(Ref count, Operand positive);
+// `a` and `b` are i32, and may be scalars. A CPU that has an instruction for it flushes subnormals there.
+Ref ssa_dot(Ref a, Ref b, Ref sum);
 Ref ssa_convert(Ref value, Element to);
 Ref ssa_widen(Ref value, Element to);
 Ref ssa_bitcast(Ref value, Element to);

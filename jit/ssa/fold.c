@@ -27,11 +27,29 @@ static bool is(Ref value, int number) {
                                                 : value->immediate.integer == number;
 }
 
+static bool is_power_of_two(Ref value, int *exponent) {
+    int64_t known = 0;
+    if (!ssa_is_constant(value, &known) || known < 2 || known & (known - 1)) return false;
+    *exponent = __builtin_ctzll(known);
+    return true;
+}
+
+// LLVM's quick instruction selector would really divide.
+static Ref shift_towards_zero(Ref value, int exponent) {
+    int bits = 8 * element_bytes(value->type.element);
+    return ssa_ashr(ssa_add(value, ssa_lshr(ssa_ashr(value, bits - 1), bits - exponent)), exponent);
+}
+
 static Ref fold_integers(Opcode opcode, Ref a, Ref b) {
     int64_t x = 0, y = 0, result = 0;
     if (ssa_is_constant(a, &x) && ssa_is_constant(b, &y) && evaluate(opcode, x, y, &result)) {
         Element element = opcode_info[opcode].form == FORM_COMPARE ? I1 : a->type.element;
         return ssa_constant(function_of(a), (SsaType){element, a->type.lanes}, (Number){result});
+    }
+    int exponent = 0;
+    if ((opcode == SSA_DIV || opcode == SSA_REM) && is_power_of_two(b, &exponent)) {
+        Ref quotient = shift_towards_zero(a, exponent);
+        return opcode == SSA_DIV ? quotient : ssa_sub(a, ssa_shl(quotient, exponent));
     }
     switch (opcode) {
     case SSA_ADD:

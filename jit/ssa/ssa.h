@@ -60,6 +60,7 @@ typedef enum Form {
     X(ABS, "abs", FORM_UNIFORM, 1) /* of reals */                                                 \
     X(SQRT, "sqrt", FORM_UNIFORM, 1)                                                              \
     X(FMA, "fma", FORM_UNIFORM, 3) /* rounded once or twice, as suits the target */               \
+    X(DOT, "dot", FORM_PURE, 3)    /* f32 plus the products of two i32 that each hold two bf16 */ \
     X(EQ, "eq", FORM_COMPARE, 2)                                                                  \
     X(NE, "ne", FORM_COMPARE, 2) /* the only comparison that a NaN satisfies */                   \
     X(LT, "lt", FORM_COMPARE, 2)                                                                  \

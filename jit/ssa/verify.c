@@ -35,6 +35,9 @@ static bool types_fit(const Verifier *verifier, const Instruction *instruction) 
     if (form == FORM_COMPARE) return same_type(x[0]->type, x[1]->type) && x[0]->type.lanes == type.lanes;
     switch (instruction->opcode) {
     case SSA_SELECT: return same_type(x[0]->type, mask) && all_of_type(instruction, 1, type);
+    case SSA_DOT:
+        return type.element == F32 && same_type(x[0]->type, (SsaType){I32, type.lanes}) &&
+               same_type(x[1]->type, x[0]->type) && same_type(x[2]->type, type);
     case SSA_BITCAST: return element_bytes(x[0]->type.element) == element_bytes(type.element);
     case SSA_WIDEN: return x[0]->type.element < type.element && type.element <= I64;
     case SSA_SPLAT:

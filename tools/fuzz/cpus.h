@@ -3,8 +3,8 @@
 
 #include "jit/target.h"
 
-// NULL-terminated. Without AVX-512, "wide" stands in for it: its vectors, registers and masks, which LLVM
-// splits into the host's.
+// NULL-terminated. Without AVX-512 and its bf16 dot products, "wide" stands in for them: their vectors,
+// registers, masks and tiles, which LLVM makes of the host's instructions.
 const char *const *runnable_cpus(void);
 // Takes "wide" as well as what target_for_jit does.
 Target runnable_target(Arena *arena, const char *cpu);

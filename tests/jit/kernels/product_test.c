@@ -1,5 +1,10 @@
+#include <string.h>
+
+#include "jit/pipeline.h"
 #include "jit/runtime/function.h"
+#include "lib/graph/owner.h"
 #include "tests/support/compiled.h"
+#include "tests/support/files.h"
 
 static sj_data matrix(sj_dtype dtype, int64_t rows, int64_t columns, bool transposed) {
     sj_tensor *x =
@@ -84,6 +89,36 @@ Test(product, other_dtypes) {
     assert_compiles(layer, NULL, OPERANDS(SJ_F16, 19, 23, 29, 3), 2e-3);
     assert_compiles(layer, NULL, OPERANDS(SJ_I64, 19, 23, 29, 1), 0);
     assert_compiles(layer, NULL, OPERANDS(SJ_I8, 19, 23, 29, 2), 0);
+}
+
+TRACED(twice) {
+    return sj_tuple(sj_matmul(args[0], args[1]), sj_matmul(args[2], args[1]));
+}
+
+// Depths that are odd, and longer than a slab. The tolerance is one rounding of the result.
+Test(product, bf16_in_pairs_of_depth) {
+    static const int64_t sizes[][4] = {{14, 40, 70, 2}, {61, 601, 35, 1}, {13, 37, 130, 3}, {7, 1, 9, 0}};
+    for (int i = 0; i < COUNT_OF(sizes); i++) {
+        const int64_t *s = sizes[i];
+        assert_compiles(bare, NULL, OPERANDS(SJ_BF16, s[0], s[1], s[2], s[3]), 0x1p-7);
+    }
+    assert_compiles(
+        twice, NULL,
+        ARGS(matrix(SJ_BF16, 9, 583, false), matrix(SJ_BF16, 583, 21, true), matrix(SJ_BF16, 9, 583, true)),
+        0x1p-7);
+}
+
+Test(product, bf16_takes_the_instruction_of_a_cpu_that_has_it) {
+    sj_graph *graph = sj_graph_trace(test_context(), bare, NULL, OPERANDS(SJ_BF16, 96, 128, 256, 2), NULL);
+    cr_assert(graph, "%s", sj_last_error());
+    keep_object((void (*)(void *))sj_graph_destroy, graph);
+    for (int has = 0; has < 2; has++) {
+        Text text = {test_arena()};
+        Target target = target_named(test_arena(), has ? "znver4" : "skylake-avx512");
+        pipeline_show(&(Compilation){test_context(), test_arena(), target, NULL, graph->graph}, "asm", &text);
+        cr_assert_eq(strstr(text_string(&text), "vdpbf16ps") != NULL, has);
+        cr_assert_eq(strstr(text_string(&text), "vfmadd") != NULL, !has);
+    }
 }
 
 TRACED(heads) {
