@@ -14,7 +14,6 @@ from collections.abc import Iterable
 from os import environ
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
