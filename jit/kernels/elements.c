@@ -119,6 +119,21 @@ static void emit_check(Position *at, const Statement *statement) {
     }
 }
 
+static bool is_conditional(const Statement *statement) {
+    return statement->kind == STATEMENT_STORE && statement->condition;
+}
+
+bool stores_sparsely(const Kernel *kernel) {
+    FOR_EACH (statement, kernel->statements)
+        if (is_conditional(*statement)) return true;
+    return false;
+}
+
+// The first may be NULL.
+static Ref either(Ref a, Ref b) {
+    return a ? ssa_or(a, b) : b;
+}
+
 static Ref compute_store(Position *at, const Statement *statement) {
     Ref value = value_for_target(at, statement);
     forward(at, &statement->target, value, !statement->is_virtual);
@@ -139,9 +154,24 @@ static void emit_conditional_stores(const Position *at, Ref changes, int already
             if (kernel->statements.items[i]->kind == STATEMENT_STORE)
                 values[i] = compute_store(&inside, kernel->statements.items[i]);
         for (int i = 0; i < kernel->statements.count; i++)
-            if (values[i] && kernel->statements.items[i]->condition)
+            if (is_conditional(kernel->statements.items[i]))
                 emit_write(&inside, &kernel->statements.items[i]->target, values[i]);
     }
+}
+
+void emit_look_ahead(Position *at) {
+    const Kernel *kernel = at->e->kernel;
+    Ref changes = NULL;
+    FOR_EACH (entry, kernel->statements) {
+        const Statement *store = *entry;
+        if (store->kind != STATEMENT_STORE) continue;
+        if (store->condition) changes = either(changes, emit_expr(at, store->condition));
+        compute_store(at, store);
+    }
+    at->forwarded.count = 0;
+    SSA_IF (ssa_any(changes))
+        FOR_EACH (store, kernel->statements)
+            if (is_conditional(*store)) ssa_prefetch(address_of(at, &(*store)->target));
 }
 
 void emit_statements(Position *at, Mutable *const *accumulators) {
@@ -155,7 +185,7 @@ void emit_statements(Position *at, Mutable *const *accumulators) {
         if (statement->kind == STATEMENT_CHECK) emit_check(at, statement);
         if (statement->kind != STATEMENT_STORE) continue;
         Ref condition = statement->condition ? emit_expr(at, statement->condition) : NULL;
-        if (condition) changes = changes ? ssa_or(changes, condition) : condition;
+        if (condition) changes = either(changes, condition);
         values[i] = compute_store(at, statement);
         if (condition || statement->is_virtual) values[i] = NULL;
     }
@@ -198,11 +228,11 @@ Sweep sweep_for(const Emitter *e, int loop) {
                 !sym_is(statement->target.strides.at[loop], 1) || varies(statement->target.indirect, loop);
     }
     const Sym *size = e->kernel->sizes.at[loop];
-    // Reducing columns walks down them, so it takes all of each cache line on its way.
-    bool walks_down = e->kernel->ordered && !dim_in(e->kernel->ordered, loop);
+    // Reducing columns walks down them, and sparse stores skip ahead: both take all of a cache line at a time.
+ bool takes_lines = (e->kernel->ordered && !dim_in(e->kernel->ordered, loop)) || stores_sparsely(e->kernel);
     int lanes =
         is_serial ? 1
-                  : (walks_down ? CACHE_LINE : e->target->vector_bytes) / MAX(narrowest, (int)sizeof(float));
+                  : (takes_lines ? CACHE_LINE : e->target->vector_bytes) / MAX(narrowest, (int)sizeof(float));
     while (sym_is_constant(size) && lanes > 1 && size->hint.integer <= lanes / 2) lanes /= 2;
     return (Sweep){.lanes = lanes,
                    .is_exact = sym_exact_div(size, sym_int(size->table, lanes)) != NULL,

@@ -61,6 +61,10 @@ Ref forward(Position *at, const Access *access, Ref value, bool is_stored);
 void emit_write(Position *at, const Access *access, Ref value);
 // The kernel's statements but its routine. Reductions go into accumulators[i] for statement i.
 void emit_statements(Position *at, Mutable *const *accumulators);
+// Whether it has stores with a condition.
+bool stores_sparsely(const Kernel *kernel);
+// Asks memory for what those will change at this position, which the loop is yet to reach.
+void emit_look_ahead(Position *at);
 // For a routine that has finished an element of its first output: the other statements, and the store.
 void emit_epilogue(Position *at, Ref value);
 

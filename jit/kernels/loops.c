@@ -9,6 +9,8 @@
 
 // The quick code of a loop is within a few instructions of the best, so only a long one repays the wait.
 enum { WORK_WORTH_OPTIMIZING = 400000 };
+// No processor foresees sparse stores. Passing this many elements takes about as long as memory does to answer.
+enum { LOOK_AHEAD = 1024 };
 
 typedef struct Nest {
     Position at;
@@ -22,6 +24,7 @@ typedef struct Nest {
 typedef struct Level {
     Nest *nest;
     int depth;
+ Ref below;
 } Level;
 
 static void emit_level(Nest *nest, int depth);
@@ -56,8 +59,12 @@ static void store_totals(Nest *nest, bool across_lanes) {
 static void sweep_body(void *context, Ref index, Lanes lanes) {
     const Level *level = context;
     Position *at = &level->nest->at;
-    at->index[at->vector_loop] = index;
     at->lanes = lanes;
+    if (lanes.count > 1 && !lanes.valid && !at->e->kernel->ordered && stores_sparsely(at->e->kernel)) {
+        at->index[at->vector_loop] = ssa_min(ssa_add(index, LOOK_AHEAD), ssa_sub(level->below, lanes.count));
+        emit_look_ahead(at);
+    }
+    at->index[at->vector_loop] = index;
     emit_level(level->nest, level->depth + 1);
 }
 
@@ -78,7 +85,7 @@ static void emit_loop(Nest *nest, int depth) {
     if (loop == at->vector_loop) {
         sweep.is_exact &=
             !is_split || chain_is_whole(e->kernel->chain) || e->kernel->alignment % sweep.lanes == 0;
-        emit_sweep(sweep, sweep_body, &(Level){nest, depth});
+        emit_sweep(sweep, sweep_body, &(Level){nest, depth, sweep.below});
         at->lanes = (Lanes){1};
     } else {
         SSA_FOR (index, sweep.from, sweep.below, 1) {

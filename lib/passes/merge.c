@@ -24,14 +24,19 @@ static void substitute(Value *value, Node *const *replacements) {
     for (int i = 0; i < value->count; i++) substitute(&value->items[i], replacements);
 }
 
-// A copy or a view that shows its operand just as it is.
-static bool is_identity(const Node *node) {
-    if (!(node->op->traits & (OP_COPY | OP_ALIASES)) || !node->type->storage ||
-        !is_tensor(node->args.items[0]))
-        return false;
-    const Type *own = node->type, *operand = type_of(node->args.items[0]);
-    if (node->op->traits & OP_ALIASES) return type_same_window(own, operand);
-    return strides_same(&own->sizes, &own->strides, &operand->strides);
+// What a copy or a view shows just as it is: its operand, or a view's operand's; else NULL.
+static Node *shown_as_is(const Node *node) {
+    enum { MOST_VIEWS = 4 };
+    if (!(node->op->traits & (OP_COPY | OP_ALIASES)) || !node->type->storage || !is_tensor(node->args.items[0]))
+        return NULL;
+    const Type *own = node->type;
+    Node *operand = node->args.items[0].node;
+    if (node->op->traits & OP_COPY) return strides_same(&own->sizes, &own->strides, &operand->type->strides) ? operand : NULL;
+    for (int i = 0; i < MOST_VIEWS; i++, operand = operand->args.items[0].node) {
+        if (type_same_window(own, operand->type)) return operand;
+        if (!operand->op || !(operand->op->traits & OP_ALIASES) || !is_tensor(operand->args.items[0])) break;
+    }
+    return NULL;
 }
 
 void merge_common(Graph *graph) {
@@ -46,8 +51,8 @@ void merge_common(Graph *graph) {
         substitute(&node->args, replacements);
         if (!node->op || node->op->traits & (OP_MUTATES | OP_EFFECT | OP_RANDOM)) continue;
         uint64_t hash = value_hash((uintptr_t)node->op, node->args);
-        Node *equal =
-            is_identity(node) ? node->args.items[0].node : table_find(&calls, hash, same_call, node);
+        Node *equal = shown_as_is(node);
+ if (!equal) equal = table_find(&calls, hash, same_call, node);
         if (!equal) table_add(scratch, &calls, hash, node);
         if (!equal || pinned[node->id]) continue;
         replacements[node->id] = equal;
