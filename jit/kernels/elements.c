@@ -203,15 +203,6 @@ void emit_epilogue(Position *at, Ref value) {
     if (!routine->is_virtual) emit_write(at, output, value);
 }
 
-static bool varies(const Expr *expr, int loop) {
-    SCRATCH_ARENA(scratch);
-    Accesses accesses = {0};
-    expr_find_accesses(scratch, expr, &accesses);
-    FOR_EACH (access, accesses)
-        if (!sym_is((*access)->strides.at[loop], 0)) return true;
-    return false;
-}
-
 Sweep sweep_for(const Emitter *e, int loop) {
     SCRATCH_ARENA(scratch);
     int narrowest = sizeof(double);
@@ -224,12 +215,14 @@ Sweep sweep_for(const Emitter *e, int loop) {
             if ((*access)->buffer && !sym_is((*access)->strides.at[loop], 0))
                 narrowest = MIN(narrowest, (int)sj_dtype_size((*access)->buffer->dtype));
         if (statement->kind == STATEMENT_SCATTER)
-            is_serial =
-                !sym_is(statement->target.strides.at[loop], 1) || varies(statement->target.indirect, loop);
+            is_serial = !sym_is(statement->target.strides.at[loop], 1) ||
+                        expr_varies(statement->target.indirect, loop);
     }
     const Sym *size = e->kernel->sizes.at[loop];
-    // Reducing columns walks down them, and sparse stores skip ahead: both take all of a cache line at a time.
- bool takes_lines = (e->kernel->ordered && !dim_in(e->kernel->ordered, loop)) || stores_sparsely(e->kernel);
+    // Reducing columns walks down them, and sparse stores skip ahead: both take all of a cache line at a
+    // time.
+    bool takes_lines =
+        (e->kernel->ordered && !dim_in(e->kernel->ordered, loop)) || stores_sparsely(e->kernel);
     int lanes =
         is_serial ? 1
                   : (takes_lines ? CACHE_LINE : e->target->vector_bytes) / MAX(narrowest, (int)sizeof(float));

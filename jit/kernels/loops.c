@@ -9,8 +9,9 @@
 
 // The quick code of a loop is within a few instructions of the best, so only a long one repays the wait.
 enum { WORK_WORTH_OPTIMIZING = 400000 };
-// No processor foresees sparse stores. Passing this many elements takes about as long as memory does to answer.
-enum { LOOK_AHEAD = 1024 };
+// No processor foresees sparse stores. Passing this many elements takes about as long as memory does to
+// answer.
+enum { LOOK_AHEAD = 2048 };
 
 typedef struct Nest {
     Position at;
@@ -24,7 +25,7 @@ typedef struct Nest {
 typedef struct Level {
     Nest *nest;
     int depth;
- Ref below;
+    Ref below;
 } Level;
 
 static void emit_level(Nest *nest, int depth);
@@ -109,6 +110,21 @@ static void emit_level(Nest *nest, int depth) {
     store_totals(nest, across_lanes);
 }
 
+// The rows of a scatter that fall in the thread's part of the target.
+static void emit_own_rows(Nest *nest) {
+    Position *at = &nest->at;
+    Emitter *e = at->e;
+    const Statement *scatter = e->kernel->statements.items[0];
+    Ref zero = ssa_index(e->f, 0), pitch = emit_sym(e, scatter->row_pitch);
+    nest->loops = order_identity(2);
+    nest->free_count = -1;
+    SSA_FOR (row, zero, emit_sym(e, e->kernel->sizes.at[0]), 1) {
+        at->index[0] = row, at->index[1] = zero;
+        Ref place = ssa_sub(emit_expr(at, scatter->target.indirect), ssa_mul(e->begin, pitch));
+        SSA_IF (ssa_below(place, ssa_mul(ssa_sub(e->end, e->begin), pitch))) emit_loop(nest, 1);
+    }
+}
+
 void generate_loops(Emitter *e) {
     const Kernel *kernel = e->kernel;
     e->f->is_hot = kernel->work > WORK_WORTH_OPTIMIZING;
@@ -120,5 +136,5 @@ void generate_loops(Emitter *e) {
     for (int d = 0; d < rank; d++)
         if (dim_in(kernel->ordered, d)) nest.loops.at[nest.loops.rank++] = d;
     if (rank) nest.sweep = sweep_for(e, rank - 1);
-    emit_level(&nest, 0);
+    kernel_splits_target(kernel) ? emit_own_rows(&nest) : emit_level(&nest, 0);
 }

@@ -12,13 +12,12 @@ enum {
 // What is gained by reading a value while it is in the cache that wrote it.
 static const double WORTH_OF_LOCALITY = 1.15;
 
-Chain *chain_of(Arena *arena, Kernel *kernel) {
+void chain_create(Arena *arena, Kernel *kernel) {
     Chain *chain =
         NEW(arena, Chain, .rows = kernel->extent, .granule = kernel->granule, .work = kernel->work);
     PUSH(arena, chain->kernels, kernel);
     kernel->scale = sym_int(kernel->extent->table, 1);
     kernel->chain = chain;
-    return chain;
 }
 
 bool chain_is_whole(const Chain *chain) {

@@ -3,8 +3,8 @@
 
 #include "jit/plan/plan.h"
 
-// A chain of this kernel alone.
-Chain *chain_of(Arena *arena, Kernel *kernel);
+// Gives the kernel a chain of its own.
+void chain_create(Arena *arena, Kernel *kernel);
 // Moves the kernels of `chain` to the end of `into`.
 void chain_absorb(Arena *arena, Chain *into, Chain *chain);
 // Settles its block, and the ranges that its kernels can count on.

@@ -87,6 +87,16 @@ void expr_find_accesses(Arena *arena, const Expr *expr, Accesses *accesses) {
     for (int i = 0; i < expr->count; i++) expr_find_accesses(arena, expr->operands[i], accesses);
 }
 
+bool expr_varies(const Expr *expr, int loop) {
+    const Access *access = expr->access;
+    if (access)
+        return !sym_is(access->strides.at[loop], 0) ||
+               (access->indirect && expr_varies(access->indirect, loop));
+    for (int i = 0; i < expr->count; i++)
+        if (expr_varies(expr->operands[i], loop)) return true;
+    return false;
+}
+
 bool access_same(const Dims *sizes, const Access *a, const Access *b) {
     return a->buffer == b->buffer && !a->indirect && !b->indirect && sym_same(a->offset, b->offset) &&
            strides_same(sizes, &a->strides, &b->strides);

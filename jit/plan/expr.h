@@ -72,5 +72,8 @@ typedef Vec(const Access *) Accesses;
 // Adds its loads and positions. `expr` may be NULL.
 void expr_find_accesses(Arena *arena, const Expr *expr, Accesses *accesses);
 
+// Whether it can change from one round of the loop to the next.
+bool expr_varies(const Expr *expr, int loop);
+
 // Whether the two name the same element at every position.
 bool access_same(const Dims *sizes, const Access *a, const Access *b);

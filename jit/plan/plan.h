@@ -50,7 +50,8 @@ typedef struct Statement {
     Access target;    // has no buffer if there is none
     const Expr *value, *condition;
     const Op *combine;
-    const Sym *identity; // of `combine`, in a reduction
+    const Sym *identity;  // of `combine`, in a reduction
+    const Sym *row_pitch; // of a scatter's target: its indirect offset is a multiple of this
     const Routine *routine;
     Vec(Tile) inputs, outputs;
     const Sym *total_depth; // of a batch of products that are pieces of one, so that the last may be shorter
@@ -152,7 +153,10 @@ DimSet statement_ordered_loops(const Statement *statement);
 
 // split.c
 
-// The outermost loop that is not ordered, or -1.
+// Whether it is a scatter of a few whole rows. Threads then share out the target's rows, and each goes
+// through all the indices to find its own. So it can be chained with what fills the target and what reads it.
+bool kernel_splits_target(const Kernel *kernel);
+// The outermost loop that is not ordered; -1 if there is none, or the target is split.
 int kernel_split_loop(const Kernel *kernel);
 // Sets its extent, granule, work and uses.
 void kernel_split(const Plan *plan, Kernel *kernel);

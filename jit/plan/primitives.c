@@ -171,7 +171,8 @@ static const Expr *lower_scatter(Lowerer *l, const Node *node) {
     Access target = redirected(l, node, result, sizes);
     const Expr *value = expr_convert(arena_of(l), lowered(l, source), comparable(node->type->dtype));
     add_statement(l, (Statement){STATEMENT_SCATTER, node, *sizes, target, value,
-                                 .combine = scatter_combiner(node->args.items[4].text)});
+                                 .combine = scatter_combiner(node->args.items[4].text),
+                                 .row_pitch = result.access.strides.at[dim_argument(node)]});
     return expr_load(arena_of(l), result.access);
 }
 

@@ -6,6 +6,7 @@
 
 // A result of more than this is not computed ahead of the program, to wait in memory for its use.
 enum { SMALL_RESULT_BYTES = 32 << 10 };
+enum { NOT_PLACED = -1 };
 
 typedef struct Scheduler {
     Plan *plan;
@@ -82,46 +83,94 @@ static bool holds_up_others(const Scheduler *s, const Merger *merger, const Kern
     return false;
 }
 
-static bool try_to_chain(const Scheduler *s, Kernel *kernel, int phase) {
-    SCRATCH_ARENA(scratch);
+// With those of its dependencies that are in that phase.
+static bool can_chain(const Scheduler *s, Arena *arena, Kernel *kernel, int phase, Merger *merger) {
+    if (!s->chains_enabled || phase < s->first_open) return false;
     Kernels earlier = {0};
     FOR_EACH (other, kernel->after)
-        if ((*other)->phase == phase) PUSH(scratch, earlier, *other);
-    Merger merger = merger_begin(scratch, kernel, &earlier);
-    if (!merger_pays(&merger, s->plan->target->cores) || holds_up_others(s, &merger, kernel)) return false;
-    merger_commit(s->plan->arena, &merger);
-    kernel->phase = phase;
-    return true;
+        if ((*other)->phase == phase) PUSH(arena, earlier, *other);
+    *merger = merger_begin(arena, kernel, &earlier);
+    return merger_pays(merger, s->plan->target->cores) && !holds_up_others(s, merger, kernel);
+}
+
+static bool is_large(const Use *use) {
+    return use->buffer->count->hint.integer * (int64_t)sj_dtype_size(use->buffer->dtype) > SMALL_RESULT_BYTES;
 }
 
 static bool has_large_result(const Kernel *kernel) {
     FOR_EACH (use, kernel->uses)
-        if (use->writes && use->buffer->kind == BUFFER_TEMPORARY &&
-            use->buffer->count->hint.integer * (int64_t)sj_dtype_size(use->buffer->dtype) >
-                SMALL_RESULT_BYTES)
-            return true;
+        if (use->writes && use->buffer->kind == BUFFER_TEMPORARY && is_large(use)) return true;
     return false;
+}
+
+static int latest_dependency(const Kernel *kernel) {
+    int latest = -1;
+    FOR_EACH (earlier, kernel->after) latest = MAX(latest, (*earlier)->phase);
+    return latest;
+}
+
+// Leaves the merger without parts if the kernel is to begin a chain.
+static int phase_for(const Scheduler *s, Arena *arena, Kernel *kernel, Merger *merger) {
+    int latest = latest_dependency(kernel);
+    if (can_chain(s, arena, kernel, latest, merger)) return latest;
+    *merger = (Merger){0};
+    return MAX(latest + 1, has_large_result(kernel) ? s->front : s->first_open);
+}
+
+static void begin_chain(const Scheduler *s, Kernel *kernel, int phase) {
+    Plan *plan = s->plan;
+    kernel->phase = phase;
+    if (phase == plan->phases.count) PUSH(plan->arena, plan->phases, {0});
+    PUSH(plan->arena, plan->phases.items[phase].chains, kernel->chain);
+}
+
+// Such as the zeros that a gradient is scattered into. It waits for the first kernel that needs it.
+static bool is_large_fill(const Scheduler *s, const Kernel *kernel) {
+    const Use *use = kernel->uses.items;
+    return kernel->chain && kernel->uses.count == 1 && use->writes && is_large(use) &&
+           s->remaining[kernel->id] > kernel->work;
+}
+
+// Where the kernel goes if it is not to be put on one thread.
+static int phase_with_rows(const Scheduler *s, Kernel *kernel) {
+    if (!kernel->chain) return s->plan->phases.count;
+    SCRATCH_ARENA(scratch);
+    Merger merger;
+    int phase = phase_for(s, scratch, kernel, &merger);
+    return merger.parts.count && chain_is_whole(&merger.merged) ? phase + 1 : phase;
+}
+
+// Each goes where `kernel` would, to be chained with it; failing that, just before.
+static void place_waiting_fills(const Scheduler *s, Kernel *kernel) {
+    SCRATCH_ARENA(scratch);
+    int wanted = -1;
+    FOR_EACH (fill, kernel->after) {
+        if ((*fill)->phase != NOT_PLACED) continue;
+        if (wanted < 0) wanted = phase_with_rows(s, kernel);
+        Merger merger = kernel->chain ? merger_begin(scratch, kernel, &(Kernels){fill, 1}) : (Merger){0};
+        bool chains = s->chains_enabled && kernel->chain && merger_pays(&merger, s->plan->target->cores);
+        begin_chain(s, *fill,
+                    MAX(MAX(latest_dependency(*fill) + 1, s->first_open), chains ? wanted : wanted - 1));
+    }
 }
 
 static void place(Scheduler *s, Kernel *kernel) {
     Plan *plan = s->plan;
-    if (kernel->statements.items[0]->kind == STATEMENT_HOST) {
+    bool is_host_call = kernel->statements.items[0]->kind == STATEMENT_HOST;
+    if (!is_host_call) chain_create(plan->arena, kernel);
+    place_waiting_fills(s, kernel);
+    if (is_large_fill(s, kernel)) return;
+    if (is_host_call) {
         kernel->phase = plan->phases.count;
         PUSH(plan->arena, plan->phases, {.host_call = kernel});
         s->first_open = s->front = plan->phases.count;
         return;
     }
-    Chain *own = chain_of(plan->arena, kernel);
-    int latest = -1;
-    FOR_EACH (earlier, kernel->after) latest = MAX(latest, (*earlier)->phase);
-    bool may_chain = s->chains_enabled && latest >= s->first_open;
-    bool is_large = has_large_result(kernel);
-    if (!may_chain || !try_to_chain(s, kernel, latest)) {
-        kernel->phase = MAX(latest + 1, is_large ? s->front : s->first_open);
-        if (kernel->phase == plan->phases.count) PUSH(plan->arena, plan->phases, {0});
-        PUSH(plan->arena, plan->phases.items[kernel->phase].chains, own);
-    }
-    if (is_large) s->front = MAX(s->front, kernel->phase);
+    SCRATCH_ARENA(scratch);
+    Merger merger;
+    kernel->phase = phase_for(s, scratch, kernel, &merger);
+    merger.parts.count ? merger_commit(plan->arena, &merger) : begin_chain(s, kernel, kernel->phase);
+    if (has_large_result(kernel)) s->front = MAX(s->front, kernel->phase);
 }
 
 // Chains that are not shared are dealt out to the cores, and each core's become one.
@@ -150,6 +199,7 @@ void plan_schedule(Plan *plan, bool chains_enabled) {
     double work = 0;
     FOR_EACH (kernel, plan->kernels) {
         kernel_split(plan, *kernel);
+        (*kernel)->phase = NOT_PLACED;
         work += (*kernel)->work;
     }
     Kernels order = in_dependency_order(scratch, plan);

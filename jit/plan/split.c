@@ -5,7 +5,22 @@
 static const double BYTES_A_CYCLE = 16, INSTRUCTIONS_A_CYCLE = 2;
 enum { CALL_CYCLES = 20 };
 
+// Every block of a split target goes through all the indices, so there must be few, and the blocks long.
+enum { MOST_INDICES = 8192, ELEMENTS_AN_INDEX = 8 };
+
+bool kernel_splits_target(const Kernel *kernel) {
+    const Statement *scatter = kernel->statements.items[0];
+    if (scatter->kind != STATEMENT_SCATTER || kernel->sizes.rank != 2 || kernel->ordered != 1) return false;
+    const Access *target = &scatter->target;
+    const Sym *indices = kernel->sizes.at[0], *width = kernel->sizes.at[1];
+    return sym_is(target->offset, 0) && sym_is(target->strides.at[1], 1) &&
+           sym_same(scatter->row_pitch, width) && !expr_varies(target->indirect, 1) &&
+           sym_exact_div(target->buffer->count, width) && indices->hint.integer <= MOST_INDICES &&
+           indices->hint.integer * width->hint.integer < target->buffer->count->hint.integer;
+}
+
 int kernel_split_loop(const Kernel *kernel) {
+    if (kernel_splits_target(kernel)) return -1;
     for (int d = 0; d < kernel->sizes.rank; d++)
         if (!dim_in(kernel->ordered, d)) return d;
     return -1;
@@ -82,6 +97,15 @@ static double cycles_of_loops(const Plan *plan, const Kernel *kernel) {
     return elements * cycles;
 }
 
+static void split_target(Kernel *kernel) {
+    const Statement *scatter = kernel->statements.items[0];
+    kernel->extent = sym_exact_div(scatter->target.buffer->count, scatter->row_pitch);
+    kernel->granule =
+        MAX(1, ELEMENTS_AN_INDEX * kernel->sizes.at[0]->hint.integer / scatter->row_pitch->hint.integer);
+    FOR_EACH (use, kernel->uses)
+        if (use->writes) use->pitch = sym_resolve(scatter->row_pitch);
+}
+
 void kernel_split(const Plan *plan, Kernel *kernel) {
     const Statement *first = kernel->statements.items[0];
     int loop = first->kind == STATEMENT_HOST ? -1 : kernel_split_loop(kernel);
@@ -94,4 +118,5 @@ void kernel_split(const Plan *plan, Kernel *kernel) {
     }
     kernel->work += cycles_of_loops(plan, kernel) + CALL_CYCLES;
     find_uses(plan->arena, kernel, loop);
+    if (kernel_splits_target(kernel)) split_target(kernel);
 }

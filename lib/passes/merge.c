@@ -27,11 +27,13 @@ static void substitute(Value *value, Node *const *replacements) {
 // What a copy or a view shows just as it is: its operand, or a view's operand's; else NULL.
 static Node *shown_as_is(const Node *node) {
     enum { MOST_VIEWS = 4 };
-    if (!(node->op->traits & (OP_COPY | OP_ALIASES)) || !node->type->storage || !is_tensor(node->args.items[0]))
+    if (!(node->op->traits & (OP_COPY | OP_ALIASES)) || !node->type->storage ||
+        !is_tensor(node->args.items[0]))
         return NULL;
     const Type *own = node->type;
     Node *operand = node->args.items[0].node;
-    if (node->op->traits & OP_COPY) return strides_same(&own->sizes, &own->strides, &operand->type->strides) ? operand : NULL;
+    if (node->op->traits & OP_COPY)
+        return strides_same(&own->sizes, &own->strides, &operand->type->strides) ? operand : NULL;
     for (int i = 0; i < MOST_VIEWS; i++, operand = operand->args.items[0].node) {
         if (type_same_window(own, operand->type)) return operand;
         if (!operand->op || !(operand->op->traits & OP_ALIASES) || !is_tensor(operand->args.items[0])) break;
@@ -52,7 +54,7 @@ void merge_common(Graph *graph) {
         if (!node->op || node->op->traits & (OP_MUTATES | OP_EFFECT | OP_RANDOM)) continue;
         uint64_t hash = value_hash((uintptr_t)node->op, node->args);
         Node *equal = shown_as_is(node);
- if (!equal) equal = table_find(&calls, hash, same_call, node);
+        if (!equal) equal = table_find(&calls, hash, same_call, node);
         if (!equal) table_add(scratch, &calls, hash, node);
         if (!equal || pinned[node->id]) continue;
         replacements[node->id] = equal;

@@ -93,3 +93,18 @@ Test(chains, rows_of_different_lengths_meet_at_a_common_multiple) {
     cr_assert_eq(plan_of(reshaped, &x, 1)->phases.count, 1);
     assert_compiles(reshaped, NULL, &x, 1, 1e-6);
 }
+
+// The arguments are a table, the gradients of some of its rows, and their numbers.
+TRACED(table_update) {
+    sj_value grad = sj_op("aten.embedding_dense_backward", args[1], args[2], sj_size(args[0], 0), -1, false);
+    return sj_sub(args[0], sj_tanh(grad));
+}
+
+Test(chains, the_gradient_of_a_table_is_never_stored_whole) {
+    sj_data args[] = {REALS(3001, 21), REALS(90, 21),
+                      sj_data_tensor(random_tensor(SJ_I64, 0, 3001, SIZES(90)))};
+    const double rows[] = {0, 3000, 1500, 1500, 3000};
+    for (int i = 0; i < COUNT_OF(rows); i++) sj_tensor_set(args[2].tensor, i, rows[i]);
+    cr_assert_lt(workspace_bytes(plan_of(table_update, args, 3)), 3001);
+    assert_compiles(table_update, NULL, args, 3, 1e-6);
+}
