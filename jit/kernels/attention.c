@@ -19,7 +19,8 @@
 #include "jit/kernels/routines.h"
 #include "jit/kernels/tile.h"
 
-enum { BLOCK_QUERIES = 64, BLOCK_KEYS = 48, SOFTMAX_CYCLES = 12, ENOUGH_ITEMS = 8 };
+enum { CAUSAL_BLOCK_KEYS = 48, BLOCK_KEYS = 128 }; // the former is less, so that more is skipped
+enum { BLOCK_QUERIES = 64, SOFTMAX_CYCLES = 12, ENOUGH_ITEMS = 8 };
 enum { BATCH, HEAD, POSITION, FEATURE, PIECE };             // dimensions
 enum { QUERY, KEY, VALUE, SCALE, GRAD, LOGSUMEXP, OUTPUT }; // inputs; a mask follows the last
 
@@ -31,6 +32,8 @@ typedef struct Attention {
     SsaType vector;
     int64_t columns; // of a panel
     int64_t room;    // rows of a panel: enough for the width, in whole tiles
+    int64_t block_keys;
+    int64_t pitch; // of a block of scores: one panel going forward, and all of them going back
     Ref zero, queries, keys, width, scale;
     Ref packed_queries, scores, packed_mask, staging;
 
@@ -197,15 +200,18 @@ static Attention begin_attention(Emitter *e, int operands) {
     a.columns = tile_columns(a.shape);
     INVARIANT(BLOCK_QUERIES % a.columns == 0);
     a.room = round_up(attention_width_bound(inputs[QUERY].sizes.at[FEATURE]), a.shape.rows);
+    a.block_keys = a.is_causal ? CAUSAL_BLOCK_KEYS : BLOCK_KEYS;
+    // An odd number of cache lines puts the rows of a panel in all the sets of a cache.
+    a.pitch = operands == GRAD ? a.columns : BLOCK_QUERIES + CACHE_LINE / element_bytes(a.vector.element);
     a.zero = a.piece = number(&a, 0);
     a.queries = emit_sym(e, inputs[QUERY].sizes.at[POSITION]);
     a.keys = emit_sym(e, inputs[KEY].sizes.at[POSITION]);
     a.width = emit_sym(e, inputs[QUERY].sizes.at[FEATURE]);
     a.scale = ssa_read(scalar_of(a.vector.element), emit_base(e, &inputs[SCALE].access), NULL);
     a.packed_queries = reserve(&a, a.room, BLOCK_QUERIES);
-    a.scores = reserve(&a, BLOCK_KEYS, BLOCK_QUERIES);
-    a.staging = reserve(&a, MAX(BLOCK_KEYS, a.columns), a.columns);
-    if (a.mask) a.packed_mask = reserve(&a, BLOCK_KEYS, a.columns);
+    a.scores = reserve(&a, a.block_keys, a.pitch);
+    a.staging = reserve(&a, MAX(a.block_keys, a.columns), a.columns);
+    if (a.mask) a.packed_mask = reserve(&a, a.block_keys, a.columns);
     return a;
 }
 
@@ -229,23 +235,27 @@ static Ref keys_seen(const Attention *a) {
 // Gives the first panel that sees any of them.
 static Ref enter_keys(Attention *a, Ref first) {
     a->first_key = first;
-    a->key_count = part_length(keys_seen(a), first, BLOCK_KEYS);
+    a->key_count = part_length(keys_seen(a), first, a->block_keys);
     if (!a->is_causal) return a->zero;
     return ssa_select(a->skips, ssa_and(ssa_max(ssa_sub(first, a->first_query), 0), -a->columns), 0);
+}
+
+static Ref score_at(const Attention *a, Ref block, Ref key, Ref panel, Ref lane) {
+    return cell(a, block, key, a->pitch, a->pitch == a->columns ? lane : ssa_add(panel, lane));
 }
 
 // block[key, panel] = the keys' rows of `tile` x a panel of `panels`.
 static void multiply_keys(const Attention *a, const Tile *tile, Ref panels, Ref panel, Ref block) {
     emit_multiply(a->shape, matrix_at(a, tile, a->first_key, a->zero),
                   (Panel){panel_at(a, panels, a->room, panel), number(a, 1), number(a, a->columns)},
-                  ssa_at(block, panel, a->vector.element), number(a, BLOCK_QUERIES), a->key_count, a->width,
+                  score_at(a, block, a->zero, panel, a->zero), number(a, a->pitch), a->key_count, a->width,
                   a->zero);
 }
 
 // A panel of `panels` += the keys' rows of `tile`, transposed, x block[key, panel].
 static void sum_over_keys(const Attention *a, const Tile *tile, Ref block, Ref panel, Ref panels) {
     emit_multiply(a->shape, flipped(matrix_at(a, tile, a->first_key, a->zero)),
-                  (Panel){ssa_at(block, panel, a->vector.element), number(a, 1), number(a, BLOCK_QUERIES)},
+                  (Panel){score_at(a, block, a->zero, panel, a->zero), number(a, 1), number(a, a->pitch)},
                   panel_at(a, panels, a->room, panel), number(a, a->columns), a->width, a->key_count,
                   number(a, 1));
 }
@@ -260,7 +270,7 @@ static void prepare_scores(const Attention *a, Ref panel) {
 // Of one key of the block, for the vector of queries that starts at `lane` of a prepared panel.
 static Ref score(const Attention *a, Ref key, Ref panel, Ref lane) {
     Ref query = ssa_add(panel, lane);
-    Ref x = ssa_mul(load(a, cell(a, a->scores, key, BLOCK_QUERIES, query)), a->scale);
+    Ref x = ssa_mul(load(a, score_at(a, a->scores, key, panel, lane)), a->scale);
     if (a->mask) x = ssa_add(x, load(a, cell(a, a->packed_mask, key, a->columns, lane)));
     if (!a->is_causal) return x;
     Ref lead = ssa_add(ssa_sub(a->first_key, ssa_add(a->first_query, query)), key);
@@ -293,12 +303,12 @@ static void advance_softmax(const Attention *a, const Softmax *softmax, Ref pane
     Mutable *peak = ssa_mutable(old_peak), *total = ssa_mutable(filled(a, 0));
     SSA_FOR (key, a->zero, a->key_count, 1) {
         Ref x = score(a, key, panel, lane);
-        ssa_store(x, cell(a, a->scores, key, BLOCK_QUERIES, query), NULL);
+        ssa_store(x, score_at(a, a->scores, key, panel, lane), NULL);
         ssa_set(peak, ssa_max(x, ssa_get(peak)));
     }
     Ref shift = finite_peak(ssa_get(peak)), decay = math_exp(ssa_sub(old_peak, shift));
     SSA_FOR (key, a->zero, a->key_count, 1) {
-        Ref place = cell(a, a->scores, key, BLOCK_QUERIES, query);
+        Ref place = score_at(a, a->scores, key, panel, lane);
         Ref weight = math_exp(ssa_sub(load(a, place), shift));
         ssa_store(weight, place, NULL);
         ssa_set(total, ssa_add(ssa_get(total), weight));
@@ -340,7 +350,7 @@ static void generate_forward(Emitter *e) {
         fill(a, softmax.peaks, a->query_count, -HUGE_VAL);
         fill(a, softmax.totals, a->query_count, 0);
         clear_panels(a, softmax.sums);
-        SSA_FOR (key, a->zero, keys_seen(a), BLOCK_KEYS) {
+        SSA_FOR (key, a->zero, keys_seen(a), a->block_keys) {
             Ref first_panel = enter_keys(a, key);
             SSA_FOR (panel, first_panel, a->query_count, a->columns) {
                 prepare_scores(a, panel);
@@ -371,12 +381,16 @@ static void pack_features(const Attention *a, const Tile *tile, Ref panels) {
 // The keys' rows of `tile` += block[key, queries from `first` on] x those rows of `panels`.
 static void sum_over_queries(const Attention *a, Ref block, Ref first, Ref panels, const Tile *tile) {
     INVARIANT(sym_is(tile->access.strides.at[FEATURE], 1) || sym_is(tile->sizes.at[FEATURE], 1));
-    Panel left = {ssa_at(block, first, a->vector.element), number(a, BLOCK_QUERIES), number(a, 1)};
+    Panel left = {ssa_at(block, first, a->vector.element), number(a, a->pitch), number(a, 1)};
+    const Sym *width = tile->sizes.at[FEATURE];
+    bool is_direct = sym_exact_div(width, sym_int(width->table, a->columns));
     SSA_FOR (feature, a->zero, a->width, a->columns) {
         Ref right = cell(a, panel_at(a, panels, BLOCK_QUERIES, feature), first, a->columns, a->zero);
-        emit_multiply(a->shape, left, (Panel){right, number(a, 1), number(a, a->columns)}, a->staging,
-                      number(a, a->columns), a->key_count, ssa_sub(a->query_count, first), a->zero);
-        write_staged(a, tile, a->first_key, a->key_count, feature, true);
+        Panel to = is_direct ? matrix_at(a, tile, a->first_key, feature)
+                             : (Panel){a->staging, number(a, a->columns)};
+        emit_multiply(a->shape, left, (Panel){right, number(a, 1), number(a, a->columns)}, to.start,
+                      to.across, a->key_count, ssa_sub(a->query_count, first), number(a, is_direct));
+        if (!is_direct) write_staged(a, tile, a->first_key, a->key_count, feature, true);
     }
 }
 
@@ -387,8 +401,8 @@ static void through_softmax(const Attention *a, const Slopes *slopes, Ref panel,
         drift = load(a, ssa_at(slopes->drifts, query, a->vector.element));
     SSA_FOR (key, a->zero, a->key_count, 1) {
         Ref weight = math_exp(ssa_sub(score(a, key, panel, lane), logsumexp));
-        Ref slope = cell(a, slopes->of_scores, key, BLOCK_QUERIES, query);
-        ssa_store(weight, cell(a, a->scores, key, BLOCK_QUERIES, query), NULL);
+        Ref slope = score_at(a, slopes->of_scores, key, panel, lane);
+        ssa_store(weight, score_at(a, a->scores, key, panel, lane), NULL);
         ssa_store(ssa_mul(ssa_mul(weight, ssa_sub(load(a, slope), drift)), a->scale), slope, NULL);
     }
 }
@@ -418,7 +432,7 @@ static void differentiate_queries(Attention *a, const Slopes *slopes) {
     pack_features(a, &a->inputs[QUERY], slopes->query_rows);
     pack_features(a, &a->inputs[GRAD], slopes->grad_rows);
     clear_panels(a, slopes->of_queries);
-    SSA_FOR (key, a->zero, keys_seen(a), BLOCK_KEYS) {
+    SSA_FOR (key, a->zero, keys_seen(a), a->block_keys) {
         Ref first_panel = enter_keys(a, key);
         SSA_FOR (panel, first_panel, a->query_count, a->columns) {
             prepare_scores(a, panel);
@@ -453,7 +467,7 @@ static void generate_backward(Emitter *e) {
         *panels[i] = reserve(a, round_up(a->room, a->columns), BLOCK_QUERIES);
     slopes.logsumexps = reserve(a, 1, BLOCK_QUERIES);
     slopes.drifts = reserve(a, 1, BLOCK_QUERIES);
-    slopes.of_scores = reserve(a, BLOCK_KEYS, BLOCK_QUERIES);
+    slopes.of_scores = reserve(a, a->block_keys, a->pitch);
     int64_t pieces = attention_pieces(&a->inputs[QUERY].sizes);
     SSA_FOR (item, e->begin, e->end, 1) {
         enter_head(a, ssa_div(item, pieces));

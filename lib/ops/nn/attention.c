@@ -3,7 +3,8 @@
 // A query that may see no key gives zeros, and a logsumexp of 0.
 //
 // stepjit.attend and its backward are what is left once dtypes and shared heads are dealt with. Their
-// compositions are the reference; compiled code has kernels for them that never store the scores.
+// compositions are the reference; compiled code has kernels for them that never store the scores,
+// and uses them unless there are few keys.
 #include <math.h>
 
 #include "lib/ops/nn/nn.h"
@@ -119,7 +120,10 @@ static Slopes slopes_of(Trace *t, const Attention *attention, Value grad, Value 
     Value weights = Exp(Sub(scores_of(t, attention), as_column(t, logsumexp)));
     Value of_weights = product(t, grad, transposed(t, attention->value));
     // The drift: the mean slope of a query's weights, which softmax takes off each of them.
-    return (Slopes){weights, Mul(weights, Sub(of_weights, Sum(Mul(grad, output), 1U << 3)))};
+    Value drift = Sum(Mul(grad, output), 1U << 3);
+    // Of a key that has all the weight, that would leave only the rounding of two ways to the same sum.
+    Value has_all = Call("aten.logical_and", Eq(weights, 1), Eq(Sum(weights, 1U << 3), 1));
+    return (Slopes){weights, Mul(Where(has_all, 0, weights), Sub(of_weights, drift))};
 }
 
 int64_t attention_width_bound(const Sym *width) {
@@ -142,6 +146,31 @@ static Attention read_attend(Trace *t, const Value *args, int count) {
     return (Attention){query, args[1], args[2], mask, args[3], value_is(args[count + 1], true)};
 }
 
+static Value attend_in_full(Trace *t, Attention attention) {
+    const DimSet keys = 1U << 3;
+    Value scores = scores_of(t, &attention), peak = Max(Detach(scores), keys), is_blind = Eq(peak, -HUGE_VAL);
+    peak = Where(is_blind, 0, peak);
+    Value weights = Exp(Sub(scores, peak)), total = Where(is_blind, 1, Sum(weights, keys));
+    return Tuple(ordered_like(t, Mul(product(t, weights, attention.value), Div(1, total)), attention.query),
+                 in_order(t, drop_dims(t, Add(peak, Log(total)), keys), (Order){3, {0, 2, 1}}));
+}
+
+static Value attend_backward_in_full(Trace *t, Attention attention, Value grad, Value logsumexp,
+                                     Value output) {
+    Slopes slopes = slopes_of(t, &attention, grad, logsumexp, output);
+    Value of_products = Mul(slopes.of_scores, attention.scale);
+    return Tuple(in_order(t, product(t, of_products, attention.key), HEADS_INSIDE),
+                 in_order(t, product(t, transposed(t, of_products), attention.query), HEADS_INSIDE),
+                 in_order(t, product(t, transposed(t, slopes.weights), grad), HEADS_INSIDE));
+}
+
+// Their scores take little memory, and the kernels would spend their time setting out.
+static bool has_few_keys(const Attention *attention) {
+    enum { FEW = 32 };
+    const Sym *keys = size_of(attention->key, 2);
+    return sym_is_constant(keys) && keys->hint.integer <= FEW;
+}
+
 COMPOSITE(attend,
           "stepjit::attend(Tensor query, Tensor key, Tensor value, Tensor scale, Tensor? mask, bool "
           "is_causal) -> (Tensor output, Tensor logsumexp)",
@@ -149,12 +178,7 @@ COMPOSITE(attend,
                       "x[n,2,4,3]@0213, x[n,2,4,3]@3210, x[], x[2,1,4], False; ! x[1,2,2,3], x[1,1,2,3], "
                       "x[1,1,2,3], x[], None, False") {
     Attention attention = read_attend(t, args, 4);
-    const DimSet keys = 1U << 3;
-    Value scores = scores_of(t, &attention), peak = Max(Detach(scores), keys), is_blind = Eq(peak, -HUGE_VAL);
-    peak = Where(is_blind, 0, peak);
-    Value weights = Exp(Sub(scores, peak)), total = Where(is_blind, 1, Sum(weights, keys));
-    return Tuple(ordered_like(t, Mul(product(t, weights, attention.value), Div(1, total)), args[0]),
-                 in_order(t, drop_dims(t, Add(peak, Log(total)), keys), (Order){3, {0, 2, 1}}));
+    return attend_in_full(t, attention);
 }
 
 COMPOSITE(
@@ -171,11 +195,7 @@ COMPOSITE(
     require_sizes(t, args[6], sizes, "the output");
     sizes.rank--;
     require_sizes(t, args[5], sizes, "the logsumexp");
-    Slopes slopes = slopes_of(t, &attention, grad, args[5], args[6]);
-    Value of_products = Mul(slopes.of_scores, attention.scale);
-    return Tuple(in_order(t, product(t, of_products, attention.key), HEADS_INSIDE),
-                 in_order(t, product(t, transposed(t, of_products), attention.query), HEADS_INSIDE),
-                 in_order(t, product(t, transposed(t, slopes.weights), grad), HEADS_INSIDE));
+    return attend_backward_in_full(t, attention, grad, args[5], args[6]);
 }
 
 GRADIENT(flash_attention_gradient) {
@@ -197,8 +217,10 @@ COMPOSITE(flash_attention,
                       "x[n,2,3,3], attn_mask=x[2,3], scale=0.3; x[1,1,2,2], x[1,1,2,2], x[1,1,2,2], "
                       "attn_mask=const x[2,2]{0,-inf,-inf,-inf}") {
     Attention attention = read_flash_attention(t, args, args + 3);
-    Value results = Call("stepjit.attend", attention.query, attention.key, attention.value, attention.scale,
-                         attention.mask, attention.is_causal);
+    Value results = has_few_keys(&attention)
+                        ? attend_in_full(t, attention)
+                        : Call("stepjit.attend", attention.query, attention.key, attention.value,
+                               attention.scale, attention.mask, attention.is_causal);
     return Tuple(ordered_like(t, Cast(results.items[0], dtype_of(args[0])), args[0]), results.items[1]);
 }
 
@@ -223,10 +245,12 @@ COMPOSITE(
     require_sizes(t, args[4], sizes, "the output");
     sizes.rank--;
     require_sizes(t, args[5], sizes, "the logsumexp");
-    Value grad = widened(t, args[0]);
-    Value grads = Call("stepjit.attend_backward", attention.query, attention.key, attention.value,
-                       attention.scale, grad, Cast(args[5], dtype_of(grad)), Cast(args[4], dtype_of(grad)),
-                       attention.mask, attention.is_causal);
+    Value grad = widened(t, args[0]), logsumexp = Cast(args[5], dtype_of(grad)),
+          output = Cast(args[4], dtype_of(grad));
+    Value grads = has_few_keys(&attention)
+                      ? attend_backward_in_full(t, attention, grad, logsumexp, output)
+                      : Call("stepjit.attend_backward", attention.query, attention.key, attention.value,
+                             attention.scale, grad, logsumexp, output, attention.mask, attention.is_causal);
     return Tuple(gradient_like(t, grads.items[0], args[1]), gradient_like(t, grads.items[1], args[2]),
                  gradient_like(t, grads.items[2], args[3]));
 }

@@ -39,9 +39,13 @@ Test(flash, shared_wide_heads_in_double_precision) {
                     ARGS(OPERANDS(SJ_F64, 1, 4, 2, 35, 53, 70), FLOATS(4, 1, 53)), 1e-12);
 }
 
+Test(flash, heads_of_whole_panels) {
+    assert_compiles(both_ways, &(Options){false}, ARGS(OPERANDS(SJ_F32, 1, 2, 2, 70, 101, 64)), 2e-5);
+}
+
 Test(flash, half_precision_is_widened) {
     assert_matches_reference(test_function(both_ways, &(Options){true}, NULL, 2, false),
-                             ARGS(OPERANDS(SJ_BF16, 2, 2, 2, 20, 20, 8)), 2e-2);
+                             ARGS(OPERANDS(SJ_BF16, 2, 2, 2, 20, 40, 8)), 2e-2);
 }
 
 // Queries see no key, only early ones, only late ones, or ones whose scores are far apart.
@@ -58,18 +62,23 @@ Test(flash, masks_that_hide_whole_blocks) {
 }
 
 // Rounding noise in their place would be a large share of the gradients of a sharply attending head.
-Test(flash, a_query_that_sees_one_key_has_no_gradient_at_all) {
-    enum { LENGTH = 70, WIDTH = 19 };
-    sj_data mask = FLOATS(LENGTH, LENGTH), result;
-    for (int i = 0; i < LENGTH * LENGTH; i++) floats_of(mask)[i] = i / LENGTH == i % LENGTH ? 0 : -INFINITY;
+static void assert_one_key_gives_no_gradient(int length) {
+    enum { WIDTH = 19 };
+    sj_data mask = FLOATS(length, length), result;
+    for (int i = 0; i < length * length; i++) floats_of(mask)[i] = i / length == i % length ? 0 : -INFINITY;
     for (const char *const *cpu = runnable_cpus(); *cpu; cpu++) {
         ASSERT_OK(sj_call(test_function(both_ways, &(Options){false, true}, *cpu, 2, false),
-                          ARGS(OPERANDS(SJ_F32, 1, 1, 1, LENGTH, LENGTH, WIDTH), mask), &result));
+                          ARGS(OPERANDS(SJ_F32, 1, 1, 1, length, length, WIDTH), mask), &result));
         for (int operand = 0; operand < 2; operand++)
-            for (int i = 0; i < LENGTH * WIDTH; i++)
+            for (int i = 0; i < length * WIDTH; i++)
                 cr_assert_eq(floats_of(result.items[1].items[operand])[i], 0, "on %s", *cpu);
         sj_data_release(&result);
     }
+}
+
+Test(flash, a_query_that_sees_one_key_has_no_gradient_at_all) {
+    assert_one_key_gives_no_gradient(70);
+    assert_one_key_gives_no_gradient(9); // which stores its scores
 }
 
 // Each is in a tile that would be skipped for some query or key.
