@@ -1,6 +1,10 @@
 // Training on two ranks, against one process on the joined batches.
 #include <string.h>
 
+#include "jit/pipeline.h"
+#include "lib/graph/owner.h"
+#include "tests/support/files.h"
+#include "tests/support/graphs.h"
 #include "tests/support/ranks.h"
 
 enum { STEPS = 20, ROWS = 12, INPUTS = 24, HIDDEN = 48, CLASSES = 5, BUCKET_BYTES = 900 };
@@ -162,18 +166,50 @@ static sj_status be_done(void *work, void *user) {
     return SJ_OK;
 }
 
+static sj_communicator *build_alone(Saboteur *s) {
+    sj_communicator *communicator =
+        sj_communicator_create(SJ_TRANSPORT(.ranks = 2, .all_reduce = start_and_wipe, .broadcast = keep_own,
+                                            .wait = be_done, .user = s));
+    build(&s->replica, test_context(), communicator, 0);
+    return communicator;
+}
+
 Test(buckets, each_starts_before_the_backward_pass_goes_on) {
     const char *const expected[] = {"x00", "xx0", "xxx"};
     Run run = new_run(false);
     for (int victim = 0; victim < 3; victim++) {
         Saboteur s = {.victim = victim};
-        sj_communicator *communicator =
-            sj_communicator_create(SJ_TRANSPORT(.ranks = 2, .all_reduce = start_and_wipe,
-                                                .broadcast = keep_own, .wait = be_done, .user = &s));
-        build(&s.replica, test_context(), communicator, 0);
+        sj_communicator *communicator = build_alone(&s);
         ASSERT_OK(take_step(&s.replica, &run, 0, ROWS));
         cr_assert_str_eq(s.sent, expected[victim]);
         demolish(&s.replica);
         sj_communicator_destroy(communicator);
     }
+}
+
+static bool is_written_by_a_product(const Plan *plan, const Buffer *buffer) {
+    FOR_EACH (kernel, plan->kernels)
+        FOR_EACH (use, (*kernel)->uses)
+            if ((*kernel)->flops && use->writes && use->buffer->memory == buffer->memory) return true;
+    return false;
+}
+
+Test(buckets, gradients_are_computed_straight_into_them) {
+    Saboteur s = {0};
+    sj_communicator *communicator = build_alone(&s);
+    Run run = new_run(false);
+    sj_graph *graph = traced(SJ_TRACE_FAKE, train, &s.replica,
+                             ARGS(sj_data_tensor(run.images), sj_data_tensor(run.labels)));
+    Compilation c = {test_context(), test_arena(), target_named(test_arena(), "haswell"),
+                     .graph = graph->graph};
+    pipeline_run(&c, STAGE_PLAN);
+    int filled = 0;
+    FOR_EACH (phase, c.plan.phases) {
+        const Statement *call = phase->host_call ? phase->host_call->statements.items[0] : NULL;
+        if (call && call->node->op->traits & OP_STARTS)
+            filled += is_written_by_a_product(&c.plan, call->inputs.items[0].access.buffer);
+    }
+    cr_assert_eq(filled, 3);
+    demolish(&s.replica);
+    sj_communicator_destroy(communicator);
 }
