@@ -92,10 +92,7 @@ def batch(n=6):
     return torch.randn(n, 4), torch.randint(3, (n,))
 
 
-def classifier(optimizer=torch.optim.SGD, middle=nn.ReLU, **settings):
-    model = nn.Sequential(nn.Linear(4, 8), middle(), nn.Linear(8, 3))
-    optimizer = optimizer(model.parameters(), **{"lr": 0.05} | settings)
-
+def training(model, optimizer):
     def step(x, y):
         optimizer.zero_grad()
         loss = F.cross_entropy(model(x), y)
@@ -103,7 +100,13 @@ def classifier(optimizer=torch.optim.SGD, middle=nn.ReLU, **settings):
         optimizer.step()
         return loss.detach()
 
-    return SimpleNamespace(model=model, optimizer=optimizer, step=step)
+    return step
+
+
+def classifier(optimizer=torch.optim.SGD, middle=nn.ReLU, **settings):
+    model = nn.Sequential(nn.Linear(4, 8), middle(), nn.Linear(8, 3))
+    optimizer = optimizer(model.parameters(), **{"lr": 0.05} | settings)
+    return SimpleNamespace(model=model, optimizer=optimizer, step=training(model, optimizer))
 
 
 def state_of(*owners):

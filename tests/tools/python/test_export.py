@@ -12,6 +12,7 @@ import stepjit
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
+from support import training
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("error:the exported step")
@@ -56,17 +57,6 @@ class Exported:
     def saved(self):
         self.check(self.library.step_save(*self.state, bytes(self.folder / "after.safetensors"), self.error))
         return {name: tensor.clone() for name, tensor in load_file(self.folder / "after.safetensors").items()}
-
-
-def training(model, optimizer):
-    def step(x, y):
-        optimizer.zero_grad()
-        loss = F.cross_entropy(model(x), y)
-        loss.backward()
-        optimizer.step()
-        return loss.detach()
-
-    return step
 
 
 def convnet():

@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from support import batch, classifier, compare, matches_eager, state_of
 from torch import nn
+from torch.autograd import forward_ad
 
 
 def set_attribute(owner, name, value):
@@ -375,10 +376,19 @@ def test_anomaly_detection(jit):
 
 
 @matches_eager()
+def test_tangents_are_not_dropped(jit):
+    function, x = jit(torch.sin), torch.randn(3)
+    yield function(x)
+    with forward_ad.dual_level():
+        yield forward_ad.unpack_dual(function(forward_ad.make_dual(x, torch.ones(3)))).tangent
+
+
+@matches_eager()
 def test_indices_that_pytorch_reads_through_a_pointer(jit):
-    function = jit(lambda x, at: [torch.stack([part.sum() for part in x.tensor_split(at)]), *torch.tensor_split(x, at)])
-    for at in [1, 3], [2, 5], [1, 3]:
-        yield function(torch.randn(6), torch.tensor(at))
+    for split in torch.tensor_split, torch.Tensor.tensor_split, torch.ops.aten.tensor_split.tensor_indices_or_sections:
+        function = jit(lambda x, at, split=split: list(split(x, at)))
+        for at in [1, 3], [2, 5], [1, 3]:
+            yield function(torch.randn(6), torch.tensor(at))
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])

@@ -14,7 +14,7 @@ import pytest
 import stepjit
 import torch
 import torch.nn.functional as F
-from support import batch, classifier, compare, frozen, matches_eager, state_of
+from support import batch, classifier, compare, frozen, matches_eager, state_of, training
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -311,6 +311,17 @@ def test_a_bad_label_changes_nothing(calls_before):
         step(x, y)
     torch.testing.assert_close(tensors_of(state_of(net.model, net.optimizer)), tensors_of(before), rtol=0, atol=0)
     assert step(*batch()).isfinite()
+
+
+def test_a_bad_index_changes_nothing():
+    model = nn.Embedding(5, 3)
+    optimizer, ids = torch.optim.Adam(model.parameters()), torch.tensor([0, 4])
+    step = stepjit.jit(training(model, optimizer))
+    step(ids, ids % 3)
+    before = frozen(state_of(model, optimizer))
+    with pytest.raises(stepjit.DataError, match=r"support\.py:\d+: embedding: .*5"):
+        step(ids + 1, ids % 3)
+    torch.testing.assert_close(tensors_of(state_of(model, optimizer)), tensors_of(before), rtol=0, atol=0)
 
 
 def tensors_of(nest):

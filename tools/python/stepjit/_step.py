@@ -139,8 +139,7 @@ class Step(_native.Dispatcher, Generic[P, R]):
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         if torch.compiler.is_dynamo_compiling():  # a caller is under torch.compile, which must not trace stepjit
             return torch._compile._disable_dynamo(Step._miss)(self, args, kwargs)
-        # Whoever is recording or transforming this call, be it an outer step, needs to see its operators.
-        if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
+        if _is_observed():
             return self._run_eagerly(args, kwargs)
         signature = _native.signature(args, kwargs)
         subject = self._subject_of_miss(signature, args, kwargs)
@@ -245,6 +244,12 @@ class Step(_native.Dispatcher, Generic[P, R]):
         if name not in self._fallbacks:
             self._fallbacks[name] = f"{site}: {name} runs in PyTorch: {reason}"
             warnings.warn_explicit(f"{name} runs in PyTorch: {reason}", FallbackWarning, site.file, site.line)
+
+
+def _is_observed() -> bool:
+    """Whoever is recording or transforming a call, be it an outer step, needs to see its operators."""
+    has_tangents = torch.autograd.forward_ad._current_level >= 0
+    return has_tangents or bool(torch._C._len_torch_dispatch_stack()) or torch._C._are_functorch_transforms_active()
 
 
 def _look_up(module: str, qualified_name: str) -> object:

@@ -15,12 +15,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .. import _native
 from .._compiling.programs import Binding, Program, Programs
 from .._native import MISSING
 from .._scalars import Scalars
-from .._script import Operand, Script
+from .._script import Opcode, Operand, Script
 from .._sites import NOWHERE, Site, refusal, site_of_name
 from .._state.history import History
 from .._state.snapshots import Change, Fingerprint, Obstacle
@@ -105,6 +106,8 @@ class Capture:
         if modes["autocast"]:
             self.script.check_call("autocast", torch.is_autocast_enabled, "cpu")
             self.script.check_call("autocast's dtype", torch.get_autocast_dtype, "cpu")
+        level = map(self.script.hold, (vars(forward_ad), "_current_level"))
+        self.script.check("forward-mode differentiation", Opcode.ITEM, *level, expected=self.script.hold(-1))
         # Asking makes PyTorch pass its setting on to OpenMP, which keeps one for each thread.
         self.script.call("the number of threads", torch.get_num_threads)
         return modes

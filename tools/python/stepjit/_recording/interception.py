@@ -199,6 +199,13 @@ class Interception(TorchFunctionMode):
             return func(*args, **kwargs)
 
 
+def _spellings(*names: str) -> tuple[object, ...]:
+    """Each as a function of `torch`, and as the operators that a graph would call."""
+    packets = [getattr(aten, name) for name in names]
+    overloads = [getattr(packet, overload) for packet in packets for overload in packet.overloads()]
+    return *(getattr(torch, name) for name in names), *packets, *overloads
+
+
 def _handlers() -> dict[object, Callable[..., Any]]:
     grad, data, requires_grad = (vars(torch._C.TensorBase)[name] for name in ("grad", "data", "requires_grad"))
     groups: dict[Callable[..., Any], tuple[object, ...]] = {
@@ -215,9 +222,9 @@ def _handlers() -> dict[object, Callable[..., Any]]:
         Interception._tensor: (torch.tensor, torch.as_tensor),
         Interception._index: (Tensor.__getitem__,),
         Interception._one_hot: (torch.nn.functional.one_hot,),
-        Interception._pin_integers: (torch.tensor_split, Tensor.tensor_split, torch._pack_padded_sequence),
-        Interception._pad_packed: (torch._pad_packed_sequence,),
-        Interception._recur: (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu),
+        Interception._pin_integers: (Tensor.tensor_split, *_spellings("tensor_split", "_pack_padded_sequence")),
+        Interception._pad_packed: _spellings("_pad_packed_sequence"),
+        Interception._recur: _spellings("lstm", "gru", "rnn_tanh", "rnn_relu"),
     }
     if torch.distributed.is_available():
         groups[Interception._communicate] = (torch.distributed.all_reduce, torch.distributed.broadcast)
