@@ -1,5 +1,5 @@
 # The extension holds its own copy of the library, so a wheel needs no libstepjit.
-option(STEPJIT_PYTHON_BUNDLE "Put LLVM, Jansson and xxHash inside the extension, for a wheel that travels" OFF)
+option(STEPJIT_PYTHON_BUNDLE "Put LLVM inside the extension, for a wheel that travels" OFF)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 file(GLOB sources CONFIGURE_DEPENDS extension/*.c)
@@ -15,12 +15,13 @@ if(NOT STEPJIT_PYTHON_BUNDLE)
     return()
 endif()
 
-# OpenMP stays outside: the loader then gives us the runtime that PyTorch has loaded, and its threads.
+# The small libraries stay shared, for auditwheel to copy in: Debian's archive of Jansson cannot go into a module.
 stepjit_ask_llvm(llvm_archives --link-static --libfiles orcjit x86 aarch64)
+set(others ${STEPJIT_DEPENDENCIES})
+list(REMOVE_ITEM others ${STEPJIT_LLVM_LIBRARIES})
 target_sources(stepjit_python PRIVATE $<TARGET_OBJECTS:stepjit_objects>)
 target_include_directories(stepjit_python PRIVATE $<TARGET_PROPERTY:stepjit_objects,INTERFACE_INCLUDE_DIRECTORIES>)
-target_link_libraries(stepjit_python PRIVATE ${llvm_archives} -l:libjansson.a -l:libxxhash.a -l:libzstd.a z stdc++
-    OpenMP::OpenMP_C Threads::Threads m)
+target_link_libraries(stepjit_python PRIVATE ${llvm_archives} zstd z stdc++ ${others})
 target_link_options(stepjit_python PRIVATE LINKER:--gc-sections)
 
 # Their licences ask to travel with them. Debian keeps each in its package's copyright file.

@@ -48,9 +48,10 @@ def load_another_llvm():
 
 def check_bundled(extension):
     dynamic = subprocess.check_output(["readelf", "--dynamic", extension], text=True)
-    needed = set(re.findall(r"NEEDED.*\[(?:lib)?(.+?)\.so", dynamic)) - {"ld-linux-x86-64"}
-    assert needed <= {"c", "m", "z", "gcc_s", "stdc++", "gomp"}, needed
-    assert not re.search("RPATH|RUNPATH", dynamic)
+    brought = {path.name for path in extension.parent.with_name("stepjit.libs").iterdir()}
+    needed = {name.partition(".")[0] for name in set(re.findall(r"NEEDED.*\[(.+)\]", dynamic)) - brought}
+    assert needed <= {"ld-linux-x86-64", "libc", "libm", "libz", "libgcc_s", "libstdc++", "libgomp"}, needed
+    assert not any("LLVM" in name or "omp" in name for name in brought), brought
     exported = subprocess.check_output(["nm", "--dynamic", "--defined-only", "--format=just-symbols", extension])
     assert exported.split() == [b"PyInit__native"], exported
     print(f"The extension has {extension.stat().st_size / 1e6:.0f} MB, and needs {', '.join(sorted(needed))}")
