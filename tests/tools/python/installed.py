@@ -41,6 +41,8 @@ def train():
 
 
 def load_another_llvm():
+    import torch._dynamo  # noqa: F401  # it may import Triton, whose own LLVM would not survive what follows
+
     name = next(filter(None, (ctypes.util.find_library(f"LLVM-{major}") for major in range(14, 30))))
     ctypes.CDLL(name, ctypes.RTLD_GLOBAL).LLVMInitializeX86TargetInfo()
     print(f"{name} is loaded")
