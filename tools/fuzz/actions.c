@@ -214,6 +214,32 @@ static sj_value product(Move *m) {
     return sj_op("aten.linear", a, b, cut(m, SHAPE(width), sj_dtype_of(a)));
 }
 
+static sj_value matrix(Move *m, sj_value rows, sj_value columns, sj_dtype dtype) {
+    return ROLL(2) ? cut(m, SHAPE(rows, columns), dtype)
+                   : sj_transpose(cut(m, SHAPE(columns, rows), dtype), 0, 1);
+}
+
+// Of any proportions, up to what the program allows, so that each kind of block is exceeded.
+static sj_value large_product(Move *m) {
+    int64_t sizes[3], most = m->program->most_elements;
+    for (int i = 0; i < COUNT_OF(sizes); i++) {
+        int size = PICK(&m->dice, int, 1, 2, 6, 16, 32, 64, 128, 256, 512, 1024, 2048);
+        sizes[i] = size + (ROLL(2) ? ROLL(size) : 0);
+    }
+    while (sizes[0] * sizes[1] * sizes[2] > MOST_MULTIPLY_ADDS * most ||
+           MAX(sizes[0] * sizes[1], sizes[2] * MAX(sizes[0], sizes[1])) > most) {
+        int64_t *size = &sizes[ROLL(COUNT_OF(sizes))];
+        *size = ceil_div(*size, 2);
+    }
+    // The pool's size is the same at every sizing, but is a symbol wherever the others are.
+    sj_value lengths[3], zero = sj_sub(sj_size(m->inputs[POOL], 0), most);
+    for (int i = 0; i < COUNT_OF(sizes); i++)
+        lengths[i] = ROLL(2) ? sj_int(sizes[i]) : sj_add(zero, sizes[i]);
+    m->terms = lengths[1];
+    sj_value left = matrix(m, lengths[0], lengths[1], sj_dtype_of(m->a));
+    return sj_matmul(left, matrix(m, lengths[1], lengths[2], sj_dtype_of(m->a)));
+}
+
 static sj_value convolve(Move *m) {
     int spatial = MAX(0, m->rank - 2), stride = 1 + !ROLL(3), padding = ROLL(3), dilation = 1 + !ROLL(4);
     bool is_transposed = !ROLL(5), is_depthwise = !ROLL(5);
@@ -258,8 +284,7 @@ static sj_value add_products(Move *m) {
     for (int i = 0; i < count; i++) {
         int depth = 1 + ROLL(most_depth);
         sj_dtype dtype = ROLL(12) ? sj_dtype_of(m->a) : (sj_dtype)ROLL(DTYPE_COUNT);
-        sj_value left = ROLL(2) ? cut(m, SHAPE(rows, depth), dtype)
-                                : sj_transpose(cut(m, SHAPE(depth, rows), dtype), 0, 1);
+        sj_value left = matrix(m, rows, sj_int(depth), dtype);
         sj_value term = sj_matmul(left, cut(m, SHAPE(depth, columns), dtype));
         total = ROLL(8) ? sj_add(total, term) : sj_sub(total, term);
     }
@@ -300,7 +325,8 @@ const Action actions[] = {
     [ACTION_TAME] = {tame, 1, RESETS, .jumps = true},
     [ACTION_UPDATE] = {update, 1, ADDS, .aliases = true},
     [ACTION_DIFFERENTIATE] = {differentiate, 6, DIFFERENTIATES, .jumps = true},
-    [ACTION_TRAIN] = {train, 0, RESETS, .jumps = true}, // only ever a first step
+    [ACTION_TRAIN] = {train, 0, RESETS, .jumps = true},
+    [ACTION_LARGE_PRODUCT] = {large_product, 0, MULTIPLIES},
     {unary, 5, KEEPS},
     {jump, 2, KEEPS, .jumps = true},
     {convert, 3, KEEPS, .aliases = true},

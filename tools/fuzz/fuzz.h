@@ -21,6 +21,7 @@ enum {
     MOST_STEPS = 40,
     MOST_CUTS = 9, // from the pool, in a step
     MOST_RANK = 5,
+    MOST_MULTIPLY_ADDS = 24, // a step, for each element that a value may have
     INPUT_BOUND = 3,
     NO_VALUE = -1,
 };
@@ -110,7 +111,8 @@ enum {
     ACTION_TAME,   // brings any value back within INPUT_BOUND
     ACTION_UPDATE, // subtracts `b` from `a` in place
     ACTION_DIFFERENTIATE,
-    ACTION_TRAIN,
+    ACTION_TRAIN, // this and the next are only ever a first step
+    ACTION_LARGE_PRODUCT,
 };
 extern const Action actions[];
 extern const int action_count;

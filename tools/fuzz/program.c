@@ -5,9 +5,8 @@
 
 enum {
     VALUES = OPERANDS + MOST_STEPS,
-    LARGE = 200000,          // the most elements in a value of any program
-    WILD_BOUND = 100,        // beyond it, a value is often tamed before it is used
-    MOST_MULTIPLY_ADDS = 24, // a step, for each element that a value may have
+    LARGE = 200000,   // the most elements in a value of any program
+    WILD_BOUND = 100, // beyond it, a value is often tamed before it is used
 };
 
 static const double MOST_ERROR = 0x1p-4; // so that one wrong term still shows
@@ -264,6 +263,8 @@ static Step random_step(const Program *program, Survey surveys[SIZINGS], Dice *d
     if (*bound_of(&surveys[0], step.a) > WILD_BOUND && !roll(dice, 3)) step.action = ACTION_TAME;
     if (!program->length && !roll(dice, program->most_elements == LARGE ? 4 : 150))
         step.action = ACTION_TRAIN;
+    else if (!program->length && program->most_elements == LARGE && !roll(dice, 3))
+        step.action = ACTION_LARGE_PRODUCT;
     if (!roll(dice, 24)) step = (Step){ACTION_UPDATE, roll(dice, OPERANDS), values - 1};
     step.dice.state = (uint64_t)roll(dice, INT32_MAX);
     return step;
