@@ -203,6 +203,21 @@ void emit_epilogue(Position *at, Ref value) {
     if (!routine->is_virtual) emit_write(at, output, value);
 }
 
+// The bytes of the widest values that one round of a loop works on.
+static int round_bytes(const Emitter *e, int loop) {
+    enum { LONG_FORMULA = 20 };
+    const Kernel *kernel = e->kernel;
+    // Reducing columns walks down them, and sparse stores skip ahead: both take a whole cache line at a time.
+    if ((kernel->ordered && !dim_in(kernel->ordered, loop)) || stores_sparsely(kernel)) return CACHE_LINE;
+    // Each step of a polynomial waits for the last, so two vectors side by side take little longer than one.
+    int cost = 0, pair = MIN(2 * e->target->vector_bytes, CACHE_LINE);
+    FOR_EACH (statement, kernel->statements)
+        if ((*statement)->value) cost = MAX(cost, (*statement)->value->cost);
+    const Sym *size = kernel->sizes.at[loop];
+    bool has_pairs = sym_exact_div(size, sym_int(size->table, pair / (int)sizeof(float)));
+    return cost >= LONG_FORMULA && has_pairs ? pair : e->target->vector_bytes;
+}
+
 Sweep sweep_for(const Emitter *e, int loop) {
     SCRATCH_ARENA(scratch);
     int narrowest = sizeof(double);
@@ -219,13 +234,7 @@ Sweep sweep_for(const Emitter *e, int loop) {
                         expr_varies(statement->target.indirect, loop);
     }
     const Sym *size = e->kernel->sizes.at[loop];
-    // Reducing columns walks down them, and sparse stores skip ahead: both take all of a cache line at a
-    // time.
-    bool takes_lines =
-        (e->kernel->ordered && !dim_in(e->kernel->ordered, loop)) || stores_sparsely(e->kernel);
-    int lanes =
-        is_serial ? 1
-                  : (takes_lines ? CACHE_LINE : e->target->vector_bytes) / MAX(narrowest, (int)sizeof(float));
+    int lanes = is_serial ? 1 : round_bytes(e, loop) / MAX(narrowest, (int)sizeof(float));
     while (sym_is_constant(size) && lanes > 1 && size->hint.integer <= lanes / 2) lanes /= 2;
     return (Sweep){.lanes = lanes,
                    .is_exact = sym_exact_div(size, sym_int(size->table, lanes)) != NULL,

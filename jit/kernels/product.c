@@ -190,8 +190,10 @@ static void finish_strip(Block *b, Interval strip, Interval columns, Ref sums) {
         sums = b->transposed, pitch = p->strip;
     }
     Sweep sweep = sweep_for(b->at.e, p->swept);
-    sweep.lanes = MIN(sweep.lanes, p->shape.lanes);
     sweep.is_exact &= p->swept == p->column;
+    // Only whole panels of sums have room for more than a vector.
+    if (!sweep.is_exact || p->swept != p->right.dim || p->by_dots || product_width(p) % sweep.lanes)
+        sweep.lanes = MIN(sweep.lanes, p->shape.lanes);
     sweep.from = b->zero;
     sweep.below = swept.count;
     b->swept_first = swept.first;
