@@ -18,12 +18,10 @@ static void mark(const Effects *effects, bool *marks, Value value) {
 }
 
 // A result shows the arguments that are written, or else the first.
-static void unite_with_arguments(int *region, const Node *node) {
+bool shows_argument(const Node *node, int argument) {
     const Op *op = node->op;
-    if (!(op->traits & OP_ALIASES) && !is_item(node)) return;
-    for (int i = 0; i < node->args.count; i++)
-        if (op->traits & OP_MUTATES ? op->parameters[i].is_mutated : i == 0)
-            unite(region, node, node->args.items[i]);
+    if (!op || (!(op->traits & OP_ALIASES) && !is_item(node))) return false;
+    return op->traits & OP_MUTATES ? op->parameters[argument].is_mutated : argument == 0;
 }
 
 Effects effects_of(Arena *arena, const Graph *graph) {
@@ -35,7 +33,8 @@ Effects effects_of(Arena *arena, const Graph *graph) {
         if (input->group)
             unite(effects.region, input->node, value_node(graph->inputs.items[input->group - 1].node));
     FOR_NODES (node, graph)
-        if (node->op) unite_with_arguments(effects.region, node);
+        for (int i = 0; i < node->args.count; i++)
+            if (shows_argument(node, i)) unite(effects.region, node, node->args.items[i]);
     for (int id = 0; id < count; id++) effects.region[id] = find(effects.region, id);
 
     FOR_NODES (node, graph)
@@ -51,28 +50,4 @@ bool effects_writes(const Effects *effects, const Node *node) {
 
 bool effects_returns(const Effects *effects, const Node *node) {
     return effects->is_returned[effects->region[node->id]];
-}
-
-static bool shows(const Effects *effects, Value value, int region) {
-    for (int i = 0; i < value.count; i++)
-        if (shows(effects, value.items[i], region)) return true;
-    return value.kind == VALUE_NODE && effects->region[value.node->id] == region;
-}
-
-bool effects_writes_to(const Effects *effects, const Node *writer, const Node *node) {
-    for (int i = 0; writer->op && i < writer->args.count; i++)
-        if (writer->op->parameters[i].is_mutated &&
-            shows(effects, writer->args.items[i], effects->region[node->id]))
-            return true;
-    return false;
-}
-
-static bool writes_to_any(const Effects *effects, const Node *writer, Value value) {
-    for (int i = 0; i < value.count; i++)
-        if (writes_to_any(effects, writer, value.items[i])) return true;
-    return value.kind == VALUE_NODE && effects_writes_to(effects, writer, value.node);
-}
-
-bool effects_disturbs(const Effects *effects, const Node *writer, const Node *other) {
-    return effects_writes_to(effects, writer, other) || writes_to_any(effects, writer, other->args);
 }

@@ -14,7 +14,6 @@ Effects effects_of(Arena *arena, const Graph *graph);
 
 bool effects_writes(const Effects *effects, const Node *node);
 bool effects_returns(const Effects *effects, const Node *node);
-// Whether `writer` writes to memory that `node` shows.
-bool effects_writes_to(const Effects *effects, const Node *writer, const Node *node);
-// Whether `writer` writes to memory that `other` reads, writes or gives.
-bool effects_disturbs(const Effects *effects, const Node *writer, const Node *other);
+
+// Whether a node's value may show the memory of that argument.
+bool shows_argument(const Node *node, int argument);

@@ -9,6 +9,7 @@ struct sj_graph {
     sj_context *context;
     Arena arena;
     Graph *graph;
+    struct Editor *editor; // NULL until it is first edited
 };
 
 // Its graph is empty. Release it with sj_graph_destroy.

@@ -6,15 +6,20 @@ static void mark_used(bool *used, Value value) {
     for (int i = 0; i < value.count; i++) mark_used(used, value.items[i]);
 }
 
-static void sweep(Graph *graph, bool only_auxiliaries) {
+static bool is_dispensable(const Node *node) {
+    return node->op && !(node->op->traits & (OP_MUTATES | OP_EFFECT | OP_RANDOM | OP_FALLIBLE));
+}
+
+// An auxiliary check repeats one that the forward pass has made.
+bool is_dispensable_auxiliary(const Node *node) {
+    return node->is_auxiliary && !(node->op->traits & (OP_MUTATES | OP_EFFECT | OP_RANDOM));
+}
+
+static void sweep(Graph *graph, bool may_go(const Node *node)) {
     SCRATCH_ARENA(scratch);
     bool *used = NEW_ARRAY(scratch, bool, graph->node_count);
-    // An auxiliary check repeats one that the forward pass has made.
-    unsigned lasting = OP_MUTATES | OP_EFFECT | OP_RANDOM | (only_auxiliaries ? 0 : OP_FALLIBLE);
     for (Node *node = graph->last; node; node = node->previous) {
-        bool is_removable =
-            node->op && !(node->op->traits & lasting) && (node->is_auxiliary || !only_auxiliaries);
-        if (is_removable && !used[node->id])
+        if (!used[node->id] && may_go(node))
             graph_unlink(graph, node);
         else
             mark_used(used, node->args);
@@ -22,9 +27,9 @@ static void sweep(Graph *graph, bool only_auxiliaries) {
 }
 
 void remove_dead(Graph *graph) {
-    sweep(graph, false);
+    sweep(graph, is_dispensable);
 }
 
 void remove_dead_auxiliaries(Graph *graph) {
-    sweep(graph, true);
+    sweep(graph, is_dispensable_auxiliary);
 }

@@ -1,45 +1,170 @@
 #include "lib/passes/edit.h"
 
-#include "lib/graph/effects.h"
-#include "lib/graph/owner.h"
+#include <string.h>
+
 #include "lib/ops/compose.h"
 #include "lib/passes/passes.h"
-#include "lib/trace/handles.h"
 
-Edit *edit_begin(Arena *scratch, sj_context *context, Graph *graph) {
-    Edit *edit = NEW(scratch, Edit, graph, trace_create(context, graph), *graph,
-                     graph->symbols->symbols.count, graph->symbols->guards.count);
-    edit->original.inputs.items =
-        arena_copy(scratch, graph->inputs.items, graph->inputs.count * sizeof(Input));
-    FOR_NODES (node, graph) {
-        PUSH(scratch, edit->nodes, *node);
-        PUSH(scratch, edit->places, node);
+// Either some bytes were overwritten, or a node was taken from ahead of `next`.
+typedef struct Change {
+    void *place;
+    const void *bytes;
+    size_t size;
+    Node *node, *next;
+} Change;
+
+static void forget_index(Editor *editor) {
+    arena_free(&editor->arena);
+    editor->index = NULL;
+}
+
+// Calls may share a nest, in which an operand is to be overwritten for only one of them.
+static void unshare_nests(Graph *graph, Node *node) {
+    FOR_EACH (argument, node->args)
+        if (is_nest(*argument)) *argument = value_copy(graph->arena, *argument);
+}
+
+NodeIndex *edit_index(sj_graph *owner) {
+    REQUIRE(owner, SJ_ERROR_ARGUMENT, "graph is NULL");
+    if (!owner->editor) {
+        Editor *created = NEW(&owner->arena, Editor, {0});
+        ARENA_OWN(&owner->arena, forget_index, created);
+        owner->editor = created;
     }
-
-    Trace *t = edit->t;
-    t->is_untyped = !graph_is_typed(graph);
+    Editor *editor = owner->editor;
+    REQUIRE(!editor->is_busy, SJ_ERROR_ARGUMENT, "the graph is in the middle of another edit");
+    if (editor->index) return editor->index;
+    ON_FAILURE(forget_index, editor);
+    Graph *graph = owner->graph;
+    Trace *t = editor->t = trace_create(owner->context, graph);
     FOR_EACH (input, graph->inputs) {
         const void *source = input->tensor ? (void *)input->tensor : input->cell;
         if (source) map_set(t->arena, &t->captured, source, input->node);
     }
+    FOR_NODES (node, graph) unshare_nests(graph, node);
+    return editor->index = index_create(&editor->arena, graph);
+}
+
+Edit *edit_begin(Arena *scratch, sj_graph *owner) {
+    NodeIndex *index = edit_index(owner);
+    Graph *graph = owner->graph;
+    Edit *edit =
+        NEW(scratch, Edit, scratch, owner->editor, graph, index, owner->editor->t, .known = graph->node_count,
+            .original = *graph, .symbol_count = graph->symbols->symbols.count,
+            .guard_count = graph->symbols->guards.count);
+    edit->original.inputs.items =
+        arena_copy(scratch, graph->inputs.items, graph->inputs.count * sizeof(Input));
+    *edit->t = (Trace){owner->context,
+                       graph->arena,
+                       graph->symbols,
+                       graph,
+                       .is_untyped = !graph_is_typed(graph),
+                       .captured = edit->t->captured,
+                       .grad_enabled = true};
+    edit->editor->is_busy = true;
     return edit;
+}
+
+void edit_end(Edit *edit) {
+    edit->editor->is_busy = false;
 }
 
 void edit_undo(Edit *edit) {
     Graph *graph = edit->graph;
-    for (int i = 0; i < edit->nodes.count; i++) *edit->places.items[i] = edit->nodes.items[i];
-    graph->first = edit->original.first;
-    graph->last = edit->original.last;
+    for (int i = edit->journal.count - 1; i >= 0; i--) {
+        const Change *change = &edit->journal.items[i];
+        if (change->place) memcpy(change->place, change->bytes, change->size);
+        if (change->node && change->node->is_listed) graph_unlink(graph, change->node);
+        if (change->node) graph_insert(graph, change->node, change->next);
+    }
+    FOR_NODES (node, graph)
+        if (node->id >= edit->original.node_count) graph_unlink(graph, node);
+    graph_forget_tracing(graph);
     graph->relies_on_overlaps = edit->original.relies_on_overlaps;
     graph->inputs.count = edit->original.inputs.count;
     for (int i = 0; i < graph->inputs.count; i++) graph->inputs.items[i] = edit->original.inputs.items[i];
+    forget_index(edit->editor);
     sym_table_rewind(graph->symbols, edit->symbol_count, edit->guard_count);
 }
+
+// Changes
+
+static void remember(Edit *edit, void *place, size_t size) {
+    PUSH(edit->scratch, edit->journal, {place, arena_copy(edit->scratch, place, size), size});
+}
+
+void edit_unlink(Edit *edit, Node *node) {
+    PUSH(edit->scratch, edit->journal, {.node = node, .next = node->next});
+    if (edit->t->before == node) edit->t->before = node->next;
+    graph_unlink(edit->graph, node);
+}
+
+void edit_move(Edit *edit, Node *node, Node *before) {
+    edit_unlink(edit, node);
+    graph_insert(edit->graph, node, before);
+    index_place(edit->index, node, before);
+}
+
+// A new operand may be a tensor that the graph captures only further down.
+static void hoist_attributes(Edit *edit, Value value, Node *user) {
+    for (int i = 0; i < value.count; i++) hoist_attributes(edit, value.items[i], user);
+    if (value.kind == VALUE_NODE && value.node->kind == NODE_GET_ATTR &&
+        index_precedes(edit->index, user, value.node))
+        edit_move(edit, value.node, user);
+}
+
+void edit_set_operand(Edit *edit, Mention mention, Value value) {
+    remember(edit, mention.slot, sizeof *mention.slot);
+    *mention.slot = value_keyed(mention.slot->key, value_copy(edit->graph->arena, value));
+    index_mention(edit->index, mention.user, mention.argument, mention.slot);
+    hoist_attributes(edit, value, mention.user);
+}
+
+void edit_set_arguments(Edit *edit, Node *node, Value args) {
+    remember(edit, &node->args, sizeof node->args);
+    node->args = args;
+    index_mention_all(edit->index, node);
+}
+
+bool edit_retype(Edit *edit, Node *node) {
+    remember(edit, &node->type, sizeof(const Type *));
+    return retype_call(edit->t, node);
+}
+
+// Recording
 
 void edit_seek(Edit *edit, Node *before, const Node *like) {
     while (before->kind == NODE_PLACEHOLDER) before = before->next;
     edit->t->before = before;
+    edit->added.count = 0;
     trace_follow(edit->t, like);
+}
+
+void edit_absorb(Edit *edit) {
+    Node *end = edit->t->before, *first = end;
+    while (first->previous && first->previous->id >= edit->known) first = first->previous;
+    edit->known = edit->graph->node_count;
+    index_place(edit->index, first, end);
+    int seen = edit->added.count;
+    for (Node *node = first; node != end; node = node->next) PUSH(edit->scratch, edit->added, node);
+    for (int i = seen; i < edit->added.count; i++) {
+        Node *node = edit->added.items[i];
+        unshare_nests(edit->graph, node);
+        index_mention_all(edit->index, node);
+        hoist_attributes(edit, node->args, node);
+    }
+}
+
+void edit_tidy(Edit *edit) {
+    edit_absorb(edit);
+    for (int i = edit->added.count - 1; i >= 0; i--) {
+        Node *node = edit->added.items[i];
+        if (node->is_listed && is_dispensable_auxiliary(node) && !index_mentions(edit->index, node).count)
+            edit_unlink(edit, node);
+        node->is_auxiliary = false;
+        node->base = NULL;
+    }
+    if (edit->t->leaves.count) trace_forget(edit->t); // without them, autograd has touched no other node
 }
 
 Value edit_value_of(Edit *edit, Node *node) {
@@ -50,6 +175,8 @@ Value edit_value_of(Edit *edit, Node *node) {
     t->auxiliary--;
     return value;
 }
+
+// Types
 
 static bool is_new_tensor(const Node *node, const Type *type) {
     return type->storage && (type->storage->root == node || type->storage->root->is_hidden);
@@ -81,212 +208,4 @@ bool retype_call(Trace *t, Node *node) {
     bool has_changed = node->type != type;
     node->type = type;
     return has_changed;
-}
-
-// Whether something that is computed from `node` is a view, and so may depend on its strides.
-static bool is_viewed_later(const Edit *edit, const Node *node) {
-    SCRATCH_ARENA(scratch);
-    bool *depends = NEW_ARRAY(scratch, bool, edit->graph->node_count);
-    depends[node->id] = true;
-    for (Node *later = edit->t->before; later->kind != NODE_OUTPUT; later = later->next) {
-        Slots operands = {0};
-        value_find_nodes(scratch, &later->args, &operands);
-        FOR_EACH (operand, operands) depends[later->id] |= depends[(*operand)->node->id];
-        unsigned traits = later->op ? later->op->traits : 0;
-        if (depends[later->id] && traits & (OP_ALIASES | OP_ADDRESSES) && !(traits & OP_MUTATES)) return true;
-    }
-    return false;
-}
-
-static Value laid_out_like(Edit *edit, Value value, Node *node) {
-    Trace *t = edit->t;
-    if (!is_tensor(value) || !is_tensor(value_node(node))) return value;
-    const Type *own = type_of(value), *wanted = node->type;
-    bool differs =
-        dims_same(&own->sizes, &wanted->sizes) && !strides_same(&own->sizes, &own->strides, &wanted->strides);
-    if (!differs || !is_viewed_later(edit, node) || !strides_are_injective(&wanted->sizes, &wanted->strides))
-        return value;
-    return Call("stepjit.copy", value, wanted->strides);
-}
-
-static bool has_later_write(const Edit *edit) {
-    for (const Node *later = edit->t->before; later; later = later->next)
-        if (later->op && later->op->traits & OP_MUTATES) return true;
-    return false;
-}
-
-static bool is_written_later(const Edit *edit, const Effects *effects, const Node *node) {
-    if (!effects_writes(effects, node)) return false;
-    for (const Node *later = edit->t->before; later; later = later->next)
-        if (effects_writes_to(effects, later, node)) return true;
-    return false;
-}
-
-// Whether its memory can also be reached by another way than through it, from t->before on. It can if it is
-// an input's, or if a later node uses something else on it that came earlier.
-static bool is_shared(const Edit *edit, const Effects *effects, const Node *node) {
-    int region = effects->region[node->id];
-    FOR_EACH (input, edit->graph->inputs)
-        if (effects->region[input->node->id] == region) return true;
-    for (const Node *other = edit->graph->first; other != edit->t->before; other = other->next) {
-        if (other == node || effects->region[other->id] != region) continue;
-        for (const Node *later = edit->t->before; later; later = later->next)
-            if (value_uses(later->args, other)) return true;
-    }
-    return false;
-}
-
-static bool is_used_later(const Edit *edit, const Node *node) {
-    for (const Node *later = edit->t->before; later; later = later->next)
-        if (value_uses(later->args, node)) return true;
-    return false;
-}
-
-// A later write must reach the same values as it did.
-static Value aliased_like(Edit *edit, Value value, Node *node, bool is_taken) {
-    Trace *t = edit->t;
-    if (value.kind != VALUE_NODE || (value.node->type && !is_tensor(value)) || !has_later_write(edit))
-        return value;
-    SCRATCH_ARENA(scratch);
-    Effects effects = effects_of(scratch, edit->graph);
-    if (effects.region[node->id] == effects.region[value.node->id]) return value;
-    bool was_written = is_written_later(edit, &effects, node);
-    if (!was_written && !is_written_later(edit, &effects, value.node)) return value;
-    bool was_view = node->op && node->op->traits & OP_ALIASES;
-    REQUIRE(!was_written || !was_view || !is_shared(edit, &effects, node), SJ_ERROR_UNSUPPORTED,
-            "the result of %s shows memory that is written later, and its replacement does not",
-            node->op->name);
-    // A view may also repeat elements, and so be unfit to write to.
-    bool is_view = value.node->op && (value.node->op->traits & OP_ALIASES || is_item(value.node));
-    bool is_visible =
-        is_taken || is_view || is_used_later(edit, value.node) || is_shared(edit, &effects, value.node);
-    return is_visible ? Call("aten.clone", value) : value;
-}
-
-typedef struct Sweep {
-    Edit *edit;
-    Value **replacements; // by node id; NULL for none
-    bool *is_seen, *is_retyped;
-} Sweep;
-
-static Value substituted(Value leaf, void *context) {
-    const Sweep *sweep = context;
-    return leaf.kind == VALUE_NODE && sweep->replacements[leaf.node->id] ? *sweep->replacements[leaf.node->id]
-                                                                         : leaf;
-}
-
-static bool has_any(Value value, const bool *marks, Value *const *replacements) {
-    for (int i = 0; i < value.count; i++)
-        if (has_any(value.items[i], marks, replacements)) return true;
-    return value.kind == VALUE_NODE && (marks[value.node->id] || replacements[value.node->id]);
-}
-
-static void update(Sweep *sweep, Node *node) {
-    Trace *t = sweep->edit->t;
-    if (!has_any(node->args, sweep->is_retyped, sweep->replacements)) return;
-    node->args = value_map(t->arena, node->args, substituted, sweep);
-    if (is_item(node) && is_nest(node->args.items[0])) {
-        sweep->replacements[node->id] =
-            arena_copy(t->arena, (Value[]){trace_infer(t, node->op, node->args)}, sizeof(Value));
-        graph_unlink(t->graph, node);
-    } else if (node->op && t->is_untyped) {
-        ERROR_PLACE(node->site, node->op->short_name);
-        node->args = op_bind(t->arena, node->op, node->args.items, node->args.count);
-    } else if (node->op) {
-        sweep->is_retyped[node->id] = retype_call(t, node);
-    }
-}
-
-// A new node may have captured a tensor that the graph reads only further down.
-static void hoist_attributes(Graph *graph, Value value, Node *user, bool *is_seen) {
-    for (int i = 0; i < value.count; i++) hoist_attributes(graph, value.items[i], user, is_seen);
-    if (value.kind != VALUE_NODE || value.node->kind != NODE_GET_ATTR || is_seen[value.node->id]) return;
-    graph_unlink(graph, value.node);
-    graph_insert(graph, value.node, user);
-    is_seen[value.node->id] = true;
-}
-
-void edit_substitute(Edit *edit, Substitution *substitutions, int count) {
-    Graph *graph = edit->graph;
-    for (int i = 0; i < count; i++) {
-        Substitution *s = &substitutions[i];
-        bool is_taken = false;
-        for (int j = 0; j < i; j++) is_taken |= value_equal(substitutions[j].value, s->value);
-        s->value =
-            aliased_like(edit, laid_out_like(edit, value_keyed(NULL, s->value), s->node), s->node, is_taken);
-    }
-    SCRATCH_ARENA(scratch);
-    Sweep sweep = {edit, NEW_ARRAY(scratch, Value *, graph->node_count),
-                   NEW_ARRAY(scratch, bool, graph->node_count), NEW_ARRAY(scratch, bool, graph->node_count)};
-    for (int i = 0; i < count; i++) sweep.replacements[substitutions[i].node->id] = &substitutions[i].value;
-    for (Node *node = edit->t->before; node; node = node->next) update(&sweep, node);
-    FOR_NODES (node, graph) {
-        hoist_attributes(graph, node->args, node, sweep.is_seen);
-        sweep.is_seen[node->id] = true;
-    }
-    remove_dead_auxiliaries(graph);
-    trace_forget(edit->t);
-}
-
-// The position of a node that the user gave.
-static int position_of(const Graph *graph, const sj_node *given, const char *noun) {
-    int position = 0;
-    FOR_NODES (node, graph) {
-        if (node == (const Node *)given) return position;
-        position++;
-    }
-    fail(SJ_ERROR_ARGUMENT, "%s is not a node of this graph, or has been erased", noun);
-}
-
-sj_status sj_graph_insert_at(sj_site site, sj_graph *graph, sj_node *before, sj_traced_fn *fn, void *user,
-                             sj_node *const *args, int count, sj_node **result) {
-    if (result) *result = NULL;
-    TRY_STATUS();
-    ERROR_PLACE(site, "graph_insert");
-    REQUIRE_GIVEN(graph);
-    REQUIRE(count >= 0 && (args || !count), SJ_ERROR_ARGUMENT, "there are no %d nodes to read", count);
-    position_of(graph->graph, before, "`before`");
-    EDIT(edit, graph->context, graph->graph);
-    edit_seek(edit, (Node *)before, (Node *)before);
-    int limit = position_of(graph->graph, (sj_node *)edit->t->before, "`before`");
-    for (int i = 0; i < count; i++)
-        REQUIRE(position_of(graph->graph, args[i], "an argument") < limit, SJ_ERROR_ARGUMENT,
-                "argument %d is computed only after the place of insertion", i);
-    Value values = value_nest(edit->t->arena, VALUE_TUPLE, NULL, count);
-    for (int i = 0; i < count; i++) values.items[i] = edit_value_of(edit, (Node *)args[i]);
-    Value value = trace_run(edit->t, fn, user, values);
-    if (value.kind == VALUE_NODE) value.node->is_auxiliary = false;
-    edit_substitute(edit, NULL, 0);
-    if (result && value.kind == VALUE_NODE) *result = (sj_node *)value.node;
-    return SJ_OK;
-}
-
-sj_status sj_graph_replace_uses(sj_graph *graph, sj_node *node, sj_node *replacement) {
-    TRY_STATUS();
-    ERROR_PLACE((sj_site){0}, "graph_replace_uses");
-    REQUIRE_GIVEN(graph);
-    bool is_later = position_of(graph->graph, replacement, "the replacement") >
-                    position_of(graph->graph, node, "the node");
-    Node *old = (Node *)node, *new = (Node *)replacement, *last = is_later ? new : old;
-    REQUIRE(last->kind != NODE_OUTPUT, SJ_ERROR_ARGUMENT, "the output has no value");
-    REQUIRE(input_value(old).kind == VALUE_NODE, SJ_ERROR_UNSUPPORTED,
-            "a number that is known while tracing occurs in expressions, not as a node, so it has no uses to "
-            "replace");
-    EDIT(edit, graph->context, graph->graph);
-    edit_seek(edit, last->next, last);
-    edit_substitute(edit, &(Substitution){old, edit_value_of(edit, new)}, 1);
-    return SJ_OK;
-}
-
-sj_status sj_graph_erase(sj_graph *graph, sj_node *node) {
-    TRY_STATUS();
-    ERROR_PLACE((sj_site){0}, "graph_erase");
-    REQUIRE_GIVEN(graph);
-    position_of(graph->graph, node, "the node");
-    REQUIRE(sj_node_op(node), SJ_ERROR_ARGUMENT, "only a call can be erased, not an input or the output");
-    sj_node *user = NULL;
-    REQUIRE(!sj_node_users(node, &user, 1), SJ_ERROR_ARGUMENT, "%s is still used by %s", sj_node_op(node),
-            sj_node_op(user) ? sj_node_op(user) : "the output");
-    graph_unlink(graph->graph, (Node *)node);
-    return SJ_OK;
 }

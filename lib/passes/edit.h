@@ -1,35 +1,68 @@
-// Changing a graph in place.
+// Changing a graph in place, at a cost that follows from the change and not from the graph's length.
 //
-// An edit never changes a tuple of arguments or a type, but gives the node a new one. A copy of the nodes
-// alone therefore suffices to undo it.
+// The first edit indexes the graph, and later ones keep that index. Whatever an edit overwrites or moves goes
+// into a journal, from which a failure restores it.
 #pragma once
 
+#include "lib/graph/index.h"
+#include "lib/graph/owner.h"
 #include "lib/trace/trace.h"
 
+// What lasts from one edit of a graph to the next.
+typedef struct Editor {
+    Arena arena;
+    NodeIndex *index; // NULL until the next edit makes it
+    Trace *t;
+    bool is_busy;
+} Editor;
+
 typedef struct Edit {
+    Arena *scratch;
+    Editor *editor;
     Graph *graph;
-    Trace *t; // records into the graph, ahead of t->before
+    NodeIndex *index;
+    Trace *t;    // records into the graph, ahead of t->before
+    Nodes added; // since edit_seek, as far as edit_absorb has seen them
+    int known;   // the id of the first node that it has not
     // As they were
     Graph original;
     int symbol_count, guard_count;
-    Vec(Node) nodes;
-    Vec(Node *) places;
+    Vec(struct Change) journal;
 } Edit;
 
 // Declares `Edit *name`, which lasts to the end of the block and is undone by a failure.
-#define EDIT(name, context, graph)                         \
-    SCRATCH_ARENA(name##_arena);                           \
-    Edit *name = edit_begin(name##_arena, context, graph); \
+#define EDIT(name, owner)                         \
+    SCRATCH_ARENA(name##_arena);                  \
+    Edit *name = edit_begin(name##_arena, owner); \
+    DEFER(edit_end, name);                        \
     ON_FAILURE(edit_undo, name)
 
-Edit *edit_begin(Arena *scratch, sj_context *context, Graph *graph);
+NodeIndex *edit_index(sj_graph *owner);
+Edit *edit_begin(Arena *scratch, sj_graph *owner);
 void edit_undo(Edit *edit);
+void edit_end(Edit *edit);
 
 // What is recorded next goes ahead of `before`, in the range of `like` and with gradients as they were there.
 void edit_seek(Edit *edit, Node *before, const Node *like);
+// Indexes what has been recorded. That must come before any of the changes below.
+void edit_absorb(Edit *edit);
+// Drops what was recorded in vain, and clears what autograd has left.
+void edit_tidy(Edit *edit);
 
 // A node's value as operators take it: a nest is given as new getitem nodes, which go if they are not used.
 Value edit_value_of(Edit *edit, Node *node);
+
+void edit_move(Edit *edit, Node *node, Node *before);
+void edit_unlink(Edit *edit, Node *node);
+void edit_set_operand(Edit *edit, Mention mention, Value value);
+void edit_set_arguments(Edit *edit, Node *node, Value args);
+// Like retype_call.
+bool edit_retype(Edit *edit, Node *node);
+
+// Infers the type of a call from its arguments, and tells whether it changed.
+bool retype_call(Trace *t, Node *node);
+
+// substitute.c
 
 typedef struct Substitution {
     Node *node;
@@ -41,6 +74,3 @@ typedef Vec(Substitution) Substitutions;
 // From t->before on, nodes use the values in place of the nodes, and get their metadata anew where it
 // changes. A value is copied first where later nodes could tell the difference, by its strides or by a write.
 void edit_substitute(Edit *edit, Substitution *substitutions, int count);
-
-// Infers the type of a call from its arguments, and tells whether it changed.
-bool retype_call(Trace *t, Node *node);

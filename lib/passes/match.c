@@ -34,7 +34,8 @@ typedef struct Postponed {
 typedef struct Search {
     Arena *arena;
     const Pattern *pattern;
-    Graph *graph;
+    const Graph *graph;
+    NodeIndex *index;
     int limit;
     MatchJudge *judge;
     void *user;
@@ -136,6 +137,46 @@ static bool numbers_agree(Search *search) {
     return true;
 }
 
+static Nodes users_like(Search *search, const Nodes *operands, const Node *wanted) {
+    Nodes users = {0};
+    FOR_EACH (operand, *operands) {
+        Mentions mentions = index_mentions(search->index, *operand);
+        FOR_EACH (mention, mentions)
+            if (mention->user->op && op_same(wanted->op, mention->user->op))
+                PUSH(search->arena, users, mention->user);
+    }
+    index_sort(search->index, &users);
+    return users;
+}
+
+// The fewest nodes among which the match of any operand in `value` is known to be; else NULL.
+static const Nodes *narrowest(Nodes *const *known, Value value) {
+    const Nodes *best = value.kind == VALUE_NODE ? known[value.node->id] : NULL;
+    for (int i = 0; i < value.count; i++) {
+        const Nodes *own = narrowest(known, value.items[i]);
+        if (own && (!best || own->count < best->count)) best = own;
+    }
+    return best;
+}
+
+// What an unbound root may stand for, in the graph's order. Where it builds on anything that is bound, the
+// users of that lead to it.
+static Nodes candidates_for(Search *search, const Node *root) {
+    Nodes **known = NEW_ARRAY(search->arena, Nodes *, search->pattern->graph->node_count);
+    for (const Node *wanted = search->pattern->graph->first; wanted != root->next; wanted = wanted->next) {
+        Value *bound = search->is_bound[wanted->id] ? &search->values[wanted->id] : NULL;
+        const Nodes *operands = wanted->op && !bound ? narrowest(known, wanted->args) : NULL;
+        if (!operands && !(bound && bound->kind == VALUE_NODE)) continue;
+        Nodes nodes = operands ? users_like(search, operands, wanted) : (Nodes){&bound->node, 1};
+        known[wanted->id] = arena_copy(search->arena, &nodes, sizeof nodes);
+    }
+    if (known[root->id]) return *known[root->id];
+    Nodes all = {0};
+    FOR_NODES (node, search->graph)
+        if (node->op && op_same(root->op, node->op)) PUSH(search->arena, all, node);
+    return all;
+}
+
 static bool match_roots(Search *search, int root, Node *candidate) {
     const Nodes *roots = &search->pattern->roots;
     int bound = search->trail.count, postponed = search->postponed.count;
@@ -144,8 +185,9 @@ static bool match_roots(Search *search, int root, Node *candidate) {
         if (root == roots->count && numbers_agree(search) &&
             search->judge(&(Match){search->values, search->is_bound}, search->user))
             return true;
-        for (Node *node = search->graph->first; root < roots->count && node; node = node->next)
-            if (match_roots(search, root, node)) return true;
+        Nodes candidates = root < roots->count ? candidates_for(search, roots->items[root]) : (Nodes){0};
+        FOR_EACH (node, candidates)
+            if (match_roots(search, root, *node)) return true;
     }
     while (search->trail.count > bound)
         search->is_bound[search->trail.items[--search->trail.count]->id] = false;
@@ -153,14 +195,15 @@ static bool match_roots(Search *search, int root, Node *candidate) {
     return false;
 }
 
-bool pattern_find(const Pattern *pattern, Graph *graph, Node *anchor, int limit, MatchJudge *judge,
+bool pattern_find(const Pattern *pattern, NodeIndex *index, Node *anchor, int limit, MatchJudge *judge,
                   void *user) {
     if (!anchor->op || !op_same(pattern->roots.items[0]->op, anchor->op)) return false;
     SCRATCH_ARENA(scratch);
     int count = pattern->graph->node_count;
     Search search = {scratch,
                      pattern,
-                     graph,
+                     index->graph,
+                     index,
                      limit,
                      judge,
                      user,

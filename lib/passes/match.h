@@ -1,9 +1,7 @@
 // Finds where a pattern occurs in a graph. Neither needs types, and the pattern is only read.
 #pragma once
 
-#include "lib/graph/graph.h"
-
-typedef Vec(Node *) Nodes;
+#include "lib/graph/index.h"
 
 typedef struct Pattern {
     const Graph *graph;
@@ -26,5 +24,5 @@ typedef bool MatchJudge(const Match *match, void *user);
 
 // Offers `judge` each match whose first root is `anchor`, until it takes one. Nodes from the id `limit` on
 // are never matched, though the pattern's arguments may stand for them.
-bool pattern_find(const Pattern *pattern, Graph *graph, Node *anchor, int limit, MatchJudge *judge,
+bool pattern_find(const Pattern *pattern, NodeIndex *index, Node *anchor, int limit, MatchJudge *judge,
                   void *user);

@@ -7,8 +7,7 @@
 #include <stepjit/rewrite.h>
 
 #include "lib/base/options.h"
-#include "lib/graph/effects.h"
-#include "lib/graph/owner.h"
+#include "lib/graph/aliases.h"
 #include "lib/passes/edit.h"
 #include "lib/passes/match.h"
 #include "lib/trace/handles.h"
@@ -17,22 +16,19 @@
 typedef struct Rewriter {
     sj_rewrite options;
     Pattern pattern;
-    Effects effects; // of the pattern
+    Aliases aliases; // in the pattern
     Edit *edit;
     const sj_match **tail; // of the list of matches
 } Rewriter;
 
-typedef enum Role { OUTSIDE, INNER, OUTPUT } Role;
-
 // One match in its graph.
 typedef struct Site {
     Arena *arena;
-    Graph *graph;
+    NodeIndex *index;
     const Match *match;
-    Role *roles;    // by node id
-    int *positions; // by node id
-    Nodes order, matched;
-    Effects effects;
+    Nodes matched;          // in the graph's order
+    Table members, outputs; // the same as a set, and those of them that the pattern returns
+    Aliases aliases;
     Value inputs;
 } Site;
 
@@ -45,53 +41,74 @@ static Value bound_value(Value leaf, void *context) {
     return match->values[leaf.node->id];
 }
 
-static bool is_unused_item(const Site *site, Node *node) {
-    if (!is_item(node) || node->args.items[0].kind != VALUE_NODE ||
-        site->roles[node->args.items[0].node->id] != INNER)
-        return false;
-    for (Node *later = node->next; later; later = later->next)
-        if (value_uses(later->args, node) && !is_item(later)) return false;
+static bool is_matched(const Site *site, const Node *node) {
+    return map_get(&site->members, node);
+}
+
+static void add_member(Site *site, Node *node) {
+    if (is_matched(site, node)) return;
+    map_set(site->arena, &site->members, node, node);
+    PUSH(site->arena, site->matched, node);
+}
+
+static bool is_only_taken_apart(const Site *site, const Node *node) {
+    Mentions mentions = index_mentions(site->index, node);
+    FOR_EACH (mention, mentions)
+        if (!is_item(mention->user)) return false;
     return true;
 }
 
-static Site site_of(Arena *arena, const Rewriter *rewriter, const Match *match) {
-    Graph *graph = rewriter->edit->graph;
-    Site site = {arena, graph, match, NEW_ARRAY(arena, Role, graph->node_count),
-                 NEW_ARRAY(arena, int, graph->node_count)};
-    FOR_NODES (node, rewriter->pattern.graph)
-        if (node->op && match->is_bound[node->id]) site.roles[match->values[node->id].node->id] = INNER;
-    FOR_EACH (output, rewriter->pattern.outputs) site.roles[match->values[(*output)->id].node->id] = OUTPUT;
-    FOR_NODES (node, graph) {
-        site.positions[node->id] = site.order.count;
-        PUSH(arena, site.order, node);
-        // Tracing takes every result apart, whether or not it is used.
-        if (!site.roles[node->id] && is_unused_item(&site, node)) site.roles[node->id] = INNER;
-        if (site.roles[node->id]) PUSH(arena, site.matched, node);
+// Tracing takes every result apart, whether or not it is used.
+static void add_unused_items(Site *site) {
+    for (int i = 0; i < site->matched.count; i++) {
+        if (map_get(&site->outputs, site->matched.items[i])) continue;
+        Mentions mentions = index_mentions(site->index, site->matched.items[i]);
+        FOR_EACH (mention, mentions)
+            if (is_item(mention->user) && mention->slot == mention->args &&
+                is_only_taken_apart(site, mention->user))
+                add_member(site, mention->user);
     }
-    site.effects = effects_of(arena, graph);
+}
+
+static Site site_of(Arena *arena, const Rewriter *rewriter, const Match *match) {
+    Site site = {arena, rewriter->edit->index, match, .aliases = {arena, rewriter->edit->index}};
+    FOR_NODES (node, rewriter->pattern.graph)
+        if (node->op && match->is_bound[node->id]) add_member(&site, match->values[node->id].node);
+    FOR_EACH (output, rewriter->pattern.outputs)
+        map_set(arena, &site.outputs, match->values[(*output)->id].node, *output);
+    add_unused_items(&site);
+    index_sort(site.index, &site.matched);
     site.inputs = value_map(arena, rewriter->pattern.graph->signature, bound_value, (void *)match);
     return site;
 }
 
-static bool uses_role(const Site *site, Value value, Role role) {
+// The earliest node outside the match that uses this one, if that precedes `earliest`, which may be NULL.
+static Node *first_outside_user(const Site *site, const Node *node, Node *earliest) {
+    Mentions mentions = index_mentions(site->index, node);
+    FOR_EACH (mention, mentions)
+        if (!is_matched(site, mention->user) &&
+            (!earliest || index_precedes(site->index, mention->user, earliest)))
+            earliest = mention->user;
+    return earliest;
+}
+
+static bool holds_matched(const Site *site, Value value) {
     for (int i = 0; i < value.count; i++)
-        if (uses_role(site, value.items[i], role)) return true;
-    return value.kind == VALUE_NODE && site->roles[value.node->id] == role;
+        if (holds_matched(site, value.items[i])) return true;
+    return value.kind == VALUE_NODE && is_matched(site, value.node);
 }
 
 static bool escapes(const Site *site) {
-    FOR_NODES (node, site->graph)
-        if (!site->roles[node->id] && uses_role(site, node->args, INNER)) return true;
-    return uses_role(site, site->inputs, INNER) || uses_role(site, site->inputs, OUTPUT);
+    FOR_EACH (node, site->matched)
+        if (!map_get(&site->outputs, *node) && first_outside_user(site, *node, NULL)) return true;
+    return holds_matched(site, site->inputs);
 }
 
-static int latest_position(const Site *site, Value value) {
-    int latest = value.kind == VALUE_NODE ? site->positions[value.node->id] : -1;
-    for (int i = 0; i < value.count; i++) {
-        int position = latest_position(site, value.items[i]);
-        latest = MAX(latest, position);
-    }
-    return latest;
+// The earliest place, from `place` on, that follows all the nodes in `value`.
+static Node *place_after(const Site *site, Value value, Node *place) {
+    for (int i = 0; i < value.count; i++) place = place_after(site, value.items[i], place);
+    return value.kind == VALUE_NODE && !index_precedes(site->index, value.node, place) ? value.node->next
+                                                                                       : place;
 }
 
 static bool has_trait(const Node *node, unsigned traits) {
@@ -99,29 +116,28 @@ static bool has_trait(const Node *node, unsigned traits) {
 }
 
 // A view reads nothing, so a write may pass it.
-static bool disturbs(const Effects *effects, const Node *writer, const Node *other) {
+static bool disturbs(Aliases *aliases, const Node *writer, const Node *other) {
     bool is_view =
         (has_trait(other, OP_ALIASES) && !has_trait(other, OP_MUTATES | OP_INLINE)) || is_item(other);
-    return !is_view && effects_disturbs(effects, writer, other);
+    return !is_view && aliases_disturbs(aliases, writer, other);
 }
 
-static bool keep_their_order(const Effects *effects, const Node *a, const Node *b) {
+static bool keep_their_order(Aliases *aliases, const Node *a, const Node *b) {
     return (has_trait(a, OP_EFFECT | OP_RANDOM) && has_trait(b, OP_EFFECT | OP_RANDOM)) ||
-           disturbs(effects, a, b) || disturbs(effects, b, a);
+           disturbs(aliases, a, b) || disturbs(aliases, b, a);
 }
 
 // The replacement allows for the dependences that the pattern shows. Others, as when two arguments stand for
 // one memory, would be lost.
-static bool depends_as_the_pattern_does(const Rewriter *rewriter, const Site *site) {
+static bool depends_as_the_pattern_does(Rewriter *rewriter, Site *site) {
     const Match *match = site->match;
     FOR_NODES (first, rewriter->pattern.graph) {
         for (const Node *second = first->next; first->op && match->is_bound[first->id] && second;
              second = second->next) {
             if (!second->op || !match->is_bound[second->id]) continue;
             const Node *a = match->values[first->id].node, *b = match->values[second->id].node;
-            if (!keep_their_order(&site->effects, a, b)) continue;
-            if (site->positions[a->id] > site->positions[b->id] ||
-                !keep_their_order(&rewriter->effects, first, second))
+            if (!keep_their_order(&site->aliases, a, b)) continue;
+            if (index_precedes(site->index, b, a) || !keep_their_order(&rewriter->aliases, first, second))
                 return false;
         }
     }
@@ -131,15 +147,16 @@ static bool depends_as_the_pattern_does(const Rewriter *rewriter, const Site *si
 typedef enum Crossing { CROSSES_NOTHING, CROSSES_OTHER_WRITES, CROSSES_CONFLICT } Crossing;
 
 // What the matched nodes pass on their way to just ahead of `place`.
-static Crossing crossing_to(const Site *site, int place) {
+static Crossing crossing_to(Site *site, const Node *place) {
     Crossing crossing = CROSSES_NOTHING;
     FOR_EACH (moved, site->matched) {
         if (has_trait(*moved, OP_MUTATES) && site->matched.count > 1) crossing = CROSSES_OTHER_WRITES;
-        int from = site->positions[(*moved)->id];
-        for (int i = MIN(from, place); i < MAX(from, place); i++) {
-            const Node *passed = site->order.items[i];
-            if (site->roles[passed->id]) continue;
-            if (keep_their_order(&site->effects, passed, *moved)) return CROSSES_CONFLICT;
+        if (!site->index->has_writes && !has_trait(*moved, OP_EFFECT | OP_RANDOM)) continue;
+        bool goes_down = index_precedes(site->index, *moved, place);
+        const Node *end = goes_down ? place : *moved;
+        for (const Node *passed = goes_down ? *moved : place; passed != end; passed = passed->next) {
+            if (is_matched(site, passed)) continue;
+            if (keep_their_order(&site->aliases, passed, *moved)) return CROSSES_CONFLICT;
             if (has_trait(passed, OP_MUTATES) || has_trait(*moved, OP_MUTATES))
                 crossing = CROSSES_OTHER_WRITES;
         }
@@ -148,15 +165,18 @@ static Crossing crossing_to(const Site *site, int place) {
 }
 
 // The node to record the replacement ahead of, or NULL if there is none.
-static Node *choose_place(const Site *site, Crossing *crossing) {
-    int earliest = latest_position(site, site->inputs) + 1, latest = site->order.count - 1;
-    for (int i = latest; i >= 0; i--)
-        if (!site->roles[site->order.items[i]->id] && uses_role(site, site->order.items[i]->args, OUTPUT))
-            latest = i;
-    for (int i = site->matched.count - 1; earliest <= latest && i >= 0; i--) {
-        int place = MAX(earliest, MIN(site->positions[site->matched.items[i]->id], latest));
+static Node *choose_place(Site *site, Crossing *crossing) {
+    const NodeIndex *index = site->index;
+    Node *earliest = place_after(site, site->inputs, index->graph->first), *latest = index->graph->last;
+    FOR_EACH (node, site->matched) latest = first_outside_user(site, *node, latest);
+    if (index_precedes(index, latest, earliest)) return NULL;
+    for (int i = site->matched.count - 1; i >= 0; i--) {
+        Node *own = site->matched.items[i];
+        Node *place = index_precedes(index, own, earliest) ? earliest
+                      : index_precedes(index, latest, own) ? latest
+                                                           : own;
         *crossing = crossing_to(site, place);
-        if (*crossing != CROSSES_CONFLICT) return site->order.items[place];
+        if (*crossing != CROSSES_CONFLICT) return place;
     }
     return NULL;
 }
@@ -194,11 +214,11 @@ static Value record_replacement(const Rewriter *rewriter, Value inputs) {
     return replay_run(&(Replay){t, options->replacement_graph->graph, .ignores_sizes = true}, inputs);
 }
 
-static void add_match(Rewriter *rewriter, const Site *site, int first_new) {
-    Arena *arena = site->graph->arena;
+static void add_match(Rewriter *rewriter, const Site *site) {
+    Arena *arena = rewriter->edit->graph->arena;
     Nodes added = {0};
-    FOR_NODES (node, site->graph)
-        if (node->id >= first_new) PUSH(arena, added, node);
+    FOR_EACH (node, rewriter->edit->added)
+        if ((*node)->is_listed) PUSH(arena, added, *node);
     Value inputs = value_copy(arena, site->inputs);
     sj_match *match = NEW(arena, sj_match, NULL, arena_copy(arena, &inputs, sizeof inputs),
                           arena_copy(arena, site->matched.items, site->matched.count * sizeof(Node *)),
@@ -209,7 +229,6 @@ static void add_match(Rewriter *rewriter, const Site *site, int first_new) {
 
 static void replace(Rewriter *rewriter, const Site *site, Node *place) {
     Edit *edit = rewriter->edit;
-    int first_new = edit->graph->node_count;
     edit_seek(edit, place, LAST(site->matched));
     Value expected = graph_result(rewriter->pattern.graph),
           given = record_replacement(rewriter, site->inputs);
@@ -219,16 +238,12 @@ static void replace(Rewriter *rewriter, const Site *site, Node *place) {
 
     // The matched nodes stay until their outputs are replaced, to tell what those alias, but ahead of the
     // place.
-    Node *before = edit->t->before;
-    while (site->roles[before->id]) before = before->next;
-    FOR_EACH (node, site->matched) {
-        graph_unlink(edit->graph, *node);
-        graph_insert(edit->graph, *node, before);
-    }
-    edit->t->before = before;
+    edit_absorb(edit);
+    while (is_matched(site, edit->t->before)) edit->t->before = edit->t->before->next;
+    FOR_EACH (node, site->matched) edit_move(edit, *node, edit->t->before);
     edit_substitute(edit, pairs.items, pairs.count);
-    FOR_EACH (node, site->matched) graph_unlink(edit->graph, *node);
-    add_match(rewriter, site, first_new);
+    FOR_EACH (node, site->matched) edit_unlink(edit, *node);
+    add_match(rewriter, site);
 }
 
 static bool try_match(const Match *match, void *user) {
@@ -243,7 +258,7 @@ static bool try_match(const Match *match, void *user) {
     sj_match shown = {NULL, (const sj_operand *)&site.inputs, (sj_node *const *)site.matched.items,
                       site.matched.count};
     if (rewriter->options.filter && !rewriter->options.filter(&shown, rewriter->options.user)) return false;
-    site.graph->relies_on_overlaps |= crossing == CROSSES_OTHER_WRITES;
+    rewriter->edit->graph->relies_on_overlaps |= crossing == CROSSES_OTHER_WRITES;
     replace(rewriter, &site, place);
     return true;
 }
@@ -289,15 +304,20 @@ sj_status sj_replace_pattern_at(sj_site site, sj_graph *graph, const sj_rewrite 
         REQUIRE(options.replacement_graph->graph->signature.count == pattern->signature.count,
                 SJ_ERROR_ARGUMENT, "the pattern takes %d arguments, but its replacement takes %d",
                 pattern->signature.count, options.replacement_graph->graph->signature.count);
-    EDIT(edit, graph->context, graph->graph);
+    EDIT(edit, graph);
     if (!edit->t->is_untyped) require_recordable(pattern);
 
     const sj_match *first = NULL;
-    Rewriter rewriter = {options, pattern_of(scratch, pattern, options.ignore_literals),
-                         effects_of(scratch, pattern), edit, &first};
-    FOR_EACH (anchor, edit->places)
+    Rewriter rewriter = {options,
+                         pattern_of(scratch, pattern, options.ignore_literals),
+                         {scratch, index_create(scratch, pattern)},
+                         edit,
+                         &first};
+    Nodes anchors = {0};
+    FOR_NODES (node, edit->graph) PUSH(scratch, anchors, node);
+    FOR_EACH (anchor, anchors)
         if ((*anchor)->is_listed)
-            pattern_find(&rewriter.pattern, edit->graph, *anchor, edit->original.node_count, try_match,
+            pattern_find(&rewriter.pattern, edit->index, *anchor, edit->original.node_count, try_match,
                          &rewriter);
     if (matches) *matches = first;
     return SJ_OK;

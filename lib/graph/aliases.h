@@ -1,0 +1,18 @@
+// What effects.h tells of a whole graph, found around single nodes as they are asked about. The answers hold
+// until the graph changes.
+#pragma once
+
+#include "lib/graph/index.h"
+
+typedef struct Aliases {
+    Arena *arena;
+    NodeIndex *index;
+    Table regions; // by node
+} Aliases;
+
+// All the nodes that may show the same memory as this one. They give the same pointer.
+const Nodes *aliases_of(Aliases *aliases, const Node *node);
+// Whether `writer` writes to memory that `other` reads, writes or gives.
+bool aliases_disturbs(Aliases *aliases, const Node *writer, const Node *other);
+// Whether `first`, or a node after it, writes to memory that `node` shows.
+bool aliases_written_from(Aliases *aliases, const Node *first, const Node *node);
