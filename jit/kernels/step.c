@@ -216,6 +216,9 @@ static void fill_derived_slots(const Generator *g, Function *f, Ref frame) {
         ssa_store(INTEGER_AT(pairs, ssa_add(i, 1)), ssa_at(frame, INTEGER_AT(pairs, i), I64), NULL);
 }
 
+// The size of a workspace stops here, short of wrapping, and then cannot be allocated.
+#define TOO_MANY_BYTES (INT64_C(1) << 60)
+
 static void generate_prepare(Generator *g) {
     Integers size_slots = {0};
     FOR_EACH (bytes, g->plan->regions) PUSH(g->module->arena, size_slots, slot_of_sym(g, *bytes));
@@ -232,7 +235,7 @@ static void generate_prepare(Generator *g) {
         // sets.
         Ref bytes =
             ssa_and(ssa_add(INTEGER_AT(frame, INTEGER_AT(sizes, region)), CACHE_LINE - 1), -CACHE_LINE);
-        ssa_set(used, ssa_add(ssa_get(used), ssa_or(bytes, CACHE_LINE)));
+        ssa_set(used, ssa_min(ssa_add(ssa_get(used), ssa_or(bytes, CACHE_LINE)), TOO_MANY_BYTES));
     }
     ssa_store(ssa_at(workspace, ssa_get(used), I8), ssa_at(frame, SLOT_SCRATCH, PTR), NULL);
     ssa_return(ssa_get(used));

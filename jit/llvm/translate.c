@@ -266,7 +266,7 @@ static void translate_nested(const Translator *x, const Instruction *owner, LLVM
     bool loops = owner->opcode == SSA_LOOP;
     LLVMBasicBlockRef before = LLVMGetInsertBlock(x->builder),
                       body = LLVMAppendBasicBlockInContext(x->context, x->function, "");
-    LLVMBasicBlockRef after = LLVMCreateBasicBlockInContext(x->context, "");
+    LLVMBasicBlockRef after = LLVMAppendBasicBlockInContext(x->context, x->function, "");
     LLVMValueRef enters = loops ? compare(x, SSA_LT, false, v[0], v[1]) : v[0];
     bool always_enters = enters == integer(x, I1, 1);
     always_enters ? LLVMBuildBr(x->builder, body) : LLVMBuildCondBr(x->builder, enters, body, after);
@@ -287,7 +287,7 @@ static void translate_nested(const Translator *x, const Instruction *owner, LLVM
         LLVMBuildBr(x->builder, after);
     }
 
-    LLVMAppendExistingBasicBlock(x->function, after);
+    LLVMMoveBasicBlockAfter(after, last);
     LLVMPositionBuilderAtEnd(x->builder, after);
     LLVMValueRef *results = NEW_ARRAY(x->arena, LLVMValueRef, region->carries.count);
     for (int i = 0; i < region->carries.count; i++) {

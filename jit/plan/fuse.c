@@ -14,6 +14,7 @@ typedef struct History {
 typedef struct Standing {
     int level;
     bool has_dependents;
+    int mark; // for add_all
 } Standing;
 
 typedef struct Fuser {
@@ -23,6 +24,7 @@ typedef struct Fuser {
     Standing *standings; // by kernel id
     Kernels fallible;    // since the last host call, which is among them
     bool is_small;       // too small for threads, so that fewer kernels are all that counts
+    int marks;
 } Fuser;
 
 typedef struct Touch {
@@ -56,8 +58,16 @@ static void add_once(Arena *arena, Kernels *kernels, Kernel *kernel) {
     PUSH(arena, *kernels, kernel);
 }
 
-static void add_all(Arena *arena, Kernels *kernels, const Kernels *more) {
-    FOR_EACH (kernel, *more) add_once(arena, kernels, *kernel);
+// Adds those that it lacks, but for `except`, in a time that is linear in the two lists.
+static void add_all(Fuser *f, Arena *arena, Kernels *kernels, const Kernels *more, const Kernel *except) {
+    if (!more->count) return;
+    int mark = ++f->marks;
+    FOR_EACH (kernel, *kernels) f->standings[(*kernel)->id].mark = mark;
+    FOR_EACH (kernel, *more) {
+        int *own = &f->standings[(*kernel)->id].mark;
+        if (*own != mark && *kernel != except) PUSH(arena, *kernels, *kernel);
+        *own = mark;
+    }
 }
 
 static bool commits(const Statement *statement) {
@@ -186,11 +196,9 @@ static void join(Fuser *f, Kernel *kernel, Statement *statement, const Touches *
     kernel->commits |= commits(statement);
     Standing *standing = &f->standings[kernel->id];
     standing->level = MAX(standing->level, level_above(f, dependencies, kernel));
-    FOR_EACH (dependency, *dependencies) {
-        if (*dependency == kernel) continue;
-        add_once(f->arena, &kernel->after, *dependency);
-        f->standings[(*dependency)->id].has_dependents = true;
-    }
+    add_all(f, f->arena, &kernel->after, dependencies, kernel);
+    FOR_EACH (dependency, *dependencies)
+        f->standings[(*dependency)->id].has_dependents |= *dependency != kernel;
     FOR_EACH (touch, *touches) {
         History *history = &f->histories[touch->access->buffer->memory];
         Kernels *kernels = touch->writes ? &history->writers : &history->readers;
@@ -209,11 +217,11 @@ static void place(Fuser *f, Statement *statement, bool may_join) {
     Kernels dependencies = {0};
     FOR_EACH (touch, touches) {
         const History *history = &f->histories[touch->access->buffer->memory];
-        if (!touch->is_piece) add_all(scratch, &dependencies, &history->writers);
-        if (touch->writes) add_all(scratch, &dependencies, &history->readers);
+        if (!touch->is_piece) add_all(f, scratch, &dependencies, &history->writers, NULL);
+        if (touch->writes) add_all(f, scratch, &dependencies, &history->readers, NULL);
     }
     if (commits(statement) || statement->kind == STATEMENT_HOST)
-        add_all(scratch, &dependencies, &f->fallible);
+        add_all(f, scratch, &dependencies, &f->fallible, NULL);
 
     Kernel *kernel = may_join ? find_kernel(f, statement, &touches, &dependencies) : NULL;
     if (!kernel) {

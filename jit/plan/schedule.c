@@ -7,6 +7,8 @@
 // A result of more than this is not computed ahead of the program, to wait in memory for its use.
 enum { SMALL_RESULT_BYTES = 32 << 10 };
 enum { NOT_PLACED = -1 };
+// Merging chains takes the square of their number, and saves only one barrier.
+enum { MOST_MERGED = 1024 };
 
 typedef struct Scheduler {
     Plan *plan;
@@ -89,6 +91,7 @@ static bool can_chain(const Scheduler *s, Arena *arena, Kernel *kernel, int phas
     Kernels earlier = {0};
     FOR_EACH (other, kernel->after)
         if ((*other)->phase == phase) PUSH(arena, earlier, *other);
+    if (earlier.count > MOST_MERGED) return false;
     *merger = merger_begin(arena, kernel, &earlier);
     return merger_pays(merger, s->plan->target->cores) && !holds_up_others(s, merger, kernel);
 }

@@ -166,10 +166,12 @@ static bool decode(Arena *arena, Bytes entry, Digest digest, Objects *objects) {
         header->count > (entry.size - sizeof *header) / sizeof(uint64_t))
         return false;
     size_t at = sizeof *header + header->count * sizeof(uint64_t);
+    Objects found = {0};
     for (size_t i = 0; i < header->count; at += header->sizes[i++]) {
         if (header->sizes[i] > entry.size - at) return false;
-        PUSH(arena, *objects, {entry.data + at, header->sizes[i]});
+        PUSH(arena, found, {entry.data + at, header->sizes[i]});
     }
+    if (at == entry.size) *objects = found;
     return at == entry.size;
 }
 

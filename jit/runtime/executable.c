@@ -39,6 +39,8 @@ static void extract_result(Extractor *x, const Layout *layout, Executable *execu
     FOR_EACH (output, layout->outputs)
         PUSH(x->arena, executable->outputs,
              {extract_type(x, *output), type_is_static(*output) ? bytes_under(*output, NULL) : -1});
+    FOR_EACH (output, executable->outputs)
+        map_set(x->arena, &executable->output_of, output->root->storage, output);
     Value result = graph_result(layout->graph);
     executable->result = extract_value(x, result);
     if (!is_tensor(result) || layout->outputs.count != 1) return;
@@ -83,6 +85,7 @@ Executable *executable_create(Extractor *x, Compilation *c) {
     executable->run = (__typeof__(executable->run))library_entry(library, "run");
     extract_layout(x, c->layout, executable);
     extract_result(x, c->layout, executable);
+    executable->bounds = bounds_create(x, c->graph);
     return executable;
 }
 
@@ -142,8 +145,8 @@ static Place place_of(void *context, const Storage *storage) {
         const sj_data *input = call->arguments->inputs[storage->root->input];
         return (Place){input->kind == SJ_KIND_TENSOR ? input->tensor->memory : NULL, address_of(input)};
     }
-    int output = 0;
-    while (call->executable->outputs.items[output].root->storage != storage) output++;
+    const Allocation *allocation = map_get(&call->executable->output_of, storage);
+    ptrdiff_t output = allocation - call->executable->outputs.items;
     return (Place){call->workspace->outputs[output], call->workspace->outputs[output]->bytes};
 }
 
@@ -214,7 +217,7 @@ static inline void run_segments(const Call *call, int threads, bool is_asked_for
 }
 
 // The usual result is a loss alone, whose geometry is known.
-static void give_result(const Call *call, sj_data *result) {
+static void allocate_result(const Call *call, sj_data *result) {
     const Executable *executable = call->executable;
     if (executable->sole_result) {
         sj_tensor *tensor = tensor_over(call->workspace->outputs[0], executable->sole_result);
@@ -222,19 +225,20 @@ static void give_result(const Call *call, sj_data *result) {
         *result = (sj_data){SJ_KIND_TENSOR, .tensor = tensor};
         return;
     }
-    ON_FAILURE(sj_data_release, result);
-    result_to_data(result, executable->result, call->arguments->symbols, place_of, (void *)call);
+    result_allocate(result, executable->result, call->arguments->symbols, place_of, (void *)call);
 }
 
 void executable_run(const Executable *executable, const Arguments *arguments, Workspace *workspace,
                     int threads, sj_data *result) {
     const Call call = {executable, arguments, workspace};
     const Layout *layout = &executable->layout;
+    if (executable->bounds.count) bounds_check(&executable->bounds, arguments->symbols);
     bool is_asked_for = threads > 0;
     threads = is_asked_for || wants_threads(layout, arguments->symbols) ? available_threads(threads) : 1;
     make_room(workspace, executable);
     fill_frame(executable, arguments, workspace);
     prepare(executable, workspace, threads);
+    if (result) allocate_result(&call, result); // now, as nothing may fail once inputs are written
     Profile *profile =
         arguments->profile ? profile_begin(arguments->profile, layout, workspace->frame, threads) : NULL;
     if (profile) {
@@ -243,5 +247,6 @@ void executable_run(const Executable *executable, const Arguments *arguments, Wo
     } else {
         run_segments(&call, threads, is_asked_for);
     }
-    if (result) give_result(&call, result);
+    if (result && !executable->sole_result)
+        result_read_numbers(result, executable->result, arguments->symbols, place_of, (void *)&call);
 }

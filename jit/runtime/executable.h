@@ -3,7 +3,7 @@
 
 #include "jit/llvm/linker.h"
 #include "jit/pipeline.h"
-#include "jit/runtime/extract.h"
+#include "jit/runtime/bounds.h"
 #include "jit/runtime/profile.h"
 
 // Memory that a call allocates for its results.
@@ -18,7 +18,9 @@ typedef struct Executable {
                 void (*barrier)(void));
     Layout layout;          // only its numbers, tasks, checks and segments
     Vec(int) stored_inputs; // those that have an address
+    Bounds bounds;
     Vec(Allocation) outputs;
+    Table output_of; // storage -> its Allocation
     Value result;
     const Array *sole_result; // its geometry, if it is one static tensor at the start of the only output
     bool needs_graph;         // as host calls evaluate its nodes
@@ -47,7 +49,8 @@ typedef struct Arguments {
     Profile *profile;       // may be NULL
 } Arguments;
 
-// Runs on `threads` threads; for 0, on as many as OpenMP gives if the work is worth it. `result` may be NULL.
+// Runs on `threads` threads; for 0, on as many as OpenMP gives if the work is worth it. `result` may be NULL;
+// on failure, release it.
 void executable_run(const Executable *executable, const Arguments *arguments, Workspace *workspace,
                     int threads, sj_data *result);
 

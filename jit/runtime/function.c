@@ -48,7 +48,7 @@ void sj_function_destroy(sj_function *function) {
 
 sj_status sj_call_at(sj_site site, sj_function *function, const sj_data *args, int count, sj_data *result) {
     if (result) *result = (sj_data){0};
-    TRY_STATUS();
+    TRY((sj_data_release(result), sj_last_status()));
     ERROR_PLACE(site, NULL);
     REQUIRE_GIVEN(function);
     Seat *seat = seat_take(&function->shelf);
@@ -63,7 +63,7 @@ sj_status sj_call_at(sj_site site, sj_function *function, const sj_data *args, i
 
 Turn *function_take_turn(sj_function *function) {
     REQUIRE_GIVEN(function);
-    REQUIRE(turn_take(&function->turn, &function->shelf.lock), SJ_ERROR_ARGUMENT,
+    REQUIRE(turn_take(&function->turn), SJ_ERROR_ARGUMENT,
             "'%s' is being traced on this thread, so it can be neither compiled nor changed", function->name);
     return &function->turn;
 }

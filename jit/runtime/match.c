@@ -162,8 +162,8 @@ STEP Number read_argument(const Guards *guards, Origin origin, const sj_data *da
 STEP void read_symbols(const Guards *guards, const Arguments *arguments, bool excuses_cells) {
     Number *restrict symbol = arguments->symbols;
     const sj_data *const *inputs = arguments->inputs;
-    for (const Source *source = guards->symbols.items, *end = source + guards->symbols.count; source < end;
-         source++)
+    const Source *source = guards->symbols.items;
+    for (int left = guards->symbols.count; left; left--, source++)
         *symbol++ = !source->cell   ? read_argument(guards, source->origin, inputs[source->origin.input])
                     : excuses_cells ? source->traced
                                     : *source->cell;

@@ -1,9 +1,10 @@
 #include "jit/runtime/profile.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 
 #include "lib/base/context.h"
+#include "lib/base/fork.h"
+#include "lib/base/json.h"
 #include "lib/base/strings.h"
 
 enum { MOST_EVENTS = 1 << 16 }; // a thread and call; later ones still count in the table
@@ -33,8 +34,8 @@ struct Profile {
     Observer observer;
     bool samples;
     atomic_uint_least64_t offered;
-    pthread_mutex_t lock; // held for the length of a call
-    Arena arena;          // of all below
+    Turn turn;   // held for the length of a call
+    Arena arena; // of all below
     const Layout *layout;
     Row *rows; // by task
     Track *tracks;
@@ -51,18 +52,14 @@ static void note(Observer *observer, int64_t thread, int64_t task) {
     track->since = now;
 }
 
-// Not LOCKED, which postpones forks: a call may run the user's leaf functions.
-static Profile *lock(Profile *profile) {
-    pthread_mutex_lock(&profile->lock);
-    return profile;
-}
-
-static void unlock(Profile *profile) {
-    pthread_mutex_unlock(&profile->lock);
+static Turn *take_turn(Profile *profile) {
+    REQUIRE(turn_take(&profile->turn), SJ_ERROR_ARGUMENT,
+            "a profile cannot be read during the call that it follows");
+    return &profile->turn;
 }
 
 Profile *profile_create(Arena *arena, bool samples) {
-    Profile *profile = NEW(arena, Profile, {note}, samples, .lock = PTHREAD_MUTEX_INITIALIZER);
+    Profile *profile = NEW(arena, Profile, {note}, samples);
     ARENA_OWN(arena, arena_free, &profile->arena);
     return profile;
 }
@@ -76,6 +73,7 @@ static const char *place_of(Arena *arena, const Node *node) {
 }
 
 static void start_afresh(Profile *profile, const Layout *layout, const Number *symbols, int threads) {
+    POSTPONE_FORKS();
     Arena *arena = &profile->arena;
     arena_free(arena);
     profile->layout = NULL;
@@ -113,9 +111,9 @@ static bool is_sampled(uint64_t call) {
 
 Profile *profile_begin(Profile *profile, const Layout *layout, Slot *frame, int threads) {
     if (!profile || (profile->samples && !is_sampled(++profile->offered)) ||
-        pthread_mutex_trylock(&profile->lock))
+        !turn_take_if_free(&profile->turn))
         return NULL;
-    ON_FAILURE(unlock, profile);
+    ON_FAILURE(turn_end, &profile->turn);
     if (layout != profile->layout || layout->tasks.count != profile->task_count ||
         threads != profile->threads)
         start_afresh(profile, layout, &frame[FIRST_SYMBOL_SLOT].number, threads);
@@ -129,7 +127,7 @@ void profile_end(Profile *profile) {
     if (!profile) return;
     profile->seconds += monotonic_seconds() - profile->call_began;
     profile->calls++;
-    unlock(profile);
+    turn_end(&profile->turn);
 }
 
 static int longer_first(const void *left, const void *right) {
@@ -172,7 +170,7 @@ static Row *merged_rows(Arena *arena, const Profile *profile, int *count) {
 }
 
 void profile_print(Text *text, Profile *profile) {
-    DEFER(unlock, lock(profile));
+    DEFER(turn_end, take_turn(profile));
     if (!profile->calls) {
         text_add(text, "no call has been profiled yet\n");
         return;
@@ -194,22 +192,18 @@ void profile_print(Text *text, Profile *profile) {
 }
 
 void profile_print_trace(Text *text, Profile *profile) {
-    DEFER(unlock, lock(profile));
-    json_t *events = json_array();
-    DEFER(json_decref, events);
-    bool is_whole = events;
+    DEFER(turn_end, take_turn(profile));
+    SCRATCH_ARENA(scratch);
+    json_t *events = json_own(scratch, json_array());
     for (int thread = 0; thread < profile->threads; thread++) {
         const Track *track = &profile->tracks[thread];
         for (const Event *event = track->events; event < track->events + track->event_count; event++) {
             const Row *row = &profile->rows[event->task];
-            is_whole &= !json_array_append_new(
+            json_check(json_array_append_new(
                 events, json_pack("{s:s, s:s, s:i, s:i, s:f, s:f, s:{s:s}}", "name", row->name, "ph", "X",
                                   "pid", 0, "tid", thread, "ts", 1e6 * (event->begin - profile->call_began),
-                                  "dur", 1e6 * (event->end - event->begin), "args", "source", row->place));
+                                  "dur", 1e6 * (event->end - event->begin), "args", "source", row->place)));
         }
     }
-    char *json = is_whole ? json_dumps(events, JSON_REAL_PRECISION(10)) : NULL;
-    REQUIRE(json, SJ_ERROR_MEMORY, "out of memory while writing the trace");
-    DEFER(free, json);
-    text_add(text, "{\"traceEvents\": %s}\n", json);
+    text_add(text, "{\"traceEvents\": %s}\n", json_as_text(scratch, events, JSON_REAL_PRECISION(10)));
 }

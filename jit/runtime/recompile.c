@@ -94,9 +94,8 @@ static Graph *trace_variant(sj_function *function, const Miss *miss, Arena *aren
     t->dynamic_user = NEW(arena, Chooser, &function->policy, &miss->mismatch, function->starts_dynamic,
                           function->starts_dynamic_user);
     Value args = trace_arguments(t, miss->args, miss->count);
-    FOR_EACH (extent, t->extents)
-        REQUIRE(!extent->space, SJ_ERROR_ARGUMENT, "%s is a fake tensor, which has no elements",
-                t->graph->inputs.items[extent->input].node->name);
+    REQUIRE(!t->first_fake, SJ_ERROR_ARGUMENT, "%s is a fake tensor, which has no elements",
+            t->first_fake->name);
     trace_finish(t, trace_run(t, function->fn, function->user, args));
     return t->graph;
 }

@@ -1,12 +1,12 @@
 // A storm's measurements, and their two forms: text and JSON.
 #include <inttypes.h>
-#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "jit/stress/storm.h"
 #include "lib/base/file.h"
+#include "lib/base/json.h"
 #include "lib/base/strings.h"
 
 void histogram_add(Histogram *histogram, double seconds) {
@@ -92,18 +92,14 @@ char *sj_storm_json(const sj_storm *storm) {
         mismatch, "compile_seconds", latency_json(&storm->compile_seconds), "call_seconds",
         latency_json(&storm->call_seconds), "rss_growth_bytes", (json_int_t)growth(storm).resident_bytes,
         "mapping_growth", (json_int_t)growth(storm).mappings, "compiles_by_reason", "memory");
-    DEFER(json_decref, root);
-    bool is_whole = root;
+    json_own(scratch, root);
     FOR_EACH (culprit, storm->blame.culprits)
-        is_whole &= !json_object_set_new(json_object_get(root, "compiles_by_reason"),
-                                         as_utf8(scratch, culprit->name), json_integer(culprit->compiles));
+        json_check(json_object_set_new(json_object_get(root, "compiles_by_reason"),
+                                       as_utf8(scratch, culprit->name), json_integer(culprit->compiles)));
     FOR_EACH (reading, storm->readings)
-        is_whole &=
-            !json_array_append_new(json_object_get(root, "memory"),
-                                   json_pack("{s:I, s:I, s:I}", "calls", (json_int_t)reading->calls,
-                                             "rss_bytes", (json_int_t)reading->footprint.resident_bytes,
-                                             "mappings", (json_int_t)reading->footprint.mappings));
-    char *json = is_whole ? json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(4)) : NULL;
-    REQUIRE(json, SJ_ERROR_MEMORY, "out of memory while writing the report");
-    return json;
+        json_check(json_array_append_new(json_object_get(root, "memory"),
+                                         json_pack("{s:I, s:I, s:I}", "calls", (json_int_t)reading->calls,
+                                                   "rss_bytes", (json_int_t)reading->footprint.resident_bytes,
+                                                   "mappings", (json_int_t)reading->footprint.mappings)));
+    return duplicate_string(json_as_text(scratch, root, JSON_INDENT(2) | JSON_REAL_PRECISION(4)));
 }

@@ -8,13 +8,19 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "lib/base/poison.h"
+
 void *vec_make_room(Arena *arena, void *items, int count, int *capacity, size_t item_size) {
-    if (count < *capacity) return items;
-    REQUIRE(count < INT_MAX / 2, SJ_ERROR_UNSUPPORTED, "more than %d items in one list", count);
-    int larger = MAX(4, 2 * count);
-    void *moved = arena_allocate(arena, larger * item_size);
-    *capacity = larger;
-    return count ? memcpy(moved, items, count * item_size) : moved;
+    if (count >= *capacity) {
+        REQUIRE(count < INT_MAX / 2, SJ_ERROR_UNSUPPORTED, "more than %d items in one list", count);
+        int larger = MAX(4, 2 * count);
+        char *moved = arena_allocate(arena, larger * item_size);
+        poison(moved + count * item_size, (larger - count) * item_size);
+        items = count ? memcpy(moved, items, count * item_size) : moved;
+        *capacity = larger;
+    }
+    unpoison((char *)items + count * item_size, item_size);
+    return items;
 }
 
 uint64_t hash_bytes(const void *bytes, size_t size) {

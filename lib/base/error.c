@@ -47,6 +47,10 @@ void mutex_unlock(pthread_mutex_t *mutex) {
     fork_allow(NULL);
 }
 
+static bool catches(const Scope *scope, sj_status status) {
+    return scope->kind == SCOPE_TRY || (scope->kind == SCOPE_PROBE && status != SJ_ERROR_MEMORY);
+}
+
 void fail_verbatim(sj_status status, const char *message) {
     size_t length = strnlen(message, sizeof thread.message - 1);
     memmove(thread.message, message, length);
@@ -54,7 +58,7 @@ void fail_verbatim(sj_status status, const char *message) {
     thread.status = status;
     thread.failures++;
 
-    while (thread.innermost && thread.innermost->kind != SCOPE_TRY) {
+    while (thread.innermost && !catches(thread.innermost, status)) {
         Scope *scope = thread.innermost;
         thread.innermost = scope->outer;
         if (scope->release) scope->release(scope->object);
@@ -66,10 +70,10 @@ void fail_verbatim(sj_status status, const char *message) {
     longjmp(*(jmp_buf *)thread.innermost->object, 1);
 }
 
-static int write_place(char *message, size_t capacity) {
+static int write_place(char *message, size_t capacity, sj_status status) {
     sj_site site = {0};
     const char *subject = NULL;
-    for (const Scope *scope = thread.innermost; scope && scope->kind != SCOPE_TRY; scope = scope->outer) {
+    for (const Scope *scope = thread.innermost; scope && !catches(scope, status); scope = scope->outer) {
         if (!site.file) site = scope->site;
         if (!subject) subject = scope->subject;
     }
@@ -81,7 +85,7 @@ static int write_place(char *message, size_t capacity) {
 
 void fail(sj_status status, const char *format, ...) {
     char message[ERROR_MESSAGE_CAPACITY];
-    int length = write_place(message, sizeof message);
+    int length = write_place(message, sizeof message, status);
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message + length, sizeof message - length, format, arguments);

@@ -29,7 +29,7 @@ unsigned failure_count(void);
 // An entry in the thread's stack of things to do while unwinding. It lives in its owner's C frame.
 typedef struct Scope {
     struct Scope *outer;
-    enum { SCOPE_TRY, SCOPE_DEFER, SCOPE_ON_FAILURE, SCOPE_PLACE } kind;
+    enum { SCOPE_TRY, SCOPE_PROBE, SCOPE_DEFER, SCOPE_ON_FAILURE, SCOPE_PLACE } kind;
     void (*release)(void *object);
     void *object;
     sj_site site;
@@ -46,11 +46,14 @@ void scope_leave(Scope **scope);
 // Each of these lasts to the end of the enclosing block.
 
 // On failure, the enclosing function returns `result`, which must not read a local that has changed since.
-#define TRY(result)                                 \
-    jmp_buf landing_;                               \
-    SCOPE_(.kind = SCOPE_TRY, .object = &landing_); \
-    if (setjmp(landing_)) return result
+#define TRY(result) CATCH_(SCOPE_TRY, result)
 #define TRY_STATUS() TRY(sj_last_status())
+// The same for asking whether something fits. A lack of memory is no answer to that, and unwinds further.
+#define PROBE(result) CATCH_(SCOPE_PROBE, result)
+#define CATCH_(scope_kind, result)                   \
+    jmp_buf landing_;                                \
+    SCOPE_(.kind = scope_kind, .object = &landing_); \
+    if (setjmp(landing_)) return result
 
 // `function` takes the pointer `argument` and must not fail.
 #define DEFER(function, argument) \

@@ -1,6 +1,7 @@
 #include "lib/base/file.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,8 @@
 #include <unistd.h>
 
 #include "lib/base/containers.h"
+
+#define DESCRIPTORS "/proc/self/fd"
 
 static void check(bool succeeded, const char *verb, const char *name) {
     REQUIRE(succeeded, SJ_ERROR_IO, "cannot %s %s: %s", verb, name, strerror(errno));
@@ -36,18 +39,30 @@ static void free_bytes(Bytes *bytes) {
     free(bytes->data);
 }
 
-Bytes file_read_rest(Arena *arena, File file) {
+static void check_length(File file, int64_t bytes, int64_t most) {
+    REQUIRE(bytes <= most, SJ_ERROR_UNSUPPORTED, "%s is larger than %" PRId64 " MiB, the most that it may be",
+            file.name, most >> 20);
+}
+
+Bytes file_read_at_most(Arena *arena, File file, int64_t most) {
+    struct stat status;
+    if (fstat(fileno(file.stream), &status) == 0) check_length(file, status.st_size, most);
     Bytes *bytes = NEW(arena, Bytes, NULL);
     ARENA_OWN(arena, free_bytes, bytes);
-    for (size_t capacity = 1 << 16;; capacity *= 2) {
+    for (size_t capacity = 1 << 16;; capacity = MIN(2 * capacity, (size_t)most + 1)) {
         char *grown = realloc(bytes->data, capacity);
         REQUIRE(grown, SJ_ERROR_MEMORY, "out of memory while reading %s", file.name);
         bytes->data = grown;
         bytes->size += file_read_some(file, grown + bytes->size, capacity - bytes->size);
+        check_length(file, (int64_t)bytes->size, most);
         if (bytes->size < capacity) break;
     }
     bytes->data[bytes->size] = '\0';
     return *bytes;
+}
+
+Bytes file_read_rest(Arena *arena, File file) {
+    return file_read_at_most(arena, file, INT64_MAX);
 }
 
 Bytes file_read(Arena *arena, const char *path) {
@@ -61,15 +76,37 @@ void file_write(File file, const void *bytes, size_t size) {
 
 static void discard(Draft *draft) {
     if (draft->file.stream) fclose(draft->file.stream);
-    if (draft->temporary) unlink(draft->temporary);
+    if (draft->is_named) unlink(draft->temporary);
 }
 
-// In the same folder, as a rename cannot cross file systems, and short, as the path's own name may be long.
-static const char *name_beside(Arena *arena, const char *path) {
+// Gives a path in the same folder, as a rename cannot cross file systems.
+static const char *beside(Arena *arena, const char *path, const char *name) {
+    const char *slash = strrchr(path, '/');
+    return format(arena, "%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name);
+}
+
+// Short, as the path's own name may be as long as any can be.
+static const char *temporary_name(Arena *arena, const char *path) {
     uint64_t salt;
     check(getentropy(&salt, sizeof salt) == 0, "write", path);
-    const char *slash = strrchr(path, '/');
-    return format(arena, "%.*s.stepjit-%016" PRIx64, slash ? (int)(slash + 1 - path) : 0, path, salt);
+    return format(arena, ".stepjit-%016" PRIx64, salt);
+}
+
+// A file without a name is gone if the process is killed. It can get one only through /proc, and not on every
+// file system.
+static FILE *open_nameless(const char *folder) {
+    int descriptor =
+        access(DESCRIPTORS, X_OK) == 0 ? open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666) : -1;
+    FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
+    if (descriptor >= 0 && !stream) close(descriptor);
+    return stream;
+}
+
+static void give_name(Draft *draft) {
+    char link[sizeof DESCRIPTORS + 16];
+    snprintf(link, sizeof link, DESCRIPTORS "/%d", fileno(draft->file.stream));
+    draft->is_named = linkat(AT_FDCWD, link, AT_FDCWD, draft->temporary, AT_SYMLINK_FOLLOW) == 0;
+    check(draft->is_named, "write", draft->file.name);
 }
 
 Draft *draft_begin(Arena *arena, const char *path) {
@@ -83,14 +120,14 @@ Draft *draft_begin(Arena *arena, const char *path) {
         check(draft->file.stream, "write", path);
         return draft;
     }
-    if (exists) check(access(path, W_OK) == 0, "write", path);
-    char *resolved = realpath(path, NULL);
+    char *resolved = exists ? realpath(path, NULL) : NULL;
     DEFER(free, resolved);
-    draft->destination = arena_string(arena, resolved ? resolved : path);
-    const char *temporary = name_beside(arena, draft->destination);
-    draft->file.stream = fopen(temporary, "wbxe");
+    check(!exists || (resolved && access(path, W_OK) == 0), "write", path);
+    draft->destination = arena_string(arena, exists ? resolved : path);
+    draft->temporary = beside(arena, draft->destination, temporary_name(arena, path));
+    draft->file.stream = open_nameless(beside(arena, draft->destination, "."));
+    if (!draft->file.stream) draft->is_named = (draft->file.stream = fopen(draft->temporary, "wbxe"));
     check(draft->file.stream, "write", path);
-    draft->temporary = temporary;
     if (exists) fchmod(fileno(draft->file.stream), old.st_mode & 0777); // some file systems have no modes
     return draft;
 }
@@ -100,14 +137,15 @@ void draft_finish(Draft *draft) {
     if (!stream) return;
     check(fflush(stream) == 0 && (!draft->temporary || fsync(fileno(stream)) == 0), "write",
           draft->file.name);
+    if (draft->temporary && !draft->is_named) give_name(draft);
     draft->file.stream = NULL;
     check(fclose(stream) == 0, "write", draft->file.name);
 }
 
 void draft_commit(Draft *draft) {
     draft_finish(draft);
-    if (draft->temporary) check(rename(draft->temporary, draft->destination) == 0, "write", draft->file.name);
-    draft->temporary = NULL;
+    if (draft->is_named) check(rename(draft->temporary, draft->destination) == 0, "write", draft->file.name);
+    draft->is_named = false;
 }
 
 void file_replace(const char *path, const void *bytes, size_t size) {

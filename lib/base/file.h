@@ -22,6 +22,8 @@ File file_open(Arena *arena, const char *path);
 // Fewer than `size` bytes only at the end of the file.
 size_t file_read_some(File file, void *bytes, size_t size);
 Bytes file_read_rest(Arena *arena, File file);
+// The same, but refuses a longer file unread, and stops reading a longer pipe.
+Bytes file_read_at_most(Arena *arena, File file, int64_t most);
 Bytes file_read(Arena *arena, const char *path);
 
 void file_write(File file, const void *bytes, size_t size);
@@ -32,6 +34,7 @@ void file_write(File file, const void *bytes, size_t size);
 typedef struct Draft {
     File file;
     const char *temporary, *destination; // `temporary` is NULL if there is nothing to rename
+    bool is_named;                       // whether a file of that name is there
 } Draft;
 
 Draft *draft_begin(Arena *arena, const char *path);

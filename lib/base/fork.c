@@ -46,20 +46,26 @@ bool fork_lost_threads(void) {
     return lost_threads;
 }
 
-static void renew(Turn *turn, pthread_mutex_t *guard) {
-    LOCKED(guard);
-    if (turn->generation == generation) return;
+static pthread_mutex_t *mutex_of(Turn *turn) {
+    static pthread_mutex_t renewing = PTHREAD_MUTEX_INITIALIZER;
+    if (turn->generation == generation) return &turn->mutex;
+    LOCKED(&renewing);
+    if (turn->generation == generation) return &turn->mutex;
     pthread_mutexattr_t checking;
     pthread_mutexattr_init(&checking);
     pthread_mutexattr_settype(&checking, PTHREAD_MUTEX_ERRORCHECK);
     pthread_mutex_init(&turn->mutex, &checking);
     pthread_mutexattr_destroy(&checking);
     turn->generation = generation;
+    return &turn->mutex;
 }
 
-bool turn_take(Turn *turn, pthread_mutex_t *guard) {
-    renew(turn, guard);
-    return pthread_mutex_lock(&turn->mutex) == 0;
+bool turn_take(Turn *turn) {
+    return pthread_mutex_lock(mutex_of(turn)) == 0;
+}
+
+bool turn_take_if_free(Turn *turn) {
+    return pthread_mutex_trylock(mutex_of(turn)) == 0;
 }
 
 void turn_end(Turn *turn) {

@@ -13,12 +13,14 @@ void fork_allow(void *unused);
 // Whether a fork has left threads behind. Such a process must open no OpenMP region.
 bool fork_lost_threads(void);
 
-// A lock that may be held around the user's code, as a child finds it free again.
+// A lock that may be held around the user's code, as a child finds it free again. A zeroed Turn is free.
 typedef struct Turn {
     pthread_mutex_t mutex;
-    unsigned generation; // of the process that set up the mutex; 0 if none has
+    _Atomic unsigned generation; // of the process that set up the mutex; 0 if none has
 } Turn;
 
-// `guard` is any mutex that all users of the turn agree on. False if the calling thread has the turn already.
-bool turn_take(Turn *turn, pthread_mutex_t *guard);
+// False if the calling thread has the turn already.
+bool turn_take(Turn *turn);
+// False if any thread has it.
+bool turn_take_if_free(Turn *turn);
 void turn_end(Turn *turn);

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "lib/base/poison.h"
+
 enum { SMALLEST_BLOCK = 4 << 10, LARGEST_BLOCK = 256 << 10, HUGE_PAGE = 2 << 20 };
 
 typedef struct ArenaBlock {
@@ -48,7 +50,7 @@ static ArenaBlock *map_huge_page(void) {
 
 static void add_block(Arena *arena, size_t at_least) {
     bool is_large = arena->reserved > LARGEST_BLOCK && at_least <= HUGE_PAGE - sizeof(ArenaBlock);
-    ArenaBlock *huge_page = is_large ? map_huge_page() : NULL;
+    ArenaBlock *huge_page = is_large && !IS_SANITIZED ? map_huge_page() : NULL; // it watches only malloc
     size_t usual = MIN(MAX(arena->reserved, SMALLEST_BLOCK), LARGEST_BLOCK);
     size_t bytes = huge_page ? HUGE_PAGE - sizeof *huge_page : MAX(at_least, usual);
     ArenaBlock *block = huge_page ? huge_page : allocate(sizeof *block + bytes);
@@ -58,14 +60,16 @@ static void add_block(Arena *arena, size_t at_least) {
     arena->cursor = block->bytes;
     arena->limit = block->bytes + bytes;
     arena->reserved += bytes;
+    poison(block->bytes, bytes);
 }
 
 static void *take(Arena *arena, size_t bytes) {
     REQUIRE(bytes <= PTRDIFF_MAX / 2, SJ_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
-    bytes = round_up((int64_t)bytes, alignof(max_align_t));
-    if (!arena->cursor || bytes > (size_t)(arena->limit - arena->cursor)) add_block(arena, bytes);
+    size_t room = round_up((int64_t)bytes + RED_ZONE, alignof(max_align_t));
+    if (!arena->cursor || room > (size_t)(arena->limit - arena->cursor)) add_block(arena, room);
     void *memory = arena->cursor;
-    arena->cursor += bytes;
+    arena->cursor += room;
+    unpoison(memory, bytes);
     return memory;
 }
 

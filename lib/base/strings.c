@@ -33,10 +33,6 @@ static int encoded_length(uint32_t code) {
     return code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
 }
 
-static bool is_surrogate(uint32_t code) {
-    return code >= 0xd800 && code <= 0xdfff;
-}
-
 static bool is_stray(uint32_t code) {
     return code >= STRAY_BYTES + 0x80 && code <= STRAY_BYTES + 0xff;
 }

@@ -27,6 +27,10 @@ typedef struct Character {
     int length; // in bytes
 } Character;
 
+static inline bool is_surrogate(uint32_t code) {
+    return code >= 0xd800 && code <= 0xdfff;
+}
+
 Character character_at(const char *text);
 // Writes up to 4 bytes, and gives their end.
 char *character_write(char *out, uint32_t code);

@@ -2,12 +2,25 @@
 
 #include "lib/ops/op.h"
 
+enum { LONGEST_RUN = 256 };
+
 Graph *graph_create(Arena *arena, SymTable *symbols) {
     return NEW(arena, Graph, arena, symbols ? symbols : sym_table_create(arena), .signature = {VALUE_TUPLE});
 }
 
 Node *graph_new_node(Graph *graph, NodeKind kind) {
-    return NEW(graph->arena, Node, kind, graph->node_count++, .args = {VALUE_TUPLE});
+    REQUIRE(graph->node_count < MAX_NODES, SJ_ERROR_UNSUPPORTED, "a graph may have at most %d nodes",
+            MAX_NODES);
+    if (graph->spare == graph->spare_end) {
+        int count = MIN(graph->node_count / 4 + 1, LONGEST_RUN);
+        graph->spare = NEW_ARRAY(graph->arena, Node, count);
+        graph->spare_end = graph->spare + count;
+    }
+    Node *node = graph->spare++;
+    node->kind = kind;
+    node->id = graph->node_count++;
+    node->args.kind = VALUE_TUPLE;
+    return node;
 }
 
 void graph_insert(Graph *graph, Node *node, Node *before) {
@@ -64,5 +77,5 @@ bool storages_overlap(const Graph *graph, const Storage *a, const Storage *b) {
 
 Type *graph_new_type(Graph *graph, TypeKind kind, sj_dtype dtype, const Dims *sizes, const Dims *strides) {
     Storage *storage = NEW(graph->arena, Storage, graph->storage_count++);
-    return NEW(graph->arena, Type, kind, dtype, *sizes, *strides, sym_int(graph->symbols, 0), storage);
+    return NEW(graph->arena, Type, kind, dtype, storage, sym_int(graph->symbols, 0), *sizes, *strides);
 }

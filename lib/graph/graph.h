@@ -51,11 +51,15 @@ typedef struct Input {
     int64_t address;
 } Input;
 
+// Hidden nodes and those that were removed count too.
+enum { MAX_NODES = 1 << 24 };
+
 typedef struct Graph {
     Arena *arena; // not owned; graphs that are derived from one another share it, and `symbols`
     SymTable *symbols;
     Node *first, *last;
     int node_count, storage_count;
+    Node *spare, *spare_end; // nodes are allocated in runs, as walking them is much of a pass
     Vec(Input) inputs;       // placeholders first, in the order of `signature`
     Value signature;         // a tuple of the arguments' structures, with placeholders for leaves
     bool relies_on_overlaps; // it is right only if the inputs that it writes overlap others as they did

@@ -25,9 +25,9 @@ typedef struct Type {
     TypeKind kind;
     // TYPE_TENSOR, TYPE_NUMBER and TYPE_HANDLE
     sj_dtype dtype;
-    Dims sizes, strides;
-    const Sym *offset; // of the first element in the storage
     Storage *storage;
+    const Sym *offset; // of the first element in the storage
+    Dims sizes, strides;
     // TYPE_SYM
     const Sym *sym;
     // TYPE_LIST and TYPE_TUPLE

@@ -117,6 +117,16 @@ Value value_copy(Arena *arena, Value value) {
     return value_map(arena, value, unchanged, NULL);
 }
 
+const char *repeated_key(Value dict) {
+    SCRATCH_ARENA(scratch);
+    Table keys = {0};
+    FOR_EACH (item, dict) {
+        if (table_find(&keys, hash_string(item->key), (TableMatch *)same_string, item->key)) return item->key;
+        table_add(scratch, &keys, hash_string(item->key), item->key);
+    }
+    return NULL;
+}
+
 bool value_uses(Value value, const Node *node) {
     for (int i = 0; i < value.count; i++)
         if (value_uses(value.items[i], node)) return true;

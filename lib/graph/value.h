@@ -89,6 +89,9 @@ typedef Value ValueMap(Value leaf, void *context);
 Value value_map(Arena *arena, Value value, ValueMap *map, void *context);
 Value value_copy(Arena *arena, Value value);
 
+// A key that two items of a dict have, or else NULL.
+const char *repeated_key(Value dict);
+
 bool value_uses(Value value, const Node *node);
 
 // The places in a value that hold nodes, in order.

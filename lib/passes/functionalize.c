@@ -66,11 +66,8 @@ static Value own_input(const Functionalizer *f, const Input *input) {
     return value_node(f->retrace.t->graph->inputs.items[input->node->input].node);
 }
 
-// Elements from the first of any tensor in its group.
-static const Sym *place_in_group(const Functionalizer *f, const Input *member) {
-    int64_t start = member->address;
-    FOR_EACH (input, f->graph->inputs)
-        if (input->group == member->group) start = MIN(start, input->address);
+// Elements from `start`, the address of the first of any tensor in its group.
+static const Sym *place_in_group(const Functionalizer *f, const Input *member, int64_t start) {
     return sym_int(f->graph->symbols,
                    (member->address - start) / (int64_t)sj_dtype_size(member->node->type->dtype));
 }
@@ -95,20 +92,23 @@ static const Type *reach_of(const Functionalizer *f, const Storage *storage) {
 static void gather_group(Functionalizer *f, const Input *written) {
     Trace *t = f->retrace.t;
     sj_dtype dtype = written->node->type->dtype;
+    int64_t start = written->address;
+    FOR_EACH (input, f->graph->inputs)
+        if (input->group == written->group) start = MIN(start, input->address);
     const Sym *length = sym_int(t->symbols, 0);
     FOR_EACH (input, f->graph->inputs) {
         if (input->group != written->group) continue;
         REQUIRE(input->node->type->dtype == dtype, SJ_ERROR_UNSUPPORTED,
                 "'%s' is written, and overlaps '%s', which has another dtype; clone one of them",
                 written->node->name, input->node->name);
-        length = sym_max(length, sym_add(place_in_group(f, input), span_of(input->node->type)));
+        length = sym_max(length, sym_add(place_in_group(f, input, start), span_of(input->node->type)));
     }
     Contents *contents = NEW(t->arena, Contents, Full(((Dims){1, {length}}), 0, dtype));
     contents->frame = type_of(contents->root);
     FOR_EACH (input, f->graph->inputs) {
         if (input->group != written->group) continue;
         const Type *type = input->node->type;
-        const Sym *place = place_in_group(f, input);
+        const Sym *place = place_in_group(f, input, start);
         Value stretch = Call("stepjit.window", own_input(f, input), List(span_of(type)), List(1), 0);
         contents->root = Call("stepjit.overwrite", contents->root, stretch, List(1), place);
         f->storages[type->storage->id].contents = contents;

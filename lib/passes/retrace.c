@@ -24,10 +24,37 @@ Value retrace_value(const Retrace *retrace, Value value) {
     return value_map(retrace->t->arena, value, new_leaf, (void *)retrace);
 }
 
+static bool same_layout(const Type *a, const Type *b) {
+    return a->kind == b->kind && a->dtype == b->dtype && dims_same(&a->sizes, &b->sizes) &&
+           dims_same(&a->strides, &b->strides);
+}
+
+// Whether a shape rule would see no difference, if it does not look at where a tensor lies.
+static bool looks_alike(Value old, Value new) {
+    if (old.kind != new.kind || old.count != new.count) return false;
+    for (int i = 0; i < old.count; i++)
+        if (!looks_alike(old.items[i], new.items[i])) return false;
+    if (old.kind != VALUE_NODE) return is_nest(old) || value_equal(old, new);
+    return old.node->type->storage && same_layout(old.node->type, new.node->type);
+}
+
+// Most of a graph is pointwise, and most of that passes through unchanged.
+static bool keeps_its_type(const Trace *t, const Node *node, Value args) {
+    return node->op->pointwise && !node->op->compose && !t->decompositions.count && !t->leaves.count &&
+           node->type->kind == TYPE_TENSOR && looks_alike(node->args, args);
+}
+
 Value retrace_call(Retrace *retrace, const Node *node, Value args) {
+    Trace *t = retrace->t;
     ERROR_PLACE(node->site, node->subject);
-    trace_follow(retrace->t, node);
-    return retrace->values[node->id] = trace_call(retrace->t, node->op, args);
+    trace_follow(t, node);
+    if (!keeps_its_type(t, node, args)) return retrace->values[node->id] = trace_call(t, node->op, args);
+    const Type *old = node->type,
+               *type = graph_new_type(t->graph, TYPE_TENSOR, old->dtype, &old->sizes, &old->strides);
+    Node *copy = type->storage->root = trace_add_node(t, NODE_CALL, type);
+    copy->op = node->op;
+    copy->args = args;
+    return retrace->values[node->id] = value_node(copy);
 }
 
 Graph *retrace_all(Retrace *retrace, const Graph *graph) {

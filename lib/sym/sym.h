@@ -90,6 +90,7 @@ struct SymTable {
     Vec(Symbol) symbols;
     Vec(Guard) guards; // in the order they were met: a later one may only be defined where earlier ones hold
     Table guarded;     // the conditions of `guards`
+    Vec(const Sym *) open;    // those of them that replacements have not yet made plain
     Vec(const Sym *) settled; // expressions other than symbols that guards have made equal to their hints
     Table is_settled;         // the same, also as they read after later replacements
     int replacements;

@@ -100,8 +100,13 @@ static const Sym *with_resolved_operands(const Sym *sym) {
 static const Sym *resolve_anew(const Sym *sym) {
     SymTable *table = sym->table;
     if (sym->kind == SYM_SYMBOL) {
-        const Sym *replacement = table->symbols.items[sym->symbol].replacement;
-        return replacement ? sym_resolve(replacement) : sym;
+        Symbol *symbol = &table->symbols.items[sym->symbol];
+        if (!symbol->replacement) return sym;
+        const Sym *last = sym; // without recursion, as each of many symbols may have given way to the next
+        while (last->kind == SYM_SYMBOL && table->symbols.items[last->symbol].replacement &&
+               last->resolved_at != table->replacements)
+            last = table->symbols.items[last->symbol].replacement;
+        return symbol->replacement = sym_resolve(last);
     }
     if (!map_get(&table->is_settled, sym)) sym = with_resolved_operands(sym);
     return map_get(&table->is_settled, sym) ? sym_constant(table, sym->type, sym->hint) : sym;
@@ -178,12 +183,17 @@ static void learn(const Sym *fact) {
 // After a replacement, what was known reads differently.
 static void learn_all(SymTable *table, const Sym *fact) {
     int replacements = table->replacements;
+    PUSH(table->arena, table->open, fact);
     learn(fact);
     while (replacements != table->replacements) {
         replacements = table->replacements;
         for (int i = 0; i < table->settled.count; i++)
             settle(with_resolved_operands(table->settled.items[i]));
-        for (int i = 0; i < table->guards.count; i++) learn(sym_resolve(table->guards.items[i].condition));
+        for (int i = 0; i < table->open.count; i++) learn(sym_resolve(table->open.items[i]));
+        int kept = 0;
+        FOR_EACH (condition, table->open)
+            if (!sym_is_constant(*condition)) table->open.items[kept++] = *condition;
+        table->open.count = kept;
     }
 }
 
@@ -209,9 +219,9 @@ void sym_table_rewind(SymTable *table, int symbols, int guards) {
     table->replacements++; // which outdates every memo
     table_clear(&table->guarded);
     table_clear(&table->is_settled);
-    table->settled.count = 0;
-    for (table->guards.count = 0; table->guards.count < guards;)
-        learn_all(table, sym_resolve(table->guards.items[table->guards.count++].condition));
+    table->settled.count = table->open.count = 0;
+    table->guards.count = guards; // first, so that they all stay if memory runs out
+    FOR_EACH (guard, table->guards) learn_all(table, sym_resolve(guard->condition));
 }
 
 Number sym_specialize(const Sym *sym) {

@@ -4,9 +4,6 @@
 
 #include "lib/tensor/tensor.h"
 
-// No tensor holds or spans more bytes than this, which keeps every address computation far from overflow.
-static const int64_t MAX_BYTES = INT64_C(1) << 56;
-
 static int64_t checked(int64_t product, int64_t factor, int64_t addend, int64_t limit) {
     bool overflows = __builtin_mul_overflow(product, factor, &product) ||
                      __builtin_add_overflow(product, addend, &product) || product > limit;
@@ -20,7 +17,7 @@ Array array_describe(sj_dtype dtype, int rank, const int64_t *sizes, const int64
             rank, SJ_MAX_RANK);
     if (rank) REQUIRE_GIVEN(sizes);
     Array array = {.dtype = dtype, .rank = rank};
-    int64_t limit = MAX_BYTES / (int64_t)sj_dtype_size(dtype), count = 1, reach = 0;
+    int64_t limit = MAX_TENSOR_BYTES / (int64_t)sj_dtype_size(dtype), count = 1, reach = 0;
     for (int d = rank - 1; d >= 0; d--) {
         array.sizes[d] = sizes[d];
         array.strides[d] = strides ? strides[d] : count;

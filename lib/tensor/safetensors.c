@@ -2,10 +2,12 @@
 #include "lib/tensor/safetensors.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+
+#include "lib/base/json.h"
+#include "lib/base/strings.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian");
 
@@ -47,10 +49,6 @@ const char *safetensors_metadata(const Safetensors *contents, const char *key) {
     return NULL;
 }
 
-static void release_json(void *json) {
-    json_decref(json);
-}
-
 // Reading
 
 #define CHECK(condition, file, message, ...) \
@@ -63,50 +61,51 @@ typedef struct Entry {
     int64_t begin, end;
 } Entry;
 
-static json_t *read_header(Arena *scratch, File file) {
+// Of a pipe, whose length is unknown, any number.
+static int64_t bytes_left(File file) {
+    struct stat status;
+    bool known = fstat(fileno(file.stream), &status) == 0 && S_ISREG(status.st_mode);
+    return known ? status.st_size - ftello(file.stream) : INT64_MAX;
+}
+
+static Json read_header(Arena *scratch, File file) {
     uint64_t size = 0;
     CHECK(file_read_some(file, &size, sizeof size) == sizeof size, file,
           "not a safetensors file: it is shorter than 8 bytes");
     CHECK(size <= MAX_HEADER_BYTES, file,
           "not a safetensors file: its header would be %" PRIu64 " bytes long", size);
-    char *text = allocate(size);
-    DEFER(free, text);
-    CHECK(file_read_some(file, text, size) == size, file, "the file ends inside its header");
-    json_error_t error;
-    json_t *header = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
-    CHECK(header, file, "the header is not valid JSON: %s", error.text);
-    arena_own(scratch, release_json, header);
-    CHECK(json_is_object(header), file, "the header is not a JSON object");
+    char *text = (int64_t)size <= bytes_left(file) ? arena_allocate(scratch, size + 1) : NULL;
+    CHECK(text && file_read_some(file, text, size) == size, file, "the file ends inside its header");
+    Json header = json_read(scratch, format(scratch, "%s: the header", file.name), text, size);
+    CHECK(header.kind == JSON_IS_OBJECT, file, "the header is not a JSON object");
     return header;
 }
 
 // The length of an array of at most `capacity` integers that are not negative, or else -1.
-static int read_counts(const json_t *array, int64_t *counts, size_t capacity) {
-    if (!json_is_array(array) || json_array_size(array) > capacity) return -1;
-    for (size_t i = 0; i < json_array_size(array); i++) {
-        const json_t *item = json_array_get(array, i);
-        if (!json_is_integer(item) || (counts[i] = json_integer_value(item)) < 0) return -1;
-    }
-    return (int)json_array_size(array);
+static int read_counts(Json array, int64_t *counts, int capacity) {
+    if (array.kind != JSON_IS_ARRAY || array.items.count > capacity) return -1;
+    FOR_EACH (item, array.items)
+        if (item->kind != JSON_IS_INTEGER || (*counts++ = item->integer) < 0) return -1;
+    return array.items.count;
 }
 
 static bool try_describe(Array *geometry, sj_dtype dtype, int rank, const int64_t *sizes) {
-    TRY(false);
+    PROBE(false);
     *geometry = array_describe(dtype, rank, sizes, NULL);
     return true;
 }
 
-static Entry read_entry(File file, const char *name, const json_t *json) {
-    const char *dtype_name = json_string_value(json_object_get(json, "dtype"));
+static Entry read_entry(File file, Json json) {
+    const char *name = json.key, *dtype_name = json_member(json, "dtype").text;
     CHECK(dtype_name, file, "tensor '%s' has no dtype", name);
     int dtype = 0;
     while (dtype < DTYPE_COUNT && !same_string(dtype_names[dtype], dtype_name)) dtype++;
     CHECK(dtype < DTYPE_COUNT, file, "tensor '%s' has the dtype %s, which stepjit lacks", name, dtype_name);
 
     int64_t sizes[SJ_MAX_RANK], offsets[2];
-    int rank = read_counts(json_object_get(json, "shape"), sizes, SJ_MAX_RANK);
+    int rank = read_counts(json_member(json, "shape"), sizes, SJ_MAX_RANK);
     CHECK(rank >= 0, file, "the shape of tensor '%s' is not a list of at most %d sizes", name, SJ_MAX_RANK);
-    CHECK(read_counts(json_object_get(json, "data_offsets"), offsets, 2) == 2, file,
+    CHECK(read_counts(json_member(json, "data_offsets"), offsets, 2) == 2, file,
           "the data_offsets of tensor '%s' are not two offsets", name);
 
     Entry entry = {name, .begin = offsets[0], .end = offsets[1]};
@@ -117,13 +116,12 @@ static Entry read_entry(File file, const char *name, const json_t *json) {
     return entry;
 }
 
-static void read_metadata(Safetensors *contents, File file, json_t *metadata) {
-    CHECK(json_is_object(metadata) || json_is_null(metadata), file, "%s is not a JSON object", METADATA_KEY);
-    const char *key;
-    json_t *value;
-    json_object_foreach(metadata, key, value) {
-        CHECK(json_is_string(value), file, "the metadata '%s' is not a string", key);
-        safetensors_add_metadata(contents, key, json_string_value(value));
+static void read_metadata(Safetensors *contents, File file, Json metadata) {
+    CHECK(metadata.kind == JSON_IS_OBJECT || metadata.kind == JSON_IS_NULL, file, "%s is not a JSON object",
+          METADATA_KEY);
+    FOR_EACH (member, metadata.items) {
+        CHECK(member->text, file, "the metadata '%s' is not a string", member->key);
+        safetensors_add_metadata(contents, member->key, member->text);
     }
 }
 
@@ -131,13 +129,6 @@ static int compare_entries(const void *left, const void *right) {
     const Entry *a = left, *b = right;
     if (a->begin != b->begin) return a->begin < b->begin ? -1 : 1;
     return a->end != b->end ? (a->end < b->end ? -1 : 1) : strcmp(a->name, b->name);
-}
-
-// Of a pipe, whose length is unknown, any number.
-static int64_t bytes_left(File file) {
-    struct stat status;
-    bool known = fstat(fileno(file.stream), &status) == 0 && S_ISREG(status.st_mode);
-    return known ? status.st_size - ftello(file.stream) : INT64_MAX;
 }
 
 static void read_tensor(Safetensors *contents, File file, const Entry *entry) {
@@ -155,13 +146,12 @@ Safetensors safetensors_read(Arena *arena, File file) {
     SCRATCH_ARENA(scratch);
     Safetensors contents = {arena};
     Vec(Entry) entries = {0};
-    json_t *header = read_header(scratch, file), *json;
-    const char *name;
-    json_object_foreach(header, name, json) {
-        if (same_string(name, METADATA_KEY))
-            read_metadata(&contents, file, json);
+    Json header = read_header(scratch, file);
+    FOR_EACH (member, header.items) {
+        if (same_string(member->key, METADATA_KEY))
+            read_metadata(&contents, file, *member);
         else
-            PUSH(scratch, entries, read_entry(file, name, json));
+            PUSH(scratch, entries, read_entry(file, *member));
     }
     if (entries.count) qsort(entries.items, entries.count, sizeof *entries.items, compare_entries);
 
@@ -184,10 +174,16 @@ Safetensors safetensors_load(Arena *arena, const char *path) {
 
 // Writing
 
-// Takes over `value`. Jansson refuses text that is not UTF-8.
-static void set_member(json_t *object, const char *key, json_t *value) {
-    REQUIRE(json_object_set_new(object, key, value) == 0, SJ_ERROR_ARGUMENT,
-            "cannot store '%s': names and metadata must be UTF-8", key);
+static const char *checked_text(Arena *scratch, const char *text) {
+    REQUIRE(same_string(text, as_utf8(scratch, text)), SJ_ERROR_ARGUMENT,
+            "cannot store '%s': names and metadata must be UTF-8", text);
+    return text;
+}
+
+// Takes over `value`.
+static void set_member(Arena *scratch, json_t *object, const char *key, json_t *value) {
+    json_own(scratch, value);
+    json_check(json_object_set(object, checked_text(scratch, key), value));
 }
 
 static Array packed(const sj_tensor *tensor) {
@@ -195,31 +191,28 @@ static Array packed(const sj_tensor *tensor) {
 }
 
 static json_t *make_header(Arena *scratch, const Safetensors *contents, const NamedTensor *order) {
-    json_t *header = json_object();
-    arena_own(scratch, release_json, header);
-    if (contents->metadata.count) set_member(header, METADATA_KEY, json_object());
+    json_t *header = json_own(scratch, json_object());
+    if (contents->metadata.count) set_member(scratch, header, METADATA_KEY, json_object());
     FOR_EACH (entry, contents->metadata)
-        set_member(json_object_get(header, METADATA_KEY), entry->key, json_string(entry->value));
+        set_member(scratch, json_object_get(header, METADATA_KEY), entry->key,
+                   json_string(checked_text(scratch, entry->value)));
 
     json_int_t begin = 0;
     for (int i = 0; i < contents->tensors.count; i++) {
         Array array = packed(order[i].tensor);
         json_int_t end = begin + (json_int_t)array_span(&array);
-        json_t *shape = json_array();
-        for (int d = 0; d < array.rank; d++) json_array_append_new(shape, json_integer(array.sizes[d]));
-        REQUIRE(shape && (int)json_array_size(shape) == array.rank, SJ_ERROR_MEMORY, "out of memory");
-        set_member(header, order[i].name,
-                   json_pack("{ss so s[II]}", "dtype", dtype_names[array.dtype], "shape", shape,
+        json_t *shape = json_own(scratch, json_array());
+        for (int d = 0; d < array.rank; d++)
+            json_check(json_array_append_new(shape, json_integer(array.sizes[d])));
+        set_member(scratch, header, order[i].name,
+                   json_pack("{ss sO s[II]}", "dtype", dtype_names[array.dtype], "shape", shape,
                              "data_offsets", begin, end));
         begin = end;
     }
     return header;
 }
 
-static void write_header(File file, const json_t *header) {
-    char *text = json_dumps(header, JSON_COMPACT);
-    REQUIRE(text, SJ_ERROR_MEMORY, "out of memory");
-    DEFER(free, text);
+static void write_header(File file, const char *text) {
     uint64_t length = strlen(text), padded = round_up((int64_t)length, 8);
     REQUIRE(padded <= MAX_HEADER_BYTES, SJ_ERROR_UNSUPPORTED, "the names and metadata take more than 100 MB");
     file_write(file, &padded, sizeof padded);
@@ -245,7 +238,7 @@ void safetensors_write(const Safetensors *contents, File file) {
     for (size_t width = 8; width; width /= 2)
         FOR_EACH (named, contents->tensors)
             if (sj_dtype_size(named->tensor->array.dtype) == width) PUSH(scratch, order, *named);
-    write_header(file, make_header(scratch, contents, order.items));
+    write_header(file, json_as_text(scratch, make_header(scratch, contents, order.items), JSON_COMPACT));
     FOR_EACH (named, order) write_elements(file, named->tensor);
 }
 

@@ -5,11 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/base/poison.h"
+
 Memory *memory_create(size_t size) {
     REQUIRE(size < PTRDIFF_MAX / 2, SJ_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", size);
     Memory *memory = allocate(sizeof *memory + CACHE_LINE + size);
     char *after = (char *)(memory + 1);
     *memory = (Memory){1, after + -(uintptr_t)after % CACHE_LINE, size};
+    poison(after, CACHE_LINE + size);
+    unpoison(memory->bytes, size);
     return memory;
 }
 

@@ -5,6 +5,9 @@
 
 #include "lib/tensor/dtype.h"
 
+// No tensor holds or spans more, which keeps every address computation far from overflow.
+#define MAX_TENSOR_BYTES (INT64_C(1) << 56)
+
 // The bytes that one or more tensors view.
 typedef struct Memory {
     atomic_int references;

@@ -88,10 +88,8 @@ sj_value sj_nest_at(sj_site site, sj_kind kind, const sj_value *items, int count
     FOR_EACH (item, nest)
         REQUIRE((item->key != NULL) == (kind == SJ_KIND_DICT), SJ_ERROR_ARGUMENT,
                 "the items of a dict, and no others, are made with sj_named");
-    for (int i = 0; kind == SJ_KIND_DICT && i < count; i++)
-        for (int j = 0; j < i; j++)
-            REQUIRE(!same_string(nest.items[i].key, nest.items[j].key), SJ_ERROR_ARGUMENT,
-                    "the key '%s' is given twice", nest.items[i].key);
+    const char *repeated = kind == SJ_KIND_DICT ? repeated_key(nest) : NULL;
+    REQUIRE(!repeated, SJ_ERROR_ARGUMENT, "the key '%s' is given twice", repeated);
     return handle_of(t, nest);
 }
 

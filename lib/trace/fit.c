@@ -11,7 +11,8 @@ static const char *name_of(const Replay *replay, const Node *node) {
 }
 
 static Value item_like(Trace *t, Value nest, Value like, int index) {
-    if (like.kind != VALUE_DICT) return nest.items[index];
+    if (like.kind != VALUE_DICT || same_string(nest.items[index].key, like.items[index].key))
+        return nest.items[index];
     FOR_EACH (item, nest)
         if (same_string(item->key, like.items[index].key)) return *item;
     fail(SJ_ERROR_ARGUMENT, "%s lacks the key '%s'", Describe(nest), like.items[index].key);
@@ -130,6 +131,24 @@ static void check_overlaps(const Replay *replay, const Input *written) {
     }
 }
 
+// By input: whether it overlapped another when the graph was made, or does so now.
+static bool *find_entangled(Arena *arena, const Replay *replay) {
+    bool *is_entangled = NEW_ARRAY(arena, bool, replay->graph->inputs.count);
+    Table first_on = {0}; // by storage
+    FOR_EACH (input, replay->graph->inputs) {
+        Value value = replay->values[input->node->id];
+        bool *own = &is_entangled[input->node->input];
+        *own = input->group;
+        if (!is_tensor(value) || input->twin) continue;
+        const Storage *storage = type_of(value)->storage;
+        const Input *root = storage_input(replay->t->graph, storage);
+        bool *first = map_get(&first_on, storage);
+        *own |= first || (root && root->group);
+        first ? (void)(*first = true) : map_set(arena, &first_on, storage, own);
+    }
+    return is_entangled;
+}
+
 static bool has_trait(const Graph *graph, Trait trait) {
     FOR_NODES (node, graph)
         if (node->op && node->op->traits & trait) return true;
@@ -183,9 +202,12 @@ void replay_bind_inputs(Replay *replay, Value args) {
 
     SCRATCH_ARENA(scratch);
     Effects effects = effects_of(scratch, graph);
+    const bool *is_entangled = find_entangled(scratch, replay);
     FOR_EACH (input, graph->inputs) {
         if (input->twin) continue;
-        if (graph->relies_on_overlaps && effects_writes(&effects, input->node)) check_overlaps(replay, input);
+        if (graph->relies_on_overlaps && is_entangled[input->node->input] &&
+            effects_writes(&effects, input->node))
+            check_overlaps(replay, input);
         fit_layout(replay, input, &effects);
     }
 }

@@ -110,15 +110,14 @@ static Value add_items(Trace *t, const sj_data *nest, const char *name, int dept
         const char *key = nest->items[i].key ? arena_string(t->arena, nest->items[i].key) : NULL;
         REQUIRE(key || nest->kind != SJ_KIND_DICT, SJ_ERROR_ARGUMENT, "item %d of the dict %s has no key", i,
                 name);
-        for (int j = 0; nest->kind == SJ_KIND_DICT && j < i; j++)
-            REQUIRE(!same_string(key, value.items[j].key), SJ_ERROR_ARGUMENT,
-                    "the dict %s has the key '%s' twice", name, key);
         const char *item_name = depth == 0 ? (key ? key : format(t->arena, "arg%d", i))
                                 : key      ? format(t->arena, "%s_%s", name, key)
                                            : format(t->arena, "%s_%d", name, i);
         value.items[i] = value_keyed(nest->kind == SJ_KIND_DICT ? key : NULL,
                                      add_argument(t, &nest->items[i], item_name, depth + 1));
     }
+    const char *repeated = value.kind == VALUE_DICT ? repeated_key(value) : NULL;
+    REQUIRE(!repeated, SJ_ERROR_ARGUMENT, "the dict %s has the key '%s' twice", name, repeated);
     return value;
 }
 

@@ -32,13 +32,6 @@ typedef struct OpenRange {
     const char *name, *path;
 } OpenRange;
 
-// Where an input's tensor lies, in bytes. Each fake memory is a space of its own.
-typedef struct Extent {
-    int input;
-    const Memory *space;
-    int64_t begin, end;
-} Extent;
-
 struct sj_trace {
     sj_context *context;
     Arena *arena;
@@ -62,7 +55,8 @@ struct sj_trace {
     bool is_paused;         // by the user, which counts as a depth of `hidden`
     Table captured;         // tensor or cell -> Node
     Vec(Storage *) holding; // those with real memory
-    Vec(Extent) extents;
+    struct Extent *extents; // where the inputs lie in memory
+    const Node *first_fake; // among the inputs that have elements; may be NULL
     Vec(OpenRange) open_ranges;
     const char *replayed_range; // of the node that is being replayed, which prevails
 
@@ -154,7 +148,10 @@ PlaceFinder real_place;
 
 sj_data hint_to_data(Value static_number);
 sj_data stored_to_data(const Type *type, const Number *symbols, Place root);
-// Turns a graph's result into a call's. `symbols` may be NULL for the hints. On failure, release `out`.
-void result_to_data(sj_data *out, Value result, const Number *symbols, PlaceFinder *find, void *user);
-// The same, from the real data of a trace.
+// These turn a graph's result into a call's. The first may come before the call runs, and leaves out the
+// numbers and handles that it computes; on failure, release `out`. The second cannot fail. `symbols` may be
+// NULL for the hints.
+void result_allocate(sj_data *out, Value result, const Number *symbols, PlaceFinder *find, void *user);
+void result_read_numbers(sj_data *out, Value result, const Number *symbols, PlaceFinder *find, void *user);
+// Both, from the real data of a trace.
 void real_result_to_data(sj_data *out, Value result);

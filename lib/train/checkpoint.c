@@ -56,7 +56,7 @@ static void visit(Walk *w, const char *name, Array live) {
         PUSH(w->arena, w->copies, {live, safetensors_find(&w->file, name)->array});
     } else {
         sj_tensor *view = sj_tensor_wrap(live.data, live.dtype, live.rank, live.sizes, live.strides);
-        REQUIRE(view, sj_last_status(), "cannot save the tensor '%s'", name);
+        REQUIRE(view, sj_last_status(), "cannot save the tensor '%s': %s", name, sj_last_error());
         ARENA_OWN(w->arena, sj_tensor_release, view);
         safetensors_add(&w->file, name, view);
     }
@@ -185,7 +185,7 @@ static void walk(Walk *w, const sj_module *module) {
     FOR_EACH (entry, parameters) walk_total(w, model, entry);
     for (int i = 0; i < model->optimizers.count; i++) walk_optimizer(w, model->optimizers.items[i], i);
     const sj_tensor *random = sj_random_state(model->context);
-    REQUIRE(random, sj_last_status(), "cannot make the random state");
+    REQUIRE(random, sj_last_status(), "cannot make the random state: %s", sj_last_error());
     visit(w, "random/state", random->array);
 }
 

@@ -46,7 +46,7 @@ static sj_tensor *add_tensor(sj_module *layer, const char *name, sj_role role, i
 }
 
 static void pass_on(sj_status status) {
-    REQUIRE(status == SJ_OK, status, "cannot draw initial values");
+    REQUIRE(status == SJ_OK, status, "cannot draw initial values: %s", sj_last_error());
 }
 
 static void fill_uniform(Model *model, sj_tensor *tensor, double bound) {

@@ -19,7 +19,7 @@ File cli_open(Cli *cli, const char *path) {
 static sj_graph *read_text(Cli *cli, const char *path) {
     SCRATCH_ARENA(scratch);
     File file = cli_open(cli, path);
-    Bytes text = file_read_rest(scratch, file);
+    Bytes text = file_read_at_most(scratch, file, MAX_TEXT_BYTES);
     sj_graph *graph = sj_graph_parse(cli->context, file.name, text.data, text.size);
     cli_check(graph);
     ARENA_OWN(cli->arena, sj_graph_destroy, graph);

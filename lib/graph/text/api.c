@@ -20,7 +20,7 @@ sj_graph *sj_graph_parse(sj_context *context, const char *name, const char *text
 sj_graph *sj_graph_load(sj_context *context, const char *path) {
     TRY(NULL);
     SCRATCH_ARENA(scratch);
-    Bytes text = file_read(scratch, path);
+    Bytes text = file_read_at_most(scratch, file_open(scratch, path), MAX_TEXT_BYTES);
     sj_graph *graph = parse(context, path, text.data, text.size);
     ON_FAILURE(sj_graph_destroy, graph);
     graph_load_constants(graph->graph, path);

@@ -57,7 +57,7 @@ static Sort sort_of_result(const Call *call, const Node *node) {
 // Overloads
 
 static bool try_bind(Arena *arena, const Op *op, const Value *args, int count, Value *bound) {
-    TRY(false);
+    PROBE(false);
     *bound = op_bind(arena, op, args, count);
     return true;
 }

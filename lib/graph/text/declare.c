@@ -102,7 +102,7 @@ static const Sym *named_symbol(Reader *reader, const char *name, Origin origin) 
 }
 
 static const Sym *try_apply(const struct Function *function, const Sym *a, const Sym *b) {
-    TRY(NULL);
+    PROBE(NULL);
     return function->unary ? function->unary(a) : function->binary(a, b);
 }
 
@@ -281,6 +281,8 @@ static void read_overlaps(Reader *reader, const Expression *expression) {
         if (!map_get(&first_members, label)) map_set(reader->scratch, &first_members, label, input->node);
         input->group = ((const Node *)map_get(&first_members, label))->input + 1;
         input->address = items[2]->value.number.integer;
+        EXPECT(input->address >= -MAX_TENSOR_BYTES && input->address <= MAX_TENSOR_BYTES, reader->source,
+               items[2]->at, "no tensor lies so far from another that it overlaps");
     }
 }
 

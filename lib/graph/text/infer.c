@@ -86,7 +86,7 @@ static bool has_specialized(const SymTable *symbols, int first) {
 
 bool graph_try_infer(sj_context *context, const Graph *graph, const Number *symbols,
                      const char **annotations) {
-    TRY(false);
+    PROBE(false);
     SCRATCH_ARENA(scratch);
     Trace *t = trace_create(context, graph_create(scratch, NULL));
     Inference inference = {t, bindings_create(scratch, graph->symbols, t->symbols),

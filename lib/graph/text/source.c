@@ -6,8 +6,9 @@
 #include <string.h>
 
 #include "lib/base/strings.h"
+#include "lib/graph/text/text.h"
 
-enum { MAX_SOURCE_BYTES = 1 << 30, LONGEST_LOG_PREFIX = 511 };
+enum { LONGEST_LOG_PREFIX = 511 };
 
 // As in "[rank0]:V1225 05:48:04.391000 11503 torch/_dynamo/output_graph.py:2936] [0/0] [__graph_code]", and
 // before PyTorch 2.3 "[2023-10-04 12:00:00,123] [0/0] torch._dynamo.output_graph.__graph_code: [DEBUG]".
@@ -79,28 +80,36 @@ static void copy_visible(Source *source, const char *at, const char *end) {
     if (out == source->text || out[-1] != '\n') *out = '\n';
 }
 
-static void blank_log_prefixes(Source *source) {
-    regex_t pattern;
-    REQUIRE(regcomp(&pattern, LOG_PREFIX, REG_EXTENDED) == 0, SJ_ERROR_MEMORY, "out of memory");
+static regex_t *compile_pattern(Arena *arena, const char *text) {
+    regex_t *pattern = NEW_ARRAY(arena, regex_t, 1);
+    REQUIRE(regcomp(pattern, text, REG_EXTENDED) == 0, SJ_ERROR_MEMORY, "out of memory");
+    ARENA_OWN(arena, regfree, pattern);
+    return pattern;
+}
+
+// Compiling the pattern takes longer than reading a short graph, and most texts have no line that it might
+// match.
+static void blank_log_prefixes(Arena *arena, Source *source) {
+    const regex_t *pattern = NULL;
     for (char *line = source->text, *end; (end = strchr(line, '\n')); line = end + 1) {
         if (!strchr("[VDIWEC", line[strspn(line, " ")])) continue;
+        if (!pattern) pattern = compile_pattern(arena, LOG_PREFIX);
         char start[LONGEST_LOG_PREFIX + 1] = {0};
         memcpy(start, line, MIN(end - line, LONGEST_LOG_PREFIX));
         regmatch_t match;
-        if (regexec(&pattern, start, 1, &match, 0) != 0) continue;
+        if (regexec(pattern, start, 1, &match, 0) != 0) continue;
         memset(line, ' ', match.rm_eo);
         *line = LOG_MARK;
     }
-    regfree(&pattern);
 }
 
 Source *source_create(Arena *arena, const char *name, const char *bytes, size_t size) {
-    REQUIRE(size <= MAX_SOURCE_BYTES, SJ_ERROR_UNSUPPORTED, "%s: a graph's text may be at most 1 GiB", name);
+    REQUIRE(size <= MAX_TEXT_BYTES, SJ_ERROR_UNSUPPORTED, "%s: a graph's text may be at most 1 GiB", name);
     if (size >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0))
         bytes = from_utf16(arena, (const uint8_t *)bytes, &size);
     char *text = arena_allocate(arena, size + 2);
     Source *source = NEW(arena, Source, name, text, text, 1);
     copy_visible(source, bytes, bytes + size);
-    blank_log_prefixes(source);
+    blank_log_prefixes(arena, source);
     return source;
 }

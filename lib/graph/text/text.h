@@ -7,7 +7,7 @@
 #include "lib/graph/graph.h"
 #include "lib/tensor/safetensors.h"
 
-enum { TEXT_FORMAT_VERSION = 1 };
+enum { TEXT_FORMAT_VERSION = 1, MAX_TEXT_BYTES = 1 << 30 };
 
 // Both only read the graph, which may be typed or not.
 void graph_print(Text *text, const Graph *graph);
