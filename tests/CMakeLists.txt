@@ -9,6 +9,10 @@ add_executable(stepjit_tests ${sources} ${PROJECT_SOURCE_DIR}/tools/fuzz/cpus.c
 target_link_libraries(stepjit_tests PRIVATE stepjit_objects PkgConfig::CRITERION)
 target_compile_definitions(stepjit_tests PRIVATE TESTS_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}"
     PROGRAMS_DIRECTORY="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+# support/starve.c stands between the library and its memory.
+foreach(name malloc calloc realloc mmap arena_allocate arena_copy arena_string arena_own)
+    target_link_options(stepjit_tests PRIVATE LINKER:--wrap=${name})
+endforeach()
 target_compile_options(stepjit_tests PRIVATE -O1 -Wno-missing-prototypes)
 
 add_test(NAME criterion COMMAND stepjit_tests)

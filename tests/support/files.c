@@ -1,6 +1,7 @@
 #include "tests/support/files.h"
 
 #include <criterion/criterion.h>
+#include <dirent.h>
 #include <ftw.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,6 +31,15 @@ const char *test_folder(void) {
 
 const char *test_path(const char *name) {
     return format(&arena, "%s/%s", test_folder(), name);
+}
+
+int count_entries(const char *path) {
+    DIR *listing = opendir(path);
+    cr_assert(listing, "cannot list %s", path);
+    int count = -2;
+    while (readdir(listing)) count++;
+    closedir(listing);
+    return count;
 }
 
 const char *test_file(const char *name, const char *text) {

@@ -104,7 +104,7 @@ Test(disk, processes_share_it_in_the_xdg_folder) {
 Test(disk, a_folder_that_takes_no_writes_costs_nothing_else) {
     const char *expected = assert_succeeds(shell("touch file; STEPJIT_CACHE_DIR= " RUN));
     static const char *const troubles[] = {"STEPJIT_CACHE_DIR=/proc/self", "STEPJIT_CACHE_DIR=file/below",
-                                           "ulimit -f 1; STEPJIT_CACHE_DIR=full"};
+                                           "ulimit -f 2; STEPJIT_CACHE_DIR=full"};
     for (int i = 0; i < COUNT_OF(troubles); i++) {
         Outcome outcome = shell("%s STEPJIT_LOG=cache " RUN, troubles[i]);
         cr_assert_str_eq(assert_succeeds(outcome), expected);

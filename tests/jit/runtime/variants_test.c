@@ -218,3 +218,28 @@ Test(variants, a_child_hits_and_compiles_whatever_other_threads_were_doing) {
     }
     cr_assert_eq(available_threads(3), 3);
 }
+
+Test(variants, a_child_profiles_though_another_thread_was_in_a_profiled_call) {
+    atomic_int calls = 0;
+    ASSERT_OK(sj_leaf_register(test_context(), SJ_LEAF(.schema = "slow(Tensor x) -> Tensor",
+                                                       .run = copy_slowly_once, .user = &calls)));
+    sj_function *function = function_with(scaled_sum, "slow", NULL);
+    function->profile = profile_create(test_arena(), false);
+    set_gate(-1);
+    Caller caller;
+    start(&caller, function, 2);
+    sem_wait(&gate.arrived);
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        Text text = {test_arena()};
+        bool is_right = call_is_right(function, 2);
+        profile_print(&text, function->profile);
+        _exit(!(is_right && strstr(text_string(&text), "the mean of 1")));
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    cr_assert_eq(status, 0);
+    sem_post(&gate.open);
+    finish(&caller);
+}

@@ -1,18 +1,9 @@
-#include <dirent.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "tests/support/files.h"
 #include "tests/support/support.h"
-
-static int count_files(void) {
-    DIR *folder = opendir(test_folder());
-    int count = -2;
-    while (readdir(folder)) count++;
-    closedir(folder);
-    return count;
-}
 
 static sj_status try_replace(const char *path) {
     TRY_STATUS();
@@ -35,7 +26,7 @@ Test(file, reads_back_any_length) {
         Bytes back = file_read(test_arena(), test_path("f"));
         cr_assert(back.size == sizes[i] && strlen(back.data) == sizes[i]);
     }
-    cr_assert_eq(count_files(), 1);
+    cr_assert_eq(count_entries(test_folder()), 1);
 }
 
 Test(file, an_abandoned_draft_leaves_the_old_contents) {
@@ -44,7 +35,7 @@ Test(file, an_abandoned_draft_leaves_the_old_contents) {
     file_write(draft_begin(&arena, path)->file, "new", 3);
     arena_free(&arena);
     cr_assert_str_eq(file_read(test_arena(), path).data, "old");
-    cr_assert_eq(count_files(), 1);
+    cr_assert_eq(count_entries(test_folder()), 1);
 }
 
 Test(file, replacing_follows_links_and_keeps_permissions) {

@@ -239,6 +239,8 @@ Test(read, errors_give_the_line_the_column_and_the_cause) {
         {"def f(x):\n return x $", "g.fx:2:11: expected the end of the line, not '$'"},
         {"def f(x):\n return x\n y = x", "g.fx:3:2: expected nothing after"},
         {"def f(x):\n return x\ndef g(x):\n return x", "g.fx:3:1: a second graph starts here"},
+        {"# overlaps: [(a, 1, 9223372036854775807)]\ndef f(a):\n return a",
+         "g.fx:1:21: no tensor lies so far"},
         {"# guard: s9 > 1\ndef f(x: f32[s0]):\n return x",
          "g.fx:1:10: no input's annotation tells what 's9' is"},
         {"# arguments: ([b, a],)\ndef f(a, b):\n return a",
