@@ -8,6 +8,7 @@ option(STEPJIT_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(STEPJIT_TOOLS "Build the examples, the benchmarks and the fuzzer" ${PROJECT_IS_TOP_LEVEL})
 option(STEPJIT_PYTHON "Build the Python extension; pip turns this on" OFF)
 option(STEPJIT_MPI "Build libstepjit_mpi if MPI is found" ON)
+option(STEPJIT_SANITIZE "Build with AddressSanitizer and UBSan, and add the fuzzers of the readers" OFF)
 option(STEPJIT_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -28,6 +29,9 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototy
     $<$<C_COMPILER_ID:GNU>:-Wno-clobbered> $<$<BOOL:${STEPJIT_WERROR}>:-Werror>)
 
 include(cmake/Dependencies.cmake)
+if(STEPJIT_SANITIZE)
+    include(cmake/Sanitizers.cmake)
+endif()
 include(cmake/Library.cmake)
 include(cmake/AddStep.cmake)
 if(STEPJIT_MPI AND NOT STEPJIT_PYTHON)

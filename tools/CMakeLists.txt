@@ -17,6 +17,13 @@ if(SLEEF_FOUND AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     target_compile_options(stepjit_ulps PRIVATE -mavx2)
 endif()
 
+if(STEPJIT_SANITIZE)
+    foreach(reader graph safetensors cache)
+        add_executable(fuzz_${reader} fuzz/readers/${reader}.c)
+        target_link_libraries(fuzz_${reader} PRIVATE stepjit_objects -fsanitize=fuzzer)
+    endforeach()
+endif()
+
 # The examples of the operator table, for the tests and for `tools/dev operators`.
 add_executable(stepjit_operators EXCLUDE_FROM_ALL operators/main.c operators/cases.c operators/notation.c
     operators/manual.c)

@@ -1,7 +1,10 @@
-// Prints the operator table: "manual" as docs/operators.md, or "cases" as lines of JSON for oracle.py.
+// Prints the operator table: "manual" as docs/operators.md, "cases" as lines of JSON for oracle.py, or
+// "graphs" as the text of one call each, which seeds the fuzzer.
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <stepjit/text.h>
 
 #include "tools/operators/cases.h"
 
@@ -72,26 +75,38 @@ static void print_cases(sj_context *context, Example example) {
     printf("}}\n");
 }
 
-static sj_status print(bool wants_cases) {
+static void print_graph(sj_context *context, Example example) {
+    if (!example.is_first || repeats_examples(example.op)) return;
+    SCRATCH_ARENA(arena);
+    Case *c = case_make(arena, context, example, (Variant){SJ_F32}, FIRST_N);
+    sj_graph *graph = sj_graph_trace(context, case_step, c, c->inputs.items, c->inputs.count, NULL);
+    char *text = graph ? sj_graph_text(graph) : NULL;
+    if (text) fputs(text, stdout);
+    free(text);
+    sj_graph_destroy(graph);
+}
+
+static sj_status print(const char *what) {
     TRY_STATUS();
     SCRATCH_ARENA(arena);
-    if (!wants_cases) {
+    if (same_string(what, "manual")) {
         fputs(operator_manual(arena), stdout);
         return SJ_OK;
     }
     sj_context *context = sj_context_create();
     DEFER(sj_context_destroy, context);
     Examples examples = all_examples(arena);
-    FOR_EACH (example, examples) print_cases(context, *example);
+    FOR_EACH (example, examples) (same_string(what, "cases") ? print_cases : print_graph)(context, *example);
     return SJ_OK;
 }
 
 int main(int count, char **words) {
-    if (count != 2 || !(same_string(words[1], "cases") || same_string(words[1], "manual"))) {
-        fprintf(stderr, "usage: %s cases|manual\n", words[0]);
+    if (count != 2 || !(same_string(words[1], "cases") || same_string(words[1], "manual") ||
+                        same_string(words[1], "graphs"))) {
+        fprintf(stderr, "usage: %s cases|manual|graphs\n", words[0]);
         return 2;
     }
-    if (print(same_string(words[1], "cases")) == SJ_OK) return 0;
+    if (print(words[1]) == SJ_OK) return 0;
     fprintf(stderr, "%s\n", sj_last_error());
     return 1;
 }

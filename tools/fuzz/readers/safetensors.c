@@ -1,0 +1,112 @@
+// Any file is refused by name, or holds tensors that can be written and read back as they were. Jansson
+// agrees on which headers are JSON, and on what they hold.
+#include "lib/tensor/safetensors.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "lib/base/json.h"
+#include "tools/fuzz/readers/target.h"
+
+static const char NAME[] = "input.safetensors";
+
+static void close_stream(void *stream) {
+    fclose(stream);
+}
+
+static File empty_file(Arena *arena) {
+    File file = {fdopen(memfd_create(NAME, 0), "w+"), NAME};
+    PROMISE(file.stream, "cannot make a file in memory");
+    arena_own(arena, close_stream, file.stream);
+    return file;
+}
+
+static bool try_read(Arena *arena, File file, Safetensors *contents) {
+    TRY(false);
+    rewind(file.stream);
+    *contents = safetensors_read(arena, file);
+    return true;
+}
+
+static Bytes elements_of(const sj_tensor *tensor) {
+    return (Bytes){tensor->array.data, array_span(&tensor->array)};
+}
+
+static bool same_tensor(const sj_tensor *a, const sj_tensor *b) {
+    return b && a->array.dtype == b->array.dtype && a->array.rank == b->array.rank &&
+           memcmp(a->array.sizes, b->array.sizes, a->array.rank * sizeof(int64_t)) == 0 &&
+           same_bytes(elements_of(a), elements_of(b));
+}
+
+static void check(Arena *arena, Bytes bytes) {
+    File given = empty_file(arena);
+    file_write(given, bytes.data, bytes.size);
+    Safetensors first, second;
+    if (!try_read(arena, given, &first)) {
+        PROMISE(sj_last_status() == SJ_ERROR_IO && strstr(sj_last_error(), NAME), "%s", sj_last_error());
+        return;
+    }
+    File written = empty_file(arena);
+    safetensors_write(&first, written);
+    PROMISE(try_read(arena, written, &second), "%s", sj_last_error());
+    PROMISE(first.tensors.count == second.tensors.count, "%d tensors", second.tensors.count);
+    FOR_EACH (named, first.tensors)
+        PROMISE(same_tensor(named->tensor, safetensors_find(&second, named->name)), "%s", named->name);
+    FOR_EACH (entry, first.metadata)
+        PROMISE(same_string(entry->value, safetensors_metadata(&second, entry->key)), "%s", entry->key);
+}
+
+static bool try_json(Arena *arena, Bytes text, Json *json) {
+    TRY(false);
+    *json = json_read(arena, NAME, text.data, text.size);
+    return true;
+}
+
+static bool same_json(Json own, const json_t *other) {
+    if (own.kind == JSON_IS_NULL) return json_is_null(other);
+    if (own.kind == JSON_IS_OTHER) return json_is_real(other) || json_is_boolean(other);
+    if (own.kind == JSON_IS_INTEGER)
+        return json_is_integer(other) && own.integer == json_integer_value(other);
+    if (own.kind == JSON_IS_STRING) return same_string(own.text, json_string_value(other));
+    bool is_object = own.kind == JSON_IS_OBJECT;
+    FOR_EACH (item, own.items)
+        if (!same_json(*item, is_object ? json_object_get(other, item->key)
+                                        : json_array_get(other, item - own.items.items)))
+            return false;
+    return (size_t)own.items.count == (is_object ? json_object_size(other) : json_array_size(other));
+}
+
+static void check_json(Arena *arena, const char *header, size_t size) {
+    Bytes text = {memcpy(arena_allocate(arena, size + 1), header, size), size};
+    json_error_t error;
+    json_t *other = json_loadb(text.data, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
+    DEFER(json_decref, other);
+    Json own;
+    if (try_json(arena, text, &own))
+        PROMISE(other ? same_json(own, other) : json_error_code(&error) == json_error_numeric_overflow, "%s",
+                text.data);
+    else // Jansson passes over a NUL after a number or a word
+        PROMISE(!other || strstr(sj_last_error(), "nested") || strlen(text.data) < size, "%s",
+                sj_last_error());
+}
+
+// Up to the brace that closes the first, and the padding after it.
+static uint64_t header_length(const char *json, size_t size) {
+    size_t length = 0;
+    for (int depth = 0; length < size && (depth || !length || json[length] == ' '); length++)
+        depth += (json[length] == '{') - (json[length] == '}');
+    return length;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    SCRATCH_ARENA(scratch);
+    Bytes bytes = copy_input(scratch, data, size);
+    check(scratch, bytes);
+    if (size < sizeof(uint64_t)) return 0;
+    // Few mutations of a header keep its length, so each is also tried with that mended.
+    uint64_t length = header_length(bytes.data + sizeof length, size - sizeof length);
+    check_json(scratch, bytes.data + sizeof length, length);
+    memcpy(bytes.data, &length, sizeof length);
+    if (memcmp(bytes.data, data, sizeof length) != 0) check(scratch, bytes);
+    return 0;
+}
