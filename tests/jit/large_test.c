@@ -75,7 +75,7 @@ static sj_graph *chain_of(int rounds, const char *piece) {
 
 LARGE_TEST(a_pointwise_chain) {
     sj_graph *graph = chain_of(nodes() / 2, " x = torch.relu(x + 1)\n");
-    cr_assert_eq(last_of(run(graph, SJ_AUTO, ARGS(zeros(3)))), nodes() / 2);
+    cr_assert_eq(last_of(run(graph, SJ_AUTO, ARGS(zeros(3)))), 0.5 * nodes());
 }
 
 LARGE_TEST(a_chain_of_views) {

@@ -23,7 +23,7 @@ static File empty_file(Arena *arena) {
 
 static bool try_read(Arena *arena, File file, Safetensors *contents) {
     TRY(false);
-    rewind(file.stream);
+    PROMISE(fseek(file.stream, 0, SEEK_SET) == 0, "cannot rewind %s", file.name);
     *contents = safetensors_read(arena, file);
     return true;
 }
