@@ -5,7 +5,8 @@
 // at the same element. Levels rule out cycles: a kernel's level is above that of all it depends on.
 #include "jit/plan/plan.h"
 
-enum { MOST_STATEMENTS = 48, RECENT_KERNELS = 6 };
+// LLVM's time grows faster than the length of a loop's body.
+enum { MOST_STATEMENTS = 48, MOST_LOADS = 256, RECENT_KERNELS = 6 };
 
 typedef struct History {
     Kernels writers, readers;
@@ -92,8 +93,15 @@ static bool conflicts(Arena *scratch, const Kernel *kernel, const Statement *sta
     return false;
 }
 
+static int loads_of(const Statement *statement) {
+    return statement->value ? statement->value->loads : 0;
+}
+
 static bool accepts(const Kernel *kernel, const Statement *statement) {
     const Statement *first = kernel->statements.items[0];
+    int loads = loads_of(statement);
+    FOR_EACH (member, kernel->statements) loads += loads_of(*member);
+    if (loads > MOST_LOADS) return false;
     if (kernel->statements.count == MOST_STATEMENTS || (kernel->can_fail && commits(statement))) return false;
     if (first->kind == STATEMENT_ROUTINE)
         return first->routine->takes_epilogue && statement->kind == STATEMENT_STORE;
