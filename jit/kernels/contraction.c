@@ -16,6 +16,7 @@
 
 enum {
     SLAB_VECTORS = 576, // most of an L1 cache, which is larger where vectors are
+    STRIDED_SLAB_DEPTH = 72,
     MOST_BLOCK_ROWS = 384,
     MOST_BLOCK_COLUMNS = 64,
     FEWEST_BLOCK_ROWS = 48,
@@ -203,9 +204,9 @@ static Offsets span_offsets(Emitter *e, const Span *span, Ref flat, Ref *index) 
     return offsets;
 }
 
-// Where `a` is strided in depth, each step holds a cache line of it too.
+// Where `a` is strided in depth, each step holds a cache line of it too, and those crowd into a few sets.
 static int64_t slab_depth(const Contraction *c) {
-    return SLAB_VECTORS / c->shape.vectors / (sym_is(c->a_along, 1) ? 1 : 2);
+    return sym_is(c->a_along, 1) ? SLAB_VECTORS / c->shape.vectors : STRIDED_SLAB_DEPTH;
 }
 
 // Runs `first_run` onwards, each from step `k` for `depth` steps.

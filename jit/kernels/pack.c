@@ -52,8 +52,13 @@ static Ref fetch(const Packing *p, Place place, Ref k) {
     return ssa_or(ssa_widen(read_stored(p, place, first), I32), ssa_and(high, exists));
 }
 
+// bf16 is transposed in pairs, whatever the tile takes.
+static bool moves_pairs(const Packing *p) {
+    return p->dtype == SJ_BF16;
+}
+
 static Ref fetch_along(const Packing *p, Ref row, Ref k, int steps) {
-    if (p->shape.takes_pairs) return ssa_read((SsaType){I32, steps}, source_at(p, row, ssa_add(k, k)), NULL);
+    if (moves_pairs(p)) return ssa_read((SsaType){I32, steps}, source_at(p, row, ssa_add(k, k)), NULL);
     return decode(ssa_read((SsaType){memory_element(p->dtype), steps}, source_at(p, row, k), NULL), p->dtype);
 }
 
@@ -114,10 +119,23 @@ static void transpose_group(const Packing *p, const Ref *rows, int lanes, int gr
     }
 }
 
+static bool splits_pairs(const Packing *p) {
+    return moves_pairs(p) && !p->shape.takes_pairs;
+}
+
+static void put_transposed(const Packing *p, Ref value, Ref panel, Ref column, Ref k) {
+    if (!splits_pairs(p)) {
+        put(p, value, panel, column, k);
+        return;
+    }
+    put(p, ssa_shl(value, 16), panel, column, ssa_add(k, k));
+    put(p, ssa_and(value, -0x10000), panel, column, ssa_add(ssa_add(k, k), 1));
+}
+
 static void pack_by_rows(const Packing *p, Ref panel, bool is_contiguous) {
     int lanes = MIN(p->shape.lanes, MOST_ROWS_TRANSPOSED), group = MIN(lanes, SHUFFLE_GROUP);
     Ref zero = ssa_index(function_of(p->to), 0),
-        whole_groups = ssa_and(ssa_ashr(p->depth, (int)p->shape.takes_pairs), is_contiguous ? -group : 0);
+        whole_groups = ssa_and(ssa_ashr(p->depth, (int)moves_pairs(p)), is_contiguous ? -group : 0);
     SSA_FOR (column, zero, tile_columns(p->shape), lanes) {
         Ref rows[MOST_ROWS_TRANSPOSED], values[MOST_ROWS_TRANSPOSED];
         Ref across = ssa_add(ssa_mul(panel, p->step), column);
@@ -125,9 +143,9 @@ static void pack_by_rows(const Packing *p, Ref panel, bool is_contiguous) {
             rows[lane] = ssa_min(ssa_add(across, lane), ssa_sub(p->count, 1));
         SSA_FOR (k, zero, whole_groups, group) {
             transpose_group(p, rows, lanes, group, k, values);
-            for (int v = 0; v < group; v++) put(p, values[v], panel, column, ssa_add(k, v));
+            for (int v = 0; v < group; v++) put_transposed(p, values[v], panel, column, ssa_add(k, v));
         }
-        SSA_FOR (k, whole_groups, tile_depth(p->shape, p->depth), 1)
+        SSA_FOR (k, ssa_shl(whole_groups, (int)splits_pairs(p)), tile_depth(p->shape, p->depth), 1)
             put(p, fetch(p, (Place){lanes, .rows = rows}, k), panel, column, k);
     }
 }

@@ -2,7 +2,7 @@
 
 // Two units that each take four cycles are busy only with this many sums.
 enum { FMA_UNITS = 2, FMA_CYCLES = 4 };
-enum { STEPS_AHEAD = 8, UNROLLED_FMAS = 48 };
+enum { STEPS_AHEAD = 8, MOST_SUMS_UNROLLED = 12 };
 
 TileShape tile_shape(const Target *target, sj_dtype dtype, int64_t rows, int64_t columns) {
     TileShape shape = {dtype_arithmetic(dtype)};
@@ -77,8 +77,9 @@ static void multiply_steps(const Multiplication *m, Sums sums, const Ref *a_rows
     }
 }
 
+// A larger tile hides its loop, and has no registers for the loads that LLVM would move ahead.
 static int unrolling(TileShape shape) {
-    return shape.rows * shape.vectors > UNROLLED_FMAS / 4 ? 2 : 4;
+    return shape.rows * shape.vectors > MOST_SUMS_UNROLLED ? 1 : 4;
 }
 
 static void multiply_run(const Multiplication *m, Sums sums, const Ref *a_rows, Ref a_offset, Ref b) {
