@@ -1,4 +1,6 @@
 // stepjit show: prints a graph, or what a stage of the compiler makes of it.
+#include <stdlib.h>
+
 #include "jit/pipeline.h"
 #include "lib/graph/text/text.h"
 #include "tools/cli/cli.h"
@@ -16,7 +18,7 @@ static int show(Cli *cli) {
     if (is_compiled(stage)) {
         Step step = cli_step(cli);
         bool keeps_symbols = !cli_option(cli, "inputs") && !cli_option(cli, "size");
-        Compilation compilation = {cli->context, cli->arena, target_for_jit(cli->arena, NULL),
+        Compilation compilation = {cli->context, cli->arena, target_named(cli->arena, getenv("STEPJIT_CPU")),
                                    .graph = cli_trace(cli, &step, keeps_symbols)};
         pipeline_show(&compilation, stage, &text);
     } else {
