@@ -13,6 +13,7 @@ enum {
     NEAR_STRIDE_BYTES = 512,        // steps of depth this short need no packing to stay in cache
     MOST_BLOCK_COLUMNS = 1024,
     STRIP_DEPTH = 192, // a strip has enough tiles to be as much work as one of this depth
+    FEW_ROWS = 256,
     ENOUGH_ITEMS = 8,
     COLUMNS_TOGETHER = 16, // whole vectors and cache lines
     TILE_CYCLES = 16,      // to begin and to end one
@@ -84,7 +85,13 @@ static void choose_blocks(Product *p) {
         p->slab = round_up(ceil_div(depth, ceil_div(depth, p->slab)), p->by_dots ? COLUMNS_TOGETHER : 4);
     depth = ceil_div(MIN(depth, p->slab), 1 + p->shape.takes_pairs);
     right->unit = p->by_dots ? COLUMNS_TOGETHER : product_width(p);
-    right->block = round_up(MIN(MOST_BLOCK_COLUMNS, BLOCK_VECTORS * p->shape.lanes / depth), right->unit);
+    // With few rows to a block, packing it would spend too large a share of the time waiting for memory.
+    int64_t room = (int64_t)BLOCK_VECTORS * p->shape.lanes;
+    p->fetches_right_ahead = !p->by_rows && right->source == IN_PANELS && sym_is(right->across, 1) &&
+                             expected(left->size) > ROWS_TOGETHER && expected(left->size) <= FEW_ROWS &&
+                             expected(right->size) * expected(p->depth) > room;
+    if (p->fetches_right_ahead) room /= left->source == IN_PLACE ? 4 : 2;
+    right->block = round_up(MIN(MOST_BLOCK_COLUMNS, room / depth), right->unit);
 
     bool sweeps_left = p->by_dots && sym_is(right->size, 1);
     p->transposes_sums = !sweeps_left && right->dim == p->row && !sym_is(left->size, 1);
@@ -101,9 +108,15 @@ static double packing_cycles(const Product *p, const Side *side) {
     if (side->source == IN_PLACE || side->source == SHARED) return 0;
     const Sym *copied = side->source == IN_PANELS ? side->across : side->along,
               *transposed = side->source == IN_PANELS ? side->along : side->across;
-    return sym_is(copied, 1)       ? (side == &p->left ? 0.3 : 1.0 / p->shape.lanes)
-           : sym_is(transposed, 1) ? 2.0 / MIN(p->shape.lanes, 8)
-                                   : 1;
+    double lanes = MIN(p->shape.lanes, 8), cycles = sym_is(copied, 1)       ? 1 / lanes
+                                                    : sym_is(transposed, 1) ? 2 / lanes
+                                                                            : 1;
+    // The left side is cut finer, but prefetched. A large right side is waited for.
+    bool is_large = expected(side->size) * expected(p->depth) * element_size(p) > SMALL_OPERAND_BYTES;
+    cycles += side == &p->left || is_large ? 0.25 : 0;
+    // Threads that share the columns each pack all of the rows.
+    return side->dim == p->row && !p->by_rows && expected(side->size) <= MOST_BLOCK_ROWS ? 2 * cycles
+                                                                                         : cycles;
 }
 
 // How many times a thread's work goes back to the start of the other side.
@@ -160,7 +173,7 @@ static Product arranged(Product p, const Target *target, bool is_swapped, bool b
 // Another way must be clearly better than the plain one, which suits any size that the hints may grow to.
 static Product best_arrangement(const Product *operands, const Target *target) {
     Product best = arranged(*operands, target, false, false);
-    double least = 0.98 * estimate_cycles(&best);
+    double least = 0.995 * estimate_cycles(&best);
     for (int way = 1; way < 4 && operands->right.source != SHARED; way++) {
         Product p = arranged(*operands, target, way & 1, way & 2);
         if (p.by_dots && !(sym_is(p.left.along, 1) && p.shape.dtype == p.dtype && dtype_is_real(p.dtype)))

@@ -18,8 +18,8 @@
 enum {
     WORK_WORTH_OPTIMIZING = 400000,
     SHALLOW = 64, // a depth at which the loops around the tile count
-    UNCACHED_BYTES = 256 << 10,
-    LEAST_DEPTH_AHEAD = 48,
+    UNCACHED_BYTES = 1 << 20,
+    LEAST_DEPTH_AHEAD = 64,
     LEAST_PANELS_AHEAD = 4,
 };
 
@@ -153,10 +153,9 @@ static void prefetch_epilogue(const Block *b, Interval strip, Ref first_column) 
     }
 }
 
-// The share of one of `turns` in the depth of `count` rows from `first`.
-static void prefetch_left(const Block *b, Ref first, int64_t count, Ref turn, Ref turns) {
+// The share of one of `turns` in a slab's depth of `count` rows or columns.
+static void prefetch_share(const Block *b, Panel next, int64_t count, Ref turn, Ref turns) {
     const Product *p = b->p;
-    Panel next = in_place(b, &p->left, first);
     Element element = memory_element(p->dtype);
     int64_t unit = next.along == b->one ? CACHE_LINE / element_bytes(element) : 1;
     Ref share = ssa_mul(ssa_ceil_div(b->slab.count, ssa_mul(turns, unit)), unit), k = ssa_mul(turn, share);
@@ -257,6 +256,18 @@ static bool outgrows_cache(const Block *b, int64_t elements) {
     return elements * element_bytes(b->element) >= UNCACHED_BYTES;
 }
 
+// The panel in the same place of the next slab, or else of the next block.
+static void prefetch_right(const Block *b, const Strip *strip, Ref column) {
+    const Product *p = b->p;
+    Panel next = in_place(b, &p->right, ssa_add(b->columns.first, column));
+    Ref further = ssa_select(
+        b->is_last_slab, ssa_sub(ssa_mul(b->columns.count, next.across), ssa_mul(b->slab.first, next.along)),
+        ssa_mul(b->slab.count, next.along));
+    next.start = ssa_at(next.start, further, memory_element(p->dtype));
+    prefetch_share(b, next, product_width(p), ssa_div(ssa_sub(strip->rows.first, b->rows.first), p->strip),
+                   ssa_max(ssa_ceil_div(b->rows.count, p->strip), 1));
+}
+
 // Where memory is the limit anyway, asking early only adds work.
 static void look_ahead(const Block *b, const Strip *strip, Ref column) {
     const Product *p = b->p;
@@ -271,13 +282,14 @@ static void look_ahead(const Block *b, const Strip *strip, Ref column) {
         SSA_IF (ssa_gt(b->slab.first, b->direct ? -1 : 0))
             prefetch(b, sums.start, p->shape.dtype, sums.along, strip->rows.count, number(b, width));
     }
+    if (p->fetches_right_ahead) prefetch_right(b, strip, column);
     if (!outgrows_cache(b, rows * depth) || columns < LEAST_PANELS_AHEAD * width) return;
     int64_t together = rows_together(p);
     Ref turns = ssa_max(ssa_ceil_div(b->columns.count, width), 1);
     Ref strips_before = ssa_div(ssa_sub(strip->rows.first, strip->group.first), p->strip);
-    prefetch_left(b, ssa_add(strip->group.first, together), together,
-                  ssa_add(ssa_mul(strips_before, turns), ssa_div(column, width)),
-                  ssa_mul(turns, together / p->strip));
+    prefetch_share(b, in_place(b, &p->left, ssa_add(strip->group.first, together)), together,
+                   ssa_add(ssa_mul(strips_before, turns), ssa_div(column, width)),
+                   ssa_mul(turns, together / p->strip));
 }
 
 static void multiply_strip(Block *b, const Strip *strip) {

@@ -38,6 +38,7 @@ typedef struct Product {
     // The result's dimension that the epilogue has in vectors. Sums are transposed unless that is contiguous.
     int swept;
     bool transposes_sums;
+    bool fetches_right_ahead; // its next block shares the cache with the one that is packed
 
     bool by_rows; // the kernel's extent is its first dimension; else (batch, band of rows, group of columns)
     int64_t band, group;

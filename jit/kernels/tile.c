@@ -142,10 +142,11 @@ static void multiply_rows(Multiplication m) {
     }
     Mutable *tile = ssa_mutable(m.a.start);
     SSA_FOR (row, zero, last_height < height ? whole : m.rows, height) {
-        // Even in a whole tile, so that LLVM keeps a register for each row, and does not add strides in the
-        // loop.
+        // Even a whole tile clamps its rows, so that LLVM keeps a register for each, and adds no strides in
+        // the loop.
         for (int r = 0; r < height; r++) {
-            Ref place = m.is_padded ? ssa_add(zero, r) : ssa_sub(existing_row(&m, row, r), row);
+            Ref first = last_height < height ? zero : row;
+            Ref place = m.is_padded ? ssa_add(zero, r) : ssa_sub(existing_row(&m, first, r), first);
             a_rows[r] = ssa_at(ssa_get(tile), ssa_mul(place, m.a.across), element);
         }
         multiply_tile(&m, a_rows, row, last_height < height);

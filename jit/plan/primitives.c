@@ -202,7 +202,22 @@ static const Expr *lower_concatenate(Lowerer *l, const Node *node) {
     return expr_load(arena_of(l), result.access);
 }
 
+// With a depth of 1 it is pointwise, and so can be inlined. A sum starts from 0, which makes -0 into 0.
+static const Expr *lower_outer_product(Lowerer *l, const Node *node) {
+    const Expr *operands[2], *numbers[2];
+    for (int i = 0; i < 2; i++) {
+        operands[i] = lowered_over(l, node->args.items[i], &node->type->sizes);
+        numbers[i] = expr_convert(arena_of(l), expr_number(integer(node, i)), node->type->dtype);
+    }
+    return APPLY(l, "aten.add.Tensor", APPLY(l, "aten.mul.Tensor", operands[0], operands[1]), numbers[0],
+                 numbers[1]);
+}
+
 static const Expr *lower_product(Lowerer *l, const Node *node) {
+    sj_dtype dtype = node->type->dtype;
+    if (sym_is(operand_sizes(node)->at[node->type->sizes.rank - 1], 1) &&
+        (dtype == SJ_F32 || dtype == SJ_F64))
+        return lower_outer_product(l, node);
     Tile operands[] = {lowered_in_memory(l, node->args.items[0]), lowered_in_memory(l, node->args.items[1])};
     return add_routine(l, node, &product_routine, operands, 2);
 }

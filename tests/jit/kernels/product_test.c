@@ -53,9 +53,10 @@ TRACED(bare) {
 
 // Dot products, swapped sides, streamed rows, short tiles, a narrow last panel, and more than one block.
 Test(product, skinny_and_ragged) {
-    static const int64_t sizes[][4] = {{70, 67, 1, 2},    {53, 2100, 3, 0},  {1, 130, 101, 2}, {70, 90, 2, 1},
-                                       {101, 70, 1, 1},   {16, 300, 203, 2}, {7, 70, 301, 0},  {38, 2, 85, 2},
-                                       {541, 290, 70, 1}, {14, 5, 1100, 0}};
+    static const int64_t sizes[][4] = {{70, 67, 1, 2},   {53, 2100, 3, 0},  {1, 130, 101, 2},
+                                       {70, 90, 2, 1},   {101, 70, 1, 1},   {16, 300, 203, 2},
+                                       {7, 70, 301, 0},  {38, 2, 85, 2},    {541, 290, 70, 1},
+                                       {14, 5, 1100, 0}, {50, 300, 260, 0}, {9, 1, 21, 3}};
     for (int i = 0; i < COUNT_OF(sizes); i++) {
         const int64_t *s = sizes[i];
         assert_compiles(i % 2 ? layer : bare, NULL, OPERANDS(SJ_F32, s[0], s[1], s[2], s[3]), 5e-5);
