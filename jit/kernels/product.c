@@ -235,19 +235,28 @@ static void multiply_panel(const Block *b, const Strip *strip, TileShape shape, 
                         tile_depth(shape, b->slab.count), accumulates);
 }
 
+// Whether a range of the right side may begin or end inside a panel. A chain need not keep to a kernel's
+// granule.
+static bool cuts_panels(const Block *b) {
+    const Product *p = b->p;
+    return p->by_rows && p->right.dim == 0 && b->at.e->kernel->alignment % product_width(p);
+}
+
 // The columns in whole panels.
 static Ref whole_columns(const Block *b) {
     const Product *p = b->p;
     int width = product_width(p);
-    if (p->by_dots || sym_exact_div(p->right.size, sym_int(p->depth->table, width))) return b->columns.count;
+    if (p->by_dots || (!cuts_panels(b) && sym_exact_div(p->right.size, sym_int(p->depth->table, width))))
+        return b->columns.count;
     return ssa_mul(ssa_div(b->columns.count, width), width);
 }
 
 // Of the panel after them.
-static TileShape last_shape(const Product *p) {
+static TileShape last_shape(const Block *b) {
+    const Product *p = b->p;
     TileShape shape = p->shape;
     int64_t columns = p->right.size->hint.integer, width = product_width(p);
-    if (sym_is_constant(p->right.size) && columns < 8 * width && columns % width)
+    if (!cuts_panels(b) && sym_is_constant(p->right.size) && columns < 8 * width && columns % width)
         shape.vectors = (int)ceil_div(columns % width, shape.lanes);
     return shape;
 }
@@ -306,7 +315,7 @@ static void multiply_strip(Block *b, const Strip *strip) {
                                                  : operand_at(b, &p->right, b->columns, whole, b->right);
         Panel to =
             b->direct ? (Panel){strip->sums, b->one, number(b, b->sums_pitch)} : sums_at(b, strip, whole);
-        multiply_panel(b, strip, last_shape(p), last, to, whole);
+        multiply_panel(b, strip, last_shape(b), last, to, whole);
         if (b->direct) {
             SSA_IF (b->is_last_slab) finish_strip(b, strip->rows, rest, strip->sums);
         }

@@ -138,3 +138,16 @@ Test(product, batches_with_any_strides) {
 Test(product, an_empty_batch_of_empty_matrices) {
     assert_compiles(heads, NULL, ARGS(sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(0, 0, 3, 10)))), 0);
 }
+
+TRACED(narrowing) {
+    return sj_relu(sj_matmul(sj_relu(sj_matmul(args[0], args[1])), args[2]));
+}
+
+// The second product has its rows in vectors, and is too slight for its chain to keep whole vectors of them.
+Test(product, a_chain_may_cut_its_panels) {
+    for (int64_t rows = 240; rows <= 244; rows += 4)
+        assert_compiles(
+            narrowing, NULL,
+            ARGS(matrix(SJ_F32, rows, 240, false), matrix(SJ_F32, 240, 8, true), matrix(SJ_F32, 8, 1, false)),
+            2e-5);
+}
