@@ -13,6 +13,8 @@ target_compile_definitions(stepjit_tests PRIVATE TESTS_DIRECTORY="${CMAKE_CURREN
 foreach(name malloc calloc realloc mmap arena_allocate arena_copy arena_string arena_own)
     target_link_options(stepjit_tests PRIVATE LINKER:--wrap=${name})
 endforeach()
+stepjit_ask_llvm(llvm_programs --bindir) # an older LLVM cannot read the IR of a newer one
+set_property(SOURCE jit/aot/training_test.c PROPERTY COMPILE_DEFINITIONS LLVM_PROGRAMS="${llvm_programs}")
 target_compile_options(stepjit_tests PRIVATE -O1 -Wno-missing-prototypes)
 
 add_test(NAME criterion COMMAND stepjit_tests)

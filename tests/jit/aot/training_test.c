@@ -91,7 +91,8 @@ Test(exported_training, equals_the_jit_bit_for_bit_however_it_is_built) {
     const char *const builds[] = {
         HOST_CC " $EXPORTED/train.c net.o -lm",
         HOST_CC " -O2 -fopenmp $EXPORTED/train.c net.o -lm",
-        "clang-19 -std=c99 -fopenmp " STRICT " $EXPORTED/train.c net.ll -Wno-override-module",
+        "'" LLVM_PROGRAMS "/llc' -relocation-model=pic -filetype=obj net.ll -o ir.o && "
+        "clang-19 -std=c99 -fopenmp " STRICT " $EXPORTED/train.c ir.o",
         "clang-19 -I. $EXPORTED/train.c net.s",
         HOST_CC " $EXPORTED/train.c ./net.so",
     };
