@@ -41,9 +41,13 @@ Value reader_evaluate(Reader *reader, const Expression *expression);
 // calls.c: a call of the function that Python knows by that name, on positional and keyed arguments.
 Value reader_call(Reader *reader, const char *at, const char *function, const Value *args, int count);
 
-// declare.c, once the body is read
+// annotations.c, once the body is read
 
 // Gives the inputs the types that their annotations declare.
 void reader_declare_inputs(Reader *reader);
-// Reads one comment line above the function, which may be none of ours. `at` follows the '#'.
+const Sym *reader_new_symbol(Reader *reader, const char *name, NumberType type, Origin origin);
+// Arithmetic on numbers and symbols. Without an `origin` to give them, new symbols are an error.
+const Sym *reader_sym(Reader *reader, const Expression *expression, const Origin *origin);
+
+// heading.c: reads one comment line above the function, which may be none of ours. `at` follows the '#'.
 void reader_heading_line(Reader *reader, Text *conditions, const char *at);

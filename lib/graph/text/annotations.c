@@ -1,4 +1,4 @@
-// What a text says about its inputs: their annotations, and the comment lines of its heading.
+// The types that a text gives its inputs, and the symbolic sizes in them.
 #include <string.h>
 
 #include "lib/graph/text/reader.h"
@@ -83,7 +83,7 @@ static const struct Function *function_of(const Expression *call) {
 }
 
 // A text has no values to offer as hints. These differ, so that a difference may divide.
-static const Sym *new_symbol(Reader *reader, const char *name, NumberType type, Origin origin) {
+const Sym *reader_new_symbol(Reader *reader, const char *name, NumberType type, Origin origin) {
     SymTable *symbols = reader->graph->symbols;
     int64_t hint = 1024 + symbols->symbols.count;
     return sym_symbol(symbols, name, type,
@@ -96,7 +96,7 @@ static const Sym *named_symbol(Reader *reader, const char *name, Origin origin) 
     bool is_real =
         origin.facet == ORIGIN_VALUE && (strncmp(name, "zf", 2) == 0 || strncmp(name, "zuf", 3) == 0);
     if (!entry->is_bound)
-        entry->value = value_sym(new_symbol(reader, name, is_real ? NUMBER_REAL : NUMBER_INT, origin));
+        entry->value = value_sym(reader_new_symbol(reader, name, is_real ? NUMBER_REAL : NUMBER_INT, origin));
     entry->is_bound = true;
     return entry->value.sym;
 }
@@ -106,8 +106,7 @@ static const Sym *try_apply(const struct Function *function, const Sym *a, const
     return function->unary ? function->unary(a) : function->binary(a, b);
 }
 
-// Without an `origin` to give them, new symbols are an error.
-static const Sym *evaluate(Reader *reader, const Expression *expression, const Origin *origin) {
+const Sym *reader_sym(Reader *reader, const Expression *expression, const Origin *origin) {
     Value value = expression->value;
     if (is_literal_number(value)) return sym_of_value(reader->graph->symbols, value);
     if (expression->kind == EXPRESSION_NAME) {
@@ -117,8 +116,8 @@ static const Sym *evaluate(Reader *reader, const Expression *expression, const O
     }
     const struct Function *function = function_of(expression);
     EXPECT(function, reader->source, expression->at, "expected arithmetic on numbers and symbols");
-    const Sym *a = evaluate(reader, expression->items.items[0], origin);
-    const Sym *b = function->unary ? a : evaluate(reader, expression->items.items[1], origin);
+    const Sym *a = reader_sym(reader, expression->items.items[0], origin);
+    const Sym *b = function->unary ? a : reader_sym(reader, expression->items.items[1], origin);
     EXPECT(!function->needs_integers || (a->type != NUMBER_REAL && b->type != NUMBER_REAL), reader->source,
            expression->at, "this needs integers");
     const Sym *result = try_apply(function, a, b);
@@ -187,8 +186,8 @@ static const Type *parse_type(Reader *reader, Facets *facets, int input, const c
         return type;
     }
     if (!same_string(word, "float") && !same_string(word, "int") && !same_string(word, "bool")) return NULL;
-    type->sym = new_symbol(reader, reader->graph->inputs.items[input].node->name,
-                           *word == 'f' ? NUMBER_REAL : NUMBER_INT, (Origin){input});
+    type->sym = reader_new_symbol(reader, reader->graph->inputs.items[input].node->name,
+                                  *word == 'f' ? NUMBER_REAL : NUMBER_INT, (Origin){input});
     return type;
 }
 
@@ -205,131 +204,12 @@ void reader_declare_inputs(Reader *reader) {
         // One that could not be checked stands for any size.
         const Sym *sym =
             unknowns(reader, facet->expression) < 2
-                ? evaluate(reader, facet->expression, &facet->origin)
-                : new_symbol(reader, format(reader->scratch, "any%d", (int)(facet - facets.items)),
-                             NUMBER_INT, facet->origin);
+                ? reader_sym(reader, facet->expression, &facet->origin)
+                : reader_new_symbol(reader, format(reader->scratch, "any%d", (int)(facet - facets.items)),
+                                    NUMBER_INT, facet->origin);
         EXPECT(facet->origin.facet == ORIGIN_VALUE || (sym->type == NUMBER_INT && sym->range.high >= 0),
                reader->source, facet->expression->at,
                "a size or a stride is an integer that is not negative");
         *facet->sym = sym;
-    }
-}
-
-// The heading
-
-static Input *named_input(Reader *reader, const Expression *expression) {
-    const Entry *entry =
-        expression->kind == EXPRESSION_NAME ? reader_entry(reader, &reader->inputs, expression->name) : NULL;
-    EXPECT(entry && entry->is_bound, reader->source, expression->at, "expected the name of an input");
-    return &reader->graph->inputs.items[entry->value.node->input];
-}
-
-static Expression *const *items_of(Reader *reader, const Expression *nest, int count) {
-    EXPECT(nest->kind == EXPRESSION_NEST && nest->items.count == count, reader->source, nest->at,
-           "expected %d items", count);
-    return nest->items.items;
-}
-
-static void read_guard(Reader *reader, const Expression *expression) {
-    SymTable *symbols = reader->graph->symbols;
-    const Sym *condition = evaluate(reader, expression, NULL);
-    PUSH(symbols->arena, symbols->guards,
-         {condition, {reader->source->name, source_line(reader->source, expression->at)}});
-}
-
-static void read_offset(Reader *reader, const Expression *expression) {
-    Expression *const *items = items_of(reader, expression, 2);
-    Node *node = named_input(reader, items[0])->node;
-    EXPECT(node->declared && node->declared->kind == TYPE_TENSOR, reader->source, items[0]->at,
-           "expected an annotated tensor");
-    Origin origin = {node->input, ORIGIN_OFFSET};
-    const Sym *offset = evaluate(reader, items[1], &origin);
-    EXPECT(offset->type == NUMBER_INT, reader->source, items[1]->at, "an offset is an integer");
-    // Inputs bind their offsets but do not check them, as a guard does.
-    const Sym *actual =
-        offset->kind == SYM_SYMBOL && offset->symbol == reader->graph->symbols->symbols.count - 1
-            ? offset
-            : new_symbol(reader, format(reader->scratch, "%s_offset", items[0]->name), NUMBER_INT, origin);
-    ((Type *)node->declared)->offset = actual;
-    PUSH(reader->graph->arena, reader->graph->symbols->guards,
-         {sym_eq(actual, offset), {reader->source->name, source_line(reader->source, expression->at)}});
-}
-
-static void read_twins(Reader *reader, const Expression *expression) {
-    Expression *const *items = items_of(reader, expression, 2);
-    Input *later = named_input(reader, items[0]), *earlier = named_input(reader, items[1]);
-    EXPECT(earlier < later, reader->source, items[1]->at, "expected an earlier input");
-    later->twin = earlier->node;
-}
-
-static void read_random_state(Reader *reader, const Expression *expression) {
-    named_input(reader, expression)->is_random_state = true;
-}
-
-static void read_overlaps(Reader *reader, const Expression *expression) {
-    reader->graph->relies_on_overlaps = true;
-    Table first_members = {0};
-    for (int i = 0; i < expression->items.count; i++) {
-        Expression *const *items =
-            items_of(reader, items_of(reader, expression, expression->items.count)[i], 3);
-        Input *input = named_input(reader, items[0]);
-        EXPECT(items[1]->value.kind == VALUE_INT && items[2]->value.kind == VALUE_INT, reader->source,
-               items[1]->at, "expected a group and an address");
-        // A group is only a label here, since the text's inputs need not be numbered as the printed graph's
-        // were.
-        const Sym *label = sym_int(reader->graph->symbols, items[1]->value.number.integer);
-        if (!map_get(&first_members, label)) map_set(reader->scratch, &first_members, label, input->node);
-        input->group = ((const Node *)map_get(&first_members, label))->input + 1;
-        input->address = items[2]->value.number.integer;
-        EXPECT(input->address >= -MAX_TENSOR_BYTES && input->address <= MAX_TENSOR_BYTES, reader->source,
-               items[2]->at, "no tensor lies so far from another that it overlaps");
-    }
-}
-
-// The placeholders must come in their own order, and `next` counts them.
-static Value structure(Reader *reader, const Expression *expression, int *next) {
-    Graph *graph = reader->graph;
-    if (expression->kind == EXPRESSION_LITERAL && is_none(expression->value)) return NONE;
-    if (expression->kind != EXPRESSION_NEST) {
-        Node *node = named_input(reader, expression)->node;
-        EXPECT(node->kind == NODE_PLACEHOLDER && node->input == (*next)++, reader->source, expression->at,
-               "the arguments must come in the order of the function's parameters");
-        return value_node(node);
-    }
-    Value nest = value_nest(graph->arena, expression->value.kind, NULL, expression->items.count);
-    for (int i = 0; i < nest.count; i++) {
-        const Expression *item = expression->items.items[i];
-        nest.items[i] = value_keyed(item->key ? arena_string(graph->arena, item->key) : NULL,
-                                    structure(reader, item, next));
-    }
-    return nest;
-}
-
-static void read_arguments(Reader *reader, const Expression *expression) {
-    int count = 0;
-    Value signature = structure(reader, expression, &count);
-    EXPECT(signature.kind == VALUE_TUPLE && count == reader->graph->signature.count, reader->source,
-           expression->at, "expected a tuple that holds all of the function's parameters");
-    reader->graph->signature = signature;
-}
-
-void reader_heading_line(Reader *reader, Text *conditions, const char *at) {
-    static const struct {
-        const char *label;
-        void (*read)(Reader *, const Expression *);
-        bool is_condition;
-    } kinds[] = {
-        {"range:", read_guard, true},   {"guard:", read_guard, true},         {"offset:", read_offset, true},
-        {"same:", read_twins},          {"random state:", read_random_state}, {"overlaps:", read_overlaps},
-        {"arguments:", read_arguments},
-    };
-    Parser parser = {reader->scratch, reader->source, at};
-    for (int i = 0; i < COUNT_OF(kinds); i++) {
-        if (!parser_accept(&parser, kinds[i].label)) continue;
-        const Expression *expression = parse_expressions(&parser);
-        if (!strchr("#\n", parser_peek(&parser))) parser_refuse(&parser, "the end of the line");
-        kinds[i].read(reader, expression);
-        if (kinds[i].is_condition) text_add(conditions, "#%.*s\n", (int)(strchr(parser.at, '\n') - at), at);
-        return;
     }
 }
