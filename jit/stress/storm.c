@@ -86,6 +86,7 @@ static void prepare_case(const Run *run, Case *c) {
 static bool try_call(sj_function *function, Case *c) {
     TRY(false);
     Trial *trial = &c->actual;
+    ON_FAILURE(sj_data_release, &trial->result);
     double start = monotonic_seconds();
     Seat *seat = seat_take(&function->shelf);
     DEFER(seat_leave, seat);

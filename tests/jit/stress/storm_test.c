@@ -105,3 +105,17 @@ Test(storm, keeps_to_declarations_and_to_sizes_that_belong_together) {
     assert_fails(sj_storm_run(storm, function, ARGS(RANDOM("x", 3)), -1, NULL, NULL), SJ_ERROR_ARGUMENT,
                  "-1 calls");
 }
+
+TRACED(refuse_always) {
+    sj_op("aten._assert_async", sj_lt(sj_sum(sj_relu(args[0])), -1));
+    return sj_neg(args[0]);
+}
+
+Test(storm, a_call_that_fails_on_both_sides_is_no_mismatch) {
+    sj_storm *storm = storm_with(SJ_STORM_OPTIONS(.threads = 1));
+    ASSERT_OK(
+        sj_storm_run(storm, function_with(refuse_always, NULL, NULL), ARGS(RANDOM("x", 4)), 4, NULL, NULL));
+    const char *report = keep_text(sj_storm_report(storm));
+    cr_assert_eq(sj_storm_mismatches(storm), 0, "%s", report);
+    assert_contains(report, "4 refused by both sides");
+}
