@@ -1,7 +1,8 @@
 // Gives each temporary a region of the workspace.
 //
-// Threads keep step only at barriers, so a temporary holds its region for whole phases. Regions have symbolic
-// sizes, and are shared only where one size is known to bound the other.
+// Threads keep step only at barriers, so a temporary holds its region for whole phases. But within a chain
+// a row has one thread, so a new temporary can take over from one that the chain has done with, row for row.
+// Regions have symbolic sizes, and are shared only where one size is known to bound the other.
 #include "jit/plan/plan.h"
 
 enum { MOST_REGIONS_TRIED = 64, MOST_WASTE = 4 };
@@ -41,35 +42,122 @@ static int take_region(Plan *plan, Regions *free_regions, const Sym *bytes) {
 
 typedef Vec(Buffer *) Buffers;
 
-static void add_temporaries(Arena *arena, Buffers *buffers, const Kernel *kernel) {
+// A temporary's uses in one phase.
+typedef struct Stay {
+    int phase;
+    const Chain *chain;   // NULL unless one chain has them all
+    const Sym *row_bytes; // NULL unless they all keep to the same rows
+} Stay;
+
+typedef struct Life {
+    Stay first, last;
+    const Kernel *last_kernel;
+    bool has_heir;
+} Life;
+
+typedef struct Allocator {
+    Plan *plan;
+    Arena *scratch;
+    bool reuses;
+    Life *lives; // by buffer id
+    Regions free_regions;
+    Buffers spent; // in this phase so far
+} Allocator;
+
+static void survey(Allocator *a, const Kernel *kernel, int phase) {
+    FOR_EACH (use, kernel->uses) {
+        Life *life = &a->lives[use->buffer->id];
+        const Sym *bytes = kernel->chain && use->pitch ? row_bytes(kernel, use) : NULL;
+        Stay *stay = &life->last;
+        if (!life->last_kernel || stay->phase != phase) *stay = (Stay){phase, kernel->chain, bytes};
+        if (stay->chain != kernel->chain) stay->chain = NULL;
+        if (stay->row_bytes && !(bytes && sym_same(bytes, stay->row_bytes))) stay->row_bytes = NULL;
+        if (!life->last_kernel || life->first.phase == phase) life->first = *stay;
+        life->last_kernel = kernel;
+    }
+}
+
+static const Sym *bytes_of(const Buffer *buffer) {
+    return sym_scale(buffer->count, (int64_t)sj_dtype_size(buffer->dtype));
+}
+
+// Whether the kernel reads `old` only at the position where it then stores `heir`.
+static bool overwrites_in_place(const Kernel *kernel, const Buffer *old, const Buffer *heir) {
+    SCRATCH_ARENA(scratch);
+    const Access *store = NULL;
+    FOR_EACH (entry, kernel->statements) {
+        const Statement *statement = *entry;
+        FOR_EACH (tile, statement->inputs)
+            if (tile->access.buffer == old) return false;
+        if (statement->target.buffer != heir) continue;
+        if (store || statement->kind != STATEMENT_STORE || statement->condition) return false;
+        store = &statement->target;
+    }
+    if (!store || sj_dtype_size(old->dtype) != sj_dtype_size(heir->dtype) ||
+        !sym_same(heir->count, dims_product(heir->count->table, &kernel->sizes)))
+        return false;
+    Access same_place = *store;
+    same_place.buffer = (Buffer *)old;
+    FOR_EACH (statement, kernel->statements) {
+        Accesses accesses = statement_accesses(scratch, *statement);
+        FOR_EACH (access, accesses)
+            if ((*access)->buffer == old && !access_same(&kernel->sizes, *access, &same_place)) return false;
+    }
+    return true;
+}
+
+static bool can_take_over(const Allocator *a, const Kernel *kernel, const Buffer *old, const Buffer *heir) {
+    const Life *life = &a->lives[old->id];
+    const Stay *ending = &life->last, *beginning = &a->lives[heir->id].first;
+    if (old->index < 0 || life->has_heir || !ending->chain || ending->chain != beginning->chain ||
+        !sym_same(bytes_of(old), bytes_of(heir)))
+        return false;
+    bool has_same_rows =
+        ending->row_bytes && beginning->row_bytes && sym_same(ending->row_bytes, beginning->row_bytes);
+    return (has_same_rows || chain_is_whole(ending->chain)) &&
+           (life->last_kernel != kernel || overwrites_in_place(kernel, old, heir));
+}
+
+static int region_for(Allocator *a, const Kernel *kernel, const Buffer *buffer) {
+    for (int i = a->spent.count - 1; i >= MAX(0, a->spent.count - MOST_REGIONS_TRIED); i--) {
+        const Buffer *old = a->spent.items[i];
+        if (!can_take_over(a, kernel, old, buffer)) continue;
+        a->lives[old->id].has_heir = true;
+        return old->index;
+    }
+    return take_region(a->plan, &a->free_regions, bytes_of(buffer));
+}
+
+static void note_spent(Allocator *a, const Kernel *kernel, bool is_written) {
     FOR_EACH (use, kernel->uses)
-        if (use->buffer->kind == BUFFER_TEMPORARY) PUSH(arena, *buffers, use->buffer);
+        if (a->reuses && use->buffer->kind == BUFFER_TEMPORARY && use->writes == is_written &&
+            a->lives[use->buffer->id].last_kernel == kernel)
+            PUSH(a->scratch, a->spent, use->buffer);
+}
+
+static void allocate_for(Allocator *a, const Kernel *kernel, int phase) {
+    note_spent(a, kernel, false);
+    FOR_EACH (use, kernel->uses)
+        if (use->buffer->kind == BUFFER_TEMPORARY && use->buffer->index < 0)
+            use->buffer->index = region_for(a, kernel, use->buffer);
+    note_spent(a, kernel, true);
+}
+
+static void visit_phase(Allocator *a, int p, void (*visit)(Allocator *a, const Kernel *kernel, int phase)) {
+    const Phase *phase = &a->plan->phases.items[p];
+    if (phase->host_call) visit(a, phase->host_call, p);
+    FOR_EACH (chain, phase->chains)
+        FOR_EACH (kernel, (*chain)->kernels) visit(a, *kernel, p);
 }
 
 void plan_memory(Plan *plan, bool reuse_enabled) {
     SCRATCH_ARENA(scratch);
-    Buffers *used = NEW_ARRAY(scratch, Buffers, plan->phases.count);
-    int *last_phase = NEW_ARRAY(scratch, int, plan->buffers.count);
+    Allocator a = {plan, scratch, reuse_enabled, NEW_ARRAY(scratch, Life, plan->buffers.count)};
+    for (int p = 0; p < plan->phases.count; p++) visit_phase(&a, p, survey);
     for (int p = 0; p < plan->phases.count; p++) {
-        const Phase *phase = &plan->phases.items[p];
-        if (phase->host_call) add_temporaries(scratch, &used[p], phase->host_call);
-        FOR_EACH (chain, phase->chains)
-            FOR_EACH (kernel, (*chain)->kernels) add_temporaries(scratch, &used[p], *kernel);
-        FOR_EACH (buffer, used[p]) last_phase[(*buffer)->id] = p;
-    }
-
-    Regions free_regions = {0};
-    for (int p = 0; p < plan->phases.count; p++) {
-        FOR_EACH (entry, used[p]) {
-            Buffer *buffer = *entry;
-            if (buffer->index < 0)
-                buffer->index = take_region(plan, &free_regions,
-                                            sym_scale(buffer->count, (int64_t)sj_dtype_size(buffer->dtype)));
-        }
-        FOR_EACH (buffer, used[p]) {
-            if (!reuse_enabled || last_phase[(*buffer)->id] != p) continue;
-            PUSH(scratch, free_regions, (*buffer)->index);
-            last_phase[(*buffer)->id] = -1;
-        }
+        visit_phase(&a, p, allocate_for);
+        FOR_EACH (buffer, a.spent)
+            if (!a.lives[(*buffer)->id].has_heir) PUSH(scratch, a.free_regions, (*buffer)->index);
+        a.spent.count = 0;
     }
 }

@@ -21,12 +21,20 @@ typedef struct Verifier {
     bool *has_run; // by kernel id
 } Verifier;
 
+// Whether the use comes after those of the phase so far, on whichever thread has its rows.
+static bool follows(const Usage *earlier, const Kernel *kernel, const Use *use) {
+    return kernel->chain && earlier->chain == kernel->chain &&
+           (chain_is_whole(kernel->chain) ||
+            (earlier->row_bytes && use->pitch && sym_same(earlier->row_bytes, row_bytes(kernel, use))));
+}
+
 static void verify_place(const Verifier *v, const Kernel *kernel, const Use *use, int phase) {
     const Buffer *buffer = use->buffer;
     const Usage *usage = &v->usages[buffer->memory];
     if (buffer->kind == BUFFER_TEMPORARY) {
         const Buffer *occupant = v->occupants[buffer->index];
-        bool takes_over = !usage->was_ever_written && (!occupant || v->usages[occupant->id].phase < phase);
+        bool takes_over = !usage->was_ever_written && (!occupant || v->usages[occupant->id].phase < phase ||
+                                                       follows(&v->usages[occupant->id], kernel, use));
         CHECK(occupant == buffer || takes_over, kernel, "uses a region that another buffer holds");
         v->occupants[buffer->index] = buffer;
     }
@@ -64,7 +72,9 @@ static void verify_kernel(const Verifier *v, const Kernel *kernel, const Chain *
         CHECK(v->has_run[(*earlier)->id], kernel, "runs before one that it depends on");
     FOR_EACH (statement, kernel->statements)
         CHECK(dims_same(&(*statement)->sizes, &kernel->sizes), kernel, "mixes loop nests");
-    FOR_EACH (use, kernel->uses) verify_use(v, kernel, use, chain, phase);
+    for (int writes = 0; writes < 2; writes++)
+        FOR_EACH (use, kernel->uses)
+            if (use->writes == writes) verify_use(v, kernel, use, chain, phase);
     v->has_run[kernel->id] = true;
 }
 

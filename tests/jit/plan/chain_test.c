@@ -52,6 +52,18 @@ Test(chains, a_narrow_network_and_its_gradients_are_one_chain) {
     }
 }
 
+// The scores and their logarithms each cross a barrier.
+TRACED(wide_softmax) {
+    sj_value logs = sj_op("aten.log_softmax.int", sj_matmul(args[0], args[1]), 1);
+    return sj_matmul(sj_transpose(logs, 0, 1), args[0]);
+}
+
+Test(chains, a_row_overwrites_the_row_that_it_comes_from) {
+    const Plan *plan = plan_of(wide_softmax, ARGS(REALS(70, 300), REALS(300, 500)));
+    cr_assert_lt(workspace_bytes(plan), 2 * 70 * 500 * (int64_t)sizeof(float));
+    assert_compiles(wide_softmax, NULL, ARGS(REALS(70, 300), REALS(300, 500)), 1e-4);
+}
+
 Test(chains, the_last_piece_may_be_short) {
     assert_compiles(narrow, NULL, ARGS(REALS(577, 19), REALS(19, 19), REALS(19, 3)), 1e-5);
 }
