@@ -280,15 +280,16 @@ static sj_value update_chunks(Move *m) {
 
 static sj_value add_products(Move *m) {
     sj_value rows = sj_size(m->a, -2), columns = sj_size(m->a, -1), total = m->a;
-    int count = 3 + ROLL(2), most_depth = 3;
+    int count = 3 + ROLL(2), most_depth = 3, terms = 1;
     for (int i = 0; i < count; i++) {
         int depth = 1 + ROLL(most_depth);
         sj_dtype dtype = ROLL(12) ? sj_dtype_of(m->a) : (sj_dtype)ROLL(DTYPE_COUNT);
         sj_value left = matrix(m, rows, sj_int(depth), dtype);
         sj_value term = sj_matmul(left, cut(m, SHAPE(depth, columns), dtype));
         total = ROLL(8) ? sj_add(total, term) : sj_sub(total, term);
+        terms += dtype == SJ_U8 ? UINT8_MAX / INPUT_BOUND : most_depth * INPUT_BOUND; // negative u8 wrap
     }
-    m->terms = sj_int(1 + count * most_depth * INPUT_BOUND);
+    m->terms = sj_int(terms);
     return total;
 }
 
