@@ -24,9 +24,7 @@ static const char PREFACE[] =
     "like give a\n"
     "  view to be used from then on, and refuse a tensor from outside the step.\n"
     "- `empty` and its relatives give zeros.\n"
-    "- Elementary functions are within 4 ulp. `fmod` and rounding are exact.\n"
-    "- Half-precision arithmetic is done in f32, and a number or a wider 0-d operand is not rounded first.\n"
-    "- Sorting is always stable, and so is the choice among equal elements in `topk`.\n"
+    "- Rounding, ties and the order of sums are in [Numerics](numerics.md).\n"
     "- An operator may accept a dtype that PyTorch has no kernel for.\n"
     "- `tests/lib/ops/differences.txt` lists the remaining corners, each with its reason.\n\n"
     "[Architecture](architecture.md#adding-to-it) says how to add an operator.\n";
