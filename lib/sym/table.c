@@ -97,17 +97,24 @@ static const Sym *with_resolved_operands(const Sym *sym) {
     return unchanged ? sym : sym_rebuild(sym, operands);
 }
 
+// NULL unless it is a symbol that has one.
+static const Sym **replacement_of(const Sym *sym) {
+    Symbol *symbol = sym->kind == SYM_SYMBOL ? &sym->table->symbols.items[sym->symbol] : NULL;
+    return symbol && symbol->replacement ? &symbol->replacement : NULL;
+}
+
+// Each of many symbols may have given way to the next, so this does not recurse, and shortens the way for
+// all.
+static const Sym *resolve_symbol(const Sym *sym) {
+    const Sym *last = sym;
+    while (replacement_of(last)) last = *replacement_of(last);
+    for (const Sym **link; (link = replacement_of(sym)); *link = last) sym = *link;
+    return last->kind == SYM_SYMBOL ? last : sym_resolve(last);
+}
+
 static const Sym *resolve_anew(const Sym *sym) {
     SymTable *table = sym->table;
-    if (sym->kind == SYM_SYMBOL) {
-        Symbol *symbol = &table->symbols.items[sym->symbol];
-        if (!symbol->replacement) return sym;
-        const Sym *last = sym; // without recursion, as each of many symbols may have given way to the next
-        while (last->kind == SYM_SYMBOL && table->symbols.items[last->symbol].replacement &&
-               last->resolved_at != table->replacements)
-            last = table->symbols.items[last->symbol].replacement;
-        return symbol->replacement = sym_resolve(last);
-    }
+    if (sym->kind == SYM_SYMBOL) return resolve_symbol(sym);
     if (!map_get(&table->is_settled, sym)) sym = with_resolved_operands(sym);
     return map_get(&table->is_settled, sym) ? sym_constant(table, sym->type, sym->hint) : sym;
 }
