@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "lib/base/poison.h"
 #include "tests/support/files.h"
 #include "tests/support/support.h"
 
@@ -38,7 +39,7 @@ static bool is_refused(Shortage *shortage, bool is_from_arena) {
     }
     if (shortage->round == WARMING_ROUND) return false;
     LOCKED(&lock);
-    if (!is_from_arena || scaled_trials(1) > 1 || has_new_callers(shortage))
+    if (!is_from_arena || !IS_SANITIZED || scaled_trials(1) > 1 || has_new_callers(shortage))
         PUSH(test_arena(), shortage->victims, number);
     return false;
 }
