@@ -7,8 +7,8 @@
 //     }
 //
 // The linker sends the library's allocations through here, those from arenas included, and Jansson's too.
-// Each is refused in some round. Leaks show under LeakSanitizer, which is slow: there, of an arena's requests with
-// the same callers only the first is refused, unless STEPJIT_TEST_SCALE is set.
+// Each is refused in some round. Leaks show under LeakSanitizer, which is slow: there, of an arena's requests
+// with the same callers only the first is refused, unless STEPJIT_TEST_SCALE is set.
 #pragma once
 
 #include "lib/base/containers.h"
