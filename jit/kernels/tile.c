@@ -153,14 +153,13 @@ static void multiply_rows(Multiplication m) {
         ssa_set(tile, ssa_at(ssa_get(tile), m.a_pitch, element));
     }
     if (last_height == height) return;
+    // The short tile is a function of its own, which all the variants of the whole one share.
     m.shape.rows = last_height;
-    m.unroll = 1;
-    Ref rest = ssa_get(tile);
-    SSA_FOR (row, whole, m.rows, last_height) {
-        for (int r = 0; r < last_height; r++)
-            a_rows[r] = ssa_at(rest, ssa_mul(ssa_sub(existing_row(&m, row, r), whole), m.a.across), element);
-        multiply_tile(&m, a_rows, row, false);
-    }
+    m.shape.unrolls = false;
+    m.a.start = ssa_get(tile);
+    SSA_IF (ssa_lt(whole, m.rows))
+        emit_multiply(m.shape, m.a, m.b, ssa_at(m.c, ssa_mul(whole, m.c_pitch), element), m.c_pitch,
+                      ssa_sub(m.rows, whole), m.depth, m.accumulates);
 }
 
 // Loops that count every instruction are unrolled, which pays only if their strides are constants. Those
