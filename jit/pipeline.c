@@ -44,8 +44,12 @@ static void run_cut(Compilation *c, bool enabled) {
     if (enabled) c->graph = cut_deep_products(c->context, c->graph);
 }
 
+static void run_recall(Compilation *c, bool enabled) {
+ c->plan = (Plan){c->arena, c->graph, &c->target};
+ if (enabled) plan_recall(&c->plan, c->context);
+}
+
 static void run_lower(Compilation *c, bool enabled) {
-    c->plan = (Plan){c->arena, c->graph, &c->target};
     plan_lower(&c->plan);
 }
 
@@ -88,7 +92,8 @@ static const struct Pass {
     {"join", STAGE_PRIMITIVES, true, run_join},                    // sums of slices become concatenations
     {"cut", STAGE_PRIMITIVES, true, run_cut},                      // small, deep products go piece by piece
     {"deepen", STAGE_PRIMITIVES, true, run_deepen},                // sums of products become one
-    {"lower", STAGE_PLAN, false, run_lower},                       // nodes become statements over buffers
+    {"recall", STAGE_PLAN, true, run_recall}, // cheap values are not kept for the backward pass
+ {"lower", STAGE_PLAN, false, run_lower},                       // nodes become statements over buffers
     {"settle", STAGE_PLAN, true, run_settle},                      // some temporaries become their inputs
     {"fuse", STAGE_PLAN, true, run_fuse},                          // statements share kernels
     {"chain", STAGE_PLAN, true, run_chain},                        // kernels share rows, between barriers

@@ -18,16 +18,17 @@ typedef enum Level { NEON, SSE2, SSE4, AVX2, AVX512, AVX512_BF16 } Level;
 
 // What is planned for when the machine is not known, and the most that is.
 enum { MANY_CORES = 16 };
+enum { LARGE_BYTES = 512 << 10 };
 
 // aot/templates/cpu.h asks for the same features at run time.
 static const Target levels[] = {
-    [NEON] = {ARM, "generic", "+neon", 16, 32, 0, NEON, "generic", MANY_CORES},
-    [SSE2] = {X86, "x86-64", "+sse2", 16, 16, 0, SSE2, "generic", MANY_CORES},
-    [SSE4] = {X86, "x86-64-v2", SSE4_FEATURES, 16, 16, 0, SSE4, "x86-64-v2", MANY_CORES},
-    [AVX2] = {X86, "x86-64-v3", AVX2_FEATURES, 32, 16, 4, AVX2, "x86-64-v3", MANY_CORES},
-    [AVX512] = {X86, "x86-64-v4", AVX512_FEATURES, 64, 32, 1, AVX512, "x86-64-v4", MANY_CORES},
+    [NEON] = {ARM, "generic", "+neon", 16, 32, 0, NEON, "generic", MANY_CORES, LARGE_BYTES},
+    [SSE2] = {X86, "x86-64", "+sse2", 16, 16, 0, SSE2, "generic", MANY_CORES, LARGE_BYTES},
+    [SSE4] = {X86, "x86-64-v2", SSE4_FEATURES, 16, 16, 0, SSE4, "x86-64-v2", MANY_CORES, LARGE_BYTES},
+    [AVX2] = {X86, "x86-64-v3", AVX2_FEATURES, 32, 16, 4, AVX2, "x86-64-v3", MANY_CORES, LARGE_BYTES},
+    [AVX512] = {X86, "x86-64-v4", AVX512_FEATURES, 64, 32, 1, AVX512, "x86-64-v4", MANY_CORES, LARGE_BYTES},
     [AVX512_BF16] = {X86, "x86-64-v4", AVX512_FEATURES ",+avx512bf16", 64, 32, 1, AVX512_BF16, "x86-64-v4",
-                     MANY_CORES, true},
+                     MANY_CORES, LARGE_BYTES, true},
 };
 
 static const struct {

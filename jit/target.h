@@ -11,7 +11,8 @@ typedef struct Target {
     int level;            // of x86-64, from 1 to 4, and 5 for 4 with AVX512-BF16; 0 for AArch64
     const char *tune;     // the CPU that instructions are chosen and scheduled for
     int cores; // that work is scheduled for. Any number of threads can run it, and no result depends on this
-    bool has_bf16_dots; // SSA_DOT is quicker than its two multiply-adds
+    int64_t large_bytes; // a tensor of this size does not stay in the nearest caches
+ bool has_bf16_dots; // SSA_DOT is quicker than its two multiply-adds
 } Target;
 
 // The host, for a NULL or empty name, "native" or "host". An unknown name is an error that lists the known

@@ -9,7 +9,7 @@ enum {
     CHEAP_WITHOUT_LOADS = 8,
     CHEAP_IF_INVARIANT = 24,
     CHEAP_TO_RECOMPUTE = 12,
-    LARGE_BYTES = 512 << 10,
+    
     LARGEST_INLINED = 96,
     LONGEST_VIEW_CHAIN = 64,
 };
@@ -318,10 +318,10 @@ static void lower_view(Lowerer *l, const Node *node) {
 
 // If a value is a few instructions away from one tensor that is in memory anyway, its users may as well read
 // that: all the more if it is large, and each of them would read it from beyond the nearest caches.
-static bool is_cheaper_to_recompute(const Expr *expr, const Type *type) {
+static bool is_cheaper_to_recompute(const Expr *expr, const Type *type, const Target *target) {
     int64_t bytes =
         dims_product(type->offset->table, &type->sizes)->hint.integer * (int64_t)sj_dtype_size(type->dtype);
-    if (expr->cost > (bytes < LARGE_BYTES ? CHEAP_TO_REPEAT : CHEAP_TO_RECOMPUTE)) return false;
+    if (expr->cost > (bytes < target->large_bytes ? CHEAP_TO_REPEAT : CHEAP_TO_RECOMPUTE)) return false;
     SCRATCH_ARENA(scratch);
     Accesses accesses = {0};
     expr_find_accesses(scratch, expr, &accesses);
@@ -351,7 +351,7 @@ static bool is_worth_storing(const Lowerer *l, const Node *node) {
     const Expr *expr = state->expr;
     if (expr->cost + expr->loads > LARGEST_INLINED || adds_to_product(l, node)) return true;
     return state->users > 1 && exceeds(expr, 0) &&
-           (state->is_written_back || !is_cheaper_to_recompute(expr, node->type));
+           (state->is_written_back || !is_cheaper_to_recompute(expr, node->type, l->plan->target));
 }
 
 static void lower_call(Lowerer *l, const Node *node) {
@@ -374,6 +374,8 @@ static void lower_call(Lowerer *l, const Node *node) {
         store_node(l, node, result_tile(l, node->type));
     else if (is_worth_storing(l, node))
         store_in_temporary(l, node);
+    else if (state->users > 1 || role_of(l->plan, node) != ROLE_ONLY)
+        state->expr = expr_convert(l->arena, expr, node->type->dtype); // a half is rounded, so that its users agree
 }
 
 bool plan_lowers(const Op *op) {

@@ -106,11 +106,15 @@ typedef struct Local {
     int64_t offset, bytes;
 } Local;
 
+// A node may be computed twice, and the second time must not be moved back to the first.
+typedef enum Role { ROLE_ONLY, ROLE_ORIGINAL, ROLE_RECALLED } Role;
+
 typedef struct Plan {
     Arena *arena;
     const Graph *graph;
     const Target *target;
-    Vec(Buffer *) buffers;
+ Role *roles; // by node id; NULL if no node is computed twice
+ Vec(Buffer *) buffers;
     Vec(const Type *) outputs; // the roots of the results that are new tensors
     Vec(Statement *) statements;
     Kernels kernels;
@@ -127,6 +131,7 @@ enum { WORK_WORTH_A_BARRIER = 4000, WORK_WORTH_THREADS = 30000 };
 bool plan_lowers(const Op *op);
 
 // The steps, in order. The graph is functional and made of operators that plan_lowers.
+void plan_recall(Plan *plan, sj_context *context); // may give it another graph
 void plan_lower(Plan *plan);
 void plan_settle(Plan *plan);
 void plan_fuse(Plan *plan, bool enabled);
@@ -134,6 +139,7 @@ void plan_schedule(Plan *plan, bool chains_enabled);
 void plan_localize(Plan *plan);
 void plan_memory(Plan *plan, bool reuse_enabled);
 
+Role role_of(const Plan *plan, const Node *node);
 void plan_verify(const Plan *plan);
 // The first of the profiler's ranges that the kernel has work of; may be NULL.
 const char *kernel_range(const Kernel *kernel);

@@ -1,20 +1,7 @@
 // Chains: which steps need no barrier, what stays in a thread's scratch, and that ragged ends are right.
-#include "jit/pipeline.h"
-#include "lib/graph/owner.h"
-#include "tests/support/compiled.h"
-#include "tests/support/files.h"
-#include "tests/support/graphs.h"
+#include "tests/support/plans.h"
 
 #define REALS(...) sj_data_tensor(random_tensor(SJ_F32, -0.3, 0.3, SIZES(__VA_ARGS__)))
-
-static const Plan *plan_of(sj_traced_fn *fn, const sj_data *args, int count) {
-    Compilation *c =
-        NEW(test_arena(), Compilation, test_context(), test_arena(), target_named(test_arena(), "haswell"),
-            .graph = traced(SJ_TRACE_FAKE, fn, NULL, args, count)->graph);
-    c->target.cores = 2;
-    pipeline_run(c, STAGE_PLAN);
-    return &c->plan;
-}
 
 // How many chains it takes to do all the matrix products.
 static int chains_with_products(const Plan *plan) {
@@ -27,12 +14,6 @@ static int chains_with_products(const Plan *plan) {
         }
     }
     return count;
-}
-
-static int64_t workspace_bytes(const Plan *plan) {
-    int64_t bytes = 0;
-    FOR_EACH (region, plan->regions) bytes += (*region)->hint.integer;
-    return bytes;
 }
 
 // Rows go through one weight twice, and through a head.

@@ -1,0 +1,159 @@
+// Computes cheap values again in place of keeping them.
+//
+// Memory peaks where the backward pass begins. Much of what lives across that point is a few instructions away
+// from something else that does: an activation from its operand, a padded image from a convolution's result.
+// Computing it again also costs about what fetching it from memory would.
+#include "jit/kernels/pointwise.h"
+#include "jit/plan/plan.h"
+#include "lib/passes/passes.h"
+#include "lib/passes/retrace.h"
+#include "lib/passes/sums.h"
+
+enum { MOST_COST = 48, MOST_SOURCES = 2, MOST_DEPTH = 32 };
+
+// How a node follows from large tensors that are kept.
+typedef struct Recipe {
+    bool exists;
+    int cost, depth, source_count;
+    const Storage *sources[MOST_SOURCES];
+} Recipe;
+
+typedef struct Fate {
+    int last_use; // a position in the graph
+    bool escapes;
+} Fate;
+
+typedef struct Recaller {
+    const Graph *graph;
+    int64_t large_bytes;
+    Fate *fates;     // by storage id
+    Recipe *recipes; // by node id
+    int peak;        // a position
+    Retrace retrace;
+    Value *recalled; // by node id
+} Recaller;
+
+// 0 for one that is small, or is no temporary.
+static int64_t bytes_of(const Recaller *r, const Storage *storage) {
+    if (!storage || storage->root->kind != NODE_CALL) return 0;
+    const Type *root = storage->root->type;
+    int64_t bytes = dims_product(r->graph->symbols, &root->sizes)->hint.integer * (int64_t)sj_dtype_size(root->dtype);
+    return bytes < r->large_bytes ? 0 : bytes;
+}
+
+static void note_uses(Recaller *r, Value value, Fate fate) {
+    for (int i = 0; i < value.count; i++) note_uses(r, value.items[i], fate);
+    if (!is_stored(value)) return;
+    Fate *own = &r->fates[type_of(value)->storage->id];
+    *own = (Fate){fate.last_use, fate.escapes || own->escapes};
+}
+
+// False if nothing is large.
+static bool find_peak(Recaller *r, Arena *arena) {
+    int position = 0;
+    FOR_NODES (node, r->graph)
+        note_uses(r, node->args, (Fate){position++, node->kind == NODE_OUTPUT || (node->op && node->op->traits & OP_MUTATES)});
+    int64_t *freed = NEW_ARRAY(arena, int64_t, position), live = 0, most = 0;
+    position = 0;
+    FOR_NODES (node, r->graph) {
+        const Storage *storage = node->type ? node->type->storage : NULL;
+        if (storage && storage->root == node) {
+            live += bytes_of(r, storage);
+            freed[MAX(position, r->fates[storage->id].last_use)] += bytes_of(r, storage);
+        }
+        if (live > most) most = live, r->peak = position;
+        live -= freed[position++];
+    }
+    return most > 0;
+}
+
+// -1 if it must not be repeated.
+static int cost_of(const Node *node) {
+    const Op *op = node->op;
+    if (op->pointwise) return pointwise_lowering(op) ? pointwise_lowering(op)->cost : -1;
+    Value value = value_node((Node *)node);
+    bool only_moves = op->traits & (OP_COPY | OP_ALIASES) || calls(value, "stepjit.convert.default") ||
+                      calls(value, "stepjit.full.default") || calls(value, "stepjit.overwrite.default");
+    return only_moves && !is_item(node) ? 0 : -1;
+}
+
+static bool add_source(Recipe *recipe, const Storage *source) {
+    for (int i = 0; i < recipe->source_count; i++)
+        if (recipe->sources[i] == source) return true;
+    if (recipe->source_count == MOST_SOURCES) return false;
+    recipe->sources[recipe->source_count++] = source;
+    return true;
+}
+
+static bool add_operand(const Recaller *r, Recipe *recipe, Value operand) {
+    const Storage *storage = is_stored(operand) ? type_of(operand)->storage : NULL;
+    if (!bytes_of(r, storage)) return true;
+    const Recipe *own = &r->recipes[operand.node->id];
+    if (!own->exists) return r->fates[storage->id].last_use > r->peak && add_source(recipe, storage);
+    recipe->cost += own->cost;
+    recipe->depth = MAX(recipe->depth, own->depth + 1);
+    for (int i = 0; i < own->source_count; i++)
+        if (!add_source(recipe, own->sources[i])) return false;
+    return true;
+}
+
+// A view of what is kept needs none.
+static Recipe recipe_of(const Recaller *r, const Node *node) {
+    const Storage *storage = node->type->storage;
+    if (!bytes_of(r, storage) || r->fates[storage->id].escapes) return (Recipe){0};
+    int cost = cost_of(node);
+ Recipe recipe = {cost >= 0 && (storage->root == node || r->recipes[node->args.items[0].node->id].exists), cost};
+    FOR_EACH (operand, node->args) recipe.exists = recipe.exists && add_operand(r, &recipe, *operand);
+    recipe.exists &= recipe.cost <= MOST_COST && recipe.depth <= MOST_DEPTH;
+    return recipe;
+}
+
+static Value recall(Value old, void *recaller) {
+    Recaller *r = recaller;
+    if (old.kind != VALUE_NODE || !r->recipes[old.node->id].exists) return retrace_value(&r->retrace, old);
+    Value *again = &r->recalled[old.node->id];
+    if (!is_none(*again)) return *again;
+    Trace *t = r->retrace.t;
+    Value args = value_map(t->arena, old.node->args, recall, r);
+    trace_follow(t, old.node);
+    return *again = trace_call(t, old.node->op, args);
+}
+
+void plan_recall(Plan *plan, sj_context *context) {
+    SCRATCH_ARENA(scratch);
+    const Graph *graph = plan->graph;
+    Recaller r = {graph, plan->target->large_bytes, NEW_ARRAY(scratch, Fate, graph->storage_count)};
+    if (!find_peak(&r, scratch)) return;
+    r.recipes = NEW_ARRAY(scratch, Recipe, graph->node_count);
+    int position = 0;
+    bool has_work = false;
+    FOR_NODES (node, graph) {
+        if (position++ > r.peak || node->kind != NODE_CALL) continue;
+        r.recipes[node->id] = recipe_of(&r, node);
+        has_work |= r.recipes[node->id].exists && r.fates[node->type->storage->id].last_use > r.peak;
+    }
+    if (!has_work) return;
+
+    r.retrace = retrace_begin(context, graph);
+    r.recalled = NEW_ARRAY(scratch, Value, graph->node_count);
+    Trace *t = r.retrace.t;
+    position = 0;
+    FOR_NODES (node, graph) {
+        bool is_late = position++ > r.peak;
+        if (node->kind != NODE_CALL) continue;
+        retrace_call(&r.retrace, node, is_late ? value_map(t->arena, node->args, recall, &r) : retrace_value(&r.retrace, node->args));
+    }
+    trace_finish(t, retrace_value(&r.retrace, graph_result(graph)));
+    plan->roles = NEW_ARRAY(plan->arena, Role, t->graph->node_count);
+    for (int id = 0; id < graph->node_count; id++) {
+        if (is_none(r.recalled[id])) continue;
+        plan->roles[r.retrace.values[id].node->id] = ROLE_ORIGINAL;
+        plan->roles[r.recalled[id].node->id] = ROLE_RECALLED;
+    }
+    remove_dead(t->graph);
+    plan->graph = t->graph;
+}
+
+Role role_of(const Plan *plan, const Node *node) {
+    return plan->roles ? plan->roles[node->id] : ROLE_ONLY;
+}

@@ -1,0 +1,22 @@
+#include "tests/support/plans.h"
+
+#include "jit/pipeline.h"
+#include "lib/graph/owner.h"
+#include "tests/support/files.h"
+#include "tests/support/graphs.h"
+
+const Plan *plan_of(sj_traced_fn *fn, const sj_data *args, int count) {
+    Compilation *c =
+        NEW(test_arena(), Compilation, test_context(), test_arena(), target_named(test_arena(), "haswell"),
+            .graph = traced(SJ_TRACE_FAKE, fn, NULL, args, count)->graph);
+    c->target.cores = 2;
+    pipeline_run(c, STAGE_PLAN);
+    return &c->plan;
+}
+
+int64_t workspace_bytes(const Plan *plan) {
+    int64_t bytes = 0;
+    FOR_EACH (region, plan->regions) bytes += (*region)->hint.integer;
+    return bytes;
+}
+
