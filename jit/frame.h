@@ -59,6 +59,8 @@ typedef struct Layout {
     int slot_count, first_input_slot, first_output_slot; // one slot for each input of the graph
     Vec(const Type *) outputs;                           // the roots of the results that the caller allocates
     bool *is_written;                                    // by input
+    int first_region_slot;
+    Vec(const Sym *) regions; // of the workspace: their bytes, for tools that watch memory
     Vec(Task) tasks;
     Vec(Check) checks;
     Vec(Segment) segments;

@@ -12,7 +12,7 @@ typedef struct Target {
     const char *tune;     // the CPU that instructions are chosen and scheduled for
     int cores; // that work is scheduled for. Any number of threads can run it, and no result depends on this
     int64_t large_bytes; // a tensor of this size does not stay in the nearest caches
- bool has_bf16_dots; // SSA_DOT is quicker than its two multiply-adds
+    bool has_bf16_dots;  // SSA_DOT is quicker than its two multiply-adds
 } Target;
 
 // The host, for a NULL or empty name, "native" or "host". An unknown name is an error that lists the known

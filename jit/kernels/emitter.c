@@ -17,7 +17,7 @@ int slot_of_sym(Generator *g, const Sym *sym) {
 
 int slot_of_buffer(const Generator *g, const Buffer *buffer) {
     INVARIANT(buffer->index >= 0);
-    if (buffer->kind == BUFFER_TEMPORARY) return g->first_region_slot + buffer->index;
+    if (buffer->kind == BUFFER_TEMPORARY) return g->layout->first_region_slot + buffer->index;
     return (buffer->kind == BUFFER_INPUT ? g->layout->first_input_slot : g->layout->first_output_slot) +
            buffer->index;
 }

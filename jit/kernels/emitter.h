@@ -18,7 +18,6 @@ typedef struct Generator {
     const Plan *plan;
     Module *module;
     Layout *layout;
-    int first_region_slot;
     Vec(Derived) derived; // the numbers that `prepare` computes
     Table derived_slots;  // Sym -> its slot
 } Generator;

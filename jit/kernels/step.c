@@ -219,23 +219,54 @@ static void fill_derived_slots(const Generator *g, Function *f, Ref frame) {
 // The size of a workspace stops here, short of wrapping, and then cannot be allocated.
 #define TOO_MANY_BYTES (INT64_C(1) << 60)
 
+enum { STACK_UNIT, STACK_MOST_UNIT, STACK_HEIGHT, STACK_SKEW, STACK_FIRST, STACK_END, STACK_FIELDS };
+enum { REGION_SLOT, REGION_START, REGION_SKEW, REGION_FIELDS };
+
+// Each higher start is a cache line further on. That leaves room to align it, and equal places of equal
+// regions do not compete for a cache's sets.
+static void describe_stack(Generator *g, const Stack *stack, Integers *stacks, Integers *regions) {
+    Arena *arena = g->module->arena;
+    int64_t first = regions->count, skew = 0, start = 0;
+    FOR_EACH (entry, stack->regions) {
+        const MemoryRegion *region = *entry;
+        if (region->start > start) start = region->start, skew += CACHE_LINE;
+        int64_t slot = g->layout->first_region_slot + (region - g->plan->regions.items);
+        append(arena, regions, (int64_t[]){slot, start, skew}, REGION_FIELDS);
+    }
+    append(arena, stacks,
+           (int64_t[]){slot_of_sym(g, stack->unit), TOO_MANY_BYTES / stack->height + 1, stack->height,
+                       skew + CACHE_LINE, first, regions->count},
+           STACK_FIELDS);
+}
+
+// `count` units and a skew, in whole cache lines.
+static Ref bytes_up_to(Ref count, Ref unit, Ref skew) {
+    return ssa_add(ssa_and(ssa_add(ssa_mul(count, unit), CACHE_LINE - 1), -CACHE_LINE), skew);
+}
+
 static void generate_prepare(Generator *g) {
-    Integers size_slots = {0};
-    FOR_EACH (bytes, g->plan->regions) PUSH(g->module->arena, size_slots, slot_of_sym(g, *bytes));
+    Integers stack_fields = {0}, region_fields = {0};
+    FOR_EACH (stack, g->plan->stacks) describe_stack(g, *stack, &stack_fields, &region_fields);
     Function *f = function_begin(g->module, "prepare", I64);
     f->is_entry = true;
-    Ref frame = ssa_parameter(f, PTR), workspace = ssa_parameter(f, PTR),
-        sizes = table_of(f, "regions", &size_slots);
+    Ref frame = ssa_parameter(f, PTR), workspace = ssa_parameter(f, PTR);
+    Ref stacks = table_of(f, "stacks", &stack_fields), regions = table_of(f, "regions", &region_fields);
     fill_derived_slots(g, f, frame);
     Mutable *used = ssa_mutable(ssa_index(f, 0));
-    SSA_FOR (region, ssa_index(f, 0), size_slots.count, 1) {
-        ssa_store(ssa_at(workspace, ssa_get(used), I8),
-                  ssa_at(frame, ssa_add(region, g->first_region_slot), PTR), NULL);
-        // An odd number of cache lines, so that equal places of equal regions do not compete for a cache's
-        // sets.
-        Ref bytes =
-            ssa_and(ssa_add(INTEGER_AT(frame, INTEGER_AT(sizes, region)), CACHE_LINE - 1), -CACHE_LINE);
-        ssa_set(used, ssa_min(ssa_add(ssa_get(used), ssa_or(bytes, CACHE_LINE)), TOO_MANY_BYTES));
+    SSA_FOR (i, ssa_index(f, 0), stack_fields.count, STACK_FIELDS) {
+        Ref stack = ssa_at(stacks, i, I64), base = ssa_at(workspace, ssa_get(used), I8);
+        Ref unit =
+            ssa_min(INTEGER_AT(frame, INTEGER_AT(stack, STACK_UNIT)), INTEGER_AT(stack, STACK_MOST_UNIT));
+        SSA_FOR (j, INTEGER_AT(stack, STACK_FIRST), INTEGER_AT(stack, STACK_END), REGION_FIELDS) {
+            Ref region = ssa_at(regions, j, I64);
+            ssa_store(
+                ssa_at(base,
+                       bytes_up_to(INTEGER_AT(region, REGION_START), unit, INTEGER_AT(region, REGION_SKEW)),
+                       I8),
+                ssa_at(frame, INTEGER_AT(region, REGION_SLOT), PTR), NULL);
+        }
+        Ref bytes = bytes_up_to(INTEGER_AT(stack, STACK_HEIGHT), unit, INTEGER_AT(stack, STACK_SKEW));
+        ssa_set(used, ssa_min(ssa_add(ssa_get(used), bytes), TOO_MANY_BYTES));
     }
     ssa_store(ssa_at(workspace, ssa_get(used), I8), ssa_at(frame, SLOT_SCRATCH, PTR), NULL);
     ssa_return(ssa_get(used));
@@ -248,7 +279,9 @@ static Layout *begin_layout(const Plan *plan) {
         NEW(graph->arena, Layout, graph, .is_written = NEW_ARRAY(graph->arena, bool, graph->inputs.count));
     layout->first_input_slot = FIRST_SYMBOL_SLOT + graph->symbols->symbols.count;
     layout->first_output_slot = layout->first_input_slot + graph->inputs.count;
-    layout->slot_count = layout->first_output_slot + plan->outputs.count;
+    layout->first_region_slot = layout->first_output_slot + plan->outputs.count;
+    layout->slot_count = layout->first_region_slot + plan->regions.count;
+    FOR_EACH (region, plan->regions) PUSH(graph->arena, layout->regions, region->bytes);
     FOR_EACH (output, plan->outputs) PUSH(graph->arena, layout->outputs, *output);
     FOR_EACH (kernel, plan->kernels)
         FOR_EACH (use, (*kernel)->uses)
@@ -269,8 +302,6 @@ static void optimize_if_tiny(Module *module, const Plan *plan) {
 
 Layout *generate_step(Module *module, const Plan *plan) {
     Generator g = {plan, module, begin_layout(plan)};
-    g.first_region_slot = g.layout->slot_count;
-    g.layout->slot_count += plan->regions.count;
     Schedule schedule = make_schedule(&g);
     generate_run(&g, &schedule);
     generate_prepare(&g);

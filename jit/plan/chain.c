@@ -24,7 +24,7 @@ bool chain_is_whole(const Chain *chain) {
     return sym_is(chain->rows, 1);
 }
 
-static int64_t gcd(int64_t a, int64_t b) {
+int64_t gcd(int64_t a, int64_t b) {
     return b ? gcd(b, a % b) : a;
 }
 

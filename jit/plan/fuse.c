@@ -140,8 +140,9 @@ static bool loops_agree(const Fuser *f, const Kernel *kernel, const Statement *s
 // Gives the two equal loops, those of whichever has the finer ones, if they can then share a kernel.
 static bool try_to_match(Fuser *f, Kernel *kernel, Statement *statement) {
     SymTable *table = f->plan->graph->symbols;
-    bool goes_back = role_of(f->plan, statement->node) == ROLE_RECALLED && role_of(f->plan, kernel->statements.items[0]->node) != ROLE_RECALLED;
- if (goes_back || !accepts(kernel, statement) ||
+    bool goes_back = role_of(f->plan, statement->node) == ROLE_RECALLED &&
+                     role_of(f->plan, kernel->statements.items[0]->node) != ROLE_RECALLED;
+    if (goes_back || !accepts(kernel, statement) ||
         !sym_same(dims_product(table, &kernel->sizes), dims_product(table, &statement->sizes)))
         return false;
     SCRATCH_ARENA(scratch);

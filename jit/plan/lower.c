@@ -9,7 +9,7 @@ enum {
     CHEAP_WITHOUT_LOADS = 8,
     CHEAP_IF_INVARIANT = 24,
     CHEAP_TO_RECOMPUTE = 12,
-    
+
     LARGEST_INLINED = 96,
     LONGEST_VIEW_CHAIN = 64,
 };
@@ -375,7 +375,8 @@ static void lower_call(Lowerer *l, const Node *node) {
     else if (is_worth_storing(l, node))
         store_in_temporary(l, node);
     else if (state->users > 1 || role_of(l->plan, node) != ROLE_ONLY)
-        state->expr = expr_convert(l->arena, expr, node->type->dtype); // a half is rounded, so that its users agree
+        state->expr =
+            expr_convert(l->arena, expr, node->type->dtype); // a half is rounded, so that its users agree
 }
 
 bool plan_lowers(const Op *op) {

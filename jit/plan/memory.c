@@ -2,43 +2,9 @@
 //
 // Threads keep step only at barriers, so a temporary holds its region for whole phases. But within a chain
 // a row has one thread, so a new temporary can take over from one that the chain has done with, row for row.
-// Regions have symbolic sizes, and are shared only where one size is known to bound the other.
 #include "jit/plan/plan.h"
 
-enum { MOST_REGIONS_TRIED = 64, MOST_WASTE = 4 };
-
-typedef Vec(int) Regions;
-
-// The cost of putting `bytes` in a region, or -1 if they do not go there.
-static int64_t misfit(const Sym *region, const Sym *bytes) {
-    if (sym_same(region, bytes)) return 0;
-    int64_t have = region->hint.integer, want = bytes->hint.integer;
-    if (MAX(have, want) > MOST_WASTE * MIN(have, want)) return -1;
-    if (sym_known(sym_le(bytes, region))) return have - want + 1;
-    return sym_known(sym_le(region, bytes)) ? 2 * (want - have) + 1 : -1;
-}
-
-// Among equals, the region that was freed last, as it is the likeliest to be in cache.
-static int take_region(Plan *plan, Regions *free_regions, const Sym *bytes) {
-    int best = -1;
-    int64_t least = INT64_MAX;
-    for (int i = free_regions->count - 1; i >= MAX(0, free_regions->count - MOST_REGIONS_TRIED) && least > 0;
-         i--) {
-        int64_t cost = misfit(plan->regions.items[free_regions->items[i]], bytes);
-        if (cost < 0 || cost >= least) continue;
-        best = i;
-        least = cost;
-    }
-    if (best < 0) {
-        PUSH(plan->arena, plan->regions, bytes);
-        return plan->regions.count - 1;
-    }
-    int region = free_regions->items[best];
-    free_regions->count--;
-    for (int i = best; i < free_regions->count; i++) free_regions->items[i] = free_regions->items[i + 1];
-    plan->regions.items[region] = sym_max(plan->regions.items[region], bytes);
-    return region;
-}
+enum { MOST_REGIONS_TRIED = 64 };
 
 typedef Vec(Buffer *) Buffers;
 
@@ -59,8 +25,7 @@ typedef struct Allocator {
     Plan *plan;
     Arena *scratch;
     bool reuses;
-    Life *lives; // by buffer id
-    Regions free_regions;
+    Life *lives;   // by buffer id
     Buffers spent; // in this phase so far
 } Allocator;
 
@@ -125,7 +90,8 @@ static int region_for(Allocator *a, const Kernel *kernel, const Buffer *buffer) 
         a->lives[old->id].has_heir = true;
         return old->index;
     }
-    return take_region(a->plan, &a->free_regions, bytes_of(buffer));
+    PUSH(a->plan->arena, a->plan->regions, {bytes_of(buffer), kernel->phase});
+    return a->plan->regions.count - 1;
 }
 
 static void note_spent(Allocator *a, const Kernel *kernel, bool is_written) {
@@ -137,9 +103,12 @@ static void note_spent(Allocator *a, const Kernel *kernel, bool is_written) {
 
 static void allocate_for(Allocator *a, const Kernel *kernel, int phase) {
     note_spent(a, kernel, false);
-    FOR_EACH (use, kernel->uses)
-        if (use->buffer->kind == BUFFER_TEMPORARY && use->buffer->index < 0)
-            use->buffer->index = region_for(a, kernel, use->buffer);
+    FOR_EACH (use, kernel->uses) {
+        Buffer *buffer = use->buffer;
+        if (buffer->kind != BUFFER_TEMPORARY) continue;
+        if (buffer->index < 0) buffer->index = region_for(a, kernel, buffer);
+        a->plan->regions.items[buffer->index].last_phase = phase;
+    }
     note_spent(a, kernel, true);
 }
 
@@ -156,8 +125,7 @@ void plan_memory(Plan *plan, bool reuse_enabled) {
     for (int p = 0; p < plan->phases.count; p++) visit_phase(&a, p, survey);
     for (int p = 0; p < plan->phases.count; p++) {
         visit_phase(&a, p, allocate_for);
-        FOR_EACH (buffer, a.spent)
-            if (!a.lives[(*buffer)->id].has_heir) PUSH(scratch, a.free_regions, (*buffer)->index);
+
         a.spent.count = 0;
     }
 }

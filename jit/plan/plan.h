@@ -106,6 +106,20 @@ typedef struct Local {
     int64_t offset, bytes;
 } Local;
 
+// Memory in the workspace, for a temporary and those that take over from it.
+typedef struct MemoryRegion {
+    const Sym *bytes;
+    int first_phase, last_phase;
+    int64_t start, length; // in its stack's units
+} MemoryRegion;
+
+// A part of the workspace, for the regions whose bytes are multiples of `unit`.
+typedef struct Stack {
+    const Sym *unit;
+    int64_t height;
+    Vec(MemoryRegion *) regions; // by their starts
+} Stack;
+
 // A node may be computed twice, and the second time must not be moved back to the first.
 typedef enum Role { ROLE_ONLY, ROLE_ORIGINAL, ROLE_RECALLED } Role;
 
@@ -113,15 +127,16 @@ typedef struct Plan {
     Arena *arena;
     const Graph *graph;
     const Target *target;
- Role *roles; // by node id; NULL if no node is computed twice
- Vec(Buffer *) buffers;
+    Role *roles; // by node id; NULL if no node is computed twice
+    Vec(Buffer *) buffers;
     Vec(const Type *) outputs; // the roots of the results that are new tensors
     Vec(Statement *) statements;
     Kernels kernels;
     Vec(Phase) phases;
     Vec(Local) locals;
     int64_t local_bytes;
-    Vec(const Sym *) regions; // of the workspace: their bytes
+    Vec(MemoryRegion) regions;
+    Vec(Stack *) stacks;
 } Plan;
 
 // Below this many cycles, sharing work costs more than it saves.
@@ -138,8 +153,10 @@ void plan_fuse(Plan *plan, bool enabled);
 void plan_schedule(Plan *plan, bool chains_enabled);
 void plan_localize(Plan *plan);
 void plan_memory(Plan *plan, bool reuse_enabled);
+void plan_workspace(Plan *plan, bool may_overlap);
 
 Role role_of(const Plan *plan, const Node *node);
+int64_t workspace_bytes(const Plan *plan); // by the hints
 void plan_verify(const Plan *plan);
 // The first of the profiler's ranges that the kernel has work of; may be NULL.
 const char *kernel_range(const Kernel *kernel);
@@ -170,6 +187,8 @@ void kernel_split(const Plan *plan, Kernel *kernel);
 bool uses_conflict(const Use *a, const Use *b);
 
 // chain.c
+
+int64_t gcd(int64_t a, int64_t b);
 
 // Whether it is a single row, so that each kernel is given all of its extent.
 bool chain_is_whole(const Chain *chain);

@@ -87,10 +87,8 @@ static void print_kernel(Text *text, const Kernel *kernel) {
 }
 
 void plan_print(Text *text, const Plan *plan) {
-    int64_t bytes = 0;
-    FOR_EACH (region, plan->regions) bytes += (*region)->hint.integer;
     text_add(text, "%d kernels, %d phases, %" PRId64 " bytes in %d regions\n", plan->kernels.count,
-             plan->phases.count, bytes, plan->regions.count);
+             plan->phases.count, workspace_bytes(plan), plan->regions.count);
     FOR_EACH (phase, plan->phases) {
         text_add(text, "phase %d\n", (int)(phase - plan->phases.items));
         if (phase->host_call) print_kernel(text, phase->host_call);

@@ -1,8 +1,8 @@
 // Computes cheap values again in place of keeping them.
 //
-// Memory peaks where the backward pass begins. Much of what lives across that point is a few instructions away
-// from something else that does: an activation from its operand, a padded image from a convolution's result.
-// Computing it again also costs about what fetching it from memory would.
+// Memory peaks where the backward pass begins. Much of what lives across that point is a few instructions
+// away from something else that does: an activation from its operand, a padded image from a convolution's
+// result. Computing it again also costs about what fetching it from memory would.
 #include "jit/kernels/pointwise.h"
 #include "jit/plan/plan.h"
 #include "lib/passes/passes.h"
@@ -37,7 +37,8 @@ typedef struct Recaller {
 static int64_t bytes_of(const Recaller *r, const Storage *storage) {
     if (!storage || storage->root->kind != NODE_CALL) return 0;
     const Type *root = storage->root->type;
-    int64_t bytes = dims_product(r->graph->symbols, &root->sizes)->hint.integer * (int64_t)sj_dtype_size(root->dtype);
+    int64_t bytes =
+        dims_product(r->graph->symbols, &root->sizes)->hint.integer * (int64_t)sj_dtype_size(root->dtype);
     return bytes < r->large_bytes ? 0 : bytes;
 }
 
@@ -52,7 +53,9 @@ static void note_uses(Recaller *r, Value value, Fate fate) {
 static bool find_peak(Recaller *r, Arena *arena) {
     int position = 0;
     FOR_NODES (node, r->graph)
-        note_uses(r, node->args, (Fate){position++, node->kind == NODE_OUTPUT || (node->op && node->op->traits & OP_MUTATES)});
+        note_uses(
+            r, node->args,
+            (Fate){position++, node->kind == NODE_OUTPUT || (node->op && node->op->traits & OP_MUTATES)});
     int64_t *freed = NEW_ARRAY(arena, int64_t, position), live = 0, most = 0;
     position = 0;
     FOR_NODES (node, r->graph) {
@@ -102,7 +105,8 @@ static Recipe recipe_of(const Recaller *r, const Node *node) {
     const Storage *storage = node->type->storage;
     if (!bytes_of(r, storage) || r->fates[storage->id].escapes) return (Recipe){0};
     int cost = cost_of(node);
- Recipe recipe = {cost >= 0 && (storage->root == node || r->recipes[node->args.items[0].node->id].exists), cost};
+    Recipe recipe = {cost >= 0 && (storage->root == node || r->recipes[node->args.items[0].node->id].exists),
+                     cost};
     FOR_EACH (operand, node->args) recipe.exists = recipe.exists && add_operand(r, &recipe, *operand);
     recipe.exists &= recipe.cost <= MOST_COST && recipe.depth <= MOST_DEPTH;
     return recipe;
@@ -141,7 +145,9 @@ void plan_recall(Plan *plan, sj_context *context) {
     FOR_NODES (node, graph) {
         bool is_late = position++ > r.peak;
         if (node->kind != NODE_CALL) continue;
-        retrace_call(&r.retrace, node, is_late ? value_map(t->arena, node->args, recall, &r) : retrace_value(&r.retrace, node->args));
+        retrace_call(&r.retrace, node,
+                     is_late ? value_map(t->arena, node->args, recall, &r)
+                             : retrace_value(&r.retrace, node->args));
     }
     trace_finish(t, retrace_value(&r.retrace, graph_result(graph)));
     plan->roles = NEW_ARRAY(plan->arena, Role, t->graph->node_count);

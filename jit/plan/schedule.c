@@ -115,8 +115,9 @@ static int latest_dependency(const Kernel *kernel) {
 // Leaves the merger without parts if the kernel is to begin a chain.
 static int phase_for(const Scheduler *s, Arena *arena, Kernel *kernel, Merger *merger) {
     int latest = latest_dependency(kernel);
-    bool goes_back = latest < s->front && role_of(s->plan, kernel->statements.items[0]->node) == ROLE_RECALLED;
- if (!goes_back && can_chain(s, arena, kernel, latest, merger)) return latest;
+    bool goes_back =
+        latest < s->front && role_of(s->plan, kernel->statements.items[0]->node) == ROLE_RECALLED;
+    if (!goes_back && can_chain(s, arena, kernel, latest, merger)) return latest;
     *merger = (Merger){0};
     return MAX(latest + 1, has_large_result(kernel) ? s->front : s->first_open);
 }

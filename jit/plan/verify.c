@@ -37,6 +37,9 @@ static void verify_place(const Verifier *v, const Kernel *kernel, const Use *use
                                                        follows(&v->usages[occupant->id], kernel, use));
         CHECK(occupant == buffer || takes_over, kernel, "uses a region that another buffer holds");
         v->occupants[buffer->index] = buffer;
+        const MemoryRegion *region = &v->plan->regions.items[buffer->index];
+        CHECK(region->first_phase <= kernel->phase && kernel->phase <= region->last_phase, kernel,
+              "uses a region out of its time");
     }
     if (buffer->kind != BUFFER_LOCAL) return;
     const Local *local = &v->plan->locals.items[buffer->index];
@@ -78,12 +81,28 @@ static void verify_kernel(const Verifier *v, const Kernel *kernel, const Chain *
     v->has_run[kernel->id] = true;
 }
 
+// From the bottom up, each region must begin above all those of its phases.
+static void verify_stack(const Stack *stack, int64_t *heights) {
+    FOR_EACH (entry, stack->regions) {
+        const MemoryRegion *region = *entry;
+        for (int phase = region->first_phase; phase <= region->last_phase; phase++) {
+            REQUIRE(heights[phase] <= region->start, SJ_ERROR_INTERNAL,
+                    "malformed plan: two regions overlap in phase %d", phase);
+            heights[phase] = region->start + region->length;
+        }
+    }
+    FOR_EACH (region, stack->regions)
+        for (int phase = (*region)->first_phase; phase <= (*region)->last_phase; phase++) heights[phase] = 0;
+}
+
 void plan_verify(const Plan *plan) {
     SCRATCH_ARENA(scratch);
     Verifier v = {plan, NEW_ARRAY(scratch, Usage, plan->buffers.count),
                   NEW_ARRAY(scratch, const Buffer *, plan->regions.count),
                   NEW_ARRAY(scratch, const Use *, plan->local_bytes / CACHE_LINE),
                   NEW_ARRAY(scratch, bool, plan->kernels.count)};
+    int64_t *heights = NEW_ARRAY(scratch, int64_t, plan->phases.count);
+    FOR_EACH (stack, plan->stacks) verify_stack(*stack, heights);
     const Chain alone = {.rows = sym_int(plan->graph->symbols, 1)};
     for (int p = 0; p < plan->phases.count; p++) {
         const Phase *phase = &plan->phases.items[p];

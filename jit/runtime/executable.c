@@ -57,7 +57,9 @@ static void extract_layout(Extractor *x, const Layout *layout, Executable *execu
     *own = (Layout){.slot_count = layout->slot_count,
                     .first_input_slot = layout->first_input_slot,
                     .first_output_slot = layout->first_output_slot,
+                    .first_region_slot = layout->first_region_slot,
                     .scratch_bytes = layout->scratch_bytes};
+    FOR_EACH (bytes, layout->regions) PUSH(x->arena, own->regions, extract_sym(x, sym_resolve(*bytes)));
     FOR_EACH (task, layout->tasks)
         PUSH(x->arena, own->tasks,
              {extract_string(x, task->name), extract_place(x, task->node), extract_dims(x, &task->sizes),

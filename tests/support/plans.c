@@ -13,10 +13,3 @@ const Plan *plan_of(sj_traced_fn *fn, const sj_data *args, int count) {
     pipeline_run(c, STAGE_PLAN);
     return &c->plan;
 }
-
-int64_t workspace_bytes(const Plan *plan) {
-    int64_t bytes = 0;
-    FOR_EACH (region, plan->regions) bytes += (*region)->hint.integer;
-    return bytes;
-}
-

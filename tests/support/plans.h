@@ -6,4 +6,3 @@
 
 // For AVX2 on two cores. It lives to the end of the test.
 const Plan *plan_of(sj_traced_fn *fn, const sj_data *args, int count);
-int64_t workspace_bytes(const Plan *plan);

@@ -177,7 +177,8 @@ bool trial_check(const Trial *trial) {
     DEFER(sj_function_destroy, function);
     function->target = runnable_target(&function->arena, trial->setting.cpu);
     function->target.cores = trial->setting.cores;
- if (trial->setting.cores > 2) function->target.large_bytes = 16; // so that small graphs are planned like large ones
+    if (trial->setting.cores > 2)
+        function->target.large_bytes = 16; // so that small graphs are planned like large ones
     function->disabled_passes = trial->setting.disabled_pass;
     for (int sizing = 0; sizing < program->sizings; sizing++)
         check_calls(function, trial, sizing, expected[sizing]);

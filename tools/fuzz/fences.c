@@ -69,17 +69,11 @@ static void *fenced_bytes(size_t size) {
     return memory->bytes;
 }
 
-// The slots that point into the workspace are its regions, in order, and each owns all up to the next.
-static void fence_regions(Slot *frame, const char *workspace, int64_t bytes) {
+static void fence_regions(Slot *frame) {
     const Layout *layout = &call.executable->layout;
-    uintptr_t start = (uintptr_t)workspace, end = start + (uintptr_t)bytes;
-    for (Slot *slot = &frame[layout->slot_count - 1]; slot >= &frame[layout->first_output_slot]; slot--) {
-        uintptr_t region = (uintptr_t)slot->pointer;
-        if (region < start || region >= end) continue;
-        slot->pointer = fenced_bytes(end - region);
-        end = region;
-    }
-    INVARIANT(end == start);
+    for (int i = 0; i < layout->regions.count; i++)
+        frame[layout->first_region_slot + i].pointer = fenced_bytes(
+            (size_t)sym_evaluate(layout->regions.items[i], &frame[FIRST_SYMBOL_SLOT].number).integer);
     frame[SLOT_SCRATCH].pointer = fenced_bytes((size_t)(call.threads * layout->scratch_bytes));
 }
 
@@ -87,7 +81,7 @@ static int64_t prepare_fenced(Slot *frame, char *workspace) {
     int64_t bytes = call.executable->prepare(frame, workspace);
     if (!workspace) return bytes;
     fence_outputs(frame);
-    fence_regions(frame, workspace, bytes);
+    fence_regions(frame);
     return bytes;
 }
 

@@ -125,7 +125,7 @@ Test(flash, pieces_of_a_head) {
 }
 
 // Temporaries and scratch.
-static size_t workspace_bytes(int64_t length) {
+static size_t bytes_needed(int64_t length) {
     sj_function *function = test_function(both_ways, &(Options){true, true}, NULL, 1, false);
     sj_data result;
     ASSERT_OK(
@@ -135,7 +135,7 @@ static size_t workspace_bytes(int64_t length) {
 }
 
 Test(flash, memory_is_linear_in_the_length) {
-    size_t shorter = workspace_bytes(512), longer = workspace_bytes(2048);
+    size_t shorter = bytes_needed(512), longer = bytes_needed(2048);
     cr_assert_leq(longer, 4 * shorter);
     cr_assert_lt(longer, sizeof(float) * 2048 * 2048 / 8);
 }

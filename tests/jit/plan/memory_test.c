@@ -38,7 +38,8 @@ Test(memory, all_users_of_a_half_see_one_value) {
     for (int64_t large_bytes = 16; large_bytes <= 16 << 20; large_bytes <<= 20) {
         sj_function *function = test_function(largest, NULL, NULL, 1, false);
         function->target.large_bytes = large_bytes;
-        sj_data x = sj_data_tensor(tensor_of(SJ_BF16, SIZES(3, 3), VALUES(0.1, 0.7, -1, 0.9, 0.2, 0.3, -2, -1, 0.4)));
+        sj_data x =
+            sj_data_tensor(tensor_of(SJ_BF16, SIZES(3, 3), VALUES(0.1, 0.7, -1, 0.9, 0.2, 0.3, -2, -1, 0.4)));
         assert_matches_reference(function, &x, 1, 1e-2);
     }
 }

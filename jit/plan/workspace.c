@@ -1,0 +1,124 @@
+// Lays the regions out in the workspace, so that those that are not in use at once can overlap.
+//
+// Sizes may be symbolic, but most are multiples of a few expressions: 1, the batch, the batch times the
+// length. The multiples of one such unit form a stack, which is packed like constant sizes, and holds for any
+// value.
+#include <stdlib.h>
+#include <string.h>
+
+#include "jit/plan/plan.h"
+
+enum { MOST_HOLES_TRIED = 64 };
+
+typedef struct Hole {
+    int64_t start, end;
+} Hole;
+
+typedef Vec(Hole) Holes; // in order, and not touching
+
+// The greatest constant that divides every term.
+static int64_t coefficient_of(const Sym *sym) {
+    if (sym->kind == SYM_CONSTANT) return llabs(sym->hint.integer);
+    if (sym->kind == SYM_MUL)
+        return sym->operands[0]->kind == SYM_CONSTANT ? coefficient_of(sym->operands[0]) : 1;
+    if (sym->kind != SYM_ADD) return 1;
+    int64_t divisor = 0;
+    for (int i = 0; i < sym->count; i++) divisor = gcd(divisor, coefficient_of(sym->operands[i]));
+    return divisor;
+}
+
+static void remove_hole(Holes *holes, Hole *hole) {
+    holes->count--;
+    memmove(hole, hole + 1, (holes->items + holes->count - hole) * sizeof *hole);
+}
+
+// In the smallest hole that is large enough, or else on top.
+static int64_t take(Stack *stack, Holes *holes, int64_t length) {
+    Hole *best = NULL;
+    for (int i = MAX(0, holes->count - MOST_HOLES_TRIED); i < holes->count; i++) {
+        Hole *hole = &holes->items[i];
+        int64_t room = hole->end - hole->start;
+        if (room >= length && (!best || room < best->end - best->start)) best = hole;
+    }
+    if (!best && holes->count && LAST(*holes).end == stack->height) best = &LAST(*holes);
+    int64_t start = best ? best->start : stack->height;
+    REQUIRE(length < INT64_MAX - start, SJ_ERROR_MEMORY, "the workspace would be too large");
+    stack->height = MAX(stack->height, start + length);
+    if (best) best->start += length;
+    if (best && best->start >= best->end) remove_hole(holes, best);
+    return start;
+}
+
+static void give_back(Arena *arena, Holes *holes, Hole freed) {
+    PUSH(arena, *holes, freed);
+    Hole *hole = &LAST(*holes);
+    for (; hole > holes->items && hole[-1].start > freed.start; hole--) *hole = hole[-1];
+    *hole = freed;
+    if (hole < &LAST(*holes) && hole[1].start == hole->end) {
+        hole->end = hole[1].end;
+        remove_hole(holes, hole + 1);
+    }
+    if (hole > holes->items && hole[-1].end == hole->start) {
+        hole[-1].end = hole->end;
+        remove_hole(holes, hole);
+    }
+}
+
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+// Of those that begin together, what lasts longest goes to the bottom.
+static int by_birth(const void *first, const void *second) {
+    const MemoryRegion *a = *(MemoryRegion *const *)first, *b = *(MemoryRegion *const *)second;
+    if (a->first_phase != b->first_phase) return COMPARE(a->first_phase, b->first_phase);
+    return a->last_phase != b->last_phase ? COMPARE(b->last_phase, a->last_phase) : COMPARE(a, b);
+}
+
+static int by_death(const void *first, const void *second) {
+    const MemoryRegion *a = *(MemoryRegion *const *)first, *b = *(MemoryRegion *const *)second;
+    return a->last_phase != b->last_phase ? COMPARE(a->last_phase, b->last_phase) : COMPARE(a, b);
+}
+
+static int by_start(const void *first, const void *second) {
+    const MemoryRegion *a = *(MemoryRegion *const *)first, *b = *(MemoryRegion *const *)second;
+    return a->start != b->start ? COMPARE(a->start, b->start) : COMPARE(a, b);
+}
+
+static void pack(Stack *stack) {
+    SCRATCH_ARENA(scratch);
+    MemoryRegion **regions = stack->regions.items;
+    int count = stack->regions.count;
+    MemoryRegion **dying = arena_copy(scratch, regions, count * sizeof(MemoryRegion *));
+    qsort(regions, count, sizeof(MemoryRegion *), by_birth);
+    qsort(dying, count, sizeof(MemoryRegion *), by_death);
+    Holes holes = {0};
+    for (int i = 0; i < count; i++) {
+        for (; (*dying)->last_phase < regions[i]->first_phase; dying++)
+            give_back(scratch, &holes, (Hole){(*dying)->start, (*dying)->start + (*dying)->length});
+        regions[i]->start = take(stack, &holes, regions[i]->length);
+    }
+    qsort(regions, count, sizeof(MemoryRegion *), by_start);
+}
+
+void plan_workspace(Plan *plan, bool may_overlap) {
+    SCRATCH_ARENA(scratch);
+    Table by_unit = {0};
+    FOR_EACH (region, plan->regions) {
+        const Sym *bytes = sym_resolve(region->bytes);
+        region->length = MAX(1, coefficient_of(bytes));
+        const Sym *unit = sym_exact_div(bytes, sym_int(bytes->table, region->length));
+        Stack *stack = may_overlap ? map_get(&by_unit, unit) : NULL;
+        if (!stack) {
+            stack = NEW(plan->arena, Stack, unit);
+            PUSH(plan->arena, plan->stacks, stack);
+            map_set(scratch, &by_unit, unit, stack);
+        }
+        PUSH(plan->arena, stack->regions, region);
+    }
+    FOR_EACH (stack, plan->stacks) pack(*stack);
+}
+
+int64_t workspace_bytes(const Plan *plan) {
+    int64_t bytes = 0;
+    FOR_EACH (stack, plan->stacks) bytes += (*stack)->height * (*stack)->unit->hint.integer;
+    return bytes;
+}
