@@ -34,7 +34,7 @@ static const char *name_of(Arena *arena, const Kernel *kernel) {
         const Statement *statement = kernel->statements.items[i];
         const Op *op = statement->kind == STATEMENT_STORE && statement->value->op ? statement->value->op
                                                                                   : statement->node->op;
-        text_add(&name, "%s%s", i ? "+" : "", op->short_name);
+        text_add(&name, "%s%s", i ? "+" : "", op ? op->short_name : "copy"); // of an input
     }
     if (kernel->statements.count > MOST_NAMED) text_add(&name, "+...");
     return text_string(&name);

@@ -412,7 +412,7 @@ static Value changed_part(const Lowerer *l, const Node *write) {
     const Value *args = contents->args.items;
     bool keeps_rest = is_tensor(args[2]) && original_of(args[2].node) == input &&
                       contents->type->dtype == input->type->dtype;
-    return keeps_rest && is_tensor(args[0]) ? args[0] : NONE;
+    return keeps_rest && is_tensor(args[0]) && dtype_of(args[0]) == SJ_BOOL ? args[0] : NONE;
 }
 
 static void store_apart_from_inputs(Lowerer *l, Value value) {

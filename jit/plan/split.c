@@ -6,13 +6,16 @@ static const double BYTES_A_CYCLE = 16, INSTRUCTIONS_A_CYCLE = 2;
 enum { CALL_CYCLES = 20 };
 
 // Every block of a split target goes through all the indices, so there must be few, and the blocks long.
-enum { MOST_INDICES = 8192, ELEMENTS_AN_INDEX = 8 };
+// Where their number may grow, there must be few blocks.
+enum { MOST_INDICES = 8192, ELEMENTS_AN_INDEX = 8, FEW_BLOCKS_OF_ELEMENTS = 1 << 20 };
 
 bool kernel_splits_target(const Kernel *kernel) {
     const Statement *scatter = kernel->statements.items[0];
     if (scatter->kind != STATEMENT_SCATTER || kernel->sizes.rank != 2 || kernel->ordered != 1) return false;
     const Access *target = &scatter->target;
     const Sym *indices = kernel->sizes.at[0], *width = kernel->sizes.at[1];
+    if (!sym_is_constant(indices) && target->buffer->count->hint.integer > FEW_BLOCKS_OF_ELEMENTS)
+        return false;
     return sym_is(target->offset, 0) && sym_is(target->strides.at[1], 1) &&
            sym_same(scatter->row_pitch, width) && !expr_varies(target->indirect, 1) &&
            sym_exact_div(target->buffer->count, width) && indices->hint.integer <= MOST_INDICES &&

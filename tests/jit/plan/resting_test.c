@@ -76,3 +76,15 @@ Test(resting, a_decay_of_zero_keeps_an_infinite_parameter) {
     ASSERT_OK(sj_call(test_function(sgd, &(int){0}, NULL, 1, false), args, 8, NULL));
     cr_assert_eq(sj_tensor_get(args[0].tensor, 0), -INFINITY);
 }
+
+TRACED(masked_update) {
+    return sj_copy(args[0], sj_where(args[2], args[1], args[0]));
+}
+
+Test(resting, a_mask_may_be_bools_or_bytes) {
+    for (sj_dtype dtype = SJ_BOOL; dtype <= SJ_U8; dtype++) {
+        sj_data mask = sj_data_tensor(random_tensor(dtype, 0, 0, SIZES(77)));
+        for (int i = 3; i < 77; i += 36) sj_tensor_set(mask.tensor, i, 2);
+        assert_compiles(masked_update, NULL, ARGS(RANDOM("old", 77), RANDOM("new", 77), mask), 0);
+    }
+}
