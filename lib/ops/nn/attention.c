@@ -3,8 +3,7 @@
 // A query that may see no key gives zeros, and a logsumexp of 0.
 //
 // stepjit.attend and its backward are what is left once dtypes and shared heads are dealt with. Their
-// compositions are the reference; compiled code has kernels for them that never store the scores,
-// and uses them unless there are few keys.
+// compositions are the reference; compiled code has kernels for them that never store the scores.
 #include <math.h>
 
 #include "lib/ops/nn/nn.h"
@@ -164,13 +163,6 @@ static Value attend_backward_in_full(Trace *t, Attention attention, Value grad, 
                  in_order(t, product(t, transposed(t, slopes.weights), grad), HEADS_INSIDE));
 }
 
-// Their scores take little memory, and the kernels would spend their time setting out.
-static bool has_few_keys(const Attention *attention) {
-    enum { FEW = 32 };
-    const Sym *keys = size_of(attention->key, 2);
-    return sym_is_constant(keys) && keys->hint.integer <= FEW;
-}
-
 COMPOSITE(attend,
           "stepjit::attend(Tensor query, Tensor key, Tensor value, Tensor scale, Tensor? mask, bool "
           "is_causal) -> (Tensor output, Tensor logsumexp)",
@@ -217,10 +209,8 @@ COMPOSITE(flash_attention,
                       "x[n,2,3,3], attn_mask=x[2,3], scale=0.3; x[1,1,2,2], x[1,1,2,2], x[1,1,2,2], "
                       "attn_mask=const x[2,2]{0,-inf,-inf,-inf}") {
     Attention attention = read_flash_attention(t, args, args + 3);
-    Value results = has_few_keys(&attention)
-                        ? attend_in_full(t, attention)
-                        : Call("stepjit.attend", attention.query, attention.key, attention.value,
-                               attention.scale, attention.mask, attention.is_causal);
+    Value results = Call("stepjit.attend", attention.query, attention.key, attention.value, attention.scale,
+                         attention.mask, attention.is_causal);
     return Tuple(ordered_like(t, Cast(results.items[0], dtype_of(args[0])), args[0]), results.items[1]);
 }
 
@@ -247,10 +237,8 @@ COMPOSITE(
     require_sizes(t, args[5], sizes, "the logsumexp");
     Value grad = widened(t, args[0]), logsumexp = Cast(args[5], dtype_of(grad)),
           output = Cast(args[4], dtype_of(grad));
-    Value grads = has_few_keys(&attention)
-                      ? attend_backward_in_full(t, attention, grad, logsumexp, output)
-                      : Call("stepjit.attend_backward", attention.query, attention.key, attention.value,
-                             attention.scale, grad, logsumexp, output, attention.mask, attention.is_causal);
+    Value grads = Call("stepjit.attend_backward", attention.query, attention.key, attention.value,
+                       attention.scale, grad, logsumexp, output, attention.mask, attention.is_causal);
     return Tuple(gradient_like(t, grads.items[0], args[1]), gradient_like(t, grads.items[1], args[2]),
                  gradient_like(t, grads.items[2], args[3]));
 }
