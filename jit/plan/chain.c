@@ -24,10 +24,6 @@ bool chain_is_whole(const Chain *chain) {
     return sym_is(chain->rows, 1);
 }
 
-int64_t gcd(int64_t a, int64_t b) {
-    return b ? gcd(b, a % b) : a;
-}
-
 // NULL if none is known.
 static const Sym *common_multiple(const Sym *a, const Sym *b) {
     if (sym_is_constant(a) && sym_is_constant(b))

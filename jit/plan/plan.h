@@ -6,7 +6,7 @@
 //                rows through all of them a block at a time, while they are in cache, and without a barrier
 //     phase      chains that are independent of one another, followed by a barrier; or else one host call
 //
-// Nothing in a plan depends on the number of threads, so neither do the results.
+// Chains and phases are chosen for the target's cores, but no sum is, and any number of threads can run them.
 #pragma once
 
 #include "jit/plan/expr.h"
@@ -187,8 +187,6 @@ void kernel_split(const Plan *plan, Kernel *kernel);
 bool uses_conflict(const Use *a, const Use *b);
 
 // chain.c
-
-int64_t gcd(int64_t a, int64_t b);
 
 // Whether it is a single row, so that each kernel is given all of its extent.
 bool chain_is_whole(const Chain *chain);

@@ -13,6 +13,10 @@ static inline int64_t ceil_div(int64_t value, int64_t divisor) {
     return (value + divisor - 1) / divisor;
 }
 
+static inline int64_t gcd(int64_t a, int64_t b) {
+    return b ? gcd(b, a % b) : a;
+}
+
 static inline int64_t round_up(int64_t value, int64_t multiple) {
     return ceil_div(value, multiple) * multiple;
 }

@@ -109,12 +109,8 @@ typedef struct Phases {
     int64_t start; // the input position of the first output, which may lie up to count - 1 before the input
 } Phases;
 
-static int64_t greatest_common_divisor(int64_t a, int64_t b) {
-    return b ? greatest_common_divisor(b, a % b) : a;
-}
-
 static int64_t tap_step(const Axis *axis) {
-    return axis->stride / greatest_common_divisor(axis->stride, axis->dilation);
+    return axis->stride / gcd(axis->stride, axis->dilation);
 }
 
 static Phases phases_from(Trace *t, const Axis *axis, int64_t first) {
