@@ -135,7 +135,10 @@ void pipeline_run(Compilation *c, Stage stage) {
     for (; c->next_pass < COUNT_OF(passes) && passes[c->next_pass].stage <= stage; c->next_pass++) {
         const struct Pass *pass = &passes[c->next_pass];
         double start = monotonic_seconds();
+        Graph *before = c->graph;
         pass->run(c, !is_disabled(c, pass));
+        // Fresh pages cost more than the pass that fills them. The first graph is the caller's.
+        if (c->graph != before && pass != passes) graph_discard(before);
         if (c->next_pass + 1 == COUNT_OF(passes) || pass[1].stage != pass->stage)
             finish_stage(c, pass->stage);
         log_message(c->context, "passes", "%-14s %8.2f ms", pass->name, 1e3 * (monotonic_seconds() - start));

@@ -56,7 +56,7 @@ Ref forward(Position *at, const Access *access, Ref value, bool is_stored) {
     sj_dtype dtype = access->buffer->dtype;
     if (is_stored && dtype_arithmetic(dtype) != dtype)
         value = convert(value, SJ_F32, dtype); // as other kernels see it
-    PUSH(at->e->f->module->arena, at->forwarded, {access, value});
+    PUSH(at->e->f->arena, at->forwarded, {access, value});
     return value;
 }
 
@@ -144,7 +144,7 @@ static Ref compute_store(Position *at, const Statement *statement) {
 // through a variable, so that neither their loads nor their arithmetic is hoisted out of the branch.
 static void emit_conditional_stores(const Position *at, Ref changes, int already_forwarded) {
     const Kernel *kernel = at->e->kernel;
-    Ref *values = NEW_ARRAY(at->e->f->module->arena, Ref, kernel->statements.count);
+    Ref *values = NEW_ARRAY(at->e->f->arena, Ref, kernel->statements.count);
     Position inside = *at;
     inside.forwarded.count = already_forwarded;
     Mutable *index = at->vector_loop < 0 ? NULL : ssa_mutable(at->index[at->vector_loop]);
@@ -176,7 +176,7 @@ void emit_look_ahead(Position *at) {
 
 void emit_statements(Position *at, Mutable *const *accumulators) {
     const Kernel *kernel = at->e->kernel;
-    Ref *values = NEW_ARRAY(at->e->f->module->arena, Ref, kernel->statements.count), changes = NULL;
+    Ref *values = NEW_ARRAY(at->e->f->arena, Ref, kernel->statements.count), changes = NULL;
     int already_forwarded = at->forwarded.count;
     for (int i = 0; i < kernel->statements.count; i++) {
         const Statement *statement = kernel->statements.items[i];

@@ -32,7 +32,7 @@ static void emit_level(Nest *nest, int depth);
 
 static Mutable **new_accumulators(const Emitter *e, int lanes) {
     const Kernel *kernel = e->kernel;
-    Mutable **accumulators = NEW_ARRAY(e->f->module->arena, Mutable *, kernel->statements.count);
+    Mutable **accumulators = NEW_ARRAY(e->f->arena, Mutable *, kernel->statements.count);
     for (int i = 0; i < kernel->statements.count; i++) {
         const Statement *statement = kernel->statements.items[i];
         if (statement->kind != STATEMENT_REDUCE) continue;

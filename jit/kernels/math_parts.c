@@ -9,7 +9,7 @@ Ref polynomial(Ref x, const double *coefficients, int count) {
 }
 
 Ref series(Ref x, double (*term)(int index), int count) {
-    double *coefficients = NEW_ARRAY(function_of(x)->module->arena, double, count);
+    double *coefficients = NEW_ARRAY(function_of(x)->arena, double, count);
     for (int i = 0; i < count; i++) coefficients[i] = term(i);
     return polynomial(x, coefficients, count);
 }

@@ -11,6 +11,7 @@ typedef struct Translator {
     LLVMBuilderRef builder;
     LLVMValueRef *functions; // by index, declared on first use
     LLVMValueRef function;
+    bool is_quick;        // it goes to the quick instruction selector
     LLVMValueRef *values; // by id
 } Translator;
 
@@ -69,15 +70,22 @@ static LLVMValueRef declare(const Translator *x, const Function *function) {
     return *declared;
 }
 
-static LLVMValueRef define_table(const Translator *x, const DataTable *table) {
+// LLVM writes integers one at a time, and bytes all at once. Every target is little-endian, like every host.
+static LLVMValueRef table_contents(const Translator *x, const DataTable *table) {
+    if (!table->functions)
+        return LLVMConstStringInContext2(x->context, (const char *)table->integers,
+                                         table->count * sizeof(int64_t), true);
     LLVMValueRef *items = NEW_ARRAY(x->arena, LLVMValueRef, table->count);
-    for (int i = 0; i < table->count; i++)
-        items[i] = table->functions ? declare(x, table->functions[i]) : integer(x, I64, table->integers[i]);
-    LLVMValueRef contents =
-        LLVMConstArray2(translate_type(x, scalar_of(table->functions ? PTR : I64)), items, table->count);
+    for (int i = 0; i < table->count; i++) items[i] = declare(x, table->functions[i]);
+    return LLVMConstArray2(translate_type(x, scalar_of(PTR)), items, table->count);
+}
+
+static LLVMValueRef define_table(const Translator *x, const DataTable *table) {
+    LLVMValueRef contents = table_contents(x, table);
     LLVMValueRef global = LLVMAddGlobal(x->module, LLVMTypeOf(contents), table->name);
     LLVMSetInitializer(global, contents);
     LLVMSetGlobalConstant(global, true);
+    LLVMSetAlignment(global, sizeof(int64_t));
     LLVMSetLinkage(global, LLVMPrivateLinkage);
     return global;
 }
@@ -127,9 +135,7 @@ static LLVMValueRef compare(const Translator *x, Opcode opcode, bool is_real, LL
 static LLVMValueRef choose(const Translator *x, LLVMValueRef condition, LLVMValueRef a, LLVMValueRef b) {
     LLVMTypeRef type = LLVMTypeOf(a);
     LLVMTypeKind kind = LLVMGetTypeKind(type);
-    unsigned unoptimized = LLVMGetEnumAttributeKind(attribute(x, "optnone", 0));
-    if ((kind != LLVMFloatTypeKind && kind != LLVMDoubleTypeKind) ||
-        !LLVMGetEnumAttributeAtIndex(x->function, LLVMAttributeFunctionIndex, unoptimized))
+    if (!x->is_quick || (kind != LLVMFloatTypeKind && kind != LLVMDoubleTypeKind))
         return LLVMBuildSelect(x->builder, condition, a, b, "");
     LLVMTypeRef bits = translate_type(x, scalar_of(kind == LLVMFloatTypeKind ? I32 : I64));
     a = LLVMBuildBitCast(x->builder, a, bits, "");
@@ -340,8 +346,20 @@ static LLVMValueRef translate_instruction(const Translator *x, const Instruction
     }
 }
 
+// The quick selector knows no FMA, and sets up the full one anew for each. But at a fence, which is no
+// instruction, it hands over all of the block up to there at once.
 static void translate_region(const Translator *x, const Region *region) {
-    FOR_INSTRUCTIONS (instruction, region) x->values[instruction->id] = translate_instruction(x, instruction);
+    enum { FMAS_WORTH_A_FENCE = 3 };
+    int fmas = 0;
+    FOR_INSTRUCTIONS (instruction, region) {
+        x->values[instruction->id] = translate_instruction(x, instruction);
+        fmas += instruction->opcode == SSA_FMA;
+        Ref next = instruction->next;
+        if (next && !next->body && next->opcode != SSA_RETURN) continue;
+        if (x->is_quick && fmas >= FMAS_WORTH_A_FENCE)
+            LLVMBuildFence(x->builder, LLVMAtomicOrderingAcquire, true, "");
+        fmas = 0;
+    }
 }
 
 void translate(LLVMModuleRef into, const Part *part) {
@@ -354,6 +372,7 @@ void translate(LLVMModuleRef into, const Part *part) {
         const Function *function = *entry;
         if (part->part_of && part->part_of[function->index] != part->index) continue;
         x.function = declare(&x, function);
+        x.is_quick = !function->is_hot;
         x.values = NEW_ARRAY(scratch, LLVMValueRef, function->instruction_count);
         LLVMPositionBuilderAtEnd(x.builder, LLVMAppendBasicBlockInContext(x.context, x.function, ""));
         translate_region(&x, function->body);

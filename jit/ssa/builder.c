@@ -13,13 +13,14 @@ int element_bytes(Element element) {
 }
 
 Function *function_begin(Module *module, const char *name, Element result) {
-    Function *f = NEW(module->arena, Function, module, name, .result = result);
-    f->body = f->current = NEW(module->arena, Region, f);
+    Function *f = NEW(module->arena, Function, module, name, NEW(module->arena, Arena, 0), .result = result);
+    ARENA_OWN(module->arena, arena_free, f->arena);
+    f->body = f->current = NEW(f->arena, Region, f);
     return f;
 }
 
 Ref instruction_create(Function *f, Instruction instruction) {
-    Arena *arena = f->module->arena;
+    Arena *arena = f->arena;
     instruction.id = f->instruction_count++;
     instruction.operands = arena_copy(arena, instruction.operands, instruction.count * sizeof(Ref));
     if (instruction.lanes) instruction.lanes = arena_copy(arena, instruction.lanes, instruction.type.lanes);
@@ -57,7 +58,7 @@ Ref instruction_emit(Function *f, Instruction instruction) {
     Ref found = table_find(&f->shared, hash, same_instruction, &instruction);
     if (found) return found;
     instruction_append(region, instruction_create(f, instruction));
-    table_add(f->module->arena, &f->shared, hash, region->last);
+    table_add(f->arena, &f->shared, hash, region->last);
     return region->last;
 }
 
@@ -69,7 +70,7 @@ static Ref emit(Opcode opcode, SsaType type, const Ref *operands, int count) {
 Ref ssa_parameter(Function *f, Element element) {
     Ref parameter = instruction_emit(
         f, (Instruction){SSA_PARAMETER, scalar_of(element), .immediate = {f->parameters.count}});
-    PUSH(f->module->arena, f->parameters, parameter);
+    PUSH(f->arena, f->parameters, parameter);
     return parameter;
 }
 

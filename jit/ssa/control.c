@@ -8,7 +8,7 @@ struct Mutable {
 
 Mutable *ssa_mutable(Ref initial) {
     Function *f = function_of(initial);
-    return NEW(f->module->arena, Mutable, initial, f->current);
+    return NEW(f->arena, Mutable, initial, f->current);
 }
 
 // Carries the variable into each region that was opened since it was last touched.
@@ -21,8 +21,8 @@ static void carry_into(Mutable *variable, Region *region) {
     Ref carry =
         instruction_create(f, (Instruction){SSA_CARRY, entering->type, .count = 2,
                                             .operands = (Ref[]){entering, entering}, .region = region});
-    PUSH(f->module->arena, region->carries, carry);
-    PUSH(f->module->arena, region->mutables, variable);
+    PUSH(f->arena, region->carries, carry);
+    PUSH(f->arena, region->mutables, variable);
     *variable = (Mutable){carry, region};
 }
 
@@ -39,7 +39,7 @@ static Ref open_region(Opcode opcode, const Ref *operands, int count) {
     Function *f = function_of(operands[0]);
     Ref owner = instruction_create(
         f, (Instruction){opcode, scalar_of(VOID), .count = count, .operands = (Ref *)operands});
-    owner->body = NEW(f->module->arena, Region, f, f->current, f->current->depth + 1);
+    owner->body = NEW(f->arena, Region, f, f->current, f->current->depth + 1);
     f->current = owner->body;
     return owner;
 }

@@ -112,6 +112,7 @@ const Function *function_finish(Function *function) {
     if (!function_named(module, function->name))
         table_add(module->arena, &module->by_name, hash_string(function->name),
                   NEW(module->arena, Named, function->name, shared));
+    if (shared != function) arena_free(function->arena);
     return shared;
 }
 

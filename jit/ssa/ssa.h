@@ -131,6 +131,7 @@ typedef struct Instruction {
 struct Function {
     struct Module *module;
     const char *name;
+    Arena *arena;  // of its instructions; freed as soon as it proves to be a duplicate
     int index;     // in the module, once finished
     bool is_entry; // called from outside the module
     bool is_hot;   // worth the doubled time of LLVM's full instruction selection and scheduling
@@ -161,7 +162,8 @@ typedef struct Module {
     Table by_encoding, by_name;
 } Module;
 
-// Removes dead code and adds the function to its module, or gives an equal one that is there already.
+// Removes dead code and adds the function to its module, or else gives an equal one that is there already.
+// Its own instructions are then gone.
 const Function *function_finish(Function *function);
 // A finished function that was given this name, or NULL. Helpers are named after all that shapes their code.
 const Function *function_named(const Module *module, const char *name);

@@ -5,7 +5,15 @@
 enum { LONGEST_RUN = 256 };
 
 Graph *graph_create(Arena *arena, SymTable *symbols) {
-    return NEW(arena, Graph, arena, symbols ? symbols : sym_table_create(arena), .signature = {VALUE_TUPLE});
+    Graph *graph =
+        NEW(arena, Graph, arena, symbols ? symbols : sym_table_create(arena), .signature = {VALUE_TUPLE});
+    ARENA_OWN(arena, arena_free, &graph->own);
+    return graph;
+}
+
+void graph_discard(Graph *graph) {
+    arena_free(&graph->own);
+    *graph = (Graph){0};
 }
 
 Node *graph_new_node(Graph *graph, NodeKind kind) {
@@ -13,7 +21,7 @@ Node *graph_new_node(Graph *graph, NodeKind kind) {
             MAX_NODES);
     if (graph->spare == graph->spare_end) {
         int count = MIN(graph->node_count / 4 + 1, LONGEST_RUN);
-        graph->spare = NEW_ARRAY(graph->arena, Node, count);
+        graph->spare = NEW_ARRAY(&graph->own, Node, count);
         graph->spare_end = graph->spare + count;
     }
     Node *node = graph->spare++;
@@ -76,6 +84,6 @@ bool storages_overlap(const Graph *graph, const Storage *a, const Storage *b) {
 }
 
 Type *graph_new_type(Graph *graph, TypeKind kind, sj_dtype dtype, const Dims *sizes, const Dims *strides) {
-    Storage *storage = NEW(graph->arena, Storage, graph->storage_count++);
-    return NEW(graph->arena, Type, kind, dtype, storage, sym_int(graph->symbols, 0), *sizes, *strides);
+    Storage *storage = NEW(&graph->own, Storage, graph->storage_count++);
+    return NEW(&graph->own, Type, kind, dtype, storage, sym_int(graph->symbols, 0), *sizes, *strides);
 }

@@ -57,6 +57,7 @@ enum { MAX_NODES = 1 << 24 };
 typedef struct Graph {
     Arena *arena; // not owned; graphs that are derived from one another share it, and `symbols`
     SymTable *symbols;
+    Arena own; // its nodes and their storages, which no derived graph refers to
     Node *first, *last;
     int node_count, storage_count;
     Node *spare, *spare_end; // nodes are allocated in runs, as walking them is much of a pass
@@ -71,6 +72,8 @@ typedef struct Graph {
 
 // `symbols` may be NULL for a new table.
 Graph *graph_create(Arena *arena, SymTable *symbols);
+// Frees most of its memory ahead of its arena. Only the graphs that were derived from it may still be used.
+void graph_discard(Graph *graph);
 
 // A node that is in no list yet.
 Node *graph_new_node(Graph *graph, NodeKind kind);

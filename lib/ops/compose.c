@@ -148,7 +148,7 @@ const Type *view_of(Trace *t, const Type *source, const Dims *sizes, const Dims 
             sizes->rank);
     check_geometry(t, source->dtype, sizes, strides);
     const Sym *offset = shift ? sym_add(source->offset, shift) : source->offset;
-    return NEW(t->arena, Type, TYPE_TENSOR, source->dtype, source->storage, offset, *sizes, *strides);
+    return NEW(&t->graph->own, Type, TYPE_TENSOR, source->dtype, source->storage, offset, *sizes, *strides);
 }
 
 Array operand_array(Value value, Number *cell) {
