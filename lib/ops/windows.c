@@ -109,7 +109,8 @@ COMPOSITE(as_strided,
           "Tensor(a)",
           .traits = OP_INLINE_FOR_GRADIENT | OP_ADDRESSES,
           .examples = "x[n,4], [n,2], [4,2], 1; x[9], [3,4], [2,1]; ! x[3], [4], [1]") {
-    const Sym *offset = is_none(args[3]) ? type_of(args[0])->offset : as_sym(t, args[3]);
+    const Sym *offset = type_of(args[0])->offset;
+    if (!is_none(args[3])) offset = as_sym(t, args[3]);
     Value base =
         args[0].node->base ? value_node(args[0].node->base) : args[0]; // all that gradients may reach
     return Call("stepjit.window", base, args[1], args[2], sym_sub(offset, type_of(base)->offset));

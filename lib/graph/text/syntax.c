@@ -33,6 +33,12 @@ const Infix *infix_of_function(const char *function) {
     return NULL;
 }
 
+static bool is_operator_word(const char *word) {
+    for (int i = 0; i < COUNT_OF(infixes); i++)
+        if (same_string(infixes[i].symbol, word)) return true;
+    return false;
+}
+
 // Tokens
 
 bool is_name_character(char character) {
@@ -270,7 +276,10 @@ static Expression *parse_atom(Parser *parser) {
     if (parser_accept(parser, "inf") || parser_accept(parser, "nan"))
         return new_literal(parser, at, value_real(next == 'i' ? INFINITY : NAN));
     const char *name = parse_name(parser);
-    if (!name) parser_refuse(parser, "a value");
+    if (!name || is_operator_word(name)) {
+        parser->at = at;
+        parser_refuse(parser, "a value");
+    }
     return NEW(parser->arena, Expression, EXPRESSION_NAME, at, .name = name);
 }
 

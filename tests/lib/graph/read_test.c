@@ -236,6 +236,8 @@ Test(read, errors_give_the_line_the_column_and_the_cause) {
         {"def f(x):\n return 'a", "g.fx:2:9: this string is never closed"},
         {"def f(x):\n return 9223372036854775808", "g.fx:2:9: this integer does not fit"},
         {"def f(x):\n return 1.2.3", "g.fx:2:9: this number is malformed"},
+        {"def f(x):\n return x / not(x, x)", "g.fx:2:13: expected a value, not 'not'"},
+        {"def f(x):\n return or(x)", "g.fx:2:9: expected a value, not 'or'"},
         {"def f(x):\n return x $", "g.fx:2:11: expected the end of the line, not '$'"},
         {"def f(x):\n return x\n y = x", "g.fx:3:2: expected nothing after"},
         {"def f(x):\n return x\ndef g(x):\n return x", "g.fx:3:1: a second graph starts here"},

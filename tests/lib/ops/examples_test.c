@@ -24,6 +24,24 @@ Test(operators, refuse_their_bad_examples_and_write_nothing) {
     }
 }
 
+// Binding lets a number stand for any tensor, so each operator must take it or refuse it.
+Test(operators, survive_a_number_in_place_of_each_tensor) {
+    Examples examples = all_examples(test_arena());
+    FOR_EACH (example, examples) {
+        if (example->must_fail || repeats_examples(example->op)) continue;
+        SCRATCH_ARENA(arena);
+        Case *c = case_make(arena, test_context(), *example, (Variant){SJ_F32}, FIRST_N);
+        FOR_EACH (input, c->inputs) {
+            if (input->kind != SJ_KIND_TENSOR) continue;
+            sj_data tensor = *input;
+            *input = dtype_is_real(tensor.tensor->array.dtype) ? sj_data_float(0.5) : sj_data_int(1);
+            if (!case_evaluate(arena, c, case_step, c) && sj_last_status() == SJ_ERROR_INTERNAL)
+                case_fault(c, "%s", sj_last_error());
+            *input = tensor;
+        }
+    }
+}
+
 typedef struct Probe {
     const Case *c;
     int order;
