@@ -10,7 +10,8 @@
 //
 // So `a` is read in place, however its windows overlap. Where it varies along the columns too, as in a
 // depthwise convolution, the tile multiplies lane by lane. A long depth with few results is cut into pieces,
-// each with results of its own. Neither slabs nor pieces depend on the threads.
+// each with results of its own. Neither slabs nor pieces depend on the threads. Where it can, lowering makes
+// the pieces the first dimension of the operands too, so that a chain can feed them one at a time.
 #include "jit/kernels/routines.h"
 #include "jit/kernels/tile.h"
 
@@ -35,11 +36,12 @@ typedef struct Span {
 typedef struct Contraction {
     const Tile *a, *b, *c;
     Span batch, rows, runs;
-    const Sym *run_length, *a_along, *b_along, *pieces;
+    const Sym *run_length, *a_along, *b_along;
+    const Sym *pieces, *cuts; // the latter of the depth: as many, or 1 if each piece has operands of its own
     int column;
     TileShape shape;
     bool is_lanewise;
-    bool by_rows; // the kernel's extent is its first dimension, so that it can be chained; else its items
+    bool by_rows, by_pieces; // the kernel's extent is its first dimension, to be chained; else its items
 } Contraction;
 
 static const Sym *stride_in(const Tile *tile, int dim) {
@@ -87,15 +89,15 @@ static int last_dim_of(const Tile *tile) {
 
 static Contraction describe_contraction(const Tile *a, const Tile *b, const Tile *result,
                                         const Target *target) {
-    Contraction c = {a, b, result, .pieces = sym_int(a->access.offset->table, 1),
-                     .column = last_dim_of(result)};
+    const Sym *one = sym_int(a->access.offset->table, 1);
+    Contraction c = {a, b, result, .pieces = one, .cuts = one, .column = last_dim_of(result)};
     for (int d = 0; d < result->sizes.rank; d++) {
         const Sym *size = result->sizes.at[d];
         bool in_a = !sym_is(a->sizes.at[d], 1), in_b = !sym_is(b->sizes.at[d], 1);
         if (d == c.column)
             c.is_lanewise = in_a;
-        else if (!sym_is(size, 1) && !in_a && !in_b)
-            c.pieces = size;
+        else if (!sym_is(size, 1) && d == 0 && in_a == in_b)
+            c.pieces = size, c.cuts = in_a ? one : size;
         else if (!sym_is(size, 1))
             span_add(in_b ? &c.batch : &c.rows, &c, d, size);
         else if (in_a || in_b)
@@ -105,6 +107,9 @@ static Contraction describe_contraction(const Tile *a, const Tile *b, const Tile
     c.by_rows = c.rows.dims.rank && c.rows.dims.at[0] == 0 &&
                 result->sizes.at[0]->hint.integer >= ENOUGH_SAMPLES &&
                 rows_inside(&c)->hint.integer >= FEWEST_BLOCK_ROWS;
+    int64_t pieces = c.pieces->hint.integer;
+    c.by_pieces = c.pieces != c.cuts &&
+                  (pieces >= ENOUGH_ITEMS || (pieces >= ENOUGH_SAMPLES && pieces % target->cores == 0));
     const Sym *rows = span_count(&c, &c.rows);
     c.shape =
         tile_shape(target, a->access.buffer->dtype, INT32_MAX, result->sizes.at[c.column]->hint.integer);
@@ -128,9 +133,13 @@ static const Sym *column_blocks(const Contraction *c) {
     return sym_ceil_div(c->c->sizes.at[c->column], block_columns(c));
 }
 
-// Items for each block of rows.
+// For each block of rows.
+static const Sym *items_in_piece(const Contraction *c) {
+    return sym_mul(span_count(c, &c->batch), column_blocks(c));
+}
+
 static const Sym *items_across(const Contraction *c) {
-    return sym_mul(sym_mul(c->pieces, span_count(c, &c->batch)), column_blocks(c));
+    return sym_mul(c->pieces, items_in_piece(c));
 }
 
 static int64_t depth_hint(const Contraction *c) {
@@ -150,32 +159,48 @@ static const Sym *block_count(const Contraction *c) {
     return sym_ceil_div(span_count(c, &c->rows), block_rows(c));
 }
 
-int64_t contraction_pieces(const Tile *a, const Tile *b, const Tile *result, const Target *target) {
+// The samples of a batch, if they are the outermost depth. Else 0.
+static int64_t samples_of(const Contraction *c) {
+    const Sym *size = c->a->sizes.at[0];
+    bool is_depth = sym_is(c->c->sizes.at[0], 1) && sym_same(size, c->b->sizes.at[0]);
+    return is_depth && sym_is_constant(size) ? size->hint.integer : 0;
+}
+
+// About as many pieces, of whole samples if that is possible.
+static Pieces in_whole_samples(int64_t wanted, int64_t samples) {
+    for (int64_t count = ceil_div(3 * wanted, 4); wanted > 1 && count <= MIN(samples, 2 * wanted); count++)
+        if (samples % count == 0) return (Pieces){count, samples / count};
+    return (Pieces){wanted};
+}
+
+Pieces contraction_pieces(const Tile *a, const Tile *b, const Tile *result, const Target *target) {
     int column = last_dim_of(result);
     if (column < 0 || sym_is(b->sizes.at[column], 1) ||
         !(sym_is(a->sizes.at[column], 1) || sym_is(a->access.strides.at[column], 1)))
-        return 0;
+        return (Pieces){0};
     Contraction c = describe_contraction(a, b, result, target);
     int64_t rows = span_count(&c, &c.rows)->hint.integer, across = items_across(&c)->hint.integer;
-    if (c.by_rows || across * (rows / FEWEST_BLOCK_ROWS) >= 2 * ENOUGH_ITEMS) return 1;
+    if (c.by_rows || across * (rows / FEWEST_BLOCK_ROWS) >= 2 * ENOUGH_ITEMS) return (Pieces){1};
     int64_t items = across * ceil_div(rows, MOST_BLOCK_ROWS);
     int64_t pieces = 1;
     while (pieces * items < ENOUGH_ITEMS && 2 * pieces * LEAST_PIECE_DEPTH <= depth_hint(&c)) pieces *= 2;
-    return pieces;
+    return in_whole_samples(pieces, samples_of(&c));
 }
 
 static void split_contraction(Kernel *kernel, const Target *target) {
     Contraction c = contraction_of(kernel, target);
     Statement *statement = kernel->statements.items[0];
-    statement->inputs.items[0].follows_rows = statement->outputs.items[0].follows_rows = c.by_rows;
-    kernel->extent = c.by_rows ? kernel->sizes.at[0] : sym_mul(items_across(&c), block_count(&c));
+    bool follows_rows = c.by_rows || c.by_pieces;
+    statement->inputs.items[0].follows_rows = statement->outputs.items[0].follows_rows = follows_rows;
+    statement->inputs.items[1].follows_rows = c.by_pieces;
+    kernel->extent = follows_rows ? kernel->sizes.at[0] : sym_mul(items_across(&c), block_count(&c));
     kernel->granule = 1;
-    const Sym *depth = sym_floor_div(sym_mul(span_count(&c, &c.runs), c.run_length), c.pieces);
+    const Sym *depth = sym_floor_div(sym_mul(span_count(&c, &c.runs), c.run_length), c.cuts);
     kernel->flops = sym_mul(sym_scale(depth, 2), dims_product(depth->table, &kernel->sizes));
     double vectors =
         (double)items_across(&c)->hint.integer *
         (double)(span_count(&c, &c.rows)->hint.integer * ceil_div(block_columns(&c), c.shape.lanes));
-    kernel->work = vectors * ((double)depth_hint(&c) / (double)c.pieces->hint.integer / 2 + 2);
+    kernel->work = vectors * ((double)depth_hint(&c) / (double)c.cuts->hint.integer / 2 + 2);
 }
 
 typedef struct Item {
@@ -274,12 +299,12 @@ static void multiply_piece(const Item *item) {
         most = ssa_index(e->f, slab_depth(c));
     Ref segments = ssa_max(ssa_ceil_div(length, most), 1),
         segment = ssa_max(ssa_ceil_div(length, segments), 1);
-    Ref pieces = emit_sym(e, c->pieces),
+    Ref pieces = emit_sym(e, c->cuts), piece = sym_is(c->cuts, 1) ? ssa_index(e->f, 0) : item->piece,
         rounds = ssa_max(ssa_ceil_div(runs, ssa_mul(ssa_div(most, segment), pieces)), 1);
     Ref group = ssa_max(ssa_ceil_div(runs, ssa_mul(rounds, pieces)), 1),
         slabs = ssa_mul(ssa_ceil_div(runs, group), segments);
-    Ref first = ssa_div(ssa_mul(slabs, item->piece), pieces),
-        end = ssa_div(ssa_mul(slabs, ssa_add(item->piece, 1)), pieces);
+    Ref first = ssa_div(ssa_mul(slabs, piece), pieces),
+        end = ssa_div(ssa_mul(slabs, ssa_add(piece, 1)), pieces);
     // A piece without slabs still clears its sums.
     SSA_FOR (slab, first, ssa_max(end, ssa_add(first, 1)), 1) {
         Ref first_run = ssa_mul(ssa_div(slab, segments), group),
@@ -348,6 +373,14 @@ static Ref take_index(Ref *flat, Ref count) {
     return index;
 }
 
+static Ref piece_start(const Item *item, const Tile *operand) {
+    Emitter *e = item->at.e;
+    Ref start = emit_base(e, &operand->access);
+    if (sym_is(item->c->pieces, 1)) return start;
+    return ssa_at(start, ssa_mul(item->piece, emit_sym(e, stride_in(operand, 0))),
+                  register_element(item->c->shape.dtype));
+}
+
 static void generate_contraction(Emitter *e) {
     Contraction c = contraction_of(e->kernel, e->target);
     Element element = register_element(c.shape.dtype);
@@ -371,6 +404,10 @@ static void generate_contraction(Emitter *e) {
         blocks = ssa_ceil_div(ssa_sub(end_row, first_row), block);
         first_item = zero, end_item = ssa_mul(blocks, emit_sym(e, items_across(&c)));
     }
+    if (c.by_pieces) {
+        Ref each = ssa_mul(blocks, emit_sym(e, items_in_piece(&c)));
+        first_item = ssa_mul(e->begin, each), end_item = ssa_mul(e->end, each);
+    }
     SSA_FOR (index, first_item, end_item, 1) {
         Ref flat = index;
         item.first_column = ssa_mul(take_index(&flat, emit_sym(e, column_blocks(&c))), width);
@@ -381,8 +418,8 @@ static void generate_contraction(Emitter *e) {
         item.rows = ssa_min(ssa_sub(end_row, item.first_row), block);
         item.piece = take_index(&flat, emit_sym(e, c.pieces));
         if (!sym_is(c.pieces, 1)) item.at.index[0] = item.piece;
-        item.a = ssa_at(emit_base(e, &c.a->access), batch.a, element);
-        item.b = ssa_at(emit_base(e, &c.b->access), batch.b, element);
+        item.a = ssa_at(piece_start(&item, c.a), batch.a, element);
+        item.b = ssa_at(piece_start(&item, c.b), batch.b, element);
         emit_item(&item);
     }
 }

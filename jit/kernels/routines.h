@@ -18,9 +18,11 @@ Dims packed_sizes(const Tile *matrix, const Target *target);
 // The operands of stepjit.contract. Its output may have one more dimension in front, in which both have size
 // 1: each entry of that gets the sums over one piece of the depth.
 extern const Routine contraction_routine;
-// How many pieces suit it; 0 if the routine cannot do it, since the result's last dimension does not
-// vectorise.
-int64_t contraction_pieces(const Tile *a, const Tile *b, const Tile *result, const Target *target);
+typedef struct Pieces {
+    int64_t count;   // 0 if the routine cannot do it, since the result's last dimension does not vectorise
+    int64_t samples; // of the operands' first dimension in each; 0 if the routine is to cut the depth itself
+} Pieces;
+Pieces contraction_pieces(const Tile *a, const Tile *b, const Tile *result, const Target *target);
 
 // The tensors of stepjit.attend and stepjit.attend_backward, with any strides. The mask, if there is one, is
 // broadcast to the sizes of the scores.

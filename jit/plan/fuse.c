@@ -72,6 +72,8 @@ static void add_all(Fuser *f, Arena *arena, Kernels *kernels, const Kernels *mor
 }
 
 static bool commits(const Statement *statement) {
+    FOR_EACH (tile, statement->outputs)
+        if (tile->access.buffer->kind == BUFFER_INPUT) return true;
     return statement->target.buffer && statement->target.buffer->kind == BUFFER_INPUT;
 }
 

@@ -9,6 +9,7 @@ enum {
     CHEAP_WITHOUT_LOADS = 8,
     CHEAP_IF_INVARIANT = 24,
     CHEAP_TO_RECOMPUTE = 12,
+    CHEAP_IF_RECALLED = 28,
 
     LARGEST_INLINED = 96,
     LONGEST_VIEW_CHAIN = 64,
@@ -318,10 +319,13 @@ static void lower_view(Lowerer *l, const Node *node) {
 
 // If a value is a few instructions away from one tensor that is in memory anyway, its users may as well read
 // that: all the more if it is large, and each of them would read it from beyond the nearest caches.
-static bool is_cheaper_to_recompute(const Expr *expr, const Type *type, const Target *target) {
+// What is recalled is a few instructions away from tensors that are kept, and storing it would keep one more.
+static bool is_cheaper_to_recompute(const Plan *plan, const Expr *expr, const Node *node) {
+    const Type *type = node->type;
+    if (role_of(plan, node) != ROLE_ONLY && expr->cost <= CHEAP_IF_RECALLED) return true;
     int64_t bytes =
         dims_product(type->offset->table, &type->sizes)->hint.integer * (int64_t)sj_dtype_size(type->dtype);
-    if (expr->cost > (bytes < target->large_bytes ? CHEAP_TO_REPEAT : CHEAP_TO_RECOMPUTE)) return false;
+    if (expr->cost > (bytes < plan->target->large_bytes ? CHEAP_TO_REPEAT : CHEAP_TO_RECOMPUTE)) return false;
     SCRATCH_ARENA(scratch);
     Accesses accesses = {0};
     expr_find_accesses(scratch, expr, &accesses);
@@ -351,7 +355,7 @@ static bool is_worth_storing(const Lowerer *l, const Node *node) {
     const Expr *expr = state->expr;
     if (expr->cost + expr->loads > LARGEST_INLINED || adds_to_product(l, node)) return true;
     return state->users > 1 && exceeds(expr, 0) &&
-           (state->is_written_back || !is_cheaper_to_recompute(expr, node->type, l->plan->target));
+           (state->is_written_back || !is_cheaper_to_recompute(l->plan, expr, node));
 }
 
 static void lower_call(Lowerer *l, const Node *node) {

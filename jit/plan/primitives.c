@@ -263,27 +263,32 @@ static const Expr *lower_piecewise_product(Lowerer *l, const Node *node) {
     return expr_load(arena_of(l), result.access);
 }
 
+static Tile in_pieces(const Node *node, Tile operand, Pieces pieces) {
+    if (!pieces.samples) return with_outer_dim(operand, integer(node, 1), integer(node, 0));
+    operand.sizes.at[0] = integer(node, pieces.samples);
+    return with_outer_dim(operand, integer(node, pieces.count),
+                          sym_scale(operand.access.strides.at[0], pieces.samples));
+}
+
 static const Expr *lower_contract(Lowerer *l, const Node *node) {
     const Value *args = node->args.items;
     Tile operands[] = {lowered_as_typed(l, args[0]), lowered_as_typed(l, args[1])},
          result = result_tile(l, node->type);
-    int64_t pieces = contraction_pieces(&operands[0], &operands[1], &result, lowerer_plan(l)->target);
+    Pieces pieces = contraction_pieces(&operands[0], &operands[1], &result, lowerer_plan(l)->target);
     Dims sizes = operands[0].sizes;
     for (int d = 0; d < sizes.rank; d++)
         if (sym_is(sizes.at[d], 1)) sizes.at[d] = operands[1].sizes.at[d];
-    if (pieces == 0) {
+    if (pieces.count == 0) {
         add_sum(
             l, node, &result, &sizes,
             APPLY(l, "aten.mul.Tensor", lowered_over(l, args[0], &sizes), lowered_over(l, args[1], &sizes)));
-    } else if (pieces == 1 || sizes.rank == SJ_MAX_RANK) {
+    } else if (pieces.count == 1 || sizes.rank == SJ_MAX_RANK) {
         add_routine(l, node, &contraction_routine, operands, 2);
     } else {
-        Tile partials = with_outer_dim(result, integer(node, pieces), result.access.buffer->count);
+        Tile partials = with_outer_dim(result, integer(node, pieces.count), result.access.buffer->count);
         partials = temporary_tile(l, node->type->dtype, &partials.sizes, &partials.access.strides);
         Statement statement = {STATEMENT_ROUTINE, node, partials.sizes, .routine = &contraction_routine};
-        for (int i = 0; i < 2; i++)
-            PUSH(arena_of(l), statement.inputs,
-                 with_outer_dim(operands[i], integer(node, 1), integer(node, 0)));
+        for (int i = 0; i < 2; i++) PUSH(arena_of(l), statement.inputs, in_pieces(node, operands[i], pieces));
         PUSH(arena_of(l), statement.outputs, partials);
         add_statement(l, statement);
         add_sum(l, node, &result, &partials.sizes, expr_load(arena_of(l), partials.access));

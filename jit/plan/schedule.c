@@ -2,18 +2,27 @@
 //
 // Kernels are taken in the program's order. One that depends only on the same rows of the latest phase that
 // it depends on joins the chains there; any other needs a barrier first, and then runs as soon as it can.
+// But one whose result would only lie in memory waits, and is placed with the first kernel that needs it.
 #include "jit/plan/chain.h"
 
-// A result of more than this is not computed ahead of the program, to wait in memory for its use.
-enum { SMALL_RESULT_BYTES = 32 << 10 };
-enum { NOT_PLACED = -1 };
+// A result of more than this part of a large tensor is not computed ahead of the program, to lie in memory.
+enum { SMALL_PART = 16 };
+enum { NOT_PLACED = -1, ANY_PHASE = -1 };
+enum { LONGEST_QUEUE = 4 };
 // Merging chains takes the square of their number, and saves only one barrier.
 enum { MOST_MERGED = 1024 };
+
+// Of a kernel that is not placed yet.
+typedef struct Wait {
+    int queue; // how many in a row are waiting, up to and with it
+    int phase; // the first that it could have
+} Wait;
 
 typedef struct Scheduler {
     Plan *plan;
     bool chains_enabled, is_threaded;
     double *remaining; // by kernel id: the work of the longest path from it to the end
+    Wait *waits;       // by kernel id
     int first_open;    // the phase after the last host call, which nothing later may hold up
     int front;         // the latest phase with a large result
 } Scheduler;
@@ -96,14 +105,17 @@ static bool can_chain(const Scheduler *s, Arena *arena, Kernel *kernel, int phas
     return merger_pays(merger, s->plan->target->cores) && !holds_up_others(s, merger, kernel);
 }
 
-static bool is_large(const Use *use) {
-    return use->buffer->count->hint.integer * (int64_t)sj_dtype_size(use->buffer->dtype) > SMALL_RESULT_BYTES;
+static int64_t large_bytes(const Scheduler *s, const Use *use) {
+    int64_t bytes = use->buffer->count->hint.integer * (int64_t)sj_dtype_size(use->buffer->dtype);
+    return bytes > s->plan->target->large_bytes / SMALL_PART ? bytes : 0;
 }
 
-static bool has_large_result(const Kernel *kernel) {
+// Of the large temporaries that it writes, or of those that it only reads.
+static int64_t temporary_bytes(const Scheduler *s, const Kernel *kernel, bool writes) {
+    int64_t bytes = 0;
     FOR_EACH (use, kernel->uses)
-        if (use->writes && use->buffer->kind == BUFFER_TEMPORARY && is_large(use)) return true;
-    return false;
+        if (use->writes == writes && use->buffer->kind == BUFFER_TEMPORARY) bytes += large_bytes(s, use);
+    return bytes;
 }
 
 static int latest_dependency(const Kernel *kernel) {
@@ -112,60 +124,73 @@ static int latest_dependency(const Kernel *kernel) {
     return latest;
 }
 
-// Leaves the merger without parts if the kernel is to begin a chain.
-static int phase_for(const Scheduler *s, Arena *arena, Kernel *kernel, Merger *merger) {
+// It is chained with no phase before `soonest`. Leaves the merger without parts if it is to begin a chain.
+static int phase_for(const Scheduler *s, Arena *arena, Kernel *kernel, int soonest, Merger *merger) {
     int latest = latest_dependency(kernel);
-    bool goes_back =
-        latest < s->front && role_of(s->plan, kernel->statements.items[0]->node) == ROLE_RECALLED;
-    if (!goes_back && can_chain(s, arena, kernel, latest, merger)) return latest;
+    if (latest >= soonest && can_chain(s, arena, kernel, latest, merger)) return latest;
     *merger = (Merger){0};
-    return MAX(latest + 1, has_large_result(kernel) ? s->front : s->first_open);
+    if (soonest == ANY_PHASE && temporary_bytes(s, kernel, true)) soonest = s->front;
+    return MAX(latest + 1, MAX(soonest, s->first_open));
 }
 
-static void begin_chain(const Scheduler *s, Kernel *kernel, int phase) {
-    Plan *plan = s->plan;
-    kernel->phase = phase;
-    if (phase == plan->phases.count) PUSH(plan->arena, plan->phases, {0});
-    PUSH(plan->arena, plan->phases.items[phase].chains, kernel->chain);
-}
-
-// Such as the zeros that a gradient is scattered into. It waits for the first kernel that needs it.
+// Such as the zeros that a gradient is scattered into.
 static bool is_large_fill(const Scheduler *s, const Kernel *kernel) {
-    const Use *use = kernel->uses.items;
-    return kernel->chain && kernel->uses.count == 1 && use->writes && is_large(use) &&
-           s->remaining[kernel->id] > kernel->work;
+    return kernel->uses.count == 1 && kernel->uses.items[0].writes && large_bytes(s, kernel->uses.items);
+}
+
+// Whether running it now would only add to the memory that is in use.
+static bool may_wait(const Scheduler *s, const Kernel *kernel) {
+    if (!kernel->chain || s->remaining[kernel->id] <= kernel->work) return false;
+    if (is_large_fill(s, kernel)) return true;
+    int64_t written = temporary_bytes(s, kernel, true);
+    bool is_recalled = role_of(s->plan, kernel->statements.items[0]->node) == ROLE_RECALLED;
+    return written && (is_recalled || written >= temporary_bytes(s, kernel, false));
 }
 
 // Where the kernel goes if it is not to be put on one thread.
-static int phase_with_rows(const Scheduler *s, Kernel *kernel) {
+static int phase_with_rows(const Scheduler *s, Kernel *kernel, int soonest) {
     if (!kernel->chain) return s->plan->phases.count;
     SCRATCH_ARENA(scratch);
     Merger merger;
-    int phase = phase_for(s, scratch, kernel, &merger);
+    int phase = phase_for(s, scratch, kernel, soonest, &merger);
     return merger.parts.count && chain_is_whole(&merger.merged) ? phase + 1 : phase;
 }
 
-// Each goes where `kernel` would, to be chained with it; failing that, just before.
-static void place_waiting_fills(const Scheduler *s, Kernel *kernel) {
+static bool would_chain(const Scheduler *s, Kernel *kernel, Kernel *earlier) {
+    if (!s->chains_enabled || !kernel->chain) return false;
     SCRATCH_ARENA(scratch);
-    int wanted = -1;
-    FOR_EACH (fill, kernel->after) {
-        if ((*fill)->phase != NOT_PLACED) continue;
-        if (wanted < 0) wanted = phase_with_rows(s, kernel);
-        Merger merger = kernel->chain ? merger_begin(scratch, kernel, &(Kernels){fill, 1}) : (Merger){0};
-        bool chains = s->chains_enabled && kernel->chain && merger_pays(&merger, s->plan->target->cores);
-        begin_chain(s, *fill,
-                    MAX(MAX(latest_dependency(*fill) + 1, s->first_open), chains ? wanted : wanted - 1));
-    }
+    Merger merger = merger_begin(scratch, kernel, &(Kernels){&earlier, 1});
+    return merger_pays(&merger, s->plan->target->cores);
 }
 
-static void place(Scheduler *s, Kernel *kernel) {
+// The greatest among its dependencies.
+static Wait wait_before(const Scheduler *s, const Kernel *kernel) {
+    Wait most = {0};
+    FOR_EACH (earlier, kernel->after) {
+        Wait own = s->waits[(*earlier)->id];
+        if ((*earlier)->phase == NOT_PLACED)
+            most = (Wait){MAX(most.queue, own.queue), MAX(most.phase, own.phase)};
+    }
+    return most;
+}
+
+static void place(Scheduler *s, Kernel *kernel, int soonest);
+
+// Each goes where `kernel` would, to be chained with it; failing that, just before.
+static void place_waiting(Scheduler *s, Kernel *kernel, int soonest) {
+    Wait wait = wait_before(s, kernel);
+    if (!wait.queue) return;
+    int wanted =
+        MAX(MAX(wait.phase, phase_with_rows(s, kernel, soonest)), soonest == ANY_PHASE ? s->front : 0);
+    FOR_EACH (earlier, kernel->after)
+        if ((*earlier)->phase == NOT_PLACED)
+            place(s, *earlier, would_chain(s, kernel, *earlier) ? wanted : MAX(wanted - 1, 0));
+}
+
+static void place(Scheduler *s, Kernel *kernel, int soonest) {
     Plan *plan = s->plan;
-    bool is_host_call = kernel->statements.items[0]->kind == STATEMENT_HOST;
-    if (!is_host_call) chain_create(plan->arena, kernel);
-    place_waiting_fills(s, kernel);
-    if (is_large_fill(s, kernel)) return;
-    if (is_host_call) {
+    place_waiting(s, kernel, soonest);
+    if (!kernel->chain) {
         kernel->phase = plan->phases.count;
         PUSH(plan->arena, plan->phases, {.host_call = kernel});
         s->first_open = s->front = plan->phases.count;
@@ -173,9 +198,22 @@ static void place(Scheduler *s, Kernel *kernel) {
     }
     SCRATCH_ARENA(scratch);
     Merger merger;
-    kernel->phase = phase_for(s, scratch, kernel, &merger);
-    merger.parts.count ? merger_commit(plan->arena, &merger) : begin_chain(s, kernel, kernel->phase);
-    if (has_large_result(kernel)) s->front = MAX(s->front, kernel->phase);
+    kernel->phase = phase_for(s, scratch, kernel, soonest, &merger);
+    while (kernel->phase >= plan->phases.count) PUSH(plan->arena, plan->phases, {0});
+    if (merger.parts.count)
+        merger_commit(plan->arena, &merger);
+    else
+        PUSH(plan->arena, plan->phases.items[kernel->phase].chains, kernel->chain);
+    if (temporary_bytes(s, kernel, true)) s->front = MAX(s->front, kernel->phase);
+}
+
+static void place_or_hold(Scheduler *s, Kernel *kernel) {
+    if (kernel->statements.items[0]->kind != STATEMENT_HOST) chain_create(s->plan->arena, kernel);
+    Wait wait = wait_before(s, kernel);
+    if (wait.queue == LONGEST_QUEUE || !may_wait(s, kernel))
+        place(s, kernel, ANY_PHASE);
+    else
+        s->waits[kernel->id] = (Wait){wait.queue + 1, MAX(wait.phase, phase_with_rows(s, kernel, 0))};
 }
 
 // Chains that are not shared are dealt out to the cores, and each core's become one.
@@ -208,8 +246,9 @@ void plan_schedule(Plan *plan, bool chains_enabled) {
         work += (*kernel)->work;
     }
     Kernels order = in_dependency_order(scratch, plan);
-    Scheduler s = {plan, chains_enabled, work >= WORK_WORTH_THREADS, remaining_work(scratch, &order)};
-    FOR_EACH (kernel, order) place(&s, *kernel);
+    Scheduler s = {plan, chains_enabled, work >= WORK_WORTH_THREADS, remaining_work(scratch, &order),
+                   NEW_ARRAY(scratch, Wait, order.count)};
+    FOR_EACH (kernel, order) place_or_hold(&s, *kernel);
     FOR_EACH (phase, plan->phases)
         finish_phase(plan, phase, work < WORK_WORTH_A_BARRIER ? 1 : plan->target->cores);
 }

@@ -2,12 +2,14 @@
 //
 // Lowering computes them in temporaries and copies those last. Where fusion cannot remove the copy, as after
 // a scatter, the temporary can still be the input itself: if nothing reads the old contents, and nothing can
-// fail once writing has begun. So an embedding's gradient is scattered straight into `.grad`.
+// fail once writing has begun. So an embedding's gradient is scattered straight into `.grad`. And a gradient
+// that is to be clipped waits there for the norm.
 #include "jit/plan/plan.h"
 
 typedef struct Traffic {
-    bool is_read;
-    bool is_written_early; // before something that can fail, or by a routine, which would not wait for that
+    const Statement *last_reader, *first_writer;
+    bool is_reduced;       // so it is stored, whatever is fused
+    bool is_written_early; // before something that can fail
     int writers;
 } Traffic;
 
@@ -22,12 +24,15 @@ static Traffic *survey(Arena *arena, const Plan *plan) {
             if (!(*access)->buffer) continue;
             Traffic *own = &traffic[(*access)->buffer->memory];
             bool writes = *access == &statement->target;
-            own->is_read |= !writes;
+            if (writes) own->first_writer = statement;
+            if (!writes && !own->last_reader) own->last_reader = statement;
+            own->is_reduced |= !writes && statement->kind == STATEMENT_REDUCE;
             own->writers += writes;
             own->is_written_early |= writes && may_yet_fail;
         }
-        FOR_EACH (tile, statement->outputs) traffic[tile->access.buffer->memory].is_written_early = true;
         may_yet_fail |= statement->kind == STATEMENT_CHECK || statement->kind == STATEMENT_HOST;
+        FOR_EACH (tile, statement->outputs)
+            traffic[tile->access.buffer->memory].is_written_early |= may_yet_fail;
     }
     return traffic;
 }
@@ -45,15 +50,47 @@ static bool copies_whole(const Statement *store) {
            strides_same(&store->sizes, &from->strides, &to->strides);
 }
 
-static bool settle(const Traffic *traffic, const Statement *store) {
-    if (!copies_whole(store)) return false;
-    const Buffer *input = store->target.buffer;
-    Buffer *temporary = store->value->access->buffer;
-    const Traffic *old = &traffic[input->memory], *new = &traffic[temporary->memory];
-    if (old->is_read || old->writers > 1 || new->is_written_early || new->writers < 2) return false;
+// A large temporary that `store` is the last to read, each element for its own place; or NULL.
+static Buffer *raw_material(const Plan *plan, const Traffic *traffic, const Statement *store) {
+    const Buffer *made = store->target.buffer;
+    if (store->kind != STATEMENT_STORE ||
+        made->count->hint.integer * (int64_t)sj_dtype_size(made->dtype) < plan->target->large_bytes)
+        return NULL;
+    SCRATCH_ARENA(scratch);
+    Accesses accesses = statement_accesses(scratch, store);
+    FOR_EACH (access, accesses) {
+        Access same_place = store->target;
+        Buffer *raw = same_place.buffer = (*access)->buffer;
+        if (!raw || raw->kind != BUFFER_TEMPORARY || raw->dtype != made->dtype) continue;
+        const Traffic *own = &traffic[raw->memory];
+        if (own->is_reduced && own->last_reader == store && !own->is_written_early &&
+            sym_same(raw->count, made->count) && access_same(&store->sizes, *access, &same_place))
+            return raw;
+    }
+    return NULL;
+}
+
+static void move_into(Buffer *temporary, const Buffer *input) {
     temporary->kind = BUFFER_INPUT;
     temporary->index = input->index;
-    return true;
+}
+
+// Whether the copy is then needless.
+static bool settle(const Plan *plan, const Traffic *traffic, Statement *copy) {
+    if (!copies_whole(copy)) return false;
+    const Buffer *input = copy->target.buffer;
+    Buffer *temporary = copy->value->access->buffer;
+    const Traffic *old = &traffic[input->memory], *new = &traffic[temporary->memory];
+    if (old->last_reader || old->writers > 1 || new->is_written_early || !new->writers) return false;
+    if (new->writers > 1) {
+        move_into(temporary, input);
+        return true;
+    }
+    Buffer *raw = raw_material(plan, traffic, new->first_writer);
+    if (!raw) return false;
+    move_into(raw, input);
+    copy->target.buffer = raw; // so that it is seen to overwrite that
+    return false;
 }
 
 void plan_settle(Plan *plan) {
@@ -61,6 +98,6 @@ void plan_settle(Plan *plan) {
     const Traffic *traffic = survey(scratch, plan);
     int kept = 0;
     FOR_EACH (statement, plan->statements)
-        if (!settle(traffic, *statement)) plan->statements.items[kept++] = *statement;
+        if (!settle(plan, traffic, *statement)) plan->statements.items[kept++] = *statement;
     plan->statements.count = kept;
 }

@@ -86,3 +86,15 @@ void assert_compiles(sj_traced_fn *fn, void *user, const sj_data *args, int coun
         }
     }
 }
+
+void assert_cores_change_nothing(sj_traced_fn *fn, void *user, const sj_data *args, int count) {
+    SCRATCH_ARENA(arena);
+    const Outcome *first = NULL;
+    for (const int *cores = (const int[]){2, 5, 64, 0}; *cores; cores++) {
+        sj_function *function = test_function(fn, user, NULL, 3, false);
+        function->target.cores = *cores;
+        const Outcome *outcome = run(arena, function, false, args, count);
+        if (first) assert_same_outcome(outcome, first, 0, format(arena, "%d cores", *cores));
+        first = outcome;
+    }
+}

@@ -13,3 +13,6 @@ void assert_matches_reference(sj_function *function, const sj_data *args, int co
 
 // The same for each CPU, with static and with symbolic sizes. 1, 2 and 7 threads must give the same bits.
 void assert_compiles(sj_traced_fn *fn, void *user, const sj_data *args, int count, double tolerance);
+
+// Plans for few and for many cores must give the same bits.
+void assert_cores_change_nothing(sj_traced_fn *fn, void *user, const sj_data *args, int count);

@@ -101,9 +101,16 @@ static sj_value write_sum(Move *m) {
     }
 }
 
+// As clipping leaves a gradient in `.grad`: the old contents go unread, and the new wait for a reduction.
+static sj_value write_clipped(Move *m, sj_value x, sj_value change) {
+    sj_value raw = sj_op("aten.maximum", change, cut_constant(m, shape_of(x), sj_dtype_of(x)));
+    return sj_copy(x, sj_where(sj_lt(sj_sum(sj_op("aten.ne.Tensor", raw, raw)), 1), sj_neg(raw), raw));
+}
+
 // As an optimizer does, which may skip its step.
 static sj_value update(Move *m) {
     sj_value x = sj_detach(m->a), change = sj_detach(partner_of_same_dtype(m));
+    if (!ROLL(4)) return write_clipped(m, x, change);
     if (ROLL(2)) return sj_op("aten.sub_.Tensor", x, change);
     sj_value flag = cut_constant(m, (Shape){0}, SJ_F32), updated = sj_sub(x, change);
     return sj_copy(x, ROLL(2) ? sj_where(sj_lt(flag, 1), updated, x) : sj_where(sj_lt(flag, 1), x, updated));

@@ -109,7 +109,7 @@ typedef struct Action {
 
 enum {
     ACTION_TAME,   // brings any value back within INPUT_BOUND
-    ACTION_UPDATE, // subtracts `b` from `a` in place
+    ACTION_UPDATE, // changes `a` in place, by `b`
     ACTION_DIFFERENTIATE,
     ACTION_TRAIN, // this and the next are only ever a first step
     ACTION_LARGE_PRODUCT,

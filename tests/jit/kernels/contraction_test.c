@@ -49,3 +49,12 @@ TRACED(normalized) {
 Test(contraction, chained_by_images) {
     assert_compiles(normalized, NULL, ARGS(FLOATS(17, 2, 8, 7), FLOATS(9, 2, 3, 3)), 2e-5);
 }
+
+Test(contraction, the_gradient_of_a_weight_in_pieces_of_whole_samples) {
+    for (int groups = 1; groups <= 2; groups++) {
+        Layer layer = {1, 1, 1, groups};
+        sj_data args[] = {FLOATS(32, 2 * groups, 270), FLOATS(6, 2, 3)};
+        assert_matches_reference(test_function(both_ways, &layer, NULL, 3, false), args, 2, 1e-4);
+        assert_cores_change_nothing(both_ways, &layer, args, 2);
+    }
+}

@@ -49,6 +49,12 @@ Test(chains, the_last_piece_may_be_short) {
     assert_compiles(narrow, NULL, ARGS(REALS(577, 19), REALS(19, 19), REALS(19, 3)), 1e-5);
 }
 
+Test(chains, the_number_of_cores_changes_no_bit) {
+    assert_cores_change_nothing(narrow, NULL, ARGS(REALS(577, 19), REALS(19, 19), REALS(19, 3)));
+    assert_cores_change_nothing(narrow, NULL, ARGS(REALS(70, 300), REALS(300, 300), REALS(300, 10)));
+    assert_cores_change_nothing(wide_softmax, NULL, ARGS(REALS(70, 300), REALS(300, 500)));
+}
+
 Test(chains, pieces_serve_any_batch) {
     sj_function *function = test_function(narrow, NULL, NULL, 3, true);
     sj_data weight = REALS(16, 16), head = REALS(16, 5);

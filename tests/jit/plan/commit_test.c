@@ -1,7 +1,8 @@
 // Writing to inputs: only once nothing can fail, however the plan has merged the writes with other work.
 #include <stdio.h>
 
-#include "tests/support/compiled.h"
+#include "jit/runtime/function.h"
+#include "tests/support/plans.h"
 
 #define REALS(...) random_tensor(SJ_F32, -1, 1, SIZES(__VA_ARGS__))
 
@@ -58,4 +59,54 @@ Test(commit, bad_input_names_its_line_and_changes_nothing) {
         args[3] = weight;
         assert_matches_reference(step, args, 5, 1e-5);
     }
+}
+
+// The arguments are a batch, a weight, its gradient and labels.
+TRACED(clip) {
+    sj_value weight = sj_requires_grad(args[1]);
+    sj_backward(sj_cross_entropy(sj_matmul(args[0], weight), args[3]));
+    sj_value gradient = sj_grad(weight), norm = sj_sqrt(sj_sum(sj_mul(gradient, gradient)));
+    sj_copy(args[2], sj_div(gradient, norm));
+    return norm;
+}
+
+enum { BATCH = 9, WIDTH = 400 };
+
+static void make_clip_arguments(sj_data *args) {
+    sj_tensor *tensors[] = {REALS(BATCH, WIDTH), REALS(WIDTH, WIDTH), REALS(WIDTH, WIDTH),
+                            random_tensor(SJ_I64, 0, WIDTH, SIZES(BATCH))};
+    for (int i = 0; i < 4; i++) args[i] = sj_data_tensor(tensors[i]);
+}
+
+Test(commit, a_gradient_waits_for_its_norm_where_it_is_to_stay) {
+    sj_data args[4];
+    make_clip_arguments(args);
+    cr_assert_lt(workspace_bytes(plan_of(clip, args, 4)), WIDTH * WIDTH * (int64_t)sizeof(float) / 2);
+    assert_compiles(clip, NULL, args, 4, 1e-5);
+}
+
+Test(commit, a_product_does_not_write_to_an_input_after_a_failure) {
+    sj_data args[4];
+    make_clip_arguments(args);
+    sj_tensor *before = keep(sj_tensor_clone(args[2].tensor));
+    sj_tensor_set(args[3].tensor, BATCH - 1, WIDTH);
+    assert_fails(sj_call(test_function(clip, NULL, NULL, 3, false), args, 4, NULL), SJ_ERROR_VALUE,
+                 "label 400");
+    assert_tensors_close(args[2].tensor, before, 0, "the gradient");
+}
+
+// The gradient itself is written back too, after its scaled copy.
+TRACED(clip_and_keep) {
+    sj_value gradient = sj_matmul(args[0], args[0]);
+    sj_copy(args[1], sj_div(gradient, sj_sum(sj_mul(gradient, gradient))));
+    sj_copy(args[2], gradient);
+    return sj_none();
+}
+
+Test(commit, what_another_input_takes_is_not_scaled_in_place) {
+    sj_data args[3];
+    for (int i = 0; i < 3; i++) args[i] = sj_data_tensor(REALS(20, 20));
+    sj_function *function = test_function(clip_and_keep, NULL, NULL, 2, false);
+    function->target.large_bytes = 16;
+    assert_matches_reference(function, args, 3, 1e-5);
 }

@@ -43,3 +43,34 @@ Test(memory, all_users_of_a_half_see_one_value) {
         assert_matches_reference(function, &x, 1, 1e-2);
     }
 }
+
+TRACED(convolutions) {
+    sj_value weight = sj_requires_grad(args[1]), one = sj_list(1, 1);
+    sj_value y = sj_sub(args[0], sj_mean(args[0]));
+    for (int i = 0; i < 2; i++)
+        y = sj_tanh(sj_op("aten.convolution", y, weight, sj_none(), one, one, one, false, sj_list(0, 0), 1));
+    sj_backward(sj_sum(y));
+    return sj_grad(weight);
+}
+
+Test(memory, padded_images_last_for_one_sample_in_both_passes) {
+    for (const int *batch = (const int[]){32, 37, 0}; *batch; batch++) {
+        const Plan *plan =
+            plan_of(convolutions, ARGS(REALS(SJ_F32, *batch, 32, 32, 32), REALS(SJ_F32, 32, 32, 3, 3)));
+        FOR_EACH (region, plan->regions)
+            cr_assert_lt(region->bytes->hint.integer, *batch * 34 * 34 * 32 * (int64_t)sizeof(float));
+    }
+}
+
+// The first product is needed last.
+TRACED(shortcut) {
+    sj_value early = sj_matmul(args[0], args[1]), y = sj_matmul(args[0], args[2]);
+    for (int i = 0; i < LAYERS; i++) y = sj_matmul(sj_sub(y, sj_mean_over(y, 0)), args[1]);
+    return sj_matmul(sj_transpose(early, 0, 1), y);
+}
+
+Test(memory, a_result_is_not_computed_long_before_its_use) {
+    const Plan *plan = plan_of(
+        shortcut, ARGS(REALS(SJ_F32, ROWS, WIDTH), REALS(SJ_F32, WIDTH, WIDTH), REALS(SJ_F32, WIDTH, WIDTH)));
+    cr_assert_geq(plan->kernels.items[0]->phase, LAYERS);
+}
