@@ -47,6 +47,7 @@ static void run_cut(Compilation *c, bool enabled) {
 static void run_recall(Compilation *c, bool enabled) {
     c->plan = (Plan){c->arena, c->graph, &c->target};
     if (enabled) plan_recall(&c->plan, c->context);
+    c->graph = c->plan.graph;
 }
 
 static void run_lower(Compilation *c, bool enabled) {
@@ -137,8 +138,7 @@ void pipeline_run(Compilation *c, Stage stage) {
         double start = monotonic_seconds();
         Graph *before = c->graph;
         pass->run(c, !is_disabled(c, pass));
-        // Fresh pages cost more than the pass that fills them. The first graph is the caller's.
-        if (c->graph != before && pass != passes) graph_discard(before);
+        if (c->owns_graph && c->graph != before) graph_discard(before);
         if (c->next_pass + 1 == COUNT_OF(passes) || pass[1].stage != pass->stage)
             finish_stage(c, pass->stage);
         log_message(c->context, "passes", "%-14s %8.2f ms", pass->name, 1e3 * (monotonic_seconds() - start));

@@ -13,6 +13,9 @@ typedef struct Compilation {
     const char *disabled; // names of optional passes, comma-separated; may be NULL
 
     Graph *graph; // typed; the traced one at first, and then each that is derived from it
+    // Each is then freed as soon as the next is made, since fresh pages cost more than the pass that fills
+    // them.
+    bool owns_graph;
     Plan plan;
     Module module;
     Layout *layout;

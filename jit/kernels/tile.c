@@ -2,7 +2,7 @@
 
 // Two units that each take four cycles are busy only with this many sums.
 enum { FMA_UNITS = 2, FMA_CYCLES = 4 };
-enum { STEPS_AHEAD = 8, MOST_SUMS_UNROLLED = 12 };
+enum { STEPS_AHEAD = 8, STEPS_UNROLLED = 4, MOST_SUMS_UNROLLED = 12 };
 
 TileShape tile_shape(const Target *target, sj_dtype dtype, int64_t rows, int64_t columns) {
     TileShape shape = {dtype_arithmetic(dtype)};
@@ -37,7 +37,7 @@ typedef struct Multiplication {
     TileShape shape;
     Panel a, b;
     Ref a_pitch, c, c_pitch, rows, depth, accumulates;
-    int unroll;
+    bool is_unrolled;
     bool is_padded;      // `a` has whole tiles of rows
     Scattered scattered; // without offsets, a row's depth is one run
 } Multiplication;
@@ -50,7 +50,7 @@ static void multiply_step(const Multiplication *m, Sums sums, const Ref *a_rows,
     SsaType vector = {element, shape.lanes};
     Ref columns = m->scattered.columns;
     // Wider rows take long enough for the processor to fetch ahead by itself.
-    if (m->unroll > 1 && tile_columns(shape) * element_bytes(element) == CACHE_LINE)
+    if (m->is_unrolled && tile_columns(shape) * element_bytes(element) == CACHE_LINE)
         ssa_prefetch(ssa_at(b_row, STEPS_AHEAD * CACHE_LINE, I8));
     for (int r = 0; r < shape.rows; r++) {
         for (int v = 0, first = 0; v < shape.vectors; v++, first += shape.lanes) {
@@ -78,13 +78,13 @@ static void multiply_steps(const Multiplication *m, Sums sums, const Ref *a_rows
 }
 
 // A larger tile hides its loop, and has no registers for the loads that LLVM would move ahead.
-static int unrolling(TileShape shape) {
-    return shape.rows * shape.vectors > MOST_SUMS_UNROLLED ? 1 : 4;
+static bool gains_by_unrolling(TileShape shape) {
+    return shape.unrolls && shape.rows * shape.vectors <= MOST_SUMS_UNROLLED;
 }
 
 static void multiply_run(const Multiplication *m, Sums sums, const Ref *a_rows, Ref a_offset, Ref b) {
-    Ref unrolled = ssa_and(m->depth, m->unroll > 1 ? -m->unroll : 0);
-    multiply_steps(m, sums, a_rows, a_offset, b, ssa_index(function_of(b), 0), unrolled, MAX(1, m->unroll));
+    Ref unrolled = ssa_and(m->depth, m->is_unrolled ? -STEPS_UNROLLED : 0);
+    multiply_steps(m, sums, a_rows, a_offset, b, ssa_index(function_of(b), 0), unrolled, STEPS_UNROLLED);
     multiply_steps(m, sums, a_rows, a_offset, b, unrolled, m->depth, 1);
 }
 
@@ -168,7 +168,7 @@ static const Function *multiply_function(Function *caller, TileShape shape, Pane
     Ref one = ssa_index(caller, 1);
     bool is_packed = b.along == ssa_index(caller, tile_columns(shape));
     bool is_padded = a.across == one && a.along == ssa_index(caller, MOST_TILE_ROWS);
-    bool unrolls = shape.unrolls && is_packed && (is_padded || a.along == one);
+    bool unrolls = gains_by_unrolling(shape) && is_packed && (is_padded || a.along == one);
     const char *name =
         format(caller->module->arena, "multiply_%s%s_%dx%d",
                !unrolls    ? ""
@@ -184,7 +184,7 @@ static const Function *multiply_function(Function *caller, TileShape shape, Pane
                          &m.a_pitch, &m.c_pitch, &m.rows, &m.depth,    &m.accumulates};
     for (int i = 0; i < COUNT_OF(parameters); i++) *parameters[i] = ssa_parameter(f, i < 3 ? PTR : I64);
     if (unrolls) {
-        m.unroll = unrolling(shape);
+        m.is_unrolled = true;
         m.is_padded = is_padded;
         m.b.along = ssa_index(f, tile_columns(shape));
         m.a.along = ssa_index(f, is_padded ? MOST_TILE_ROWS : 1);
@@ -207,7 +207,7 @@ void emit_multiply(TileShape shape, Panel a, Panel b, Ref c, Ref c_pitch, Ref ro
 
 static const Function *scattered_function(Function *caller, TileShape shape, Scattered a) {
     Module *module = caller->module;
-    bool unrolls = shape.unrolls && !a.is_lanewise && a.along == ssa_index(caller, 1);
+    bool unrolls = gains_by_unrolling(shape) && !a.is_lanewise && a.along == ssa_index(caller, 1);
     const char *kind = a.columns ? "masked" : a.is_lanewise ? "lanewise" : unrolls ? "runs" : "scattered";
     const char *name = format(module->arena, "multiply_%s_%s_%dx%d", kind, sj_dtype_name(shape.dtype),
                               shape.rows, tile_columns(shape));
@@ -230,7 +230,7 @@ static const Function *scattered_function(Function *caller, TileShape shape, Sca
                          &m.scattered.columns};
     for (int i = 0; i < COUNT_OF(parameters); i++) *parameters[i] = ssa_parameter(f, i < 5 ? PTR : I64);
     if (!a.columns) m.scattered.columns = NULL;
-    if (unrolls) m.unroll = unrolling(shape), m.a.along = ssa_index(f, 1);
+    if (unrolls) m.is_unrolled = true, m.a.along = ssa_index(f, 1);
     m.b.along = ssa_index(f, tile_columns(shape));
     SSA_FOR (row, ssa_index(f, 0), m.rows, shape.rows) {
         Ref a_rows[MOST_TILE_ROWS];

@@ -52,18 +52,26 @@ bool access_restride(Arena *arena, Access *access, Restride *restride, const voi
     return access->indirect;
 }
 
+static bool is_unchanged(const Access *access, const Access *old) {
+    return access->offset == old->offset && access->indirect == old->indirect &&
+           dims_same(&access->strides, &old->strides);
+}
+
 const Expr *expr_restride(Arena *arena, const Expr *expr, Restride *restride, const void *how) {
     if (expr->kind == EXPR_NUMBER) return expr;
     if (expr->access) {
         Access access = *expr->access;
-        return access_restride(arena, &access, restride, how) ? expr_load(arena, access) : NULL;
+        if (!access_restride(arena, &access, restride, how)) return NULL;
+        return is_unchanged(&access, expr->access) ? expr : expr_load(arena, access);
     }
-    Expr *copy = arena_copy(arena, expr, sizeof *expr);
+    Expr copy = *expr;
+    bool has_changed = false;
     for (int i = 0; i < expr->count; i++) {
-        copy->operands[i] = expr_restride(arena, expr->operands[i], restride, how);
-        if (!copy->operands[i]) return NULL;
+        copy.operands[i] = expr_restride(arena, expr->operands[i], restride, how);
+        if (!copy.operands[i]) return NULL;
+        has_changed |= copy.operands[i] != expr->operands[i];
     }
-    return copy;
+    return has_changed ? arena_copy(arena, &copy, sizeof copy) : expr;
 }
 
 bool restride_reshape(Access *access, const void *how) {

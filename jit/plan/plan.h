@@ -125,7 +125,7 @@ typedef enum Role { ROLE_ONLY, ROLE_ORIGINAL, ROLE_RECALLED } Role;
 
 typedef struct Plan {
     Arena *arena;
-    const Graph *graph;
+    Graph *graph;
     const Target *target;
     Role *roles; // by node id; NULL if no node is computed twice
     Vec(Buffer *) buffers;
