@@ -45,12 +45,11 @@ static void run_cut(Compilation *c, bool enabled) {
 }
 
 static void run_recall(Compilation *c, bool enabled) {
-    c->plan = (Plan){c->arena, c->graph, &c->target};
-    if (enabled) plan_recall(&c->plan, c->context);
-    c->graph = c->plan.graph;
+    if (enabled) c->graph = recall_values(c->context, c->arena, c->graph, c->target.large_bytes, &c->roles);
 }
 
 static void run_lower(Compilation *c, bool enabled) {
+    c->plan = (Plan){c->arena, c->graph, &c->target, c->roles};
     plan_lower(&c->plan);
 }
 
@@ -94,14 +93,14 @@ static const struct Pass {
     {"join", STAGE_PRIMITIVES, true, run_join},                    // sums of slices become concatenations
     {"cut", STAGE_PRIMITIVES, true, run_cut},                      // small, deep products go piece by piece
     {"deepen", STAGE_PRIMITIVES, true, run_deepen},                // sums of products become one
-    {"recall", STAGE_PLAN, true, run_recall},     // cheap values are not kept for the backward pass
-    {"lower", STAGE_PLAN, false, run_lower},      // nodes become statements over buffers
-    {"settle", STAGE_PLAN, true, run_settle},     // some temporaries become their inputs
-    {"fuse", STAGE_PLAN, true, run_fuse},         // statements share kernels
-    {"chain", STAGE_PLAN, true, run_chain},       // kernels share rows, between barriers
-    {"localize", STAGE_PLAN, true, run_localize}, // what stays in a chain keeps one block
-    {"reuse", STAGE_PLAN, true, run_reuse},       // temporaries share memory
-    {"generate", STAGE_SSA, false, run_generate}, // kernels become functions
+    {"recall", STAGE_PRIMITIVES, true, run_recall},                // cheap values are computed again
+    {"lower", STAGE_PLAN, false, run_lower},                       // nodes become statements over buffers
+    {"settle", STAGE_PLAN, true, run_settle},                      // some temporaries become their inputs
+    {"fuse", STAGE_PLAN, true, run_fuse},                          // statements share kernels
+    {"chain", STAGE_PLAN, true, run_chain},                        // kernels share rows, between barriers
+    {"localize", STAGE_PLAN, true, run_localize},                  // what stays in a chain keeps one block
+    {"reuse", STAGE_PLAN, true, run_reuse},                        // temporaries share memory
+    {"generate", STAGE_SSA, false, run_generate},                  // kernels become functions
 };
 
 static void print_stage(const Compilation *c, Stage stage, Text *text) {

@@ -16,6 +16,7 @@ typedef struct Compilation {
     // Each is then freed as soon as the next is made, since fresh pages cost more than the pass that fills
     // them.
     bool owns_graph;
+    const Role *roles;
     Plan plan;
     Module module;
     Layout *layout;

@@ -44,7 +44,7 @@ static void check_options(const sj_export_options *options) {
     }
 }
 
-// Nothing depends on the target before the plan, so all targets share one graph of primitives.
+// The targets differ in nothing that counts before the plan, so they share one graph of primitives.
 static void compile(Export *x, const sj_function *function, Graph *graph, const Targets *targets) {
     Compilation shared = {function->context, x->arena, targets->items[0], function->disabled_passes, graph};
     pipeline_run(&shared, STAGE_PRIMITIVES);

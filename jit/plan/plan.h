@@ -125,9 +125,9 @@ typedef enum Role { ROLE_ONLY, ROLE_ORIGINAL, ROLE_RECALLED } Role;
 
 typedef struct Plan {
     Arena *arena;
-    Graph *graph;
+    const Graph *graph;
     const Target *target;
-    Role *roles; // by node id; NULL if no node is computed twice
+    const Role *roles; // by node id; NULL if no node is computed twice
     Vec(Buffer *) buffers;
     Vec(const Type *) outputs; // the roots of the results that are new tensors
     Vec(Statement *) statements;
@@ -145,8 +145,11 @@ enum { WORK_WORTH_A_BARRIER = 4000, WORK_WORTH_THREADS = 30000 };
 // Whether a graph may keep this operator; all others must be decomposed.
 bool plan_lowers(const Op *op);
 
+// Computes cheap, large values again in the backward pass, and sets `roles`; or else gives the graph back.
+Graph *recall_values(sj_context *context, Arena *arena, Graph *graph, int64_t large_bytes,
+                     const Role **roles);
+
 // The steps, in order. The graph is functional and made of operators that plan_lowers.
-void plan_recall(Plan *plan, sj_context *context); // may give it another graph
 void plan_lower(Plan *plan);
 void plan_settle(Plan *plan);
 void plan_fuse(Plan *plan, bool enabled);

@@ -123,11 +123,11 @@ static Value recall(Value old, void *recaller) {
     return *again = trace_call(t, old.node->op, args);
 }
 
-void plan_recall(Plan *plan, sj_context *context) {
+Graph *recall_values(sj_context *context, Arena *arena, Graph *graph, int64_t large_bytes,
+                     const Role **roles) {
     SCRATCH_ARENA(scratch);
-    const Graph *graph = plan->graph;
-    Recaller r = {graph, plan->target->large_bytes, NEW_ARRAY(scratch, Fate, graph->storage_count)};
-    if (!find_peak(&r, scratch)) return;
+    Recaller r = {graph, large_bytes, NEW_ARRAY(scratch, Fate, graph->storage_count)};
+    if (!find_peak(&r, scratch)) return graph;
     r.recipes = NEW_ARRAY(scratch, Recipe, graph->node_count);
     int position = 0;
     bool has_work = false;
@@ -136,7 +136,7 @@ void plan_recall(Plan *plan, sj_context *context) {
         r.recipes[node->id] = recipe_of(&r, node);
         has_work |= r.recipes[node->id].exists && r.fates[node->type->storage->id].last_use > r.peak;
     }
-    if (!has_work) return;
+    if (!has_work) return graph;
 
     r.retrace = retrace_begin(context, graph);
     r.recalled = NEW_ARRAY(scratch, Value, graph->node_count);
@@ -150,14 +150,15 @@ void plan_recall(Plan *plan, sj_context *context) {
                              : retrace_value(&r.retrace, node->args));
     }
     trace_finish(t, retrace_value(&r.retrace, graph_result(graph)));
-    plan->roles = NEW_ARRAY(plan->arena, Role, t->graph->node_count);
+    Role *own = NEW_ARRAY(arena, Role, t->graph->node_count);
     for (int id = 0; id < graph->node_count; id++) {
         if (is_none(r.recalled[id])) continue;
-        plan->roles[r.retrace.values[id].node->id] = ROLE_ORIGINAL;
-        plan->roles[r.recalled[id].node->id] = ROLE_RECALLED;
+        own[r.retrace.values[id].node->id] = ROLE_ORIGINAL;
+        own[r.recalled[id].node->id] = ROLE_RECALLED;
     }
     remove_dead(t->graph);
-    plan->graph = t->graph;
+    *roles = own;
+    return t->graph;
 }
 
 Role role_of(const Plan *plan, const Node *node) {

@@ -8,7 +8,7 @@
 // A result of more than this part of a large tensor is not computed ahead of the program, to lie in memory.
 enum { SMALL_PART = 16 };
 enum { NOT_PLACED = -1, ANY_PHASE = -1 };
-enum { LONGEST_QUEUE = 4 };
+enum { LONGEST_QUEUE = 4 }; // of waiting kernels; without a limit, a whole network would wait for its loss
 // Merging chains takes the square of their number, and saves only one barrier.
 enum { MOST_MERGED = 1024 };
 
@@ -180,8 +180,8 @@ static void place(Scheduler *s, Kernel *kernel, int soonest);
 static void place_waiting(Scheduler *s, Kernel *kernel, int soonest) {
     Wait wait = wait_before(s, kernel);
     if (!wait.queue) return;
-    int wanted =
-        MAX(MAX(wait.phase, phase_with_rows(s, kernel, soonest)), soonest == ANY_PHASE ? s->front : 0);
+    int wanted = MAX(wait.phase, phase_with_rows(s, kernel, soonest));
+    if (soonest == ANY_PHASE) wanted = MAX(wanted, s->front);
     FOR_EACH (earlier, kernel->after)
         if ((*earlier)->phase == NOT_PLACED)
             place(s, *earlier, would_chain(s, kernel, *earlier) ? wanted : MAX(wanted - 1, 0));

@@ -1,9 +1,10 @@
 // Gathers the guards of a compiled graph, and puts them into words.
 #include "jit/runtime/guards.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <string.h>
+
+#include "lib/base/strings.h"
 
 const char *origin_name(Arena *arena, const char *input, Origin origin) {
     if (origin.facet == ORIGIN_VALUE) return arena_string(arena, input);
@@ -83,8 +84,7 @@ static void add_bound(Extractor *x, Guards *guards, const Sym *less, const Sym *
 // As sym_symbol and facet_symbol make them up: s0, zf1, offset2.
 static bool is_made_up(const Symbol *symbol) {
     size_t letters = strspn(symbol->name, "szf");
-    return symbol->origin.facet == ORIGIN_OFFSET ||
-           (letters && isdigit((unsigned char)symbol->name[letters]));
+    return symbol->origin.facet == ORIGIN_OFFSET || (letters && is_digit(symbol->name[letters]));
 }
 
 static void add_symbol(Extractor *x, Guards *guards, Symbol *symbol, const Cell *cell) {

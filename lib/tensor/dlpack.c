@@ -1,27 +1,30 @@
 // Conversion to and from DLPack's managed tensors.
-#include <dlpack/dlpack.h>
+#include "lib/tensor/dlpack.h"
+
 #include <stdlib.h>
 #include <stepjit/dlpack.h>
-
-#include "lib/tensor/tensor.h"
+#include <string.h>
 
 enum { CODE_BOOL = 6 }; // kDLBool, which headers before DLPack 0.8 lack
 
-static DLDataType data_type(sj_dtype dtype) {
-    uint8_t code = dtype == SJ_BOOL       ? CODE_BOOL
-                   : dtype == SJ_U8       ? kDLUInt
-                   : dtype == SJ_BF16     ? kDLBfloat
-                   : dtype_is_real(dtype) ? kDLFloat
-                                          : kDLInt;
-    return (DLDataType){code, (uint8_t)(8 * sj_dtype_size(dtype)), 1};
+const DLDataType dlpack_types[DTYPE_COUNT] = {
+    [SJ_BOOL] = {CODE_BOOL, 8, 1}, [SJ_U8] = {kDLUInt, 8, 1},      [SJ_I8] = {kDLInt, 8, 1},
+    [SJ_I16] = {kDLInt, 16, 1},    [SJ_I32] = {kDLInt, 32, 1},     [SJ_I64] = {kDLInt, 64, 1},
+    [SJ_F16] = {kDLFloat, 16, 1},  [SJ_BF16] = {kDLBfloat, 16, 1}, [SJ_F32] = {kDLFloat, 32, 1},
+    [SJ_F64] = {kDLFloat, 64, 1},
+};
+
+int dlpack_dtype(DLDataType type) {
+    int dtype = DTYPE_COUNT - 1;
+    while (dtype >= 0 && memcmp(&dlpack_types[dtype], &type, sizeof type) != 0) dtype--;
+    return dtype;
 }
 
 static sj_dtype dtype_for(DLDataType type) {
-    for (sj_dtype dtype = 0; (int)dtype < DTYPE_COUNT; dtype++)
-        if (data_type(dtype).code == type.code && data_type(dtype).bits == type.bits && type.lanes == 1)
-            return dtype;
-    fail(SJ_ERROR_DTYPE, "no dtype has DLPack's code %d with %d bits and %d lanes", type.code, type.bits,
-         type.lanes);
+    int dtype = dlpack_dtype(type);
+    REQUIRE(dtype >= 0, SJ_ERROR_DTYPE, "no dtype has DLPack's code %d with %d bits and %d lanes", type.code,
+            type.bits, type.lanes);
+    return dtype;
 }
 
 static void call_deleter(void *owner) {
@@ -58,7 +61,7 @@ DLManagedTensor *sj_tensor_to_dlpack(sj_tensor *tensor) {
     Array *array = &tensor->array;
     DLManagedTensor *managed = allocate(sizeof *managed);
     *managed = (DLManagedTensor){
-        {array->data, {kDLCPU, 0}, array->rank, data_type(array->dtype), array->sizes, array->strides},
+        {array->data, {kDLCPU, 0}, array->rank, dlpack_types[array->dtype], array->sizes, array->strides},
         sj_tensor_retain(tensor),
         delete_export,
     };

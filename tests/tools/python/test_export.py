@@ -104,6 +104,17 @@ def test_the_bits_are_those_of_the_jit(tmp_path):
     assert_state(exported.saved(), model, optimizer, rtol=0, atol=0)
 
 
+def test_activations_that_are_large_enough_to_be_computed_twice(tmp_path):
+    model = nn.Sequential(nn.Linear(4, 1024), nn.GELU(), nn.Linear(1024, 3))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    x, y, loss = torch.randn(128, 4), torch.randint(3, (128,)), torch.empty(())
+    step = training(model, optimizer)
+    exported = Exported(stepjit.jit(step, model, optimizer), tmp_path, x, y)
+    exported(x=x, y=y, output0=loss)
+    torch.testing.assert_close(loss, step(x, y))
+    assert_state(exported.saved(), model, optimizer)
+
+
 def test_an_export_changes_nothing_and_repeats_itself(tmp_path):
     model = nn.Sequential(convnet(), nn.Dropout())
     optimizer = torch.optim.Adam(model.parameters())

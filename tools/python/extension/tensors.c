@@ -1,10 +1,10 @@
 // PyTorch's tensors, through the table of C functions that DLPack 1.2 puts on the tensor's class.
-#include <dlpack/dlpack.h>
-
 #include "tools/python/extension/extension.h"
 
+#include "lib/tensor/dlpack.h"
+
 // Distributions ship a dlpack.h from before version 1. These are the parts of the later ABI that we use.
-enum { EXCHANGE_MAJOR = 1, CODE_BOOL = 6 };
+enum { EXCHANGE_MAJOR = 1 };
 
 typedef struct Managed {
     uint32_t major, minor;
@@ -24,13 +24,6 @@ typedef struct Exchange {
 
 static const Exchange *exchange;
 static PyTypeObject *torch_tensor;
-
-static const DLDataType element_types[DTYPE_COUNT] = {
-    [SJ_BOOL] = {CODE_BOOL, 8, 1}, [SJ_U8] = {kDLUInt, 8, 1},      [SJ_I8] = {kDLInt, 8, 1},
-    [SJ_I16] = {kDLInt, 16, 1},    [SJ_I32] = {kDLInt, 32, 1},     [SJ_I64] = {kDLInt, 64, 1},
-    [SJ_F16] = {kDLFloat, 16, 1},  [SJ_BF16] = {kDLBfloat, 16, 1}, [SJ_F32] = {kDLFloat, 32, 1},
-    [SJ_F64] = {kDLFloat, 64, 1},
-};
 
 bool tensors_connect(PyObject *tensor_type) {
     PyObject *capsule = PyObject_GetAttrString(tensor_type, "__dlpack_c_exchange_api__");
@@ -60,8 +53,7 @@ bool array_from_torch(PyObject *tensor, Array *array) {
     if (exchange->describe(tensor, &view) != 0) return false;
     if (view.device.device_type != kDLCPU) return refuse("a tensor that is not on the CPU");
     if (view.ndim > SJ_MAX_RANK) return refuse("a tensor of so many dimensions");
-    int dtype = DTYPE_COUNT - 1;
-    while (dtype >= 0 && memcmp(&element_types[dtype], &view.dtype, sizeof view.dtype) != 0) dtype--;
+    int dtype = dlpack_dtype(view.dtype);
     if (dtype < 0) return refuse("a tensor of this dtype");
     array->data = (char *)view.data + view.byte_offset;
     array->dtype = dtype;
@@ -87,7 +79,7 @@ PyObject *array_to_torch(const Array *array, Memory *memory) {
     int64_t *strides = memcpy(sizes + array->rank, array->strides, dims_size);
     *managed = (Managed){EXCHANGE_MAJOR, 0, memory ? memory_retain(memory) : NULL, release_managed};
     managed->tensor =
-        (DLTensor){array->data, {kDLCPU}, array->rank, element_types[array->dtype], sizes, strides};
+        (DLTensor){array->data, {kDLCPU}, array->rank, dlpack_types[array->dtype], sizes, strides};
     void *tensor = NULL;
     return exchange->to_python(managed, &tensor) == 0 ? tensor : NULL;
 }
