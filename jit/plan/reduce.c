@@ -2,7 +2,7 @@
 // into pieces, whose partial results a second statement combines. Their number is fixed with the plan.
 #include "jit/plan/lower.h"
 
-enum { MOST_PIECES = 64, FEWEST_ROWS = 32, FEWEST_ELEMENTS = 8192, FEWEST_PIECES = 8 };
+enum { MOST_PIECES = 64, FEWEST_ROWS = 32, FEWEST_ELEMENTS = 4096, FEWEST_PIECES = 8 };
 
 // Rows `first` onwards of the outermost loop, as a new outer loop over pieces of `length` rows.
 typedef struct Cut {
