@@ -12,10 +12,8 @@ typedef struct Compilation {
     Target target;
     const char *disabled; // names of optional passes, comma-separated; may be NULL
 
-    Graph *graph; // typed; the traced one at first, and then each that is derived from it
-    // Each is then freed as soon as the next is made, since fresh pages cost more than the pass that fills
-    // them.
-    bool owns_graph;
+    Graph *graph;    // typed; the traced one at first, and then each that is derived from it
+    bool owns_graph; // if so, each is freed as soon as the next is made
     const Role *roles;
     Plan plan;
     Module module;

@@ -15,8 +15,8 @@ bool product_packs_b(const Statement *statement, const Target *target);
 extern const Routine packing_routine;
 Dims packed_sizes(const Tile *matrix, const Target *target);
 
-// The operands of stepjit.contract. Its output may have one more dimension in front, in which both have size
-// 1: each entry of that gets the sums over one piece of the depth.
+// The operands of stepjit.contract. Its output may have one more dimension in front, each entry of which gets
+// the sums over one piece of the depth. The operands have that dimension too, or else size 1 in it.
 extern const Routine contraction_routine;
 typedef struct Pieces {
     int64_t count;   // 0 if the routine cannot do it, since the result's last dimension does not vectorise

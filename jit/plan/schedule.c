@@ -23,6 +23,7 @@ typedef struct Scheduler {
     bool chains_enabled, is_threaded;
     double *remaining; // by kernel id: the work of the longest path from it to the end
     Wait *waits;       // by kernel id
+    Kernels held;      // those but fills that have been made to wait since a collective last ended
     int first_open;    // the phase after the last host call, which nothing later may hold up
     int front;         // the latest phase with a large result
 } Scheduler;
@@ -207,13 +208,26 @@ static void place(Scheduler *s, Kernel *kernel, int soonest) {
     if (temporary_bytes(s, kernel, true)) s->front = MAX(s->front, kernel->phase);
 }
 
+// What the program does before it waits for a collective is there to hide the exchange.
+static void release_held(Scheduler *s) {
+    FOR_EACH (kernel, s->held)
+        if ((*kernel)->phase == NOT_PLACED) place(s, *kernel, ANY_PHASE);
+    s->held.count = 0;
+}
+
 static void place_or_hold(Scheduler *s, Kernel *kernel) {
-    if (kernel->statements.items[0]->kind != STATEMENT_HOST) chain_create(s->plan->arena, kernel);
+    const Statement *first = kernel->statements.items[0];
+    if (first->kind != STATEMENT_HOST)
+        chain_create(s->plan->arena, kernel);
+    else if ((first->node->op->traits & (OP_COLLECTIVE | OP_STARTS)) == OP_COLLECTIVE)
+        release_held(s);
     Wait wait = wait_before(s, kernel);
-    if (wait.queue == LONGEST_QUEUE || !may_wait(s, kernel))
+    if (wait.queue == LONGEST_QUEUE || !may_wait(s, kernel)) {
         place(s, kernel, ANY_PHASE);
-    else
-        s->waits[kernel->id] = (Wait){wait.queue + 1, MAX(wait.phase, phase_with_rows(s, kernel, 0))};
+        return;
+    }
+    s->waits[kernel->id] = (Wait){wait.queue + 1, MAX(wait.phase, phase_with_rows(s, kernel, 0))};
+    if (!is_large_fill(s, kernel)) PUSH(s->plan->arena, s->held, kernel);
 }
 
 // Chains that are not shared are dealt out to the cores, and each core's become one.

@@ -57,7 +57,7 @@ enum { MAX_NODES = 1 << 24 };
 typedef struct Graph {
     Arena *arena; // not owned; graphs that are derived from one another share it, and `symbols`
     SymTable *symbols;
-    Arena own; // its nodes and their storages, which no derived graph refers to
+    Arena own; // its nodes, their storages and the types of its tensors, which no derived graph refers to
     Node *first, *last;
     int node_count, storage_count;
     Node *spare, *spare_end; // nodes are allocated in runs, as walking them is much of a pass

@@ -213,3 +213,27 @@ Test(buckets, gradients_are_computed_straight_into_them) {
     demolish(&s.replica);
     sj_communicator_destroy(communicator);
 }
+
+TRACED(overlapped) {
+    sj_value started = sj_all_reduce(user, args[0], SJ_REDUCE_SUM), product = sj_matmul(args[0], args[0]);
+    return sj_matmul(product, sj_wait(started));
+}
+
+Test(buckets, work_before_a_wait_hides_the_exchange_however_large_its_result) {
+    Saboteur s = {0};
+    sj_communicator *communicator = build_alone(&s);
+    sj_graph *graph = traced(SJ_TRACE_FAKE, overlapped, communicator,
+                             ARGS(sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(256, 256)))));
+    Compilation c = {test_context(), test_arena(), target_named(test_arena(), "haswell"),
+                     .graph = graph->graph};
+    pipeline_run(&c, STAGE_PLAN);
+    Text order = {test_arena()};
+    FOR_EACH (phase, c.plan.phases) {
+        if (phase->host_call) text_add(&order, "host ");
+        FOR_EACH (chain, phase->chains)
+            FOR_EACH (kernel, (*chain)->kernels) text_add(&order, "%s", (*kernel)->flops ? "product " : "");
+    }
+    cr_assert_str_eq(text_string(&order), "host product host product ");
+    demolish(&s.replica);
+    sj_communicator_destroy(communicator);
+}
