@@ -11,10 +11,14 @@ enum {
     CHAINED_ROWS = 96,              // about what a chain gives a kernel at a time
     SMALL_OPERAND_BYTES = 96 << 10, // each thread can afford to pack all of such a b
     NEAR_STRIDE_BYTES = 512,        // steps of depth this short need no packing to stay in cache
+    WIDE_PANEL_BYTES = 128,
+    PAGE_BYTES = 4096,
+    MANY_PANELS = 16,
     MOST_BLOCK_COLUMNS = 1024,
     STRIP_DEPTH = 192, // a strip has enough tiles to be as much work as one of this depth
     FEW_ROWS = 256,
     ENOUGH_ITEMS = 8,
+    ITEMS_A_CORE = 4,      // then uneven shares matter little
     COLUMNS_TOGETHER = 16, // whole vectors and cache lines
     TILE_CYCLES = 16,      // to begin and to end one
 };
@@ -38,12 +42,28 @@ int product_width(const Product *p) {
     return p->by_dots ? p->shape.vectors : tile_columns(p->shape);
 }
 
+// Among many panels, what a narrower last one saves is not worth compiling it.
+TileShape product_last_shape(const Product *p) {
+    TileShape shape = p->shape;
+    int64_t columns = hint(p->right.size), width = product_width(p);
+    if (sym_is_constant(p->right.size) && columns < MANY_PANELS * width && columns % width)
+        shape.vectors = (int)ceil_div(columns % width, shape.lanes);
+    return shape;
+}
+
 static int64_t element_size(const Product *p) {
     return (int64_t)sj_dtype_size(p->dtype);
 }
 
+// Such a panel pushes both operands out of L1, whatever their layout.
+static bool has_wide_panels(const Product *p) {
+    return !p->by_dots && tile_columns(p->shape) * (int64_t)sj_dtype_size(p->shape.dtype) > WIDE_PANEL_BYTES;
+}
+
+// L2 minds only strides of whole pages.
 static bool is_far(const Product *p, const Side *side) {
-    return hint(side->along) * element_size(p) > NEAR_STRIDE_BYTES;
+    int64_t stride = hint(side->along) * element_size(p);
+    return has_wide_panels(p) ? stride >= PAGE_BYTES : stride > NEAR_STRIDE_BYTES;
 }
 
 static bool is_even(const Sym *size) {
@@ -101,6 +121,17 @@ static void choose_blocks(Product *p) {
     int64_t rows =
         expected(left->size) <= ROWS_TOGETHER ? ROWS_TOGETHER : ceil_div(STRIP_DEPTH, depth) * p->shape.rows;
     p->strip = round_up(MIN(rows, ROWS_TOGETHER), left->unit);
+
+    // Whole vectors are the quickest to pack, and what that costs a tile in L1 is lost already.
+    bool packs_vectors = left->source == IN_PANELS && has_wide_panels(p) &&
+                         expected(left->size) >= ROWS_TOGETHER && ROWS_TOGETHER % p->shape.rows == 0;
+    p->left_panel = packs_vectors ? ROWS_TOGETHER : p->shape.rows;
+    while (packs_vectors && ROWS_TOGETHER % p->strip) p->strip += left->unit;
+}
+
+// For each element of a matrix that is moved while no tile runs.
+static double waiting_cycles(const Product *p, int64_t elements) {
+    return elements * element_size(p) > SMALL_OPERAND_BYTES ? 0.25 : 0;
 }
 
 // For each element.
@@ -112,8 +143,7 @@ static double packing_cycles(const Product *p, const Side *side) {
                                                     : sym_is(transposed, 1) ? 2 / lanes
                                                                             : 1;
     // The left side is cut finer, but prefetched. A large right side is waited for.
-    bool is_large = expected(side->size) * expected(p->depth) * element_size(p) > SMALL_OPERAND_BYTES;
-    cycles += side == &p->left || is_large ? 0.25 : 0;
+    cycles += side == &p->left ? 0.25 : waiting_cycles(p, expected(side->size) * expected(p->depth));
     // Threads that share the columns each pack all of the rows.
     return side->dim == p->row && !p->by_rows && expected(side->size) <= MOST_BLOCK_ROWS ? 2 * cycles
                                                                                          : cycles;
@@ -130,12 +160,14 @@ static double estimate_cycles(const Product *p) {
     int64_t width = product_width(p), slabs = ceil_div(depth, p->slab);
     double tiles = (double)(ceil_div(rows, p->shape.rows) * ceil_div(columns, width) * slabs);
     double cycles = tiles * TILE_CYCLES;
+    double step = tile_cycles(p->shape, rows) * (double)(columns / width);
+    if (columns % width) step += tile_cycles(product_last_shape(p), rows);
     cycles += p->by_dots ? tiles * dot_cycles(p->shape, ceil_div(depth, slabs))
-                         : tile_cycles(p->shape, rows) * (double)(ceil_div(columns, width) * depth) /
-                               (1 + p->shape.takes_pairs);
+                         : step * (double)depth / (1 + p->shape.takes_pairs);
     cycles += packing_cycles(p, &p->left) * (double)(rows * depth) * passes(p, &p->right);
     cycles += packing_cycles(p, &p->right) * (double)(round_up(columns, width) * depth) * passes(p, &p->left);
-    if (p->transposes_sums) cycles += 0.3 * (double)(rows * round_up(columns, 4));
+    if (p->transposes_sums)
+        cycles += (0.3 + waiting_cycles(p, rows * columns)) * (double)(rows * round_up(columns, 4));
     // A sweep along the other dimension would have too few lanes.
     const Side *swept = p->swept == p->left.dim ? &p->left : &p->right;
     return cycles + 2.0 * (double)(rows * columns) / (double)MIN(expected(swept->size), p->shape.lanes);
@@ -220,9 +252,17 @@ bool product_packs_b(const Statement *statement, const Target *target) {
            expected(p.right.size) >= plain.shape.lanes;
 }
 
+// Each band packs its columns again, so there are only as many as give the cores even shares.
+static int64_t bands_for(const Product *p, int cores) {
+    int64_t columns = hint(p->result->sizes.at[p->column]);
+    int64_t groups = MAX(1, ceil_div(columns, p->group) * hint(product_batch(p)));
+    int64_t even = columns % p->group ? cores : cores / gcd(groups, cores);
+    return MIN(even, ceil_div((int64_t)ITEMS_A_CORE * cores, groups));
+}
+
 Product describe_product(const Kernel *kernel, const Target *target) {
     Product p = operands_of(kernel->statements.items[0]);
-    int64_t rows = expected(p.left.size), columns = hint(p.right.size);
+    int64_t rows = expected(p.left.size);
     // The arrangement decides the order of sums, so it must not depend on the cores.
     bool by_rows = splits_by_rows(&p, target, target->cores);
     p.by_rows = splits_by_rows(&p, target, 2);
@@ -231,7 +271,7 @@ Product describe_product(const Kernel *kernel, const Target *target) {
 
     bool is_swapped = p.right.dim == p.row;
     p.group = is_swapped ? COLUMNS_TOGETHER : p.right.unit;
-    int64_t bands = ceil_div(ENOUGH_ITEMS, MAX(1, ceil_div(columns, p.group) * hint(product_batch(&p))));
+    int64_t bands = bands_for(&p, target->cores);
     p.band =
         round_up(MIN(MOST_BLOCK_ROWS, ceil_div(rows, bands)), is_swapped ? p.right.unit : SHORT_TILE_ROWS);
     return p;

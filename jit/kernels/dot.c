@@ -1,6 +1,8 @@
 // The tile of dot products. Each sum has a vector, whose lanes are added at the end in a fixed order.
 #include "jit/kernels/tile.h"
 
+enum { L1_BYTES = 32 << 10, L2_BYTES_A_CYCLE = 36 };
+
 TileShape dot_shape(const Target *target, sj_dtype dtype, int64_t rows, int64_t columns) {
     TileShape shape = tile_shape(target, dtype, rows, columns);
     // The widest that wastes at most a fifth.
@@ -13,7 +15,10 @@ TileShape dot_shape(const Target *target, sj_dtype dtype, int64_t rows, int64_t 
 }
 
 double dot_cycles(TileShape shape, int64_t depth) {
-    double step = MAX(8, MAX(shape.rows * shape.vectors, shape.rows + shape.vectors)) / 2.0;
+    int lines = shape.rows + shape.vectors;
+    double step = MAX(8, MAX(shape.rows * shape.vectors, lines)) / 2.0;
+    double bytes = lines * (double)sj_dtype_size(shape.dtype);
+    if (bytes * (double)depth > L1_BYTES) step = MAX(step, bytes * shape.lanes / L2_BYTES_A_CYCLE);
     return (double)ceil_div(depth, shape.lanes) * step + shape.rows * (2 * shape.vectors + 3);
 }
 

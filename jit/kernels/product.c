@@ -80,6 +80,14 @@ static TileShape narrow_shape(const Product *p) {
     return (TileShape){p->shape.dtype, .vectors = MOST_TILE_ROWS / lanes, .lanes = lanes};
 }
 
+static TileShape left_shape(const Product *p) {
+    TileShape shape = narrow_shape(p);
+    if (p->left_panel == ROWS_TOGETHER)
+        shape.lanes = p->shape.lanes, shape.vectors = ROWS_TOGETHER / shape.lanes;
+    shape.takes_pairs = p->shape.takes_pairs;
+    return shape;
+}
+
 static int64_t rows_together(const Product *p) {
     return p->left.source == IN_PLACE ? p->strip : round_up(ROWS_TOGETHER, p->strip);
 }
@@ -89,8 +97,7 @@ static void pack(const Block *b, const Side *side, Interval range, Panels to) {
     Panel from = in_place(b, side, range.first);
     if (side->source == IN_LINES)
         emit_pack_panels(narrow_shape(p), p->dtype, flipped(from), b->slab.count, range.count, to);
-    TileShape shape = side == &p->left ? narrow_shape(p) : p->shape;
-    shape.takes_pairs = p->shape.takes_pairs;
+    TileShape shape = side == &p->left ? left_shape(p) : p->shape;
     if (side->source == IN_PANELS) emit_pack_panels(shape, p->dtype, from, range.count, b->slab.count, to);
 }
 
@@ -109,8 +116,9 @@ static Panel operand_at(const Block *b, const Side *side, Interval range, Ref of
     }
     if (side->source == IN_LINES)
         return (Panel){ssa_at(copy.start, ssa_mul(offset, pitch), b->element), pitch, b->one};
-    return (Panel){ssa_at(copy.start, ssa_mul(ssa_div(offset, copy.step), copy.panel_pitch), b->element),
-                   b->one, pitch};
+    bool is_one_panel = side == &b->p->left && b->p->left_panel == ROWS_TOGETHER;
+    Ref place = is_one_panel ? offset : ssa_mul(ssa_div(offset, copy.step), copy.panel_pitch);
+    return (Panel){ssa_at(copy.start, place, b->element), b->one, pitch};
 }
 
 // Prefetching. A tile leaves memory idle, while packing and epilogues wait for it.
@@ -229,8 +237,9 @@ static void multiply_panel(const Block *b, const Strip *strip, TileShape shape, 
                   ssa_sub(b->columns.count, column), b->slab.count, accumulates);
         return;
     }
-    Ref tile_pitch = p->left.source == IN_PANELS ? number(b, b->left.panel_pitch)
-                                                 : ssa_mul(strip->left.across, shape.rows);
+    Ref tile_pitch = p->left.source == IN_PANELS && p->left_panel == shape.rows
+                         ? number(b, b->left.panel_pitch)
+                         : ssa_mul(strip->left.across, shape.rows);
     emit_multiply_tiles(shape, strip->left, tile_pitch, right, sums, pitch, strip->rows.count,
                         tile_depth(shape, b->slab.count), accumulates);
 }
@@ -249,16 +258,6 @@ static Ref whole_columns(const Block *b) {
     if (p->by_dots || (!cuts_panels(b) && sym_exact_div(p->right.size, sym_int(p->depth->table, width))))
         return b->columns.count;
     return ssa_mul(ssa_div(b->columns.count, width), width);
-}
-
-// Of the panel after them.
-static TileShape last_shape(const Block *b) {
-    const Product *p = b->p;
-    TileShape shape = p->shape;
-    int64_t columns = p->right.size->hint.integer, width = product_width(p);
-    if (!cuts_panels(b) && sym_is_constant(p->right.size) && columns < 8 * width && columns % width)
-        shape.vectors = (int)ceil_div(columns % width, shape.lanes);
-    return shape;
 }
 
 static bool outgrows_cache(const Block *b, int64_t elements) {
@@ -315,7 +314,7 @@ static void multiply_strip(Block *b, const Strip *strip) {
                                                  : operand_at(b, &p->right, b->columns, whole, b->right);
         Panel to =
             b->direct ? (Panel){strip->sums, b->one, number(b, b->sums_pitch)} : sums_at(b, strip, whole);
-        multiply_panel(b, strip, last_shape(b), last, to, whole);
+        multiply_panel(b, strip, cuts_panels(b) ? p->shape : product_last_shape(p), last, to, whole);
         if (b->direct) {
             SSA_IF (b->is_last_slab) finish_strip(b, strip->rows, rest, strip->sums);
         }
@@ -471,7 +470,8 @@ static void reserve_scratch(Block *b) {
                                                         : columns,
                             width, width);
     if (p->left.source != IN_PLACE)
-        b->left = reserve_copy(b, p->left.source, rows_together(p), p->shape.rows, MOST_TILE_ROWS);
+        b->left =
+            reserve_copy(b, p->left.source, rows_together(p), p->left_panel, tile_columns(left_shape(p)));
     bool has_one_slab = sym_is_constant(p->depth) && p->depth->hint.integer <= p->slab;
     int64_t rows = has_one_slab ? MIN(p->strip, most_of(&p->left)) : most_of(&p->left);
     b->sums_pitch =

@@ -33,8 +33,9 @@ typedef struct Product {
     Side left, right;
     bool by_dots;
     TileShape shape;
-    int64_t slab;  // the most depth that is taken at a time
-    int64_t strip; // the most of the left side that is finished at a time
+    int64_t slab;   // the most depth that is taken at a time
+    int64_t strip;  // the most of the left side that is finished at a time
+    int left_panel; // its rows in a packed panel: one tile's, or ROWS_TOGETHER
     // The result's dimension that the epilogue has in vectors. Sums are transposed unless that is contiguous.
     int swept;
     bool transposes_sums;
@@ -53,6 +54,8 @@ void split_product(Kernel *kernel, const Target *target);
 const Sym *product_batch(const Product *p);
 // The right side's extent in a tile.
 int product_width(const Product *p);
+// Of a last panel that is not whole.
+TileShape product_last_shape(const Product *p);
 // Of the panels that products with these columns share.
 TileShape shared_shape(const Target *target, sj_dtype dtype, const Sym *columns);
 

@@ -167,11 +167,12 @@ static void run_chain(const Runner *r, Ref chain) {
     Ref rows = INTEGER_AT(r->frame, INTEGER_AT(chain, CHAIN_ROWS));
     Mutable *from = ssa_mutable(ssa_index(function_of(chain), 0)), *below = ssa_mutable(rows);
     SSA_IF (ssa_gt(r->threads, 1)) {
+        // The last granule may be short, so shares are rounded in favour of the earlier threads.
         Ref granule = INTEGER_AT(chain, CHAIN_GRANULE), granules = ssa_ceil_div(rows, granule);
         Ref share = ssa_rem(ssa_add(r->thread, INTEGER_AT(chain, CHAIN_SHIFT)), r->threads),
             before = ssa_mul(granules, share);
-        ssa_set(from, ssa_mul(ssa_ceil_div(before, r->threads), granule));
-        ssa_set(below, ssa_min(ssa_mul(ssa_ceil_div(ssa_add(before, granules), r->threads), granule), rows));
+        ssa_set(from, ssa_mul(ssa_div(before, r->threads), granule));
+        ssa_set(below, ssa_min(ssa_mul(ssa_div(ssa_add(before, granules), r->threads), granule), rows));
     }
     Ref end = ssa_get(below), block = INTEGER_AT(chain, CHAIN_BLOCK);
     SSA_FOR (row, ssa_get(from), end, block) run_block(r, chain, row, ssa_min(ssa_add(row, block), end));
