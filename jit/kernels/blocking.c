@@ -11,7 +11,6 @@ enum {
     CHAINED_ROWS = 96,              // about what a chain gives a kernel at a time
     SMALL_OPERAND_BYTES = 96 << 10, // each thread can afford to pack all of such a b
     NEAR_STRIDE_BYTES = 512,        // steps of depth this short need no packing to stay in cache
-    WIDE_PANEL_BYTES = 128,
     PAGE_BYTES = 4096,
     MANY_PANELS = 16,
     MOST_BLOCK_COLUMNS = 1024,
@@ -55,12 +54,11 @@ static int64_t element_size(const Product *p) {
     return (int64_t)sj_dtype_size(p->dtype);
 }
 
-// Such a panel pushes both operands out of L1, whatever their layout.
 static bool has_wide_panels(const Product *p) {
-    return !p->by_dots && tile_columns(p->shape) * (int64_t)sj_dtype_size(p->shape.dtype) > WIDE_PANEL_BYTES;
+    return !p->by_dots && tile_is_wide(p->shape);
 }
 
-// L2 minds only strides of whole pages.
+// Wide panels come from L2, which minds only strides of whole pages.
 static bool is_far(const Product *p, const Side *side) {
     int64_t stride = hint(side->along) * element_size(p);
     return has_wide_panels(p) ? stride >= PAGE_BYTES : stride > NEAR_STRIDE_BYTES;

@@ -4,7 +4,7 @@
 //         list where its rows start in a
 //         for each slab: as many runs of the innermost depth as fit in L1
 //             list where those start in a
-//             pack b in panels of a tile's columns
+//             pack b in panels of a tile's columns, unless it lies so already
 //             multiply all the rows by each panel
 //         run the epilogue on the sums
 //
@@ -25,6 +25,7 @@ enum {
     ENOUGH_ITEMS = 32,
     LEAST_PIECE_DEPTH = 512,
     SHORTEST_UNROLLED_RUN = 8,
+    NEAR_PANELS = 4, // side by side, between the steps of a wide one that is read in place
 };
 
 // Some of the dimensions, counted through as one.
@@ -256,13 +257,34 @@ static int64_t panel_pitch(const Contraction *c) {
     return slab_depth(c) * tile_columns(c->shape) + CACHE_LINE / (int64_t)sj_dtype_size(c->shape.dtype);
 }
 
-static void pack_slab(const Item *item, Slab slab) {
+static bool has_whole_panels(const Contraction *c) {
+    return sym_exact_div(c->c->sizes.at[c->column], sym_int(c->pieces->table, tile_columns(c->shape)));
+}
+
+// Whether tiles can read b where it is: its runs follow one another, and it is a panel or nearly as good.
+static bool spares_packing(const Contraction *c) {
+    const Sym *length = sym_mul(c->b_along, c->run_length);
+    for (int i = c->runs.sizes.rank - 1; i >= 0; i--) {
+        if (!sym_same(c->runs.b_strides.at[i], length)) return false;
+        length = sym_mul(length, c->runs.sizes.at[i]);
+    }
+    int64_t most = tile_is_wide(c->shape) ? NEAR_PANELS : 1;
+    return has_whole_panels(c) && sym_is(c->b->access.strides.at[c->column], 1) &&
+           c->b->access.buffer->dtype == c->shape.dtype &&
+           c->b_along->hint.integer <= most * tile_columns(c->shape);
+}
+
+// Gives the first panel. Its `across` is from one to the next.
+static Panel fetch_slab(const Item *item, Slab slab) {
     Emitter *e = item->at.e;
     const Contraction *c = item->c;
     Element element = register_element(c->shape.dtype);
     int width = tile_columns(c->shape);
     Ref across = emit_sym(e, c->b->access.strides.at[c->column]), along = emit_sym(e, c->b_along);
     Ref b = ssa_at(item->b, ssa_add(ssa_mul(item->first_column, across), ssa_mul(slab.k, along)), element);
+    if (spares_packing(c))
+        return (Panel){ssa_at(b, span_offsets(e, &c->runs, slab.first_run, NULL).b, element),
+                       ssa_index(e->f, width), along};
     SSA_FOR (run, ssa_index(e->f, 0), slab.runs, 1) {
         Panel from = {ssa_at(b, span_offsets(e, &c->runs, ssa_add(slab.first_run, run), NULL).b, element),
                       across, along};
@@ -270,6 +292,7 @@ static void pack_slab(const Item *item, Slab slab) {
         emit_pack_panels(c->shape, c->shape.dtype, from, item->columns, slab.depth,
                          (Panels){to, width, panel_pitch(c), width});
     }
+    return (Panel){item->panels, ssa_index(e->f, panel_pitch(c)), ssa_index(e->f, width)};
 }
 
 static void multiply_slab(const Item *item, Slab slab, Ref accumulates) {
@@ -277,14 +300,14 @@ static void multiply_slab(const Item *item, Slab slab, Ref accumulates) {
     const Contraction *c = item->c;
     Element element = register_element(c->shape.dtype);
     Ref width = ssa_index(e->f, tile_columns(c->shape));
-    bool is_whole =
-        sym_exact_div(c->c->sizes.at[c->column], sym_int(c->pieces->table, tile_columns(c->shape)));
+    bool is_whole = has_whole_panels(c);
     Scattered a = list_runs(item, slab);
-    pack_slab(item, slab);
+    Panel panels = fetch_slab(item, slab);
     SSA_FOR (column, ssa_index(e->f, 0), item->columns, width) {
         Ref columns = is_whole ? width : ssa_min(ssa_sub(item->columns, column), width),
             first = ssa_add(item->first_column, column);
-        Ref panel = ssa_at(item->panels, ssa_mul(ssa_div(column, width), panel_pitch(c)), element);
+        Panel panel = {ssa_at(panels.start, ssa_mul(ssa_div(column, width), panels.across), element),
+                       .along = panels.along};
         if (c->is_lanewise) a.start = ssa_at(item->a, first, element), a.columns = is_whole ? NULL : columns;
         emit_multiply_scattered(c->shape, a, panel, ssa_at(item->sums, column, element),
                                 ssa_index(e->f, block_columns(c)), item->rows, accumulates);

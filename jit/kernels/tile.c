@@ -205,9 +205,10 @@ void emit_multiply(TileShape shape, Panel a, Panel b, Ref c, Ref c_pitch, Ref ro
     emit_multiply_tiles(shape, a, ssa_mul(a.across, shape.rows), b, c, c_pitch, rows, depth, accumulates);
 }
 
-static const Function *scattered_function(Function *caller, TileShape shape, Scattered a) {
+static const Function *scattered_function(Function *caller, TileShape shape, Scattered a, Panel b) {
     Module *module = caller->module;
-    bool unrolls = gains_by_unrolling(shape) && !a.is_lanewise && a.along == ssa_index(caller, 1);
+    bool unrolls = gains_by_unrolling(shape) && !a.is_lanewise && a.along == ssa_index(caller, 1) &&
+                   b.along == ssa_index(caller, tile_columns(shape));
     const char *kind = a.columns ? "masked" : a.is_lanewise ? "lanewise" : unrolls ? "runs" : "scattered";
     const char *name = format(module->arena, "multiply_%s_%s_%dx%d", kind, sj_dtype_name(shape.dtype),
                               shape.rows, tile_columns(shape));
@@ -227,11 +228,12 @@ static const Function *scattered_function(Function *caller, TileShape shape, Sca
                          &m.depth,
                          &m.accumulates,
                          &m.c_pitch,
+                         &m.b.along,
                          &m.scattered.columns};
     for (int i = 0; i < COUNT_OF(parameters); i++) *parameters[i] = ssa_parameter(f, i < 5 ? PTR : I64);
     if (!a.columns) m.scattered.columns = NULL;
-    if (unrolls) m.is_unrolled = true, m.a.along = ssa_index(f, 1);
-    m.b.along = ssa_index(f, tile_columns(shape));
+    if (unrolls)
+        m.is_unrolled = true, m.a.along = ssa_index(f, 1), m.b.along = ssa_index(f, tile_columns(shape));
     SSA_FOR (row, ssa_index(f, 0), m.rows, shape.rows) {
         Ref a_rows[MOST_TILE_ROWS];
         for (int r = 0; r < shape.rows; r++)
@@ -242,9 +244,10 @@ static const Function *scattered_function(Function *caller, TileShape shape, Sca
     return function_finish(f);
 }
 
-void emit_multiply_scattered(TileShape shape, Scattered a, Ref b, Ref c, Ref c_pitch, Ref rows,
+void emit_multiply_scattered(TileShape shape, Scattered a, Panel b, Ref c, Ref c_pitch, Ref rows,
                              Ref accumulates) {
     Function *f = function_of(c);
-    ssa_call(scattered_function(f, shape, a), a.start, b, c, a.row_offsets, a.run_offsets, a.runs, a.along,
-             rows, a.depth, ssa_widen(accumulates, I64), c_pitch, a.columns ? a.columns : ssa_index(f, 0));
+    ssa_call(scattered_function(f, shape, a, b), a.start, b.start, c, a.row_offsets, a.run_offsets, a.runs,
+             a.along, rows, a.depth, ssa_widen(accumulates, I64), c_pitch, b.along,
+             a.columns ? a.columns : ssa_index(f, 0));
 }

@@ -32,6 +32,11 @@ static inline int tile_columns(TileShape shape) {
     return shape.vectors * shape.lanes;
 }
 
+// A panel of such a tile pushes both operands out of L1, whatever their layout.
+static inline bool tile_is_wide(TileShape shape) {
+    return tile_columns(shape) * (int)sj_dtype_size(shape.dtype) > 2 * CACHE_LINE;
+}
+
 // The length of equal pieces, of at most `most` and in multiples of `unit`, which divides `most`.
 Ref even_piece(Ref total, int64_t most, int64_t unit);
 
@@ -68,8 +73,8 @@ typedef struct Scattered {
     Ref columns;      // then how many may be read, if not a whole tile's
 } Scattered;
 
-// As emit_multiply, over all the runs. The rows of `b` are one tile wide.
-void emit_multiply_scattered(TileShape shape, Scattered a, Ref b, Ref c, Ref c_pitch, Ref rows,
+// As emit_multiply, over all the runs.
+void emit_multiply_scattered(TileShape shape, Scattered a, Panel b, Ref c, Ref c_pitch, Ref rows,
                              Ref accumulates);
 
 // dot.c: a lane to a step of depth, and a vector to a column, for columns too few to fill the lanes

@@ -10,6 +10,7 @@ enum { MOST_STATEMENTS = 48, MOST_LOADS = 256, RECENT_KERNELS = 6 };
 
 typedef struct History {
     Kernels writers, readers;
+    const Buffer *partner; // of a recalled value: a routine's result whose epilogue will read the value
 } History;
 
 typedef struct Standing {
@@ -139,12 +140,22 @@ static bool loops_agree(const Fuser *f, const Kernel *kernel, const Statement *s
     return f->is_small || !dim_in(ordered | kernel->ordered, 0);
 }
 
+static bool is_recalled(const Plan *plan, const Statement *statement) {
+    return role_of(plan, statement->node) == ROLE_RECALLED;
+}
+
+// In a kernel of the forward pass, a recalled value would be kept after all.
+static bool goes_back(const Plan *plan, const Kernel *kernel, const Statement *statement) {
+    if (!is_recalled(plan, statement)) return false;
+    FOR_EACH (member, kernel->statements)
+        if (is_recalled(plan, *member)) return false;
+    return true;
+}
+
 // Gives the two equal loops, those of whichever has the finer ones, if they can then share a kernel.
 static bool try_to_match(Fuser *f, Kernel *kernel, Statement *statement) {
     SymTable *table = f->plan->graph->symbols;
-    bool goes_back = role_of(f->plan, statement->node) == ROLE_RECALLED &&
-                     role_of(f->plan, kernel->statements.items[0]->node) != ROLE_RECALLED;
-    if (goes_back || !accepts(kernel, statement) ||
+    if (!accepts(kernel, statement) ||
         !sym_same(dims_product(table, &kernel->sizes), dims_product(table, &statement->sizes)))
         return false;
     SCRATCH_ARENA(scratch);
@@ -171,9 +182,25 @@ static int level_above(const Fuser *f, const Kernels *kernels, const Kernel *exc
     return level;
 }
 
+static bool try_to_join(Fuser *f, Kernel *kernel, Statement *statement, const Kernels *dependencies) {
+    Standing standing = f->standings[kernel->id];
+    bool can_wait = !standing.has_dependents;
+    return (can_wait || level_above(f, dependencies, kernel) <= standing.level) &&
+           try_to_match(f, kernel, statement);
+}
+
+static Kernel *kernel_of_partner(const Fuser *f, const Statement *statement) {
+    const Buffer *target = statement->target.buffer,
+                 *partner = target ? f->histories[target->memory].partner : NULL;
+    const Kernels *writers = partner ? &f->histories[partner->memory].writers : NULL;
+    return writers && writers->count ? LAST(*writers) : NULL;
+}
+
 static Kernel *find_kernel(Fuser *f, Statement *statement, const Touches *touches,
                            const Kernels *dependencies) {
     if (statement->kind > STATEMENT_CHECK || statement->kind == STATEMENT_SCATTER) return NULL;
+    Kernel *reader = kernel_of_partner(f, statement);
+    if (reader && try_to_join(f, reader, statement, dependencies)) return reader;
     SCRATCH_ARENA(scratch);
     Kernels candidates = {0};
     FOR_EACH (touch, *touches) {
@@ -190,12 +217,10 @@ static Kernel *find_kernel(Fuser *f, Statement *statement, const Touches *touche
     }
     for (int i = 0; i < candidates.count; i++) {
         Kernel *kernel = candidates.items[i];
-        Standing standing = f->standings[kernel->id];
-        bool can_wait = !standing.has_dependents;
         bool is_sibling_of_routine =
             i >= producers && kernel->statements.items[0]->routine && !commits(statement);
-        if (!is_sibling_of_routine && (can_wait || level_above(f, dependencies, kernel) <= standing.level) &&
-            try_to_match(f, kernel, statement))
+        if (!is_sibling_of_routine && !goes_back(f->plan, kernel, statement) &&
+            try_to_join(f, kernel, statement, dependencies))
             return kernel;
     }
     return NULL;
@@ -264,9 +289,41 @@ static bool is_small(const Plan *plan) {
     return elements < WORK_WORTH_THREADS;
 }
 
+typedef struct Usage {
+    const Statement *writer, *reader;
+    int reads;
+} Usage;
+
+// An activation is recalled before the product whose epilogue takes its slope is complete. Made there, it
+// shares the loads and the arithmetic.
+static void find_partners(Fuser *f) {
+    SCRATCH_ARENA(scratch);
+    Usage *usages = NEW_ARRAY(scratch, Usage, f->plan->buffers.count);
+    FOR_EACH (statement, f->plan->statements) {
+        Touches touches = touches_of(scratch, *statement);
+        FOR_EACH (touch, touches) {
+            Usage *usage = &usages[touch->access->buffer->id];
+            if (touch->writes) usage->writer = *statement;
+            if (!touch->writes) usage->reader = *statement, usage->reads++;
+        }
+    }
+    FOR_EACH (result, f->plan->buffers) {
+        Usage usage = usages[(*result)->id];
+        bool is_epilogue = usage.writer && usage.writer->routine && usage.writer->routine->takes_epilogue &&
+                           usage.reads == 1 && usage.reader->kind == STATEMENT_STORE;
+        Touches touches = is_epilogue ? touches_of(scratch, usage.reader) : (Touches){0};
+        FOR_EACH (touch, touches) {
+            const Statement *writer = usages[touch->access->buffer->id].writer;
+            if (!touch->writes && writer && is_recalled(f->plan, writer))
+                f->histories[touch->access->buffer->memory].partner = *result;
+        }
+    }
+}
+
 void plan_fuse(Plan *plan, bool enabled) {
     Fuser f = {plan, plan->arena, NEW_ARRAY(plan->arena, History, plan->buffers.count),
                NEW_ARRAY(plan->arena, Standing, plan->statements.count), .is_small = is_small(plan)};
+    if (plan->roles) find_partners(&f);
     FOR_EACH (statement, plan->statements) place(&f, *statement, enabled);
     FOR_EACH (kernel, plan->kernels)
         FOR_EACH (statement, (*kernel)->statements) mark_virtual(&f, *kernel, *statement);
