@@ -144,11 +144,11 @@ static bool is_recalled(const Plan *plan, const Statement *statement) {
     return role_of(plan, statement->node) == ROLE_RECALLED;
 }
 
-// In a kernel of the forward pass, a recalled value would be kept after all.
-static bool goes_back(const Plan *plan, const Kernel *kernel, const Statement *statement) {
-    if (!is_recalled(plan, statement)) return false;
+// In a kernel of the forward pass, or one that is needed sooner, a recalled value would be kept after all.
+static bool goes_back(const Fuser *f, const Kernel *kernel, const Statement *statement) {
+    if (!is_recalled(f->plan, statement)) return false;
     FOR_EACH (member, kernel->statements)
-        if (is_recalled(plan, *member)) return false;
+        if (is_recalled(f->plan, *member)) return f->standings[kernel->id].has_dependents;
     return true;
 }
 
@@ -219,7 +219,7 @@ static Kernel *find_kernel(Fuser *f, Statement *statement, const Touches *touche
         Kernel *kernel = candidates.items[i];
         bool is_sibling_of_routine =
             i >= producers && kernel->statements.items[0]->routine && !commits(statement);
-        if (!is_sibling_of_routine && !goes_back(f->plan, kernel, statement) &&
+        if (!is_sibling_of_routine && !goes_back(f, kernel, statement) &&
             try_to_join(f, kernel, statement, dependencies))
             return kernel;
     }

@@ -80,6 +80,17 @@ static int cost_of(const Node *node) {
     return only_moves && !is_item(node) ? 0 : -1;
 }
 
+// A contraction of few terms, as a first convolution is, costs no more than an activation.
+static bool is_shallow_contraction(const Recaller *r, const Node *node) {
+    if (!calls(value_node((Node *)node), "stepjit.contract.default")) return false;
+    const Type *a = type_of(node->args.items[0]), *b = type_of(node->args.items[1]);
+    int64_t terms = 1;
+    for (int d = 0; d < node->type->sizes.rank; d++)
+        if (sym_is(node->type->sizes.at[d], 1))
+            terms *= MAX(a->sizes.at[d]->hint.integer, b->sizes.at[d]->hint.integer);
+    return terms <= MOST_COST && !bytes_of(r, a->storage) && !bytes_of(r, b->storage);
+}
+
 static bool add_source(Recipe *recipe, const Storage *source) {
     for (int i = 0; i < recipe->source_count; i++)
         if (recipe->sources[i] == source) return true;
@@ -104,6 +115,8 @@ static bool add_operand(const Recaller *r, Recipe *recipe, Value operand) {
 static Recipe recipe_of(const Recaller *r, const Node *node) {
     const Storage *storage = node->type->storage;
     if (!bytes_of(r, storage) || r->fates[storage->id].escapes) return (Recipe){0};
+    // It is stored again, so to its users it is a source that costs nothing.
+    if (is_shallow_contraction(r, node)) return (Recipe){true, .source_count = 1, .sources = {storage}};
     int cost = cost_of(node);
     Recipe recipe = {cost >= 0 && (storage->root == node || r->recipes[node->args.items[0].node->id].exists),
                      cost};

@@ -8,7 +8,7 @@
 
 #include "jit/plan/plan.h"
 
-enum { MOST_HOLES_TRIED = 64 };
+enum { MOST_HOLES_TRIED = 64, MOST_PACKED_BY_LENGTH = 1024 };
 
 typedef struct Hole {
     int64_t start, end;
@@ -78,13 +78,19 @@ static int by_death(const void *first, const void *second) {
     return a->last_phase != b->last_phase ? COMPARE(a->last_phase, b->last_phase) : COMPARE(a, b);
 }
 
+static int longest_first(const void *first, const void *second) {
+    const MemoryRegion *a = *(MemoryRegion *const *)first, *b = *(MemoryRegion *const *)second;
+    return a->length != b->length ? COMPARE(b->length, a->length) : by_birth(first, second);
+}
+
 static int by_start(const void *first, const void *second) {
     const MemoryRegion *a = *(MemoryRegion *const *)first, *b = *(MemoryRegion *const *)second;
     return a->start != b->start ? COMPARE(a->start, b->start) : COMPARE(a, b);
 }
 
-static void pack(Stack *stack) {
+static void pack_by_birth(Stack *stack) {
     SCRATCH_ARENA(scratch);
+    stack->height = 0;
     MemoryRegion **regions = stack->regions.items;
     int count = stack->regions.count;
     MemoryRegion **dying = arena_copy(scratch, regions, count * sizeof(MemoryRegion *));
@@ -97,6 +103,35 @@ static void pack(Stack *stack) {
         regions[i]->start = take(stack, &holes, regions[i]->length);
     }
     qsort(regions, count, sizeof(MemoryRegion *), by_start);
+}
+
+// Each goes as low as it fits among those that are in use with it. False if one would end above `limit`.
+static bool pack_by_length(Stack *stack, int64_t limit) {
+    MemoryRegion **regions = stack->regions.items; // those before the next are in order of their starts
+    qsort(regions, stack->regions.count, sizeof(MemoryRegion *), longest_first);
+    stack->height = 0;
+    for (int next = 0; next < stack->regions.count; next++) {
+        MemoryRegion *region = regions[next];
+        int64_t start = 0;
+        for (int i = 0; i < next && regions[i]->start - start < region->length; i++)
+            if (regions[i]->first_phase <= region->last_phase &&
+                region->first_phase <= regions[i]->last_phase)
+                start = MAX(start, regions[i]->start + regions[i]->length);
+        if (region->length > limit - start) return false;
+        region->start = start;
+        stack->height = MAX(stack->height, start + region->length);
+        int place = next;
+        for (; place > 0 && regions[place - 1]->start > start; place--) regions[place] = regions[place - 1];
+        regions[place] = region;
+    }
+    return true;
+}
+
+// By length mostly leaves fewer holes, but takes quadratic time.
+static void pack(Stack *stack) {
+    pack_by_birth(stack);
+    if (stack->regions.count <= MOST_PACKED_BY_LENGTH && !pack_by_length(stack, stack->height - 1))
+        pack_by_birth(stack);
 }
 
 void plan_workspace(Plan *plan, bool may_overlap) {

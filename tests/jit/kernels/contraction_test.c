@@ -20,6 +20,11 @@ Test(contraction, strides_and_groups_on_every_cpu_and_thread_count) {
     assert_compiles(both_ways, &(Layer){2, 1, 1, 2}, ARGS(FLOATS(2, 6, 7, 6), FLOATS(38, 3, 3, 3)), 2e-5);
 }
 
+Test(contraction, whole_panels_are_read_in_place) {
+    for (int out = 16; out <= 128; out *= 8)
+        assert_compiles(both_ways, &(Layer){1, 1, 1, 1}, ARGS(FLOATS(2, 64, 9), FLOATS(out, 64, 3)), 1e-4);
+}
+
 Test(contraction, depthwise_with_a_partial_vector) {
     assert_compiles(both_ways, &(Layer){1, 2, 2, 19}, ARGS(FLOATS(2, 19, 5, 6), FLOATS(19, 1, 3, 3)), 2e-5);
 }

@@ -3,8 +3,8 @@
 #include "jit/pipeline.h"
 #include "jit/runtime/function.h"
 #include "lib/graph/owner.h"
-#include "tests/support/compiled.h"
 #include "tests/support/files.h"
+#include "tests/support/plans.h"
 
 static sj_data matrix(sj_dtype dtype, int64_t rows, int64_t columns, bool transposed) {
     sj_tensor *x =
@@ -63,6 +63,13 @@ Test(product, skinny_and_ragged) {
     }
 }
 
+// A left side whose steps of depth are a page apart, with a last group of rows that is short.
+Test(product, far_steps_are_packed_in_whole_vectors) {
+    assert_compiles(layer, NULL, OPERANDS(SJ_F32, 1031, 21, 131, 1), 2e-5);
+    assert_compiles(bare, NULL, OPERANDS(SJ_F64, 515, 70, 67, 1), 1e-12);
+    assert_compiles(bare, NULL, OPERANDS(SJ_BF16, 101, 37, 150, 1), 0x1p-7);
+}
+
 TRACED(recurrent) {
     sj_value state = args[0], computed = sj_transpose(sj_tanh(args[1]), 0, 1);
     for (int step = 0; step < 2; step++)
@@ -70,15 +77,9 @@ TRACED(recurrent) {
     return state;
 }
 
-static int count_kernels(sj_traced_fn *fn, const sj_data *args, int count) {
-    sj_function *function = test_function(fn, NULL, NULL, 1, false);
-    ASSERT_OK(sj_call(function, args, count, NULL));
-    return function->shelf.variants.items[0]->executable->layout.tasks.count;
-}
-
 Test(product, a_shared_operand_is_packed_once) {
     enum { PRODUCTS = 4, STORED_MATRICES = 1, PACKINGS = 2 };
-    cr_assert_eq(count_kernels(recurrent, OPERANDS(SJ_F32, 50, 300, 200, 2)),
+    cr_assert_eq(plan_of(recurrent, OPERANDS(SJ_F32, 50, 300, 200, 2))->kernels.count,
                  PRODUCTS + STORED_MATRICES + PACKINGS);
     assert_compiles(recurrent, NULL, OPERANDS(SJ_F64, 50, 300, 37, 2), 1e-11);
     assert_compiles(recurrent, NULL, OPERANDS(SJ_F32, 2, 21, 150, 2), 1e-4);

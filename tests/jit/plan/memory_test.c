@@ -1,5 +1,6 @@
 // What a step keeps in its workspace.
 #include "jit/runtime/function.h"
+#include "tests/support/files.h"
 #include "tests/support/plans.h"
 
 #define REALS(dtype, ...) sj_data_tensor(random_tensor(dtype, -1, 1, SIZES(__VA_ARGS__)))
@@ -26,6 +27,29 @@ Test(memory, what_is_computed_again_is_right) {
     sj_function *function = test_function(layers, NULL, NULL, 3, true);
     function->target.large_bytes = 64;
     assert_matches_reference(function, ARGS(REALS(SJ_F32, 37, 11), REALS(SJ_F32, 11, 11)), 1e-5);
+}
+
+TRACED(perceptron) {
+    sj_value first = sj_requires_grad(args[1]), second = sj_requires_grad(args[2]), y = args[0];
+    for (int i = 0; i < 2; i++)
+        y = sj_matmul(sj_gelu(sj_matmul(sj_sub(y, sj_mean_over(y, 0)), first)), second);
+    return sj_gradient(sj_sum(sj_mul(y, y)), sj_tuple(first, second));
+}
+
+Test(memory, an_activation_is_computed_again_where_its_slope_is) {
+    const Plan *plan = plan_of(
+        perceptron, ARGS(REALS(SJ_F32, ROWS, WIDTH), REALS(SJ_F32, WIDTH, 256), REALS(SJ_F32, 256, WIDTH)));
+    int in_epilogues = 0;
+    FOR_EACH (kernel, plan->kernels)
+        FOR_EACH (statement, (*kernel)->statements)
+            in_epilogues +=
+                (*kernel)->statements.items[0]->routine && role_of(plan, (*statement)->node) == ROLE_RECALLED;
+    cr_assert_gt(in_epilogues, 0);
+
+    sj_function *function = test_function(perceptron, NULL, NULL, 3, true);
+    function->target.large_bytes = 64;
+    assert_matches_reference(function, ARGS(REALS(SJ_F32, 37, 5), REALS(SJ_F32, 5, 19), REALS(SJ_F32, 19, 5)),
+                             1e-4);
 }
 
 // The gradient goes to the elements that equal the maximum, so both must see the same rounding.
@@ -59,6 +83,58 @@ Test(memory, padded_images_last_for_one_sample_in_both_passes) {
             plan_of(convolutions, ARGS(REALS(SJ_F32, *batch, 32, 32, 32), REALS(SJ_F32, 32, 32, 3, 3)));
         FOR_EACH (region, plan->regions)
             cr_assert_lt(region->bytes->hint.integer, *batch * 34 * 34 * 32 * (int64_t)sizeof(float));
+    }
+}
+
+TRACED(stem) {
+    sj_value first = sj_requires_grad(args[1]), second = sj_requires_grad(args[2]);
+    sj_value y = sj_relu(sj_op("aten.conv2d", args[0], first, sj_none(), 1, 1));
+    for (int i = 0; i < 3; i++) y = sj_relu(sj_op("aten.conv2d", y, second, sj_none(), 1, 1));
+    return sj_gradient(sj_mean(y), sj_tuple(first, second));
+}
+
+static int recalled_routines(const Plan *plan) {
+    int count = 0;
+    FOR_EACH (statement, plan->statements)
+        count += (*statement)->routine && role_of(plan, (*statement)->node) == ROLE_RECALLED;
+    return count;
+}
+
+Test(memory, only_a_convolution_of_few_terms_is_computed_again) {
+    for (int channels = 3; channels <= 6; channels += 3) {
+        sj_data args[] = {REALS(SJ_F32, 8, channels, 32, 32), REALS(SJ_F32, 32, channels, 3, 3),
+                          REALS(SJ_F32, 32, 32, 3, 3)};
+        cr_assert_eq(recalled_routines(plan_of(stem, args, 3)), channels == 3);
+    }
+    sj_function *function = test_function(stem, NULL, NULL, 3, true);
+    function->target.large_bytes = 1024;
+    assert_matches_reference(
+        function, ARGS(REALS(SJ_F32, 2, 1, 7, 6), REALS(SJ_F32, 5, 1, 3, 3), REALS(SJ_F32, 5, 5, 3, 3)),
+        1e-4);
+}
+
+// Random lifetimes and lengths: fewer than are packed by length, and more.
+Test(memory, regions_that_are_in_use_together_lie_apart) {
+    for (int count = 3; count < 3000; count *= 3) {
+        Plan plan = {test_arena()};
+        SymTable *table = sym_table_create(plan.arena);
+        const sj_tensor *draws = random_tensor(SJ_I64, 1, 40, SIZES(count, 3));
+        for (const int64_t *draw = sj_tensor_data(draws); plan.regions.count < count; draw += 3)
+            PUSH(plan.arena, plan.regions,
+                 {.bytes = sym_int(table, draw[0] * draw[0]),
+                  .first_phase = draw[1],
+                  .last_phase = draw[1] + draw[2] / 8});
+        plan_workspace(&plan, true);
+        int64_t total = 0, overlaps = 0;
+        FOR_EACH (a, plan.regions) {
+            total += a->length;
+            cr_assert_leq(a->start + a->length, workspace_bytes(&plan));
+            for (const MemoryRegion *b = plan.regions.items; b < a; b++)
+                overlaps += a->first_phase <= b->last_phase && b->first_phase <= a->last_phase &&
+                            a->start < b->start + b->length && b->start < a->start + a->length;
+        }
+        cr_assert_eq(overlaps, 0);
+        cr_assert(count < 50 || workspace_bytes(&plan) < total / 2);
     }
 }
 
