@@ -132,6 +132,14 @@ static void put_transposed(const Packing *p, Ref value, Ref panel, Ref column, R
     put(p, ssa_and(value, -0x10000), panel, column, ssa_add(ssa_add(k, k), 1));
 }
 
+// Rows are too short for a processor to foresee. Each step asks for its share of the lines of the next rows.
+static void prefetch_rows(const Packing *p, Ref first_row, int lanes, int group, Ref k) {
+    int elements = 1 + moves_pairs(p), step_bytes = group * elements * (int)sj_dtype_size(p->dtype);
+    int count = MAX(1, lanes * step_bytes / CACHE_LINE);
+    Ref row = ssa_add(first_row, ssa_and(ssa_mul(ssa_lshr(k, __builtin_ctz(group)), count), lanes - 1));
+    for (int i = 0; i < count; i++) ssa_prefetch(source_at(p, ssa_add(row, i), ssa_mul(k, elements)));
+}
+
 static void pack_by_rows(const Packing *p, Ref panel, bool is_contiguous) {
     int lanes = MIN(p->shape.lanes, MOST_ROWS_TRANSPOSED), group = MIN(lanes, SHUFFLE_GROUP);
     Ref zero = ssa_index(function_of(p->to), 0),
@@ -142,6 +150,7 @@ static void pack_by_rows(const Packing *p, Ref panel, bool is_contiguous) {
         for (int lane = 0; lane < lanes; lane++)
             rows[lane] = ssa_min(ssa_add(across, lane), ssa_sub(p->count, 1));
         SSA_FOR (k, zero, whole_groups, group) {
+            prefetch_rows(p, ssa_add(across, lanes), lanes, group, k);
             transpose_group(p, rows, lanes, group, k, values);
             for (int v = 0; v < group; v++) put_transposed(p, values[v], panel, column, ssa_add(k, v));
         }
