@@ -88,6 +88,17 @@ static int last_dim_of(const Tile *tile) {
     return dim;
 }
 
+// Every panel is computed whole, so a narrower tile is taken if it leaves clearly fewer lanes idle.
+static TileShape shape_for(const Target *target, sj_dtype dtype, int64_t columns) {
+    TileShape best = tile_shape(target, dtype, INT32_MAX, columns);
+    for (int vectors = best.vectors - 1; vectors >= 2; vectors--) {
+        int64_t width = (int64_t)vectors * best.lanes;
+        if (8 * ceil_div(columns, width) * width < 7 * round_up(columns, tile_columns(best)))
+            best = tile_shape(target, dtype, INT32_MAX, width);
+    }
+    return best;
+}
+
 static Contraction describe_contraction(const Tile *a, const Tile *b, const Tile *result,
                                         const Target *target) {
     const Sym *one = sym_int(a->access.offset->table, 1);
@@ -112,8 +123,7 @@ static Contraction describe_contraction(const Tile *a, const Tile *b, const Tile
     c.by_pieces = c.pieces != c.cuts &&
                   (pieces >= ENOUGH_ITEMS || (pieces >= ENOUGH_SAMPLES && pieces % target->cores == 0));
     const Sym *rows = span_count(&c, &c.rows);
-    c.shape =
-        tile_shape(target, a->access.buffer->dtype, INT32_MAX, result->sizes.at[c.column]->hint.integer);
+    c.shape = shape_for(target, a->access.buffer->dtype, result->sizes.at[c.column]->hint.integer);
     if (sym_is_constant(rows) && rows->hint.integer > 0)
         c.shape.rows = ceil_div(rows->hint.integer, ceil_div(rows->hint.integer, c.shape.rows));
     return c;

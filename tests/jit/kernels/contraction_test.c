@@ -25,6 +25,12 @@ Test(contraction, whole_panels_are_read_in_place) {
         assert_compiles(both_ways, &(Layer){1, 1, 1, 1}, ARGS(FLOATS(2, 64, 9), FLOATS(out, 64, 3)), 1e-4);
 }
 
+Test(contraction, channels_that_suit_a_narrower_tile) {
+    assert_compiles(both_ways, &(Layer){1, 1, 1, 1}, ARGS(FLOATS(2, 72, 5), FLOATS(240, 72, 2)), 1e-4);
+    assert_compiles(both_ways, &(Layer){1, 1, 1, 72}, ARGS(FLOATS(2, 72, 5), FLOATS(72, 1, 3)), 2e-5);
+    assert_compiles(both_ways, &(Layer){1, 0, 1, 1}, ARGS(FLOATS(2, 96, 5), FLOATS(160, 96, 1)), 1e-4);
+}
+
 Test(contraction, depthwise_with_a_partial_vector) {
     assert_compiles(both_ways, &(Layer){1, 2, 2, 19}, ARGS(FLOATS(2, 19, 5, 6), FLOATS(19, 1, 3, 3)), 2e-5);
 }
