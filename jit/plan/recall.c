@@ -10,6 +10,7 @@
 #include "lib/passes/sums.h"
 
 enum { MOST_COST = 48, MOST_SOURCES = 2, MOST_DEPTH = 32 };
+static const double LIGHT_SHARE = 0.02;
 
 // How a node follows from large tensors that are kept.
 typedef struct Recipe {
@@ -26,9 +27,10 @@ typedef struct Fate {
 typedef struct Recaller {
     const Graph *graph;
     int64_t large_bytes;
-    Fate *fates;     // by storage id
-    Recipe *recipes; // by node id
-    int peak;        // a position
+    Fate *fates;            // by storage id
+    Recipe *recipes;        // by node id
+    int peak;               // a position
+    double multiplications; // of all contractions
     Retrace retrace;
     Value *recalled; // by node id
 } Recaller;
@@ -80,15 +82,29 @@ static int cost_of(const Node *node) {
     return only_moves && !is_item(node) ? 0 : -1;
 }
 
-// A contraction of few terms, as a first convolution is, costs no more than an activation.
-static bool is_shallow_contraction(const Recaller *r, const Node *node) {
-    if (!calls(value_node((Node *)node), "stepjit.contract.default")) return false;
-    const Type *a = type_of(node->args.items[0]), *b = type_of(node->args.items[1]);
-    int64_t terms = 1;
-    for (int d = 0; d < node->type->sizes.rank; d++)
+// Of the sum that makes each element; 0 if the node is no contraction.
+static double terms_of(const Node *node) {
+    if (!calls(value_node((Node *)node), "stepjit.contract.default")) return 0;
+    const Dims *a = &type_of(node->args.items[0])->sizes, *b = &type_of(node->args.items[1])->sizes;
+    double terms = 1;
+    for (int d = 0; d < a->rank; d++)
         if (sym_is(node->type->sizes.at[d], 1))
-            terms *= MAX(a->sizes.at[d]->hint.integer, b->sizes.at[d]->hint.integer);
-    return terms <= MOST_COST && !bytes_of(r, a->storage) && !bytes_of(r, b->storage);
+            terms *= (double)MAX(a->at[d]->hint.integer, b->at[d]->hint.integer);
+    return terms;
+}
+
+static double multiplications(const Node *node) {
+    double terms = terms_of(node);
+    return terms ? terms * (double)dims_product(node->type->offset->table, &node->type->sizes)->hint.integer
+                 : 0;
+}
+
+// As the first convolution of a network is: it makes much out of little, and is a trifle beside the others.
+static bool is_light_contraction(const Recaller *r, const Node *node) {
+    double terms = terms_of(node);
+    return terms && terms <= MOST_COST && multiplications(node) <= LIGHT_SHARE * r->multiplications &&
+           !bytes_of(r, type_of(node->args.items[0])->storage) &&
+           !bytes_of(r, type_of(node->args.items[1])->storage);
 }
 
 static bool add_source(Recipe *recipe, const Storage *source) {
@@ -116,7 +132,7 @@ static Recipe recipe_of(const Recaller *r, const Node *node) {
     const Storage *storage = node->type->storage;
     if (!bytes_of(r, storage) || r->fates[storage->id].escapes) return (Recipe){0};
     // It is stored again, so to its users it is a source that costs nothing.
-    if (is_shallow_contraction(r, node)) return (Recipe){true, .source_count = 1, .sources = {storage}};
+    if (is_light_contraction(r, node)) return (Recipe){true, .source_count = 1, .sources = {storage}};
     int cost = cost_of(node);
     Recipe recipe = {cost >= 0 && (storage->root == node || r->recipes[node->args.items[0].node->id].exists),
                      cost};
@@ -141,6 +157,7 @@ Graph *recall_values(sj_context *context, Arena *arena, Graph *graph, int64_t la
     SCRATCH_ARENA(scratch);
     Recaller r = {graph, large_bytes, NEW_ARRAY(scratch, Fate, graph->storage_count)};
     if (!find_peak(&r, scratch)) return graph;
+    FOR_NODES (node, graph) r.multiplications += multiplications(node);
     r.recipes = NEW_ARRAY(scratch, Recipe, graph->node_count);
     int position = 0;
     bool has_work = false;

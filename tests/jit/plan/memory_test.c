@@ -100,16 +100,20 @@ static int recalled_routines(const Plan *plan) {
     return count;
 }
 
-Test(memory, only_a_convolution_of_few_terms_is_computed_again) {
-    for (int channels = 3; channels <= 6; channels += 3) {
-        sj_data args[] = {REALS(SJ_F32, 8, channels, 32, 32), REALS(SJ_F32, 32, channels, 3, 3),
-                          REALS(SJ_F32, 32, 32, 3, 3)};
-        cr_assert_eq(recalled_routines(plan_of(stem, args, 3)), channels == 3);
-    }
+static int recalled_in_stem(int64_t in, int64_t channels, int64_t kernel) {
+    return recalled_routines(
+        plan_of(stem, ARGS(REALS(SJ_F32, 8, in, 32, 32), REALS(SJ_F32, channels, in, 3, 3),
+                           REALS(SJ_F32, channels, channels, kernel, kernel))));
+}
+
+Test(memory, only_a_light_convolution_is_computed_again) {
+    cr_assert_eq(recalled_in_stem(3, 32, 3), 1);
+    cr_assert_eq(recalled_in_stem(6, 64, 3), 0, "it has too many terms");
+    cr_assert_eq(recalled_in_stem(3, 64, 1), 0, "it is too much of the step");
     sj_function *function = test_function(stem, NULL, NULL, 3, true);
     function->target.large_bytes = 1024;
     assert_matches_reference(
-        function, ARGS(REALS(SJ_F32, 2, 1, 7, 6), REALS(SJ_F32, 5, 1, 3, 3), REALS(SJ_F32, 5, 5, 3, 3)),
+        function, ARGS(REALS(SJ_F32, 2, 1, 7, 6), REALS(SJ_F32, 9, 1, 3, 3), REALS(SJ_F32, 9, 9, 3, 3)),
         1e-4);
 }
 
