@@ -1,5 +1,7 @@
 #include "lib/sym/dims.h"
 
+#include <string.h>
+
 void dims_insert(Dims *dims, int position, const Sym *sym) {
     REQUIRE(dims->rank < SJ_MAX_RANK, SJ_ERROR_UNSUPPORTED, "more than %d dimensions", SJ_MAX_RANK);
     for (int d = dims->rank++; d > position; d--) dims->at[d] = dims->at[d - 1];
@@ -102,7 +104,7 @@ static int compare_dims(const Dims *sizes, const Dims *strides, int operand_coun
 }
 
 // An insertion sort that looks past undecided pairs, since they make the comparison a partial order.
-Order order_of_strides(const Dims *sizes, const Dims *strides, int operand_count) {
+static Order sort_dims(const Dims *sizes, const Dims *strides, int operand_count) {
     Order order = order_identity(sizes->rank);
     for (int i = order.rank - 2; i >= 0; i--) {
         for (int moving = i, inner = i + 1; inner < order.rank; inner++) {
@@ -116,6 +118,27 @@ Order order_of_strides(const Dims *sizes, const Dims *strides, int operand_count
         }
     }
     return order;
+}
+
+static Order without_ones(Order order, const Dims *sizes) {
+    Order kept = {0};
+    for (int i = 0; i < order.rank; i++)
+        if (!sym_is(sizes->at[order.at[i]], 1)) kept.at[kept.rank++] = order.at[i];
+    return kept;
+}
+
+// A symbolic size that is 1 for now takes the place that its strides give it, unless that changes the order
+// which the other dimensions have at these very sizes.
+Order order_of_strides(const Dims *sizes, const Dims *strides, int operand_count) {
+    Order general = sort_dims(sizes, strides, operand_count);
+    Dims present = *sizes;
+    for (int d = 0; d < sizes->rank; d++)
+        if (sizes->at[d]->hint.integer == 1 && !sym_is_constant(sizes->at[d]))
+            present.at[d] = sym_int(sizes->at[d]->table, 1);
+    if (dims_same(&present, sizes)) return general;
+    Order exact = sort_dims(&present, strides, operand_count);
+    Order a = without_ones(general, &present), b = without_ones(exact, &present);
+    return memcmp(a.at, b.at, a.rank * sizeof *a.at) == 0 ? general : exact;
 }
 
 Dims strides_in_order(const Dims *sizes, const Order *order) {

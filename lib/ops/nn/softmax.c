@@ -65,7 +65,10 @@ COMPOSITE(
         "x[n,7], 1, False; x[2,n,3]@210, 1, False; x[], 0, False; x[2,2]{1000,-inf,-inf,-inf}, 1, False") {
     DimSet dims = softmax_dims(args[0], args[1]);
     Value x = shifted(t, args[0], dims);
-    return contiguous(t, Cast(Sub(x, Log(Sum(Exp(x), dims))), softmax_dtype(args)));
+    // The peak's term is 1. Rounded beside that, the rest would leave few digits to the loss of a sure
+    // answer.
+    Value rest = Cast(Sub(Sum(Cast(Exp(x), SJ_F64), dims), 1), dtype_of(x));
+    return contiguous(t, Cast(Sub(x, Log1p(rest)), softmax_dtype(args)));
 }
 
 COMPOSITE(log_softmax_backward,

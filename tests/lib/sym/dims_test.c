@@ -131,3 +131,31 @@ Test(dims, the_order_of_dense_strides_is_found_whatever_the_hints) {
         cr_assert(dims_same(&back, &sizes) && table->guards.count == 0);
     }
 }
+
+Test(dims, a_size_that_happens_to_be_one_does_not_reorder_the_others) {
+    enum { RANK = 4, OPERANDS = 3 };
+    for (int trial = 0; trial < 2000; trial++) {
+        SymTable *table = sym_table_create(test_arena());
+        Dims sizes[2] = {0}, strides[2][OPERANDS]; // symbolic, and constant
+        for (int d = 0; d < RANK; d++) {
+            int64_t size = 1 + random_below(3);
+            dims_push(&sizes[0], sym_symbol(table, NULL, NUMBER_INT, (Number){size}, ANY_SIZE, (Origin){0}));
+            dims_push(&sizes[1], sym_int(table, size));
+        }
+        for (int i = 0; i < OPERANDS; i++) {
+            Order order = random_order(RANK);
+            int64_t repeated = random_below(1 << RANK);
+            for (int way = 0; way < 2; way++) {
+                strides[way][i] = strides_in_order(&sizes[way], &order);
+                for (int d = 0; d < RANK; d++)
+                    if (repeated >> d & 1) strides[way][i].at[d] = sym_int(table, 0);
+            }
+        }
+        Dims results[2];
+        for (int way = 0; way < 2; way++) {
+            Order order = order_of_strides(&sizes[way], strides[way], OPERANDS);
+            results[way] = strides_in_order(&sizes[1], &order);
+        }
+        cr_assert(strides_same(&sizes[1], &results[0], &results[1]), "trial %d", trial);
+    }
+}

@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "tests/support/compiled.h"
 
 // The image is large, so that compiled code recomputes the normalised values from the stored product.
@@ -21,4 +23,17 @@ Test(normalization, batch_statistics_survive_a_large_mean) {
     assert_tensors_close(results[0].items[0].tensor, results[1].items[0].tensor, 5e-4, "output");
     assert_tensors_close(results[0].items[1].tensor, results[1].items[1].tensor, 1e-2, "gradient");
     for (int i = 0; i < 2; i++) sj_data_release(&results[i]);
+}
+
+TRACED(surprise) {
+    return sj_neg(sj_op("aten._log_softmax", args[0], 1, false));
+}
+
+// 1 + exp(-14) has one digit of the second term left in f32.
+Test(normalization, log_softmax_keeps_the_digits_of_a_sure_answer) {
+    sj_data logits = sj_data_tensor(tensor_of(SJ_F32, SIZES(1, 3), VALUES(9, -5, -7))), result;
+    ASSERT_OK(sj_call(test_function(surprise, NULL, NULL, 0, false), &logits, 1, &result));
+    double expected = log1p(exp(-14) + exp(-16));
+    cr_assert_float_eq(*(const float *)sj_tensor_data(result.tensor), expected, 1e-6 * expected);
+    sj_data_release(&result);
 }
