@@ -118,7 +118,7 @@ static Panel operand_at(const Block *b, const Side *side, Interval range, Ref of
         return (Panel){ssa_at(copy.start, ssa_mul(offset, pitch), b->element), pitch, b->one};
     bool is_one_panel = side == &b->p->left && b->p->left_panel == ROWS_TOGETHER;
     Ref place = is_one_panel ? offset : ssa_mul(ssa_div(offset, copy.step), copy.panel_pitch);
-    return (Panel){ssa_at(copy.start, place, b->element), b->one, pitch};
+    return (Panel){ssa_at(copy.start, place, b->element), b->one, pitch, .is_padded = true};
 }
 
 // Prefetching. A tile leaves memory idle, while packing and epilogues wait for it.

@@ -167,7 +167,7 @@ static void multiply_rows(Multiplication m) {
 static const Function *multiply_function(Function *caller, TileShape shape, Panel a, Panel b) {
     Ref one = ssa_index(caller, 1);
     bool is_packed = b.along == ssa_index(caller, tile_columns(shape));
-    bool is_padded = a.across == one && a.along == ssa_index(caller, MOST_TILE_ROWS);
+    bool is_padded = a.is_padded && a.across == one && a.along == ssa_index(caller, MOST_TILE_ROWS);
     bool unrolls = gains_by_unrolling(shape) && is_packed && (is_padded || a.along == one);
     const char *name =
         format(caller->module->arena, "multiply_%s%s_%dx%d",

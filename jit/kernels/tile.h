@@ -43,6 +43,7 @@ Ref even_piece(Ref total, int64_t most, int64_t unit);
 // Elements in memory, `across` apart along rows or columns and `along` apart in depth.
 typedef struct Panel {
     Ref start, across, along;
+    bool is_padded; // it is a packed copy, so a tile may read all of a step, past the last row
 } Panel;
 
 static inline Panel flipped(Panel panel) {

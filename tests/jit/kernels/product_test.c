@@ -5,6 +5,7 @@
 #include "lib/graph/owner.h"
 #include "tests/support/files.h"
 #include "tests/support/plans.h"
+#include "tools/fuzz/fences.h"
 
 static sj_data matrix(sj_dtype dtype, int64_t rows, int64_t columns, bool transposed) {
     sj_tensor *x =
@@ -68,6 +69,32 @@ Test(product, far_steps_are_packed_in_whole_vectors) {
     assert_compiles(layer, NULL, OPERANDS(SJ_F32, 1031, 21, 131, 1), 2e-5);
     assert_compiles(bare, NULL, OPERANDS(SJ_F64, 515, 70, 67, 1), 1e-12);
     assert_compiles(bare, NULL, OPERANDS(SJ_BF16, 101, 37, 150, 1), 0x1p-7);
+}
+
+static sj_data fenced_ones(int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride) {
+    int64_t count = (rows - 1) * row_stride + (columns - 1) * column_stride + 1;
+    Memory *memory = fenced_memory(count * sizeof(float), FENCE_AFTER);
+    for (int64_t i = 0; i < count; i++) ((float *)memory->bytes)[i] = 1;
+    sj_tensor *tensor = keep(tensor_over(
+        memory, &(Array){memory->bytes, SJ_F32, 2, {rows, columns}, {row_stride, column_stride}}));
+    memory_release(memory);
+    return sj_data_tensor(tensor);
+}
+
+// Its strides are those of a packed panel, but it has none of the padding.
+Test(product, a_narrow_operand_is_not_read_past_its_end) {
+    enum { DEPTH = 100003, COLUMNS = 16 };
+    for (const char *const *cpu = runnable_cpus(); *cpu; cpu++) {
+        for (int64_t rows = 5; rows <= 8; rows++) {
+            sj_data args[] = {fenced_ones(rows, DEPTH, 1, 8), fenced_ones(DEPTH, COLUMNS, COLUMNS, 1)},
+                    result;
+            sj_function *function = test_function(bare, NULL, *cpu, 3, false);
+            function->disabled_passes = "cut"; // so that threads share the rows
+            ASSERT_OK(sj_call(function, args, COUNT_OF(args), &result));
+            cr_assert_eq(sj_tensor_get(result.tensor, rows * COLUMNS - 1), DEPTH);
+            sj_data_release(&result);
+        }
+    }
 }
 
 TRACED(recurrent) {
