@@ -158,7 +158,8 @@ static double estimate_cycles(const Product *p) {
     int64_t width = product_width(p), slabs = ceil_div(depth, p->slab);
     double tiles = (double)(ceil_div(rows, p->shape.rows) * ceil_div(columns, width) * slabs);
     double cycles = tiles * TILE_CYCLES;
-    double step = tile_cycles(p->shape, rows) * (double)(columns / width);
+    int64_t whole_panels = columns / width;
+    double step = tile_cycles(p->shape, rows) * (double)whole_panels;
     if (columns % width) step += tile_cycles(product_last_shape(p), rows);
     cycles += p->by_dots ? tiles * dot_cycles(p->shape, ceil_div(depth, slabs))
                          : step * (double)depth / (1 + p->shape.takes_pairs);
