@@ -1,5 +1,6 @@
 // The one OpenMP region of a segment. Generated code knows only its thread's number and a barrier to call.
 #include <omp.h>
+#include <xmmintrin.h>
 
 #include "jit/runtime/executable.h"
 #include "lib/base/fork.h"
@@ -21,7 +22,14 @@ void launch(const Executable *executable, Slot *frame, const Segment *segment, i
         executable->run(frame, segment->first, segment->end, 0, 1, no_barrier);
         return;
     }
+    // Each thread has its own modes of rounding and flushing, and no result may depend on who computed it.
+    unsigned modes = _mm_getcsr();
 #pragma omp parallel num_threads(threads)
-    executable->run(frame, segment->first, segment->end, omp_get_thread_num(), omp_get_num_threads(),
-                    team_barrier);
+    {
+        unsigned own = _mm_getcsr();
+        _mm_setcsr(modes);
+        executable->run(frame, segment->first, segment->end, omp_get_thread_num(), omp_get_num_threads(),
+                        team_barrier);
+        _mm_setcsr(own);
+    }
 }

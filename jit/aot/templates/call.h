@@ -151,15 +151,44 @@ static inline bool sjx_has_threads_(void) {
     return __atomic_compare_exchange_n(&owner, &known, own, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED) ||
            known == own;
 }
+
+// Each thread has its own modes of rounding and flushing, and no result may depend on who computed it.
+#ifdef __x86_64__
+static inline uint32_t sjx_modes_(void) {
+    uint32_t modes;
+    __asm__ volatile("stmxcsr %0" : "=m"(modes));
+    return modes;
+}
+
+static inline void sjx_set_modes_(uint32_t modes) {
+    __asm__ volatile("ldmxcsr %0" : : "m"(modes) : "memory");
+}
+#else
+static inline uint32_t sjx_modes_(void) {
+    uint64_t modes;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(modes));
+    return (uint32_t)modes;
+}
+
+static inline void sjx_set_modes_(uint32_t modes) {
+    __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)modes) : "memory");
+}
+#endif
 #endif
 
 static inline void sjx_launch_(const sjx_code_ *code, const sjx_segment_ *segment, int64_t *frame,
                                int threads) {
 #ifdef _OPENMP
     if (threads > 1 && sjx_has_threads_()) {
+        uint32_t modes = sjx_modes_();
 #pragma omp parallel num_threads(threads)
-        code->run(frame, segment->first, segment->end, omp_get_thread_num(), omp_get_num_threads(),
-                  sjx_team_barrier_);
+        {
+            uint32_t own = sjx_modes_();
+            sjx_set_modes_(modes);
+            code->run(frame, segment->first, segment->end, omp_get_thread_num(), omp_get_num_threads(),
+                      sjx_team_barrier_);
+            sjx_set_modes_(own);
+        }
         return;
     }
 #endif

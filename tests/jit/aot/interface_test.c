@@ -98,6 +98,25 @@ Test(exported_interface, a_call_chooses_the_best_code_that_its_cpu_can_run) {
                  "the step was compiled for x86-64-v4, but this CPU lacks avx512f");
 }
 
+TRACED(nudging) {
+    sj_value x = sj_capture(user);
+    sj_copy(x, sj_add(x, 1e-20));
+    return sj_none();
+}
+
+Test(exported_interface, the_team_borrows_the_callers_floating_point_modes) {
+    const char *const targets[][3] = {
+        {"x86_64", "gcc", ""},
+        {"aarch64", "aarch64-linux-gnu-gcc", "qemu-aarch64 -L /usr/aarch64-linux-gnu"}};
+    for (int i = 0; i < COUNT_OF(targets); i++) {
+        sj_data x = sj_data_named("x", sj_data_tensor(random_tensor(SJ_F32, 1, 1, SIZES(1 << 18))));
+        ASSERT_OK(sj_export(function_to_export(nudging, x.tensor), test_path("step.o"), NULL, 0,
+                            SJ_EXPORT_OPTIONS(.target = targets[i][0], .state = &x, .state_count = 1)));
+        assert_succeeds(shell("%s -I. -fopenmp $EXPORTED/modes.c step.o -lm && %s ./a.out", targets[i][1],
+                              targets[i][2]));
+    }
+}
+
 Test(exported_interface, a_header_links_only_with_its_own_object) {
     ASSERT_OK(export_doubling("step.o", SJ_EXPORT_OPTIONS(.cpu = "x86-64")));
     assert_succeeds(shell("mv step.o old.o"));

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <xmmintrin.h>
 
 #include "jit/runtime/function.h"
 #include "tests/support/functions.h"
@@ -185,6 +186,33 @@ Test(variants, calls_inside_the_users_openmp_region) {
         cr_assert_eq(wrong, 0);
     }
     cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 4);
+}
+
+TRACED(shrink) {
+    return sj_mul(args[0], 1e-10);
+}
+
+static int count_subnormal_results(sj_function *function, sj_tensor *small) {
+    sj_data result;
+    ASSERT_OK(sj_call(function, ARGS(sj_data_tensor(small)), &result));
+    const uint32_t *bits = sj_tensor_data(result.tensor);
+    int count = 0;
+    for (int i = 0; i < ONES; i++) count += bits[i] != 0;
+    sj_data_release(&result);
+    return count;
+}
+
+Test(variants, the_team_borrows_the_callers_floating_point_modes) {
+    sj_function *function = function_with(shrink, NULL, SJ_JIT_OPTIONS(.threads = 3));
+    sj_tensor *small = random_tensor(SJ_F32, 1e-30, 2e-30, SIZES(ONES));
+    cr_assert_eq(count_subnormal_results(function, small), ONES);
+    _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
+    cr_assert_eq(count_subnormal_results(function, small), 0);
+    _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_OFF);
+    int flushing = 0;
+#pragma omp parallel num_threads(3) reduction(+ : flushing)
+    flushing += _MM_GET_FLUSH_ZERO_MODE() == _MM_FLUSH_ZERO_ON;
+    cr_assert_eq(flushing, 0);
 }
 
 static void assert_child_works(sj_function *function, int64_t new_factor) {
