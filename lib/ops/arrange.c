@@ -6,23 +6,6 @@ static bool is_placeholder(Trace *t, Value piece, int rank) {
     return rank > 1 && rank_of(piece) == 1 && !sym_decide(size_of(piece, 0));
 }
 
-// Guards ignore the strides of dimensions of size 1, so this does too. What could be either is contiguous.
-static bool is_channels_last(Value x) {
-    if (rank_of(x) != 4 && rank_of(x) != 5) return false;
-    const Type *type = type_of(x);
-    Order order = channels_last(rank_of(x));
-    int64_t inside = 1, positions = 1;
-    for (int i = order.rank - 1; i >= 0; i--) {
-        int d = order.at[i];
-        int64_t size = type->sizes.at[d]->hint.integer, stride = type->strides.at[d]->hint.integer;
-        if (size == 1) continue;
-        if (size == 0 || stride < inside) return false;
-        inside = stride * size;
-        if (d > 1) positions *= size;
-    }
-    return type->sizes.at[1]->hint.integer > 1 && positions > 1;
-}
-
 COMPOSITE(cat, "aten::cat(Tensor[] tensors, int dim=0) -> Tensor", .out = "out",
           .examples = "[x[n,2], x[n,0], x[n,3]], -1; [x[n], i32[2]]; [x[0], x[2,2]], 1; "
                       "[x[2,2,2,3]@0231, x[2,3,2,3]@0231], 1; [x[1,3,1,2]@0231, x[1,3,2,2]@0231], 2; ! "

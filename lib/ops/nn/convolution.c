@@ -259,8 +259,7 @@ static Convolution read_convolution(Trace *t, Value input, Value weight, const V
 
 static Order result_order(Value input, Value weight) {
     if (rank_of(input) == 5 && dtype_of(input) == SJ_F64) return order_identity(5); // as PyTorch has it
-    Order order = image_order(input);
-    return order.at[1] == 1 ? image_order(weight) : order;
+    return image_order(is_channels_last(input) ? input : weight);
 }
 
 GRADIENT(convolution_gradient) {

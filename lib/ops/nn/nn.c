@@ -18,22 +18,25 @@ Order channels_last(int rank) {
     return order;
 }
 
-Order image_order(Value image) {
-    const Type *type = type_of(image);
-    int rank = type->sizes.rank;
-    Order order = channels_last(rank);
-    bool is_ordered = (rank == 4 || rank == 5) && type->sizes.at[1]->hint.integer > 1;
-    int64_t inside = 1;
-    for (int i = rank - 1; is_ordered && i >= 0; i--) {
-        int64_t size = type->sizes.at[order.at[i]]->hint.integer,
-                stride = type->strides.at[order.at[i]]->hint.integer;
+// Guards ignore the strides of empty tensors and of dimensions of size 1, so this does too.
+bool is_channels_last(Value x) {
+    if (rank_of(x) != 4 && rank_of(x) != 5) return false;
+    const Type *type = type_of(x);
+    Order order = channels_last(rank_of(x));
+    int64_t inside = 1, positions = 1;
+    for (int i = order.rank - 1; i >= 0; i--) {
+        int d = order.at[i];
+        int64_t size = type->sizes.at[d]->hint.integer, stride = type->strides.at[d]->hint.integer;
         if (size == 1) continue;
-        is_ordered = stride >= inside;
+        if (size == 0 || stride < inside) return false;
         inside = stride * size;
+        if (d > 1) positions *= size;
     }
-    bool has_extent = false;
-    for (int d = 2; d < rank; d++) has_extent |= type->sizes.at[d]->hint.integer > 1;
-    return is_ordered && has_extent ? order : order_identity(rank);
+    return type->sizes.at[1]->hint.integer > 1 && positions > 1;
+}
+
+Order image_order(Value image) {
+    return is_channels_last(image) ? channels_last(rank_of(image)) : order_identity(rank_of(image));
 }
 
 Value along(Trace *t, Value x, int dim, int rank) {

@@ -12,6 +12,8 @@ Value widened(Trace *t, Value x);
 // `x` itself where it is laid out so already.
 Value in_order(Trace *t, Value x, Order order);
 Order channels_last(int rank);
+// Not if it could as well be contiguous, as an empty tensor could.
+bool is_channels_last(Value x);
 // The layout that PyTorch gives a result for this image: channels last if it is so, and else contiguous.
 Order image_order(Value image);
 // `x`, which has one entry for each of dimension `dim`, ready to broadcast against `rank` dimensions.
