@@ -1,5 +1,6 @@
 # libstepjit, shared and static, from one set of objects. Our own programs may link the objects themselves.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/*.c ${PROJECT_SOURCE_DIR}/jit/*.c)
+list(FILTER sources EXCLUDE REGEX "/jit/python/") # the extension is a target of its own
 
 add_library(stepjit_objects OBJECT ${sources})
 set_target_properties(stepjit_objects PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)

@@ -1,5 +1,5 @@
 // The module object, and the state that lasts as long as the process.
-#include "tools/python/extension/extension.h"
+#include "jit/python/extension/extension.h"
 
 Shared shared;
 

@@ -1,5 +1,5 @@
 // PyTorch's tensors, through the table of C functions that DLPack 1.2 puts on the tensor's class.
-#include "tools/python/extension/extension.h"
+#include "jit/python/extension/extension.h"
 
 #include "lib/tensor/dlpack.h"
 

@@ -1,6 +1,6 @@
 // Scripts: the straight-line programs over Python objects that run before and after compiled code.
 // stepjit/_script.py writes them, and says what each instruction does.
-#include "tools/python/extension/extension.h"
+#include "jit/python/extension/extension.h"
 
 Operand operand_parse(PyObject *operand) {
     if (operand == Py_None) return NO_OPERAND;

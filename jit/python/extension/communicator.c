@@ -1,8 +1,8 @@
 // A communicator whose transport is a Python object: see Transport in _recording/collectives.py.
 #include <stepjit/leaf.h>
 
+#include "jit/python/extension/extension.h"
 #include "lib/distributed/communicator.h"
-#include "tools/python/extension/extension.h"
 
 // An exception stays set, for raise_failure to pass on.
 static sj_status start(PyObject *transport, const char *method, void *data, int64_t count, sj_dtype dtype,

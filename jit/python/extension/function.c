@@ -1,9 +1,9 @@
 // A compiled function whose graphs come from Python.
 #include <stepjit/function.h>
 
+#include "jit/python/extension/extension.h"
 #include "jit/runtime/function.h"
 #include "lib/trace/handles.h"
-#include "tools/python/extension/extension.h"
 
 struct Compiled {
     PyObject_HEAD sj_function *function;

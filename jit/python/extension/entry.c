@@ -1,7 +1,7 @@
 // The path of a call. An entry is one recording of a step: a script that checks its guards and fetches its
 // arguments, the compiled function, and a script that builds its result and repeats its effects. The
 // dispatcher tries the entries in turn.
-#include "tools/python/extension/extension.h"
+#include "jit/python/extension/extension.h"
 
 enum { ARGS_REGISTER, KWARGS_REGISTER };
 

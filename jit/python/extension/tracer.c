@@ -1,7 +1,7 @@
 // The library's tracer as a Python object, which is valid while the function that was given it runs.
+#include "jit/python/extension/extension.h"
 #include "lib/ops/compose.h"
 #include "lib/ops/nn/generator.h"
-#include "tools/python/extension/extension.h"
 
 typedef struct Tracer {
     PyObject_HEAD Trace *t; // NULL once the trace has ended

@@ -1,6 +1,6 @@
 // The operator that stands for one which is left to PyTorch. Compiled code calls it on the calling thread.
+#include "jit/python/extension/extension.h"
 #include "lib/ops/define.h"
-#include "tools/python/extension/extension.h"
 
 static PyObject *operand_to_python(Value operand) {
     Number cell;

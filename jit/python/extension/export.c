@@ -1,8 +1,8 @@
 // sj_export, for a graph that comes from Python.
 #include <stepjit/export.h>
 
+#include "jit/python/extension/extension.h"
 #include "lib/trace/handles.h"
-#include "tools/python/extension/extension.h"
 
 typedef struct Request {
     Arena *arena;

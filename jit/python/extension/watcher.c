@@ -1,6 +1,6 @@
 // Tells Python which code runs while a step is recorded. A profile function written in Python would double
 // the time that recording takes, as nearly all of its events are of no interest.
-#include "tools/python/extension/extension.h"
+#include "jit/python/extension/extension.h"
 
 typedef struct Watcher {
     PyObject_HEAD PyObject
