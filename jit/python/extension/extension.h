@@ -127,6 +127,11 @@ uint64_t signature_of(PyObject *args, PyObject *kwargs);
 // (transport, rank, ranks) -> the number of a new communicator's group, which lasts as long as the process.
 PyObject *add_group(PyObject *module, PyObject *args);
 
+// masks.c
+
+// (state, mask, p) -> None. Fills the mask as bernoulli_(p) would, and advances the generator's state.
+PyObject *draw_mask(PyObject *module, PyObject *args);
+
 // watcher.c
 
 extern PyTypeObject watcher_type;

@@ -71,6 +71,7 @@ static PyMethodDef functions[] = {
     {"signature", signature, METH_VARARGS},
     {"pack", pack, METH_VARARGS},
     {"export", export_step, METH_VARARGS},
+    {"draw_mask", draw_mask, METH_VARARGS},
     {"totals", totals, METH_NOARGS},
     {0},
 };

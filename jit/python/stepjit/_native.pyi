@@ -26,6 +26,9 @@ def signature(args: tuple[Any, ...], kwargs: dict[str, Any] | None, /) -> int:
     """A hash of the sizes of the tensors among a call's arguments."""
 
 def pack(*items: object) -> tuple[object, ...]: ...
+def draw_mask(state: torch.Tensor, mask: torch.Tensor, p: float, /) -> None:
+    """Fills a flat bool tensor as `bernoulli_(p)` would, and advances `state`, from `Generator.get_state()`."""
+
 def totals() -> tuple[int, float]:
     """The number of compiles, and their seconds."""
 
