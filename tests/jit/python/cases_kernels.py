@@ -1,25 +1,14 @@
-"""Inputs of the kinds that users of tensor compilers have reported wrong results or crashes on.
-
-A case takes `compile`, applies it to a function, and returns what the calls gave.
-Eager PyTorch is the right answer, its errors included. test_cases.py runs them.
-"""
-
-import math
+"""Inputs on which users of tensor compilers have reported wrong results or crashes. test_cases.py runs them."""
 
 import torch
-
-T, inf = torch.tensor, math.inf
-
-
-def ramp(*shape):
-    return torch.arange(math.prod(shape), dtype=torch.float32).reshape(shape)
+from case_support import STEADY, T, ramp
 
 
 def calls(compiled, *argument_lists):
-    """Each call twice, on fresh arguments: a first call may run while tracing, the second is compiled code."""
+    """Each call several times, on fresh arguments."""
     results = []
     for make in argument_lists:
-        for _ in range(2):
+        for _ in range(STEADY):
             try:
                 results.append(compiled(*make()))
             except (RuntimeError, IndexError, ZeroDivisionError, ValueError):
