@@ -11,12 +11,18 @@ from torch.testing._internal import common_optimizers
 
 CALLS = 8  # RAdam changes its rule at the sixth
 
+# LBFGS divides by differences of gradients. In f32, or over many iterations, that magnifies one rounding error until
+# eager mode disagrees with itself. So it runs in f64 alone, and makes two iterations a call.
+LBFGS_SETTINGS = {"max_iter": 2, "max_eval": 4}
+
 
 def training(weights, optimizer, has_closure):
+    sign = -1 if optimizer.defaults.get("maximize") else 1  # or the loss would grow without bound
+
     def step(x, y):
         def closure():
             optimizer.zero_grad()
-            loss = F.mse_loss((x @ weights[0]).tanh() @ weights[1], y)
+            loss = sign * F.mse_loss((x @ weights[0]).tanh() @ weights[1], y)
             loss.backward()
             return loss
 
@@ -36,7 +42,8 @@ def calls(info, dtype, settings, has_closure, make_schedulers, jit, widen):
         return (torch.rand(shape, generator=data) - 0.5).to(torch.float64 if widen else dtype)
 
     weights = [uniform(5, 7).requires_grad_(), uniform(7, 3).requires_grad_()]  # Muon takes only matrices
-    optimizer = info.optim_cls(weights, **copy.deepcopy(settings))
+    is_lbfgs = info.optim_cls is torch.optim.LBFGS
+    optimizer = info.optim_cls(weights, **copy.deepcopy(settings), **LBFGS_SETTINGS if is_lbfgs else {})
     schedulers = [make(optimizer) for make in make_schedulers]
     step = jit(training(weights, optimizer, has_closure))
     for call in range(CALLS):
@@ -66,5 +73,5 @@ def entries():
         Entry(info.name, label, functools.partial(scenarios, info, dtype))
         for info in common_optimizers.optim_db
         for label, dtype in FLOATS.items()
-        if not info.only_supports_sparse_grads
+        if not info.only_supports_sparse_grads and (info.optim_cls, label) != (torch.optim.LBFGS, "f32")
     ]
