@@ -41,6 +41,23 @@ bool array_from_torch(PyObject *tensor, Array *array);
 // A torch.Tensor on the array's elements. It keeps a reference to `memory`, which may be NULL.
 PyObject *array_to_torch(const Array *array, Memory *memory);
 
+// internals.c
+
+PyObject *find_internals(PyObject *module, PyObject *args);
+PyObject *observe_method(PyObject *module, PyObject *args);
+// Whether it is dense, on the CPU, and neither a wrapper nor lazily conjugated or negated.
+bool is_plain(PyObject *tensor);
+bool is_trapped(PyObject *tensor);
+void set_trap(PyObject *tensor, bool is_set);
+// The tensors on its storage, and one more if that has a Python object.
+int storage_users(PyObject *tensor);
+
+// follower.c
+
+extern PyTypeObject follower_type;
+
+PyObject *configure_following(PyObject *module, PyObject *args);
+
 // tracer.c
 
 extern PyTypeObject tracer_type, value_type;
@@ -121,11 +138,6 @@ extern PyTypeObject entry_type, dispatcher_type;
 
 // A hash of the sizes of the tensors among a call's arguments. Never 0.
 uint64_t signature_of(PyObject *args, PyObject *kwargs);
-
-// communicator.c
-
-// (transport, rank, ranks) -> the number of a new communicator's group, which lasts as long as the process.
-PyObject *add_group(PyObject *module, PyObject *args);
 
 // masks.c
 

@@ -91,6 +91,40 @@ static void function_destroy(Compiled *self) {
     Py_TYPE(self)->tp_free(self);
 }
 
+static bool borrow(PyObject *object, Borrowed *borrowed, sj_data *argument) {
+    if (!is_torch_tensor(object)) {
+        *argument = PyBool_Check(object)    ? sj_data_bool(object == Py_True)
+                    : PyIndex_Check(object) ? sj_data_int(PyLong_AsLongLong(object))
+                                            : sj_data_float(PyFloat_AsDouble(object));
+        return !PyErr_Occurred();
+    }
+    Array *array = &borrowed->tensor.array;
+    if (!array_from_torch(object, array)) return false;
+    borrowed->memory = (Memory){1, array->data, array_span(array)};
+    borrowed->tensor.references = 1;
+    borrowed->tensor.requires_grad = false;
+    borrowed->tensor.memory = &borrowed->memory;
+    *argument = sj_data_tensor(&borrowed->tensor);
+    return true;
+}
+
+// (lower, *arguments), for a graph without results.
+static PyObject *function_run(Compiled *self, PyObject *args, PyObject *kwargs) {
+    int count = (int)PyTuple_GET_SIZE(args) - 1;
+    if (count < 0) return PyErr_Format(PyExc_TypeError, "a function takes what lowers it first");
+    Borrowed *borrowed = PyMem_Malloc(count * (sizeof(Borrowed) + sizeof(sj_data)));
+    if (!borrowed) return PyErr_NoMemory();
+    sj_data *arguments = (sj_data *)(borrowed + count), result = {0};
+    bool is_ready = true;
+    for (int i = 0; is_ready && i < count; i++)
+        is_ready = borrow(PyTuple_GET_ITEM(args, i + 1), &borrowed[i], &arguments[i]);
+    sj_status status = is_ready ? function_call(self, PyTuple_GET_ITEM(args, 0), arguments, count, &result)
+                                : SJ_ERROR_ARGUMENT;
+    sj_data_release(&result);
+    PyMem_Free(borrowed);
+    return status == SJ_OK ? Py_NewRef(Py_None) : raise_failure(status);
+}
+
 static sj_status print_profile(Profile *profile, bool as_trace, Text *text) {
     TRY_STATUS();
     (as_trace ? profile_print_trace : profile_print)(text, profile);
@@ -113,6 +147,7 @@ PyTypeObject function_type = {
     .tp_name = "stepjit._native.Function",
     .tp_basicsize = sizeof(Compiled),
     .tp_new = function_create,
+    .tp_call = (ternaryfunc)function_run,
     .tp_dealloc = (destructor)function_destroy,
     .tp_methods = (PyMethodDef[]){{"profile", (PyCFunction)function_profile, METH_O}, {0}},
     .tp_members = (PyMemberDef[]){{"compiles", T_LONGLONG, offsetof(Compiled, compiles), READONLY}, {0}},

@@ -49,6 +49,27 @@ static PyObject *layout(PyObject *module, PyObject *tensor) {
                          integer_tuple(array.strides, array.rank));
 }
 
+static bool expect_tensor(PyObject *object) {
+    if (!is_torch_tensor(object)) PyErr_SetString(PyExc_TypeError, "expected a tensor");
+    return is_torch_tensor(object);
+}
+
+static PyObject *ask_is_plain(PyObject *module, PyObject *tensor) {
+    return expect_tensor(tensor) ? PyBool_FromLong(is_plain(tensor)) : NULL;
+}
+
+static PyObject *ask_is_trapped(PyObject *module, PyObject *tensor) {
+    return expect_tensor(tensor) ? PyBool_FromLong(is_trapped(tensor)) : NULL;
+}
+
+static PyObject *change_trap(PyObject *module, PyObject *args) {
+    PyObject *tensor;
+    int is_set;
+    if (!PyArg_ParseTuple(args, "Op", &tensor, &is_set) || !expect_tensor(tensor)) return NULL;
+    set_trap(tensor, is_set);
+    Py_RETURN_NONE;
+}
+
 static PyObject *signature(PyObject *module, PyObject *call) {
     PyObject *args, *kwargs;
     if (!PyArg_ParseTuple(call, "OO", &args, &kwargs)) return NULL;
@@ -65,7 +86,12 @@ static PyObject *totals(PyObject *module, PyObject *unused) {
 
 static PyMethodDef functions[] = {
     {"connect", connect_torch, METH_VARARGS},
-    {"add_group", add_group, METH_VARARGS},
+    {"find_internals", find_internals, METH_VARARGS},
+    {"observe_method", observe_method, METH_VARARGS},
+    {"is_plain", ask_is_plain, METH_O},
+    {"is_trapped", ask_is_trapped, METH_O},
+    {"set_trap", change_trap, METH_VARARGS},
+    {"configure_following", configure_following, METH_VARARGS},
     {"has_operator", has_operator, METH_O},
     {"layout", layout, METH_O},
     {"signature", signature, METH_VARARGS},
@@ -91,8 +117,8 @@ static bool add_exception(PyObject *module, const char *name, PyObject **slot, P
 }
 
 static bool populate(PyObject *module) {
-    PyTypeObject *types[] = {&tracer_type, &value_type,      &function_type,
-                             &entry_type,  &dispatcher_type, &watcher_type};
+    PyTypeObject *types[] = {&tracer_type,     &value_type,   &function_type, &entry_type,
+                             &dispatcher_type, &watcher_type, &follower_type};
     for (int i = 0; i < COUNT_OF(types); i++)
         if (PyModule_AddType(module, types[i]) < 0) return false;
     PyObject *object = (PyObject *)&PyBaseObject_Type;

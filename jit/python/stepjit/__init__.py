@@ -10,8 +10,8 @@ import torch as _torch  # noqa: F401  # first, so that the extension shares its 
 from ._export.dimensions import Dim
 from ._fx import compile_fx
 from ._native import DataError, Error, UnsupportedError, __version__
-from ._stats import Stats, stats
-from ._step import FallbackWarning, Step, jit
+from ._stats import FallbackWarning, Stats, stats
+from ._step import Step, jit
 
 __all__ = [
     "DataError",

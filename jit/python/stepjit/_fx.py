@@ -20,7 +20,7 @@ def compile_fx(
     if not isinstance(graph_module, torch.fx.GraphModule):
         hint = "; pass its .module()" if isinstance(graph_module, torch.export.ExportedProgram) else ""
         raise TypeError(f"compile_fx takes a GraphModule, not {type(graph_module).__name__}{hint}")
-    return Step(graph_module, (graph_module,), strict, is_graph=True)
+    return Step(graph_module, (graph_module,), strict)
 
 
 def _count_storages(inputs: Sequence[Any]) -> int:

@@ -1,5 +1,6 @@
 """The extension module, whose source is in ../extension."""
 
+import weakref
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -17,7 +18,29 @@ class DataError(Error, IndexError): ...
 class UnsupportedError(Error): ...
 
 def connect(tensor_type: type, dtypes: tuple[torch.dtype, ...], view_of: Callable[..., torch.Tensor], /) -> None: ...
-def add_group(transport: object, rank: int, ranks: int, /) -> int: ...
+def find_internals(
+    first: tuple[torch.Tensor, int, int, int], second: tuple[torch.Tensor, int, int, int], trap: int, /
+) -> None:
+    """Each sample comes with the addresses of its TensorImpl and storage, and its keys. The first is a plain one."""
+
+def observe_method(descriptor: object, observer: Callable[[Any], None], /) -> None:
+    """From now on, `observer(self)` is called ahead of this method of a C type."""
+
+def is_plain(tensor: torch.Tensor, /) -> bool: ...
+def is_trapped(tensor: torch.Tensor, /) -> bool: ...
+def set_trap(tensor: torch.Tensor, is_set: bool, /) -> None: ...
+def configure_following(
+    handlers: dict[Any, Callable[..., Any] | None],
+    modes: tuple[Callable[[], object], ...],
+    autocast: Callable[[], object],
+    atoms: tuple[type, ...],
+    plain: tuple[type, ...],
+    allocate: Callable[..., torch.Tensor],
+    skip_trap: Callable[[bool], None],
+    /,
+) -> None:
+    """See `Following` in follower.h."""
+
 def has_operator(name: str, /) -> bool: ...
 def layout(tensor: torch.Tensor, /) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
     """The index of its dtype, its sizes and its strides, as guards see them."""
@@ -67,9 +90,36 @@ class Function:
     """Compiled variants. Numbers among the arguments are dynamic, and so are these (argument, dimension) pairs."""
 
     def __new__(cls, name: str, dynamic_sizes: list[tuple[int, int]], /) -> Function: ...
+    def __call__(self, lower: Callable[[Tracer, tuple[Value, ...]], list[Value] | None], /, *args: object) -> None: ...
     @property
     def compiles(self) -> int: ...
     def profile(self, as_trace: bool, /) -> str: ...
+
+class Follower:
+    """follower.h describes the fields."""
+
+    branches: dict[Any, Any] | None
+    lock: Any
+    registers: list[weakref.ref[torch.Tensor]]
+    held: dict[int, torch.Tensor]
+    leaves: list[torch.Tensor]
+    numbers: list[Any]
+    made: dict[int, torch.Tensor]
+    log: list[Any]
+    def __torch_function__(self, function: Any, types: tuple[type, ...], args: Any, kwargs: Any = None, /) -> Any: ...
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None, /) -> Any:
+        """Follows the call, or else gives it to `self._defer`."""
+
+    def describe(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> tuple[Any, ...] | None: ...
+    def register(self, result: object, /) -> None:
+        """Gives a register to each new tensor in it, and sets its trap."""
+
+    def register_of(self, tensor: torch.Tensor, /) -> int | None: ...
+    def has_dropped(self, slots: tuple[int, ...], /) -> bool:
+        """Whether nothing but `made` reaches the memory of these."""
+
+    def forget(self) -> None:
+        """Clears the traps, and empties all the fields."""
 
 class Entry:
     def __init__(

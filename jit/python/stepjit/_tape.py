@@ -1,7 +1,7 @@
-"""The tape: the operators that one run of a step dispatched, as plain data.
+"""The tape: operators as plain data.
 
-Every tensor and every number has a slot. Even literals do, so two runs that differ only in sizes and numbers
-have equal lists of operations, and can share compiled code.
+Every tensor and every number has a slot. Even literals do, so two tapes that differ only in sizes and numbers have
+equal lists of operations, and can share compiled code. A slot that owns its storage is a *root*; all others are views.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -9,16 +9,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ._script import Operand
-from ._sites import Site, current_site
+from ._sites import Site
 
 Slot = int
 Number = bool | int | float
 
-# Operations that are not operators, and that the lowering spells out.
-ADOPT = "adopt"  # gives a value the layout of the result
-SAVE_RANDOM_STATE = "save_random_state"
-RESTORE_RANDOM_STATE = "restore_random_state"
+ADOPT = "adopt"  # an operation that is no operator: a copy of its argument, in the layout of its result
 
 
 class Layout(NamedTuple):
@@ -26,18 +22,19 @@ class Layout(NamedTuple):
     sizes: Sequence[int]
     strides: Sequence[int]
 
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> "Layout":
+        return cls(tensor.dtype, tensor.shape, tensor.stride())
+
+    def allocate(self) -> torch.Tensor:
+        return torch.empty_strided(self.sizes, self.strides, dtype=self.dtype, device="cpu")
+
     def order(self) -> tuple[int, ...]:
         """The dimensions from the outermost in memory to the innermost."""
         return tuple(sorted(range(len(self.sizes)), key=lambda d: (-self.strides[d], self.sizes[d] == 1)))
 
     def significant_order(self) -> tuple[int, ...]:
         return tuple(d for d in self.order() if self.sizes[d] != 1) if 0 not in self.sizes else ()
-
-
-class Exactly(NamedTuple):
-    """A result that is no tensor. The step's Python has seen it, so it must come out the same."""
-
-    value: object
 
 
 class Operation(NamedTuple):
@@ -48,11 +45,13 @@ class Operation(NamedTuple):
     kwargs: tuple[tuple[str, Any], ...]
     results: Any
     writes: tuple[Slot, ...] = ()
-    overload: Any = None  # PyTorch's, if it can run this
-    is_random: bool = False  # whether it drew from PyTorch's default generator
+    eager: Any = None  # what runs it in PyTorch
 
-    def has_own_generator(self) -> bool:
-        return any(isinstance(value, torch.Generator) for value in (*self.args, *dict(self.kwargs).values()))
+    def operands(self) -> Iterator[Slot]:
+        return slots_in((self.args, self.kwargs))
+
+    def run(self, lookup: Callable[[Slot], Any]) -> Any:
+        return self.eager(*fill(self.args, lookup), **{name: fill(value, lookup) for name, value in self.kwargs})
 
 
 def slots_in(value: object) -> Iterator[Slot]:
@@ -60,7 +59,10 @@ def slots_in(value: object) -> Iterator[Slot]:
         yield value
     elif type(value) is tuple:
         for item in value:
-            yield from slots_in(item)
+            if type(item) is int:
+                yield item
+            elif type(item) is tuple:
+                yield from slots_in(item)
 
 
 def fill(value: Any, lookup: Callable[[Slot], Any]) -> Any:
@@ -70,12 +72,9 @@ def fill(value: Any, lookup: Callable[[Slot], Any]) -> Any:
     return [fill(item, lookup) for item in value] if type(value) is tuple else value
 
 
-def paired(expected: Any, actual: Any) -> Iterator[tuple[Any, Any]]:
-    """Each slot or exact value among an operation's results, with its counterpart in another run's."""
+def paired(expected: Any, actual: Any) -> Iterator[tuple[Slot, Any]]:
+    """Each slot among an operation's results, with its counterpart in a run's."""
     if type(expected) is tuple:
-        if not isinstance(actual, list | tuple) or len(actual) != len(expected):
-            yield Exactly(expected), actual
-            return
         for pair in zip(expected, actual, strict=True):
             yield from paired(*pair)
     elif expected is not None:
@@ -86,13 +85,13 @@ class Tape:
     def __init__(self) -> None:
         self.operations: list[Operation] = []
         self.sites: list[Site] = []
-        self.inputs: dict[Slot, Operand] = {}
+        self.inputs: list[Slot] = []
         self.outputs: list[Slot] = []
         self.literals: dict[Slot, Number] = {}
+        self.variables: set[Slot] = set()  # the literals that are expected to change, such as learning rates
         self.layouts: dict[Slot, Layout] = {}
-        self.roots: dict[Slot, Slot] = {}  # of a view: the tensor that its storage was made for
-        self.random_state: Slot | None = None
-        self.may_diverge = False  # whether other data could take another path through the step's Python
+        self.roots: dict[Slot, Slot] = {}  # of each view
+        self.definitions: dict[Slot, int] = {}  # of each view: the index of its operation
         self.slot_count = 0
 
     def new_slot(self) -> Slot:
@@ -104,37 +103,15 @@ class Tape:
         self.literals[slot] = value
         return slot
 
-    def input(self, operand: Operand) -> Slot:
+    def input(self, layout: Layout) -> Slot:
         slot = self.new_slot()
-        self.inputs[slot] = operand
+        self.inputs.append(slot)
+        self.layouts[slot] = layout
         return slot
 
     def root(self, slot: Slot) -> Slot:
         return self.roots.get(slot, slot)
 
-    def append(self, operation: Operation) -> None:
+    def append(self, operation: Operation, site: Site) -> None:
         self.operations.append(operation)
-        self.sites.append(current_site())
-
-    def truncate(self, length: int) -> None:
-        del self.operations[length:], self.sites[length:]
-
-    def call(self, name: str, *args: object, **kwargs: object) -> Slot:
-        """Appends an operator that PyTorch did not run."""
-        result = self.new_slot()
-        self.append(Operation(name, args, tuple(kwargs.items()), result))
-        return result
-
-    def require(self, condition: Slot) -> None:
-        """Makes the call fail unless a boolean tensor is true."""
-        self.call("stepjit.require", condition, condition, "the step takes another branch")
-        self.may_diverge = True
-
-    def origins(self, slot: Slot) -> tuple[set[Slot], bool]:
-        """The inputs that a value depends on, and whether it depends on random numbers."""
-        needed, is_random = {self.root(slot)}, False
-        for operation in reversed(self.operations):
-            if any(self.root(made) in needed for made in slots_in((operation.results, operation.writes))):
-                needed.update(map(self.root, slots_in((operation.args, operation.kwargs))))
-                is_random |= operation.is_random
-        return needed & self.inputs.keys(), is_random
+        self.sites.append(site)

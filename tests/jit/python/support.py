@@ -62,9 +62,10 @@ def compare(scenario, compiles=None, recordings=None):
     expected = run(eager)
     before = stepjit.stats().compiles
     assert_same(run(jit), expected)
-    report = "\n".join(reason for step in steps for reason in step._reasons)
+    report = "\n".join(step.explain() for step in steps)
     assert 0 < stepjit.stats().compiles - before <= (compiles or 99), report
-    assert sum(step._recordings for step in steps) <= (recordings or 999), report
+    deferred = sum(step._memory.calls - step._memory.followed_calls for step in steps)
+    assert deferred <= (recordings or 999), report
 
 
 def matches_eager(compiles=None, recordings=None):

@@ -1,1 +1,1 @@
-"""Turns tapes into compiled code, which they share where they can."""
+"""Turns stretches of a tape into compiled code."""

@@ -1,11 +1,12 @@
 """The operations that compiled code leaves to PyTorch."""
 
+from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from .._tape import Exactly, Operation, Slot, fill, paired
+from .._dispatcher import Bare
+from .._tape import Operation, Slot, paired
 
 
 class Fallback:
@@ -14,34 +15,21 @@ class Fallback:
     The outputs are the operation's results, and then the new contents of each tensor that it writes to.
     """
 
-    def __init__(self, operation: Operation, operands: list[Slot], complex_slots: set[Slot], is_seeded: bool) -> None:
-        self.operation, self.operands = operation, operands
-        self.complex_slots, self.is_seeded = complex_slots, is_seeded
+    def __init__(self, operation: Operation, operands: list[Slot], on_call: Callable[[str], None]) -> None:
+        self.operation, self.operands, self.on_call = operation, operands, on_call
 
     def __call__(self, *values: Any) -> bool:
         """Gives False if the results are not like the recorded ones."""
         operation = self.operation
-        given = {slot: self._as_recorded(slot, value) for slot, value in zip(self.operands, values, strict=False)}
-        outputs = list(values[len(self.operands) + self.is_seeded :])
-        for slot in reversed(operation.writes):
-            given[slot] = self._as_recorded(slot, outputs.pop()).copy_(given[slot])
-        args = fill(operation.args, given.__getitem__)
-        kwargs = {name: fill(value, given.__getitem__) for name, value in operation.kwargs}
-        with torch._C._DisableAutocast(), torch.random.fork_rng(devices=(), enabled=self.is_seeded):
-            if self.is_seeded:
-                seed, draws = values[len(self.operands)].tolist()
-                torch.default_generator.manual_seed(seed ^ draws)
-            results = operation.overload(*args, **kwargs)
-        for expected, result in paired(operation.results, results):
-            if isinstance(expected, Exactly):
-                if result != expected.value:
+        given, outputs = dict(zip(self.operands, values, strict=False)), list(values[len(self.operands) :])
+        self.on_call(operation.name)
+        with Bare():
+            for slot in reversed(operation.writes):
+                given[slot] = outputs.pop().copy_(given[slot])
+            for (_, result), output in zip(
+                paired(operation.results, operation.run(given.__getitem__)), outputs, strict=True
+            ):
+                if not isinstance(result, Tensor) or (result.shape, result.dtype) != (output.shape, output.dtype):
                     return False
-                continue
-            output = self._as_recorded(expected, outputs.pop(0))
-            if not isinstance(result, Tensor) or (result.shape, result.dtype) != (output.shape, output.dtype):
-                return False
-            output.copy_(result)
+                output.copy_(result)
         return True
-
-    def _as_recorded(self, slot: Slot, value: Any) -> Any:
-        return torch.view_as_complex(value) if slot in self.complex_slots else value

@@ -10,23 +10,23 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from .. import _native
-from .._compiling.fallback import Fallback
-from .._compiling.foresight import SymbolicCapture
-from .._compiling.lowering import Lowering
-from .._compiling.programs import Programs
 from .._native import Tracer, UnsupportedError, Value
-from .._recording.capture import Capture, Memory
-from .._recording.randomness import new_random_state
-from .._scalars import Scalar, is_number
 from .._sites import Site, refusal
-from .._state.history import History
-from .._state.snapshots import Obstacle
-from .._state.walk import Uninitialised
-from .._tape import Slot
 from .dimensions import Dim, Sizes
 from .examples import Examples, identifier
 from .formulas import Formulas, NamedSymbols, settle_ranges
 from .hyperparameters import Loads, is_setting, setting_name
+from .legacy._compiling.fallback import Fallback
+from .legacy._compiling.foresight import SymbolicCapture
+from .legacy._compiling.lowering import Lowering
+from .legacy._compiling.programs import Programs
+from .legacy._recording.capture import Capture, Memory
+from .legacy._recording.randomness import new_random_state
+from .legacy._scalars import Scalar, is_number
+from .legacy._state.history import History
+from .legacy._state.snapshots import Obstacle
+from .legacy._state.walk import Uninitialised
+from .legacy._tape import Slot
 
 Roots = dict[str, object]
 

@@ -17,11 +17,11 @@ from torch import Tensor
 from torch._dynamo.source import ConstantSource
 from torch.fx.experimental.symbolic_shapes import DimDynamic
 
-from .._compiling.foresight import SymbolicCapture, Symbols
 from .._native import Tracer, UnsupportedError, Value
-from .._script import Operand
-from .._tape import Slot, Tape
 from .dimensions import Dim, Sizes, allows, ends
+from .legacy._compiling.foresight import SymbolicCapture, Symbols
+from .legacy._script import Operand
+from .legacy._tape import Slot, Tape
 
 # By the names of SymPy's and PyTorch's classes.
 _OPERATORS = {

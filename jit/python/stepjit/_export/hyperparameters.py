@@ -9,9 +9,9 @@ import operator
 from typing import Any
 
 from .._native import MISSING, Error, Tracer
-from .._scalars import is_number, same_value
-from .._script import ARGS, Instruction, Opcode, Operand, Script
 from .examples import identifier
+from .legacy._scalars import is_number, same_value
+from .legacy._script import ARGS, Instruction, Opcode, Operand, Script
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg", "abs")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")

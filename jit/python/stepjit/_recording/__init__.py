@@ -1,1 +1,1 @@
-"""Runs a step in PyTorch, and puts what it does on a tape."""
+"""Puts the operators that PyTorch dispatches on a tape."""

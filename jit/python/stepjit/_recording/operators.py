@@ -7,32 +7,40 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._ops import OpOverload
 
 from .. import _native
+from .._tensors import tensors_in
 
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
-# These update running statistics, which their schemas do not admit.
+# What the schemas do not admit: these update running statistics, and those give views.
 _UNDECLARED_WRITES = {
     "aten::native_batch_norm": ("running_mean", "running_var"),
     "aten::batch_norm_update_stats": ("running_mean", "running_var"),
 }
+_UNDECLARED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
 # Their numbers decide the sizes of their results, although they are not of a size's type.
 _SIZED_BY_NUMBERS = ("arange", "range", "upsample", "_upsample")
+_UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+_POSITIONS = {aten.select.int: ("index",), aten.slice.Tensor: ("start", "end")}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Operator:
     overload: OpOverload
     name: str
     parameters: tuple[str, ...]
     written: tuple[str, ...]
-    symbolic: frozenset[str]  # the parameters whose numbers may change without changing any size
+    operands: frozenset[str]  # the parameters whose numbers are only computed with, and decide no size or path
+    is_aten: bool
     is_native: bool
     is_view: bool
+    is_uninitialised: bool
     reshapes_in_place: bool
+    returns_list: bool
     may_draw: bool
     depends_on_data: bool  # whether the sizes of its results may, or results that are no tensors
     reads_only_layout: bool
@@ -41,19 +49,25 @@ class Operator:
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self.parameters, args, strict=False)) | kwargs
 
+    def targets(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+        """The tensors that a call writes to."""
+        if not self.written:
+            return []
+        bound = self.bind(args, kwargs)
+        if self.overload is aten.native_batch_norm.default and not bound["training"]:
+            return []
+        return list(tensors_in([bound.get(name) for name in self.written]))
+
 
 @functools.cache
 def operator_of(overload: OpOverload) -> Operator:
     schema, name, tags = overload._schema, str(overload), overload.tags
     short_name = schema.name.partition("::")[2]
     written = tuple(p.name for p in schema.arguments if p.alias_info and p.alias_info.is_write)
-    is_aten = overload.namespace in ("aten", "prims")
-    symbolic = [
+    operands = [
         p.name
         for p in schema.arguments
-        if is_aten
-        and not short_name.startswith(_SIZED_BY_NUMBERS)
-        and ("number" in str(p.type) or "Tensor" in str(p.type))
+        if not short_name.startswith(_SIZED_BY_NUMBERS) and ("number" in str(p.type) or "Tensor" in str(p.type))
     ]
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, overload.name())
     is_expanded = (
@@ -66,13 +80,17 @@ def operator_of(overload: OpOverload) -> Operator:
         name,
         parameters=tuple(p.name for p in schema.arguments),
         written=written + _UNDECLARED_WRITES.get(schema.name, ()),
-        symbolic=frozenset([*symbolic, "index"] if overload is aten.select.int else symbolic),
+        operands=frozenset([*operands, *_POSITIONS.get(overload, ())]),
+        is_aten=overload.namespace in ("aten", "prims"),
         is_native=_native.has_operator(name),
-        is_view=not written and any(result.alias_info for result in schema.returns),
+        is_view=(not written and any(result.alias_info for result in schema.returns))
+        or short_name in _UNDECLARED_VIEWS,
+        is_uninitialised=short_name in _UNINITIALISED and not written,
         reshapes_in_place=torch.Tag.inplace_view in tags,
-        may_draw=torch.Tag.nondeterministic_seeded in tags or not is_aten,
+        returns_list=[str(result.type) for result in schema.returns] == ["List[Tensor]"],
+        may_draw=torch.Tag.nondeterministic_seeded in tags and "attention" not in short_name,
         depends_on_data=torch.Tag.dynamic_output_shape in tags or torch.Tag.data_dependent_output in tags,
-        reads_only_layout=short_name.endswith("_like") or short_name.startswith(("new_", "sym_", "is_same_size")),
+        reads_only_layout=short_name.endswith("_like") or short_name.startswith("new_"),
         expansion=functools.partial(overload._op_dk, _COMPOSITE) if is_expanded else None,
     )
 

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...._sites import refusal
 from .._script import Opcode, Script
-from .._sites import refusal
 from .._tape import RESTORE_RANDOM_STATE, SAVE_RANDOM_STATE, Layout, Slot, Tape
 
 _get_state, _set_state = torch.get_rng_state, torch.set_rng_state

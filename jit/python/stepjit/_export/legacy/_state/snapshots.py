@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from .._native import MISSING
+from ...._native import MISSING
 from .._script import Operand
 
 

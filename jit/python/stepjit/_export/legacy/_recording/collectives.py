@@ -14,9 +14,9 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._ops import OpOverload
 
-from .. import _native
-from .._native import Error
-from .._sites import refusal
+from .... import _native
+from ...._native import Error
+from ...._sites import refusal
 from .._tape import Operation, Slot
 
 if TYPE_CHECKING:

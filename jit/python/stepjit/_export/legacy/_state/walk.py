@@ -28,10 +28,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._native import ANYTHING, MISSING, Dispatcher
+from ...._native import ANYTHING, MISSING, Dispatcher
+from ...._sites import is_library_file, is_library_module, is_own_file, refusal
 from .._scalars import Scalars, is_number, same_value
 from .._script import ARGS, KWARGS, Opcode, Operand, Script
-from .._sites import is_library_file, is_library_module, is_own_file, refusal
 from .history import ATOMS, History
 from .names import Names, globals_in
 from .snapshots import (

@@ -17,10 +17,10 @@ import torch
 from torch import Tensor, optim
 from torch.optim import Optimizer
 
-from .._native import MISSING
+from ...._native import MISSING
+from ...._sites import Site, current_site, is_library_module, refusal
 from .._scalars import value_of
 from .._script import Opcode
-from .._sites import Site, current_site, is_library_module, refusal
 from .._state.tensors import tensors_in
 from .._state.walk import Hold
 from .._tape import Operation, Slot

@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
+from ..._sites import current_site
 from ._script import Opcode, Operand, Script
-from ._sites import current_site
 from ._tape import Slot, Tape
 
 _ARITHMETIC = {

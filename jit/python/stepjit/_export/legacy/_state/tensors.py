@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .. import _native
+from .... import _native
 from .._script import Opcode, Operand, Script
 
 DTYPES = (
@@ -27,9 +27,6 @@ _HELD_DTYPES = frozenset((*DTYPES, torch.complex32, torch.complex64, torch.compl
 
 def _view_of(tensor: Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], shift: int) -> Tensor:
     return tensor.detach().as_strided(sizes, strides, tensor.storage_offset() + shift)
-
-
-_native.connect(Tensor, DTYPES, _view_of)
 
 
 def flaw_of(tensor: Tensor) -> str | None:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from .._native import Error
+from ...._native import Error
+from ...._sites import is_library_file, refusal
 from .._scalars import Scalar
-from .._sites import is_library_file, refusal
 from .._state.tensors import External
 from .operators import aten, operator_of, without_onednn
 from .recorder import Recorder

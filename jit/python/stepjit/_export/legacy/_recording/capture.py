@@ -17,12 +17,12 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .. import _native
+from .... import _native
+from ...._native import MISSING
+from ...._sites import NOWHERE, Site, refusal, site_of_name
 from .._compiling.programs import Binding, Program, Programs
-from .._native import MISSING
 from .._scalars import Scalars
 from .._script import Opcode, Operand, Script
-from .._sites import NOWHERE, Site, refusal, site_of_name
 from .._state.history import History
 from .._state.snapshots import Change, Fingerprint, Obstacle
 from .._state.walk import State

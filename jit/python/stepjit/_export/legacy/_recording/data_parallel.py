@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from .._sites import refusal
+from ...._sites import refusal
 from .._tape import Layout
 
 Reader = Callable[[DistributedDataParallel, list[Any]], None]

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _native
+from .... import _native
 from .._scalars import Scalar, is_number, value_of
 from .._script import Operand
 from .._state.history import ATOMS

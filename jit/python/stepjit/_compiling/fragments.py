@@ -1,0 +1,104 @@
+"""Cuts fragments out of a tape, and runs one in PyTorch when compiled code cannot.
+
+A fragment is a tape of its own, numbered from 0, so that equal work is an equal list of operations wherever it stood.
+It has no results. The roots that outlive it already have memory, which is among its inputs and is written last.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from .._recording.operators import aten
+from .._tape import Layout, Operation, Slot, Tape, paired, slots_in
+
+
+class Fragment(NamedTuple):
+    tape: Tape
+    origins: list[Slot]  # by the fragment's slots: those of the whole tape
+    indices: list[int]  # by the fragment's operations, but for the last copies: those of the whole tape
+    outputs: dict[Slot, Slot]  # the input that takes each root which outlives the fragment
+
+
+def _with_views(tape: Tape, indices: Iterable[int]) -> list[int]:
+    """Views cost nothing, so each fragment takes its own from their roots."""
+    chosen = set(indices)
+    waiting = list(chosen)
+    while waiting:
+        for slot in tape.operations[waiting.pop()].operands():
+            index = tape.definitions.get(slot)
+            if index is not None and index not in chosen:
+                chosen.add(index)
+                waiting.append(index)
+    return sorted(chosen)
+
+
+def extract(tape: Tape, indices: Iterable[int], outputs: Collection[Slot]) -> Fragment:
+    """Any root that these operations use but do not make becomes an input."""
+    own, origins, numbers = Tape(), list[Slot](), dict[Slot, Slot]()
+
+    def renumbered(value: Any, is_result: bool = False) -> Any:
+        if type(value) is tuple:
+            return tuple([renumbered(item, is_result) for item in value])
+        if type(value) is not int:
+            return value
+        slot = numbers.get(value)
+        if slot is None:
+            slot = numbers[value] = own.new_slot()
+            origins.append(value)
+            if value in tape.literals:
+                own.literals[slot] = tape.literals[value]
+            elif not is_result:
+                own.inputs.append(slot)
+            if value in tape.layouts:
+                own.layouts[slot] = tape.layouts[value]
+            if value in tape.roots:
+                own.roots[slot] = numbers[tape.roots[value]]
+        return slot
+
+    chosen = _with_views(tape, indices)
+    for index in chosen:
+        name, args, kwargs, results, writes, eager = tape.operations[index]
+        args, kwargs, results = renumbered(args), renumbered(kwargs), renumbered(results, True)
+        own.append(Operation(name, args, kwargs, results, writes and renumbered(writes), eager), tape.sites[index])
+    own.variables = {numbers[slot] for slot in tape.variables if slot in numbers}
+    targets = {numbers[root]: own.input(tape.layouts[root]) for root in sorted(outputs)}
+    for root, target in targets.items():
+        origins.append(origins[root])
+        own.append(
+            Operation("aten.copy_.default", (target, root), (), None, (target,), aten.copy_.default), own.sites[-1]
+        )
+    return Fragment(own, origins, chosen, targets)
+
+
+class Interrupted(Exception):
+    """An operation of a fragment raised the cause of this. Those before it have run."""
+
+    def __init__(self, position: int) -> None:
+        self.position = position
+
+
+def interpret(fragment: Fragment, inputs: list[Tensor]) -> None:
+    """Keeps no value longer than it is needed, and fills each output as soon as it is made."""
+    tape = fragment.tape
+    operations = tape.operations[: len(fragment.indices)]
+    values: dict[Slot, Any] = {**tape.literals, **dict(zip(tape.inputs, inputs, strict=True))}
+    last_uses = {slot: position for position, operation in enumerate(operations) for slot in operation.operands()}
+    for position, operation in enumerate(operations):
+        try:
+            results = operation.run(values.__getitem__)
+        except Exception as error:
+            raise Interrupted(position) from error
+        for slot, value in paired(operation.results, results):
+            if slot in fragment.outputs:
+                value = values[fragment.outputs[slot]].copy_(value)
+            elif slot in tape.layouts and slot not in tape.roots and not _has_layout(value, tape.layouts[slot]):
+                value = tape.layouts[slot].allocate().copy_(value)
+            values[slot] = value
+        for slot in slots_in((operation.args, operation.kwargs, operation.results)):
+            if last_uses.get(slot, position) == position:
+                values.pop(slot, None)
+
+
+def _has_layout(tensor: Tensor, layout: Layout) -> bool:
+    return tensor.stride() == layout.strides and not tensor.storage_offset()

@@ -1,0 +1,74 @@
+"""The functions of torch that need more than to run under the dispatch mode."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._recording.operators import aten
+
+_BASE = vars(torch._C.TensorBase)
+
+
+def _methods(*names: str) -> list[Any]:
+    return [getattr(Tensor, name) for name in names if hasattr(Tensor, name)]
+
+
+def _spellings(*names: str) -> list[Any]:
+    """Each as a function of `torch`, as a method, and as the operators that a graph would call."""
+    packets = [getattr(aten, name) for name in names]
+    overloads = [getattr(packet, overload) for packet in packets for overload in packet.overloads()]
+    return [*(getattr(torch, name) for name in names if hasattr(torch, name)), *_methods(*names), *packets, *overloads]
+
+
+_ATTRIBUTES = "shape dtype device ndim layout requires_grad grad itemsize nbytes is_cpu is_cuda is_meta is_sparse is_nested is_quantized is_mkldnn is_mps is_xla is_xpu is_sparse_csr"
+_QUESTIONS = "size dim ndimension numel nelement stride is_contiguous is_floating_point is_complex is_signed is_conj is_neg element_size get_device __len__"
+_profiler = torch.ops.profiler
+
+# They neither touch data nor depend on a graph, so they simply run.
+INERT = frozenset(
+    (
+        *(_BASE[name].__get__ for name in _ATTRIBUTES.split()),
+        _BASE["grad"].__set__,
+        _BASE["grad"].__delete__,
+        *_methods(*_QUESTIONS.split()),
+        *(torch.numel, torch.is_floating_point, torch.is_complex, torch.result_type, torch.device),
+        *(torch._C._set_grad_enabled, torch._C._set_multithreading_enabled, torch.promote_types, torch.can_cast),
+        *(_profiler._record_function_enter_new, _profiler._record_function_exit._RecordFunction),
+    )
+)
+# They take values into Python.
+READS = frozenset(
+    (
+        *_methods("tolist", "__bool__", "__int__", "__float__", "__index__", "__complex__", "__format__", "__repr__"),
+        *_spellings("item", "is_nonzero", "equal", "allclose", "_local_scalar_dense"),
+    )
+)
+# They give other code a way to the memory.
+ESCAPES = frozenset(
+    (
+        *_methods("numpy", "__array__", "__dlpack__", "data_ptr", "const_data_ptr", "storage", "untyped_storage"),
+        *_methods("__reduce_ex__", "__deepcopy__", "__setstate__", "share_memory_", "apply_", "map_", "map2_"),
+    )
+)
+# They fill a tensor from Python's data, and take the values of any tensors in there past all modes.
+CONSTRUCTORS = frozenset((torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor, Tensor.new))
+# They read their integer tensors through a pointer.
+READ_INTEGERS = frozenset(
+    _spellings(
+        "tensor_split",
+        "_pack_padded_sequence",
+        "_pad_packed_sequence",
+        "lstm",
+        "gru",
+        "rnn_tanh",
+        "rnn_relu",
+        "ctc_loss",
+    )
+) | {torch.nn.functional.ctc_loss}
+RECURRENT = frozenset(_spellings("lstm", "gru", "rnn_tanh", "rnn_relu"))
+INDEXING = frozenset(_methods("__getitem__", "__setitem__"))
+# They may call the step's Python back.
+BACKWARD = frozenset((Tensor.backward, torch.autograd.backward, torch.autograd.grad))
+# PyTorch asks this just before it packs a padded batch, which it would not do if it saw a torch function mode.
+PACKS = torch._nested_tensor_from_mask_left_aligned

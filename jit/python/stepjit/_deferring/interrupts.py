@@ -1,0 +1,42 @@
+"""Keeps Ctrl-C from landing in the middle of the package's own bookkeeping.
+
+There it is put off until the step's next call into torch, or its end. Anywhere else it is raised at once, and the
+call's end then runs what waits. Either way the state is one that eager mode passes through.
+"""
+
+import _signal  # type: ignore[import-not-found]  # `signal` wraps these in conversions that cost more than a small step
+import threading
+from types import FrameType
+from typing import Any
+
+from .._sites import is_own_file
+
+
+class Interrupts:
+    def __init__(self, lock: Any) -> None:
+        self._lock = lock
+        self._handler: Any = None
+        self._postponed: tuple[int, FrameType | None] | None = None
+
+    def start(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            handler = _signal.getsignal(_signal.SIGINT)
+            if callable(handler):
+                self._handler = handler
+                _signal.signal(_signal.SIGINT, self._on_signal)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if self._lock._is_owned() or (frame and is_own_file(frame.f_code.co_filename)):
+            self._postponed = number, frame
+        else:
+            self._handler(number, frame)
+
+    def deliver(self) -> None:
+        if self._postponed:
+            arguments, self._postponed = self._postponed, None
+            self._handler(*arguments)
+
+    def stop(self) -> None:
+        if self._handler and _signal.getsignal(_signal.SIGINT) == self._on_signal:
+            _signal.signal(_signal.SIGINT, self._handler)
+        self.deliver()

@@ -1,0 +1,341 @@
+"""Decides what becomes of each operator that PyTorch dispatches during a step.
+
+The mode sits below autograd and autocast, so it sees the backward pass and all casts as plain operators. An operator
+waits on the queue if the sizes of its results are known without running it. Any other is a *cut*: all that waits runs
+first, and then PyTorch runs the operator. Nothing is ever undone.
+"""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from .._dispatcher import Bare
+from .._native import is_trapped
+from .._recording.operators import Operator, aten, decomposition_of, functional_form, operator_of
+from .._recording.probes import Forecast, Probe, Target, depends_on_data
+from .._recording.recorder import Unrecordable, adoption
+from .._sites import is_library_file
+from .._tape import Layout, Operation, Slot
+from .._tensors import DTYPES, flaw_of, span_of, tensors_in
+from . import threads
+from .draws import REWRITES, independent_draw
+from .handlers import is_caught
+from .queue import Queue
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+# Limits on one tape, which holds its inputs alive and is compiled as a whole.
+_MAX_OPERATIONS = 1 << 16
+_MAX_INPUT_BYTES = 1 << 30
+# These are the step's own communication, which compiled code would ask of the same process group.
+_COLLECTIVES = ("allreduce_", "broadcast_", "all_reduce", "all_reduce_", "broadcast", "wait_tensor")
+
+
+class Read(NamedTuple):
+    """Python has seen the value of a tensor."""
+
+    position: int  # the length of the tape then
+    function: Any
+    slots: tuple[Slot, ...]
+    value: Any
+
+
+class Mode:
+    supports_higher_order_operators = False
+
+    def __init__(self, queue: Queue, lock: Any) -> None:
+        self.queue, self.lock, self.report = queue, lock, queue.memory.report
+        self.thread = threading.get_ident()
+        self.cuts: list[str] = []  # why, each time that a tape had to end early
+        self.reads: list[Read] = []
+        self.is_whole = False  # whether the tape should say all that a call does
+        self._nesting = 0
+
+    def __enter__(self) -> None:
+        torch._C._push_on_torch_dispatch_stack(self)
+
+    def __exit__(self, *exception: object) -> None:
+        torch._C._pop_torch_dispatch_stack(None)
+
+    def is_on_top(self) -> bool:
+        count = torch._C._len_torch_dispatch_stack()
+        return count > 0 and torch._C._get_dispatch_stack_at(count - 1) is self
+
+    @contextlib.contextmanager
+    def absent(self) -> Iterator[None]:
+        was_on_top = self.is_on_top()
+        if was_on_top:
+            self.__exit__()
+        try:
+            yield
+        finally:
+            if was_on_top:
+                self.__enter__()
+
+    def __torch_dispatch__(self, func: Any, types: object, args: Args = (), kwargs: Kwargs | None = None) -> Any:
+        kwargs = kwargs or {}
+        if threading.get_ident() != self.thread and not self.queue.is_replaying:
+            return func(*args, **kwargs)  # a callback on a worker, which has inherited this thread's modes
+        with torch._C.DisableTorchFunction():
+            if len(threads.runs) > 1:
+                threads.make_way(filter(is_trapped, tensors_in((args, kwargs))), writes=False)
+            with self.lock:
+                operator = operator_of(func)
+                if not self._nesting and not operator.is_view and _is_from_extension():
+                    return self.cut(operator, args, kwargs, "native code calls it, which may read any memory")
+                self._nesting += 1
+                try:
+                    return self.dispatch(operator, args, kwargs)
+                except Unrecordable:
+                    self.end_early("a tensor is read as another dtype")
+                    return self.dispatch(operator, args, kwargs)
+                finally:
+                    self._nesting -= 1
+
+    def end_early(self, reason: str) -> None:
+        self.cuts.append(f"{self.queue.site}: {reason}")
+        self.queue.end_tape()
+
+    def cut(self, operator: Operator, args: Args, kwargs: Kwargs, reason: str | None) -> Any:
+        """Without a reason, it is no work that compiled code could do."""
+        self.end_early(f"{operator.name} runs in PyTorch")
+        threads.make_way(operator.targets(args, kwargs), writes=True)
+        result = operator.overload(*args, **kwargs)
+        if reason:
+            self.report.note(operator.name, self.queue.site, reason)
+        return result
+
+    def dispatch(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+        overload = operator.overload
+        if overload.namespace in ("profiler", "prim"):
+            return overload(*args, **kwargs)
+        if operator.expansion:
+            return self._rewrite(operator.expansion, args, kwargs)
+        if not operator.is_aten:
+            is_collective = "c10d" in overload.namespace and overload._opname in _COLLECTIVES
+            return self.cut(operator, args, kwargs, None if is_collective else "it is not one of ATen's operators")
+        if flaw := _flaw_in(args, kwargs):
+            return (
+                overload(*args, **kwargs)
+                if operator.is_view and overload is not aten.lift_fresh.default
+                else self.cut(operator, args, kwargs, flaw)
+            )
+        if special := _SPECIAL.get(overload):
+            return special(self, *args, **kwargs)
+        if operator.is_view:
+            return self._view(operator, args, kwargs)
+        if operator.reshapes_in_place:
+            return self._reshape_in_place(operator, args, kwargs)
+        if operator.may_draw:
+            return self._draw(operator, args, kwargs)
+        if depends_on_data(operator, args):
+            return self.cut(operator, args, kwargs, "the sizes of its results, or a Python value, depend on data")
+        if (
+            operator.written
+            and (not operator.is_native or "out" in kwargs)
+            and (functional := functional_form(overload))
+        ):
+            return self._write_by_copy(operator, operator_of(functional), args, kwargs)
+        return self.defer(operator, args, kwargs)
+
+    def _rewrite(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+        with self:
+            return function(*args, **kwargs)
+
+    def _view(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+        result = self.queue.record_view(operator, args, kwargs)
+        for tensor in tensors_in(result):
+            self.queue.trap(tensor)
+        return result
+
+    def _reshape_in_place(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+        tensor, overload = args[0], operator.overload
+        is_resize = overload in (aten.resize_.default, aten.resize_as_.default)
+        if is_resize and not kwargs and tuple(getattr(args[1], "shape", args[1])) == tensor.shape:
+            return tensor
+        view = functional_form(overload)
+        if not view or not operator_of(view).is_view:
+            return self.cut(operator, args, kwargs, None)
+        slot = self.queue.slot_of(self._view(operator_of(view), args, kwargs))
+        self.queue.bind(overload(*args, **kwargs), slot)
+        return tensor
+
+    def _draw(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+        if (rewrite := REWRITES.get(operator.overload)) and (
+            result := self._rewrite(rewrite, args, kwargs)
+        ) is not NotImplemented:
+            return result
+        draw = None if "out" in kwargs else independent_draw(operator, args, kwargs)
+        if draw is None:
+            return self.cut(operator, args, kwargs, "the numbers that it draws depend on data")
+        drawn = self.queue.add_draw(draw)
+        if operator.written:
+            return self.defer(operator_of(aten.copy_.default), (args[0], drawn), {})
+        return self.defer(operator_of(aten.clone.default), (drawn,), {})
+
+    def _write_by_copy(self, operator: Operator, functional: Operator, args: Args, kwargs: Kwargs) -> Any:
+        """An in-place or `out=` form becomes the functional one and a copy, if its own kernel accepts the call."""
+        targets = operator.targets(args, kwargs)
+        forecast = Probe(operator, args, kwargs, targets).forecast(self.queue.has_value)
+        if forecast is None or forecast.obstacle:
+            return self.defer(operator, args, kwargs)
+        values = self.dispatch(functional, args, {k: v for k, v in kwargs.items() if k not in operator.written})
+        pairs = list(zip(targets, tensors_in(values), strict=True))
+        if any(target.shape != value.shape for target, value in pairs):
+            return self.cut(operator, args, kwargs, "its functional form has other sizes")
+        for pair in pairs:
+            self.defer(operator_of(aten.copy_.default), pair, {})
+        if not operator.overload._schema.returns:
+            return None
+        return targets[0] if len(targets) == 1 else tuple(targets)
+
+    def defer(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+        queue, targets = self.queue, operator.targets(args, kwargs)
+        probe = Probe(operator, args, kwargs, targets)
+        forecast = probe.forecast(queue.has_value)
+        if forecast is None:  # nearly always a mistake in the step, for PyTorch to word
+            before = list(map(Layout.of, targets))
+            result = self.cut(operator, args, kwargs, "its first run needs real operands")
+            probe.learn(result, args, kwargs, targets, before)
+            return result
+        if obstacle := forecast.obstacle or _addresses_storage(operator, args):
+            return self.cut(operator, args, kwargs, obstacle)
+        if forecast.decomposes:
+            decomposition = decomposition_of(operator.overload)
+            assert decomposition
+            return self._adopt(self._rewrite(decomposition, args, kwargs), forecast.results)
+        if not operator.is_native:
+            self.report.announce(operator.name, queue.site, "the library lacks it")
+        if len(queue.tape.operations) > _MAX_OPERATIONS or queue.input_bytes > _MAX_INPUT_BYTES:
+            self.end_early("the tape is full")
+        result = self._enqueue(operator, args, kwargs, targets, forecast)
+        if _may_fail_on_data(operator, args) and is_caught():
+            queue.flush()
+        return result
+
+    def _enqueue(
+        self, operator: Operator, args: Args, kwargs: Kwargs, targets: list[Tensor], forecast: Forecast
+    ) -> Any:
+        queue = self.queue
+        encoded, keywords = queue.encode_call(args, kwargs)
+        operation = Operation(operator.name, encoded, keywords, None, (), operator.overload)
+        reads = queue.roots_read(operation.operands())
+        writes = tuple([queue.slot_of(target) for target in targets])
+        if queue.unwritten and not operator.reads_only_layout and (reads - queue.roots_read(writes)) & queue.unwritten:
+            self.end_early("a tensor that was made empty is filled by native code")
+            return self._enqueue(operator, args, kwargs, targets, forecast)
+
+        def make(item: Any) -> tuple[Any, Any]:
+            if type(item) is Layout:
+                return queue.add_result(item)
+            if type(item) is not tuple:
+                return targets[item.position] if type(item) is Target else None, None
+            made = list(map(make, item))
+            return tuple([pair[0] for pair in made]), tuple([pair[1] for pair in made])
+
+        result, results = make(forecast.results)
+        if "pin_memory" in operator.parameters and "dtype" not in kwargs and isinstance(result, Tensor):
+            keywords += (("dtype", result.dtype),)  # a factory's default may not be the library's
+        queue.enqueue(Operation(operator.name, encoded, keywords, results, writes, operator.overload), reads)
+        if operator.is_uninitialised and result.numel():
+            queue.unwritten.add(results)
+        return list(result) if operator.returns_list else result
+
+    def _adopt(self, parts: Any, layouts: Any) -> Any:
+        """Lets the results of a decomposition stand for those of the operator, with their layout and own memory."""
+        if type(layouts) is tuple:
+            return type(parts)(self._adopt(*pair) for pair in zip(parts, layouts, strict=True))
+        if layouts is None:
+            return None
+        part = self.queue.slot_of(parts)
+        result, slot = self.queue.add_result(layouts)
+        self.queue.enqueue(adoption(part, slot), self.queue.roots_read([part]))
+        return result
+
+    def read(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
+        """For a function that takes tensors' values into Python, and keeps no way to their memory."""
+        queue, tensors = self.queue, list(tensors_in((args, kwargs)))
+        with Bare():
+            threads.make_way(filter(is_trapped, tensors), writes=False)
+            with self.lock:
+                if any(map(flaw_of, tensors)):
+                    self.end_early("an unusual tensor is read")
+                    tensors = []
+                slots = tuple(map(queue.slot_of, tensors)) if self.is_whole else ()
+                queue.compute(tensors)
+        value = function(*args, **kwargs)
+        if self.is_whole:
+            self.reads.append(Read(len(queue.tape.operations), function, slots, value))
+        return value
+
+    def _constant(self, tensor: Tensor) -> Tensor:
+        self.queue.note_constant(tensor)
+        return tensor
+
+
+def _flaw_in(args: Args, kwargs: Kwargs) -> str | None:
+    for tensor in tensors_in((args, kwargs)):
+        if flaw := flaw_of(tensor):
+            return f"an operand {flaw}"
+    if any(type(value) is complex for value in (*args, *kwargs.values())):
+        return "an operand is complex"
+    device, layout, dtype = kwargs.get("device"), kwargs.get("layout"), kwargs.get("dtype")
+    if (device and device.type != "cpu") or layout not in (None, torch.strided) or dtype not in (None, *DTYPES):
+        return "its result is not a dense CPU tensor of real numbers"
+    return None
+
+
+def _addresses_storage(operator: Operator, args: Args) -> str | None:
+    """Compiled code knows nothing of the memory around an operand."""
+    if "as_strided" not in operator.name:
+        return None
+    is_whole = span_of(args[0]) * args[0].element_size() == args[0].untyped_storage().nbytes()
+    return None if is_whole else "it addresses the memory around its operand"
+
+
+def _may_fail_on_data(operator: Operator, args: Args) -> bool:
+    if not operator.is_native or "assert" in operator.name:
+        return True
+    return any(not tensor.is_floating_point() and tensor.dtype is not torch.bool for tensor in tensors_in(args))
+
+
+def _is_from_extension() -> bool:
+    """A call into torch passes through the package, so the user's own frame can only have called other native code."""
+    node = torch._C._current_autograd_node()
+    if node is None:
+        return False
+    return not is_library_file(sys._getframe(2).f_code.co_filename) or "CppNode" in node.name()
+
+
+def _reading(overload: OpOverload) -> Callable[..., Any]:
+    return lambda mode, *args, **kwargs: mode.read(overload, args, kwargs)
+
+
+def _as(overload: OpOverload) -> Callable[..., Any]:
+    return lambda mode, *args: mode.defer(operator_of(overload), args, {})
+
+
+def _linspace(mode: Mode, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch's decomposition for bounds that are tensors rounds to integers in another way than its kernel."""
+    numbers = tuple(mode.read(Tensor.item, (arg,), {}) if isinstance(arg, Tensor) else arg for arg in args)
+    return mode.defer(operator_of(aten.linspace.default), numbers, kwargs)
+
+
+_SPECIAL: dict[OpOverload, Callable[..., Any]] = {
+    **{read: _reading(read) for read in (aten._local_scalar_dense.default, aten.equal.default, aten.allclose.default)},
+    aten._is_all_true.default: _as(aten.all.default),
+    aten._is_any_true.default: _as(aten.any.default),
+    aten.is_same_size.default: lambda mode, a, b: a.shape == b.shape,
+    aten._has_same_storage_numel.default: lambda mode, a, b: aten._has_same_storage_numel(a, b),
+    aten.is_set_to.default: lambda mode, a, b: a.is_set_to(b),
+    aten.is_pinned.default: lambda mode, *args: False,
+    aten.lift_fresh.default: Mode._constant,
+    **dict.fromkeys((aten.linspace.Tensor_Tensor, aten.linspace.Tensor_Scalar, aten.linspace.Scalar_Tensor), _linspace),
+}

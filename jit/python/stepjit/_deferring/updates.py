@@ -1,0 +1,135 @@
+"""The stock optimizers' updates, each as one node.
+
+An optimizer's `step` really runs, with its hooks, its closure and whatever a subclass adds. Only the function that it
+calls for a parameter group, such as `torch.optim.adam.adam`, is replaced, and only while that is PyTorch's own code.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._dispatcher import past_trap
+from .._recording.recorder import Recorder
+from .._tape import Operation, Slot
+from .._tensors import flaw_of, tensors_in
+
+_KERNELS = ("_single_tensor_{}", "_multi_tensor_{}", "_fused_{}")
+
+
+class Rule(NamedTuple):
+    name: str
+    lists: int  # how many lists of tensors it takes first: parameters, gradients and then states
+    numbers: tuple[str, ...]
+    switches: tuple[str, ...] = ()
+
+    @property
+    def module(self) -> Any:
+        return sys.modules[f"torch.optim.{self.name}"]
+
+
+_BETAS = ("beta1", "beta2", "eps")
+RULES = (
+    Rule("sgd", 3, ("momentum", "dampening"), ("nesterov",)),
+    Rule("adam", 6, _BETAS, ("amsgrad", "decoupled_weight_decay")),
+    Rule("adagrad", 4, ("lr_decay", "eps")),
+    Rule("rmsprop", 6, ("alpha", "eps", "momentum"), ("centered",)),
+    Rule("adadelta", 5, ("rho", "eps")),
+    Rule("adamax", 5, _BETAS),
+    Rule("nadam", 6, (*_BETAS, "momentum_decay"), ("decoupled_weight_decay",)),
+    Rule("radam", 5, _BETAS, ("decoupled_weight_decay",)),
+)
+
+
+def is_stock(function: Any, module: Any) -> bool:
+    """Whether it was written in this module, and has no wrapper from outside PyTorch."""
+    folder = torch.__path__[0]
+    while hasattr(function, "__wrapped__") and function.__code__.co_filename.startswith(folder):
+        function = function.__wrapped__
+    return getattr(getattr(function, "__code__", None), "co_filename", None) == module.__file__
+
+
+class Update:
+    """The node for one of PyTorch's functions."""
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule, self.stock = rule, getattr(rule.module, rule.name)
+        self._names = vars(rule.module)
+        kernels = [name.format(rule.name) for name in _KERNELS]
+        self._kernels = [(name, self._names[name]) for name in kernels if name in self._names]
+        self._was_stock = all(is_stock(function, rule.module) for _, function in (("", self.stock), *self._kernels))
+
+    def is_stock(self) -> bool:
+        return self._was_stock and all(self._names[name] is kernel for name, kernel in self._kernels)
+
+    def accepts(self, lists: tuple[Any, ...], settings: dict[str, Any]) -> bool:
+        if len(lists) != self.rule.lists or not lists[0] or settings.get("differentiable") or torch.is_grad_enabled():
+            return False
+        if settings.get("capturable") or (settings.get("foreach") and isinstance(settings["lr"], Tensor)):
+            return False  # PyTorch may refuse these
+        tensors = list(tensors_in((lists, settings)))
+        if any(flaw_of(tensor) or not tensor.is_floating_point() for tensor in tensors):
+            return False
+        states = [tensors for tensors in lists[1:] if tensors]
+        return all(
+            isinstance(other, Tensor) and (other.ndim == 0 or (other.shape, other.dtype) == (first.shape, first.dtype))
+            for first, *others in zip(lists[0], *states, strict=True)
+            for other in others
+        )
+
+    def operations(self, recorder: Recorder, lists: tuple[Any, ...], settings: dict[str, Any]) -> list[Operation]:
+        tape, rule, operations = recorder.tape, self.rule, []
+
+        def call(overload: Any, *args: Slot, **kwargs: object) -> Slot:
+            operations.append(Operation(str(overload), args, tuple(kwargs.items()), tape.new_slot(), (), overload))
+            return operations[-1].results  # type: ignore[no-any-return]
+
+        def number(value: Any) -> Slot:
+            if isinstance(value, Tensor):
+                return call(torch.ops.aten._local_scalar_dense.default, recorder.slot_of(value))
+            tape.variables.add(slot := tape.literal(value if type(value) is float else float(value)))
+            return slot
+
+        slots = {name: number(settings[name]) for name in ("lr", "weight_decay", *rule.numbers)}
+        # The operator leaves out a decay that it can see to be 0, and would be compiled again when that changes.
+        decay = call(torch.ops.aten.scalar_tensor.default, slots["weight_decay"], dtype=torch.float64)
+        slots["weight_decay"] = call(torch.ops.aten._local_scalar_dense.default, decay)
+        slots |= {name: tape.literal(bool(settings.get(name))) for name in ("maximize", *rule.switches)}
+        if settings.get("found_inf") is not None:
+            slots["found_inf"] = recorder.slot_of(settings["found_inf"])
+        args = recorder.encode(lists)
+        writes = tuple([slot for slots in (args[0], *args[2:]) for slot in slots])
+        args += ((),) * (rule.name == "sgd")  # the library's also has steps
+        return [*operations, Operation(f"stepjit.{rule.name}_", args, tuple(slots.items()), None, writes, self.run)]
+
+    def run(self, *lists: list[Tensor], found_inf: Tensor | None = None, **settings: Any) -> None:
+        """Runs the node in PyTorch."""
+        if found_inf is None or found_inf.item() != 1:
+            stock: Callable[..., None] = inspect.unwrap(self.stock)
+            stock(*lists[: self.rule.lists], foreach=False, **settings)
+
+
+def unscale(gradients: list[Tensor], settings: dict[str, Any]) -> None:
+    """What a fused kernel does for a GradScaler, and the user can see afterwards."""
+    scale, found_inf = settings.get("grad_scale"), settings.get("found_inf")
+    if scale is not None:
+        divisor = scale if found_inf is None else torch.where(found_inf == 1, 1.0, scale)
+        for gradient in gradients:
+            gradient.div_(divisor.reshape(()))
+
+
+def start_momentum(lists: tuple[Any, ...], settings: dict[str, Any]) -> bool:
+    """SGD's buffers start as the first gradients, which zeros give too unless there is dampening."""
+    parameters, _, buffers = lists
+    missing = [index for index, buffer in enumerate(buffers) if buffer is None]
+    if missing and (
+        settings["dampening"] or settings.get("found_inf") is not None or any(g.is_sparse for g in lists[1])
+    ):
+        return False
+    with torch._C.DisableTorchFunction(), past_trap():
+        for index in missing:
+            buffers[index] = torch.zeros_like(parameters[index])
+    return True

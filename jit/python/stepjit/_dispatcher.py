@@ -1,0 +1,61 @@
+"""What stepjit needs of PyTorch's dispatcher: the trap, and ways to run an operator out of anyone's sight.
+
+The trap is a dispatch key that nothing else uses, above autograd. A tensor carries it while work on it is pending, so
+an operator from another thread, TorchScript or an extension reaches `on_trap` first. The tensor stays a plain one.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._C import DispatchKey, DispatchKeySet
+
+from . import _native
+from ._tensors import storage_of
+
+_TRAP_NAME = "TESTING_ONLY_GenericWrapper"
+TRAP = torch._C._parse_dispatch_key(_TRAP_NAME)
+TRAP_KEYS = DispatchKeySet(TRAP)
+
+_BACKEND_SELECT = DispatchKeySet(DispatchKey.BackendSelect)
+_ABOVE_KERNELS = torch._C._dispatch_keyset_full() - torch._C._dispatch_keyset_full_after(DispatchKey.Python)
+_libraries: list[torch.library.Library] = []
+
+
+def _connect() -> None:
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch.inference_mode(False):
+        samples = [torch.empty(0, device="cpu"), torch.empty(0, device="meta")]
+        plain, other = ((x, x._cdata, storage_of(x), torch._C._dispatch_keys(x).raw_repr()) for x in samples)
+    _native.find_internals(plain, other, TRAP_KEYS.raw_repr())
+
+
+_connect()
+
+
+def install_trap(on_trap: Callable[..., Any]) -> None:
+    """`on_trap` is called like the operator, with that as its first argument."""
+    _libraries.extend((torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")))
+    _libraries[0].fallback(on_trap, _TRAP_NAME)
+    # PyTorch gives the results of these a class of its choice, which it cannot do once Python has seen them.
+    for name in ("detach", "alias"):
+        _libraries[1].impl(name, torch.library.fallthrough_kernel, _TRAP_NAME)
+
+
+def past_trap() -> Any:
+    return torch._C._ExcludeDispatchKeyGuard(TRAP_KEYS)
+
+
+class Bare:
+    """Within it an operator goes straight to its kernel: past all modes, transforms, autocast, autograd and the trap."""
+
+    def __enter__(self) -> None:
+        self._guards = (
+            torch._C.DisableTorchFunction(),
+            torch._C._ForceDispatchKeyGuard(_BACKEND_SELECT, _ABOVE_KERNELS),
+        )
+        for guard in self._guards:
+            guard.__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        for guard in reversed(self._guards):
+            guard.__exit__(*exception)

@@ -1,0 +1,1 @@
+"""The recorder that export still uses."""

@@ -1,0 +1,1 @@
+"""Turns tapes into compiled code, which they share where they can."""

@@ -1,0 +1,315 @@
+"""Adds a path to the tree, from calls as they are deferred.
+
+Nothing enters the tree until the path has ended, so a stretch that can never be followed costs later calls one lookup.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._deferring.queue import Flush, Queue
+from .._native import Follower
+from .._recording.operators import operator_of
+from .._sites import NOWHERE, current_site
+from .._tape import ADOPT, Layout, Number, Operation, Slot
+from .._tensors import storage_of, tensors_in
+from . import graphs
+from .modes import Modes, unusual_mode
+from .paths import END, Branches, Call, Fresh, Items, NumberAt, Plan, Register
+from .plans import add_plan
+
+
+class Unfollowable(Exception):
+    """Says why."""
+
+
+def _takes_any_numbers(operation: Operation) -> bool:
+    """Whether other numbers would give the same operation, with results of the same layouts or views."""
+    if not isinstance(operation.eager, torch._ops.OpOverload):
+        return operation.name != ADOPT
+    operator = operator_of(operation.eager)
+    if operator.is_view:
+        return operation.name.split(".")[1] in ("select", "slice", "alias", "detach")
+    is_elementwise = torch.Tag.pointwise in operation.eager.tags or operation.name.startswith(_ALSO_ELEMENTWISE)
+    return is_elementwise
+
+
+_ALSO_ELEMENTWISE = (
+    "aten._foreach_add",
+    "aten._foreach_mul",
+    "aten._foreach_div",
+    "aten._foreach_sub",
+    "aten._foreach_lerp",
+    "aten.fill_",
+    "aten.masked_fill",
+    "aten.rsub",
+    "aten.scalar_tensor",
+    "aten._local_scalar_dense",
+    "aten.full_like",
+)
+
+
+class Builder:
+    def __init__(self, follower: Follower, queue: Queue, branches: Branches) -> None:
+        self.follower, self.queue, self.tape = follower, queue, queue.tape
+        self.start = branches
+        self.steps: list[tuple[Any, tuple[Number, ...] | None, Call, Plan | None]] = []
+        self.sources: dict[Slot, int] = {}
+        self.producers: dict[int, Call] = {}  # by register
+        self.versions: dict[int, int] = {}  # of the held registers, when they were first seen
+        self.graphed: dict[int, Slot | None] = {}  # the registers that have had a `grad_fn`, with their roots
+        self.handed_out: set[Slot] = set()
+        self.free_numbers: set[int] = set()
+        self.registers = self.numbers = 0  # as far as earlier calls account for them
+        self._mark()
+
+    def _mark(self) -> None:
+        queue = self.queue
+        self.marks = len(self.tape.operations), len(self.tape.inputs), len(queue.flushes), len(queue.compared)
+
+    def note_versions(self) -> None:
+        for register, tensor in self.follower.held.items():
+            if register not in self.versions:
+                self.versions[register] = 0 if tensor.is_inference() else tensor._version
+
+    def before(self, key: Any, function: Any, args: Any, kwargs: Any) -> Call:
+        """For a call that has just been described."""
+        if key is None or (mode := unusual_mode()):
+            raise Unfollowable(f"it is called under {mode}" if key else "an argument cannot be matched")
+        follower = self.follower
+        for register in range(self.registers, len(follower.registers)):
+            if storage_of(follower.held[register]) in self.queue.made:
+                raise Unfollowable("an argument is an alias that no call into torch made")
+        self.note_versions()
+        positions = iter(range(self.numbers, len(follower.numbers)))
+        return Call(
+            function, *(self._template(part, positions) for part in (args, kwargs)), Modes.current(), current_site()
+        )
+
+    def _template(self, value: Any, positions: Any) -> Any:
+        if isinstance(value, Tensor):
+            register = self.follower.register_of(value)
+            assert register is not None
+            return Register(register)
+        if type(value) is int or isinstance(value, float):
+            return NumberAt(next(positions))
+        if type(value) is dict:
+            return {name: self._template(item, positions) for name, item in value.items()}
+        if type(value) is slice:
+            return Items(slice, [self._template(item, positions) for item in (value.start, value.stop, value.step)])
+        if isinstance(value, tuple | list):
+            return Items(type(value), [self._template(item, positions) for item in value])
+        return value
+
+    def after(self, key: Any, call: Call, arguments: list[Tensor], result: Any, is_read: bool) -> None:
+        follower, queue = self.follower, self.queue
+        if queue.tape is not self.tape:
+            raise Unfollowable("it ends the tape")
+        first_operation, first_input, first_flush, first_comparison = self.marks
+        operations, flushes = self.tape.operations[first_operation:], queue.flushes[first_flush:]
+        call.really_runs = all(self._is_view(operation) for operation in operations)
+        if len(flushes) > 1 or any(it.tape_length != len(self.tape.operations) for it in flushes):
+            raise Unfollowable("it reads a value on its way")
+        if call.really_runs:
+            self._check_view(call, arguments, result, is_read)
+        else:
+            call.results = self._recipe(result)
+            call.gain_grad = self._gaining(operations)
+        self._check_graph(call, arguments, result)
+        self._add_inputs(call, self.tape.inputs[first_input:])
+        call.snapshots = [(slot, self.sources[slot]) for slot in dict.fromkeys(queue.compared[first_comparison:])]
+        is_free = bool(operations) and not call.supplies and all(map(_takes_any_numbers, operations))
+        numbers = None if is_free else tuple(follower.numbers[self.numbers :])
+        plan = self._plan(flushes[0]) if flushes else None
+        call.plans = [] if plan else None
+        call.is_free = is_free
+        self.steps.append((key, numbers, call, plan))
+        self.account(call, result, len(follower.numbers))
+
+    def account(self, call: Call, result: Any, numbers: int) -> None:
+        """Registers a call's results, be it new or replayed."""
+        follower = self.follower
+        follower.register(result)
+        for tensor in tensors_in(result):
+            register = follower.register_of(tensor)
+            assert register is not None
+            self.note_result(call, register, tensor)
+        self.registers = len(follower.registers)
+        self.advance(call, numbers)
+
+    def note_result(self, call: Call, register: int, tensor: Tensor) -> None:
+        self.producers.setdefault(register, call)
+        if tensor.grad_fn is not None and register not in self.follower.held:
+            self.graphed[register] = self.queue.made.get(storage_of(tensor))
+        elif tensor.requires_grad and register not in self.follower.held:
+            call.holds = True
+            self.follower.held[register] = tensor
+            self.follower.leaves.append(tensor)
+
+    def advance(self, call: Call, numbers: int) -> None:
+        self.sources |= call.sources
+        self.graphed |= dict.fromkeys(call.gain_grad)
+        if call.is_free:
+            self.free_numbers.update(range(self.numbers, numbers))
+        self.numbers = numbers
+        self._mark()
+
+    def _is_view(self, operation: Operation) -> bool:
+        return isinstance(operation.eager, torch._ops.OpOverload) and operator_of(operation.eager).is_view
+
+    def _check_view(self, call: Call, arguments: list[Tensor], result: Any, is_read: bool) -> None:
+        """Running it again must do no more than it did now."""
+        if is_read:
+            return
+        storages, results = set(map(storage_of, arguments)), list(tensors_in(result))
+        name = getattr(call.function, "__name__", "")
+        if (
+            name == "requires_grad_"
+            and result.requires_grad
+            and self.follower.register_of(result) not in self.follower.held
+        ):
+            return
+        is_in_place = name.endswith("_") and not name.endswith("__")
+        is_attribute = name == "__get__" and call.function.__self__.__name__ not in (
+            "data",
+            "T",
+            "mT",
+            "H",
+            "mH",
+            "real",
+        )
+        if is_in_place or is_attribute or not results or not storages.issuperset(map(storage_of, results)):
+            raise Unfollowable("it does more than compute")
+
+    def _recipe(self, result: Any) -> Any:
+        if isinstance(result, tuple | list):
+            return Items(type(result), [self._recipe(item) for item in result])
+        if result is None:
+            return None
+        if type(result) not in (Tensor, torch.nn.Parameter):
+            raise Unfollowable(f"it gives a {type(result).__name__}")
+        if (register := self.follower.register_of(result)) is not None:
+            return Register(register)
+        root = self.queue.made.get(storage_of(result))
+        if root is None or self.tape.layouts[root].dtype != result.dtype:
+            raise Unfollowable("it both computes and gives a view of an argument")
+        layout = self.tape.layouts[root]
+        is_root = root not in self.handed_out and layout == Layout.of(result) and not result.storage_offset()
+        self.handed_out.add(root)
+        window = None if is_root else (result.shape, result.stride(), int(result.storage_offset()))
+        return Fresh(root, layout, window, result.requires_grad)
+
+    def _gaining(self, operations: list[Operation]) -> list[int]:
+        """The earlier results that a write has made part of a graph."""
+        roots = {self.tape.root(slot) for operation in operations for slot in operation.writes}
+        if not roots or not torch.is_grad_enabled():
+            return []
+        tensors = ((register, reference()) for register, reference in enumerate(self.follower.registers))
+        return [
+            register
+            for register, tensor in tensors
+            if tensor is not None and register not in self.graphed and tensor.grad_fn is not None
+            if self.queue.made.get(storage_of(tensor)) in roots
+        ]
+
+    def _check_graph(self, call: Call, arguments: list[Tensor], result: Any) -> None:
+        """A graph from outside the path, or one that reaches out of it, needs real nodes."""
+        held = self.follower.held
+        outer = [x for x in arguments if storage_of(x) not in self.queue.made and self._is_outer_graph(x)]
+        has_graph = any(tensor.requires_grad for tensor in tensors_in(result)) or result is None
+        if outer and (call.modes.has_grad and has_graph or call.function is graphs.differentiate):
+            raise Unfollowable("it extends or differentiates a graph that is older than the path")
+        if any(register in held for register in call.gain_grad):
+            raise Unfollowable("it makes a leaf part of a graph")
+
+    def _is_outer_graph(self, tensor: Tensor) -> bool:
+        base = tensor._base if tensor._base is not None else tensor
+        register = self.follower.register_of(tensor)
+        return tensor.grad_fn is not None and (register in self.versions or base.grad_fn is not None)
+
+    def _add_inputs(self, call: Call, slots: list[Slot]) -> None:
+        follower, queue = self.follower, self.queue
+        for slot in slots:
+            register = follower.register_of(queue.originals[slot])
+            if register is not None:
+                call.sources[slot] = register
+                if register not in follower.held:  # a view that is not on the tape
+                    producer = self.producers[register]
+                    producer.holds, producer.shortcut = True, None
+                    follower.held[register] = queue.originals[slot]
+            elif slot in queue.supplies:
+                call.supplies.append((slot, queue.supplies[slot]))
+            else:
+                raise Unfollowable("it uses a tensor that is not among its arguments")
+        self.sources |= call.sources
+
+    def _plan(self, flush: Flush) -> Plan:
+        fragment, binding = flush.fragment, flush.binding
+        if binding is None:
+            raise Unfollowable("a fragment runs in PyTorch")
+        origins = [fragment.origins[slot] for slot in fragment.tape.inputs]
+        is_held = [slot in self.sources and slot not in flush.snapshots for slot in origins]
+        places = sorted(range(len(origins)), key=lambda place: not is_held[place])
+        written = {fragment.origins[fragment.tape.root(slot)] for it in fragment.tape.operations for slot in it.writes}
+        return Plan(
+            binding,
+            fragment.indices,
+            held=[self.sources[origins[place]] for place in places if is_held[place]],
+            made=[(origins[place], self.tape.layouts[origins[place]]) for place in places if not is_held[place]],
+            order=sorted(range(len(places)), key=places.__getitem__),
+            dropped=flush.dropped,
+            written=[self.sources[slot] for slot in written if slot in self.sources],
+            numbers=self.follower.numbers.copy(),
+            free_numbers=frozenset(self.free_numbers.union(range(self.numbers, len(self.follower.numbers)))),
+        )
+
+    def finish(self) -> None:
+        """To be called once all has run."""
+        follower, queue = self.follower, self.queue
+        if queue.tape is not self.tape:
+            raise Unfollowable("the tape has ended")
+        flushes = queue.flushes[self.marks[2] :]
+        end = Call(END, None, None, Modes.current(), NOWHERE, plans=[])
+        plan = (
+            self._plan(flushes[0])
+            if flushes
+            else Plan(None, [], [], [], [], (), [], follower.numbers.copy(), frozenset(self.free_numbers))
+        )
+        held = follower.held
+        plan.counted = [
+            it for it, version in self.versions.items() if not held[it].is_inference() and held[it]._version != version
+        ]
+        verdicts: dict[Any, bool] = {}
+        for register, root in self.graphed.items():
+            tensor = follower.registers[register]()
+            if tensor is None or register in held:
+                plan.gone += [] if root in plan.dropped else [register]
+            elif graphs.is_spent(tensor, verdicts):
+                plan.spent.append((register, type(tensor.grad_fn).__name__))
+            else:
+                raise Unfollowable("a result outlives the path with a graph that can still be differentiated")
+        self._insert([*self.steps, (END, None, end, plan)])
+
+    def _insert(self, steps: list[tuple[Any, tuple[Number, ...] | None, Call, Plan | None]]) -> None:
+        branches, paths = self.start, self.queue.memory.paths
+        for key, numbers, call, plan in steps:
+            if numbers is not None:
+                if not isinstance(branches.get(key), dict):
+                    branches[key] = {}
+                branches, key = branches[key], numbers
+            known = branches.get(key)
+            if not isinstance(known, Call) or (known.plans is None) != (plan is None) or known.holds != call.holds:
+                known = branches[key] = call
+                call.shortcut = _shortcut(call)
+                paths.calls += 1
+            branches = known.branches if known.plans is None or plan is None else add_plan(known.plans, plan).branches
+
+
+def _shortcut(call: Call) -> Any:
+    if call.plans is not None or call.holds or call.supplies or call.snapshots or call.gain_grad:
+        return None
+    result = call.results
+    if type(result) is Fresh and result.window is None:
+        return result.root, tuple(result.layout.sizes), result.layout.strides, result.layout.dtype, result.requires_grad
+    return True if call.really_runs else None

@@ -1,0 +1,219 @@
+"""Follows the calls that the extension does not answer by itself, and replays a path that has been left.
+
+Following makes no tape and no autograd graph. When a call is not in the tree, those before it are made again, for
+real and deferred, on the memory that they were given. Python's tensors then take over the new ones' identities.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .._deferring import sharing, threads
+from .._deferring.draws import Draw
+from .._deferring.memory import Memory
+from .._deferring.queue import Queue
+from .._dispatcher import Bare, past_trap
+from .._native import MISSING
+from .._tape import Slot
+from .._tensors import tensors_in
+from . import graphs
+from .builder import Builder
+from .modes import usual_modes
+from .paths import END, Call, Fresh, Items, NumberAt, Plan, Register
+
+
+class Follower(_native.Follower):
+    """Its log holds calls, each followed by its plan if it ran one."""
+
+    memory: Memory
+    generator_states: dict[Slot, tuple[torch.Generator, Tensor]]
+
+    def _follow(self, call: Call, function: Any, args: Any, kwargs: Any) -> Any:
+        """Gives MISSING if the call does not fit after all. What it has drawn then stays in `made`."""
+        if (call.supplies or call.snapshots) and not self._supply(call):
+            return MISSING
+        result = None if call.really_runs else self._make(call.results)
+        plan = None
+        if call.plans is not None and not (plan := self._run(call.plans)):
+            return MISSING
+        self.log.extend((call, plan) if plan else (call,))
+        self.branches = (plan or call).branches
+        if call.really_runs:
+            with past_trap():
+                result = function(*args, **(kwargs or {}))
+        self.register(result)
+        for register in call.gain_grad:
+            if (tensor := self.registers[register]()) is not None and not tensor._is_view():
+                tensor.requires_grad = True
+        if call.holds:
+            self._hold(result)
+        return result
+
+    def _supply(self, call: Call) -> bool:
+        made = self.made
+        with Bare():
+            for slot, register in call.snapshots:
+                if slot not in made:
+                    made[slot] = sharing.snapshot(self.held[register])
+                elif not sharing.is_current(made[slot], self.held[register]):
+                    return False
+            for slot, supply in call.supplies:
+                if isinstance(supply, Draw):
+                    self.generator_states[slot] = supply.generator, supply.generator.get_state()
+                made[slot] = supply()
+        return True
+
+    def _make(self, recipe: Any) -> Any:
+        if type(recipe) is Items:
+            return recipe.kind([self._make(item) for item in recipe.items])
+        if type(recipe) is not Fresh:
+            return recipe and self.registers[recipe.number]()
+        tensor = self.made.get(recipe.root)
+        if tensor is None:
+            tensor = self.made[recipe.root] = self.memory.buffers.take(recipe.layout)
+        if recipe.window:
+            with past_trap():
+                tensor = tensor.data.as_strided(*recipe.window).data
+        if recipe.requires_grad:
+            tensor.requires_grad = True
+        return tensor
+
+    def _hold(self, result: Any) -> None:
+        for tensor in tensors_in(result):
+            register = self.register_of(tensor)
+            if register is not None and register not in self.held:
+                self.held[register] = tensor
+                if tensor.requires_grad and tensor.is_leaf:
+                    self.leaves.append(tensor)
+
+    def _is_gone(self, register: int) -> bool:
+        tensor = self.registers[register]()
+        if tensor is None:
+            return True
+        own = (register in self.held) + any(tensor is root for root in self.made.values())
+        return sys.getrefcount(tensor) == 2 + own
+
+    def _run(self, plans: list[Plan]) -> Plan | None:
+        """Compiled code that fails has changed nothing, and the failure comes again once the path is left."""
+        numbers, held, made = self.numbers, self.held, self.made
+        for plan in plans:
+            if plan.fits(numbers) and self.has_dropped(plan.dropped) and all(map(self._is_gone, plan.gone)):
+                break
+        else:
+            return None
+        binding = plan.binding
+        if binding is None:
+            return plan
+        tensors = [held[register] for register in plan.held]
+        for slot, layout in plan.made:
+            if slot not in made:
+                made[slot] = self.memory.buffers.take(layout)
+            tensors.append(made[slot])
+        passed = binding.numbers
+        if plan.literals:
+            passed = [
+                type(value)(numbers[plan.literals[group[0]]]) if group[0] in plan.literals else value  # type: ignore[index]
+                for group, value in zip(binding.program.passed, passed, strict=True)
+            ]
+        if len(threads.runs) > 1:
+            threads.make_way([held[register] for register in plan.written], writes=True)
+        try:
+            binding.run(*[tensors[place] for place in plan.order], *passed)
+        except Exception:
+            return None
+        return plan
+
+    def finish_path(self) -> bool:
+        """Gives False if the path does not end here."""
+        assert self.branches is not None
+        end = self.branches.get(END)
+        plan = end and self._run(end.plans)
+        if not plan:
+            return False
+        if plan.counted:
+            torch._C._increment_version([self.held[register] for register in plan.counted])
+        spent = [(self.registers[register], name) for register, name in plan.spent]
+        self.branches = None
+        self.forget()
+        for reference, name in spent:
+            if (tensor := reference()) is not None:
+                graphs.mark_spent(tensor, name)
+        return True
+
+    def replay(self, queue: Queue, builder: Builder, defer: Callable[[Any, Any, Any], Any]) -> None:
+        """Brings a new queue and builder to where they would be had the logged calls been deferred."""
+        with usual_modes():
+            queue.preset = {slot: tensor.data for slot, tensor in self.made.items()}
+            queue.generator_states |= self.generator_states
+            self.made.clear()
+            builder.note_versions()
+            grads = [(leaf, leaf.grad) for leaf in self.leaves]
+            queue.is_replaying = True
+            try:
+                _Replay(self, queue, builder, defer).run()
+            finally:
+                queue.is_replaying = False
+                for leaf, grad in grads:
+                    leaf.grad = grad
+        self.log.clear()
+
+
+class _Replay:
+    def __init__(self, follower: Follower, queue: Queue, builder: Builder, defer: Callable[[Any, Any, Any], Any]):
+        self.follower, self.queue, self.builder, self.defer = follower, queue, builder, defer
+        self.tensors: dict[int, Tensor] = {}  # by register
+        self.identities: set[int] = set()
+        self.displaced: list[Tensor] = []  # so that no other tensor gets their identities
+        self.numbers = 0
+
+    def run(self) -> None:
+        for entry in self.follower.log:
+            if isinstance(entry, Plan):
+                self.queue.mark_done(entry.positions)
+                self.queue.has_run = True
+                continue
+            args, kwargs = self._fill(entry.args), self._fill(entry.kwargs)
+            self.queue.site = entry.site
+            with entry.modes.entered():
+                result = self.defer(entry.function, args, kwargs)
+            for tensor in tensors_in(result):
+                self._take_over(entry, tensor)
+            self.builder.advance(entry, self.numbers)
+        self.builder.registers = len(self.tensors)
+
+    def _fill(self, template: Any) -> Any:
+        if type(template) is Register:
+            if template.number not in self.tensors:
+                self._keep(template.number, self.follower.held[template.number])
+            return self.tensors[template.number]
+        if type(template) is NumberAt:
+            self.numbers = template.position + 1
+            return self.follower.numbers[template.position]
+        if type(template) is dict:
+            return {name: self._fill(item) for name, item in template.items()}
+        if type(template) is not Items:
+            return template
+        items = [self._fill(item) for item in template.items]
+        return slice(*items) if template.kind is slice else list(items) if template.kind is list else tuple(items)
+
+    def _keep(self, register: int, tensor: Tensor) -> None:
+        self.tensors[register] = tensor
+        self.identities.add(id(tensor))
+
+    def _take_over(self, call: Call, tensor: Tensor) -> None:
+        if id(tensor) in self.identities:
+            known = next(register for register, other in self.tensors.items() if other is tensor)
+            return self.builder.note_result(call, known, tensor)
+        register = len(self.tensors)
+        own = self.follower.registers[register]()
+        if own is not None:
+            self.displaced.append(tensor)
+            torch._C._swap_tensor_impl(own, tensor)
+            tensor = self.queue.trap(own)
+        self._keep(register, tensor)
+        self.builder.handed_out.add(self.queue.made.get(tensor.untyped_storage()._cdata, -1))
+        self.builder.note_result(call, register, tensor)

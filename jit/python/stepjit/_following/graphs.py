@@ -1,0 +1,119 @@
+"""What following must know of autograd, which does not run on a path.
+
+There, a result that requires a gradient is merely marked so. That is enough while it stays on the path, and if its
+graph has been spent by `backward()` when the path ends.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from .. import _native
+
+_ACCUMULATOR = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
+_SPENT = (
+    "Trying to backward through the graph a second time (or directly access saved tensors after they have already been "
+    "freed). Specify retain_graph=True if you need to backward through the graph a second time."
+)
+
+_hooked = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]  # leaves whose accumulators have had a hook
+
+
+def _note_hook(node: Any) -> None:
+    if isinstance(node, _ACCUMULATOR):
+        _hooked[node.variable] = True
+
+
+for _name in ("register_hook", "register_prehook"):
+    _native.observe_method(vars(_ACCUMULATOR)[_name], _note_hook)
+
+
+def is_plain_leaf(leaf: Tensor) -> bool:
+    """Whether the engine does nothing for it but add to its `.grad`."""
+    has_hooks = leaf._backward_hooks or leaf._post_accumulate_grad_hooks or (_hooked.data and leaf in _hooked)
+    return not has_hooks and leaf.grad_dtype is leaf.dtype
+
+
+def inspect_accumulator(leaf: Tensor) -> None:
+    """Finds hooks that are older than this module. A node shows them only to one who adds another."""
+    if leaf in _hooked or leaf.is_inference():
+        return
+    node = torch.autograd.graph.get_gradient_edge(leaf).node
+    counts = []
+    for register in (node.register_prehook, node.register_hook):
+        with register(print) as handle:
+            counts.append(len(handle.hooks_dict_ref()))
+    if counts == [1, 1]:
+        del _hooked[leaf]
+
+
+@functools.cache
+def _saved_names(kind: type) -> list[str]:
+    return [name.replace("_raw", "") for name in dir(kind) if name.startswith("_raw_saved_") and "tensors" not in name]
+
+
+def is_spent(tensor: Tensor, verdicts: dict[Any, bool]) -> bool:
+    """Whether differentiating it would raise. `verdicts` keeps what is known of nodes."""
+    waiting, seen = [tensor.grad_fn], set()
+    while waiting:
+        node = waiting.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        if node not in verdicts:
+            try:
+                for name in ("saved_tensors", *_saved_names(type(node))):
+                    getattr(node, name, None)
+                verdicts[node] = False
+            except RuntimeError:
+                verdicts[node] = True
+        if verdicts[node]:
+            return True
+        waiting += [edge for edge, _ in node.next_functions]
+    return False
+
+
+@functools.cache
+def _spent_function(name: str) -> Any:
+    class Spent(torch.autograd.Function):
+        @staticmethod
+        def forward(context: Any, tensor: Tensor, anchor: Tensor) -> Tensor:
+            context.mark_dirty(tensor)
+            return tensor
+
+        @staticmethod
+        def backward(context: Any, *gradients: Tensor) -> None:
+            raise RuntimeError(_SPENT)
+
+    Spent._backward_cls.__name__ = name  # type: ignore[attr-defined]
+    return Spent.apply
+
+
+@functools.cache
+def _anchor() -> Tensor:
+    with torch.inference_mode(False):
+        return torch.zeros((), device="cpu", requires_grad=True)
+
+
+def mark_spent(tensor: Tensor, name: str) -> None:
+    """Gives a tensor that has no history a `grad_fn` of this name, which raises as a spent graph does."""
+    if tensor._is_view():
+        torch._C._swap_tensor_impl(tensor, tensor.data)
+    tensor.requires_grad = False
+    had_grad = torch.is_grad_enabled()
+    torch._C._set_grad_enabled(True)
+    try:
+        _spent_function(name)(tensor, _anchor())
+    finally:
+        torch._C._set_grad_enabled(had_grad)
+
+
+def differentiate(function: Any, args: Any, kwargs: Any, leaves: list[Tensor], grads: list[Tensor | None]) -> Any:
+    """A backward pass as a call whose arguments and results include the `.grad` of each leaf."""
+    for leaf, grad in zip(leaves, grads, strict=True):
+        if leaf.grad is not grad:
+            leaf.grad = grad
+    return function(*args, **kwargs), [leaf.grad for leaf in leaves]

@@ -1,0 +1,89 @@
+"""The thread's settings that change what a call into torch does."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch.autograd import forward_ad
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils._python_dispatch import _disable_current_modes
+
+from .._dispatcher import TRAP_KEYS
+
+_top_hooks = functools.partial(torch._C._autograd._top_saved_tensors_default_hooks, True)
+AUTOCAST_DTYPE = functools.partial(torch.get_autocast_dtype, "cpu")
+
+# A path is recorded only while each of these gives what it does here. The results are compared by identity.
+UNUSUAL: dict[str, tuple[Callable[[], object], object]] = {
+    "a dispatch mode": (torch._C._len_torch_dispatch_stack, 0),
+    "a torch function mode": (torch._C._len_torch_function_stack, 0),
+    "anomaly detection": (torch.is_anomaly_enabled, False),
+    "a transform of torch.func": (torch._C._are_functorch_transforms_active, False),
+    "hooks on saved tensors": (_top_hooks, None),
+    "forward-mode differentiation": (functools.partial(vars(forward_ad).get, "_current_level"), -1),
+    "DistributedDataParallel": (functools.partial(getattr, DistributedDataParallel, "_active_ddp_module"), None),
+}
+GETTERS = (
+    torch._C._is_any_autocast_enabled,
+    torch.is_grad_enabled,
+    torch.is_inference_mode_enabled,
+    torch.get_default_dtype,
+    *(getter for getter, _ in UNUSUAL.values()),
+)
+
+
+def unusual_mode() -> str | None:
+    return next((name for name, (getter, usual) in UNUSUAL.items() if getter() != usual), None)
+
+
+class Modes(NamedTuple):
+    has_grad: bool
+    is_inference: bool
+    default_dtype: torch.dtype
+    autocast: torch.dtype | None
+
+    @classmethod
+    def current(cls) -> "Modes":
+        autocast = AUTOCAST_DTYPE() if torch.is_autocast_enabled("cpu") else None
+        return cls(torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), autocast)
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        outer = Modes.current()
+        with torch.inference_mode(self.is_inference), torch.set_grad_enabled(self.has_grad):
+            self._set()
+            try:
+                yield
+            finally:
+                outer._set()
+
+    def _set(self) -> None:
+        torch.set_autocast_enabled("cpu", self.autocast is not None)
+        if self.autocast:
+            torch.set_autocast_dtype("cpu", self.autocast)
+        if torch.get_default_dtype() is not self.default_dtype:
+            torch.set_default_dtype(self.default_dtype)
+
+
+@contextlib.contextmanager
+def usual_modes() -> Iterator[None]:
+    """Steps out of whatever the thread has entered since a path's calls were made, be it an operator's dispatch."""
+    keys = torch._C.DispatchKey
+    included = torch._C.DispatchKeySet(keys.BackendSelect).add(keys.ADInplaceOrView)
+    hooks = []
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch._C.DisableTorchFunction())
+        stack.enter_context(_disable_current_modes())
+        if torch._C._are_functorch_transforms_active():
+            stack.enter_context(torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack())
+        stack.enter_context(torch._C._ForceDispatchKeyGuard(included, TRAP_KEYS.add(keys.AutocastCPU)))
+        while pair := _top_hooks():
+            hooks.append(pair)
+            torch._C._autograd._pop_saved_tensors_default_hooks()
+        try:
+            yield
+        finally:
+            for pair in reversed(hooks):
+                torch._C._autograd._push_saved_tensors_default_hooks(*pair)

@@ -1,0 +1,110 @@
+"""The tree of paths: the sequences of calls into torch that a step has made, with what each came to.
+
+A *path* starts with a call of the step or after an optimizer's step, and ends at the next such place. Along it, each
+tensor that a call takes or gives has a *register*, numbered in order, and the calls' numbers go on one list. A call is
+found by its key (extension/keys.c). Slots are those of the tape that the same calls make when they are deferred.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from .._compiling.programs import Binding
+from .._sites import Site
+from .._tape import Layout, Number, Slot
+from .modes import Modes
+
+END = "end"  # the key of the last call of a path, which is no function's
+
+_MAX_CALLS = 1 << 16
+
+# By key: a call, or a dict of calls by their numbers.
+Branches = dict[Any, Any]
+
+
+class Register(NamedTuple):
+    number: int
+
+
+class NumberAt(NamedTuple):
+    position: int
+
+
+class Fresh(NamedTuple):
+    """A result that lies on memory which the tape makes."""
+
+    root: Slot
+    layout: Layout  # of the root
+    window: tuple[Sequence[int], Sequence[int], int] | None  # unless it is the root itself
+    requires_grad: bool
+
+
+class Items(NamedTuple):
+    kind: type
+    items: list[Any]
+
+
+@dataclass(eq=False, slots=True)
+class Plan:
+    """One way to run what waits."""
+
+    binding: Binding | None  # unless nothing waits
+    positions: list[int]  # of its operations on the tape
+    held: list[int]  # the registers that are its first arguments, in the order of `order`
+    made: list[tuple[Slot, Layout]]  # the next ones, which are allocated unless they have memory already
+    order: list[int]
+    dropped: tuple[Slot, ...]  # the roots that it does not compute, so nothing may hold them
+    written: list[int]  # the registers of the inputs that it writes to
+    numbers: list[Number]  # of the path, as recorded
+    free_numbers: frozenset[int]  # the positions of those that the keys leave open
+    # Positions among the numbers that vary, those of a group together, and the literals that take their values.
+    groups: list[list[int]] = field(default_factory=list)
+    literals: dict[Slot, int] = field(default_factory=dict)
+    # Only at the end of a path:
+    counted: list[int] = field(default_factory=list)  # the registers whose versions go up
+    spent: list[tuple[int, str]] = field(default_factory=list)  # those with a spent graph, and its name
+    gone: list[int] = field(default_factory=list)  # others that have a graph, so nothing may hold them
+    branches: Branches = field(default_factory=dict)
+
+    def fits(self, numbers: list[Number]) -> bool:
+        expected = self.numbers.copy() if self.groups else self.numbers
+        for group in self.groups:
+            for position in group:
+                expected[position] = numbers[group[0]]
+        return expected == numbers
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    function: Any
+    args: Any  # with registers and numbers in place of what varies
+    kwargs: Any
+    modes: Modes
+    site: Site
+    results: Any = None  # a Fresh, a Register, Items or None; unused if it really runs
+    really_runs: bool = False  # as it only takes views or reads values
+    shortcut: Any = None  # for the extension: True if it only runs, or how to make its one result
+    sources: dict[Slot, int] = field(default_factory=dict)  # the registers of the inputs that it adds
+    supplies: list[tuple[Slot, Callable[[], Tensor]]] = field(default_factory=list)
+    snapshots: list[tuple[Slot, int]] = field(default_factory=list)  # to take or check: a slot and its register
+    gain_grad: list[int] = field(default_factory=list)  # registers that require a gradient after its write
+    is_free: bool = False  # whether other numbers would make the same operations
+    holds: bool = False  # whether its results must stay alive
+    plans: list[Plan] | None = None  # if something runs, one of these does, and says what follows
+    branches: Branches = field(default_factory=dict)
+
+
+class Paths:
+    def __init__(self) -> None:
+        self.root: Branches = {}
+        self.calls = 0
+        self.obstacles: dict[str, None] = {}  # why some stretches cannot be followed
+
+    def start(self) -> Branches:
+        if self.calls > _MAX_CALLS:
+            self.root, self.calls = {}, 0
+        return self.root

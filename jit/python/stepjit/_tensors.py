@@ -1,0 +1,78 @@
+"""Which tensors compiled code can hold, and small questions about any tensor."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _native
+
+DTYPES = (
+    torch.bool,
+    torch.uint8,
+    torch.int8,
+    torch.int16,
+    torch.int32,
+    torch.int64,
+    torch.float16,
+    torch.bfloat16,
+    torch.float32,
+    torch.float64,
+)
+_MAX_RANK = 16
+
+# The address of a storage, an offset into it, a dtype, sizes and strides.
+Window = tuple[int, int, torch.dtype, torch.Size, tuple[int, ...]]
+
+
+def _view_of(tensor: Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], shift: int) -> Tensor:
+    return tensor.detach().as_strided(sizes, strides, tensor.storage_offset() + shift)
+
+
+_native.connect(Tensor, DTYPES, _view_of)
+
+
+def flaw_of(tensor: Tensor) -> str | None:
+    """Why compiled code cannot hold it, if it cannot."""
+    if _native.is_plain(tensor):
+        if tensor.dtype not in DTYPES:
+            return f"has the dtype {tensor.dtype}"
+        return f"has more than {_MAX_RANK} dimensions" if tensor.ndim > _MAX_RANK else None
+    if type(tensor) not in (Tensor, torch.nn.Parameter):
+        return f"is of the tensor subclass {type(tensor).__name__}"
+    if not tensor.is_cpu:
+        return f"is on the device {tensor.device}"
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        return f"is {'nested' if tensor.is_nested else tensor.layout}, not dense"
+    return "does not hold its values in plain memory"
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
+    elif type(value) is dict:
+        yield from tensors_in(tuple(value.values()))
+
+
+def storage_of(tensor: Tensor) -> int:
+    return tensor.untyped_storage()._cdata  # type: ignore[no-any-return]
+
+
+def window_of(tensor: Tensor) -> Window:
+    return tensor.untyped_storage()._cdata, int(tensor.storage_offset()), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def has_aliases(tensor: Tensor) -> bool:
+    """Whether another tensor lies on its storage."""
+    storage = tensor.untyped_storage()
+    return torch._C._storage_Use_Count(storage._cdata) > 2  # type: ignore[no-any-return]
+
+
+def span_of(tensor: Tensor) -> int:
+    """The elements from its first to its last."""
+    steps = ((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return 1 + sum(steps) if tensor.numel() else 0
