@@ -14,6 +14,7 @@ import gc
 import linecache
 import math
 import random
+import re
 import sys
 import warnings
 import zlib
@@ -128,26 +129,34 @@ def check_apart(program, jit):
     return outcome
 
 
-def shrink(program, verdict, jit=stepjit.jit):
-    """Deletes statements, and then calls, for as long as the verdict stays."""
+def symptom(outcome):
+    """What shrinking must keep, so that a rare failure does not turn into a common one."""
+    return outcome.verdict, re.findall(r"\w+Error", outcome.cause)
+
+
+def shrink(program, outcome, jit=stepjit.jit):
+    """Deletes statements, and then calls, for as long as the program fails in the same way."""
+
+    def fails(candidate):
+        return symptom(check_apart(candidate, jit)) == symptom(outcome)
+
     count = math.inf
     while len(program.statements) < count:
         count = len(program.statements)
         for index in reversed(range(count)):
-            if check_apart(program.without(index), jit).verdict == verdict:
+            if fails(program.without(index)):
                 program = program.without(index)
-    while check_apart(shorter := dataclasses.replace(program, calls=program.calls - 1), jit).verdict == verdict:
+    while program.calls > 1 and fails(shorter := dataclasses.replace(program, calls=program.calls - 1)):
         program = shorter
-        if program.calls == 1:
-            break
     return program
 
 
-def print_shrunk(program, verdict):
-    if check_apart(program, stepjit.jit).verdict != verdict:
-        print(f"# Seed {program.seed} fails so only after the programs before it.", flush=True)
+def print_shrunk(program):
+    outcome = check_apart(program, stepjit.jit)
+    if outcome.verdict not in FAILURES:
+        print(f"# Seed {program.seed} fails only after the programs before it.", flush=True)
         return
-    program = shrink(program, verdict)
+    program = shrink(program, outcome)
     print(f"# Seed {program.seed}, shrunk: {check_apart(program, stepjit.jit).cause}")
     print(PROLOGUE + program.source(), flush=True)
 
@@ -191,7 +200,7 @@ def main():
             failed += 1
             print(f"# {outcome.verdict}: seed {seed}: {outcome.cause}", flush=True)
             if failed <= options.shrink:
-                print_shrunk(program, outcome.verdict)
+                print_shrunk(program)
     total = sum(counts.values(), collections.Counter())
     for style, count in [*sorted(counts.items()), ("all", total)]:
         print(f"{style}: {count.total()} programs:", ", ".join(f"{count[key]} {key}" for key in PASSES + FAILURES))

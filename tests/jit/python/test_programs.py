@@ -117,7 +117,7 @@ def test_rounding_is_no_difference():
 
 def test_failure_is_shrunk():
     jit = late(draws_once_more)
-    program = fuzz_programs.shrink(SLICE[0], "wrong", jit)
+    program = fuzz_programs.shrink(SLICE[0], isolation.Outcome("wrong"), jit)
     assert (program.statements, program.calls) == ((), programs.EQUAL_CALLS + 1)
 
 
