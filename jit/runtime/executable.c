@@ -1,8 +1,5 @@
 #include "jit/runtime/executable.h"
 
-#include <stdlib.h>
-#include <sys/mman.h>
-
 #include "jit/runtime/disk.h"
 #include "lib/base/context.h"
 #include "lib/distributed/communicator.h"
@@ -91,44 +88,6 @@ Executable *executable_create(Extractor *x, Compilation *c) {
     return executable;
 }
 
-// Workspaces
-
-// One outsized call does not pin its memory for good.
-enum { MOST_WASTE = 4, MOST_WASTEFUL_CALLS = 1000 };
-
-void workspace_free(Workspace *workspace) {
-    for (int i = 0; i < workspace->output_count; i++) memory_release(workspace->outputs[i]);
-    memory_release(workspace->temporaries);
-    free(workspace->frame);
-    *workspace = (Workspace){0};
-}
-
-static void make_room(Workspace *workspace, const Executable *executable) {
-    if (executable->layout.slot_count <= workspace->slot_count &&
-        executable->outputs.count <= workspace->output_count)
-        return;
-    int slots = MAX(executable->layout.slot_count, workspace->slot_count);
-    int outputs = MAX(executable->outputs.count, workspace->output_count);
-    workspace_free(workspace);
-    Slot *frame = allocate_zeroed(slots * sizeof(Slot) + outputs * sizeof(Memory *));
-    *workspace = (Workspace){frame, (Memory **)&frame[slots], slots, outputs};
-}
-
-// Strided walks over a large workspace miss the TLB on every step, and its first use faults on every page.
-static void prefer_huge_pages(const Memory *memory) {
-    const size_t huge_page = 2 << 20;
-    size_t skipped = -(uintptr_t)memory->bytes % huge_page;
-    if (memory->size >= skipped + huge_page)
-        madvise(memory->bytes + skipped, (memory->size - skipped) / huge_page * huge_page, MADV_HUGEPAGE);
-}
-
-static void reallocate(Memory **memory, size_t bytes) {
-    memory_release(*memory);
-    *memory = NULL;
-    *memory = memory_create(bytes);
-    prefer_huge_pages(*memory);
-}
-
 // Running
 
 typedef struct Call {
@@ -163,7 +122,7 @@ static void fill_frame(const Executable *executable, const Arguments *arguments,
         const Allocation *output = &executable->outputs.items[i];
         size_t bytes = output->bytes >= 0 ? output->bytes : bytes_under(output->root, arguments->symbols);
         Memory **memory = &workspace->outputs[i];
-        if (!*memory || (*memory)->references > 1 || (*memory)->size != bytes) reallocate(memory, bytes);
+        if (!*memory || (*memory)->references > 1 || (*memory)->size != bytes) replace_memory(memory, bytes);
         frame[layout->first_output_slot + i].pointer = (*memory)->bytes;
     }
 }
@@ -172,11 +131,11 @@ static void prepare(const Executable *executable, Workspace *workspace, int thre
     const Memory *memory = workspace->temporaries;
     size_t bytes = executable->prepare(workspace->frame, memory ? memory->bytes : NULL) +
                    threads * executable->layout.scratch_bytes;
-    bool fits = memory && bytes <= memory->size;
-    workspace->wasteful_calls = fits && bytes < memory->size / MOST_WASTE ? workspace->wasteful_calls + 1 : 0;
-    if (fits && workspace->wasteful_calls < MOST_WASTEFUL_CALLS) return;
-    reallocate(&workspace->temporaries, bytes);
-    executable->prepare(workspace->frame, workspace->temporaries->bytes);
+    if (!memory || bytes > memory->size) {
+        workspace_grow(workspace, bytes);
+        executable->prepare(workspace->frame, workspace->temporaries->bytes);
+    }
+    workspace->bytes_used = bytes;
 }
 
 // The failure that comes first in the program.
@@ -237,7 +196,7 @@ void executable_run(const Executable *executable, const Arguments *arguments, Wo
     if (executable->bounds.count) bounds_check(&executable->bounds, arguments->symbols);
     bool is_asked_for = threads > 0;
     threads = is_asked_for || wants_threads(layout, arguments->symbols) ? available_threads(threads) : 1;
-    make_room(workspace, executable);
+    workspace_fit(workspace, layout->slot_count, executable->outputs.count);
     fill_frame(executable, arguments, workspace);
     prepare(executable, workspace, threads);
     if (result) allocate_result(&call, result); // now, as nothing may fail once inputs are written

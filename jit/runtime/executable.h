@@ -5,6 +5,7 @@
 #include "jit/pipeline.h"
 #include "jit/runtime/bounds.h"
 #include "jit/runtime/profile.h"
+#include "jit/runtime/workspaces.h"
 
 // Memory that a call allocates for its results.
 typedef struct Allocation {
@@ -29,18 +30,6 @@ typedef struct Executable {
 
 // Finishes the compilation. The extractor's arena owns the result.
 Executable *executable_create(Extractor *x, Compilation *c);
-
-// What a running call writes to. It serves one call after another, of any executables, so a steady-state call
-// allocates at most its results. A zeroed Workspace is empty.
-typedef struct Workspace {
-    Slot *frame;
-    Memory **outputs; // used again once the results in them have been released
-    int slot_count, output_count;
-    Memory *temporaries;
-    int wasteful_calls; // in a row, that needed only a small part of `temporaries`
-} Workspace;
-
-void workspace_free(Workspace *workspace);
 
 // What one call gives a graph.
 typedef struct Arguments {

@@ -55,7 +55,8 @@ sj_status sj_call_at(sj_site site, sj_function *function, const sj_data *args, i
     DEFER(seat_leave, seat);
     const Variant *variant = function_select(function, seat, site, args, count);
     seat->match.arguments.profile = function->profile;
-    executable_run(variant->executable, &seat->match.arguments, &seat->workspace, function->threads, result);
+    BORROWING(workspace, function->context, &seat->borrower);
+    executable_run(variant->executable, &seat->match.arguments, workspace, function->threads, result);
     return SJ_OK;
 }
 

@@ -102,7 +102,7 @@ void shelf_init(Shelf *shelf, int capacity) {
 void shelf_free(Shelf *shelf) {
     for (Seat *seat = shelf->seats; seat; seat = seat->next) {
         empty(seat);
-        workspace_free(&seat->workspace);
+        borrower_leave(&seat->borrower);
     }
     FOR_EACH (variant, shelf->variants) variant_release(*variant);
     arena_free(&shelf->arena);
@@ -172,5 +172,9 @@ static Variant *take_last(Shelf *shelf) {
 
 void shelf_clear(Shelf *shelf) {
     for (Variant *variant; (variant = take_last(shelf));) variant_release(variant);
-    empty_free_seats(shelf);
+    for (Seat *seat = shelf->seats; seat; seat = seat->next) {
+        if (!try_to_take(seat)) continue;
+        borrower_leave(&seat->borrower);
+        seat_leave(seat);
+    }
 }

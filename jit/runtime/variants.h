@@ -1,6 +1,6 @@
 // A function's variants, and how threads share them without waiting for one another.
 //
-// A running call occupies a seat, which has a workspace and its own references to all the variants. So a hit
+// A running call occupies a seat, which has its own references to all the variants. So a hit
 // takes no lock and counts no references, and code is freed only once no seat can be running it. A seat whose
 // list is out of date is emptied as soon as it is free, and copies the list anew when it is next taken.
 #pragma once
@@ -39,7 +39,7 @@ typedef struct Seat {
     Arena arena;      // which holds `variants` and `match`
     Variants variants;
     Match match; // with room for any of them
-    Workspace workspace;
+    Borrower borrower;
 } Seat;
 
 struct Shelf {

@@ -105,7 +105,8 @@ static bool try_call(sj_function *function, Case *c) {
                                       .tensor = trial_stand_in(trial, input->captured.tensor, input->name));
     }
     start = monotonic_seconds();
-    executable_run(variant->executable, &arguments, &seat->workspace, function->threads, &trial->result);
+    BORROWING(workspace, function->context, &seat->borrower);
+    executable_run(variant->executable, &arguments, workspace, function->threads, &trial->result);
     c->seconds = c->culprit ? variant->seconds : c->seconds + (monotonic_seconds() - start);
     return true;
 }
