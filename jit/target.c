@@ -25,10 +25,12 @@ static const Target levels[] = {
     [NEON] = {ARM, "generic", "+neon", 16, 32, 0, NEON, "generic", MANY_CORES, LARGE_BYTES},
     [SSE2] = {X86, "x86-64", "+sse2", 16, 16, 0, SSE2, "generic", MANY_CORES, LARGE_BYTES},
     [SSE4] = {X86, "x86-64-v2", SSE4_FEATURES, 16, 16, 0, SSE4, "x86-64-v2", MANY_CORES, LARGE_BYTES},
-    [AVX2] = {X86, "x86-64-v3", AVX2_FEATURES, 32, 16, 4, AVX2, "x86-64-v3", MANY_CORES, LARGE_BYTES},
-    [AVX512] = {X86, "x86-64-v4", AVX512_FEATURES, 64, 32, 1, AVX512, "x86-64-v4", MANY_CORES, LARGE_BYTES},
+    [AVX2] = {X86, "x86-64-v3", AVX2_FEATURES, 32, 16, 4, AVX2, "x86-64-v3", MANY_CORES, LARGE_BYTES,
+              .converts_f16 = true},
+    [AVX512] = {X86, "x86-64-v4", AVX512_FEATURES, 64, 32, 1, AVX512, "x86-64-v4", MANY_CORES, LARGE_BYTES,
+                .converts_f16 = true},
     [AVX512_BF16] = {X86, "x86-64-v4", AVX512_FEATURES ",+avx512bf16", 64, 32, 1, AVX512_BF16, "x86-64-v4",
-                     MANY_CORES, LARGE_BYTES, true},
+                     MANY_CORES, LARGE_BYTES, .has_bf16_dots = true, .converts_f16 = true},
 };
 
 static const struct {

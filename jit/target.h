@@ -13,6 +13,7 @@ typedef struct Target {
     int cores; // that work is scheduled for. Any number of threads can run it, and no result depends on this
     int64_t large_bytes; // a tensor of this size does not stay in the nearest caches
     bool has_bf16_dots;  // SSA_DOT is quicker than its two multiply-adds
+    bool converts_f16;   // it has instructions for SSA_TO_F16 and SSA_FROM_F16
 } Target;
 
 // The host, for a NULL or empty name, "native" or "host". An unknown name is an error that lists the known

@@ -226,7 +226,7 @@ static Product operands_of(const Statement *statement) {
     Product p = {&statement->outputs.items[0], statement->sizes.rank - 2, statement->sizes.rank - 1};
     p.depth = a->sizes.at[p.column];
     p.total_depth = statement->total_depth;
-    p.dtype = p.result->access.buffer->dtype;
+    p.dtype = statement->inputs.items[0].access.buffer->dtype;
     p.left = side_of(&p, a, p.row);
     p.right = side_of(&p, b, p.column);
     if (b->sizes.rank > a->sizes.rank) p.right.source = SHARED;

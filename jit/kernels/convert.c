@@ -1,5 +1,7 @@
-// Conversions among dtypes. Those of half precision are integer arithmetic, since LLVM would call a library
-// for them on some targets.
+// Conversions among dtypes. Where a target has no instructions for half precision they are written out, since
+// LLVM would call a library.
+#include <math.h>
+
 #include "jit/kernels/elements.h"
 
 Element memory_element(sj_dtype dtype) {
@@ -13,14 +15,15 @@ Element register_element(sj_dtype dtype) {
     return dtype == SJ_BOOL ? I1 : memory_element(dtype_arithmetic(dtype));
 }
 
-// Rounds away the low `bits` bits, to nearest even.
-static Ref shift_rounding(Ref integer, int bits) {
+// Adds what rounds to nearest even, once the low `bits` bits are dropped.
+static Ref add_rounding(Ref integer, int bits) {
     Ref is_odd = ssa_and(ssa_lshr(integer, bits), 1);
-    return ssa_lshr(ssa_add(integer, ssa_add(is_odd, (1 << (bits - 1)) - 1)), bits);
+    return ssa_add(integer, ssa_add(is_odd, (1 << (bits - 1)) - 1));
 }
 
-static Ref encode_bf16(Ref value) {
-    return ssa_select(ssa_ne(value, value), 0x7fc0, shift_rounding(ssa_bitcast(value, I32), 16));
+// The high half of these 32 bits is the nearest bf16.
+static Ref nearest_bf16(Ref value) {
+    return ssa_select(ssa_ne(value, value), 0x7fc00000, add_rounding(ssa_bitcast(value, I32), 16));
 }
 
 enum {
@@ -30,10 +33,15 @@ enum {
     F16_SMALLEST_NORMAL = 0x0400
 };
 
+static bool has_f16_instructions(Ref value) {
+    return function_of(value)->module->converts_f16;
+}
+
 static Ref encode_f16(Ref value) {
     Ref magnitude = ssa_abs(value), sign = ssa_and(ssa_lshr(ssa_bitcast(value, I32), 16), 0x8000);
-    Ref normal =
-        ssa_min(shift_rounding(ssa_sub(ssa_bitcast(magnitude, I32), F16_REBIAS), F16_SHIFT), F16_INFINITY);
+    Ref normal = ssa_min(
+        ssa_lshr(add_rounding(ssa_sub(ssa_bitcast(magnitude, I32), F16_REBIAS), F16_SHIFT), F16_SHIFT),
+        F16_INFINITY);
     // Next to 0.5, an f32's last place is that of an f16 subnormal, so the addition does the rounding.
     Ref subnormal = ssa_and(ssa_bitcast(ssa_add(magnitude, 0.5), I32), 0x7ff);
     return ssa_select(ssa_ne(value, value), 0x7e00,
@@ -49,11 +57,23 @@ static Ref decode_f16(Ref bits) {
         ssa_or(sign, ssa_select(ssa_lt(magnitude, F16_INFINITY), finite, ssa_add(normal, F16_REBIAS))), F32);
 }
 
+// Next to 2^13 times a number's power of two, an f32's last place is that of the number as an f16. So adding
+// that and taking it away again rounds the number.
+static Ref round_to_f16(Ref value) {
+    Ref magnitude = ssa_abs(value), sign = ssa_and(ssa_bitcast(value, I32), INT32_MIN);
+    Ref power = ssa_bitcast(ssa_and(ssa_bitcast(value, I32), 0x7f800000), F32);
+    Ref shift = ssa_mul(ssa_min(ssa_max(power, 0x1p-14), 0x1p16), 0x1p13);
+    Ref rounded = ssa_sub(ssa_add(magnitude, shift), shift);
+    rounded = ssa_select(ssa_gt(rounded, 65504.0), (double)INFINITY, rounded);
+    return ssa_bitcast(ssa_or(ssa_bitcast(rounded, I32), sign), F32);
+}
+
 Ref decode(Ref stored, sj_dtype dtype) {
     switch (dtype) {
     case SJ_BOOL: return ssa_ne(stored, 0);
     case SJ_BF16: return ssa_bitcast(ssa_shl(ssa_widen(stored, I32), 16), F32);
-    case SJ_F16: return decode_f16(ssa_widen(stored, I32));
+    case SJ_F16:
+        return has_f16_instructions(stored) ? ssa_from_f16(stored) : decode_f16(ssa_widen(stored, I32));
     default: return stored;
     }
 }
@@ -61,8 +81,8 @@ Ref decode(Ref stored, sj_dtype dtype) {
 Ref encode(Ref value, sj_dtype dtype) {
     switch (dtype) {
     case SJ_BOOL: return ssa_widen(value, I8);
-    case SJ_BF16: return ssa_convert(encode_bf16(value), I16);
-    case SJ_F16: return ssa_convert(encode_f16(value), I16);
+    case SJ_BF16: return ssa_convert(ssa_lshr(nearest_bf16(value), 16), I16);
+    case SJ_F16: return has_f16_instructions(value) ? ssa_to_f16(value) : ssa_convert(encode_f16(value), I16);
     default: return value;
     }
 }
@@ -76,5 +96,7 @@ Ref convert(Ref value, sj_dtype from, sj_dtype to) {
     if (dtype_is_real(from) && !dtype_is_real(to))
         value = ssa_select(ssa_lt(ssa_abs(value), 0x1p63), ssa_convert(value, I64), INT64_MIN);
     value = ssa_convert(value, element);
-    return dtype_arithmetic(to) == to ? value : decode(encode(value, to), to);
+    if (to == SJ_BF16) return ssa_bitcast(ssa_and(nearest_bf16(value), -0x10000), F32);
+    if (to != SJ_F16) return value;
+    return has_f16_instructions(value) ? ssa_from_f16(ssa_to_f16(value)) : round_to_f16(value);
 }

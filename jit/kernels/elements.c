@@ -52,12 +52,14 @@ Ref emit_expr(Position *at, const Expr *expr) {
     }
 }
 
-Ref forward(Position *at, const Access *access, Ref value, bool is_stored) {
-    sj_dtype dtype = access->buffer->dtype;
-    if (is_stored && dtype_arithmetic(dtype) != dtype)
-        value = convert(value, SJ_F32, dtype); // as other kernels see it
+// Lets the statements that follow see `value` in place of the access's element.
+static void forward(Position *at, const Access *access, Ref value) {
     PUSH(at->e->f->arena, at->forwarded, {access, value});
-    return value;
+}
+
+// What reading the element would give, once `value` has been written to it.
+static Ref as_stored(const Access *access, Ref value) {
+    return convert(value, dtype_arithmetic(access->buffer->dtype), access->buffer->dtype);
 }
 
 void emit_write(Position *at, const Access *access, Ref value) {
@@ -65,10 +67,12 @@ void emit_write(Position *at, const Access *access, Ref value) {
                 stride_of(at, access, at->vector_loop));
 }
 
+// Writing rounds to half precision, so this leaves that out.
 static Ref value_for_target(Position *at, const Statement *statement) {
-    sj_dtype from = dtype_arithmetic(statement->value->dtype),
-             to = dtype_arithmetic(statement->target.buffer->dtype);
-    return convert(emit_expr(at, statement->value), from, to);
+    const Expr *value = statement->value;
+    sj_dtype target = statement->target.buffer->dtype, wide = dtype_arithmetic(target);
+    if (value->kind == EXPR_CONVERT && value->dtype == target) value = value->operands[0];
+    return convert(emit_expr(at, value), value->dtype, wide);
 }
 
 static Ref combine(const Statement *statement, Ref a, Ref b) {
@@ -136,7 +140,9 @@ static Ref either(Ref a, Ref b) {
 
 static Ref compute_store(Position *at, const Statement *statement) {
     Ref value = value_for_target(at, statement);
-    forward(at, &statement->target, value, !statement->is_virtual);
+    bool is_rounded = statement->value->dtype == statement->target.buffer->dtype;
+    forward(at, &statement->target,
+            is_rounded ? emit_expr(at, statement->value) : as_stored(&statement->target, value));
     return value;
 }
 
@@ -198,7 +204,7 @@ void emit_statements(Position *at, Mutable *const *accumulators) {
 void emit_epilogue(Position *at, Ref value) {
     const Statement *routine = at->e->kernel->statements.items[0];
     const Access *output = &routine->outputs.items[0].access;
-    forward(at, output, value, !routine->is_virtual);
+    forward(at, output, as_stored(output, value));
     emit_statements(at, NULL);
     if (!routine->is_virtual) emit_write(at, output, value);
 }

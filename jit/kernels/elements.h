@@ -56,8 +56,6 @@ typedef struct Position {
 } Position;
 
 Ref emit_expr(Position *at, const Expr *expr);
-// Lets the statements that follow see `value` in place of the access's element. Gives what they will see.
-Ref forward(Position *at, const Access *access, Ref value, bool is_stored);
 void emit_write(Position *at, const Access *access, Ref value);
 // The kernel's statements but its routine. Reductions go into accumulators[i] for statement i.
 void emit_statements(Position *at, Mutable *const *accumulators);

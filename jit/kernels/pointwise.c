@@ -65,6 +65,7 @@ EMIT(add, ssa_fma(x[2], x[1], x[0]))
 EMIT(sub,
      ssa_is_constant(x[2], NULL) ? ssa_sub(x[0], ssa_mul(x[2], x[1])) : ssa_fma(ssa_neg(x[2]), x[1], x[0]))
 EMIT(mul, ssa_mul(x[0], x[1]))
+EMIT(multiply_add, ssa_fma(x[1], x[2], x[0]))
 EMIT(div, ssa_div(x[0], x[1]))
 EMIT(neg, ssa_neg(x[0]))
 EMIT(abs, dtype_is_real(dtype) ? ssa_abs(x[0]) : dtype == SJ_U8 ? x[0] : ssa_max(x[0], ssa_neg(x[0])))
@@ -106,9 +107,10 @@ static const PointwiseLowering lowerings[] = {
     {"aten.add.Tensor", 1, emit_add},
     {"aten.sub.Tensor", 1, emit_sub},
     {"aten.mul.Tensor", 1, emit_mul},
+    {"stepjit.multiply_add.default", 1, emit_multiply_add},
     {"aten.div.Tensor", 8, emit_div},
-    {"aten.neg.default", 1, emit_neg},
-    {"aten.abs.default", 1, emit_abs},
+    {"aten.neg.default", 1, emit_neg, .is_exact = true},
+    {"aten.abs.default", 1, emit_abs, .is_exact = true},
     {"aten.sqrt.default", 10, emit_sqrt},
     {"aten.exp.default", 20, emit_exp},
     {"aten.log.default", 30, emit_log},
@@ -121,16 +123,16 @@ static const PointwiseLowering lowerings[] = {
     {"aten.tanh.default", 28, emit_tanh},
     {"aten.erf.default", 28, emit_erf},
     {"aten.atan2.default", 45, emit_atan2},
-    {"aten.floor.default", 9, emit_floor},
-    {"aten.round.default", 6, emit_round},
-    {"aten.copysign.Tensor", 2, emit_copysign},
+    {"aten.floor.default", 9, emit_floor, .is_exact = true},
+    {"aten.round.default", 6, emit_round, .is_exact = true},
+    {"aten.copysign.Tensor", 2, emit_copysign, .is_exact = true},
     {"aten.pow.Tensor_Tensor", 120, emit_pow},
     {"stepjit.quotient.default", 60, emit_quotient},
-    {"stepjit.residue.default", 60, emit_residue},
+    {"stepjit.residue.default", 60, emit_residue, .is_exact = true},
     {"aten.bitwise_left_shift.Tensor", 2, emit_shift_left},
     {"aten.bitwise_right_shift.Tensor", 2, emit_shift_right},
-    {"aten.maximum.default", 2, emit_maximum},
-    {"aten.minimum.default", 2, emit_minimum},
+    {"aten.maximum.default", 2, emit_maximum, .is_exact = true},
+    {"aten.minimum.default", 2, emit_minimum, .is_exact = true},
     {"aten.eq.Tensor", 1, emit_eq},
     {"aten.ne.Tensor", 1, emit_ne},
     {"aten.lt.Tensor", 1, emit_lt},
@@ -138,7 +140,7 @@ static const PointwiseLowering lowerings[] = {
     {"aten.bitwise_and.Tensor", 1, emit_and},
     {"aten.bitwise_or.Tensor", 1, emit_or},
     {"aten.bitwise_xor.Tensor", 1, emit_xor},
-    {"aten.where.self", 1, emit_where},
+    {"aten.where.self", 1, emit_where, .is_exact = true},
     {"stepjit.philox.default", 70, emit_philox},
 };
 

@@ -10,6 +10,7 @@ typedef struct PointwiseLowering {
     // The operands are in registers, in the dtypes that pointwise_operand_dtype gives; `dtype` is the last
     // one's. Some may be scalars and others vectors, and lanes past a tail hold anything.
     Ref (*emit)(const Ref *x, sj_dtype dtype);
+    bool is_exact; // its operands' dtype can hold the result, so half precision needs no rounding
 } PointwiseLowering;
 
 // NULL if there is none.

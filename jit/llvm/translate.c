@@ -207,6 +207,14 @@ static LLVMValueRef translate_conversion(const Translator *x, const Instruction 
                    : LLVMBuildIntCast2(x->builder, value, to, true, "");
 }
 
+static LLVMValueRef translate_f16(const Translator *x, const Instruction *instruction, LLVMValueRef value) {
+    LLVMTypeRef half = LLVMHalfTypeInContext(x->context), to = translate_type(x, instruction->type);
+    if (instruction->type.lanes > 1) half = LLVMVectorType(half, instruction->type.lanes);
+    if (instruction->opcode == SSA_TO_F16)
+        return LLVMBuildBitCast(x->builder, LLVMBuildFPTrunc(x->builder, value, half, ""), to, "");
+    return LLVMBuildFPExt(x->builder, LLVMBuildBitCast(x->builder, value, half, ""), to, "");
+}
+
 static LLVMValueRef translate_vector(const Translator *x, const Instruction *instruction, LLVMValueRef *v) {
     int count = instruction->type.lanes;
     LLVMValueRef vector = LLVMGetPoison(translate_type(x, instruction->type)), lanes[MAX_LANES];
@@ -324,6 +332,8 @@ static LLVMValueRef translate_instruction(const Translator *x, const Instruction
     case SSA_DOT: return translate_dot(x, instruction->type.lanes, v);
     case SSA_CONVERT: return translate_conversion(x, instruction, v[0]);
     case SSA_WIDEN: return LLVMBuildZExt(x->builder, v[0], type, "");
+    case SSA_TO_F16:
+    case SSA_FROM_F16: return translate_f16(x, instruction, v[0]);
     case SSA_BITCAST: return LLVMBuildBitCast(x->builder, v[0], type, "");
     case SSA_SPLAT:
     case SSA_BUILD:

@@ -19,10 +19,11 @@ const Expr *expr_load(Arena *arena, Access access) {
 
 const Expr *expr_apply(Arena *arena, const Op *op, const Expr *const *operands) {
     int count = op->parameter_count;
-    sj_dtype dtype = op->pointwise->promotion == PROMOTE_COMPARISON
-                         ? SJ_BOOL
-                         : dtype_arithmetic(operands[count - 1]->dtype);
-    Expr *expr = NEW(arena, Expr, EXPR_APPLY, dtype, pointwise_lowering(op)->cost, .op = op, .count = count);
+    const PointwiseLowering *lowering = pointwise_lowering(op);
+    sj_dtype dtype = operands[count - 1]->dtype;
+    if (!lowering->is_exact) dtype = dtype_arithmetic(dtype);
+    if (op->pointwise->promotion == PROMOTE_COMPARISON) dtype = SJ_BOOL;
+    Expr *expr = NEW(arena, Expr, EXPR_APPLY, dtype, lowering->cost, .op = op, .count = count);
     for (int i = 0; i < count; i++) {
         expr->operands[i] = operands[i];
         expr->cost += operands[i]->cost;
@@ -33,9 +34,13 @@ const Expr *expr_apply(Arena *arena, const Op *op, const Expr *const *operands) 
 
 const Expr *expr_convert(Arena *arena, const Expr *expr, sj_dtype dtype) {
     if (expr->dtype == dtype) return expr;
+    if (expr->kind == EXPR_CONVERT && expr->operands[0]->dtype == dtype &&
+        expr->dtype == dtype_arithmetic(dtype))
+        return expr->operands[0]; // it was only widened
+    bool is_free = expr->kind == EXPR_NUMBER || dtype == dtype_arithmetic(expr->dtype);
     if (expr->kind != EXPR_NUMBER || expr->number->kind != SYM_CONSTANT)
-        return NEW(arena, Expr, EXPR_CONVERT, dtype, expr->cost + (expr->kind != EXPR_NUMBER), expr->loads,
-                   .count = 1, .operands = {expr});
+        return NEW(arena, Expr, EXPR_CONVERT, dtype, expr->cost + !is_free, expr->loads, .count = 1,
+                   .operands = {expr});
     Number converted = element_convert(expr->number->hint, expr->number->type, dtype);
     return NEW(arena, Expr, EXPR_NUMBER, dtype,
                .number = sym_constant(expr->number->table, dtype_category(dtype), converted));

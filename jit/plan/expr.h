@@ -31,7 +31,7 @@ typedef enum ExprKind {
     EXPR_POSITION, // the offset that `access`, which has no buffer, stands for
     EXPR_LOAD,
     EXPR_APPLY,   // a pointwise primitive, on operands of the dtypes that it computes in
-    EXPR_CONVERT, // rounds, also to half precision; all else keeps such values in f32
+    EXPR_CONVERT, // rounds. A value of half precision is always rounded, though its register is an f32
 } ExprKind;
 
 struct Expr {

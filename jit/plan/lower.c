@@ -280,8 +280,7 @@ static const Expr *lower_pointwise(Lowerer *l, const Node *node) {
         operands[i] = lowered_over(l, arg, &node->type->sizes);
         if (dtype_of(arg) != dtype) operands[i] = expr_convert(l->arena, operands[i], dtype);
     }
-    return expr_convert(l->arena, expr_apply(l->arena, node->op, operands),
-                        dtype_arithmetic(node->type->dtype));
+    return expr_convert(l->arena, expr_apply(l->arena, node->op, operands), node->type->dtype);
 }
 
 static const Expr *lower_host_call(Lowerer *l, const Node *node) {
@@ -378,9 +377,6 @@ static void lower_call(Lowerer *l, const Node *node) {
         store_node(l, node, result_tile(l, node->type));
     else if (is_worth_storing(l, node))
         store_in_temporary(l, node);
-    else if (state->users > 1 || role_of(l->plan, node) != ROLE_ONLY)
-        state->expr =
-            expr_convert(l->arena, expr, node->type->dtype); // a half is rounded, so that its users agree
 }
 
 bool plan_lowers(const Op *op) {

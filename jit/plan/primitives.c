@@ -214,7 +214,7 @@ static const Expr *lower_outer_product(Lowerer *l, const Node *node) {
 }
 
 static const Expr *lower_product(Lowerer *l, const Node *node) {
-    sj_dtype dtype = node->type->dtype;
+    sj_dtype dtype = dtype_of(node->args.items[0]);
     if (sym_is(operand_sizes(node)->at[node->type->sizes.rank - 1], 1) &&
         (dtype == SJ_F32 || dtype == SJ_F64))
         return lower_outer_product(l, node);
@@ -384,6 +384,7 @@ static const Lowering lowerings[] = {
     {"stepjit.scan.default", lower_scan},
     {"stepjit.argsort.default", lower_argsort},
     {"stepjit.product.default", lower_product},
+    {"stepjit.wide_product.default", lower_product},
     {"stepjit.piecewise_product.default", lower_piecewise_product},
     {"stepjit.contract.default", lower_contract},
     {"stepjit.attend.default", lower_attend},

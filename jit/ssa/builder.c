@@ -184,6 +184,14 @@ Ref ssa_widen(Ref value, Element to) {
     return convert(SSA_WIDEN, value, to);
 }
 
+Ref ssa_to_f16(Ref value) {
+    return convert(SSA_TO_F16, value, I16);
+}
+
+Ref ssa_from_f16(Ref bits) {
+    return convert(SSA_FROM_F16, bits, F32);
+}
+
 Ref ssa_bitcast(Ref value, Element to) {
     return convert(SSA_BITCAST, value->opcode == SSA_BITCAST ? value->operands[0] : value, to);
 }

@@ -79,6 +79,8 @@ Ref ssa_divide_up(Ref count, Operand positive);
 Ref ssa_dot(Ref a, Ref b, Ref sum);
 Ref ssa_convert(Ref value, Element to);
 Ref ssa_widen(Ref value, Element to);
+Ref ssa_to_f16(Ref value);
+Ref ssa_from_f16(Ref bits);
 Ref ssa_bitcast(Ref value, Element to);
 
 Ref ssa_splat(Ref value, int lanes); // leaves a vector as it is

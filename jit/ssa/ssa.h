@@ -38,53 +38,55 @@ typedef enum Form {
 
 // Integers are signed unless an opcode says otherwise. As pure instructions move out of conditionals, a
 // divisor must be safe in itself: neither 0 nor, under the lowest value, -1.
-#define SSA_OPCODES(X)                                                                            \
-    X(CONSTANT, "constant", FORM_PURE, 0) /* the same in every lane */                            \
-    X(PARAMETER, "parameter", FORM_PURE, 0)                                                       \
-    X(TABLE, "table", FORM_PURE, 0)           /* the address of one of the module's */            \
-    X(LANE_INDEX, "lane_index", FORM_PURE, 0) /* 0, 1, 2, ... */                                  \
-    X(ADD, "add", FORM_UNIFORM, 2)                                                                \
-    X(SUB, "sub", FORM_UNIFORM, 2)                                                                \
-    X(MUL, "mul", FORM_UNIFORM, 2)                                                                \
-    X(DIV, "div", FORM_UNIFORM, 2) /* truncates integers */                                       \
-    X(REM, "rem", FORM_UNIFORM, 2) /* of integers */                                              \
-    X(MIN, "min", FORM_UNIFORM, 2) /* a < b ? a : b, so a NaN gives b */                          \
-    X(MAX, "max", FORM_UNIFORM, 2) /* a > b ? a : b */                                            \
-    X(AND, "and", FORM_UNIFORM, 2)                                                                \
-    X(OR, "or", FORM_UNIFORM, 2)                                                                  \
-    X(XOR, "xor", FORM_UNIFORM, 2)                                                                \
-    X(SHL, "shl", FORM_UNIFORM, 2) /* shifts are by less than the width */                        \
-    X(LSHR, "lshr", FORM_UNIFORM, 2)                                                              \
-    X(ASHR, "ashr", FORM_UNIFORM, 2)                                                              \
-    X(NEG, "neg", FORM_UNIFORM, 1)                                                                \
-    X(ABS, "abs", FORM_UNIFORM, 1) /* of reals */                                                 \
-    X(SQRT, "sqrt", FORM_UNIFORM, 1)                                                              \
-    X(FMA, "fma", FORM_UNIFORM, 3) /* rounded once or twice, as suits the target */               \
-    X(DOT, "dot", FORM_PURE, 3)    /* f32 plus the products of two i32 that each hold two bf16 */ \
-    X(EQ, "eq", FORM_COMPARE, 2)                                                                  \
-    X(NE, "ne", FORM_COMPARE, 2) /* the only comparison that a NaN satisfies */                   \
-    X(LT, "lt", FORM_COMPARE, 2)                                                                  \
-    X(LE, "le", FORM_COMPARE, 2)                                                                  \
-    X(BELOW, "below", FORM_COMPARE, 2) /* unsigned < */                                           \
-    X(SELECT, "select", FORM_PURE, 3)                                                             \
-    X(CONVERT, "convert", FORM_PURE, 1) /* a real that does not fit gives some integer */         \
-    X(WIDEN, "widen", FORM_PURE, 1)     /* zero-extends */                                        \
-    X(BITCAST, "bitcast", FORM_PURE, 1)                                                           \
-    X(SPLAT, "splat", FORM_PURE, 1)                                                               \
-    X(BUILD, "build", FORM_PURE, -1)    /* a vector from one scalar a lane */                     \
-    X(SHUFFLE, "shuffle", FORM_PURE, 2) /* lanes of both, by `lanes`; a single one is a scalar */ \
-    X(ANY, "any", FORM_PURE, 1)                                                                   \
-    X(OFFSET, "offset", FORM_PURE, 2)  /* a pointer plus an index times `immediate` bytes */      \
-    X(READ, "read", FORM_PURE, -1)     /* a load that no earlier store in the function affects */ \
-    X(LOAD, "load", FORM_FIXED, -1)    /* pointer [, mask]; lanes that are masked off are 0 */    \
-    X(STORE, "store", FORM_EFFECT, -1) /* value, pointer [, mask] */                              \
-    X(PREFETCH, "prefetch", FORM_EFFECT, 1)                                                       \
-    X(CALL, "call", FORM_EFFECT, -1) /* of `callee`, or else of its first operand */              \
-    X(LOOP, "loop", FORM_EFFECT, 3)  /* from, below, positive step */                             \
-    X(IF, "if", FORM_EFFECT, 1)                                                                   \
-    X(INDEX, "index", FORM_FIXED, 0)    /* of the loop that owns its region */                    \
-    X(CARRY, "carry", FORM_FIXED, 2)    /* its value on entry, and at the end of the region */    \
-    X(RESULT, "result", FORM_FIXED, 1)  /* a carry's last value, after its region */              \
+#define SSA_OPCODES(X)                                                                                  \
+    X(CONSTANT, "constant", FORM_PURE, 0) /* the same in every lane */                                  \
+    X(PARAMETER, "parameter", FORM_PURE, 0)                                                             \
+    X(TABLE, "table", FORM_PURE, 0)           /* the address of one of the module's */                  \
+    X(LANE_INDEX, "lane_index", FORM_PURE, 0) /* 0, 1, 2, ... */                                        \
+    X(ADD, "add", FORM_UNIFORM, 2)                                                                      \
+    X(SUB, "sub", FORM_UNIFORM, 2)                                                                      \
+    X(MUL, "mul", FORM_UNIFORM, 2)                                                                      \
+    X(DIV, "div", FORM_UNIFORM, 2) /* truncates integers */                                             \
+    X(REM, "rem", FORM_UNIFORM, 2) /* of integers */                                                    \
+    X(MIN, "min", FORM_UNIFORM, 2) /* a < b ? a : b, so a NaN gives b */                                \
+    X(MAX, "max", FORM_UNIFORM, 2) /* a > b ? a : b */                                                  \
+    X(AND, "and", FORM_UNIFORM, 2)                                                                      \
+    X(OR, "or", FORM_UNIFORM, 2)                                                                        \
+    X(XOR, "xor", FORM_UNIFORM, 2)                                                                      \
+    X(SHL, "shl", FORM_UNIFORM, 2) /* shifts are by less than the width */                              \
+    X(LSHR, "lshr", FORM_UNIFORM, 2)                                                                    \
+    X(ASHR, "ashr", FORM_UNIFORM, 2)                                                                    \
+    X(NEG, "neg", FORM_UNIFORM, 1)                                                                      \
+    X(ABS, "abs", FORM_UNIFORM, 1) /* of reals */                                                       \
+    X(SQRT, "sqrt", FORM_UNIFORM, 1)                                                                    \
+    X(FMA, "fma", FORM_UNIFORM, 3) /* rounded once or twice, as suits the target */                     \
+    X(DOT, "dot", FORM_PURE, 3)    /* f32 plus the products of two i32 that each hold two bf16 */       \
+    X(EQ, "eq", FORM_COMPARE, 2)                                                                        \
+    X(NE, "ne", FORM_COMPARE, 2) /* the only comparison that a NaN satisfies */                         \
+    X(LT, "lt", FORM_COMPARE, 2)                                                                        \
+    X(LE, "le", FORM_COMPARE, 2)                                                                        \
+    X(BELOW, "below", FORM_COMPARE, 2) /* unsigned < */                                                 \
+    X(SELECT, "select", FORM_PURE, 3)                                                                   \
+    X(CONVERT, "convert", FORM_PURE, 1)   /* a real that does not fit gives some integer */             \
+    X(WIDEN, "widen", FORM_PURE, 1)       /* zero-extends */                                            \
+    X(TO_F16, "to_f16", FORM_PURE, 1)     /* f32 to the bits of an f16, if the module `converts_f16` */ \
+    X(FROM_F16, "from_f16", FORM_PURE, 1) /* and back */                                                \
+    X(BITCAST, "bitcast", FORM_PURE, 1)                                                                 \
+    X(SPLAT, "splat", FORM_PURE, 1)                                                                     \
+    X(BUILD, "build", FORM_PURE, -1)    /* a vector from one scalar a lane */                           \
+    X(SHUFFLE, "shuffle", FORM_PURE, 2) /* lanes of both, by `lanes`; a single one is a scalar */       \
+    X(ANY, "any", FORM_PURE, 1)                                                                         \
+    X(OFFSET, "offset", FORM_PURE, 2)  /* a pointer plus an index times `immediate` bytes */            \
+    X(READ, "read", FORM_PURE, -1)     /* a load that no earlier store in the function affects */       \
+    X(LOAD, "load", FORM_FIXED, -1)    /* pointer [, mask]; lanes that are masked off are 0 */          \
+    X(STORE, "store", FORM_EFFECT, -1) /* value, pointer [, mask] */                                    \
+    X(PREFETCH, "prefetch", FORM_EFFECT, 1)                                                             \
+    X(CALL, "call", FORM_EFFECT, -1) /* of `callee`, or else of its first operand */                    \
+    X(LOOP, "loop", FORM_EFFECT, 3)  /* from, below, positive step */                                   \
+    X(IF, "if", FORM_EFFECT, 1)                                                                         \
+    X(INDEX, "index", FORM_FIXED, 0)    /* of the loop that owns its region */                          \
+    X(CARRY, "carry", FORM_FIXED, 2)    /* its value on entry, and at the end of the region */          \
+    X(RESULT, "result", FORM_FIXED, 1)  /* a carry's last value, after its region */                    \
     X(RETURN, "return", FORM_EFFECT, 1) /* last in the function */
 
 #define SSA_ENUMERATE_(name, text, form, operands) SSA_##name,
@@ -157,6 +159,7 @@ typedef struct DataTable {
 
 typedef struct Module {
     Arena *arena;
+    bool converts_f16;         // its target has instructions for that
     Vec(Function *) functions; // callees before their callers
     Vec(DataTable) tables;
     Table by_encoding, by_name;

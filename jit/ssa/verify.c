@@ -40,6 +40,8 @@ static bool types_fit(const Verifier *verifier, const Instruction *instruction) 
                same_type(x[1]->type, x[0]->type) && same_type(x[2]->type, type);
     case SSA_BITCAST: return element_bytes(x[0]->type.element) == element_bytes(type.element);
     case SSA_WIDEN: return x[0]->type.element < type.element && type.element <= I64;
+    case SSA_TO_F16: return x[0]->type.element == F32 && type.element == I16;
+    case SSA_FROM_F16: return x[0]->type.element == I16 && type.element == F32;
     case SSA_SPLAT:
     case SSA_BUILD: return all_of_type(instruction, 0, scalar_of(type.element));
     case SSA_SHUFFLE: return same_type(x[0]->type, x[1]->type);

@@ -8,6 +8,8 @@
         return expression;                        \
     }
 
+#define SCALING_FORMS .traits = OP_HAS_IN_PLACE | OP_HAS_SCALAR | OP_SCALES, .out = "out"
+
 static bool both(NumberType type, const Sym *const *x) {
     return x[0]->type == type && x[1]->type == type;
 }
@@ -32,14 +34,20 @@ ARITHMETIC(sub, "aten::sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) 
 
 SYMBOLIC(mul_symbolic, sym_mul(x[0], x[1]))
 ARITHMETIC(mul, "aten::mul.Tensor(Tensor self, Tensor other) -> Tensor", (x * y), WRAP(x, *, y),
-           .symbolic = mul_symbolic, BINARY_FORMS("out"),
+           .symbolic = mul_symbolic, SCALING_FORMS,
            .examples = BINARY_EXAMPLES("") "; i32[4], -1.5; x[0,3], f64[]; u8[3](0..256), i8[3]") {
     return Mul(b->grad, b->args[1 - arg]);
 }
 
+// self + a * b, rounded once where the CPU has an FMA.
+ARITHMETIC(multiply_add, "stepjit::multiply_add(Tensor self, Tensor a, Tensor b) -> Tensor", x + y * z,
+           WRAP(x, +, WRAP(y, *, z)), .examples = "x[n,7], x[7], x[n,1]; x[3], x[3], 2") {
+    return arg == 0 ? b->grad : Mul(b->grad, b->args[3 - arg]);
+}
+
 SYMBOLIC(div_symbolic, sym_div(x[0], x[1]))
 REAL_FUNCTION(div, "aten::div.Tensor(Tensor self, Tensor other) -> Tensor", x / y, .symbolic = div_symbolic,
-              BINARY_FORMS("out"), .examples = BINARY_EXAMPLES("(1..4)")) {
+              SCALING_FORMS, .examples = BINARY_EXAMPLES("(1..4)")) {
     Value divisor = b->args[1];
     return arg == 0 ? Div(b->grad, divisor) : Mul(Neg(b->grad), Div(b->result, divisor));
 }

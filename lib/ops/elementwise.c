@@ -127,32 +127,36 @@ COMPOSITE(lerp, "aten::lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Te
     REQUIRE(dtype_is_real(dtype), SJ_ERROR_DTYPE, "expected floating-point tensors, got %s",
             Describe(args[0]));
     Value start = Widen(args[0], dtype), end = Widen(args[1], dtype), weight = Widen(args[2], dtype);
-    Value is_near = Lt(Abs(weight), 0.5),
-          step = Mul(Sub(start, end), choose(t, is_near, Neg(weight), Sub(1, weight)));
-    return Cast(Add(step, choose(t, is_near, start, end)), dtype);
+    Value is_near = Lt(Abs(weight), 0.5), gap = Sub(start, end),
+          share = choose(t, is_near, Neg(weight), Sub(1, weight));
+    Value result = Call("stepjit.multiply_add", choose(t, is_near, start, end), gap, share);
+    if (is_tensor(result))
+        result = with_strides(t, result, type_of(Mul(gap, share))->strides); // whichever end is near
+    return Cast(result, dtype);
 }
 
 SYNONYM(lerp_number, "aten::lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor",
         "aten.lerp.Tensor", .traits = OP_HAS_IN_PLACE, .out = "Scalar_out",
         .examples = "x[n,7], x[7], 0.1; x[3], x[3], 0.9");
 
-static Value add_scaled(Trace *t, const Value *args, const char *combiner) {
+static Value add_scaled(Trace *t, const Value *args, bool divides) {
     sj_dtype dtype = common_dtype(args, 3);
-    Value first = Widen(args[1], dtype), value = args[3];
-    Value term = Call(combiner, value_is(value, 1) ? first : Mul(first, value), Widen(args[2], dtype));
-    return CastTensor(Add(Widen(args[0], dtype), term), dtype);
+    Value self = Widen(args[0], dtype), first = Widen(args[1], dtype), second = Widen(args[2], dtype);
+    if (!value_is(args[3], 1)) first = Mul(first, args[3]);
+    return CastTensor(
+        divides ? Add(self, Div(first, second)) : Call("stepjit.multiply_add", self, first, second), dtype);
 }
 
 COMPOSITE(addcmul, "aten::addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
           USUAL_FORMS, .examples = "x[n,7], x[7], x[n,1], value=3; x[3], x[3], x[3]") {
-    return add_scaled(t, args, "aten.mul.Tensor");
+    return add_scaled(t, args, false);
 }
 
 COMPOSITE(addcdiv, "aten::addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
           USUAL_FORMS, .examples = "x[n,7], x[7], x[n,1](1..4), value=-0.3; ! x[2], i32[2], i32[2]") {
     REQUIRE(dtype_is_real(common_dtype(args + 1, 2)), SJ_ERROR_DTYPE, "does not divide integers: %s and %s",
             Describe(args[1]), Describe(args[2]));
-    return add_scaled(t, args, "aten.div.Tensor");
+    return add_scaled(t, args, true);
 }
 
 COMPOSITE(masked_fill, "aten::masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor",

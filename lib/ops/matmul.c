@@ -35,8 +35,9 @@ static Value transposed(Trace *t, Value x) {
 // A gradient is laid out like its operand, so that an optimizer reads both in one order.
 GRADIENT(product_gradient) {
     const Type *operand = type_of(b->args[arg]);
-    Value left = arg == 0 ? b->grad : transposed(t, b->args[0]);
-    Value right = arg == 0 ? transposed(t, b->args[1]) : b->grad;
+    Value grad = Cast(b->grad, operand->dtype);
+    Value left = arg == 0 ? grad : transposed(t, b->args[0]);
+    Value right = arg == 0 ? transposed(t, b->args[1]) : grad;
     Order order = order_of_strides(&operand->sizes, &operand->strides, 1);
     if (order.at[order.rank - 1] != order.rank - 2) return Call("aten.matmul", left, right);
     return transposed(t, Call("aten.matmul", transposed(t, right), transposed(t, left)));
@@ -65,6 +66,15 @@ PRIMITIVE(product, "stepjit::product(Tensor self, Tensor other) -> Tensor", .eva
                       "x[2,2,0], x[2,0,3]; x[0,0], x[0,0]") {
     Dims sizes = product_sizes(t, args[0], args[1]);
     return fresh_tensor(t, dtype_of(args[0]), &sizes, NULL);
+}
+
+// The same, but the sums of half precision are left in f32, for an operator that adds to them before it
+// rounds.
+PRIMITIVE(wide_product, "stepjit::wide_product(Tensor self, Tensor other) -> Tensor",
+          .evaluate = product_evaluate, .gradient = product_gradient,
+          .examples = "x[2,n,4], x[2,4,5]; bf16[n,5], bf16[5,3]; f16[2,1], f16[1,n]") {
+    Dims sizes = product_sizes(t, args[0], args[1]);
+    return fresh_tensor(t, dtype_arithmetic(dtype_of(args[0])), &sizes, NULL);
 }
 
 EVALUATE(piecewise_product_evaluate) {
@@ -103,34 +113,50 @@ COMPOSITE(bmm, "aten::bmm(Tensor self, Tensor mat2) -> Tensor", .gradient = prod
     return Call("stepjit.product", args[0], args[1]);
 }
 
-// beta * self + alpha * product, for the product that op->base takes of the next two arguments.
-static Value add_product(Trace *t, const Op *op, const Value *args) {
-    Value product = Call(op->base, args[1], args[2]), beta = args[3], alpha = args[4];
-    REQUIRE(dtype_of(args[0]) == dtype_of(product), SJ_ERROR_DTYPE, "dtypes differ: %s and %s",
-            Describe(args[0]), Describe(product));
-    if (!dtype_is_real(dtype_of(product))) { // PyTorch truncates the factors of integers
+static Value unrounded_product(Trace *t, Value a, Value b, int rank) {
+    require_rank(t, a, rank, "the first factor");
+    return Call(dtype_arithmetic(dtype_of(a)) == dtype_of(a) ? "stepjit.product" : "stepjit.wide_product", a,
+                b);
+}
+
+// beta * self + alpha * product, where that is the product of the two arguments after self.
+static Value add_product(Trace *t, const Value *args, Value product) {
+    Value beta = args[3], alpha = args[4];
+    sj_dtype dtype = dtype_of(args[1]);
+    REQUIRE(dtype_of(args[0]) == dtype, SJ_ERROR_DTYPE, "dtypes differ: %s and %s", Describe(args[0]),
+            Describe(args[1]));
+    if (!dtype_is_real(dtype)) { // PyTorch truncates the factors of integers
         if (dtype_is_real(dtype_of(alpha))) alpha = Cast(alpha, SJ_I64);
         if (dtype_is_real(dtype_of(beta))) beta = Call("aten._local_scalar_dense", Cast(beta, SJ_I64));
     }
-    Value addend = Expand(args[0], sizes_of(product));
+    Value addend = Expand(Widen(args[0], dtype), sizes_of(product));
     if (!value_is(alpha, 1)) product = Mul(product, alpha);
-    if (is_static_number(beta) && !sym_decide(as_sym(t, beta))) return product; // not even a NaN is read
-    return Call("aten.add.Tensor", product, addend, beta);
+    bool reads_self = !is_static_number(beta) || sym_decide(as_sym(t, beta)); // else not even a NaN is read
+    return Cast(reads_self ? Call("aten.add.Tensor", product, addend, beta) : product, dtype);
 }
 
-OPERATOR(addmm,
-         "aten::addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-         USUAL_FORMS, .compose = add_product, .base = "aten.mm",
-         .examples = "x[n,5], x[n,4], x[4,5]; x[5], x[2,4], x[4,5], beta=0.5, alpha=-2; x[2,2]{nan}, x[2,2], "
-                     "x[2,2], beta=0");
-OPERATOR(
+COMPOSITE(
+    addmm, "aten::addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    USUAL_FORMS,
+    .examples = "x[n,5], x[n,4], x[4,5]; x[5], x[2,4], x[4,5], beta=0.5, alpha=-2; x[2,2]{nan}, x[2,2], "
+                "x[2,2], beta=0") {
+    return add_product(t, args, unrounded_product(t, args[1], args[2], 2));
+}
+
+COMPOSITE(
     baddbmm,
     "aten::baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-    USUAL_FORMS, .compose = add_product, .base = "aten.bmm",
-    .examples = "x[2,n,5], x[2,n,4], x[2,4,5], alpha=2.5, beta=1.5");
-OPERATOR(addmv,
-         "aten::addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-         USUAL_FORMS, .compose = add_product, .base = "aten.mv", .examples = "x[n], x[n,4], x[4], beta=2");
+    USUAL_FORMS, .examples = "x[2,n,5], x[2,n,4], x[2,4,5], alpha=2.5, beta=1.5") {
+    return add_product(t, args, unrounded_product(t, args[1], args[2], 3));
+}
+
+COMPOSITE(addmv,
+          "aten::addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+          USUAL_FORMS, .examples = "x[n], x[n,4], x[4], beta=2") {
+    require_rank(t, args[2], 1, "the vector");
+    return add_product(t, args,
+                       drop_dims(t, unrounded_product(t, args[1], Unsqueeze(args[2], 1), 2), 1U << 1));
+}
 
 // One product, whose depth runs through the batch.
 COMPOSITE(

@@ -30,6 +30,7 @@ typedef enum Trait {
     OP_COLLECTIVE = 1 << 21,  // a host call that compiled code runs in place on its first argument
     OP_STARTS = 1 << 22,      // a collective that goes on until a later one waits for it
     OP_HAS_BYPRODUCTS = 1 << 24, // its gradient rule holds only if nothing flows back to its later results
+    OP_SCALES = 1 << 25,         // in half precision, a second operand of one element is not rounded first
 } Trait;
 
 typedef enum ParameterKind {
@@ -118,7 +119,8 @@ const Op *const *op_table(int *count);
 // pass for anything. Gives a tuple.
 Value op_bind(Arena *arena, const Op *op, const Value *args, int count);
 
-// The dtype that operand `arg` of a pointwise primitive is converted to before it is applied.
+// The dtype that operand `arg` of a pointwise primitive is converted to before it is applied. Half precision
+// is then computed in f32, and the result is rounded.
 sj_dtype pointwise_operand_dtype(const Op *op, const Value *args, int arg);
 // A binary pointwise primitive on two elements of `dtype`. The result is not yet rounded or wrapped.
 Number pointwise_combine(const Pointwise *combine, sj_dtype dtype, Number a, Number b);

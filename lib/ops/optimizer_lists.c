@@ -51,8 +51,8 @@ static void check_list(Trace *t, const Parameter *list, Value items, Value param
     }
 }
 
-static Value widened(Trace *t, Value x) {
-    return is_none(x) ? x : Cast(x, dtype_arithmetic(dtype_of(x)));
+static Value operand(Trace *t, Value x, bool is_fused) {
+    return is_none(x) || !is_fused ? x : Cast(x, dtype_arithmetic(dtype_of(x)));
 }
 
 // Whether it is likely to be mostly zeros, as an embedding's gradient is: a few elements scattered into many.
@@ -75,18 +75,19 @@ static void spare_resting(Trace *t, Update *u, const Update *before) {
 }
 
 // `row` holds one parameter's item of each list, or None, and gets the new values of those that change.
-static void update_row(Trace *t, Update u, UpdateRule *rule, bool counts_steps, Value row) {
+static void update_row(Trace *t, Update u, UpdateRule *rule, bool is_fused, Value row) {
     int steps = holds_steps(&u.op->parameters[row.count - 1]) ? row.count - 1 : row.count;
     if (steps < row.count && !is_none(row.items[steps])) {
-        if (counts_steps) row.items[steps] = Add(row.items[steps], 1);
+        if (!is_fused) row.items[steps] = Add(row.items[steps], 1);
         u.step = as_number(t, row.items[steps]);
     }
-    u.parameter = widened(t, row.items[PARAMETERS]);
-    u.grad = widened(t, row.items[GRADS]);
+    u.parameter = operand(t, row.items[PARAMETERS], is_fused);
+    u.grad = operand(t, row.items[GRADS], is_fused);
     Value scale = hyperparameter(t, &u, "grad_scale");
     if (!is_none(scale)) row.items[GRADS] = u.grad = Div(u.grad, scale);
     if (is_on(t, hyperparameter(t, &u, "maximize"))) u.grad = Neg(u.grad);
-    for (int i = 0; i < steps - FIRST_STATE; i++) u.states[i] = widened(t, row.items[FIRST_STATE + i]);
+    for (int i = 0; i < steps - FIRST_STATE; i++)
+        u.states[i] = operand(t, row.items[FIRST_STATE + i], is_fused);
 
     const Update before = u;
     rule(t, &u);
@@ -96,7 +97,7 @@ static void update_row(Trace *t, Update u, UpdateRule *rule, bool counts_steps, 
         if (!value_equal(u.states[i], before.states[i])) row.items[FIRST_STATE + i] = u.states[i];
 }
 
-Value update_all(Trace *t, const Op *op, const Value *args, UpdateRule *rule, bool counts_steps,
+Value update_all(Trace *t, const Op *op, const Value *args, UpdateRule *rule, bool is_fused,
                  int result_count) {
     int lists = 0;
     for (; op->parameters[lists].is_list; lists++)
@@ -106,11 +107,14 @@ Value update_all(Trace *t, const Op *op, const Value *args, UpdateRule *rule, bo
         results.items[list] = value_nest(t->arena, VALUE_LIST, args[list].items, args[list].count);
 
     Value found_inf = as_number(t, argument(op, args, "found_inf"));
+    Value counts = argument(op, args, "state_steps"),
+          *earlier_steps = NEW_ARRAY(t->arena, Value, args[PARAMETERS].count);
+    for (int i = 0; i < counts.count; i++) earlier_steps[i] = as_number(t, counts.items[i]);
     for (int i = 0; i < args[PARAMETERS].count; i++) {
         Value row = value_nest(t->arena, VALUE_TUPLE, NULL, lists);
         for (int list = 0; list < lists; list++)
             row.items[list] = args[list].count ? args[list].items[i] : NONE;
-        update_row(t, (Update){op, args}, rule, counts_steps, row);
+        update_row(t, (Update){op, args, .earlier_steps = earlier_steps[i]}, rule, is_fused, row);
         for (int list = 0; list < lists; list++) {
             if (!args[list].count || value_equal(row.items[list], args[list].items[i])) continue;
             Value old = args[list].items[i], updated = Cast(row.items[list], dtype_of(old));

@@ -1,7 +1,8 @@
 // The update rules of torch.optim, and their operators.
 //
-// Whatever depends only on hyperparameters and the step count is worked out in f64 numbers first, so that an
-// element costs at most one division and one square root (two of those in Adadelta).
+// A rule calls the operators of PyTorch's loop over single tensors, in its order, so it overflows where that
+// does, and rounds half precision where that does. Whatever depends only on hyperparameters and the step
+// count is worked out in f64 numbers first.
 #include "lib/ops/optimizers.h"
 
 #include <float.h>
@@ -9,6 +10,9 @@
 #define Hyper(name) hyperparameter(t, u, name)
 // a + factor * b
 #define AddScaled(a, factor, b) Call("aten.add.Tensor", a, b, Keyword("alpha", factor))
+// a + factor * b * c, and a + factor * b / c, in which the factor is applied first
+#define AddProduct(a, factor, b, c) Call("aten.addcmul", a, b, c, Keyword("value", factor))
+#define AddQuotient(a, factor, b, c) Call("aten.addcdiv", a, b, c, Keyword("value", factor))
 #define Power(base, exponent) Exp(Mul(exponent, Log(base)))
 
 static Value step_of(const Update *u) {
@@ -20,9 +24,18 @@ static Value bias_correction(Trace *t, const Update *u, const char *beta) {
     return Sub(1, Power(Hyper(beta), step_of(u)));
 }
 
-// Moves a state, which is a running average, towards `x`.
+// These move a state, which is a running average, towards `x` and towards its square.
 static Value average(Trace *t, Update *u, int state, const char *decay, Value x) {
-    return u->states[state] = AddScaled(Mul(state_of(u, state), Hyper(decay)), Sub(1, Hyper(decay)), x);
+    return u->states[state] = Call("aten.lerp.Scalar", state_of(u, state), x, Sub(1, Hyper(decay)));
+}
+
+static Value average_square(Trace *t, Update *u, int state, const char *decay, Value x) {
+    return u->states[state] = AddProduct(Mul(state_of(u, state), Hyper(decay)), Sub(1, Hyper(decay)), x, x);
+}
+
+// The reciprocal is quicker, but in half precision its last bit could decide a rounding.
+static Value divided(Trace *t, Value x, Value number) {
+    return dtype_arithmetic(dtype_of(x)) == dtype_of(x) ? Mul(x, Div(1, number)) : Div(x, number);
 }
 
 static void decay_weights(Trace *t, Update *u) {
@@ -43,13 +56,17 @@ static void descend(Trace *t, Update *u, Value rate, Value direction) {
     u->parameter = AddScaled(u->parameter, Neg(rate), direction);
 }
 
+static void descend_by_quotient(Trace *t, Update *u, Value rate, Value numerator, Value denominator) {
+    u->parameter = AddQuotient(u->parameter, Neg(rate), numerator, denominator);
+}
+
 static void sgd(Trace *t, Update *u) {
     decay_weights(t, u);
     Value direction = u->grad, momentum = Hyper("momentum");
     if (is_on(t, momentum)) {
         Value buffer = AddScaled(Mul(state_of(u, 0), momentum), Sub(1, Hyper("dampening")), u->grad);
         if (is_on(t, Hyper("is_first_step"))) buffer = u->grad;
-        if (!is_none(u->step)) buffer = Where(Eq(u->step, 1), u->grad, buffer);
+        if (!is_none(u->earlier_steps)) buffer = Where(Eq(u->earlier_steps, 0), u->grad, buffer);
         u->states[0] = buffer;
         direction = is_on(t, Hyper("nesterov")) ? AddScaled(u->grad, momentum, buffer) : buffer;
     } else {
@@ -58,17 +75,13 @@ static void sgd(Trace *t, Update *u) {
     descend(t, u, Hyper("lr"), direction);
 }
 
-static Value adam_denominator(Trace *t, const Update *u, Value squares) {
-    return Add(Mul(Sqrt(squares), Div(1, Sqrt(bias_correction(t, u, "beta2")))), Hyper("eps"));
-}
-
 static void adam(Trace *t, Update *u) {
     decay_weights(t, u);
-    Value mean = average(t, u, 0, "beta1", u->grad),
-          squares = average(t, u, 1, "beta2", Mul(u->grad, u->grad));
+    Value mean = average(t, u, 0, "beta1", u->grad), squares = average_square(t, u, 1, "beta2", u->grad);
     if (is_on(t, Hyper("amsgrad"))) squares = u->states[2] = Maximum(state_of(u, 2), squares);
-    descend(t, u, Div(Hyper("lr"), bias_correction(t, u, "beta1")),
-            Div(mean, adam_denominator(t, u, squares)));
+    Value deviation = divided(t, Sqrt(squares), Sqrt(bias_correction(t, u, "beta2")));
+    descend_by_quotient(t, u, Div(Hyper("lr"), bias_correction(t, u, "beta1")), mean,
+                        Add(deviation, Hyper("eps")));
 }
 
 static void adamw(Trace *t, Update *u) {
@@ -78,30 +91,34 @@ static void adamw(Trace *t, Update *u) {
 
 static void adagrad(Trace *t, Update *u) {
     decay_weights(t, u);
-    Value sum = u->states[0] = Add(state_of(u, 0), Mul(u->grad, u->grad));
+    Value sum = u->states[0] = AddProduct(state_of(u, 0), 1, u->grad, u->grad);
     Value rate = Div(Hyper("lr"), Add(1, Mul(Sub(step_of(u), 1), Hyper("lr_decay"))));
-    descend(t, u, rate, Div(u->grad, Add(Sqrt(sum), Hyper("eps"))));
-    u->rests = And(can_rest(t, u, rate), Ge(Hyper("eps"), (double)FLT_MIN));
+    descend_by_quotient(t, u, rate, u->grad, Add(Sqrt(sum), Hyper("eps")));
+    double smallest_normal = dtype_of(sum) == SJ_F16 ? 0x1p-14 : FLT_MIN;
+    u->rests = And(can_rest(t, u, rate), Ge(Hyper("eps"), smallest_normal));
 }
 
 static void rmsprop(Trace *t, Update *u) {
     decay_weights(t, u);
-    Value variance = average(t, u, 0, "alpha", Mul(u->grad, u->grad));
+    Value variance = average_square(t, u, 0, "alpha", u->grad);
     if (is_on(t, Hyper("centered"))) {
         Value mean = average(t, u, 1, "alpha", u->grad);
-        variance = Sub(variance, Mul(mean, mean));
+        variance = AddProduct(variance, -1, mean, mean);
     }
-    Value direction = Div(u->grad, Add(Sqrt(variance), Hyper("eps")));
-    if (is_on(t, Hyper("momentum")))
-        direction = u->states[2] = AddScaled(direction, Hyper("momentum"), state_of(u, 2));
-    descend(t, u, Hyper("lr"), direction);
+    Value deviation = Add(Sqrt(variance), Hyper("eps"));
+    if (is_on(t, Hyper("momentum"))) {
+        u->states[2] = AddQuotient(Mul(state_of(u, 2), Hyper("momentum")), 1, u->grad, deviation);
+        descend(t, u, Hyper("lr"), u->states[2]);
+    } else {
+        descend_by_quotient(t, u, Hyper("lr"), u->grad, deviation);
+    }
 }
 
 static void adadelta(Trace *t, Update *u) {
     decay_weights(t, u);
-    Value deviation = Sqrt(Add(average(t, u, 0, "rho", Mul(u->grad, u->grad)), Hyper("eps")));
+    Value deviation = Sqrt(Add(average_square(t, u, 0, "rho", u->grad), Hyper("eps")));
     Value delta = Mul(Div(Sqrt(Add(state_of(u, 1), Hyper("eps"))), deviation), u->grad);
-    average(t, u, 1, "rho", Mul(delta, delta));
+    average_square(t, u, 1, "rho", delta);
     descend(t, u, Hyper("lr"), delta);
 }
 
@@ -109,7 +126,7 @@ static void adamax(Trace *t, Update *u) {
     decay_weights(t, u);
     Value mean = average(t, u, 0, "beta1", u->grad);
     Value peak = u->states[1] = Maximum(Mul(state_of(u, 1), Hyper("beta2")), Add(Abs(u->grad), Hyper("eps")));
-    descend(t, u, Div(Hyper("lr"), bias_correction(t, u, "beta1")), Div(mean, peak));
+    descend_by_quotient(t, u, Div(Hyper("lr"), bias_correction(t, u, "beta1")), mean, peak);
 }
 
 static Value nadam_momentum(Trace *t, const Update *u, Value step) {
@@ -118,27 +135,27 @@ static Value nadam_momentum(Trace *t, const Update *u, Value step) {
 
 static void nadam(Trace *t, Update *u) {
     decay_weights(t, u);
-    Value mean = average(t, u, 0, "beta1", u->grad),
-          squares = average(t, u, 1, "beta2", Mul(u->grad, u->grad));
+    Value mean = average(t, u, 0, "beta1", u->grad), squares = average_square(t, u, 1, "beta2", u->grad);
     Value mu = nadam_momentum(t, u, step_of(u)), next_mu = nadam_momentum(t, u, Add(u->step, 1));
     u->states[2] = Mul(state_of(u, 2), mu);
     Value product = as_number(t, u->states[2]);
     Value of_grad = Div(Sub(1, mu), Sub(1, product)), of_mean = Div(next_mu, Sub(1, Mul(product, next_mu)));
-    descend(t, u, Hyper("lr"),
-            Div(AddScaled(Mul(u->grad, of_grad), of_mean, mean), adam_denominator(t, u, squares)));
+    Value deviation = Add(Sqrt(divided(t, squares, bias_correction(t, u, "beta2"))), Hyper("eps"));
+    descend_by_quotient(t, u, Mul(Hyper("lr"), of_grad), u->grad, deviation);
+    descend_by_quotient(t, u, Mul(Hyper("lr"), of_mean), mean, deviation);
 }
 
 // The first few steps, while the variance of the adaptive rate is not tractable, are plain momentum.
 static void radam(Trace *t, Update *u) {
     decay_weights(t, u);
-    Value mean = average(t, u, 0, "beta1", u->grad),
-          squares = average(t, u, 1, "beta2", Mul(u->grad, u->grad));
+    Value mean = average(t, u, 0, "beta1", u->grad), squares = average_square(t, u, 1, "beta2", u->grad);
     Value correction = bias_correction(t, u, "beta2"), limit = Sub(Div(2, Sub(1, Hyper("beta2"))), 1);
     Value rho = Sub(limit, Div(Mul(Mul(2, u->step), Power(Hyper("beta2"), u->step)), correction));
     Value rectifier =
         Div(Mul(Mul(Sub(rho, 4), Sub(rho, 2)), limit), Mul(Mul(Sub(limit, 4), Sub(limit, 2)), rho));
-    Value adaptive = Div(Mul(mean, Sqrt(Mul(rectifier, correction))), Add(Sqrt(squares), Hyper("eps")));
-    descend(t, u, Div(Hyper("lr"), bias_correction(t, u, "beta1")), Where(Gt(rho, 5), adaptive, mean));
+    Value plain = Mul(divided(t, mean, bias_correction(t, u, "beta1")), Hyper("lr"));
+    Value rate = Mul(Div(1, Add(Sqrt(squares), Hyper("eps"))), Sqrt(correction));
+    u->parameter = Sub(u->parameter, Where(Gt(rho, 5), Mul(Mul(plain, rate), Sqrt(rectifier)), plain));
 }
 
 #define SCALING "Tensor? grad_scale=None, Tensor? found_inf=None"
@@ -154,7 +171,7 @@ static void radam(Trace *t, Update *u) {
               ", Tensor(e!)[] state_steps, *, float lr, " hyperparameters             \
               ", float weight_decay=0.0, bool maximize=False, " SCALING ") -> ()",    \
               .examples = UPDATED example_states STEPS "lr=0.1, weight_decay=0.01") { \
-        return update_all(t, op, args, rule, true, 0);                                \
+        return update_all(t, op, args, rule, false, 0);                               \
     }
 
 #define MOMENTS "Tensor(b!)[] exp_avgs, Tensor(c!)[] exp_avg_sqs"
@@ -178,9 +195,9 @@ OPTIMIZER(nadam, MOMENTS ", Tensor(d!)[] mu_products",
 OPTIMIZER(radam, MOMENTS, BETAS ", bool decoupled_weight_decay=False", STATE STATE)
 
 // ATen's fused optimizers come with and without writes, and with a number or a tensor for a learning rate.
-#define FUSED_FORM(id, rule, result_count, example, schema)        \
-    COMPOSITE(id, schema, .examples = example) {                   \
-        return update_all(t, op, args, rule, false, result_count); \
+#define FUSED_FORM(id, rule, result_count, example, schema)       \
+    COMPOSITE(id, schema, .examples = example) {                  \
+        return update_all(t, op, args, rule, true, result_count); \
     }
 #define READ(set) "Tensor[] "
 #define WRITTEN(set) "Tensor(" #set "!)[] "

@@ -9,13 +9,14 @@
 
 enum { MAX_OPTIMIZER_STATES = 3 };
 
-// A rule replaces `parameter` and the states that it uses. It sees half precision as f32.
+// A rule replaces `parameter` and the states that it uses.
 typedef struct Update {
     const Op *op;
     const Value *args;
     Value parameter, grad; // the gradient is unscaled, and negated to maximize
     Value states[MAX_OPTIMIZER_STATES];
     Value step;           // the number of this step, from 1, as a run-time number; None where none is kept
+    Value earlier_steps;  // the count before the operator, which a parameter that is listed twice sees twice
     bool decouples_decay; // whatever the arguments say
     Value rests;          // set by some rules: a number that is true if a gradient of 0 changes nothing
 } Update;
@@ -31,7 +32,8 @@ bool is_on(Trace *t, Value hyperparameter);
 // A state that must have been given.
 Value state_of(const Update *u, int index);
 
-// Applies a rule to every parameter. ATen's fused operators are given step counts that already include this
-// step; ours count it. An operator that mutates gives nothing, and another a tuple of `result_count` lists.
-Value update_all(Trace *t, const Op *op, const Value *args, UpdateRule *rule, bool counts_steps,
+// Applies a rule to one parameter after another. ATen's fused operators are given step counts that already
+// include this step, and compute half precision in f32; ours count the step, and round as unfused operators
+// do. An operator that mutates gives nothing, and another a tuple of `result_count` lists.
+Value update_all(Trace *t, const Op *op, const Value *args, UpdateRule *rule, bool is_fused,
                  int result_count);

@@ -26,14 +26,15 @@ static sj_dtype result_dtype(const Op *op, const Value *args) {
     return op->pointwise->promotion == PROMOTE_COMPARISON ? SJ_BOOL : promoted_dtype(op, args);
 }
 
+static bool has_one_element(Value x) {
+    return !is_tensor(x) || sym_is(numel_of(x), 1);
+}
+
 sj_dtype pointwise_operand_dtype(const Op *op, const Value *args, int arg) {
     sj_dtype dtype = promoted_dtype(op, args);
-    switch (op->pointwise->promotion) {
-    case PROMOTE_SELECTION: return arg == 0 ? SJ_BOOL : dtype;
-    case PROMOTE_BITWISE: return dtype;
-    case PROMOTE_COMPARISON: return dtype == SJ_BOOL ? SJ_U8 : dtype;
-    default: return dtype == SJ_BOOL ? SJ_U8 : dtype_arithmetic(dtype);
-    }
+    if (op->pointwise->promotion == PROMOTE_SELECTION) return arg == 0 ? SJ_BOOL : dtype;
+    if (dtype == SJ_BOOL) return op->pointwise->promotion == PROMOTE_BITWISE ? dtype : SJ_U8;
+    return op->traits & OP_SCALES && arg == 1 && has_one_element(args[1]) ? dtype_arithmetic(dtype) : dtype;
 }
 
 static void check_dtypes(Trace *t, const Op *op, const Value *args) {

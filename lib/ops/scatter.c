@@ -40,6 +40,16 @@ static Value like_self(Trace *t, Value result, Value self) {
     return rank_of(self) ? result : drop_dims(t, result, 1);
 }
 
+// stepjit.scatter rounds after each term. This one sums and multiplies half precision in f32, and rounds
+// once.
+static Value scatter_widely(Trace *t, Value self, int dim, Value index, Value source, const char *combine) {
+    sj_dtype dtype = dtype_of(self);
+    bool rounds = (same_string(combine, "sum") || same_string(combine, "prod")) && dtype_of(source) == dtype;
+    if (!rounds) return Call("stepjit.scatter", self, dim, index, source, combine);
+    return Cast(Call("stepjit.scatter", Widen(self, dtype), dim, index, Widen(source, dtype), combine),
+                dtype);
+}
+
 // `source` is a tensor at least as large as the index, or a number.
 static Value scatter(Trace *t, Value self, Value dim_argument, Value index, Value source,
                      const char *combine) {
@@ -50,11 +60,11 @@ static Value scatter(Trace *t, Value self, Value dim_argument, Value index, Valu
     source = is_tensor(source) ? corner(t, at_least_1d(t, source), index, -1)
                                : Full(sizes_of(index), source, dtype_of(self));
     if (corner(t, whole, index, dim).node == whole.node)
-        return like_self(t, Call("stepjit.scatter", whole, dim, index, source, combine), self);
+        return like_self(t, scatter_widely(t, whole, dim, index, source, combine), self);
     whole = contiguous(t, whole);
     Value part = corner(t, whole, index, dim);
-    return like_self(
-        t, replace_part(t, whole, part, Call("stepjit.scatter", part, dim, index, source, combine)), self);
+    return like_self(t, replace_part(t, whole, part, scatter_widely(t, part, dim, index, source, combine)),
+                     self);
 }
 
 #define SCATTER_EXAMPLES(more)                                                                \
@@ -146,11 +156,22 @@ COMPOSITE(
     return rank_of(args[0]) ? found : View(found, (Dims){0});
 }
 
-static Value scatter_slices(Trace *t, const Value *args, Value index, Value source, const char *combine) {
+static Value scatter_slices(Trace *t, const Value *args, Value source, const char *combine,
+                            bool rounds_once) {
     Value self = at_least_1d(t, args[0]);
     int dim = as_dim(args[1], rank_of(self));
-    index = index_along(t, self, dim, index);
-    return like_self(t, Call("stepjit.scatter", self, dim, index, at_least_1d(t, source), combine), args[0]);
+    Value index = index_along(t, self, dim, args[2]);
+    source = at_least_1d(t, source);
+    return like_self(t,
+                     rounds_once ? scatter_widely(t, self, dim, index, source, combine)
+                                 : Call("stepjit.scatter", self, dim, index, source, combine),
+                     args[0]);
+}
+
+// Whether PyTorch hands an index_add to its kernel for scatter_add. Its others round after each term.
+static bool is_scatter_add(const Value *args) {
+    int rank = rank_of(args[0]), dim = as_dim(args[1], rank);
+    return rank > 1 && (dim == 0 || dim == rank - 1) && dtype_of(args[2]) == SJ_I64 && value_is(args[4], 1);
 }
 
 COMPOSITE(index_add,
@@ -158,12 +179,12 @@ COMPOSITE(index_add,
           .traits = OP_HAS_IN_PLACE,
           .examples = "x[4,3], 0, i64[n](0..4), x[n,3]; x[2,3], 1, i32[2]{1}, x[2,2], alpha=-2") {
     Value source = value_is(args[4], 1) ? args[3] : Mul(args[3], args[4]);
-    return scatter_slices(t, args, args[2], source, "sum");
+    return scatter_slices(t, args, source, "sum", is_scatter_add(args));
 }
 
 COMPOSITE(index_copy, "aten::index_copy(Tensor self, int dim, Tensor index, Tensor source) -> Tensor",
           .traits = OP_HAS_IN_PLACE, .examples = "x[n,4], 1, i64[2]{3,0}, x[n,2]") {
-    return scatter_slices(t, args, args[2], args[3], "replace");
+    return scatter_slices(t, args, args[3], "replace", false);
 }
 
 COMPOSITE(index_fill,

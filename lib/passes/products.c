@@ -23,10 +23,15 @@ static const Value *shallow_operands(Value term) {
                                                                                              : NULL;
 }
 
+// In half precision each term and each partial sum is rounded, which one deep product would leave out.
+static bool has_half_precision(Value terms) {
+    return dtype_arithmetic(dtype_of(terms.items[0])) != dtype_of(terms.items[0]);
+}
+
 static bool has_shallow_products(SymTable *table, Value terms) {
     int count = 0;
     FOR_EACH (term, terms) count += shallow_operands(*term) != NULL;
-    return count >= FEWEST_PRODUCTS;
+    return count >= FEWEST_PRODUCTS && !has_half_precision(terms);
 }
 
 // Keeps the first piece's order in memory, so that nothing is transposed on the way.
@@ -68,7 +73,7 @@ static bool are_sums_of_rows(SymTable *table, Value terms) {
     FOR_EACH (term, terms)
         if (is_none(summed_rows(*term)) || !sym_same(size_of(summed_rows(*term), 1), numel_of(*term)))
             return false;
-    return terms.count >= FEWEST_PRODUCTS;
+    return terms.count >= FEWEST_PRODUCTS && !has_half_precision(terms);
 }
 
 static Value summed_at_once(Retrace *retrace, const Node *sum, Value terms) {

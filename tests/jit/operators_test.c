@@ -155,7 +155,7 @@ Test(lowering, calls_no_library_on_cpus_that_may_not_be_here) {
     Examples examples = all_examples(arena);
     Cases cases = {0};
     Vec(sj_data) args = {0};
-    const sj_dtype dtypes[] = {SJ_I64, SJ_BF16, SJ_F64};
+    const sj_dtype dtypes[] = {SJ_I64, SJ_F16, SJ_BF16, SJ_F64};
     FOR_EACH (example, examples) {
         for (int i = 0; i < COUNT_OF(dtypes) && example->is_first && example->op->pointwise; i++) {
             if (!is_accepted(*example, (Variant){dtypes[i]}, FIRST_N)) continue;
