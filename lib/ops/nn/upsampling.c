@@ -1,4 +1,6 @@
 // Resizing images, one spatial dimension after another, and trading channels for resolution.
+#include <string.h>
+
 #include "lib/ops/nn/resample.h"
 
 typedef enum Interpolation { NEAREST, NEAREST_EXACT, LINEAR, CUBIC } Interpolation;
@@ -62,17 +64,48 @@ static Resize read_resize(Trace *t, Interpolation kind, Dims input, Value output
     return r;
 }
 
+// PyTorch's linear kernels take the scale for 1 if a size stays. Some others do so too, and some take it for
+// 2 if the size doubles: the two conditions, which are numbers, say whether this one does.
+static void snap_scale(Trace *t, Resize *r, Value if_same, Value if_doubled) {
+    if (is_none(r->scale) || repetitions(t, r)) return;
+    Value stays = Eq(r->outputs, r->inputs);
+    if (r->kind != LINEAR) stays = And(if_same, stays);
+    r->scale =
+        Where(stays, 1.0, Where(And(if_doubled, Eq(r->outputs, sym_scale(r->inputs, 2))), 2.0, r->scale));
+}
+
+// Whether PyTorch gives a forward pass of NEAREST to its kernel for channels last, which snaps the scale.
+static Value takes_snapping_kernel(Trace *t, Value image, Value output_size) {
+    enum { FEWEST_CHANNELS = 4, LARGEST_SMALL_IMAGE = 128 };
+    const Type *type = type_of(image);
+    Order order = channels_last(rank_of(image));
+    Dims strides = strides_in_order(&type->sizes, &order);
+    bool is_dense_channels_last =
+        output_size.count > 1 && strides_same(&type->sizes, &type->strides, &strides);
+    Value takes = And(is_dense_channels_last, Ge(size_of(image, 1), FEWEST_CHANNELS));
+    if (output_size.count != 2) return takes;
+    return Or(takes, Le(Add(output_size.items[0], output_size.items[1]), LARGEST_SMALL_IMAGE));
+}
+
 static Value upsample(Trace *t, const Op *op, const Value *args, Interpolation kind) {
     Value x = kind < LINEAR ? args[0] : widened(t, args[0]);
     require_rank(t, x, spatial_rank(op) + 2, "the input");
     Dims factors = {0};
     for (int i = 0; i < spatial_rank(op); i++) {
         Resize resize = read_resize(t, kind, sizes_of(args[0]), args[1], args + 2, i, dtype_of(x));
+        Value snaps = kind == NEAREST ? takes_snapping_kernel(t, args[0], args[1]) : value_bool(false);
+        snap_scale(t, &resize, snaps, snaps);
         const Sym *factor = repetitions(t, &resize);
         if (!factor) x = resample(t, x, 2 + i, taps_of(t, &resize));
         dims_push(&factors, factor ? factor : Int(1));
     }
     return in_order(t, repeat_entries(t, Cast(x, dtype_of(args[0])), factors), image_order(args[0]));
+}
+
+static Value keeps_all_sizes(Trace *t, Dims input, Value output_size) {
+    Value keeps = value_bool(true);
+    for (int i = 0; i < output_size.count; i++) keeps = And(keeps, Eq(input.at[2 + i], output_size.items[i]));
+    return keeps;
 }
 
 static Value upsample_backward(Trace *t, const Op *op, const Value *args, Interpolation kind) {
@@ -84,6 +117,8 @@ static Value upsample_backward(Trace *t, const Op *op, const Value *args, Interp
         Resize resize = read_resize(t, kind, input, args[1], args + 3, i, dtype_of(grad));
         REQUIRE(sym_equal(size_of(grad, 2 + i), resize.outputs), SJ_ERROR_SHAPE,
                 "the gradient %s is not of size %s", Describe(args[0]), Describe(args[1]));
+        Value snaps = value_bool(kind == NEAREST);
+        snap_scale(t, &resize, kind == CUBIC ? keeps_all_sizes(t, input, args[1]) : snaps, snaps);
         const Sym *factor = repetitions(t, &resize);
         if (!factor) grad = resample_backward(t, grad, 2 + i, resize.inputs, taps_of(t, &resize));
         dims_insert(&split, 3 + 2 * i, factor ? factor : Int(1));
@@ -91,6 +126,28 @@ static Value upsample_backward(Trace *t, const Op *op, const Value *args, Interp
     }
     grad = drop_dims(t, Sum(View(grad, split), repeats), repeats);
     return in_order(t, Cast(grad, dtype_of(args[0])), image_order(args[0]));
+}
+
+// Each pass is the other's gradient, as in PyTorch. Where only one snaps the scale, that is not the true
+// gradient.
+GRADIENT(upsample_gradient) {
+    int count = b->op->parameter_count;
+    Value call = value_nest(t->arena, VALUE_TUPLE, NULL, count + 1);
+    call.items[0] = b->grad;
+    call.items[1] = b->args[1];
+    call.items[2] = Lift(sizes_of(b->args[0]));
+    for (int i = 2; i < count; i++) call.items[i + 1] = b->args[i];
+    return trace_apply(t, op_named(format(t->arena, "aten.%s_backward", b->op->short_name)), call.items,
+                       call.count);
+}
+
+GRADIENT(upsample_backward_gradient) {
+    Value call = value_nest(t->arena, VALUE_TUPLE, b->args + 1, b->op->parameter_count - 1);
+    call.items[0] = b->grad;
+    call.items[1] = b->args[1]; // in place of the input's sizes
+    int length = (int)(strlen(b->op->short_name) - strlen("_backward"));
+    return trace_apply(t, op_named(format(t->arena, "aten.%.*s", length, b->op->short_name)), call.items,
+                       call.count);
 }
 
 // The form that takes either sizes or factors.
@@ -127,13 +184,25 @@ static Value upsample_by(Trace *t, const Op *op, const Value *args) {
 #define INPUT_SIZE_3 "SymInt[5] input_size, "
 
 // The examples, around an argument for align_corners.
-#define FORWARD_1(corners) \
-    "x[n,2,3], [7]" corners "; x[2,2,n], [2n]" corners "; x[1,2,7], [3]" corners ", 0.5"
-#define FORWARD_2(corners) "x[n,2,3,2], [4,4]" corners "; x[2,2,5,3]@0231, [3,4]" corners ", 0.7, 1.5"
-#define FORWARD_3(corners) "x[n,1,2,3,2], [3,2,4]" corners
-#define BACKWARD_1(corners) "x[n,2,7], [7], [n,2,3]" corners
-#define BACKWARD_2(corners) "x[n,2,4,4], [4,4], [n,2,3,2]" corners
-#define BACKWARD_3(corners) "x[n,1,3,2,4], [3,2,4], [n,1,2,3,2]" corners
+#define FORWARD_1(corners)                                                       \
+    "x[n,2,3], [7]" corners "; x[2,2,n], [2n]" corners "; x[1,2,7], [3]" corners \
+    ", 0.5; const x[1,1,n], [n]" corners ", 1.1; const x[1,1,n], [2n]" corners ", 2.1"
+#define FORWARD_2(corners)                                                                        \
+    "x[n,2,3,2], [4,4]" corners "; x[2,2,5,3]@0231, [3,4]" corners                                \
+    ", 0.7, 1.5; const x[1,1,n,4], [n,8]" corners ", 1.1, 2.1; const x[1,1,2,2], [2,127]" corners \
+    ", 1.3, 63.5; const x[1,4,2,2]@0231, [2,127]" corners ", 1.3, 63.5"
+#define FORWARD_3(corners)                                                  \
+    "x[n,1,2,3,2], [3,2,4]" corners "; const x[1,1,2,2,2], [2,4,3]" corners \
+    ", 1.3, 2.3, 1.5; const x[1,4,2,2,2]@02341, [2,4,3]" corners ", 1.3, 2.3, 1.5"
+#define BACKWARD_1(corners)                                                   \
+    "x[n,2,7], [7], [n,2,3]" corners "; const x[1,1,n], [n], [1,1,n]" corners \
+    ", 1.1; const x[1,1,2n], [2n], [1,1,n]" corners ", 2.1"
+#define BACKWARD_2(corners)                                                               \
+    "x[n,2,4,4], [4,4], [n,2,3,2]" corners "; const x[1,1,n,3], [n,3], [1,1,n,3]" corners \
+    ", 1.1, 1.2; const x[1,1,3,6], [3,6], [1,1,3,3]" corners ", 1.2, 2.2"
+#define BACKWARD_3(corners)                                                                           \
+    "x[n,1,3,2,4], [3,2,4], [n,1,2,3,2]" corners "; const x[1,1,2,4,3], [2,4,3], [1,1,2,2,2]" corners \
+    ", 1.3, 2.3, 1.5"
 #define BY_1(corners) "x[2,2,n], None" corners ", [1.5]"
 #define BY_2(corners)                                                                                        \
     "x[n,1,3,2], None" corners ", [1.7,2.0]; x[1,1,2,2], [3,3]" corners ", None; ! x[1,1,2,2], None" corners \
@@ -144,13 +213,13 @@ static Value upsample_by(Trace *t, const Op *op, const Value *args) {
     COMPOSITE(name,                                                                            \
               "aten::" #name "(Tensor self, SymInt[" #n "] output_size, " parameter SCALES_##n \
               ") -> Tensor",                                                                   \
-              .examples = FORWARD_##n(unaligned)) {                                            \
+              .gradient = upsample_gradient, .examples = FORWARD_##n(unaligned)) {             \
         return upsample(t, op, args, kind);                                                    \
     }                                                                                          \
     COMPOSITE(name##_backward,                                                                 \
               "aten::" #name "_backward(Tensor grad_output, SymInt[" #n                        \
               "] output_size, " INPUT_SIZE_##n parameter SCALES_##n ") -> Tensor",             \
-              .examples = BACKWARD_##n(unaligned)) {                                           \
+              .gradient = upsample_backward_gradient, .examples = BACKWARD_##n(unaligned)) {   \
         return upsample_backward(t, op, args, kind);                                           \
     }                                                                                          \
     OPERATOR(name##_by,                                                                        \
