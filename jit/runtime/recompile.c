@@ -1,5 +1,6 @@
 // What a miss sets off: finding out why, compiling a variant, and keeping count.
 #include <inttypes.h>
+#include <malloc.h>
 
 #include "jit/runtime/function.h"
 #include "lib/base/context.h"
@@ -119,6 +120,15 @@ static double build(sj_function *function, const Miss *miss, Variant *variant) {
     return monotonic_seconds() - traced_at;
 }
 
+// A compile frees all that it worked in, but malloc keeps the small blocks, LLVM's among them: 21 MB after a
+// step of 1,600 operators. Trimming walks the program's whole heap, so a short compile is not worth it.
+static void trim_heap_after(const Variant *variant) {
+#ifdef __GLIBC__
+    const double long_compile_seconds = 0.1;
+    if (variant->seconds > long_compile_seconds) malloc_trim(0);
+#endif
+}
+
 static void record(sj_function *function, const Miss *miss, const Variant *variant, double seconds) {
     const char *reason = reason_for(function, miss, variant->guards);
     bool is_recompile = miss->mismatch.differences.count, is_from_disk = variant->executable->is_from_disk;
@@ -161,6 +171,7 @@ Variant *function_recompile(sj_function *function, Seat *seat, sj_site site, con
     variant = variant_create();
     DEFER(variant_release, variant); // the seat has a reference by then
     record(function, &miss, variant, build(function, &miss, variant));
+    trim_heap_after(variant);
     seat->compiles++;
     shelf_add(&function->shelf, variant);
     match_as_traced(seat, &miss, variant);
