@@ -31,9 +31,6 @@ from .queue import Queue
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
-# Limits on one tape, which holds its inputs alive and is compiled as a whole.
-_MAX_OPERATIONS = 1 << 16
-_MAX_INPUT_BYTES = 1 << 30
 # These are the step's own communication, which compiled code would ask of the same process group.
 _COLLECTIVES = ("allreduce_", "broadcast_", "all_reduce", "all_reduce_", "broadcast", "wait_tensor")
 
@@ -49,6 +46,7 @@ class Read(NamedTuple):
 
 class Mode:
     supports_higher_order_operators = False
+    probe = Probe
 
     def __init__(self, queue: Queue, lock: Any) -> None:
         self.queue, self.lock, self.report = queue, lock, queue.memory.report
@@ -183,7 +181,7 @@ class Mode:
     def _write_by_copy(self, operator: Operator, functional: Operator, args: Args, kwargs: Kwargs) -> Any:
         """An in-place or `out=` form becomes the functional one and a copy, if its own kernel accepts the call."""
         targets = operator.targets(args, kwargs)
-        forecast = Probe(operator, args, kwargs, targets).forecast(self.queue.has_value)
+        forecast = self.probe(operator, args, kwargs, targets).forecast(self.queue.has_value)
         if forecast is None or forecast.obstacle:
             return self.defer(operator, args, kwargs)
         values = self.dispatch(functional, args, {k: v for k, v in kwargs.items() if k not in operator.written})
@@ -198,7 +196,7 @@ class Mode:
 
     def defer(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         queue, targets = self.queue, operator.targets(args, kwargs)
-        probe = Probe(operator, args, kwargs, targets)
+        probe = self.probe(operator, args, kwargs, targets)
         forecast = probe.forecast(queue.has_value)
         if forecast is None:  # nearly always a mistake in the step, for PyTorch to word
             before = list(map(Layout.of, targets))
@@ -213,7 +211,7 @@ class Mode:
             return self._adopt(self._rewrite(decomposition, args, kwargs), forecast.results)
         if not operator.is_native:
             self.report.announce(operator.name, queue.site, "the library lacks it")
-        if len(queue.tape.operations) > _MAX_OPERATIONS or queue.input_bytes > _MAX_INPUT_BYTES:
+        if queue.is_full():
             self.end_early("the tape is full")
         result = self._enqueue(operator, args, kwargs, targets, forecast)
         if _may_fail_on_data(operator, args) and is_caught():

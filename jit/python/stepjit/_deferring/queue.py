@@ -24,6 +24,10 @@ from . import sharing, threads
 from .draws import Draw
 from .memory import Memory
 
+# Limits on one tape, which holds its inputs alive and is compiled as a whole.
+_MAX_OPERATIONS = 1 << 16
+_MAX_INPUT_BYTES = 1 << 30
+
 
 class Waiting(NamedTuple):
     position: int  # on the tape
@@ -120,6 +124,9 @@ class Queue(Recorder):
         return any(roots & entry.writes or (writes and roots & entry.reads) for entry in self.waiting)
 
     # Operations
+
+    def is_full(self) -> bool:
+        return len(self.tape.operations) > _MAX_OPERATIONS or self.input_bytes > _MAX_INPUT_BYTES
 
     def roots_read(self, operands: Iterable[Slot]) -> frozenset[Slot]:
         tape = self.tape

@@ -30,11 +30,14 @@ class Recorder:
         self._by_object: dict[int, tuple[Window, Slot]] = {}
         self._by_window: dict[Window, Slot] = {}
 
+    def window_of(self, tensor: Tensor) -> Window:
+        return window_of(tensor)
+
     def add_input(self, tensor: Tensor) -> Slot:
         return self.tape.input(Layout.of(tensor))
 
     def slot_of(self, tensor: Tensor) -> Slot:
-        window = window_of(tensor)
+        window = self.window_of(tensor)
         known = self._by_object.get(tensor._cdata)
         if known and known[0] == window:
             return known[1]
@@ -47,7 +50,7 @@ class Recorder:
         return slot
 
     def bind(self, tensor: Tensor, slot: Slot) -> Window:
-        window = window_of(tensor)
+        window = self.window_of(tensor)
         self._by_object[tensor._cdata], self._by_window[window] = (window, slot), slot
         return window
 
