@@ -82,7 +82,7 @@ class Mode:
         if threading.get_ident() != self.thread and not self.queue.is_replaying:
             return func(*args, **kwargs)  # a callback on a worker, which has inherited this thread's modes
         with torch._C.DisableTorchFunction():
-            if len(threads.runs) > 1:
+            if len(threads.runs) > 1 and not self.queue.is_replaying:
                 threads.make_way(filter(is_trapped, tensors_in((args, kwargs))), writes=False)
             with self.lock:
                 operator = operator_of(func)

@@ -141,16 +141,16 @@ class Run(Follower):
             self.mode.end_early(reason)
 
     def involves(self, storages: set[int]) -> bool:
-        tensors = (
-            (*self.held.values(), *self.made.values()) if self.branches is not None else self.mode.queue.values.values()
-        )
-        return not storages.isdisjoint(map(storage_of, tensors))
+        """It takes no lock."""
+        tensors = [*self.held.values(), *self.made.values()]
+        if mode := vars(self).get("mode"):
+            tensors += [*mode.queue.values.values(), *mode.queue.preset.values()]
+        with torch._C.DisableTorchFunction():
+            return not storages.isdisjoint(map(storage_of, filter(is_plain, tensors)))
 
     def make_way(self, storages: set[int], writes: bool) -> None:
-        """For another thread."""
-        with self.lock, Bare():
-            if not self.involves(storages):
-                return
+        """For another thread, which holds the lock."""
+        with Bare():
             self.leave_path("another thread uses one of the step's tensors")
             if any(self.mode.queue.conflicts(storage, writes) for storage in storages):
                 self.settle("another thread uses one of the step's tensors")

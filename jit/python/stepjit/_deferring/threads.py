@@ -14,7 +14,10 @@ from .._tensors import storage_of
 if TYPE_CHECKING:
     from .run import Run
 
+_POLL_SECONDS = 0.01
+
 runs: dict[int, Run] = {}  # by thread
+_awaited: dict[int, int] = {}  # for each thread that waits for a run's lock, the thread of that run
 
 
 def current_run() -> Run | None:
@@ -23,8 +26,27 @@ def current_run() -> Run | None:
 
 def make_way(tensors: Iterable[Tensor], writes: bool) -> None:
     """Has the runs of other threads finish whatever must come before this use of `tensors`."""
-    if len(runs) > (threading.get_ident() in runs):
+    own = threading.get_ident()
+    if len(runs) > (own in runs):
         storages = {storage_of(tensor) for tensor in tensors if is_plain(tensor)}
         for thread, run in list(runs.items()):
-            if storages and thread != threading.get_ident():
-                run.make_way(storages, writes)
+            if thread != own and run.involves(storages) and _acquire(run, own):
+                try:
+                    run.make_way(storages, writes)
+                finally:
+                    run.lock.release()
+
+
+def _acquire(run: Run, own: int) -> bool:
+    """Gives up if the run's thread is in turn waiting for this one. Their uses are then in no order anyway."""
+    _awaited[own] = run.thread
+    try:
+        while not run.lock.acquire(timeout=_POLL_SECONDS):
+            chain = [own]
+            while (thread := _awaited.get(chain[-1])) is not None and thread not in chain:
+                chain.append(thread)
+            if thread == own:
+                return False
+        return True
+    finally:
+        del _awaited[own]
