@@ -323,14 +323,13 @@ class Run(Follower):
 
     def differentiate(self, function: Any, args: Args, kwargs: Kwargs | None) -> Any:
         kwargs = kwargs or {}
-        if self.branches is None and self.builder is None:
+        if self.depth or (self.branches is None and self.builder is None):
             return self._defer(function, args, kwargs, None)
         leaves = self.leaves.copy()
         if self.branches is None:
             for leaf in leaves:
                 if self.mode.queue.has_value(leaf):
-                    with past_trap():
-                        graphs.inspect_accumulator(leaf)
+                    graphs.inspect_accumulator(leaf)
         is_unknown = any(
             self.register_of(tensor) is None and tensor.requires_grad for tensor in tensors_in((args, kwargs))
         )

@@ -73,6 +73,8 @@ class Update:
         tensors = list(tensors_in((lists, settings)))
         if any(flaw_of(tensor) or not tensor.is_floating_point() for tensor in tensors):
             return False
+        if settings.get("fused") and any(tensor.element_size() < 4 for tensor in lists[0]):
+            return False  # the node rounds after each operator, and PyTorch's fused kernel only once
         states = [tensors for tensors in lists[1:] if tensors]
         return all(
             isinstance(other, Tensor) and (other.ndim == 0 or (other.shape, other.dtype) == (first.shape, first.dtype))

@@ -123,7 +123,7 @@ class Builder:
         numbers = None if is_free else tuple(follower.numbers[self.numbers :])
         plan = self._plan(flushes[0]) if flushes else None
         call.plans = [] if plan else None
-        call.is_free = is_free
+        call.is_free, call.slot_count = is_free, self.tape.slot_count
         self.steps.append((key, numbers, call, plan))
         self.account(call, result, len(follower.numbers))
 
@@ -299,7 +299,7 @@ class Builder:
                     branches[key] = {}
                 branches, key = branches[key], numbers
             known = branches.get(key)
-            if not isinstance(known, Call) or (known.plans is None) != (plan is None) or known.holds != call.holds:
+            if not isinstance(known, Call) or (known.plans is None) != (plan is None) or (known.holds, known.slot_count) != (call.holds, call.slot_count):
                 known = branches[key] = call
                 call.shortcut = _shortcut(call)
                 paths.calls += 1

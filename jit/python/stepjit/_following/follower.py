@@ -17,7 +17,7 @@ from .._deferring.draws import Draw
 from .._deferring.memory import Memory
 from .._deferring.queue import Queue
 from .._dispatcher import Bare, past_trap
-from .._native import MISSING
+from .._native import MISSING, Error
 from .._tape import Slot
 from .._tensors import tensors_in
 from . import graphs
@@ -180,6 +180,8 @@ class _Replay:
             self.queue.site = entry.site
             with entry.modes.entered():
                 result = self.defer(entry.function, args, kwargs)
+            if self.queue.tape.slot_count != entry.slot_count:
+                raise Error(f"{entry.site}: internal error: a call dispatches other operators than when it was recorded")
             for tensor in tensors_in(result):
                 self._take_over(entry, tensor)
             self.builder.advance(entry, self.numbers)

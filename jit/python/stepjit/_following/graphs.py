@@ -41,7 +41,10 @@ def inspect_accumulator(leaf: Tensor) -> None:
     """Finds hooks that are older than this module. A node shows them only to one who adds another."""
     if leaf in _hooked or leaf.is_inference():
         return
+    was_trapped = _native.is_trapped(leaf)
+    _native.set_trap(leaf, False)
     node = torch.autograd.graph.get_gradient_edge(leaf).node
+    _native.set_trap(leaf, was_trapped)
     counts = []
     for register in (node.register_prehook, node.register_hook):
         with register(print) as handle:

@@ -92,6 +92,7 @@ class Call:
     supplies: list[tuple[Slot, Callable[[], Tensor]]] = field(default_factory=list)
     snapshots: list[tuple[Slot, int]] = field(default_factory=list)  # to take or check: a slot and its register
     gain_grad: list[int] = field(default_factory=list)  # registers that require a gradient after its write
+    slot_count: int = 0  # of the tape, after it
     is_free: bool = False  # whether other numbers would make the same operations
     holds: bool = False  # whether its results must stay alive
     plans: list[Plan] | None = None  # if something runs, one of these does, and says what follows
