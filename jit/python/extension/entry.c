@@ -1,5 +1,5 @@
-// The path of a call. An entry is one recording of a step: a script that checks its guards and fetches its
-// arguments, the compiled function, and a script that builds its result and repeats its effects. The
+// The path of a call whose Python is skipped. An entry is one proof made runnable: a script that checks its
+// guards and fetches its arguments, the compiled function, and a script that repeats its effects. The
 // dispatcher tries the entries in turn.
 #include "jit/python/extension/extension.h"
 
@@ -20,11 +20,12 @@ typedef struct Operands {
 typedef struct Entry {
     PyObject_HEAD PyObject *constants, *function, *lower;
     Arena arena;
-    Script before, after;
-    Operands arguments, outputs;
+    Script before, after, undo;
+    Operands arguments;
     Operand result;
-    int register_count, may_diverge;
-    unsigned long long signature; // 0 if the sizes of its arguments are not fixed
+    int register_count;
+    int failed_at; // where in `before` the latest call that did not fit stopped
+    unsigned long long signature;
     long long calls;
     Workspace *spare;
 } Entry;
@@ -69,7 +70,7 @@ static void leave(Entry *entry, Workspace *workspace) {
     entry->spare = workspace;
 }
 
-// An exception on the way only means that the entry does not fit: recording the call will raise it again.
+// An exception on the way only means that the entry does not fit: the step's Python will raise it again.
 static PyObject *miss(void) {
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
     PyErr_Clear();
@@ -88,44 +89,27 @@ static bool take_numbers(const Entry *entry, Workspace *workspace) {
     return !PyErr_Occurred();
 }
 
-// A view of an argument must be PyTorch's own, to keep its storage alive.
-static PyObject *tensor_to_python(const Entry *entry, const Frame *frame, const sj_tensor *tensor) {
-    const Array *array = &tensor->array;
-    size_t index = ((uintptr_t)tensor->memory - (uintptr_t)frame->tensors) / sizeof(Borrowed);
-    if (index >= (size_t)entry->arguments.count) return array_to_torch(array, tensor->memory);
-    return PyObject_CallFunction(shared.view_of, "ONNL", operand_value(frame, entry->arguments.items[index]),
-                                 integer_tuple(array->sizes, array->rank),
-                                 integer_tuple(array->strides, array->rank),
-                                 (long long)tensor_offset(tensor));
-}
-
-static bool take_outputs(const Entry *entry, Frame *frame, const sj_data *result) {
-    for (int i = 0; i < entry->outputs.count; i++) {
-        const sj_data *item = &result->items[i];
-        PyObject *output = item->kind == SJ_KIND_TENSOR  ? tensor_to_python(entry, frame, item->tensor)
-                           : item->kind == SJ_KIND_FLOAT ? PyFloat_FromDouble(item->real)
-                           : item->kind == SJ_KIND_INT   ? PyLong_FromLongLong(item->integer)
-                                                         : PyBool_FromLong(item->integer);
-        if (!output) return false;
-        frame->registers[entry->outputs.items[i]] = output;
-    }
-    return true;
-}
-
 static PyObject *run_in(Entry *entry, Workspace *workspace) {
     Frame *frame = &workspace->frame;
-    if (script_run(&entry->before, frame) < entry->before.count || !take_numbers(entry, workspace))
+    int passed = script_run(&entry->before, frame);
+    if (passed < entry->before.count || !take_numbers(entry, workspace)) {
+        entry->failed_at = passed;
         return miss();
-    sj_data result;
-    sj_status status = function_call((Compiled *)entry->function, entry->lower, workspace->arguments,
-                                     entry->arguments.count, &result);
-    // A failed call changed nothing. Where it may have left the recorded path, so that its failure may be
-    // a false one, PyTorch is the judge.
-    if (status == SJ_ERROR_SHAPE || (status == SJ_ERROR_VALUE && entry->may_diverge)) return miss();
-    if (status != SJ_OK) return raise_failure(status);
-    bool has_outputs = take_outputs(entry, frame, &result);
+    }
+    sj_data result = {0};
+    sj_status status = entry->function == Py_None
+                           ? SJ_OK
+                           : function_call((Compiled *)entry->function, entry->lower, workspace->arguments,
+                                           entry->arguments.count, &result);
     sj_data_release(&result);
-    if (!has_outputs || script_run(&entry->after, frame) < entry->after.count) return NULL;
+    // Code that fails has changed nothing, so the step's Python can take its other branch, or raise.
+    if (status != SJ_OK) {
+        entry->failed_at = passed;
+        PyObject *outcome = miss();
+        if (outcome && script_run(&entry->undo, frame) < entry->undo.count) Py_CLEAR(outcome);
+        return outcome;
+    }
+    if (script_run(&entry->after, frame) < entry->after.count) return NULL;
     entry->calls++;
     return Py_NewRef(operand_value(frame, entry->result));
 }
@@ -138,24 +122,6 @@ static PyObject *run(Entry *entry, PyObject *args, PyObject *kwargs) {
     return result;
 }
 
-static PyObject *entry_run(Entry *self, PyObject *call) {
-    PyObject *args, *kwargs;
-    return PyArg_ParseTuple(call, "OO", &args, &kwargs) ? run(self, args, kwargs) : NULL;
-}
-
-static PyObject *entry_guards_passed(Entry *self, PyObject *call) {
-    PyObject *args, *kwargs;
-    Script guards = self->before;
-    if (!PyArg_ParseTuple(call, "OOi", &args, &kwargs, &guards.count)) return NULL;
-    guards.count = MIN(guards.count, self->before.count);
-    Workspace *workspace = enter(self, args, kwargs);
-    if (!workspace) return NULL;
-    int passed = script_run(&guards, &workspace->frame);
-    PyErr_Clear();
-    leave(self, workspace);
-    return PyLong_FromLong(passed);
-}
-
 static Operands operands_parse(Arena *arena, PyObject *list) {
     Operands operands = {NEW_ARRAY(arena, Operand, PyList_GET_SIZE(list)), (int)PyList_GET_SIZE(list)};
     for (int i = 0; i < operands.count; i++) operands.items[i] = operand_parse(PyList_GET_ITEM(list, i));
@@ -163,23 +129,23 @@ static Operands operands_parse(Arena *arena, PyObject *list) {
 }
 
 static int entry_initialize(Entry *self, PyObject *args, PyObject *kwargs) {
-    static char *names[] = {"constants", "before", "function",  "lower",     "arguments",   "outputs",
-                            "after",     "result", "registers", "signature", "may_diverge", NULL};
-    PyObject *constants, *before, *function, *lower, *arguments, *outputs, *after;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O!O!O!OO!O!O!iiKp", names, &PyTuple_Type, &constants,
-                                     &PyList_Type, &before, &function_type, &function, &lower, &PyList_Type,
-                                     &arguments, &PyList_Type, &outputs, &PyList_Type, &after, &self->result,
-                                     &self->register_count, &self->signature, &self->may_diverge))
+    static char *names[] = {"constants", "before", "function",  "lower",     "arguments", "undo",
+                            "after",     "result", "registers", "signature", NULL};
+    PyObject *constants, *before, *function, *lower, *arguments, *undo, *after;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O!O!OOO!O!O!iiK", names, &PyTuple_Type, &constants,
+                                     &PyList_Type, &before, &function, &lower, &PyList_Type, &arguments,
+                                     &PyList_Type, &undo, &PyList_Type, &after, &self->result,
+                                     &self->register_count, &self->signature))
         return -1;
     TRY((raise_failure(sj_last_status()), -1));
-    INVARIANT(!self->constants);
+    INVARIANT(!self->constants && (function == Py_None || Py_IS_TYPE(function, &function_type)));
     self->constants = Py_NewRef(constants);
     self->function = Py_NewRef(function);
     self->lower = Py_NewRef(lower);
     self->before = script_parse(&self->arena, before);
     self->after = script_parse(&self->arena, after);
     self->arguments = operands_parse(&self->arena, arguments);
-    self->outputs = operands_parse(&self->arena, outputs);
+    self->undo = script_parse(&self->arena, undo);
     return 0;
 }
 
@@ -209,10 +175,8 @@ PyTypeObject entry_type = {
     .tp_init = (initproc)entry_initialize,
     .tp_traverse = (traverseproc)entry_traverse,
     .tp_dealloc = (destructor)entry_destroy,
-    .tp_methods = (PyMethodDef[]){{"run", (PyCFunction)entry_run, METH_VARARGS},
-                                  {"guards_passed", (PyCFunction)entry_guards_passed, METH_VARARGS},
-                                  {0}},
     .tp_members = (PyMemberDef[]){{"calls", T_LONGLONG, offsetof(Entry, calls), READONLY},
+                                  {"failed_at", T_INT, offsetof(Entry, failed_at), 0},
                                   {"signature", T_ULONGLONG, offsetof(Entry, signature), READONLY},
                                   {0}},
 };
@@ -252,11 +216,13 @@ static void move_to_front(PyObject *entries, Py_ssize_t index, PyObject *entry) 
 
 static PyObject *dispatcher_call(Dispatcher *self, PyObject *args, PyObject *kwargs) {
     if (!kwargs || !PyDict_GET_SIZE(kwargs)) kwargs = Py_None;
+    const PyThreadState *thread = PyThreadState_Get();
+    bool is_traced = thread->c_tracefunc || thread->c_profilefunc; // a debugger expects the Python to run
     uint64_t signature = 0;
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(self->entries); i++) {
+    for (Py_ssize_t i = 0; !is_traced && i < PyList_GET_SIZE(self->entries); i++) {
         if (i == 1) signature = signature_of(args, kwargs);
         Entry *entry = (Entry *)PyList_GET_ITEM(self->entries, i);
-        if (signature && entry->signature && entry->signature != signature) continue;
+        if (signature && entry->signature != signature) continue;
         Py_INCREF(entry);
         PyObject *result = run(entry, args, kwargs);
         if (i && result != shared.missing) move_to_front(self->entries, i, (PyObject *)entry);

@@ -47,8 +47,11 @@ PyObject *find_internals(PyObject *module, PyObject *args);
 PyObject *observe_method(PyObject *module, PyObject *args);
 // Whether it is dense, on the CPU, and neither a wrapper nor lazily conjugated or negated.
 bool is_plain(PyObject *tensor);
+uint64_t dispatch_keys(PyObject *tensor);
 bool is_trapped(PyObject *tensor);
 void set_trap(PyObject *tensor, bool is_set);
+// Its Python object, and whatever in C++ holds it.
+int tensor_users(PyObject *tensor);
 // The tensors on its storage, and one more if that has a Python object.
 int storage_users(PyObject *tensor);
 
@@ -70,12 +73,28 @@ Value trace_with_python(Trace *t, PyObject *lower, Value arguments);
 typedef struct Compiled Compiled;
 extern PyTypeObject function_type;
 
-// Runs without the GIL. `lower` records the graph if the function needs a new variant.
+// Runs without the GIL. `lower` records the graph if the function needs a new variant. Without a
+// `result`, it compiles that variant and does not run it.
 sj_status function_call(Compiled *self, PyObject *lower, const sj_data *args, int count, sj_data *result);
 
 // export.c
 
 PyObject *export_step(PyObject *module, PyObject *args);
+
+// introspection.c
+
+// Whether this is a CPython whose frames and dicts are known. No Python is skipped on any other.
+#if PY_VERSION_HEX < 0x030e0000 && !defined(Py_GIL_DISABLED)
+#define KNOWS_INTERPRETER 1
+#else
+#define KNOWS_INTERPRETER 0
+#endif
+
+bool introspection_add(PyObject *module);
+
+// buffer.c
+
+extern PyTypeObject buffer_type;
 
 // script.c
 
@@ -84,15 +103,19 @@ typedef int Operand;
 enum { NO_OPERAND = INT_MIN };
 
 typedef enum ScriptOpcode {
+    VALUE,
     CALL,
     ITEM,
-    ATTRIBUTE,
+    FIELD,
+    DICT,
     TYPE,
     LENGTH,
-    VALUE,
-    CONTENTS,
+    KEYS,
+    VERSION,
+    FUNCTION,
     TENSOR,
-    DISTINCT
+    DISTINCT,
+    UNCHANGED,
 } ScriptOpcode;
 
 typedef struct ScriptInstruction {
@@ -101,7 +124,9 @@ typedef struct ScriptInstruction {
     Operand expected; // what the value must be
     int count;
     Operand *operands;
-    int64_t *layout; // of TENSOR: dtype, rank, sizes, strides; a negative one stands for any
+    // Of TENSOR: dispatch keys or 0, dtype, rank, sizes, strides. Of UNCHANGED: the number of checks, and the
+    // dict's version when they last passed.
+    int64_t *detail;
 } ScriptInstruction;
 
 typedef struct Script {
@@ -126,6 +151,8 @@ static inline PyObject *operand_value(const Frame *frame, Operand operand) {
     return operand < 0 ? frame->constants[~operand] : frame->registers[operand];
 }
 
+// Whether no program could tell them apart, save by identity.
+bool is_same(PyObject *a, PyObject *b);
 // These two fail as the library does.
 Operand operand_parse(PyObject *operand);
 Script script_parse(Arena *arena, PyObject *instructions);

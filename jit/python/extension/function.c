@@ -38,11 +38,20 @@ static void count_compiles(Compiled *self) {
     self->compile_seconds = seconds;
 }
 
+static sj_status select_variant(sj_function *function, const sj_data *args, int count) {
+    TRY_STATUS();
+    Seat *seat = seat_take(&function->shelf);
+    DEFER(seat_leave, seat);
+    function_select(function, seat, (sj_site){0}, args, count);
+    return SJ_OK;
+}
+
 sj_status function_call(Compiled *self, PyObject *lower, const sj_data *args, int count, sj_data *result) {
     Pending outer = pending;
     pending = (Pending){lower, count};
     PyThreadState *thread = PyEval_SaveThread();
-    sj_status status = sj_call_at((sj_site){0}, self->function, args, count, result);
+    sj_status status = result ? sj_call_at((sj_site){0}, self->function, args, count, result)
+                              : select_variant(self->function, args, count);
     PyEval_RestoreThread(thread);
     pending = outer;
     count_compiles(self);
@@ -109,7 +118,7 @@ static bool borrow(PyObject *object, Borrowed *borrowed, sj_data *argument) {
 }
 
 // (lower, *arguments), for a graph without results.
-static PyObject *function_run(Compiled *self, PyObject *args, PyObject *kwargs) {
+static PyObject *call_with_objects(Compiled *self, PyObject *args, bool runs) {
     int count = (int)PyTuple_GET_SIZE(args) - 1;
     if (count < 0) return PyErr_Format(PyExc_TypeError, "a function takes what lowers it first");
     Borrowed *borrowed = PyMem_Malloc(count * (sizeof(Borrowed) + sizeof(sj_data)));
@@ -118,11 +127,20 @@ static PyObject *function_run(Compiled *self, PyObject *args, PyObject *kwargs) 
     bool is_ready = true;
     for (int i = 0; is_ready && i < count; i++)
         is_ready = borrow(PyTuple_GET_ITEM(args, i + 1), &borrowed[i], &arguments[i]);
-    sj_status status = is_ready ? function_call(self, PyTuple_GET_ITEM(args, 0), arguments, count, &result)
-                                : SJ_ERROR_ARGUMENT;
+    sj_status status =
+        is_ready ? function_call(self, PyTuple_GET_ITEM(args, 0), arguments, count, runs ? &result : NULL)
+                 : SJ_ERROR_ARGUMENT;
     sj_data_release(&result);
     PyMem_Free(borrowed);
     return status == SJ_OK ? Py_NewRef(Py_None) : raise_failure(status);
+}
+
+static PyObject *function_run(Compiled *self, PyObject *args, PyObject *kwargs) {
+    return call_with_objects(self, args, true);
+}
+
+static PyObject *function_prepare(Compiled *self, PyObject *args) {
+    return call_with_objects(self, args, false);
 }
 
 static sj_status print_profile(Profile *profile, bool as_trace, Text *text) {
@@ -149,6 +167,8 @@ PyTypeObject function_type = {
     .tp_new = function_create,
     .tp_call = (ternaryfunc)function_run,
     .tp_dealloc = (destructor)function_destroy,
-    .tp_methods = (PyMethodDef[]){{"profile", (PyCFunction)function_profile, METH_O}, {0}},
+    .tp_methods = (PyMethodDef[]){{"profile", (PyCFunction)function_profile, METH_O},
+                                  {"prepare", (PyCFunction)function_prepare, METH_VARARGS},
+                                  {0}},
     .tp_members = (PyMemberDef[]){{"compiles", T_LONGLONG, offsetof(Compiled, compiles), READONLY}, {0}},
 };

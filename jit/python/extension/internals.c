@@ -5,7 +5,7 @@
 // by looking for a value that Python reports, in two tensors for which it differs.
 #include "jit/python/extension/extension.h"
 
-enum { OBJECT_WORDS = 4, IMPL_WORDS = 24, STORAGE_COUNT_OFFSET = sizeof(void *) };
+enum { OBJECT_WORDS = 4, IMPL_WORDS = 24, COUNT_OFFSET = sizeof(void *) };
 
 static struct {
     int impl, storage, keys; // words into the Python object, and into its TensorImpl
@@ -34,7 +34,8 @@ PyObject *find_internals(PyObject *module, PyObject *args) {
         found.storage = find_word(both, IMPL_WORDS, storages);
         found.keys = find_word(both, IMPL_WORDS, keys);
     }
-    if (found.impl < 0 || found.storage < 0 || found.keys < 0 || storage_users(a) != 2)
+    if (found.impl < 0 || found.storage < 0 || found.keys < 0 || storage_users(a) != 2 ||
+        tensor_users(a) != 1)
         return PyErr_Format(PyExc_ImportError, "stepjit does not know how this PyTorch lays out its tensors");
     found.trap = trap;
     found.plain = keys[0];
@@ -43,6 +44,10 @@ PyObject *find_internals(PyObject *module, PyObject *args) {
 
 bool is_plain(PyObject *tensor) {
     return (impl_of(tensor)[found.keys] & ~(found.plain | found.trap)) == 0;
+}
+
+uint64_t dispatch_keys(PyObject *tensor) {
+    return impl_of(tensor)[found.keys];
 }
 
 bool is_trapped(PyObject *tensor) {
@@ -54,9 +59,13 @@ void set_trap(PyObject *tensor, bool is_set) {
     *keys = is_set ? *keys | found.trap : *keys & ~found.trap;
 }
 
+int tensor_users(PyObject *tensor) {
+    return *(const int32_t *)((const char *)impl_of(tensor) + COUNT_OFFSET);
+}
+
 int storage_users(PyObject *tensor) {
     const char *storage = ((char **)impl_of(tensor))[found.storage];
-    return *(const int32_t *)(storage + STORAGE_COUNT_OFFSET);
+    return *(const int32_t *)(storage + COUNT_OFFSET);
 }
 
 // A method's bound forms, which users keep, all call through its one PyMethodDef. Any of the conventions that

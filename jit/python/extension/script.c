@@ -1,5 +1,5 @@
 // Scripts: the straight-line programs over Python objects that run before and after compiled code.
-// stepjit/_script.py writes them, and says what each instruction does.
+// stepjit/_skipping/script.py writes them, and sources.py there says what each instruction does.
 #include "jit/python/extension/extension.h"
 
 Operand operand_parse(PyObject *operand) {
@@ -10,17 +10,17 @@ Operand operand_parse(PyObject *operand) {
 
 static ScriptInstruction instruction_parse(Arena *arena, PyObject *fields) {
     int opcode;
-    PyObject *operands, *target, *expected, *layout;
+    PyObject *operands, *target, *expected, *detail;
     REQUIRE(PyArg_ParseTuple(fields, "iO!OOO!", &opcode, &PyTuple_Type, &operands, &target, &expected,
-                             &PyTuple_Type, &layout),
+                             &PyTuple_Type, &detail),
             SJ_ERROR_ARGUMENT, "a malformed instruction");
     int count = (int)PyTuple_GET_SIZE(operands);
     ScriptInstruction instruction = {opcode, operand_parse(target), operand_parse(expected), count,
                                      NEW_ARRAY(arena, Operand, count)};
     for (int i = 0; i < count; i++) instruction.operands[i] = operand_parse(PyTuple_GET_ITEM(operands, i));
-    instruction.layout = NEW_ARRAY(arena, int64_t, PyTuple_GET_SIZE(layout));
-    for (int i = 0; i < PyTuple_GET_SIZE(layout); i++)
-        instruction.layout[i] = PyLong_AsLongLong(PyTuple_GET_ITEM(layout, i));
+    instruction.detail = NEW_ARRAY(arena, int64_t, PyTuple_GET_SIZE(detail));
+    for (int i = 0; i < PyTuple_GET_SIZE(detail); i++)
+        instruction.detail[i] = PyLong_AsLongLong(PyTuple_GET_ITEM(detail, i));
     return instruction;
 }
 
@@ -32,47 +32,28 @@ Script script_parse(Arena *arena, PyObject *instructions) {
     return script;
 }
 
-// Whether no program could tell them apart, save by identity.
-static bool is_same(PyObject *a, PyObject *b) {
+bool is_same(PyObject *a, PyObject *b) {
     if (a == b) return true;
     if (Py_TYPE(a) != Py_TYPE(b)) return false;
-    if (PyFloat_Check(a))
+    if (PyFloat_CheckExact(a))
         return (Number){.real = PyFloat_AS_DOUBLE(a)}.integer ==
                (Number){.real = PyFloat_AS_DOUBLE(b)}.integer;
-    bool is_plain = PyLong_CheckExact(a) || PyUnicode_CheckExact(a) || PyBytes_CheckExact(a);
-    return is_plain && PyObject_RichCompareBool(a, b, Py_EQ) == 1;
-}
-
-static bool fits(PyObject *value, PyObject *pattern) {
-    return pattern == shared.anything || is_same(value, pattern);
-}
-
-static bool has_contents(PyObject *container, PyObject *patterns) {
-    PyObject **pattern = PySequence_Fast_ITEMS(patterns);
-    Py_ssize_t count = PyTuple_GET_SIZE(patterns);
-    if (PyDict_Check(container)) {
-        if (2 * PyDict_GET_SIZE(container) != count) return false;
-        PyObject *key, *value;
-        for (Py_ssize_t at = 0; count && PyDict_Next(container, &at, &key, &value); pattern += 2)
-            if (!fits(key, pattern[0]) || !fits(value, pattern[1])) return false;
+    // A class written in Python may give its tuples attributes.
+    if (PyTuple_Check(a) && PyType_HasFeature(Py_TYPE(a), Py_TPFLAGS_IMMUTABLETYPE)) {
+        if (PyTuple_GET_SIZE(a) != PyTuple_GET_SIZE(b)) return false;
+        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(a); i++)
+            if (!is_same(PyTuple_GET_ITEM(a, i), PyTuple_GET_ITEM(b, i))) return false;
         return true;
     }
-    bool is_array = PyTuple_Check(container) || PyList_Check(container);
-    PyObject *items = is_array ? Py_NewRef(container) : PySequence_Tuple(container);
-    bool agrees = items && PySequence_Fast_GET_SIZE(items) == count;
-    for (Py_ssize_t i = 0; agrees && i < count; i++)
-        agrees = fits(PySequence_Fast_GET_ITEM(items, i), pattern[i]);
-    Py_XDECREF(items);
-    return agrees;
+    bool is_plain = PyLong_CheckExact(a) || PyUnicode_CheckExact(a) || PyBytes_CheckExact(a);
+    return is_plain && PyObject_RichCompareBool(a, b, Py_EQ) == 1;
 }
 
 static bool has_layout(const Array *array, const int64_t *layout) {
     if (array->dtype != layout[0] || array->rank != layout[1]) return false;
     const int64_t *sizes = layout + 2, *strides = sizes + array->rank;
     for (int d = 0; d < array->rank; d++)
-        if ((sizes[d] >= 0 && sizes[d] != array->sizes[d]) ||
-            (strides[d] >= 0 && strides[d] != array->strides[d]))
-            return false;
+        if (sizes[d] != array->sizes[d] || strides[d] != array->strides[d]) return false;
     return true;
 }
 
@@ -80,7 +61,9 @@ static bool take_tensor(const ScriptInstruction *instruction, PyObject *tensor, 
     Array unused;
     Borrowed *borrowed = instruction->target == NO_OPERAND ? NULL : &frame->tensors[instruction->target];
     Array *array = borrowed ? &borrowed->tensor.array : &unused;
-    if (!array_from_torch(tensor, array) || !has_layout(array, instruction->layout)) return false;
+    uint64_t keys = instruction->detail[0];
+    if (!is_torch_tensor(tensor) || (keys && dispatch_keys(tensor) != keys)) return false;
+    if (!array_from_torch(tensor, array) || !has_layout(array, instruction->detail + 1)) return false;
     if (borrowed) {
         borrowed->memory.bytes = array->data;
         borrowed->memory.size = array_span(array);
@@ -88,9 +71,29 @@ static bool take_tensor(const ScriptInstruction *instruction, PyObject *tensor, 
     return true;
 }
 
+static int compare_addresses(const void *a, const void *b) {
+    uintptr_t first = *(const uintptr_t *)a, second = *(const uintptr_t *)b;
+    return (first > second) - (first < second);
+}
+
+static bool are_distinct_by_sorting(const ScriptInstruction *instruction, const Frame *frame) {
+    uintptr_t *addresses = PyMem_New(uintptr_t, instruction->count);
+    if (!addresses) return false;
+    for (int i = 0; i < instruction->count; i++)
+        addresses[i] = (uintptr_t)operand_value(frame, instruction->operands[i]);
+    qsort(addresses, instruction->count, sizeof *addresses, compare_addresses);
+    bool are_distinct = true;
+    for (int i = 1; i < instruction->count; i++) are_distinct &= addresses[i - 1] != addresses[i];
+    PyMem_Free(addresses);
+    return are_distinct;
+}
+
 // A register is compared with every later operand. Constants come last, and are known to differ.
 static bool are_distinct(const ScriptInstruction *instruction, const Frame *frame) {
+    enum { MANY_REGISTERS = 128 };
     const Operand *operands = instruction->operands;
+    if (instruction->count > MANY_REGISTERS && operands[MANY_REGISTERS] >= 0)
+        return are_distinct_by_sorting(instruction, frame);
     for (int i = 0; i < instruction->count && operands[i] >= 0; i++)
         for (int j = i + 1; j < instruction->count; j++)
             if (frame->registers[operands[i]] == operand_value(frame, operands[j])) return false;
@@ -108,37 +111,73 @@ static PyObject *call(const ScriptInstruction *instruction, const Frame *frame) 
     return result;
 }
 
-static PyObject *item_of(PyObject *container, PyObject *key) {
-    if (!PyDict_Check(container)) return PyObject_GetItem(container, key);
-    PyObject *item = PyDict_GetItemWithError(container, key);
-    return item ? Py_NewRef(item) : PyErr_Occurred() ? NULL : Py_NewRef(shared.missing);
+static PyObject *or_missing(PyObject *borrowed) {
+    return borrowed ? Py_NewRef(borrowed) : PyErr_Occurred() ? NULL : Py_NewRef(shared.missing);
 }
 
-static PyObject *attribute_of(PyObject *object, PyObject *name) {
-    PyObject *value = PyObject_GetAttr(object, name);
+// Here and below, an earlier guard has checked the container's class.
+static PyObject *item_of(PyObject *container, PyObject *key) {
+    if (PyDict_Check(container)) return or_missing(PyDict_GetItemWithError(container, key));
+    Py_ssize_t index = PyLong_AsSsize_t(key);
+    bool is_there = index >= 0 && index < PySequence_Fast_GET_SIZE(container);
+    return or_missing(is_there ? PySequence_Fast_GET_ITEM(container, index) : NULL);
+}
+
+static PyObject *field_of(PyObject *object, PyObject *descriptor) {
+    PyObject *value = Py_TYPE(descriptor)->tp_descr_get(descriptor, object, (PyObject *)Py_TYPE(object));
     if (value || !PyErr_ExceptionMatches(PyExc_AttributeError)) return value;
     PyErr_Clear();
     return Py_NewRef(shared.missing);
 }
 
-static PyObject *length_of(PyObject *container) {
-    Py_ssize_t length = PyObject_Size(container);
-    return length < 0 ? NULL : PyLong_FromSsize_t(length);
+static Py_ssize_t length_of(PyObject *container) {
+    return PyDict_Check(container)     ? PyDict_GET_SIZE(container)
+           : PyAnySet_Check(container) ? PySet_GET_SIZE(container)
+                                       : Py_SIZE(container);
+}
+
+static bool has_keys(PyObject *container, PyObject *keys) {
+    if (length_of(container) != PyTuple_GET_SIZE(keys)) return false;
+    PyTypeObject *class = PyODict_Check(container)  ? &PyODict_Type
+                          : PyDict_Check(container) ? &PyDict_Type
+                                                    : &PySet_Type;
+    PyObject *iterator = class->tp_iter(container);
+    bool agrees = iterator;
+    for (Py_ssize_t i = 0; agrees && i < PyTuple_GET_SIZE(keys); i++) {
+        PyObject *key = PyIter_Next(iterator);
+        agrees = key && is_same(key, PyTuple_GET_ITEM(keys, i));
+        Py_XDECREF(key);
+    }
+    Py_XDECREF(iterator);
+    return agrees;
+}
+
+static bool is_function(const ScriptInstruction *instruction, PyObject *function, const Frame *frame) {
+    PyObject *parts[] = {PyFunction_GET_CODE(function), PyFunction_GET_DEFAULTS(function),
+                         PyFunction_GET_KW_DEFAULTS(function)};
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        if ((parts[i] ? parts[i] : Py_None) != operand_value(frame, instruction->operands[i + 1]))
+            return false;
+    return true;
 }
 
 static bool execute(const ScriptInstruction *instruction, Frame *frame) {
     PyObject *first = operand_value(frame, instruction->operands[0]), *value = NULL;
     PyObject *second = instruction->count > 1 ? operand_value(frame, instruction->operands[1]) : NULL;
     switch (instruction->opcode) {
-    case CONTENTS: return has_contents(first, second);
-    case TENSOR: return take_tensor(instruction, first, frame);
-    case DISTINCT: return are_distinct(instruction, frame);
+    case VALUE: value = Py_NewRef(first); break;
     case CALL: value = call(instruction, frame); break;
     case ITEM: value = item_of(first, second); break;
-    case ATTRIBUTE: value = attribute_of(first, second); break;
-    case TYPE: value = Py_NewRef(Py_TYPE(first)); break;
-    case LENGTH: value = length_of(first); break;
-    case VALUE: value = Py_NewRef(first); break;
+    case FIELD: value = field_of(first, second); break;
+    case DICT: value = PyObject_GenericGetDict(first, NULL); break;
+    case TYPE: return (PyObject *)Py_TYPE(first) == second;
+    case LENGTH: return length_of(first) == instruction->detail[0];
+    case KEYS: return has_keys(first, second);
+    case VERSION: return ((PyTypeObject *)first)->tp_version_tag == instruction->detail[0];
+    case FUNCTION: return is_function(instruction, first, frame);
+    case TENSOR: return take_tensor(instruction, first, frame);
+    case DISTINCT: return are_distinct(instruction, frame);
+    case UNCHANGED: return true;
     }
     if (!value) return false;
     bool passes =
@@ -150,8 +189,33 @@ static bool execute(const ScriptInstruction *instruction, Frame *frame) {
     return passes;
 }
 
+// A number that changes whenever the dict does, or 0. An instance can change a split dict behind its back.
+static int64_t version_of(PyObject *object) {
+#if KNOWS_INTERPRETER
+    const PyDictObject *dict = (PyDictObject *)object;
+    _Py_COMP_DIAG_PUSH _Py_COMP_DIAG_IGNORE_DEPR_DECLS return dict->ma_values ? 0
+                                                                              : (int64_t)dict->ma_version_tag;
+    _Py_COMP_DIAG_POP
+#else
+    return 0;
+#endif
+}
+
 int script_run(const Script *script, Frame *frame) {
-    int passed = 0;
-    while (passed < script->count && execute(&script->items[passed], frame)) passed++;
-    return passed;
+    for (int at = 0; at < script->count; at++) {
+        const ScriptInstruction *instruction = &script->items[at];
+        if (instruction->opcode != UNCHANGED) {
+            if (!execute(instruction, frame)) return at;
+            continue;
+        }
+        Script checks = {&script->items[at + 1], (int)instruction->detail[0]};
+        int64_t version = version_of(operand_value(frame, instruction->operands[0]));
+        if (!version || version != instruction->detail[1]) {
+            int passed = script_run(&checks, frame);
+            if (passed < checks.count) return at + 1 + passed;
+            instruction->detail[1] = version;
+        }
+        at += checks.count;
+    }
+    return script->count;
 }

@@ -2,12 +2,12 @@
 
 import weakref
 from collections.abc import Callable
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 import torch
 
-from ._script import Instruction
+from ._skipping.script import Instruction
 
 __version__: str
 MISSING: Any  # stands for an absent item or attribute, and is what an entry gives for a call that it does not fit
@@ -93,6 +93,9 @@ class Function:
     def __call__(self, lower: Callable[[Tracer, tuple[Value, ...]], list[Value] | None], /, *args: object) -> None: ...
     @property
     def compiles(self) -> int: ...
+    def prepare(self, lower: Callable[..., object], /, *arguments: object) -> None:
+        """Compiles what such a call would run."""
+
     def profile(self, as_trace: bool, /) -> str: ...
 
 class Follower:
@@ -122,27 +125,49 @@ class Follower:
         """Clears the traps, and empties all the fields."""
 
 class Entry:
+    failed_at: int  # where in `before` the latest call that did not fit stopped
     def __init__(
         self,
         *,
         constants: tuple[object, ...],
         before: list[Instruction],
-        function: Function,
-        lower: Callable[[Tracer, tuple[Value, ...]], list[Value] | None],
+        function: Function | None,
+        lower: Callable[[Tracer, tuple[Value, ...]], list[Value] | None] | None,
         arguments: list[int],
-        outputs: list[int],
+        undo: list[Instruction],
         after: list[Instruction],
         result: int,
         registers: int,
         signature: int,
-        may_diverge: bool,
     ) -> None: ...
-    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None, /) -> Any: ...
-    def guards_passed(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None, limit: int, /) -> int: ...
     @property
     def calls(self) -> int: ...
     @property
     def signature(self) -> int: ...
+
+class Buffer:
+    def __new__(cls, allocate: Callable[[], torch.Tensor], references_of_owner: int, /) -> Buffer: ...
+    def take(self, grad: torch.Tensor | None, /) -> torch.Tensor:
+        """The tensor that it gave last, if nothing but the `.grad` that is being replaced can reach that."""
+
+KNOWS_FRAMES: bool  # without it, the next three are absent
+
+def operands(frame: FrameType, depth: int, count: int, /) -> tuple[Any, ...]:
+    """The top of a running frame's stack, which must be `depth` deep. An empty place gives MISSING."""
+
+def variable(frame: FrameType, index: int, /) -> Any: ...
+def function_of(frame: FrameType, /) -> FunctionType: ...
+def class_attribute(kind: type, name: str, /) -> Any:
+    """What the class or one of its bases has under this name, or MISSING."""
+
+def is_mutable_class(kind: type, /) -> bool: ...
+def class_version(kind: type, /) -> int:
+    """A number that the class loses when it or a base changes, or 0."""
+
+def instance_dict(value: object, /) -> dict[str, Any] | None: ...
+def is_generic_lookup(getattribute: object, /) -> bool: ...
+def is_same(a: object, b: object, /) -> bool:
+    """Whether a guard would take one for the other."""
 
 class Dispatcher:
     """Calling it runs the first entry that fits, or else `self._miss(args, kwargs)`."""

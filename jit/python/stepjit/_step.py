@@ -19,6 +19,7 @@ from ._deferring.memory import Memory
 from ._deferring.run import Run
 from ._export.dimensions import Dim
 from ._native import Error
+from ._skipping.skipper import Skipper
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -43,6 +44,7 @@ class Step(_native.Dispatcher, Generic[P, R]):
         self._roots = _name_roots(state)
         self._strict = strict
         self._memory = Memory(self._name, strict)
+        self._skipper = Skipper(self._entries, self._memory.programs)
 
     if TYPE_CHECKING:
 
@@ -85,6 +87,7 @@ class Step(_native.Dispatcher, Generic[P, R]):
             Path(trace).write_text(
                 max(families, key=lambda it: len(it.first.operations)).program.function.profile(True)
             )
+        lines += self._skipper.explain()
         lines += ["not followed:", *(f"  {text}" for text in memory.paths.obstacles or ["none"])]
         lines += ["fallbacks:", *(f"  {text}" for text in memory.report.lines.values() or ["none"])]
         return "\n".join(lines)
@@ -125,9 +128,12 @@ class Step(_native.Dispatcher, Generic[P, R]):
         if threads.current_run():  # the outer step takes this one's work as its own
             return self.__wrapped__(*args, **(kwargs or {}))
         hooks.install()
-        run = Run(self._memory)
+        signature = _native.signature(args, kwargs)
+        run = Run(self._memory, is_whole=self._skipper.wants_to_watch(signature))
         with without_dynamo:
             try:
+                if run.is_whole:
+                    return self._skipper.watch(run, self.__wrapped__, args, kwargs or {}, signature)
                 return run.run_step(self.__wrapped__, args, kwargs or {})
             finally:
                 run.close()

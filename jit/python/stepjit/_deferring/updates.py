@@ -59,11 +59,11 @@ class Update:
         self.rule, self.stock = rule, getattr(rule.module, rule.name)
         self._names = vars(rule.module)
         kernels = [name.format(rule.name) for name in _KERNELS]
-        self._kernels = [(name, self._names[name]) for name in kernels if name in self._names]
-        self._was_stock = all(is_stock(function, rule.module) for _, function in (("", self.stock), *self._kernels))
+        self.kernels = [(name, self._names[name]) for name in kernels if name in self._names]
+        self._was_stock = all(is_stock(function, rule.module) for _, function in (("", self.stock), *self.kernels))
 
     def is_stock(self) -> bool:
-        return self._was_stock and all(self._names[name] is kernel for name, kernel in self._kernels)
+        return self._was_stock and all(self._names[name] is kernel for name, kernel in self.kernels)
 
     def accepts(self, lists: tuple[Any, ...], settings: dict[str, Any]) -> bool:
         if len(lists) != self.rule.lists or not lists[0] or settings.get("differentiable") or torch.is_grad_enabled():

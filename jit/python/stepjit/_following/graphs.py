@@ -19,12 +19,12 @@ _SPENT = (
     "freed). Specify retain_graph=True if you need to backward through the graph a second time."
 )
 
-_hooked = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]  # leaves whose accumulators have had a hook
+hooked = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]  # leaves whose accumulators have had a hook
 
 
 def _note_hook(node: Any) -> None:
     if isinstance(node, _ACCUMULATOR):
-        _hooked[node.variable] = True
+        hooked[node.variable] = True
 
 
 for _name in ("register_hook", "register_prehook"):
@@ -33,13 +33,13 @@ for _name in ("register_hook", "register_prehook"):
 
 def is_plain_leaf(leaf: Tensor) -> bool:
     """Whether the engine does nothing for it but add to its `.grad`."""
-    has_hooks = leaf._backward_hooks or leaf._post_accumulate_grad_hooks or (_hooked.data and leaf in _hooked)
+    has_hooks = leaf._backward_hooks or leaf._post_accumulate_grad_hooks or (hooked.data and leaf in hooked)
     return not has_hooks and leaf.grad_dtype is leaf.dtype
 
 
 def inspect_accumulator(leaf: Tensor) -> None:
     """Finds hooks that are older than this module. A node shows them only to one who adds another."""
-    if leaf in _hooked or leaf.is_inference():
+    if leaf in hooked or leaf.is_inference():
         return
     was_trapped = _native.is_trapped(leaf)
     _native.set_trap(leaf, False)
@@ -50,7 +50,7 @@ def inspect_accumulator(leaf: Tensor) -> None:
         with register(print) as handle:
             counts.append(len(handle.hooks_dict_ref()))
     if counts == [1, 1]:
-        del _hooked[leaf]
+        del hooked[leaf]
 
 
 @functools.cache

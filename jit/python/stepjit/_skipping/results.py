@@ -1,0 +1,118 @@
+"""Sources for what leaves a call: its result, and the values that it stores in old objects."""
+
+import collections
+import types
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from .. import _native
+from .._native import MISSING
+from .heap import CONTAINERS, Store, container_class, members_of
+from .objects import Objects
+from .sources import Obstacle, Opcode, Source, is_a, is_atom, is_number
+
+_REBUILT = (collections.defaultdict, collections.OrderedDict, *CONTAINERS, types.SimpleNamespace, object)
+
+
+def _dict_of(*keys_and_values: object) -> dict[object, object]:
+    return dict(zip(keys_and_values[::2], keys_and_values[1::2], strict=True))
+
+
+def _instance(kind: type, base: Any, items: Any, attributes: dict[str, object], fields: dict[Any, object]) -> object:
+    """Runs none of the class's own Python, whose outcome is what the other arguments are."""
+    if base in (tuple, frozenset):
+        instance = base.__new__(kind, items)
+    else:
+        instance = base.__new__(kind)
+        if issubclass(base, dict):
+            for key, value in items.items():
+                base.__setitem__(instance, key, value)
+        elif base in (list, set):
+            base.__init__(instance, items)
+    if attributes:
+        _native.instance_dict(instance).update(attributes)  # type: ignore[union-attr]
+    for field, value in fields.items():
+        field.__set__(instance, value)
+    return instance
+
+
+class Results:
+    tensor_source: Callable[[Tensor, str], Source]
+
+    def __init__(self, objects: Objects) -> None:
+        self.objects, self.heap = objects, objects.heap
+        self.sources: list[Source] = []  # each after its operands. They hold no values.
+        self._built: dict[int, tuple[object, Source | None]] = {}
+
+    def call(self, function: Callable[..., object], *operands: object, is_late: bool = False) -> Source:
+        is_late = is_late or any(type(operand) is Source and operand.is_late for operand in operands)
+        self.sources.append(Source(Opcode.CALL, (function, *operands), None, "", is_late=is_late))
+        return self.sources[-1]
+
+    def define(self, source: Source, function: Callable[..., object], *operands: object) -> None:
+        """Says how a source that was given is computed."""
+        source.opcode, source.operands = Opcode.CALL, (function, *operands)
+        self.sources.append(source)
+
+    def build(self, value: Any, path: str) -> Any:
+        """Gives a source, or a constant."""
+        if is_atom(value):
+            return value
+        if source := self.heap.find(value):
+            return source
+        if is_number(value):
+            return value
+        if id(value) not in self._built:
+            self._built[id(value)] = (value, None)
+            self._built[id(value)] = (value, self._build_fresh(value, path))
+        built = self._built[id(value)][1]
+        if built is None:
+            raise Obstacle(f"makes {path} contain itself")
+        return built
+
+    def store(self, store: Store, value: object) -> None:
+        """It is late, so that a call which fails has changed nothing."""
+        if store.opcode is Opcode.FIELD:
+            self.call(store.key.__set__, store.owner, value, is_late=True)
+        else:
+            self.call(container_class(store.owner.value).__setitem__, store.owner, store.key, value, is_late=True)
+
+    def _build_fresh(self, value: Any, path: str) -> Source:
+        kind = type(value)
+        if is_a(value, Tensor):
+            return self.tensor_source(value, path)
+        if kind is dict:
+            return self._build_dict(value, path)
+        if kind in CONTAINERS or kind.__module__ == "torch.return_types":
+            members = self._build_items(value, path)
+            return members if kind is tuple else self.call(kind, members)
+        base = next(base for base in kind.__mro__ if not _native.is_mutable_class(base))
+        if base not in _REBUILT:
+            raise Obstacle(f"leaves a new {kind.__name__} in {path}")
+        self.objects.require_plain(value)
+        items = None
+        if is_a(value, CONTAINERS):
+            items = self._build_dict(value, path) if is_a(value, dict) else self._build_items(value, path)
+        attributes = self.build(_native.instance_dict(value), path)
+        return self.call(_instance, kind, base, items, attributes, self._build_fields(value, path))
+
+    def _build_items(self, container: object, path: str) -> Source:
+        return self.call(_native.pack, *(self.build(item, path) for item in members_of(container)))
+
+    def _build_dict(self, mapping: Any, path: str) -> Source:
+        parts = [part for key in members_of(mapping) for part in (key, dict.__getitem__(mapping, key))]
+        for key in parts[::2]:
+            self.heap.require_plain_key(key)
+        return self.call(_dict_of, *(self.build(part, path) for part in parts))
+
+    def _build_fields(self, value: object, path: str) -> Source:
+        """Its slots, and the like."""
+        parts: list[object] = []
+        for base in type(value).__mro__:
+            for name, field in vars(base).items():
+                if type(field) is types.MemberDescriptorType and name != "__dict__":
+                    content = self.heap.field(value, field)
+                    parts += () if content is MISSING else (field, self.build(content, path))
+        return self.call(_dict_of, *parts)

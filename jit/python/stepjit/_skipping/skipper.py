@@ -1,0 +1,123 @@
+"""Decides when a step's call is watched, and which of its entries are kept. It goes by counts, never by the clock."""
+
+import collections
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .._compiling.programs import Programs
+from .._deferring.run import Run
+from .entries import Entry, make_entry
+from .proof import Proof, Prover
+from .sources import Obstacle, is_atom, is_number
+from .tracing import can_trace
+
+_MAX_ENTRIES = 64
+_MAX_SCHEDULES = 4096
+_MAX_MISSES = 8  # in a row, after which an entry is dropped
+_MAX_NOTES = 16
+# A watched call takes about as long as this many whose Python is skipped save, so each entry must serve as many.
+_CALLS_TO_PAY_OFF = 32
+# An operator on this many elements takes 100 us or more, and following it takes 2.
+_ELEMENTS_OF_LARGE_OPERATORS = 1 << 19
+
+
+@dataclass
+class _Schedule:
+    """For the calls whose arguments have certain sizes."""
+
+    wait: int = 1  # the calls that are to go by before one is watched
+    pause: int = 0  # what `wait` becomes after that one
+
+
+class Skipper:
+    def __init__(self, entries: list[Entry], programs: Programs) -> None:
+        self.entries, self.programs = entries, programs
+        self.is_enabled = True
+        self.obstacle: Obstacle | None = None  # of the latest watched call
+        self._schedules: dict[int, _Schedule] = {}
+        self._volatile: set[str] = set()
+        self._changes: collections.deque[str] = collections.deque(maxlen=_MAX_NOTES)
+        self._retired_calls = 0
+
+    @property
+    def skipped_calls(self) -> int:
+        return self._retired_calls + sum(entry.calls for entry in self.entries)
+
+    def wants_to_watch(self, signature: int) -> bool:
+        """For a call that no entry has fitted."""
+        if not self.is_enabled or not can_trace():
+            return False
+        if len(self._schedules) > _MAX_SCHEDULES:
+            self._schedules.clear()
+        schedule = self._schedules.setdefault(signature, _Schedule())
+        for entry in [entry for entry in self.entries if entry.signature == signature]:
+            if entry.calls - entry.calls_seen >= _CALLS_TO_PAY_OFF:
+                schedule.wait = schedule.pause = 0
+            self._note_miss(entry)
+        schedule.wait -= 1
+        if schedule.wait >= 0:
+            return False
+        schedule.wait, schedule.pause = schedule.pause, 2 * schedule.pause + 1
+        return not self._has_large_operators()
+
+    def watch(self, run: Run, function: Callable[..., Any], args: Any, kwargs: Any, signature: int) -> Any:
+        """Makes the call."""
+        prover = Prover(run, function, args, kwargs)
+        result = run.run_step(prover.call, (), {})
+        outcome = prover.finish(result)
+        self.obstacle = outcome if isinstance(outcome, Obstacle) else None
+        if isinstance(outcome, Proof):
+            self._add_entry(outcome, signature)
+        return result
+
+    def _add_entry(self, proof: Proof, signature: int) -> None:
+        buffers = {key: buffer for entry in self.entries for key, buffer in entry.buffers.items()}
+        try:
+            self.entries.insert(0, make_entry(proof, self.programs, signature, self._volatile, buffers))
+        except Obstacle as obstacle:
+            self.obstacle = Obstacle(str(obstacle), obstacle.site)
+        for entry in self.entries[_MAX_ENTRIES:]:
+            self._drop(entry)
+
+    def explain(self) -> list[str]:
+        lines = [f"calls whose Python was skipped: {self.skipped_calls}"]
+        for number, entry in enumerate(self.entries, 1):
+            paths = dict.fromkeys(guard.path for guard in entry.guards if guard.is_notable)
+            lines += [f"proof {number}: calls {entry.calls}, guards {len(entry.guards)}, among them:"]
+            lines += [f"  {path}" for path in paths]
+        if self._changes:
+            lines += ["guards that failed:", *(f"  {path}" for path in dict.fromkeys(self._changes))]
+        if self.obstacle:
+            lines += ["not skipped:", f"  {self.obstacle.site}: the step {self.obstacle}"]
+        elif not self.entries and self._has_large_operators():
+            lines += ["not skipped:", "  its operators are so large that its Python takes no time beside them"]
+        return lines
+
+    def _note_miss(self, entry: Entry) -> None:
+        entry.misses = entry.misses + 1 if entry.calls == entry.calls_seen else 1
+        entry.calls_seen = entry.calls
+        guard = entry.guards[entry.failed_at] if entry.failed_at < len(entry.guards) else None
+        self._changes.append(guard.path if guard else "a check on the data")
+        if entry.misses >= _MAX_MISSES:
+            self._drop(entry)
+        if guard is None or guard.instruction.expected is None or guard.instruction.expected >= 0:
+            return
+        replaced = entry.pinned[~guard.instruction.expected]
+        if guard.may_float:
+            self._volatile.add(guard.path)
+        if not (is_atom(replaced) or is_number(replaced)) and (guard.may_float or not guard.is_of_arguments):
+            for other in [other for other in self.entries if any(held is replaced for held in other.pinned)]:
+                self._drop(other)  # it would keep the old object alive
+
+    def _drop(self, entry: Entry) -> None:
+        if entry in self.entries:
+            self.entries.remove(entry)
+            self._retired_calls += entry.calls
+
+    def _has_large_operators(self) -> bool:
+        tapes = [family.first for family in self.programs.families.values()]
+        roots = (layout for tape in tapes for slot, layout in tape.layouts.items() if slot not in tape.roots)
+        elements = sum(math.prod(layout.sizes) for layout in roots)
+        return elements > _ELEMENTS_OF_LARGE_OPERATORS * sum(len(tape.operations) for tape in tapes) > 0

@@ -1,0 +1,192 @@
+"""Watches one call of a step, and decides for each frame whether its instructions must be accounted for.
+
+Two kinds of frame are trusted instead: stepjit's own, and PyTorch's within a call whose operators go on the tape.
+Watching stops at the first obstacle. The call is an ordinary one, and goes on whatever happens here.
+"""
+
+import abc
+import gc
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+from torch.autograd.function import BackwardCFunction
+from torch.autograd.profiler import record_function
+
+from .. import _native
+from .._sites import Site, current_site, is_library_file, is_library_module, is_own_file
+from .bytecode import Instructions, decode
+from .calls import Calls
+from .interpreter import Interpreter, is_inert
+from .sources import Obstacle, Then
+from .tracing import Tracing
+
+_SUBCLASS_CHECKS = (abc.ABCMeta.__instancecheck__.__code__, abc.ABCMeta.__subclasscheck__.__code__)
+_TRUSTED = {
+    id(code)
+    for code in (
+        torch.overrides.handle_torch_function.__code__,  # Calls has a model of it
+        *_SUBCLASS_CHECKS,  # they only fill caches
+        type(typing.Optional).__getitem__.__code__,
+        record_function.__init__.__code__,  # they do nothing while no profiler runs, which is among the modes
+        record_function.__enter__.__code__,
+        record_function.__exit__.__code__,
+    )
+}
+
+
+@dataclass(slots=True)
+class _Activation:
+    """A watched frame."""
+
+    frame: FrameType | None
+    instructions: Instructions
+    then: Then = None  # what takes the result of its present instruction
+    has_result: bool = True
+    uses_results: bool = False  # whether that instruction's C code looks into what Python returns to it
+
+
+class Watch:
+    def __init__(self, calls: Calls, site: Site) -> None:
+        """`site` is the place of an obstacle that no line of the step stands for."""
+        self._site = site
+        self.calls, self.objects, self.heap = calls, calls.objects, calls.heap
+        self.interpreter = Interpreter(calls)
+        self.obstacle: Obstacle | None = None
+        self._stack: list[_Activation | None] = []  # None stands for a trusted frame
+        self._decoded: dict[int, Instructions] = {}
+        self._tracing: Tracing | None = None
+        self._collects_garbage = False
+        calls.tensors.callbacks.update(id(getattr(BackwardCFunction, name).__code__) for name in _BACKWARD_METHODS)
+
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        caller = _Activation(None, {})
+        self._stack = [caller]
+        self.attempt(self._begin, caller, self.calls.call, function, args, kwargs)
+        try:
+            self._start()
+            result = function(*args, **kwargs)
+        finally:
+            self._stop()
+        if caller.then:
+            self.attempt(caller.then, result)
+        self.attempt(self.interpreter.fix_constants)
+        return result
+
+    def _start(self) -> None:
+        if self.obstacle:
+            return
+        self._collects_garbage = gc.isenabled()
+        gc.disable()  # the finalisers that it would run are no part of the step
+        self._tracing = Tracing(self)
+        if not self._tracing.start():
+            self.obstacle = Obstacle("runs while another is being watched", self._site)
+
+    def _stop(self) -> None:
+        tracing, self._tracing = self._tracing, None
+        if tracing:
+            tracing.stop()
+        if self._collects_garbage:
+            self._collects_garbage = False
+            gc.enable()
+        self._stack = []
+
+    def attempt(self, action: Callable[..., object], *args: object) -> None:
+        if self.obstacle:
+            return
+        try:
+            with torch._C.DisableTorchFunction():
+                action(*args)
+        except BaseException as error:
+            # A call that is about to fail, as with the wrong arguments, makes its model fail first.
+            found = error if isinstance(error, Obstacle) else Obstacle(f"cannot be watched: {error!r}")
+            site = found.site or (current_site() if len(self._stack) > 1 else self._site)
+            self.obstacle = Obstacle(str(found), site)  # without a traceback, which would hold the frames
+            self._stop()
+            if not isinstance(error, Exception):
+                raise
+
+    def _begin(self, activation: _Activation, model: Callable[..., Then], *args: object) -> None:
+        self.objects.may_call_back = False
+        activation.then = model(*args)
+        activation.uses_results = self.objects.may_call_back
+
+    # What Tracing calls
+
+    def enter(self, frame: FrameType) -> bool:
+        if not self._stack:
+            return False
+        code = frame.f_code
+        if self._stack[-1]:
+            is_watched = not _is_trusted(frame)
+            if code in _SUBCLASS_CHECKS:
+                self.attempt(self.heap.ask, "the classes registered as abstract ones", abc.get_cache_token)
+        else:
+            is_watched = id(code) in self.calls.tensors.callbacks
+            if not is_watched and not _is_of_library(frame):
+                self.attempt(_refuse, f"has PyTorch call {code.co_qualname}")
+        if is_watched:
+            self.attempt(self._enter, frame)
+        elif self._stack:
+            self._stack.append(None)
+        return is_watched
+
+    def _enter(self, frame: FrameType) -> None:
+        code = frame.f_code
+        if any(type(_native.variable(frame, index)) is FrameType for index in range(code.co_argcount)):
+            raise Obstacle("is interrupted by a signal")
+        self.interpreter.enter(frame)
+        if id(code) not in self._decoded:
+            self._decoded[id(code)] = decode(code)
+        self._stack.append(_Activation(frame, self._decoded[id(code)]))
+
+    def execute(self, frame: FrameType, offset: int) -> None:
+        activation = self._stack[-1] if self._stack else None
+        if activation and activation.frame is frame and (instruction := activation.instructions.get(offset)):
+            if activation.then:
+                self.attempt(self._hand_over_result, activation, frame, instruction.depth)
+            activation.uses_results = False
+            if not is_inert(instruction):
+                activation.has_result = not instruction.name.startswith(("STORE", "DELETE"))
+                self.attempt(self._begin, activation, self.interpreter.execute, frame, instruction)
+
+    def _hand_over_result(self, activation: _Activation, frame: FrameType, depth: int) -> None:
+        then, activation.then = activation.then, None
+        assert then
+        then(_native.operands(frame, depth, 1)[0] if activation.has_result else None)
+
+    def throw(self, frame: FrameType) -> None:
+        activation = self._stack[-1] if self._stack else None
+        if activation and activation.then:
+            self.attempt(_refuse, "meets an exception that may depend on its data")
+
+    def leave(self, frame: FrameType, value: object) -> None:
+        if len(self._stack) > 1 and self._stack.pop():
+            caller = self._stack[-1]
+            if not caller or caller.uses_results:
+                self.attempt(self.objects.consume, value)
+
+
+_BACKWARD_METHODS = [name for name in ("apply", "apply_boxed") if hasattr(BackwardCFunction, name)]
+
+
+def _is_trusted(frame: FrameType) -> bool:
+    code = frame.f_code
+    if code.co_name == "_callback_from_stance":  # what TorchDynamo is to do, and a run has told it to do nothing
+        return frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
+    return id(code) in _TRUSTED or is_own_file(code.co_filename)
+
+
+def _is_of_library(frame: FrameType) -> bool:
+    code: CodeType = frame.f_code
+    if code.co_filename != "<string>":
+        return is_library_file(code.co_filename)
+    module = str(frame.f_globals.get("__name__"))  # it is a method that a named tuple or a data class has generated
+    return module.startswith("namedtuple_") or is_library_module(module)
+
+
+def _refuse(text: str) -> None:
+    raise Obstacle(text)
