@@ -44,16 +44,6 @@ static bool register_results(Follower *self, PyObject *result) {
     return is_done;
 }
 
-// `recipe` is (slot, sizes, strides, dtype, requires_grad).
-static PyObject *make_tensor(Follower *self, PyObject *recipe) {
-    static PyObject *keywords;
-    if (!keywords && !(keywords = PyTuple_Pack(2, NAME("dtype"), NAME("requires_grad")))) return NULL;
-    PyObject *tensor =
-        PyObject_Vectorcall(following.allocate, PySequence_Fast_ITEMS(recipe) + 1, 2, keywords);
-    if (tensor && PyDict_SetItem(self->made, PyTuple_GET_ITEM(recipe, 0), tensor) < 0) Py_CLEAR(tensor);
-    return tensor;
-}
-
 static PyObject *call_past_trap(PyObject *function, PyObject *args, PyObject *kwargs) {
     if (!succeeded(PyObject_CallOneArg(following.skip_trap, Py_True))) return NULL;
     PyObject *result = PyObject_Call(function, args, kwargs);
@@ -72,7 +62,7 @@ static PyObject *follow(Follower *self, PyObject *call, PyObject *function, PyOb
                                           kwargs ? kwargs : Py_None, NULL);
     }
     PyObject *result =
-        shortcut == Py_True ? call_past_trap(function, args, kwargs) : make_tensor(self, shortcut);
+        shortcut == Py_True ? call_past_trap(function, args, kwargs) : make_results(self, shortcut);
     Py_DECREF(shortcut);
     if (!result && PyErr_ExceptionMatches(PyExc_Exception)) return PyErr_Clear(), Py_NewRef(shared.missing);
     PyObject *next = result ? PyObject_GetAttr(call, NAME("branches")) : NULL;
@@ -169,19 +159,28 @@ static PyObject *follower_has_dropped(Follower *self, PyObject *slots) {
     if (!PyTuple_Check(slots)) return PyErr_Format(PyExc_TypeError, "expected a tuple");
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(slots); i++) {
         PyObject *tensor = PyDict_GetItem(self->made, PyTuple_GET_ITEM(slots, i));
-        if (tensor && (Py_REFCNT(tensor) > 1 || storage_users(tensor) > 1)) Py_RETURN_FALSE;
+        if (tensor && !is_dropped(tensor)) Py_RETURN_FALSE;
     }
     Py_RETURN_TRUE;
 }
 
+static bool empty_list(PyObject *list) {
+    return PyList_SetSlice(list, 0, PY_SSIZE_T_MAX, NULL) == 0;
+}
+
 static PyObject *follower_forget(Follower *self, PyObject *unused) {
+    if (!PyList_GET_SIZE(self->registers) && !PyList_GET_SIZE(self->numbers) && !PyList_GET_SIZE(self->log) &&
+        !PyDict_GET_SIZE(self->made))
+        Py_RETURN_NONE;
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(self->registers); i++)
         if (tensor_in(self, i)) set_trap(tensor_in(self, i), false);
-    PyObject *lists[] = {self->registers, self->leaves, self->numbers, self->log};
-    PyObject *dicts[] = {self->by_identity, self->held, self->made};
-    for (int i = 0; i < COUNT_OF(dicts); i++) PyDict_Clear(dicts[i]);
+    if (self->by_address) memset(self->by_address, 0, self->table_size * sizeof *self->by_address);
+    if (!empty_list(self->registers) || !return_loans(self)) return NULL;
+    PyDict_Clear(self->held);
+    PyDict_Clear(self->made);
+    PyObject *lists[] = {self->leaves, self->numbers, self->log, self->loans};
     for (int i = 0; i < COUNT_OF(lists); i++)
-        if (PyList_SetSlice(lists[i], 0, PY_SSIZE_T_MAX, NULL) < 0) return NULL;
+        if (!empty_list(lists[i])) return NULL;
     Py_RETURN_NONE;
 }
 
@@ -191,8 +190,8 @@ static PyObject *follower_create(PyTypeObject *type, PyObject *args, PyObject *k
     self->branches = Py_NewRef(Py_None);
     self->lock = Py_NewRef(Py_None);
     if ((self->registers = PyList_New(0)) && (self->leaves = PyList_New(0)) &&
-        (self->numbers = PyList_New(0)) && (self->log = PyList_New(0)) &&
-        (self->by_identity = PyDict_New()) && (self->held = PyDict_New()) && (self->made = PyDict_New()))
+        (self->numbers = PyList_New(0)) && (self->log = PyList_New(0)) && (self->loans = PyList_New(0)) &&
+        (self->held = PyDict_New()) && (self->made = PyDict_New()))
         return (PyObject *)self;
     Py_DECREF(self);
     return NULL;
@@ -200,9 +199,10 @@ static PyObject *follower_create(PyTypeObject *type, PyObject *args, PyObject *k
 
 // A follower lives for one call and is emptied at its end, so it takes no part in cycles.
 static void follower_destroy(Follower *self) {
-    PyObject *fields[] = {self->branches, self->registers, self->by_identity, self->held, self->leaves,
-                          self->numbers,  self->made,      self->log,         self->lock};
+    PyObject *fields[] = {self->branches, self->registers, self->loans, self->held, self->leaves,
+                          self->numbers,  self->made,      self->log,   self->lock};
     for (int i = 0; i < COUNT_OF(fields); i++) Py_XDECREF(fields[i]);
+    PyMem_Free(self->by_address);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -220,6 +220,7 @@ PyTypeObject follower_type = {
                                   {"call", (PyCFunction)follower_call, METH_VARARGS},
                                   {"describe", (PyCFunction)follower_describe, METH_VARARGS},
                                   {"register", (PyCFunction)follower_register, METH_O},
+                                  {"make", (PyCFunction)make_results, METH_O},
                                   {"register_of", (PyCFunction)follower_register_of, METH_O},
                                   {"has_dropped", (PyCFunction)follower_has_dropped, METH_O},
                                   {"forget", (PyCFunction)follower_forget, METH_NOARGS},

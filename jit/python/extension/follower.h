@@ -7,13 +7,15 @@
 typedef struct Follower {
     PyObject_HEAD PyObject *branches; // dict: what may come next on the path; None once the run has left it
     PyObject *registers;              // list: a weak reference to each tensor that a call has taken or given
-    PyObject *by_identity;            // dict: id of a tensor -> its register
     PyObject *held;                   // dict: register -> tensor, for those that must stay alive
     PyObject *leaves;                 // list of the held tensors that autograd would accumulate into
     PyObject *numbers;                // list of all that the calls have taken
     PyObject *made;                   // dict: slot -> the tensor that has its memory
     PyObject *log;                    // list of the calls that have been followed
+    PyObject *loans;                  // list of the recipes whose results may go back to them
     PyObject *lock;
+    int32_t *by_address; // a hash table of registers + 1, at most half full
+    size_t table_size;
 } Follower;
 
 // What configure_following was given.
@@ -47,3 +49,11 @@ Py_ssize_t add_register(Follower *self, PyObject *tensor);
 bool hold_register(Follower *self, Py_ssize_t index, PyObject *tensor);
 // Borrowed, and NULL if it has died.
 PyObject *tensor_in(const Follower *self, Py_ssize_t index);
+
+// results.c
+
+PyObject *make_results(Follower *self, PyObject *recipe);
+// Whether nothing but `made` reaches its memory.
+bool is_dropped(PyObject *tensor);
+// The registers must have been cleared.
+bool return_loans(Follower *self);

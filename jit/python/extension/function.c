@@ -100,15 +100,28 @@ static void function_destroy(Compiled *self) {
     Py_TYPE(self)->tp_free(self);
 }
 
+// A pair is a tensor and the layout to see its memory in: a tuple of sizes and then strides.
+static bool array_of_argument(PyObject *object, Array *array) {
+    if (!PyTuple_Check(object)) return array_from_torch(object, array);
+    if (!array_from_torch(PyTuple_GET_ITEM(object, 0), array)) return false;
+    PyObject *layout = PyTuple_GET_ITEM(object, 1);
+    array->rank = (int)PyTuple_GET_SIZE(layout) / 2;
+    for (int d = 0; d < array->rank; d++) {
+        array->sizes[d] = PyLong_AsLongLong(PyTuple_GET_ITEM(layout, d));
+        array->strides[d] = PyLong_AsLongLong(PyTuple_GET_ITEM(layout, array->rank + d));
+    }
+    return true;
+}
+
 static bool borrow(PyObject *object, Borrowed *borrowed, sj_data *argument) {
-    if (!is_torch_tensor(object)) {
+    if (!is_torch_tensor(object) && !PyTuple_Check(object)) {
         *argument = PyBool_Check(object)    ? sj_data_bool(object == Py_True)
                     : PyIndex_Check(object) ? sj_data_int(PyLong_AsLongLong(object))
                                             : sj_data_float(PyFloat_AsDouble(object));
         return !PyErr_Occurred();
     }
     Array *array = &borrowed->tensor.array;
-    if (!array_from_torch(object, array)) return false;
+    if (!array_of_argument(object, array)) return false;
     borrowed->memory = (Memory){1, array->data, array_span(array)};
     borrowed->tensor.references = 1;
     borrowed->tensor.requires_grad = false;

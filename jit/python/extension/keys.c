@@ -6,7 +6,7 @@
 
 #include "jit/python/extension/follower.h"
 
-enum { INLINE_WORDS = 512 };
+enum { INLINE_WORDS = 512, FIRST_TABLE_SIZE = 512 };
 #define LARGEST_HALF 65504.0 // some kernels refuse a number that their dtype cannot hold
 
 typedef enum Tag {
@@ -57,23 +57,36 @@ PyObject *tensor_in(const Follower *self, Py_ssize_t index) {
     return tensor == Py_None || Py_REFCNT(tensor) == 0 ? NULL : tensor;
 }
 
+// The place of a tensor in the table, or else the free one where it belongs. Dead ones keep their places.
+static int32_t *place_of(const Follower *self, const PyObject *tensor) {
+    size_t mask = self->table_size - 1, at = hash_word(0, (intptr_t)tensor) & mask;
+    while (self->by_address[at] && tensor_in(self, self->by_address[at] - 1) != tensor) at = (at + 1) & mask;
+    return &self->by_address[at];
+}
+
 Py_ssize_t register_of(const Follower *self, PyObject *tensor) {
-    PyObject *identity = PyLong_FromVoidPtr(tensor);
-    PyObject *known = identity ? PyDict_GetItem(self->by_identity, identity) : NULL;
-    Py_XDECREF(identity);
-    Py_ssize_t index = known ? PyLong_AsSsize_t(known) : -1;
-    return index >= 0 && tensor_in(self, index) == tensor ? index : -1;
+    return self->table_size ? *place_of(self, tensor) - 1 : -1;
+}
+
+static bool grow_table(Follower *self) {
+    size_t size = MAX(FIRST_TABLE_SIZE, 4 * self->table_size);
+    int32_t *table = PyMem_Calloc(size, sizeof *table);
+    if (!table) return PyErr_NoMemory() != NULL;
+    PyMem_Free(self->by_address);
+    self->by_address = table;
+    self->table_size = size;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(self->registers); i++)
+        if (tensor_in(self, i)) *place_of(self, tensor_in(self, i)) = (int32_t)i + 1;
+    return true;
 }
 
 Py_ssize_t add_register(Follower *self, PyObject *tensor) {
     Py_ssize_t index = PyList_GET_SIZE(self->registers);
-    PyObject *reference = PyWeakref_NewRef(tensor, NULL), *identity = PyLong_FromVoidPtr(tensor),
-             *number = PyLong_FromSsize_t(index);
-    bool is_added = reference && identity && number && PyList_Append(self->registers, reference) == 0 &&
-                    PyDict_SetItem(self->by_identity, identity, number) == 0;
+    if (2 * (size_t)index >= self->table_size && !grow_table(self)) return -1;
+    PyObject *reference = PyWeakref_NewRef(tensor, NULL);
+    bool is_added = reference && PyList_Append(self->registers, reference) == 0;
     Py_XDECREF(reference);
-    Py_XDECREF(identity);
-    Py_XDECREF(number);
+    if (is_added) *place_of(self, tensor) = (int32_t)index + 1;
     return is_added ? index : -1;
 }
 

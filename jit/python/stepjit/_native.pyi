@@ -117,6 +117,7 @@ class Follower:
     def register(self, result: object, /) -> None:
         """Gives a register to each new tensor in it, and sets its trap."""
 
+    def make(self, recipe: object, /) -> Any: ...
     def register_of(self, tensor: torch.Tensor, /) -> int | None: ...
     def has_dropped(self, slots: tuple[int, ...], /) -> bool:
         """Whether nothing but `made` reaches the memory of these."""

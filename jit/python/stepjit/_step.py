@@ -43,6 +43,7 @@ class Step(_native.Dispatcher, Generic[P, R]):
         self._name = getattr(function, "__name__", type(function).__name__)
         self._roots = _name_roots(state)
         self._strict = strict
+        hooks.install()
         self._memory = Memory(self._name, strict)
         self._skipper = Skipper(self._entries, self._memory.programs)
 
@@ -127,7 +128,6 @@ class Step(_native.Dispatcher, Generic[P, R]):
             return torch._compile._disable_dynamo(Step._miss)(self, args, kwargs)
         if threads.current_run():  # the outer step takes this one's work as its own
             return self.__wrapped__(*args, **(kwargs or {}))
-        hooks.install()
         signature = _native.signature(args, kwargs)
         run = Run(self._memory, is_whole=self._skipper.wants_to_watch(signature))
         with without_dynamo:

@@ -33,30 +33,35 @@ def _with_views(tape: Tape, indices: Iterable[int]) -> list[int]:
     return sorted(chosen)
 
 
-def extract(tape: Tape, indices: Iterable[int], outputs: Collection[Slot]) -> Fragment:
-    """Any root that these operations use but do not make becomes an input."""
-    own, origins, numbers = Tape(), list[Slot](), dict[Slot, Slot]()
+class _Renumbering:
+    def __init__(self, whole: Tape) -> None:
+        self.whole, self.own = whole, Tape()
+        self.numbers: dict[Slot, Slot] = {}  # in the order of their values
 
-    def renumbered(value: Any, is_result: bool = False) -> Any:
+    def __call__(self, value: Any, is_result: bool = False) -> Any:
         if type(value) is tuple:
-            return tuple([renumbered(item, is_result) for item in value])
+            return tuple([self(item, is_result) for item in value])
         if type(value) is not int:
             return value
-        slot = numbers.get(value)
+        slot = self.numbers.get(value)
         if slot is None:
-            slot = numbers[value] = own.new_slot()
-            origins.append(value)
-            if value in tape.literals:
-                own.literals[slot] = tape.literals[value]
+            whole, own = self.whole, self.own
+            slot = self.numbers[value] = own.new_slot()
+            if value in whole.literals:
+                own.literals[slot] = whole.literals[value]
             elif not is_result:
                 own.inputs.append(slot)
-            if value in tape.layouts:
-                own.layouts[slot] = tape.layouts[value]
-            if value in tape.roots:
-                own.roots[slot] = numbers[tape.roots[value]]
+            if value in whole.layouts:
+                own.layouts[slot] = whole.layouts[value]
+            if value in whole.roots:
+                own.roots[slot] = self.numbers[whole.roots[value]]
         return slot
 
-    chosen = _with_views(tape, indices)
+
+def extract(tape: Tape, indices: Iterable[int], outputs: Collection[Slot]) -> Fragment:
+    """Any root that these operations use but do not make becomes an input."""
+    renumbered, chosen = _Renumbering(tape), _with_views(tape, indices)
+    own, numbers = renumbered.own, renumbered.numbers
     for index in chosen:
         name, args, kwargs, results, writes, eager = tape.operations[index]
         args, kwargs, results = renumbered(args), renumbered(kwargs), renumbered(results, True)
@@ -64,11 +69,9 @@ def extract(tape: Tape, indices: Iterable[int], outputs: Collection[Slot]) -> Fr
     own.variables = {numbers[slot] for slot in tape.variables if slot in numbers}
     targets = {numbers[root]: own.input(tape.layouts[root]) for root in sorted(outputs)}
     for root, target in targets.items():
-        origins.append(origins[root])
-        own.append(
-            Operation("aten.copy_.default", (target, root), (), None, (target,), aten.copy_.default), own.sites[-1]
-        )
-    return Fragment(own, origins, chosen, targets)
+        copy = Operation("aten.copy_.default", (target, root), (), None, (target,), aten.copy_.default)
+        own.append(copy, own.sites[-1])
+    return Fragment(own, [*numbers, *sorted(outputs)], chosen, targets)
 
 
 class Interrupted(Exception):

@@ -1,20 +1,12 @@
 """What a step keeps from one call to the next."""
 
-from torch import Tensor
-
 from .._compiling.programs import Family, Programs
 from .._following.paths import Paths
 from .._stats import Fallbacks
-from .._tape import Layout
 
 # A step whose operators keep changing would spend its time compiling. Past either limit, a fragment must come twice.
 _MAX_RESTLESS_CALLS = 8  # in a row that each had a new fragment
 _MAX_NEW_FRAGMENTS = 256  # in one call
-
-
-class Buffers:
-    def take(self, layout: Layout) -> Tensor:
-        return layout.allocate()
 
 
 class Memory:
@@ -22,7 +14,6 @@ class Memory:
         self.report = Fallbacks(is_strict)
         self.programs = Programs(name, self.report)
         self.paths = Paths()
-        self.buffers = Buffers()
         self.calls = self.followed_calls = 0
         self._restless_calls = self._new_fragments = 0
 

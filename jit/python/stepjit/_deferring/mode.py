@@ -182,17 +182,20 @@ class Mode:
         """An in-place or `out=` form becomes the functional one and a copy, if its own kernel accepts the call."""
         targets = operator.targets(args, kwargs)
         forecast = self.probe(operator, args, kwargs, targets).forecast(self.queue.has_value)
-        if forecast is None or forecast.obstacle:
+        may_grow = all(not target.numel() for target in targets) and operator.written[0] in kwargs
+        if forecast is None or (forecast.obstacle and not may_grow):
             return self.defer(operator, args, kwargs)
         values = self.dispatch(functional, args, {k: v for k, v in kwargs.items() if k not in operator.written})
-        pairs = list(zip(targets, tensors_in(values), strict=True))
-        if any(target.shape != value.shape for target, value in pairs):
-            return self.cut(operator, args, kwargs, "its functional form has other sizes")
-        for pair in pairs:
-            self.defer(operator_of(aten.copy_.default), pair, {})
+        for target, value in zip(targets, tensors_in(values), strict=True):
+            if target.shape != value.shape:
+                self.queue.trap(target.set_(self._empty_like(value, target.dtype)))
+            self.defer(operator_of(aten.copy_.default), (target, value), {})
         if not operator.overload._schema.returns:
             return None
         return targets[0] if len(targets) == 1 else tuple(targets)
+
+    def _empty_like(self, tensor: Tensor, dtype: torch.dtype) -> Any:
+        return self.defer(operator_of(aten.empty_like.default), (tensor,), {"dtype": dtype})
 
     def defer(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         queue, targets = self.queue, operator.targets(args, kwargs)
@@ -230,21 +233,22 @@ class Mode:
             self.end_early("a tensor that was made empty is filled by native code")
             return self._enqueue(operator, args, kwargs, targets, forecast)
 
-        def make(item: Any) -> tuple[Any, Any]:
-            if type(item) is Layout:
-                return queue.add_result(item)
-            if type(item) is not tuple:
-                return targets[item.position] if type(item) is Target else None, None
-            made = list(map(make, item))
-            return tuple([pair[0] for pair in made]), tuple([pair[1] for pair in made])
-
-        result, results = make(forecast.results)
+        result, results = self._results(forecast.results, targets)
         if "pin_memory" in operator.parameters and "dtype" not in kwargs and isinstance(result, Tensor):
             keywords += (("dtype", result.dtype),)  # a factory's default may not be the library's
         queue.enqueue(Operation(operator.name, encoded, keywords, results, writes, operator.overload), reads)
         if operator.is_uninitialised and result.numel():
             queue.unwritten.add(results)
         return list(result) if operator.returns_list else result
+
+    def _results(self, expected: Any, targets: list[Tensor]) -> tuple[Any, Any]:
+        """Pending tensors, and their slots."""
+        if type(expected) is Layout:
+            return self.queue.add_result(expected)
+        if type(expected) is not tuple:
+            return targets[expected.position] if type(expected) is Target else None, None
+        made = [self._results(item, targets) for item in expected]
+        return tuple([pair[0] for pair in made]), tuple([pair[1] for pair in made])
 
     def _adopt(self, parts: Any, layouts: Any) -> Any:
         """Lets the results of a decomposition stand for those of the operator, with their layout and own memory."""

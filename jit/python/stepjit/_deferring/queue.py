@@ -109,7 +109,7 @@ class Queue(Recorder):
     def add_result(self, layout: Layout) -> tuple[Tensor, Slot]:
         slot = self.tape.new_slot()
         memory = self.preset.pop(slot, None)
-        tensor = self.memory.buffers.take(layout) if memory is None else _alias(memory)
+        tensor = layout.allocate() if memory is None else _alias(memory.as_strided(layout.sizes, layout.strides))
         self.values[slot] = _alias(tensor)
         self.add_root(tensor, slot)
         return self.trap(tensor), slot

@@ -57,6 +57,7 @@ class Run(Follower):
         """Afterwards nothing waits. `close` must follow, whether or not this raises."""
         self.interrupts.start()
         self.memory.start_call()
+        torch.get_num_threads()  # asking makes PyTorch pass its setting on to OpenMP, which keeps one for each thread
         self.thread = threading.get_ident()
         threads.runs[self.thread] = self
         self.branches = None if self.is_whole else self.memory.paths.start()

@@ -58,12 +58,16 @@ class Update:
     def __init__(self, rule: Rule) -> None:
         self.rule, self.stock = rule, getattr(rule.module, rule.name)
         self._names = vars(rule.module)
-        kernels = [name.format(rule.name) for name in _KERNELS]
-        self.kernels = [(name, self._names[name]) for name in kernels if name in self._names]
-        self._was_stock = all(is_stock(function, rule.module) for _, function in (("", self.stock), *self.kernels))
+        self.kernels = [name for pattern in _KERNELS if (name := pattern.format(rule.name)) in self._names]
+        self._seen: list[object] = []
+        self._is_stock = False
 
     def is_stock(self) -> bool:
-        return self._was_stock and all(self._names[name] is kernel for name, kernel in self.kernels)
+        kernels = [self._names[name] for name in self.kernels]
+        if kernels != self._seen:
+            self._seen = kernels
+            self._is_stock = all(is_stock(function, self.rule.module) for function in (self.stock, *kernels))
+        return self._is_stock
 
     def accepts(self, lists: tuple[Any, ...], settings: dict[str, Any]) -> bool:
         if len(lists) != self.rule.lists or not lists[0] or settings.get("differentiable") or torch.is_grad_enabled():

@@ -3,6 +3,7 @@
 Nothing enters the tree until the path has ended, so a stretch that can never be followed costs later calls one lookup.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -12,11 +13,11 @@ from .._deferring.queue import Flush, Queue
 from .._native import Follower
 from .._recording.operators import operator_of
 from .._sites import NOWHERE, current_site
-from .._tape import ADOPT, Layout, Number, Operation, Slot
-from .._tensors import storage_of, tensors_in
+from .._tape import ADOPT, Number, Operation, Slot
+from .._tensors import span_of, storage_of, tensors_in
 from . import graphs
 from .modes import Modes, unusual_mode
-from .paths import END, Branches, Call, Fresh, Items, NumberAt, Plan, Register
+from .paths import END, Branches, Call, Fresh, Items, NumberAt, Part, Plan, Register
 from .plans import add_plan
 
 
@@ -59,12 +60,12 @@ class Builder:
         self.producers: dict[int, Call] = {}  # by register
         self.versions: dict[int, int] = {}  # of the held registers, when they were first seen
         self.graphed: dict[int, Slot | None] = {}  # the registers that have had a `grad_fn`, with their roots
-        self.handed_out: set[Slot] = set()
         self.free_numbers: set[int] = set()
         self.registers = self.numbers = 0  # as far as earlier calls account for them
         self._mark()
 
     def _mark(self) -> None:
+        self.first_slot, self.handed_out = self.tape.slot_count, set[Slot]()
         queue = self.queue
         self.marks = len(self.tape.operations), len(self.tape.inputs), len(queue.flushes), len(queue.compared)
 
@@ -190,15 +191,22 @@ class Builder:
         if type(result) not in (Tensor, torch.nn.Parameter):
             raise Unfollowable(f"it gives a {type(result).__name__}")
         if (register := self.follower.register_of(result)) is not None:
-            return Register(register)
+            return register
         root = self.queue.made.get(storage_of(result))
         if root is None or self.tape.layouts[root].dtype != result.dtype:
             raise Unfollowable("it both computes and gives a view of an argument")
         layout = self.tape.layouts[root]
-        is_root = root not in self.handed_out and layout == Layout.of(result) and not result.storage_offset()
+        sizes, strides, is_first = (
+            tuple(result.shape),
+            result.stride(),
+            root >= self.first_slot and root not in self.handed_out,
+        )
         self.handed_out.add(root)
-        window = None if is_root else (result.shape, result.stride(), int(result.storage_offset()))
-        return Fresh(root, layout, window, result.requires_grad)
+        if is_first and span_of(result) == result.numel() == math.prod(layout.sizes):
+            return Fresh(
+                root, sizes, strides, result.dtype, result.requires_grad, self.queue.memory.paths.spares_for(result)
+            )
+        return Part(root, layout, (sizes, strides, int(result.storage_offset())), result.requires_grad)
 
     def _gaining(self, operations: list[Operation]) -> list[int]:
         """The earlier results that a write has made part of a graph."""
@@ -251,12 +259,13 @@ class Builder:
         origins = [fragment.origins[slot] for slot in fragment.tape.inputs]
         is_held = [slot in self.sources and slot not in flush.snapshots for slot in origins]
         places = sorted(range(len(origins)), key=lambda place: not is_held[place])
+        made = [(origins[place], self.tape.layouts[origins[place]]) for place in places if not is_held[place]]
         written = {fragment.origins[fragment.tape.root(slot)] for it in fragment.tape.operations for slot in it.writes}
         return Plan(
             binding,
             fragment.indices,
             held=[self.sources[origins[place]] for place in places if is_held[place]],
-            made=[(origins[place], self.tape.layouts[origins[place]]) for place in places if not is_held[place]],
+            made=[(slot, layout, (*layout.sizes, *layout.strides)) for slot, layout in made],
             order=sorted(range(len(places)), key=places.__getitem__),
             dropped=flush.dropped,
             written=[self.sources[slot] for slot in written if slot in self.sources],
@@ -299,7 +308,11 @@ class Builder:
                     branches[key] = {}
                 branches, key = branches[key], numbers
             known = branches.get(key)
-            if not isinstance(known, Call) or (known.plans is None) != (plan is None) or (known.holds, known.slot_count) != (call.holds, call.slot_count):
+            if (
+                not isinstance(known, Call)
+                or (known.plans is None) != (plan is None)
+                or (known.holds, known.slot_count) != (call.holds, call.slot_count)
+            ):
                 known = branches[key] = call
                 call.shortcut = _shortcut(call)
                 paths.calls += 1
@@ -309,7 +322,4 @@ class Builder:
 def _shortcut(call: Call) -> Any:
     if call.plans is not None or call.holds or call.supplies or call.snapshots or call.gain_grad:
         return None
-    result = call.results
-    if type(result) is Fresh and result.window is None:
-        return result.root, tuple(result.layout.sizes), result.layout.strides, result.layout.dtype, result.requires_grad
-    return True if call.really_runs else None
+    return True if call.really_runs else call.results

@@ -23,7 +23,7 @@ from .._tensors import tensors_in
 from . import graphs
 from .builder import Builder
 from .modes import usual_modes
-from .paths import END, Call, Fresh, Items, NumberAt, Plan, Register
+from .paths import END, Call, Items, NumberAt, Plan, Register
 
 
 class Follower(_native.Follower):
@@ -36,7 +36,7 @@ class Follower(_native.Follower):
         """Gives MISSING if the call does not fit after all. What it has drawn then stays in `made`."""
         if (call.supplies or call.snapshots) and not self._supply(call):
             return MISSING
-        result = None if call.really_runs else self._make(call.results)
+        result = None if call.really_runs else self.make(call.results)
         plan = None
         if call.plans is not None and not (plan := self._run(call.plans)):
             return MISSING
@@ -67,21 +67,6 @@ class Follower(_native.Follower):
                 made[slot] = supply()
         return True
 
-    def _make(self, recipe: Any) -> Any:
-        if type(recipe) is Items:
-            return recipe.kind([self._make(item) for item in recipe.items])
-        if type(recipe) is not Fresh:
-            return recipe and self.registers[recipe.number]()
-        tensor = self.made.get(recipe.root)
-        if tensor is None:
-            tensor = self.made[recipe.root] = self.memory.buffers.take(recipe.layout)
-        if recipe.window:
-            with past_trap():
-                tensor = tensor.data.as_strided(*recipe.window).data
-        if recipe.requires_grad:
-            tensor.requires_grad = True
-        return tensor
-
     def _hold(self, result: Any) -> None:
         for tensor in tensors_in(result):
             register = self.register_of(tensor)
@@ -108,11 +93,11 @@ class Follower(_native.Follower):
         binding = plan.binding
         if binding is None:
             return plan
-        tensors = [held[register] for register in plan.held]
-        for slot, layout in plan.made:
+        tensors: list[object] = [held[register] for register in plan.held]
+        for slot, layout, geometry in plan.made:
             if slot not in made:
-                made[slot] = self.memory.buffers.take(layout)
-            tensors.append(made[slot])
+                made[slot] = layout.allocate()
+            tensors.append((made[slot], geometry))
         passed = binding.numbers
         if plan.literals:
             passed = [
@@ -181,7 +166,9 @@ class _Replay:
             with entry.modes.entered():
                 result = self.defer(entry.function, args, kwargs)
             if self.queue.tape.slot_count != entry.slot_count:
-                raise Error(f"{entry.site}: internal error: a call dispatches other operators than when it was recorded")
+                raise Error(
+                    f"{entry.site}: internal error: a call dispatches other operators than when it was recorded"
+                )
             for tensor in tensors_in(result):
                 self._take_over(entry, tensor)
             self.builder.advance(entry, self.numbers)
@@ -217,5 +204,4 @@ class _Replay:
             torch._C._swap_tensor_impl(own, tensor)
             tensor = self.queue.trap(own)
         self._keep(register, tensor)
-        self.builder.handed_out.add(self.queue.made.get(tensor.untyped_storage()._cdata, -1))
         self.builder.note_result(call, register, tensor)

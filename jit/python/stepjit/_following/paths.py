@@ -11,9 +11,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from .._compiling.programs import Binding
+from .._dispatcher import past_trap
 from .._sites import Site
 from .._tape import Layout, Number, Slot
 from .modes import Modes
@@ -21,6 +23,8 @@ from .modes import Modes
 END = "end"  # the key of the last call of a path, which is no function's
 
 _MAX_CALLS = 1 << 16
+_MAX_SPARE_BYTES = 1 << 16  # beyond it, allocating a result costs little beside computing it
+_MAX_ALL_SPARE_BYTES = 1 << 26
 
 # By key: a call, or a dict of calls by their numbers.
 Branches = dict[Any, Any]
@@ -35,12 +39,32 @@ class NumberAt(NamedTuple):
 
 
 class Fresh(NamedTuple):
-    """A result that lies on memory which the tape makes."""
+    """The recipe of a result that fills a root's memory, in whichever layout."""
+
+    root: Slot
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    requires_grad: bool
+    spares: list[Tensor] | None  # that earlier calls have dropped, unless it is too large to keep
+
+
+@dataclass(frozen=True)
+class Part:
+    """The recipe of any other result on a root's memory."""
 
     root: Slot
     layout: Layout  # of the root
-    window: tuple[Sequence[int], Sequence[int], int] | None  # unless it is the root itself
+    window: tuple[Sequence[int], Sequence[int], int]
     requires_grad: bool
+
+    def __call__(self, made: dict[Slot, Tensor]) -> Tensor:
+        if self.root not in made:
+            made[self.root] = self.layout.allocate()
+        with past_trap():
+            tensor = made[self.root].data.as_strided(*self.window).data
+        tensor.requires_grad = self.requires_grad
+        return tensor
 
 
 class Items(NamedTuple):
@@ -55,7 +79,9 @@ class Plan:
     binding: Binding | None  # unless nothing waits
     positions: list[int]  # of its operations on the tape
     held: list[int]  # the registers that are its first arguments, in the order of `order`
-    made: list[tuple[Slot, Layout]]  # the next ones, which are allocated unless they have memory already
+    made: list[
+        tuple[Slot, Layout, tuple[int, ...]]
+    ]  # the next ones, which are allocated unless they have memory already
     order: list[int]
     dropped: tuple[Slot, ...]  # the roots that it does not compute, so nothing may hold them
     written: list[int]  # the registers of the inputs that it writes to
@@ -85,9 +111,9 @@ class Call:
     kwargs: Any
     modes: Modes
     site: Site
-    results: Any = None  # a Fresh, a Register, Items or None; unused if it really runs
+    results: Any = None  # a recipe: a Fresh, a Part, a register, None, or Items of those
     really_runs: bool = False  # as it only takes views or reads values
-    shortcut: Any = None  # for the extension: True if it only runs, or how to make its one result
+    shortcut: Any = None  # for the extension: True if it only runs, or its recipe if that is all
     sources: dict[Slot, int] = field(default_factory=dict)  # the registers of the inputs that it adds
     supplies: list[tuple[Slot, Callable[[], Tensor]]] = field(default_factory=list)
     snapshots: list[tuple[Slot, int]] = field(default_factory=list)  # to take or check: a slot and its register
@@ -102,10 +128,16 @@ class Call:
 class Paths:
     def __init__(self) -> None:
         self.root: Branches = {}
-        self.calls = 0
+        self.calls = self.spare_bytes = 0
         self.obstacles: dict[str, None] = {}  # why some stretches cannot be followed
+
+    def spares_for(self, tensor: Tensor) -> list[Tensor] | None:
+        if tensor.nbytes > _MAX_SPARE_BYTES or self.spare_bytes > _MAX_ALL_SPARE_BYTES:
+            return None
+        self.spare_bytes += tensor.nbytes
+        return []
 
     def start(self) -> Branches:
         if self.calls > _MAX_CALLS:
-            self.root, self.calls = {}, 0
+            self.root, self.calls, self.spare_bytes = {}, 0, 0
         return self.root

@@ -108,6 +108,27 @@ def depends_on_data(operator: Operator, args: tuple[Any, ...]) -> bool:
     return operator.depends_on_data and not (operator.is_native and operator.name.startswith("aten.one_hot"))
 
 
+def _described(result: Any, targets: list[Tensor], taken: set[int], obstacles: list[str]) -> Any:
+    """Adds the results' storages to `taken`, and to `obstacles` what is wrong with them."""
+    if isinstance(result, list | tuple):
+        return tuple([_described(item, targets, taken, obstacles) for item in result])
+    for position, target in enumerate(targets):
+        if result is target:
+            return Target(position)
+    if result is None:
+        return None
+    if not isinstance(result, Tensor):
+        obstacles.append("its result is a Python value")
+    elif flaw := flaw_of(result):
+        obstacles.append(f"its result {flaw}")
+    elif storage_of(result) in taken or span_of(result) != result.numel():
+        obstacles.append("its result shares its memory, or has gaps in it")
+    else:
+        taken.add(storage_of(result))
+        return Layout.of(result)
+    return None
+
+
 class Probe:
     """One call of an operator, whose operands may have no values yet."""
 
@@ -177,23 +198,7 @@ class Probe:
         """From a run of the kernel, whose targets had the layouts `before`."""
         taken = {storage_of(tensor) for tensor in tensors_in((args, kwargs))}
         obstacles = ["it resizes its output"] if before != [Layout.of(target) for target in targets] else []
-
-        def describe(item: Any) -> Any:
-            if isinstance(item, list | tuple):
-                return tuple(map(describe, item))
-            for position, target in enumerate(targets):
-                if item is target:
-                    return Target(position)
-            if not isinstance(item, Tensor):
-                return None if item is None else obstacles.append("its result is a Python value")
-            if flaw := flaw_of(item):
-                return obstacles.append(f"its result {flaw}")
-            if storage_of(item) in taken or span_of(item) != item.numel():
-                return obstacles.append("its result shares its memory, or has gaps in it")
-            taken.add(storage_of(item))
-            return Layout.of(item)
-
-        results = describe(result)
+        results = _described(result, targets, taken, obstacles)
         decomposes = not obstacles and not targets and self._decomposes(args, kwargs, result)
         if len(_forecasts) >= _MAX_FORECASTS:
             _forecasts.clear()

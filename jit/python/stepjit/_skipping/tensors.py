@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._deferring import hooks
+from .._deferring import optimizers
 from .._deferring.run import Run, updates
 from .._dispatcher import TRAP_KEYS
 from .._following import graphs
@@ -178,7 +178,7 @@ class Tensors:
 
     def call_own(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], consume: Consume) -> Then:
         """Of stepjit's functions, a step may call only those that stand in PyTorch's places."""
-        if function.__globals__ is not vars(hooks):
+        if function.__globals__ is not vars(optimizers):
             raise Obstacle(f"calls stepjit's {function.__name__}()")
         if function not in updates:
             if hasattr(function, "__wrapped__"):
@@ -186,7 +186,7 @@ class Tensors:
             return None
         update, start = updates[function], self._position()
         self.heap.hold_namespace(vars(update.rule.module), is_internal=True)
-        for name, _ in update.kernels:
+        for name in update.kernels:
             self.heap.item(vars(update.rule.module), name)
         consume(*args, *(value for value in kwargs.values() if type(value) is not float))
         return lambda _: self.numbers.trace_into_update(kwargs, start)

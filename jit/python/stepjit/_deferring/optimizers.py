@@ -1,0 +1,195 @@
+"""Lets a run see the optimizers' steps, and makes one call each of `zero_grad`, clipping and a stock `step`.
+
+PyTorch's own functions ask each parameter a few questions, and every one would pass through the run. The replacements
+hide the run from those, and only where the function and all that it calls are PyTorch's own. Outside a run they add
+nothing.
+"""
+
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _pop_torch_function_stack, _push_on_torch_function_stack, _set_grad_enabled
+from torch.optim import Optimizer
+from torch.overrides import handle_torch_function
+
+from .._dispatcher import past_trap
+from .._native import DataError
+from . import threads
+from .run import Run, updates
+from .updates import RULES, Update, is_stock, start_momentum
+
+_base = sys.modules[Optimizer.__module__]
+_clipping = sys.modules["torch.nn.utils.clip_grad"]
+
+
+def _active_run() -> Run | None:
+    if torch.compiler.is_compiling():
+        return None
+    run = threads.current_run()
+    return run if run and not run.is_aside else None
+
+
+def _run_on_top() -> Run | None:
+    """The thread's run, if no other mode or observer would miss the calls that are hidden from it."""
+    run = _active_run()
+    if not run or run.is_whole or run.depth or torch.autograd._profiler_enabled():
+        return None
+    return run if torch._C._len_torch_function_stack() == 1 and torch._C._is_torch_function_mode_enabled() else None
+
+
+def _before_step(optimizer: Optimizer, *call: object) -> None:
+    if run := _active_run():
+        run.state_sizes[optimizer] = len(optimizer.state)
+
+
+def _after_step(optimizer: Optimizer, *call: object) -> None:
+    if run := _active_run():
+        with torch._C.DisableTorchFunction():
+            _end_path(run, optimizer, run.state_sizes.pop(optimizer, len(optimizer.state)))
+
+
+def _end_path(run: Run, optimizer: Optimizer, state_size: int) -> None:
+    try:
+        run.end_path()
+    except DataError:  # eager mode would not have come to make new state
+        for parameter in list(optimizer.state)[state_size:]:
+            del optimizer.state[parameter]
+        raise
+
+
+def _replace(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+    setattr(owner, name, functools.wraps(vars(owner)[name])(replacement))
+
+
+def _replace_update(update: Update) -> None:
+    stock, is_sgd = update.stock, update.rule.name == "sgd"
+
+    def replacement(*lists: Any, **settings: Any) -> Any:
+        run = _active_run()
+        if not run or run.depth or torch._C._is_torch_function_all_disabled():
+            return stock(*lists, **settings)
+        is_node = update.is_stock() and (not is_sgd or start_momentum(lists, settings))
+        if torch._C._len_torch_function_stack():
+            return handle_torch_function(replacement, (), *lists, **settings) if is_node else stock(*lists, **settings)
+        if is_node:  # the step has hidden the run
+            return run.call(replacement, lists, settings)
+        _push_on_torch_function_stack(run)
+        try:
+            return stock(*lists, **settings)
+        finally:
+            _pop_torch_function_stack()
+
+    updates[replacement] = update
+    _replace(update.rule.module, update.rule.name, replacement)
+
+
+def _replace_init_group(kind: type) -> None:
+    """It also makes the state. That must not wait, or a first step would differ from all others."""
+    stock = vars(kind)["_init_group"]
+
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        run = _active_run()
+        if not run or run.depth or (run.is_whole and args[0].state):
+            return stock(*args, **kwargs)
+        with torch._C.DisableTorchFunction(), past_trap():
+            return stock(*args, **kwargs)
+
+    _replace(kind, "_init_group", replacement)
+
+
+def _replace_step(kind: Any, update: Update) -> None:
+    if not getattr(kind.step, "hooked", False):
+        kind.step = Optimizer.profile_hook_step(kind.step)
+        kind.step.hooked = True
+    stock, body = kind.step, inspect.unwrap(kind.step)
+    parts = kind._init_group, getattr(update.rule.module, update.rule.name)
+
+    def is_plain(optimizer: Any) -> bool:
+        hooks = len(_base._global_optimizer_pre_hooks) + len(_base._global_optimizer_post_hooks)
+        if hooks > 2 or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
+            return False
+        now = getattr(optimizer._init_group, "__func__", None), getattr(update.rule.module, update.rule.name)
+        return now == parts and update.is_stock() and not optimizer.defaults.get("differentiable")
+
+    def replacement(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        run = None if args or kwargs else _run_on_top()
+        if not run or not is_plain(optimizer):
+            return stock(optimizer, *args, **kwargs)
+        had_grad, state_size = torch.is_grad_enabled(), len(optimizer.state)
+        _pop_torch_function_stack()
+        try:
+            _set_grad_enabled(False)
+            body(optimizer)
+            _end_path(run, optimizer, state_size)
+        finally:
+            _set_grad_enabled(had_grad)
+            _push_on_torch_function_stack(run)
+        return None
+
+    _replace(kind, "step", replacement)
+
+
+def _replace_zero_grad() -> None:
+    stock = Optimizer.zero_grad
+
+    def replacement(optimizer: Optimizer, set_to_none: bool = True) -> None:
+        if not set_to_none or not _run_on_top():
+            return stock(optimizer, set_to_none)
+        with torch._C.DisableTorchFunction():
+            for group in optimizer.param_groups:
+                for parameter in group["params"]:
+                    parameter.grad = None
+        return None
+
+    _replace(Optimizer, "zero_grad", replacement)
+
+
+def _replace_clipping() -> None:
+    stock = _clipping.clip_grad_norm_
+    parts = _clipping._get_total_norm, _clipping._clip_grads_with_norm_
+
+    def clip(gradients: list[Tensor], args: Any, kwargs: Any) -> Any:
+        return stock([types.SimpleNamespace(grad=gradient) for gradient in gradients], *args, **kwargs)
+
+    def replacement(parameters: Tensor | Iterable[Tensor], *args: Any, **kwargs: Any) -> Any:
+        run = _run_on_top()
+        if (
+            not run
+            or isinstance(parameters, Tensor)
+            or parts != (_clipping._get_total_norm, _clipping._clip_grads_with_norm_)
+        ):
+            return stock(parameters, *args, **kwargs)
+        listed = list(parameters)
+        if not listed:
+            return stock(parameters, *args, **kwargs)
+        _pop_torch_function_stack()
+        try:
+            gradients = [gradient for parameter in listed if (gradient := parameter.grad) is not None]
+            return run.call(clip, (gradients, args, kwargs), None)
+        finally:
+            _push_on_torch_function_stack(run)
+
+    if torch.nn.utils.clip_grad_norm_ is stock and all(is_stock(part, _clipping) for part in (stock, *parts)):
+        _replace(torch.nn.utils, "clip_grad_norm_", replacement)
+
+
+def install() -> None:
+    _base.register_optimizer_step_pre_hook(_before_step)
+    _base.register_optimizer_step_post_hook(_after_step)
+    _replace_clipping()
+    if is_stock(Optimizer.zero_grad, _base):
+        _replace_zero_grad()
+    for rule in RULES:
+        update, module = Update(rule), rule.module
+        _replace_update(update)
+        kind = next(it for it in vars(module).values() if isinstance(it, type) and it.__module__ == module.__name__)
+        if is_stock(kind._init_group, module):  # type: ignore[attr-defined]
+            _replace_init_group(kind)
+            if is_stock(kind.step, module):  # type: ignore[attr-defined]
+                _replace_step(kind, update)
