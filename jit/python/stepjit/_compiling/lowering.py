@@ -40,15 +40,17 @@ class Lowering:
                 self._apply(operation)
             except Error as error:
                 self._call_pytorch(operation, self.tape.sites[index], str(error).removeprefix(f"{site}: "))
-        return [self.values[slot] for slot in self.tape.outputs]
+        return list(map(self.lookup, self.tape.outputs))
+
+    def lookup(self, slot: Slot) -> Any:
+        return self.values[slot]
 
     def _apply(self, operation: Operation) -> None:
-        lookup = self.values.__getitem__
-        args = fill(operation.args, lookup)
+        args = fill(operation.args, self.lookup)
         if operation.name == ADOPT:
             result = self.tracer.arrange(args[0], self.tape.layouts[operation.results].order())
         else:
-            kwargs = {key: fill(value, lookup) for key, value in operation.kwargs}
+            kwargs = {key: fill(value, self.lookup) for key, value in operation.kwargs}
             result = self.tracer.apply(operation.name, *args, **kwargs)
         for slot, value in paired(operation.results, result):
             self.values[slot] = self._conform(slot, value)

@@ -46,7 +46,6 @@ class Read(NamedTuple):
 
 class Mode:
     supports_higher_order_operators = False
-    probe = Probe
 
     def __init__(self, queue: Queue, lock: Any) -> None:
         self.queue, self.lock, self.report = queue, lock, queue.memory.report
@@ -54,7 +53,8 @@ class Mode:
         self.cuts: list[str] = []  # why, each time that a tape had to end early
         self.reads: list[Read] = []
         self.is_whole = False  # whether the tape should say all that a call does
-        self._nesting = 0
+        self.probe: Callable[..., Probe] = Probe
+        self.nesting = 0  # of the operators that are being dispatched
 
     def __enter__(self) -> None:
         torch._C._push_on_torch_dispatch_stack(self)
@@ -86,16 +86,16 @@ class Mode:
                 threads.make_way(filter(is_trapped, tensors_in((args, kwargs))), writes=False)
             with self.lock:
                 operator = operator_of(func)
-                if not self._nesting and not operator.is_view and _is_from_extension():
+                if not self.nesting and not operator.is_view and _is_from_extension():
                     return self.cut(operator, args, kwargs, "native code calls it, which may read any memory")
-                self._nesting += 1
+                self.nesting += 1
                 try:
                     return self.dispatch(operator, args, kwargs)
                 except Unrecordable:
                     self.end_early("a tensor is read as another dtype")
                     return self.dispatch(operator, args, kwargs)
                 finally:
-                    self._nesting -= 1
+                    self.nesting -= 1
 
     def end_early(self, reason: str) -> None:
         self.cuts.append(f"{self.queue.site}: {reason}")

@@ -84,7 +84,7 @@ class Queue(Recorder):
         elif sharing.may_change_unseen(tensor):
             self.shared.add(slot)
         if not isinstance(tensor, torch.nn.Parameter):
-            self.input_bytes += tensor.nbytes
+            self.input_bytes += tensor.numel() * tensor.element_size()
         self.trap(tensor)
         return slot
 
@@ -106,10 +106,13 @@ class Queue(Recorder):
         self.supplies[slot] = draw
         return tensor
 
+    def allocate(self, layout: Layout) -> Tensor:
+        return layout.allocate()
+
     def add_result(self, layout: Layout) -> tuple[Tensor, Slot]:
         slot = self.tape.new_slot()
         memory = self.preset.pop(slot, None)
-        tensor = layout.allocate() if memory is None else _alias(memory.as_strided(layout.sizes, layout.strides))
+        tensor = self.allocate(layout) if memory is None else _alias(memory.as_strided(layout.sizes, layout.strides))
         self.values[slot] = _alias(tensor)
         self.add_root(tensor, slot)
         return self.trap(tensor), slot

@@ -271,7 +271,7 @@ class Run(Follower):
         integers = [tensor for tensor in tensors if not tensor.is_floating_point()]
         if integers:
             self.leave_path("PyTorch reads integers through a pointer")
-            self.mode.read(_pointer_read, tuple(integers), {})
+            self.mode.read(pointer_read, tuple(integers), {})
 
     def _one_hot(self, tensor: Tensor, num_classes: int = -1) -> Any:
         """PyTorch would check the labels by reading their extremes, which only matters if it has to count them."""
@@ -358,7 +358,7 @@ class Run(Follower):
             if listed := list(tensors_in(data)):
                 self.leave_path("a tensor is made from a list of tensors")
                 with past_trap():
-                    self.mode.read(_pointer_read, tuple(listed), {})
+                    self.mode.read(pointer_read, tuple(listed), {})
             with past_trap():
                 result = function(*args, **kwargs)
         if self.is_whole and is_plain(result) and not listed:
@@ -367,7 +367,7 @@ class Run(Follower):
         return result
 
 
-def _pointer_read(*tensors: Tensor) -> None:
+def pointer_read(*tensors: Tensor) -> None:
     """Stands for native code that reads these tensors."""
 
 

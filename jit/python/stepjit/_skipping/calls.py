@@ -3,8 +3,11 @@
 import collections
 import functools
 import itertools
+import operator
 import types
+import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -48,6 +51,9 @@ class Calls:
         self.objects, self.heap, self.tensors = objects, objects.heap, objects.tensors
         self.settings: dict[tuple[Any, ...], object] = {}  # that the call has set: the query, and what it gave before
 
+    def changed_settings(self) -> list[str]:
+        return [query.__name__ for (query, *args), value in self.settings.items() if query(*args) != value]
+
     def call(self, function: Any, args: Args, kwargs: Kwargs) -> Then:
         kind = type(function)
         if kind is types.FunctionType:
@@ -61,7 +67,15 @@ class Calls:
         if is_a(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
             self.heap.fix(function)
             return self._call_torch(str(function), args, kwargs)
+        if is_a(function, _native.Dispatcher):  # another step, which within this one only calls its function
+            self.expect_call(self.heap.item(self.heap.namespace(function), "__wrapped__"))
+            return None
         return self.call_special(function, "__call__", args, kwargs)
+
+    def expect_call(self, function: object) -> None:
+        """Trusted code is going to call it."""
+        is_direct = is_python_function(function)
+        self.tensors.expect(function if is_direct else class_attribute(self.heap.class_of(function), "__call__"))
 
     def call_special(self, value: object, name: str, args: Args = (), kwargs: Kwargs | None = None) -> Then:
         """Python looks a special method up in the class alone. If there is none, it raises."""
@@ -359,6 +373,25 @@ class Calls:
         self.heap.read_all(parts[2])
         return parts
 
+    @_models((weakref.ref, "__call__"))
+    def _dereference(self, reference: Any, /) -> Then:
+        if self.heap.find(reference):
+            self.heap.ask(f"{self.heap.path_of(reference)}()", operator.call, reference)
+        return None
+
+    @_models((ContextVar, "get"))
+    def _get_variable(self, variable: ContextVar[Any], /, *default: object) -> Then:
+        path = self.heap.path_of(variable)
+        self.heap.ask(f"whether {path} is set", ContextVar.get, variable, MISSING)
+        self.heap.ask(f"{path}.get()", _contents, variable)
+        return None
+
+    @_models(*methods(ContextVar, "set reset"))
+    def _set_variable(self, variable: ContextVar[Any], value: object, /) -> Then:
+        self._get_variable(variable)
+        self.settings.setdefault((_identity_in, variable), _identity_in(variable))
+        return None
+
     # PyTorch
 
     @_models((torch._C._FunctionBase, "apply"))
@@ -390,6 +423,17 @@ class Calls:
         if callback is not None:
             raise Obstacle("calls a function that torch.compile has wrapped")
         return None
+
+
+def _contents(variable: ContextVar[Any]) -> object:
+    try:
+        return variable.get()
+    except LookupError:
+        return MISSING
+
+
+def _identity_in(variable: ContextVar[Any]) -> int:
+    return id(variable.get(MISSING))
 
 
 def _fields_of(template: str) -> list[str]:

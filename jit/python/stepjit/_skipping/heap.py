@@ -15,9 +15,6 @@ from .._native import MISSING, class_attribute
 from .._sites import Site, current_site, is_library_module
 from .sources import Obstacle, Opcode, Source, is_a, is_atom, is_number
 
-# Checking a guard takes about 10 ns, so this many take as long as following a hundred operators does.
-_MAX_SOURCES = 50_000
-
 _REGISTRIES = ("._modules", "._parameters", "._buffers")  # whose items a module shows as its attributes
 
 CONTAINERS = (dict, list, tuple, set, frozenset)
@@ -64,6 +61,9 @@ def is_native_iterator(value: object) -> bool:
 
 
 class Heap:
+    # Checking a guard takes about 10 ns, so this many take as long as following a hundred operators does.
+    max_sources = 50_000
+
     def __init__(self) -> None:
         self.sources: list[Source] = []  # each after its operands
         self.stores: dict[object, Store] = {}
@@ -84,7 +84,7 @@ class Heap:
         return source.path if source else f"a {type(value).__name__}"
 
     def add(self, source: Source) -> Source:
-        if len(self.sources) >= _MAX_SOURCES:
+        if len(self.sources) >= self.max_sources:
             raise Obstacle("reads too many objects to guard")
         self.sources.append(source)
         value = source.value

@@ -8,6 +8,7 @@ import collections
 import itertools
 import math
 import operator
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -59,7 +60,8 @@ INERT = (
     {callable, object, super, types.MethodType, types.SimpleNamespace}
     | {_C._InferenceMode.__enter__.__func__, _C._InferenceMode.__exit__.__func__}  # modes are compared at the end
     | methods(object, "__new__ __init__")
-    | methods((dict, list, set, BaseException), "__new__")
+    | methods((dict, list, set, property, BaseException), "__new__")
+    | methods(types.FunctionType, "__get__")
     | methods(types.GeneratorType, "__iter__ __next__ close send throw")
 )
 
@@ -78,7 +80,7 @@ LOADING = (
 STORING = methods((list, *DICTS), "__setitem__")
 
 # These change their object, which must be fresh. The first only move their arguments, and the others look into them.
-MOVING = methods(list, "append clear reverse") | methods((set, *DICTS), "clear popitem")
+MOVING = methods(list, "append clear reverse") | methods((set, *DICTS), "clear popitem") | methods(property, "__init__")
 CHANGING = (
     methods(list, "__delitem__ insert pop remove sort")
     | methods(set, "__init__ difference_update intersection_update remove update")
@@ -87,7 +89,7 @@ CHANGING = (
 )
 
 # Settings of the process or the thread, which a guard can ask for again.
-QUERIES = _functions(
+QUERIES = {sys.getrecursionlimit} | _functions(
     _C,
     """is_grad_enabled is_inference_mode_enabled is_anomaly_enabled is_anomaly_check_nan_enabled get_default_dtype
     is_autocast_enabled get_autocast_dtype is_autocast_cache_enabled _is_autocast_available _get_tracing_state
@@ -107,6 +109,7 @@ SETTERS: dict[Native, Callable[..., object]] = {
 OF_MODES = _functions(
     _C,
     """_has_torch_function _has_torch_function_unary _has_torch_function_variadic _is_any_autocast_enabled
+    _is_torch_function_mode_enabled _len_torch_function_stack _get_function_stack_at
     autocast_increment_nesting autocast_decrement_nesting clear_autocast_cache _group_tensors_by_device_and_dtype""",
 )
 

@@ -30,7 +30,13 @@ _TRANSPARENT = frozenset(
     | {torch.Generator, torch.finfo, torch.iinfo, type(torch._C.TensorBase)}
 )
 # Those whose fields can be read again without effect. The fields of a fresh one lead to nothing old that has no source.
-_WITH_PLAIN_FIELDS = _TRANSPARENT | {types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial}
+_WITH_PLAIN_FIELDS = _TRANSPARENT | {
+    types.CodeType,
+    types.FunctionType,
+    types.MethodType,
+    types.BuiltinFunctionType,
+    functools.partial,
+}
 # Iterators that only pass on what they were made from.
 _ADAPTERS = (zip, enumerate, reversed, map, itertools.chain, itertools.islice, itertools.repeat, itertools.product)
 

@@ -149,7 +149,7 @@ class Prover:
             file, _, line = place.rpartition(":")
             raise Obstacle(f"is not one piece of compiled code: {reason}", Site(file, int(line)))
         changed = [name for name, getter in _MODES.items() if getter() != self._modes[name]]
-        changed += [query.__name__ for (query, *args), value in self.calls.settings.items() if query(*args) != value]
+        changed += self.calls.changed_settings()
         if changed:
             raise Obstacle(f"changes {changed[0]} and does not change it back")
 

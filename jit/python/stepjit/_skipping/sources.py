@@ -69,19 +69,19 @@ _ATOMS = frozenset(
     {type(None), type(...), type(NotImplemented), bool, str, bytes, complex, range}
     | {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size}
 )
-_SHARED_INTEGERS = range(-5, 257)
+_SHARED_INTEGERS = frozenset(map(id, range(-5, 257)))  # by id
 
 
 def is_number(value: object) -> bool:
     """Whether it can be followed by its identity. Python has one object for each small integer, so those cannot."""
-    return type(value) is float or (type(value) is int and value not in _SHARED_INTEGERS)
+    return type(value) is float or (type(value) is int and id(value) not in _SHARED_INTEGERS)
 
 
 def is_atom(value: Any) -> bool:
     """Whether it is immutable throughout, and is only ever guarded by its value."""
     if type(value) is tuple:
         return all(map(is_atom, value))
-    return type(value) in _ATOMS or value is MISSING or (type(value) is int and value in _SHARED_INTEGERS)
+    return type(value) in _ATOMS or value is MISSING or id(value) in _SHARED_INTEGERS
 
 
 def is_a(value: object, kinds: Any) -> bool:

@@ -169,6 +169,10 @@ class Tensors:
                 heap.store(Opcode.FIELD, leaf, GRAD)
         heap.check(Opcode.KEYS, "the hooks on gradient accumulators", graphs.hooked.data, tuple(graphs.hooked.data))
 
+    def is_callback(self, code: types.CodeType) -> bool:
+        """PyTorch's decompositions share the code of their wrappers with its optimizers."""
+        return id(code) in self.callbacks and not self.run.mode.nesting
+
     def expect(self, function: Any) -> None:
         """Trusted code is going to call it."""
         function = function.__func__ if type(function) is types.MethodType else function

@@ -29,6 +29,8 @@ _TRUSTED = {
     id(code)
     for code in (
         torch.overrides.handle_torch_function.__code__,  # Calls has a model of it
+        torch._ops.OpOverload.__call__.__code__,  # and of these two
+        torch._ops.OpOverloadPacket.__call__.__code__,
         *_SUBCLASS_CHECKS,  # they only fill caches
         type(typing.Optional).__getitem__.__code__,
         record_function.__init__.__code__,  # they do nothing while no profiler runs, which is among the modes
@@ -121,11 +123,11 @@ class Watch:
             return False
         code = frame.f_code
         if self._stack[-1]:
-            is_watched = not _is_trusted(frame)
+            is_watched = not self.is_trusted(frame)
             if code in _SUBCLASS_CHECKS:
                 self.attempt(self.heap.ask, "the classes registered as abstract ones", abc.get_cache_token)
         else:
-            is_watched = id(code) in self.calls.tensors.callbacks
+            is_watched = self.calls.tensors.is_callback(code)
             if not is_watched and not _is_of_library(frame):
                 self.attempt(_refuse, f"has PyTorch call {code.co_qualname}")
         if is_watched:
@@ -133,6 +135,12 @@ class Watch:
         elif self._stack:
             self._stack.append(None)
         return is_watched
+
+    def is_trusted(self, frame: FrameType) -> bool:
+        code = frame.f_code
+        if code.co_name == "_callback_from_stance":  # what TorchDynamo is to do, and a run has told it to do nothing
+            return frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
+        return id(code) in _TRUSTED or is_own_file(code.co_filename)
 
     def _enter(self, frame: FrameType) -> None:
         code = frame.f_code
@@ -171,13 +179,6 @@ class Watch:
 
 
 _BACKWARD_METHODS = [name for name in ("apply", "apply_boxed") if hasattr(BackwardCFunction, name)]
-
-
-def _is_trusted(frame: FrameType) -> bool:
-    code = frame.f_code
-    if code.co_name == "_callback_from_stance":  # what TorchDynamo is to do, and a run has told it to do nothing
-        return frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
-    return id(code) in _TRUSTED or is_own_file(code.co_filename)
 
 
 def _is_of_library(frame: FrameType) -> bool:
