@@ -15,7 +15,7 @@
 typedef struct Shared {
     sj_context *context;
     PyObject *error, *data_error, *unsupported; // exception classes
-    PyObject *missing, *anything;               // sentinels
+    PyObject *missing;                          // a sentinel
     PyObject *dtypes;                           // torch's, in the order of sj_dtype
     PyObject *view_of;                          // (tensor, sizes, strides, shift) -> tensor
     int64_t compiles;
@@ -170,7 +170,3 @@ uint64_t signature_of(PyObject *args, PyObject *kwargs);
 
 // (state, mask, p) -> None. Fills the mask as bernoulli_(p) would, and advances the generator's state.
 PyObject *draw_mask(PyObject *module, PyObject *args);
-
-// watcher.c
-
-extern PyTypeObject watcher_type;

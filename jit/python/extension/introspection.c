@@ -2,6 +2,19 @@
 // that run none of the user's code. This is the only file that knows how a frame is laid out.
 #include "jit/python/extension/extension.h"
 
+// No function of CPython's makes a small integer that is not the shared one, so its one digit is copied here.
+static PyObject *distinct(PyObject *module, PyObject *value) {
+    if (PyFloat_CheckExact(value)) return PyFloat_FromDouble(PyFloat_AS_DOUBLE(value));
+    if (!PyLong_CheckExact(value)) return Py_NewRef(value);
+    PyObject *equal = PyNumber_Multiply(value, Py_True);
+    if (!equal || Py_REFCNT(equal) == 1) return equal;
+    PyObject *copy = PyType_GenericAlloc(&PyLong_Type, 1);
+    size_t size = PyLong_Type.tp_basicsize + PyLong_Type.tp_itemsize;
+    if (copy) memcpy(copy + 1, equal + 1, size - sizeof(PyObject));
+    Py_DECREF(equal);
+    return copy;
+}
+
 #if KNOWS_INTERPRETER
 #define Py_BUILD_CORE 1
 #undef _PyGC_FINALIZED // which the internal headers define in their own way
@@ -27,6 +40,18 @@ static PyObject *operands(PyObject *module, PyObject *args) {
     PyObject *values = PyTuple_New(count);
     for (int i = 0; values && i < count; i++) PyTuple_SET_ITEM(values, i, variable_of(frame, first + i));
     return values;
+}
+
+static PyObject *distinguish_operand(PyObject *module, PyObject *args) {
+    PyFrameObject *frame;
+    int depth;
+    if (!PyArg_ParseTuple(args, "O!i", &PyFrame_Type, &frame, &depth)) return NULL;
+    if (depth < 1) return PyErr_Format(PyExc_IndexError, "the stack is empty");
+    PyObject **top = &frame->f_frame->localsplus[variable_count(frame) + depth - 1];
+    PyObject *copy = distinct(module, *top);
+    if (!copy) return NULL;
+    Py_SETREF(*top, copy);
+    Py_RETURN_NONE;
 }
 
 static PyObject *variable(PyObject *module, PyObject *args) {
@@ -90,6 +115,7 @@ bool introspection_add(PyObject *module) {
     static PyMethodDef functions[] = {
 #if KNOWS_INTERPRETER
         {"operands", operands, METH_VARARGS},
+        {"distinguish_operand", distinguish_operand, METH_VARARGS},
         {"variable", variable, METH_VARARGS},
         {"function_of", function_of, METH_VARARGS},
 #endif
@@ -98,6 +124,7 @@ bool introspection_add(PyObject *module) {
         {"class_version", class_version, METH_VARARGS},
         {"instance_dict", instance_dict, METH_O},
         {"is_generic_lookup", is_generic_lookup, METH_O},
+        {"distinct", distinct, METH_O},
         {"is_same", ask_is_same, METH_VARARGS},
         {0},
     };

@@ -117,14 +117,13 @@ static bool add_exception(PyObject *module, const char *name, PyObject **slot, P
 }
 
 static bool populate(PyObject *module) {
-    PyTypeObject *types[] = {&tracer_type,     &value_type,   &function_type, &entry_type,
-                             &dispatcher_type, &watcher_type, &buffer_type,   &follower_type};
+    PyTypeObject *types[] = {&tracer_type,     &value_type,  &function_type, &entry_type,
+                             &dispatcher_type, &buffer_type, &follower_type};
     for (int i = 0; i < COUNT_OF(types); i++)
         if (PyModule_AddType(module, types[i]) < 0) return false;
     PyObject *object = (PyObject *)&PyBaseObject_Type;
     return introspection_add(module) &&
            add_object(module, "MISSING", &shared.missing, PyObject_CallNoArgs(object)) &&
-           add_object(module, "ANYTHING", &shared.anything, PyObject_CallNoArgs(object)) &&
            add_exception(module, "stepjit.Error", &shared.error, Py_NewRef(PyExc_RuntimeError),
                          "The base of stepjit's exceptions.") &&
            add_exception(module, "stepjit.DataError", &shared.data_error,

@@ -3,15 +3,16 @@
 import weakref
 from collections.abc import Callable
 from types import FrameType, FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from ._skipping.script import Instruction
 
+_T = TypeVar("_T")
+
 __version__: str
 MISSING: Any  # stands for an absent item or attribute, and is what an entry gives for a call that it does not fit
-ANYTHING: Any
 
 class Error(RuntimeError): ...
 class DataError(Error, IndexError): ...
@@ -151,13 +152,19 @@ class Buffer:
     def take(self, grad: torch.Tensor | None, /) -> torch.Tensor:
         """The tensor that it gave last, if nothing but the `.grad` that is being replaced can reach that."""
 
-KNOWS_FRAMES: bool  # without it, the next three are absent
+KNOWS_FRAMES: bool  # without it, the next four are absent
 
 def operands(frame: FrameType, depth: int, count: int, /) -> tuple[Any, ...]:
     """The top of a running frame's stack, which must be `depth` deep. An empty place gives MISSING."""
 
+def distinguish_operand(frame: FrameType, depth: int, /) -> None:
+    """Applies `distinct` to the top of that stack."""
+
 def variable(frame: FrameType, index: int, /) -> Any: ...
 def function_of(frame: FrameType, /) -> FunctionType: ...
+def distinct(value: _T, /) -> _T:
+    """For an int or a float, an equal one that is a new object, even if it is small. Anything else as it is."""
+
 def class_attribute(kind: type, name: str, /) -> Any:
     """What the class or one of its bases has under this name, or MISSING."""
 
@@ -175,9 +182,3 @@ class Dispatcher:
 
     @property
     def _entries(self) -> list[Any]: ...
-
-class Watcher:
-    paused: int
-    def start(self, on_code: Callable[[FrameType], bool], on_builtin: Callable[[FrameType, Any], None], /) -> None: ...
-    def stop(self) -> bool:
-        """Gives False if something else has replaced the thread's profile function meanwhile."""

@@ -1,12 +1,11 @@
 """Tells the user's code from that of libraries, and finds the line that a message should name."""
 
-import dis
 import functools
 import os
 import sys
 import sysconfig
-from collections.abc import Iterable
-from types import CodeType, FrameType
+import traceback
+from types import FrameType
 from typing import NamedTuple
 
 from ._native import UnsupportedError
@@ -55,13 +54,10 @@ def current_site() -> Site:
     return Site(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
 
 
-def site_of_name(name: str, codes: Iterable[CodeType]) -> Site | None:
-    """Where the last of `codes` to use a variable or an attribute does so."""
-    for code in reversed(list(codes)):
-        for instruction in reversed(list(dis.get_instructions(code))):
-            if instruction.argval == name and instruction.positions and instruction.positions.lineno:
-                return Site(code.co_filename, instruction.positions.lineno)
-    return None
+def site_of_error(error: BaseException) -> Site | None:
+    """The user's last line in its traceback."""
+    sites = (Site(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__))
+    return next((site for site in reversed(list(sites)) if not is_library_file(site.file)), None)
 
 
 def refusal(problem: str, way_out: str, site: Site | None = None) -> UnsupportedError:

@@ -1,7 +1,9 @@
 """The example arguments of an export: their names, and which of their sizes are dynamic."""
 
+import enum
 import functools
 import inspect
+import numbers
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from .._native import Error
+from .._native import Error, distinct
 from .dimensions import Dim, Sizes, allows
 
 
@@ -63,13 +65,24 @@ class Examples:
                 .requires_grad_(tensor.requires_grad)
             )
 
-        pairs = zip(self.args, self.dynamic, strict=True)
-        return tuple(_pytree.tree_map_only(Tensor, functools.partial(copy, dims=dims), arg) for arg, dims in pairs)
+        return _pytree.tree_map_only(numbers.Real, _own_number, self.mapped(copy, self.args))  # type: ignore[no-any-return]
+
+    def mapped(self, function: Callable[..., Tensor], args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Applies a function to each tensor among the arguments, with its dynamic dimensions as `dims`."""
+        pairs = zip(args, self.dynamic, strict=True)
+        return tuple(_pytree.tree_map_only(Tensor, functools.partial(function, dims=dims), arg) for arg, dims in pairs)
 
     def place(self, path: str) -> tuple[str, Mapping[int, Dim]] | None:
         """The name and the dynamic dimensions of what is among the arguments."""
         match = re.fullmatch(r"args\[(\d+)\](.*)", path)
         return match and (identifier(self.names[int(match[1])] + match[2]), self.dynamic[int(match[1])])
+
+
+def _own_number(number: Any) -> Any:
+    """An object that nothing else refers to, so that the step's uses of it can be followed."""
+    if isinstance(number, bool | enum.Enum):
+        return number
+    return distinct(int(number) if isinstance(number, numbers.Integral) else float(number))
 
 
 def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:

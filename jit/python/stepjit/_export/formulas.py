@@ -1,27 +1,32 @@
 """Says how a recording depends on the sizes that an export keeps dynamic.
 
-A run on symbolic sizes, as in foresight.py, gives a formula for each literal and the conditions under which the
-step's Python takes the same path. Both become expressions of the library. PyTorch's symbols stand for 2 or more,
-so a size of 1 is allowed only if a run with that size bears the formulas out.
+A run on symbolic sizes gives a formula for each literal, and the conditions under which the step's Python takes the
+same path. Both become expressions of the library. PyTorch's symbols stand for 2 or more, so a size of 1 is allowed
+only if a run with that size bears the formulas out.
 """
 
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import sympy  # type: ignore[import-untyped]
-from torch import Tensor
-from torch._dynamo.source import ConstantSource
-from torch.fx.experimental.symbolic_shapes import DimDynamic
 
+from .._compiling.fragments import Fragment
 from .._native import Tracer, UnsupportedError, Value
+from .._sites import NOWHERE, Site, refusal, site_of_error
+from .._tape import Operation, Slot, Tape, slots_in
 from .dimensions import Dim, Sizes, allows, ends
-from .legacy._compiling.foresight import SymbolicCapture, Symbols
-from .legacy._script import Operand
-from .legacy._tape import Slot, Tape
+from .dry_run import DryRun
+from .examples import Examples
+from .recording import Recording, Subject, run_dry, tensors_among, work_of
+from .symbolic import SymbolicMode, SymbolicQueue, hint_of
+
+_UNFOLLOWED = "the step cannot be followed on symbolic sizes, so they cannot be dynamic"
+_WAY_OUT = "export it once for each size"
+_MAY_FOLLOW_VIEWS = ("aten.slice_backward.default", "aten.clone.default")
 
 # By the names of SymPy's and PyTorch's classes.
 _OPERATORS = {
@@ -51,65 +56,78 @@ _OPERATORS = {
 }
 
 
-class NamedSymbols(Symbols):
-    """One symbol for each name, whatever the sizes happen to be."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.by_name: dict[str, Any] = {}
-        self._names: list[str] = []  # of the dynamic dimensions of the tensor that is being made
-
-    def tensor(self, real: Tensor, operand: Operand, dims: Collection[int]) -> Tensor:
-        assert isinstance(dims, Mapping)
-        self._names = [dims[d] for d in sorted(dims)]
-        return super().tensor(real, operand, dims)
-
-    def _symbol(self, value: int) -> Any:
-        name = self._names.pop(0)
-        if name not in self.by_name:
-            symbol = self.environment.create_symbol(value, ConstantSource(name), DimDynamic.DYNAMIC)
-            self.by_name[name] = symbol, self.environment.create_symintnode(symbol, hint=value)
-        return self.by_name[name][1]
-
-
 def _size(name: str) -> Any:
     return sympy.Symbol(name, integer=True, positive=True)
 
 
 @dataclass
 class Formulas:
-    """In symbols that have the names of the dimensions."""
+    """A recording's tape for any sizes, in symbols that have the names of the dimensions."""
 
     tape: Tape
+    slots: dict[Slot, Slot]  # by the recording's, for all that its numbers and its inputs have to do with
     literals: dict[Slot, Any]  # those that vary
     conditions: list[Any]
-
-    @classmethod
-    def of(cls, capture: SymbolicCapture) -> "Formulas":
-        assert isinstance(capture.symbols, NamedSymbols)
-        names = {symbol: _size(name) for name, (symbol, _) in capture.symbols.by_name.items()}
-        numbers = capture.recorder.numbers.items()
-        literals = {slot: number.node.expr.xreplace(names) for slot, number in numbers if isinstance(slot, int)}
-        conditions = [guard.expr.xreplace(names) for guard in capture.symbols.environment.guards]
-        return cls(capture.tape, literals, conditions)
-
-    def literal(self, slot: Slot) -> Any:
-        return sympy.sympify(self.literals.get(slot, self.tape.literals[slot]))
+    tests: set[Site]  # where the step's Python tests a size
 
     def covers(self, other: "Formulas", sizes: Sizes) -> bool:
         """Whether these, with some sizes put in, are the other's."""
-        if (self.tape.operations, self.tape.outputs) != (other.tape.operations, other.tape.outputs):
-            return False
+        ours, theirs = work_of(self.tape), work_of(other.tape)
         values = {_size(name): sympy.Integer(size) for name, size in sizes.items()}
         conditions = {condition.xreplace(values) for condition in self.conditions}
-        same_literals = all(self.literal(slot).xreplace(values) == other.literal(slot) for slot in self.tape.literals)
-        return same_literals and sympy.false not in conditions and conditions.issuperset(other.conditions)
+        return (
+            [operation[:5] for operation in ours.tape.operations] == [it[:5] for it in theirs.tape.operations]
+            and [literal.xreplace(values) for literal in self._literals(ours)] == other._literals(theirs)
+            and sympy.false not in conditions
+            and conditions.issuperset(other.conditions)
+        )
+
+    def _literals(self, work: Fragment) -> list[Any]:
+        return [sympy.sympify(self.literals.get(work.origins[slot], it)) for slot, it in work.tape.literals.items()]
 
     def trace(self, tracer: Tracer, sizes: dict[str, Value]) -> dict[Any, Value]:
         """Guards the conditions, and gives the literals."""
         for condition in self.conditions:
             tracer.apply("aten._assert_scalar", _trace(tracer, condition, sizes), "a condition on the sizes is broken")
         return {slot: _trace(tracer, formula, sizes) for slot, formula in self.literals.items()}
+
+
+def find_formulas(subject: Subject, recording: Recording, examples: Examples, sizes: Sizes) -> Formulas:
+    """Repeats a call on symbolic sizes."""
+    queue = SymbolicQueue(recording.readings)
+    args = examples.mapped(queue.symbols.stretch, examples.copies(sizes))
+    try:
+        call = run_dry(DryRun(queue, tensors_among(args), SymbolicMode), subject.function, args, subject.site)
+    except Exception as error:
+        reason = str(error).partition("\n")[0] or repr(error)
+        raise refusal(f"{_UNFOLLOWED} ({reason})", _WAY_OUT, site_of_error(error) or subject.site) from error
+    call.tape.layouts = {slot: hint_of(layout) for slot, layout in call.tape.layouts.items()}
+    names = {symbol: _size(name) for name, (symbol, _) in queue.symbols.by_name.items()}
+    literals = {slot: number.node.expr.xreplace(names) for slot, number in queue.formulas.items()}
+    conditions = [guard.expr.xreplace(names) for guard in queue.symbols.guards]
+    return Formulas(call.tape, _counterparts(recording.tape, call.tape), literals, conditions, queue.symbols.tests)
+
+
+def _counterparts(real: Tape, symbolic: Tape) -> dict[Slot, Slot]:
+    """PyTorch takes other views of a tensor whose sizes it does not know. All else must be the same in both runs."""
+
+    def essentials(tape: Tape) -> list[tuple[Operation, Site]]:
+        views = set(tape.definitions.values())
+        return [
+            (operation, site)
+            for at, (operation, site) in enumerate(zip(tape.operations, tape.sites, strict=True))
+            if operation.name == "aten.select.int" or (at not in views and operation.name not in _MAY_FOLLOW_VIEWS)
+        ] + [(Operation("return", (*tape.outputs, *tape.inputs), (), None), tape.sites[-1] if tape.sites else NOWHERE)]
+
+    slots: dict[Slot, Slot] = {}
+    for (ours, site), (theirs, _) in zip(essentials(real), essentials(symbolic), strict=False):
+        left, right = ([*operation.operands(), *slots_in(operation.results)] for operation in (ours, theirs))
+        if ours.name != theirs.name or repr([*map(real.literals.get, left)]) != repr(
+            [*map(symbolic.literals.get, right)]
+        ):
+            raise refusal(f"{_UNFOLLOWED} ({ours.name} becomes other work)", _WAY_OUT, site)
+        slots.update(zip(left, right, strict=True))
+    return slots
 
 
 def _trace(tracer: Tracer, formula: Any, sizes: dict[str, Value]) -> Any:
@@ -145,14 +163,14 @@ def settle_ranges(
                 dims[names[-1]] = replace(dims[names[-1]], min=2)
                 warnings.warn(
                     f"the exported step needs {names[-1]} to be at least 2: PyTorch takes another path at 1",
-                    stacklevel=4,
+                    stacklevel=5,
                 )
     for condition in formulas.conditions:
         corners = itertools.product(
             *([(_size(name), sympy.Integer(end)) for end in ends(dim)] for name, dim in dims.items())
         )
         if any(condition.xreplace(dict(corner)) == sympy.false for corner in corners):
-            warnings.warn(f"the exported step holds only where {condition}, and refuses other sizes", stacklevel=4)
+            warnings.warn(f"the exported step holds only where {condition}, and refuses other sizes", stacklevel=5)
     return dims
 
 

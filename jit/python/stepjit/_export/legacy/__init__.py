@@ -1,1 +1,0 @@
-"""The recorder that export still uses."""

@@ -1,1 +1,0 @@
-"""Turns tapes into compiled code, which they share where they can."""

@@ -1,1 +1,0 @@
-"""Runs a step in PyTorch, and puts what it does on a tape."""

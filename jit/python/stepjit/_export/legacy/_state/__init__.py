@@ -1,1 +1,0 @@
-"""Finds the Python state that a step depends on or changes, and guards it."""
