@@ -20,11 +20,12 @@ typedef struct Operands {
 typedef struct Entry {
     PyObject_HEAD PyObject *constants, *function, *lower;
     Arena arena;
+    Facts facts;
     Script before, after, undo;
     Operands arguments;
     Operand result;
     int register_count;
-    int failed_at; // where in `before` the latest call that did not fit stopped
+    int failed_at; // where in `facts` and then `before` the latest call that did not fit stopped
     unsigned long long signature;
     long long calls;
     Workspace *spare;
@@ -46,7 +47,8 @@ static Workspace *workspace_create(const Entry *entry) {
         (Frame){PySequence_Fast_ITEMS(entry->constants), NEW_ARRAY(arena, PyObject *, entry->register_count),
                 NEW_ARRAY(arena, Borrowed, entry->arguments.count)};
     FOR_EACH (instruction, entry->before) {
-        if (instruction->opcode != TENSOR || instruction->target == NO_OPERAND) continue;
+        bool is_tensor = instruction->opcode == TENSOR || instruction->opcode == OUTPUT;
+        if (!is_tensor || instruction->target == NO_OPERAND) continue;
         Borrowed *borrowed = &workspace->frame.tensors[instruction->target];
         borrowed->tensor.references = borrowed->memory.references = 1;
         borrowed->tensor.memory = &borrowed->memory;
@@ -91,8 +93,9 @@ static bool take_numbers(const Entry *entry, Workspace *workspace) {
 
 static PyObject *run_in(Entry *entry, Workspace *workspace) {
     Frame *frame = &workspace->frame;
-    int passed = script_run(&entry->before, frame);
-    if (passed < entry->before.count || !take_numbers(entry, workspace)) {
+    int passed = facts_check(&entry->facts, frame), of_facts = entry->facts.check_count;
+    if (passed == of_facts) passed += script_run(&entry->before, frame);
+    if (passed < of_facts + entry->before.count || !take_numbers(entry, workspace)) {
         entry->failed_at = passed;
         return miss();
     }
@@ -129,19 +132,20 @@ static Operands operands_parse(Arena *arena, PyObject *list) {
 }
 
 static int entry_initialize(Entry *self, PyObject *args, PyObject *kwargs) {
-    static char *names[] = {"constants", "before", "function",  "lower",     "arguments", "undo",
-                            "after",     "result", "registers", "signature", NULL};
-    PyObject *constants, *before, *function, *lower, *arguments, *undo, *after;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O!O!OOO!O!O!iiK", names, &PyTuple_Type, &constants,
-                                     &PyList_Type, &before, &function, &lower, &PyList_Type, &arguments,
-                                     &PyList_Type, &undo, &PyList_Type, &after, &self->result,
-                                     &self->register_count, &self->signature))
+    static char *names[] = {"constants", "facts", "before", "function",  "lower",     "arguments",
+                            "undo",      "after", "result", "registers", "signature", NULL};
+    PyObject *constants, *facts, *before, *function, *lower, *arguments, *undo, *after;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O!O!O!OOO!O!O!iiK", names, &PyTuple_Type, &constants,
+                                     &PyList_Type, &facts, &PyList_Type, &before, &function, &lower,
+                                     &PyList_Type, &arguments, &PyList_Type, &undo, &PyList_Type, &after,
+                                     &self->result, &self->register_count, &self->signature))
         return -1;
     TRY((raise_failure(sj_last_status()), -1));
     INVARIANT(!self->constants && (function == Py_None || Py_IS_TYPE(function, &function_type)));
     self->constants = Py_NewRef(constants);
     self->function = Py_NewRef(function);
     self->lower = Py_NewRef(lower);
+    self->facts = facts_parse(&self->arena, facts, PySequence_Fast_ITEMS(constants));
     self->before = script_parse(&self->arena, before);
     self->after = script_parse(&self->arena, after);
     self->arguments = operands_parse(&self->arena, arguments);

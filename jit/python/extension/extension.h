@@ -114,8 +114,9 @@ typedef enum ScriptOpcode {
     VERSION,
     FUNCTION,
     TENSOR,
+    OUTPUT,
     DISTINCT,
-    UNCHANGED,
+    STORE,
 } ScriptOpcode;
 
 typedef struct ScriptInstruction {
@@ -124,9 +125,7 @@ typedef struct ScriptInstruction {
     Operand expected; // what the value must be
     int count;
     Operand *operands;
-    // Of TENSOR: dispatch keys or 0, dtype, rank, sizes, strides. Of UNCHANGED: the number of checks, and the
-    // dict's version when they last passed.
-    int64_t *detail;
+    int64_t *detail; // of TENSOR and OUTPUT: dispatch keys or 0, dtype, rank, sizes, strides
 } ScriptInstruction;
 
 typedef struct Script {
@@ -145,6 +144,7 @@ typedef struct Frame {
     PyObject *const *constants;
     PyObject **registers;
     Borrowed *tensors; // by argument
+    bool has_met_copy; // set when a value is not the very object that was expected
 } Frame;
 
 static inline PyObject *operand_value(const Frame *frame, Operand operand) {
@@ -158,6 +158,31 @@ Operand operand_parse(PyObject *operand);
 Script script_parse(Arena *arena, PyObject *instructions);
 // The number of instructions that passed. The next one, if any, found a difference or raised.
 int script_run(const Script *script, Frame *frame);
+
+// facts.c
+
+typedef struct Witness {
+    const uintptr_t *address;
+    uintptr_t value;
+} Witness;
+
+// Checks whose operands are all constants, and whose first operand is the same.
+typedef struct Fact {
+    Script checks;
+    int first_check, first_witness, witness_count;
+} Fact;
+
+typedef struct Facts {
+    Fact *items;
+    int count, check_count, witness_count;
+    Witness *witnesses;
+    const Fact **owners; // of each witness
+} Facts;
+
+// Fails as the library does.
+Facts facts_parse(Arena *arena, PyObject *scripts, PyObject *const *constants);
+// As script_run, for the checks of all facts in turn.
+int facts_check(const Facts *facts, Frame *frame);
 
 // entry.c
 

@@ -71,6 +71,19 @@ static bool take_tensor(const ScriptInstruction *instruction, PyObject *tensor, 
     return true;
 }
 
+static bool take_output(const ScriptInstruction *instruction, PyObject *tensor, Frame *frame) {
+    Borrowed *borrowed = &frame->tensors[instruction->target];
+    Array *array = &borrowed->tensor.array;
+    if (!array_from_torch(tensor, array)) return false;
+    const int64_t *layout = instruction->detail + 1;
+    array->rank = (int)layout[1];
+    memcpy(array->sizes, layout + 2, array->rank * sizeof *layout);
+    memcpy(array->strides, layout + 2 + array->rank, array->rank * sizeof *layout);
+    borrowed->memory.bytes = array->data;
+    borrowed->memory.size = array_span(array);
+    return true;
+}
+
 static int compare_addresses(const void *a, const void *b) {
     uintptr_t first = *(const uintptr_t *)a, second = *(const uintptr_t *)b;
     return (first > second) - (first < second);
@@ -161,6 +174,14 @@ static bool is_function(const ScriptInstruction *instruction, PyObject *function
     return true;
 }
 
+static bool store(const ScriptInstruction *instruction, const Frame *frame) {
+    PyObject *object = operand_value(frame, instruction->operands[0]);
+    PyObject *descriptor = operand_value(frame, instruction->operands[1]);
+    PyObject *value = operand_value(frame, instruction->operands[2]);
+    if (instruction->count > 3 && value == operand_value(frame, instruction->operands[3])) return true;
+    return Py_TYPE(descriptor)->tp_descr_set(descriptor, object, value) == 0;
+}
+
 static bool execute(const ScriptInstruction *instruction, Frame *frame) {
     PyObject *first = operand_value(frame, instruction->operands[0]), *value = NULL;
     PyObject *second = instruction->count > 1 ? operand_value(frame, instruction->operands[1]) : NULL;
@@ -176,12 +197,15 @@ static bool execute(const ScriptInstruction *instruction, Frame *frame) {
     case VERSION: return ((PyTypeObject *)first)->tp_version_tag == instruction->detail[0];
     case FUNCTION: return is_function(instruction, first, frame);
     case TENSOR: return take_tensor(instruction, first, frame);
+    case OUTPUT: return take_output(instruction, first, frame);
+    case STORE: return store(instruction, frame);
     case DISTINCT: return are_distinct(instruction, frame);
-    case UNCHANGED: return true;
     }
     if (!value) return false;
-    bool passes =
-        instruction->expected == NO_OPERAND || is_same(value, operand_value(frame, instruction->expected));
+    PyObject *expected =
+        instruction->expected == NO_OPERAND ? value : operand_value(frame, instruction->expected);
+    frame->has_met_copy |= value != expected;
+    bool passes = value == expected || is_same(value, expected);
     if (instruction->target == NO_OPERAND)
         Py_DECREF(value);
     else
@@ -189,33 +213,8 @@ static bool execute(const ScriptInstruction *instruction, Frame *frame) {
     return passes;
 }
 
-// A number that changes whenever the dict does, or 0. An instance can change a split dict behind its back.
-static int64_t version_of(PyObject *object) {
-#if KNOWS_INTERPRETER
-    const PyDictObject *dict = (PyDictObject *)object;
-    _Py_COMP_DIAG_PUSH _Py_COMP_DIAG_IGNORE_DEPR_DECLS return dict->ma_values ? 0
-                                                                              : (int64_t)dict->ma_version_tag;
-    _Py_COMP_DIAG_POP
-#else
-    return 0;
-#endif
-}
-
 int script_run(const Script *script, Frame *frame) {
-    for (int at = 0; at < script->count; at++) {
-        const ScriptInstruction *instruction = &script->items[at];
-        if (instruction->opcode != UNCHANGED) {
-            if (!execute(instruction, frame)) return at;
-            continue;
-        }
-        Script checks = {&script->items[at + 1], (int)instruction->detail[0]};
-        int64_t version = version_of(operand_value(frame, instruction->operands[0]));
-        if (!version || version != instruction->detail[1]) {
-            int passed = script_run(&checks, frame);
-            if (passed < checks.count) return at + 1 + passed;
-            instruction->detail[1] = version;
-        }
-        at += checks.count;
-    }
-    return script->count;
+    int passed = 0;
+    while (passed < script->count && execute(&script->items[passed], frame)) passed++;
+    return passed;
 }

@@ -127,11 +127,12 @@ class Follower:
         """Clears the traps, and empties all the fields."""
 
 class Entry:
-    failed_at: int  # where in `before` the latest call that did not fit stopped
+    failed_at: int  # where in `facts` and then `before` the latest call that did not fit stopped
     def __init__(
         self,
         *,
         constants: tuple[object, ...],
+        facts: list[list[Instruction]],
         before: list[Instruction],
         function: Function | None,
         lower: Callable[[Tracer, tuple[Value, ...]], list[Value] | None] | None,

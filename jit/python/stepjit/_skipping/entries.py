@@ -9,7 +9,7 @@ import torch
 from .. import _native
 from .._compiling.programs import Binding, Programs
 from .._dispatcher import Bare
-from .._tape import Layout, Slot
+from .._tape import Slot
 from .._tensors import DTYPES
 from .proof import Proof
 from .script import Guard, Instruction, Operand, Script
@@ -20,7 +20,7 @@ Buffers = MutableMapping[Hashable, _native.Buffer]
 
 
 class Entry(_native.Entry):
-    guards: list[Guard]  # the start of its first script
+    guards: list[Guard]  # in the order in which they are checked
     pinned: tuple[object, ...]  # its constants
     buffers: Buffers
     calls_seen: int = 0  # when a call last did not fit it
@@ -35,9 +35,10 @@ def make_entry(proof: Proof, programs: Programs, signature: int, volatile: Colle
     script = Script(proof.arguments, volatile)
     for source in proof.guards:
         script.guard(source)
-    guards = script.guards()
+    script.guard_identities()
+    facts = list(script.facts.values())
 
-    before = [guard.instruction for guard in guards]
+    before = [guard.instruction for guard in script.guards]
     # Asking makes PyTorch pass its setting on to OpenMP, which keeps one for each thread.
     before.append(script.compute(_call(torch.get_num_threads)))
     undo = []
@@ -46,15 +47,16 @@ def make_entry(proof: Proof, programs: Programs, signature: int, volatile: Colle
         before.append(script.compute(state))
         undo.append(script.compute(_call(generator.set_state, state)))
     before += [script.compute(source) for source, _ in proof.draws]
-    own_buffers = _reuse_memory(proof, script, before, buffers)
-    before += [script.compute(source) for source in proof.work if not source.is_late]
-    after = [script.compute(source) for source in proof.work if source.is_late]
-    tensors = [script.operand(proof.tensors[slot]) for slot in tape.inputs]
-    _pass_tensors(before, tensors, [tape.layouts[slot] for slot in tape.inputs])
+    own_buffers = _reuse_memory(proof, script, buffers)
+    work = [source for source in proof.work if not script.fold(source)]
+    before += [script.compute(source) for source in work if not source.is_late]
+    after = [script.compute(source) for source in work if source.is_late]
+    tensors = _pass_tensors(proof, script, before)
     arguments, result = [*tensors, *map(script.operand, numbers)], script.operand(proof.result)
 
     entry = Entry(
         constants=tuple(script.constants),
+        facts=[[guard.instruction for guard in fact] for fact in facts],
         before=before,
         function=binding.program.function if binding else None,
         lower=binding.lower if binding else None,
@@ -65,7 +67,8 @@ def make_entry(proof: Proof, programs: Programs, signature: int, volatile: Colle
         registers=script.registers,
         signature=signature,
     )
-    entry.guards, entry.pinned, entry.buffers = guards, tuple(script.constants), own_buffers
+    entry.guards = [guard for guards in (*facts, script.guards) for guard in guards]
+    entry.pinned, entry.buffers = tuple(script.constants), own_buffers
     return entry
 
 
@@ -100,20 +103,17 @@ def _choose_numbers(proof: Proof, binding: Binding) -> list[object]:
     return numbers
 
 
-def _reuse_memory(proof: Proof, script: Script, before: list[Instruction], shared: Buffers) -> Buffers:
+def _reuse_memory(proof: Proof, script: Script, shared: Buffers) -> Buffers:
     """Has each output that only `.grad` shows, or nothing, come from a buffer in place of its allocator."""
     buffers: Buffers = {}
-    layouts = {source: proof.fragment.tape.layouts[slot] for slot, source in proof.tensors.items()}
     for gradient, (leaf, last) in proof.gradients.items():
         if script.operand(leaf) >= 0:  # the next call has another leaf
             continue
-        key = (id(leaf.value), layouts[gradient])
+        key = (id(leaf.value), proof.outputs[gradient])
         buffers[key] = shared.get(key) or _native.Buffer(allocator(key[1]), _references_of_owner())
-        if not script.has(last):
-            before.append(script.compute(last))
         gradient.operands = (buffers[key].take, last)
     for source in proof.unused:
-        source.operands = (_native.Buffer(allocator(layouts[source]), 0).take, None)
+        source.operands = (_native.Buffer(allocator(proof.outputs[source]), 0).take, None)
     return buffers
 
 
@@ -127,12 +127,17 @@ def _references_of_owner() -> int:
     return sys.getrefcount(gradient) - alone
 
 
-def _pass_tensors(before: list[Instruction], operands: list[Operand], layouts: list[Layout]) -> None:
-    """Lets the guard on a tensor also hand it over, which saves a second look at it."""
+def _pass_tensors(proof: Proof, script: Script, before: list[Instruction]) -> list[Operand]:
+    """The guard on a tensor also hands it over, which saves a second look at it."""
+    tape = proof.fragment.tape
     guards = {it.operands[0]: index for index, it in enumerate(before) if it.opcode is Opcode.TENSOR}
-    for position, (operand, (dtype, sizes, strides)) in enumerate(zip(operands, layouts, strict=True)):
+    operands = [script.operand(proof.tensors[slot]) for slot in tape.inputs]
+    for position, (slot, operand) in enumerate(zip(tape.inputs, operands, strict=True)):
         if (index := guards.pop(operand, None)) is not None:
             before[index] = before[index]._replace(target=position)
-        else:
-            detail = (0, DTYPES.index(dtype), len(sizes), *sizes, *strides)
-            before.append(Instruction(Opcode.TENSOR, (operand,), position, detail=detail))
+            continue
+        dtype, sizes, strides = tape.layouts[slot]
+        opcode = Opcode.OUTPUT if proof.tensors[slot] in proof.outputs else Opcode.TENSOR
+        detail = (0, DTYPES.index(dtype), len(sizes), *sizes, *strides)
+        before.append(Instruction(opcode, (operand,), position, detail=detail))
+    return operands

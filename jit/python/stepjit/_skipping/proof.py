@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .. import _native
 from .._compiling.fragments import Fragment, extract
@@ -15,7 +16,7 @@ from .._deferring.run import Run
 from .._dispatcher import past_trap
 from .._following import graphs, modes
 from .._sites import NOWHERE, Site
-from .._tape import Slot
+from .._tape import Layout, Slot
 from .._tensors import window_of
 from .calls import Calls
 from .checks import Checks
@@ -29,7 +30,12 @@ from .tracing import OTHER_TRACERS
 from .watch import Watch
 
 # Under any other value of these, somebody expects to see the step's operators.
-_UNOBSERVED = modes.UNUSUAL | {
+_UNOBSERVED: dict[str, tuple[Callable[[], object], object]] = {
+    "a dispatch mode": (torch._C._len_torch_dispatch_stack, 0),
+    "a torch function mode": (torch._C._len_torch_function_stack, 0),
+    "anomaly detection": (torch.is_anomaly_enabled, False),
+    "a transform of torch.func": (torch._C._are_functorch_transforms_active, False),
+    "hooks on saved tensors": modes.UNUSUAL["hooks on saved tensors"],
     "torch.jit.trace": (torch._C._get_tracing_state, None),
     "PyTorch's profiler": (torch._C._autograd._profiler_enabled, False),
 }
@@ -54,6 +60,7 @@ class Proof:
     examples: list[Tensor]  # the same in the watched call
     numbers: dict[Slot, Source]  # for those of the fragment's literals that are not constants
     gradients: dict[Source, tuple[Source, Source]]  # memory that only a leaf's `.grad` shows: the leaf, and its last
+    outputs: dict[Source, Layout]  # the tensors that are made for the fragment to fill
     unused: list[Source]  # memory for outputs that nothing looks at
     result: object  # a source, or a constant
 
@@ -67,6 +74,7 @@ class Prover:
         self.calls = Calls(Objects(self.heap, self.tensors))
         self._watch = Watch(self.calls, _site_of(function))
         self._call = function, args, kwargs
+        self._unseen: list[Source] = []
         self._modes: dict[str, object] = {}
         self._arguments = (Source(None, (), args, "args"), Source(None, (), kwargs or None, "kwargs"))
         self._watch.attempt(self._begin)
@@ -88,6 +96,9 @@ class Prover:
         for name, (getter, usual) in _UNOBSERVED.items():
             if heap.ask(name, getter).value != usual:
                 raise Obstacle(f"runs under {name}")
+        heap.hold_namespace(vars(forward_ad), is_internal=True)
+        if heap.item(vars(forward_ad), "_current_level") >= 0:
+            raise Obstacle("runs under forward-mode differentiation")
         for tracer in OTHER_TRACERS:
             heap.ask("a debugger", *tracer)
         self._modes = {name: heap.ask(name, getter).value for name, getter in _MODES.items()}
@@ -133,12 +144,13 @@ class Prover:
             arguments=self._arguments,
             guards=guards,
             draws=storages.draws,
-            work=results.sources,
+            work=[*self._unseen, *results.sources],
             fragment=fragment,
             tensors=tensors,
             examples=examples,
             numbers=numbers,
             gradients=private,
+            outputs=storages.layouts,
             unused=storages.unused,
             result=built,
         )
@@ -185,6 +197,8 @@ class Prover:
         """Gives the gradients that the call leaves."""
         stores = [(store, results.build(store.value(), store.path)) for store in self.heap.stores.values()]
         written = [old.source for old in self.tensors.old.values() if version_of(old.source.value) != old.version]
+        for source in written:
+            source.is_lasting = not source.is_from_arguments and GRAD not in source.operands
         if written:
             results.call(torch._C._increment_version, results.call(_native.pack, *written), is_late=True)
         gradients = {}
@@ -193,9 +207,10 @@ class Prover:
             if before and (value is (before.twin or before) or (before.is_fixed and value is before.value)):
                 continue
             self._check_repeatable(store, before)
-            results.store(store, value)
             if store.key is GRAD and type(value) is Source:
-                gradients[value] = store.owner, before or self._last_gradient(store.owner)
+                before = before or self._last_gradient(store.owner)
+                gradients[value] = store.owner, before
+            results.store(store, value, before)
         return gradients
 
     def _check_repeatable(self, store: Store, before: Source | None) -> None:
@@ -205,7 +220,9 @@ class Prover:
             raise Obstacle(f"depends on {store.path}, and changes it", store.site)
 
     def _last_gradient(self, leaf: Source) -> Source:
-        return Source(Opcode.FIELD, (leaf, GRAD), None, f"{leaf.path}.grad")
+        """For a call that has replaced it unseen. It is no guard."""
+        self._unseen.append(Source(Opcode.FIELD, (leaf, GRAD), None, f"{leaf.path}.grad"))
+        return self._unseen[-1]
 
 
 def _parameters_of(function: Any) -> tuple[str, ...]:

@@ -72,10 +72,11 @@ class Results:
             raise Obstacle(f"makes {path} contain itself")
         return built
 
-    def store(self, store: Store, value: object) -> None:
+    def store(self, store: Store, value: object, before: Source | None) -> None:
         """It is late, so that a call which fails has changed nothing."""
         if store.opcode is Opcode.FIELD:
-            self.call(store.key.__set__, store.owner, value, is_late=True)
+            operands = (store.owner, store.key, value, before) if before else (store.owner, store.key, value)
+            self.sources.append(Source(Opcode.STORE, operands, None, "", is_late=True))
         else:
             self.call(container_class(store.owner.value).__setitem__, store.owner, store.key, value, is_late=True)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from .._native import MISSING
+from .._native import MISSING, pack
 from .natives import ARITHMETIC
 from .sources import Opcode, Source, is_a, is_atom, is_number
 
@@ -52,8 +52,8 @@ class Script:
         self._operands = {source: register for register, source in enumerate(arguments)}
         self.registers = len(self._operands)
         self._objects: dict[type, list[Operand]] = {}  # those with an identity, by class
-        self._blocks: list[list[Guard]] = []
-        self._checks_of_dicts: dict[Operand, list[Guard]] = {}
+        self.guards: list[Guard] = []  # but for those among the facts
+        self.facts: dict[tuple[Operand, Opcode], list[Guard]] = {}  # see extension/facts.c
 
     def operand(self, value: object) -> Operand:
         if type(value) is Source:
@@ -63,7 +63,13 @@ class Script:
             self.constants.append(value)
         return self._held[id(value)]
 
-    def has(self, source: Source) -> bool:
+    def fold(self, source: Source) -> bool:
+        """Makes a constant of a source that is no guard, if it is one, or a tuple of them."""
+        function, *parts = source.operands
+        if source.opcode is Opcode.VALUE:
+            self._operands[source] = self.operand(function)
+        elif function is pack and all(type(part) is not Source or self._operands.get(part, 0) < 0 for part in parts):
+            self._operands[source] = self.operand(tuple(self.constants[~self.operand(part)] for part in parts))
         return source in self._operands
 
     def compute(self, source: Source) -> Instruction:
@@ -91,26 +97,19 @@ class Script:
         if not (source.twin or is_atom(source.value) or is_a(source.value, _WITHOUT_IDENTITY)):
             self._objects.setdefault(type(source.value), []).append(self._operands[source])
 
-    def guards(self) -> list[Guard]:
-        guards: list[Guard] = []
-        for block in self._blocks:
-            first = block[0].instruction
-            if self._checks_of_dicts.get(first.operands[0]) is block:
-                guards.append(
-                    Guard(Instruction(Opcode.UNCHANGED, first.operands[:1], detail=(len(block), 0)), "", False)
-                )
-            guards += block
+    def guard_identities(self) -> None:
+        """Objects that were distinct must stay so. It comes after all other guards."""
         for kind, operands in self._objects.items():
             if len(operands) > 1 and max(operands) >= 0:
                 check = Instruction(Opcode.DISTINCT, tuple(sorted(operands, reverse=True)))
-                guards.append(Guard(check, f"which objects of the class {kind.__name__} are one and the same"))
-        return guards
+                self.guards.append(Guard(check, f"which objects of the class {kind.__name__} are one and the same"))
 
     def _is_pinned(self, source: Source) -> bool:
         value = source.value
         if source.is_fixed or is_a(value, _ALWAYS_PINNED) or self._is_foldable(source):
             return True
-        if source.path in self._volatile or is_number(value) or is_a(value, tuple) or type(value) is torch.Tensor:
+        is_data = is_number(value) or is_a(value, tuple) or (type(value) is torch.Tensor and not source.is_lasting)
+        if is_data or source.path in self._volatile:
             return False
         return is_a(value, _LASTING) or source.owner is None or self._operands[source.owner] < 0
 
@@ -136,15 +135,17 @@ class Script:
         self._add(Guard(check, f"the type of {source.path}", False))
 
     def _add(self, guard: Guard) -> None:
-        """Checks that depend on nothing but one pinned dict are kept together, so that one test can pass them all."""
         opcode, operands, target, expected, _ = guard.instruction
-        is_constant = target is None and all(operand < 0 for operand in (*operands, expected or -1)) and expected != 0
-        subject = self.constants[~operands[0]] if is_constant else None
-        is_reorderable = opcode is Opcode.KEYS and is_a(subject, OrderedDict)  # which leaves its version as it is
-        if not is_a(subject, dict) or opcode not in (Opcode.ITEM, Opcode.LENGTH, Opcode.KEYS) or is_reorderable:
-            self._blocks.append([guard])
-            return
-        block = self._checks_of_dicts.setdefault(operands[0], [])
-        if not block:
-            self._blocks.append(block)
-        block.append(guard)
+        is_constant = target is None and max(operands) < 0 and (expected is None or expected < 0)
+        aspect = _aspect(opcode, self.constants[~operands[0]]) if is_constant else None
+        (self.guards if aspect is None else self.facts.setdefault((operands[0], aspect), [])).append(guard)
+
+
+def _aspect(opcode: Opcode, subject: object) -> Opcode | None:
+    """What a check looks at in a constant, if the extension knows where in memory that is."""
+    if opcode is Opcode.KEYS and is_a(subject, OrderedDict):  # which keeps its order apart from its dict
+        return None
+    if opcode in (Opcode.ITEM, Opcode.LENGTH, Opcode.KEYS):
+        return Opcode.ITEM if is_a(subject, (dict, list)) else None
+    is_cell = opcode is Opcode.FIELD and type(subject) is types.CellType
+    return opcode if is_cell or opcode in (Opcode.TYPE, Opcode.DICT, Opcode.VERSION, Opcode.FUNCTION) else None

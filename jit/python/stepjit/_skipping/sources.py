@@ -29,8 +29,9 @@ class Opcode(IntEnum):
     VERSION = 8  # checks that the class a has not changed
     FUNCTION = 9  # checks that the function a has the code b, the defaults c and the keyword defaults d
     TENSOR = 10  # checks a's layout, and hands it to compiled code if it is an argument
-    DISTINCT = 11  # checks that no two operands are one object
-    UNCHANGED = 12  # skips some checks of the dict a, if it has not changed since they last passed
+    OUTPUT = 11  # hands a's memory to compiled code, which sees it in another layout of as many elements
+    DISTINCT = 12  # checks that no two operands are one object
+    STORE = 13  # has the descriptor b give a the value c, unless that is d, which it is known to have
 
 
 class Obstacle(Exception):
@@ -52,6 +53,7 @@ class Source:
     is_fixed: bool = False  # whether a later call must find the same value. Otherwise the same type will do.
     is_late: bool = False  # whether it depends on a tensor's data, and so is known only after compiled code
     is_internal: bool = False  # whether it is a library's own affair, which the user need not hear of
+    is_lasting: bool = False  # whether it is a tensor that the call updates in place, and so is hardly replaced
     twin: "Source | None" = None  # an earlier source of the same object, with which it must go on agreeing
     detail: tuple[int, ...] = ()  # a length, a class's version or a tensor's layout
 

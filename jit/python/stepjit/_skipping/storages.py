@@ -14,7 +14,7 @@ from .._deferring.draws import Draw
 from .._deferring.queue import Queue
 from .._following import graphs
 from .._tape import Layout, Slot
-from .._tensors import Window, storage_of, view_of, window_of
+from .._tensors import Window, span_of, storage_of, view_of, window_of
 from .results import Results
 from .sources import Obstacle, Opcode, Source
 from .tensors import GRAD, Tensors
@@ -30,10 +30,18 @@ def allocator(layout: Layout, is_inference: bool = False) -> Callable[[], Tensor
     return torch.inference_mode()(allocate) if is_inference else allocate
 
 
+def _fills(view: Tensor, root: Tensor) -> bool:
+    is_dense = all(
+        span_of(tensor) == tensor.numel() and not torch._debug_has_internal_overlap(tensor) for tensor in (view, root)
+    )
+    return is_dense and view.dtype is root.dtype and view.numel() == root.numel() and not view.storage_offset()
+
+
 class Storages:
     def __init__(self, results: Results, tensors: Tensors, queue: Queue) -> None:
         self.results, self.tensors, self.queue = results, tensors, queue
         self.outputs: dict[Slot, Source] = {}  # by root
+        self.layouts: dict[Source, Layout] = {}  # in which those are made
         self.unused: list[Source] = []  # some of those
         self.draws: list[tuple[Source, Draw]] = []
         self._supplied: dict[int, tuple[Source, Window]] = {}  # by storage: draws and constants
@@ -65,6 +73,7 @@ class Storages:
         if root not in self.outputs:
             is_switched = is_inference and not torch.is_inference_mode_enabled()
             self.outputs[root] = self.results.call(allocator(layout, is_switched))
+            self.layouts[self.outputs[root]] = layout
         return self.outputs[root]
 
     def match(self, fragment: Fragment) -> None:
@@ -94,8 +103,11 @@ class Storages:
         if root is None:
             owner, window = self._owner(tensor, path, is_shared=False)
         else:
-            owner = self.output(root, self.queue.tape.layouts[root], tensor.is_inference())
-            window = window_of(self.queue.values[root])
+            whole = self.queue.values[root]
+            if root not in self.outputs and _fills(tensor, whole):  # then it need not be made as a view
+                whole = tensor
+            owner = self.output(root, Layout.of(whole), tensor.is_inference())
+            window = (storage_of(whole), 0, *self.layouts[owner])
         self._exposed[owner] += 1
         self._used.add(owner)
         is_taken = self._exposed[owner] > 1 or owner.value is not None
@@ -114,7 +126,9 @@ class Storages:
     def is_private(self, gradient: Source, last: Source) -> bool:
         """Whether a gradient is the only tensor on its memory, and the call has no use for the one before it."""
         is_alone = gradient in self.outputs.values() and self._exposed[gradient] == 1
-        is_used = last in self._used or any(last in source.operands for source in self.results.sources)
+        is_used = last in self._used or any(
+            last in source.operands[: 3 if source.opcode is Opcode.STORE else None] for source in self.results.sources
+        )
         return is_alone and not is_used
 
     def _is_written(self, slot: Slot) -> bool:

@@ -73,16 +73,19 @@ class Tensors:
                     self.look_at(item)
             self.heap.class_of(value)
             return
-        source = self.heap.find(value)
-        if id(value) in self.old:
+        self._guard_layout(value)
+        if id(value) in self.old and self.heap.field(value, REQUIRES_GRAD):
+            self.heap.field(value, IS_LEAF)
+
+    def _guard_layout(self, tensor: Tensor) -> None:
+        if id(tensor) in self.old:
             return
-        if self.heap.class_of(value) not in (Tensor, torch.nn.Parameter) or (source and flaw_of(value)):
-            raise Obstacle(f"uses {self.heap.path_of(value)}, which {flaw_of(value) or 'is of a subclass'}")
+        source = self.heap.find(tensor)
+        if self.heap.class_of(tensor) not in (Tensor, torch.nn.Parameter) or (source and flaw_of(tensor)):
+            raise Obstacle(f"uses {self.heap.path_of(tensor)}, which {flaw_of(tensor) or 'is of a subclass'}")
         if source:
-            self.old[id(value)] = Old(source, window_of(value), version_of(value))
-            self.heap.check(Opcode.TENSOR, f"the layout of {source.path}", source, detail=layout_guard(value))
-            if self.heap.field(value, REQUIRES_GRAD):
-                self.heap.field(value, IS_LEAF)
+            self.old[id(tensor)] = Old(source, window_of(tensor), version_of(tensor))
+            self.heap.check(Opcode.TENSOR, f"the layout of {source.path}", source, detail=layout_guard(tensor))
 
     def use(self, tensor: Tensor) -> None:
         """It may become an operand."""
@@ -192,7 +195,14 @@ class Tensors:
         self.heap.hold_namespace(vars(update.rule.module), is_internal=True)
         for name in update.kernels:
             self.heap.item(vars(update.rule.module), name)
-        consume(*args, *(value for value in kwargs.values() if type(value) is not float))
+        consume(*(value for value in kwargs.values() if type(value) is not float))
+        for tensors in args:
+            if type(tensors) is not list or torch.is_grad_enabled():
+                consume(tensors)
+                continue
+            self.heap.read_all(tensors)
+            for tensor in tensors_in(tensors):  # autograd has no part in the update
+                self._guard_layout(tensor)
         return lambda _: self.numbers.trace_into_update(kwargs, start)
 
 
