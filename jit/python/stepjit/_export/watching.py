@@ -226,6 +226,6 @@ class HaltingWatch(Watch):
     def throw(self, frame: types.FrameType) -> None:
         """The exception is the export's own if it leaves the step, so it is no obstacle yet."""
         activation = self._stack[-1] if self._stack else None
-        if activation and activation.then:
+        if activation and activation.frame is frame and activation.then:
             activation.then, self.numbers.awaits_result = None, False
             self.thrown_at = self.thrown_at or current_site()

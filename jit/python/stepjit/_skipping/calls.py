@@ -3,7 +3,6 @@
 import collections
 import functools
 import itertools
-import operator
 import types
 import weakref
 from collections.abc import Callable
@@ -103,6 +102,8 @@ class Calls:
     def _call_python(self, function: types.FunctionType, args: Args, kwargs: Kwargs) -> Then:
         if function is torch.overrides.handle_torch_function:
             return self._call_torch(args[0].__name__, args[2:], kwargs)
+        if function in (torch._ops.OpOverload.__call__, torch._ops.OpOverloadPacket.__call__):
+            return self._call_torch(str(args[0]), args[1:], kwargs)
         if is_own_file(function.__code__.co_filename):
             return self.tensors.call_own(function, args, kwargs, self.objects.consume)
         return None
@@ -132,6 +133,8 @@ class Calls:
             for arg in args[:1] if native is next else args:
                 objects.iterate(arg)
             objects.consume(*kwargs.values())
+            if native is reversed:
+                objects.measure(args[0])
         elif native in natives.LOADING:
             self._load(native[1], *args[:2])
         elif native in natives.STORING:
@@ -263,10 +266,8 @@ class Calls:
     @_models(iter)
     def _iter(self, value: object, /, *sentinel: object) -> Then:
         if sentinel:
-            self._require_watchable(value)
-            self.objects.consume(value, *sentinel)
-        else:
-            self.objects.iterate(value)
+            raise Obstacle("calls iter() with a sentinel")
+        self.objects.iterate(value)
         return None
 
     @_models(enumerate, itertools.islice)
@@ -375,8 +376,12 @@ class Calls:
 
     @_models((weakref.ref, "__call__"))
     def _dereference(self, reference: Any, /) -> Then:
-        if self.heap.find(reference):
-            self.heap.ask(f"{self.heap.path_of(reference)}()", operator.call, reference)
+        """An entry would keep the object alive, so guards must show that something else does."""
+        referent = weakref.ref.__call__(reference)
+        if not self.heap.find(reference) or not (referent is None or self.heap.find(referent)):
+            raise Obstacle(f"follows the weak reference {self.heap.path_of(reference)}")
+        self.heap.fix(reference)
+        self.heap.fix(referent)
         return None
 
     @_models((ContextVar, "get"))
@@ -395,12 +400,14 @@ class Calls:
     # PyTorch
 
     @_models((torch._C._FunctionBase, "apply"))
-    def _apply(self, function: type, /, *args: object, **kwargs: object) -> Then:
+    def _apply(self, function: type, /, *args: Any, **kwargs: Any) -> Then:
         """Autograd looks at the tensors, and hands all arguments to `forward`."""
         self.heap.read_class(function)
         for name in ("forward", "setup_context"):
             self._require_watchable(getattr(function, name))
-        self.tensors.look_at((*args, *kwargs.values()))
+        for value in (*args, *kwargs.values()):
+            if is_a(value, torch.Tensor):
+                self.tensors.use(value)
         self.objects.may_call_back = True
         return None
 

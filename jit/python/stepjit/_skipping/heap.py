@@ -10,6 +10,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
+
 from .. import _native
 from .._native import MISSING, class_attribute
 from .._sites import Site, current_site, is_library_module
@@ -91,6 +93,8 @@ class Heap:
         source.is_internal |= source.owner is not None and source.owner.is_internal
         if is_atom(value):
             source.is_fixed = True
+            for size in filter(is_number, value if type(value) is torch.Size else ()):
+                self.hold(size, source.path)
         elif id(value) in self._old:
             source.twin = self._old[id(value)]
             source.twin.is_fixed |= source.is_fixed
@@ -164,7 +168,8 @@ class Heap:
         path = f"{function.__name__}({', '.join(it.path if type(it) is Source else repr(it) for it in operands)})"
         is_late = any(source and source.is_late for source in sources)
         if not is_late or (is_number(value) and id(value) not in self._old):
-            self.add(Source(Opcode.CALL, (function, *operands), value, path[:200], is_late=is_late))
+            is_constant = any(value is operand for operand in operands)  # as min() may give, and it has other uses
+            self.add(Source(Opcode.CALL, (function, *operands), value, path[:200], is_constant, is_late))
         elif function is not float:  # which has given its argument back
             for arg in args:
                 self.fix(arg)

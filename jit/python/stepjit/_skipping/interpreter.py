@@ -253,7 +253,7 @@ class Interpreter:
     def _is(self, frame: FrameType, it: Instruction) -> Then:
         """Guards keep other objects apart, or together, but know these by their values alone."""
         left, right = _top(frame, it, 2)
-        is_value = type(left) is type(right) and (is_number(left) or is_a(left, tuple))
+        is_value = type(left) is type(right) and (is_number(left) or is_a(left, (tuple, slice, types.MethodType)))
         if is_value and (self.heap.find(left) or self.heap.find(right)):
             raise Obstacle(f"compares two objects of the class {type(left).__name__} by identity")
         return None

@@ -23,7 +23,7 @@ from .checks import Checks
 from .heap import Heap, Store
 from .objects import Objects
 from .results import Results
-from .sources import Obstacle, Opcode, Source
+from .sources import Obstacle, Opcode, Source, Work
 from .storages import Storages
 from .tensors import GRAD, IS_LEAF, REQUIRES_GRAD, Tensors, version_of
 from .tracing import OTHER_TRACERS
@@ -74,7 +74,7 @@ class Prover:
         self.calls = Calls(Objects(self.heap, self.tensors))
         self._watch = Watch(self.calls, _site_of(function))
         self._call = function, args, kwargs
-        self._unseen: list[Source] = []
+        self._work = Work()
         self._modes: dict[str, object] = {}
         self._arguments = (Source(None, (), args, "args"), Source(None, (), kwargs or None, "kwargs"))
         self._watch.attempt(self._begin)
@@ -119,13 +119,12 @@ class Prover:
         heap, queue = self.heap, self.run.mode.queue
         self._check_run()
         self._check_old_tensors()
-        results = Results(self.calls.objects)
-        storages = Storages(results, self.tensors, queue)
-        results.tensor_source = storages.escaping
+        storages = Storages(self._work, self.tensors, queue)
+        results = Results(self.calls.objects, storages)
         checks = Checks(queue.tape)
-        self._account_for_reads(checks, storages, results)
+        self._account_for_reads(checks, storages)
         built = results.build(result, "its result")
-        gradients = self._repeat_stores(results, storages)
+        gradients = self._repeat_stores(results)
 
         if len(queue.flushes) == 1:
             storages.match(queue.flushes[0].fragment)
@@ -144,7 +143,7 @@ class Prover:
             arguments=self._arguments,
             guards=guards,
             draws=storages.draws,
-            work=[*self._unseen, *results.sources],
+            work=self._work.sources,
             fragment=fragment,
             tensors=tensors,
             examples=examples,
@@ -170,13 +169,17 @@ class Prover:
             tensor, was_leaf = source.value, self.heap.first_read(Opcode.FIELD, source, IS_LEAF)
             if window_of(tensor) != window or tensor.is_leaf != (was_leaf is None or was_leaf.value):
                 raise Obstacle(f"changes the layout, the memory or the history of {source.path}")
+            required = self.heap.first_read(Opcode.FIELD, source, REQUIRES_GRAD)
+            is_stored = (Opcode.FIELD, source, REQUIRES_GRAD) in self.heap.stores
+            if required and required.value != tensor.requires_grad and not is_stored:
+                raise Obstacle(f"detaches {source.path}")
         for leaf in self.tensors.leaves.values():
             if leaf.requires_grad:
                 graphs.inspect_accumulator(leaf)
             if leaf in graphs.hooked:
                 raise Obstacle(f"has a hook on the gradient accumulator of {self.heap.path_of(leaf)}")
 
-    def _account_for_reads(self, checks: Checks, storages: Storages, results: Results) -> None:
+    def _account_for_reads(self, checks: Checks, storages: Storages) -> None:
         for read in self.run.mode.reads:
             reading = self.tensors.numbers.readings.get(id(read.value))
             site = reading.site if reading else checks.site_of(read)
@@ -190,17 +193,19 @@ class Prover:
                 for test in reading.tests:
                     checks.require_test(read, test)
                 root = checks.keep(read)
-                results.define(reading.source, Tensor.item, storages.output(root, checks.tape.layouts[root]))
-        results.sources += [source for source in self.heap.sources if source.is_late and source not in results.sources]
+                self._work.define(reading.source, Tensor.item, storages.output(root, checks.tape.layouts[root]))
+        self._work.sources += [
+            source for source in self.heap.sources if source.is_late and source not in self._work.sources
+        ]
 
-    def _repeat_stores(self, results: Results, storages: Storages) -> dict[Source, tuple[Source, Source]]:
+    def _repeat_stores(self, results: Results) -> dict[Source, tuple[Source, Source]]:
         """Gives the gradients that the call leaves."""
         stores = [(store, results.build(store.value(), store.path)) for store in self.heap.stores.values()]
         written = [old.source for old in self.tensors.old.values() if version_of(old.source.value) != old.version]
         for source in written:
             source.is_lasting = not source.is_from_arguments and GRAD not in source.operands
         if written:
-            results.call(torch._C._increment_version, results.call(_native.pack, *written), is_late=True)
+            self._work.call(torch._C._increment_version, self._work.call(_native.pack, *written), is_late=True)
         gradients = {}
         for store, value in stores:
             before = self.heap.first_read(store.opcode, store.owner, store.key)
@@ -221,8 +226,8 @@ class Prover:
 
     def _last_gradient(self, leaf: Source) -> Source:
         """For a call that has replaced it unseen. It is no guard."""
-        self._unseen.append(Source(Opcode.FIELD, (leaf, GRAD), None, f"{leaf.path}.grad"))
-        return self._unseen[-1]
+        self._work.sources.insert(0, Source(Opcode.FIELD, (leaf, GRAD), None, f"{leaf.path}.grad"))
+        return self._work.sources[0]
 
 
 def _parameters_of(function: Any) -> tuple[str, ...]:
@@ -231,5 +236,5 @@ def _parameters_of(function: Any) -> tuple[str, ...]:
 
 
 def _site_of(function: Any) -> Site:
-    code = getattr(function, "__code__", None)
+    code = getattr(function.forward if isinstance(function, torch.nn.Module) else function, "__code__", None)
     return Site(code.co_filename, code.co_firstlineno) if code else NOWHERE

@@ -22,6 +22,8 @@ _ELEMENTWISE = words(
     """add sub rsub mul div addcmul addcdiv lerp clamp clamp_min clamp_max pow fill masked_fill full full_like lt le eq
     ne ge gt"""
 )
+# The backward pass of these makes no other use of their number than to scale by it, if that.
+_LINEAR_NODES = words("AddBackward0 SubBackward0 RsubBackward1 MulBackward0 DivBackward0")
 # Arithmetic that cannot raise, and so may be done after compiled code has changed the state.
 _INFALLIBLE = (operator.add, operator.sub, operator.mul, operator.neg, abs, float)
 _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "ge": "le", "gt": "lt"}
@@ -99,15 +101,18 @@ class Numbers:
         sources = [(number, self.heap.find(number)) for number in numbers if numbers.count(number) == 1]
         return [number for number, source in sources if source and not (source.is_fixed or source.is_late)]
 
-    def trace_into_operator(self, name: str, numbers: list[Any], start: int, result: object, has_options: bool) -> None:
+    def trace_into_operator(self, name: str, numbers: list[Any], start: int, result: Any, has_options: bool) -> None:
         """PyTorch copies a number on its way to the tape, so it is found by its value, in the call's one operation."""
+        if not numbers:
+            return
         operations = self.run.mode.queue.tape.operations[start:]
         name = _stem(name)
         is_direct = name in _ELEMENTWISE and len(operations) == 1 and _stem(operations[0].name.split(".")[1]) == name
-        node = result.grad_fn if is_a(result, Tensor) else None  # type: ignore[attr-defined]
+        node = result.grad_fn if torch.is_grad_enabled() and is_a(result, Tensor) else None
+        if torch.is_grad_enabled() and (node is not None or not is_a(result, Tensor)):
+            is_direct &= node is not None and node.name() in _LINEAR_NODES and not has_options
         for number in numbers:
-            is_linear = name in ("add", "sub", "rsub", "mul", "div") and not has_options
-            if not is_direct or (node is not None and not is_linear) or not self._claim(number, start):
+            if not is_direct or not self._claim(number, start):
                 self.heap.fix(number)
             elif node is not None and name in ("mul", "div"):
                 self._trace_into_gradient(node, number)

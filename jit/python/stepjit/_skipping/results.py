@@ -2,16 +2,18 @@
 
 import collections
 import types
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
 from .. import _native
+from .._following import graphs
 from .._native import MISSING
 from .heap import CONTAINERS, Store, container_class, members_of
 from .objects import Objects
 from .sources import Obstacle, Opcode, Source, is_a, is_atom, is_number
+from .storages import Storages
+from .tensors import GRAD
 
 _REBUILT = (collections.defaultdict, collections.OrderedDict, *CONTAINERS, types.SimpleNamespace, object)
 
@@ -39,22 +41,10 @@ def _instance(kind: type, base: Any, items: Any, attributes: dict[str, object], 
 
 
 class Results:
-    tensor_source: Callable[[Tensor, str], Source]
-
-    def __init__(self, objects: Objects) -> None:
-        self.objects, self.heap = objects, objects.heap
-        self.sources: list[Source] = []  # each after its operands. They hold no values.
+    def __init__(self, objects: Objects, storages: Storages) -> None:
+        self.objects, self.heap, self.storages, self.work = objects, objects.heap, storages, storages.work
+        self._verdicts: dict[Any, bool] = {}
         self._built: dict[int, tuple[object, Source | None]] = {}
-
-    def call(self, function: Callable[..., object], *operands: object, is_late: bool = False) -> Source:
-        is_late = is_late or any(type(operand) is Source and operand.is_late for operand in operands)
-        self.sources.append(Source(Opcode.CALL, (function, *operands), None, "", is_late=is_late))
-        return self.sources[-1]
-
-    def define(self, source: Source, function: Callable[..., object], *operands: object) -> None:
-        """Says how a source that was given is computed."""
-        source.opcode, source.operands = Opcode.CALL, (function, *operands)
-        self.sources.append(source)
 
     def build(self, value: Any, path: str) -> Any:
         """Gives a source, or a constant."""
@@ -76,19 +66,19 @@ class Results:
         """It is late, so that a call which fails has changed nothing."""
         if store.opcode is Opcode.FIELD:
             operands = (store.owner, store.key, value, before) if before else (store.owner, store.key, value)
-            self.sources.append(Source(Opcode.STORE, operands, None, "", is_late=True))
+            self.work.sources.append(Source(Opcode.STORE, operands, None, "", is_late=True))
         else:
-            self.call(container_class(store.owner.value).__setitem__, store.owner, store.key, value, is_late=True)
+            self.work.call(container_class(store.owner.value).__setitem__, store.owner, store.key, value, is_late=True)
 
     def _build_fresh(self, value: Any, path: str) -> Source:
         kind = type(value)
         if is_a(value, Tensor):
-            return self.tensor_source(value, path)
+            return self._build_tensor(value, path)
         if kind is dict:
             return self._build_dict(value, path)
         if kind in CONTAINERS or kind.__module__ == "torch.return_types":
             members = self._build_items(value, path)
-            return members if kind is tuple else self.call(kind, members)
+            return members if kind is tuple else self.work.call(kind, members)
         base = next(base for base in kind.__mro__ if not _native.is_mutable_class(base))
         if base not in _REBUILT:
             raise Obstacle(f"leaves a new {kind.__name__} in {path}")
@@ -97,16 +87,30 @@ class Results:
         if is_a(value, CONTAINERS):
             items = self._build_dict(value, path) if is_a(value, dict) else self._build_items(value, path)
         attributes = self.build(_native.instance_dict(value), path)
-        return self.call(_instance, kind, base, items, attributes, self._build_fields(value, path))
+        return self.work.call(_instance, kind, base, items, attributes, self._build_fields(value, path))
+
+    def _build_tensor(self, tensor: Tensor, path: str) -> Source:
+        if type(tensor) is not Tensor or _native.instance_dict(tensor) or tensor._backward_hooks:
+            raise Obstacle(f"leaves a new tensor with attributes or hooks in {path}")
+        is_bare = not tensor.requires_grad and tensor.grad is None
+        source = self.storages.escaping(tensor, path, is_bare)
+        if not tensor.is_leaf:
+            if not graphs.is_spent(tensor, self._verdicts):
+                raise Obstacle(f"leaves a tensor that can still be differentiated in {path}")
+            self.work.call(graphs.mark_spent, source, type(tensor.grad_fn).__name__)
+        elif not is_bare:
+            self.work.call(Tensor.requires_grad_, source, tensor.requires_grad)
+            self.work.call(GRAD.__set__, source, self.build(tensor.grad, path))
+        return source
 
     def _build_items(self, container: object, path: str) -> Source:
-        return self.call(_native.pack, *(self.build(item, path) for item in members_of(container)))
+        return self.work.call(_native.pack, *(self.build(item, path) for item in members_of(container)))
 
     def _build_dict(self, mapping: Any, path: str) -> Source:
         parts = [part for key in members_of(mapping) for part in (key, dict.__getitem__(mapping, key))]
         for key in parts[::2]:
             self.heap.require_plain_key(key)
-        return self.call(_dict_of, *(self.build(part, path) for part in parts))
+        return self.work.call(_dict_of, *(self.build(part, path) for part in parts))
 
     def _build_fields(self, value: object, path: str) -> Source:
         """Its slots, and the like."""
@@ -116,4 +120,4 @@ class Results:
                 if type(field) is types.MemberDescriptorType and name != "__dict__":
                     content = self.heap.field(value, field)
                     parts += () if content is MISSING else (field, self.build(content, path))
-        return self.call(_dict_of, *parts)
+        return self.work.call(_dict_of, *parts)

@@ -39,7 +39,10 @@ class Guard(NamedTuple):
 
 
 def _guard(instruction: Instruction, source: Source) -> Guard:
-    is_notable = not (source.is_internal or source.value is MISSING or source.opcode is Opcode.TYPE)
+    is_setting = (is_atom(source.value) or is_number(source.value)) and source.opcode is Opcode.ITEM
+    is_variable = source.owner is not None and type(source.owner.value) is types.CellType
+    is_notable = source.opcode in (Opcode.TENSOR, Opcode.FUNCTION) or is_setting or is_variable
+    is_notable &= not (source.is_internal or source.value is MISSING or "._" in source.path)
     return Guard(instruction, source.path, is_notable, is_of_arguments=source.is_from_arguments)
 
 
@@ -102,7 +105,9 @@ class Script:
         for kind, operands in self._objects.items():
             if len(operands) > 1 and max(operands) >= 0:
                 check = Instruction(Opcode.DISTINCT, tuple(sorted(operands, reverse=True)))
-                self.guards.append(Guard(check, f"which objects of the class {kind.__name__} are one and the same"))
+                self.guards.append(
+                    Guard(check, f"which objects of the class {kind.__name__} are one and the same", False)
+                )
 
     def _is_pinned(self, source: Source) -> bool:
         value = source.value

@@ -67,6 +67,23 @@ class Source:
         return self.owner.is_from_arguments if self.owner else self.opcode is None and not self.is_late
 
 
+class Work:
+    """Sources that are no guards, but make a call's result and have its effects. They hold no values."""
+
+    def __init__(self) -> None:
+        self.sources: list[Source] = []  # each after its operands
+
+    def call(self, function: Callable[..., object], *operands: object, is_late: bool = False) -> Source:
+        is_late = is_late or any(type(operand) is Source and operand.is_late for operand in operands)
+        self.sources.append(Source(Opcode.CALL, (function, *operands), None, "", is_late=is_late))
+        return self.sources[-1]
+
+    def define(self, source: Source, function: Callable[..., object], *operands: object) -> None:
+        """Says how a source that was given is computed."""
+        source.opcode, source.operands = Opcode.CALL, (function, *operands)
+        self.sources.append(source)
+
+
 _ATOMS = frozenset(
     {type(None), type(...), type(NotImplemented), bool, str, bytes, complex, range}
     | {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size}

@@ -3,21 +3,17 @@
 import functools
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from .. import _native
 from .._compiling.fragments import Fragment
 from .._deferring.draws import Draw
 from .._deferring.queue import Queue
-from .._following import graphs
 from .._tape import Layout, Slot
 from .._tensors import Window, span_of, storage_of, view_of, window_of
-from .results import Results
-from .sources import Obstacle, Opcode, Source
-from .tensors import GRAD, Tensors
+from .sources import Obstacle, Opcode, Source, Work
+from .tensors import Tensors
 
 _MAX_UNUSED_BYTES = 1 << 14  # written in about a microsecond
 
@@ -38,8 +34,8 @@ def _fills(view: Tensor, root: Tensor) -> bool:
 
 
 class Storages:
-    def __init__(self, results: Results, tensors: Tensors, queue: Queue) -> None:
-        self.results, self.tensors, self.queue = results, tensors, queue
+    def __init__(self, work: Work, tensors: Tensors, queue: Queue) -> None:
+        self.work, self.tensors, self.queue = work, tensors, queue
         self.outputs: dict[Slot, Source] = {}  # by root
         self.layouts: dict[Source, Layout] = {}  # in which those are made
         self.unused: list[Source] = []  # some of those
@@ -47,7 +43,6 @@ class Storages:
         self._supplied: dict[int, tuple[Source, Window]] = {}  # by storage: draws and constants
         self._exposed: Counter[Source] = Counter()  # how many tensors that outlive the call lie on each
         self._used: set[Source] = set()
-        self._verdicts: dict[Any, bool] = {}
         self._written = {queue.tape.root(slot) for operation in queue.tape.operations for slot in operation.writes}
         for slot, supply in queue.supplies.items():
             if isinstance(supply, Draw):
@@ -72,7 +67,7 @@ class Storages:
     def output(self, root: Slot, layout: Layout, is_inference: bool = False) -> Source:
         if root not in self.outputs:
             is_switched = is_inference and not torch.is_inference_mode_enabled()
-            self.outputs[root] = self.results.call(allocator(layout, is_switched))
+            self.outputs[root] = self.work.call(allocator(layout, is_switched))
             self.layouts[self.outputs[root]] = layout
         return self.outputs[root]
 
@@ -95,10 +90,8 @@ class Storages:
         self._used.add(source)
         return self._view(source, window, window_of(self.queue.values[slot]), must_be_new=False)
 
-    def escaping(self, tensor: Tensor, path: str) -> Source:
-        """For a fresh tensor that outlives the call."""
-        if type(tensor) is not Tensor or _native.instance_dict(tensor) or tensor._backward_hooks:
-            raise Obstacle(f"leaves a new tensor with attributes or hooks in {path}")
+    def escaping(self, tensor: Tensor, path: str, is_bare: bool) -> Source:
+        """For a fresh tensor that outlives the call. A bare one is nothing to autograd."""
         root = self.queue.made.get(storage_of(tensor))
         if root is None:
             owner, window = self._owner(tensor, path, is_shared=False)
@@ -107,27 +100,20 @@ class Storages:
             if root not in self.outputs and _fills(tensor, whole):  # then it need not be made as a view
                 whole = tensor
             owner = self.output(root, Layout.of(whole), tensor.is_inference())
-            window = (storage_of(whole), 0, *self.layouts[owner])
+            dtype, sizes, strides = self.layouts[owner]
+            window = (storage_of(whole), 0, dtype, torch.Size(sizes), tuple(strides))
         self._exposed[owner] += 1
         self._used.add(owner)
         is_taken = self._exposed[owner] > 1 or owner.value is not None
-        source = self._view(owner, window, window_of(tensor), must_be_new=is_taken)
-        if not tensor.is_leaf:
-            if not graphs.is_spent(tensor, self._verdicts):
-                raise Obstacle(f"leaves a tensor that can still be differentiated in {path}")
-            self._exposed[owner] += 1
-            self.results.call(graphs.mark_spent, source, type(tensor.grad_fn).__name__)
-        elif tensor.requires_grad or tensor.grad is not None:
-            self._exposed[owner] += 1
-            self.results.call(Tensor.requires_grad_, source, tensor.requires_grad)
-            self.results.call(GRAD.__set__, source, self.results.build(tensor.grad, path))
-        return source
+        if not is_bare:
+            self._exposed[owner] += 1  # a buffer could not give such a tensor again
+        return self._view(owner, window, window_of(tensor), must_be_new=is_taken)
 
     def is_private(self, gradient: Source, last: Source) -> bool:
         """Whether a gradient is the only tensor on its memory, and the call has no use for the one before it."""
         is_alone = gradient in self.outputs.values() and self._exposed[gradient] == 1
         is_used = last in self._used or any(
-            last in source.operands[: 3 if source.opcode is Opcode.STORE else None] for source in self.results.sources
+            last in source.operands[: 3 if source.opcode is Opcode.STORE else None] for source in self.work.sources
         )
         return is_alone and not is_used
 
@@ -141,7 +127,7 @@ class Storages:
         """The tensor with a source that this one is an alias of. With `is_shared`, all calls may have the same one."""
         storage = storage_of(tensor)
         if storage not in self._supplied and (constant := self.queue.constants.get(storage)) is not None:
-            source = self.results.call(Tensor.clone, constant)
+            source = self.work.call(Tensor.clone, constant)
             if is_shared:
                 source.opcode, source.operands = Opcode.VALUE, (constant,)
             self._supplied[storage] = source, window_of(constant)
@@ -154,7 +140,7 @@ class Storages:
 
     def _view(self, owner: Source, whole: Window, part: Window, must_be_new: bool) -> Source:
         if part[1:] == whole[1:]:
-            return self.results.call(Tensor.detach, owner) if must_be_new else owner
+            return self.work.call(Tensor.detach, owner) if must_be_new else owner
         if part[2] != whole[2]:
             raise Obstacle("views a tensor as another dtype")
-        return self.results.call(view_of, owner, tuple(part[3]), part[4], part[1] - whole[1])
+        return self.work.call(view_of, owner, tuple(part[3]), part[4], part[1] - whole[1])

@@ -120,8 +120,8 @@ class Tensors:
         if not numbers:
             return _nothing
         name, start = _OPERATORS[symbol], self._position()
-        if numbers[0] is operands[0] and name in ("sub", "div"):  # a method in Python takes it, and is watched
-            return _nothing
+        if numbers[0] is operands[0] and name in ("sub", "div"):
+            name = f"r{name}"
         return lambda result: self.numbers.trace_into_operator(name, numbers, start, result, False)
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], consume: Consume) -> Then:
@@ -140,7 +140,12 @@ class Tensors:
         if name == "requires_grad_":
             self.store_field(args[0], REQUIRES_GRAD)
         elif name in ("backward", "grad"):
+            if any(id(tensor) in self.old and not tensor.is_leaf for tensor in tensors_in(values)):
+                raise Obstacle("differentiates a tensor whose autograd graph is from before the call")
             self._differentiate(accumulates=name == "backward")
+        elif name.startswith("as_strided"):  # which may count from the start of the storage
+            for source, _, _ in list(self.old.values()):
+                self.heap.ask(f"the offset of {source.path}", Tensor.storage_offset, source.value)
         start, has_options = self._position(), len(values) > 2
 
         def check(result: object) -> None:

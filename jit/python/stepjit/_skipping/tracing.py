@@ -1,6 +1,6 @@
 """Tells a listener of each frame that one thread enters and leaves, and of each instruction in those that it picks.
 
-This is all that knows how a version of Python reports such things.
+The package's own frames may be left out. This is all that knows how a version of Python reports such things.
 """
 
 import sys
@@ -10,6 +10,7 @@ from types import CodeType, FrameType
 from typing import Any, Protocol
 
 from .. import _native
+from .._sites import is_own_file
 
 
 class Listener(Protocol):
@@ -63,17 +64,27 @@ if sys.version_info >= (3, 12):
                 _monitoring.register_callback(tool, event, None)
             _monitoring.free_tool_id(tool)
 
-        def _callbacks(self) -> dict[int, Callable[..., None]]:
+        def _callbacks(self) -> dict[int, Callable[..., object]]:
             return {
-                **dict.fromkeys((_events.PY_START, _events.PY_RESUME, _events.PY_THROW), self._on_entry),
+                **dict.fromkeys((_events.PY_START, _events.PY_RESUME), self._on_start),
+                _events.PY_THROW: self._on_throw,
                 **dict.fromkeys((_events.PY_RETURN, _events.PY_YIELD), self._on_exit),
                 _events.PY_UNWIND: self._on_unwind,
                 _events.RAISE: self._on_raise,
                 _events.INSTRUCTION: self._on_instruction,
             }
 
-        def _on_entry(self, code: CodeType, *details: object) -> None:
-            is_wanted = threading.get_ident() == self._thread and self._listener.enter(sys._getframe(1))
+        def _on_start(self, code: CodeType, offset: int) -> object:
+            if is_own_file(code.co_filename):
+                return _monitoring.DISABLE
+            self._enter(code, sys._getframe(1))
+            return None
+
+        def _on_throw(self, code: CodeType, offset: int, error: BaseException) -> None:
+            self._enter(code, sys._getframe(1))
+
+        def _enter(self, code: CodeType, frame: FrameType) -> None:
+            is_wanted = threading.get_ident() == self._thread and self._listener.enter(frame)
             if is_wanted and id(code) not in self._codes and self._tool is not None:
                 self._codes[id(code)] = code
                 _monitoring.set_local_events(self._tool, code, _events.INSTRUCTION)
@@ -86,9 +97,12 @@ if sys.version_info >= (3, 12):
             if threading.get_ident() == self._thread:
                 self._listener.throw(sys._getframe(1))
 
-        def _on_exit(self, code: CodeType, offset: int, value: object) -> None:
+        def _on_exit(self, code: CodeType, offset: int, value: object) -> object:
+            if is_own_file(code.co_filename):
+                return _monitoring.DISABLE
             if threading.get_ident() == self._thread:
                 self._listener.leave(sys._getframe(1), value)
+            return None
 
         def _on_unwind(self, code: CodeType, offset: int, error: BaseException) -> None:
             if threading.get_ident() == self._thread:
@@ -110,7 +124,9 @@ else:
                 sys.settrace(None)
 
         def _on_entry(self, frame: FrameType, event: str, value: object) -> Any:
-            frame.f_trace_lines, frame.f_trace_opcodes = False, self._listener.enter(frame)
+            if not self._listener.enter(frame):
+                return None
+            frame.f_trace_lines, frame.f_trace_opcodes = False, True
             return self._on_event
 
         def _on_event(self, frame: FrameType, event: str, value: object) -> None:

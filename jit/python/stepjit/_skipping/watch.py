@@ -6,7 +6,9 @@ Watching stops at the first obstacle. The call is an ordinary one, and goes on w
 
 import abc
 import gc
+import sys
 import typing
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import CodeType, FrameType
@@ -21,18 +23,19 @@ from .._sites import Site, current_site, is_library_file, is_library_module, is_
 from .bytecode import Instructions, decode
 from .calls import Calls
 from .interpreter import Interpreter, is_inert
-from .sources import Obstacle, Then
+from .sources import Obstacle, Then, is_a
 from .tracing import Tracing
 
-_SUBCLASS_CHECKS = (abc.ABCMeta.__instancecheck__.__code__, abc.ABCMeta.__subclasscheck__.__code__)
-_TRUSTED = {
+_BACKWARD_METHODS = [name for name in ("apply", "apply_boxed") if hasattr(BackwardCFunction, name)]
+# These only fill caches.
+_SUBCLASS_CHECKS = {id(abc.ABCMeta.__instancecheck__.__code__), id(abc.ABCMeta.__subclasscheck__.__code__)}
+_TRUSTED = _SUBCLASS_CHECKS | {
     id(code)
     for code in (
         torch.overrides.handle_torch_function.__code__,  # Calls has a model of it
         torch._ops.OpOverload.__call__.__code__,  # and of these two
         torch._ops.OpOverloadPacket.__call__.__code__,
-        *_SUBCLASS_CHECKS,  # they only fill caches
-        type(typing.Optional).__getitem__.__code__,
+        type(typing.Optional).__getitem__.__code__,  # it subscripts a type, through a cache
         record_function.__init__.__code__,  # they do nothing while no profiler runs, which is among the modes
         record_function.__enter__.__code__,
         record_function.__exit__.__code__,
@@ -44,8 +47,9 @@ _TRUSTED = {
 class _Activation:
     """A watched frame."""
 
-    frame: FrameType | None
+    frame: FrameType
     instructions: Instructions
+    is_callback: bool = False  # whether trusted code has called it
     then: Then = None  # what takes the result of its present instruction
     has_result: bool = True
     uses_results: bool = False  # whether that instruction's C code looks into what Python returns to it
@@ -58,23 +62,23 @@ class Watch:
         self.calls, self.objects, self.heap = calls, calls.objects, calls.heap
         self.interpreter = Interpreter(calls)
         self.obstacle: Obstacle | None = None
-        self._stack: list[_Activation | None] = []  # None stands for a trusted frame
+        self._stack: list[_Activation] = []
         self._decoded: dict[int, Instructions] = {}
         self._tracing: Tracing | None = None
         self._collects_garbage = False
         calls.tensors.callbacks.update(id(getattr(BackwardCFunction, name).__code__) for name in _BACKWARD_METHODS)
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        caller = _Activation(None, {})
-        self._stack = [caller]
-        self.attempt(self._begin, caller, self.calls.call, function, args, kwargs)
+        self._stack = [_Activation(sys._getframe(), {})]
+        self.attempt(self._begin, self._stack[0], self.calls.call, function, args, kwargs)
+        then = self._stack[0].then if self._stack else None
         try:
             self._start()
             result = function(*args, **kwargs)
         finally:
             self._stop()
-        if caller.then:
-            self.attempt(caller.then, result)
+        if then:
+            self.attempt(then, result)
         self.attempt(self.interpreter.fix_constants)
         return result
 
@@ -85,7 +89,7 @@ class Watch:
         gc.disable()  # the finalisers that it would run are no part of the step
         self._tracing = Tracing(self)
         if not self._tracing.start():
-            self.obstacle = Obstacle("runs while another is being watched", self._site)
+            self.attempt(_refuse, "runs while another is being watched")
 
     def _stop(self) -> None:
         tracing, self._tracing = self._tracing, None
@@ -102,14 +106,17 @@ class Watch:
         try:
             with torch._C.DisableTorchFunction():
                 action(*args)
+        except Obstacle as obstacle:
+            self._give_up(str(obstacle), obstacle.site)
         except BaseException as error:
             # A call that is about to fail, as with the wrong arguments, makes its model fail first.
-            found = error if isinstance(error, Obstacle) else Obstacle(f"cannot be watched: {error!r}")
-            site = found.site or (current_site() if len(self._stack) > 1 else self._site)
-            self.obstacle = Obstacle(str(found), site)  # without a traceback, which would hold the frames
-            self._stop()
+            self._give_up(f"cannot be watched: {error!r}")
             if not isinstance(error, Exception):
                 raise
+
+    def _give_up(self, text: str, site: Site | None = None) -> None:
+        self.obstacle = Obstacle(text, site or (current_site() if len(self._stack) > 1 else self._site))
+        self._stop()
 
     def _begin(self, activation: _Activation, model: Callable[..., Then], *args: object) -> None:
         self.objects.may_call_back = False
@@ -121,19 +128,17 @@ class Watch:
     def enter(self, frame: FrameType) -> bool:
         if not self._stack:
             return False
-        code = frame.f_code
-        if self._stack[-1]:
-            is_watched = not self.is_trusted(frame)
-            if code in _SUBCLASS_CHECKS:
-                self.attempt(self.heap.ask, "the classes registered as abstract ones", abc.get_cache_token)
-        else:
+        code, is_callback = frame.f_code, frame.f_back is not self._stack[-1].frame
+        if is_callback:
             is_watched = self.calls.tensors.is_callback(code)
             if not is_watched and not _is_of_library(frame):
                 self.attempt(_refuse, f"has PyTorch call {code.co_qualname}")
+        else:
+            is_watched = not self.is_trusted(frame)
+            if id(code) in _SUBCLASS_CHECKS:
+                self.attempt(self.heap.ask, "the classes registered as abstract ones", abc.get_cache_token)
         if is_watched:
-            self.attempt(self._enter, frame)
-        elif self._stack:
-            self._stack.append(None)
+            self.attempt(self._enter, frame, is_callback)
         return is_watched
 
     def is_trusted(self, frame: FrameType) -> bool:
@@ -142,14 +147,15 @@ class Watch:
             return frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
         return id(code) in _TRUSTED or is_own_file(code.co_filename)
 
-    def _enter(self, frame: FrameType) -> None:
+    def _enter(self, frame: FrameType, is_callback: bool) -> None:
         code = frame.f_code
-        if any(type(_native.variable(frame, index)) is FrameType for index in range(code.co_argcount)):
-            raise Obstacle("is interrupted by a signal")
+        arguments = (_native.variable(frame, index) for index in range(code.co_argcount))
+        if code.co_name == "__del__" or any(is_a(argument, (FrameType, weakref.ref)) for argument in arguments):
+            raise Obstacle("is interrupted by a signal or a finaliser")
         self.interpreter.enter(frame)
         if id(code) not in self._decoded:
             self._decoded[id(code)] = decode(code)
-        self._stack.append(_Activation(frame, self._decoded[id(code)]))
+        self._stack.append(_Activation(frame, self._decoded[id(code)], is_callback))
 
     def execute(self, frame: FrameType, offset: int) -> None:
         activation = self._stack[-1] if self._stack else None
@@ -167,18 +173,14 @@ class Watch:
         then(_native.operands(frame, depth, 1)[0] if activation.has_result else None)
 
     def throw(self, frame: FrameType) -> None:
-        activation = self._stack[-1] if self._stack else None
-        if activation and activation.then:
+        if self._stack and self._stack[-1].frame is frame and self._stack[-1].then:
             self.attempt(_refuse, "meets an exception that may depend on its data")
 
     def leave(self, frame: FrameType, value: object) -> None:
-        if len(self._stack) > 1 and self._stack.pop():
-            caller = self._stack[-1]
-            if not caller or caller.uses_results:
+        if len(self._stack) > 1 and self._stack[-1].frame is frame:
+            is_looked_into = self._stack.pop().is_callback or self._stack[-1].uses_results
+            if is_looked_into:
                 self.attempt(self.objects.consume, value)
-
-
-_BACKWARD_METHODS = [name for name in ("apply", "apply_boxed") if hasattr(BackwardCFunction, name)]
 
 
 def _is_of_library(frame: FrameType) -> bool:

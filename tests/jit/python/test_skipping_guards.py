@@ -1,0 +1,505 @@
+"""Each way in which skipped Python could go stale is noticed.
+
+An example gives a function and a change. The function's Python must have been skipped before the change, and the
+change must make a difference in eager mode, or the example would show nothing.
+"""
+
+import abc
+import collections
+import dataclasses
+import enum
+import functools
+import math
+import sys
+import types
+
+import pytest
+import torch
+import torch.nn.functional as F
+from case_support import Box
+from skipping_support import X, against_eager, examples, skipped
+from support import assert_same
+from torch import nn
+
+CHANGES = {}
+example = examples(CHANGES)
+
+
+def put(container, key, value):
+    return lambda: container.__setitem__(key, value)
+
+
+def assign(owner, name, value):
+    return lambda: setattr(owner, name, value)
+
+
+def in_scope(source, **scope):
+    exec(source, scope)
+    return scope
+
+
+# Variables and functions
+
+
+@example
+def global_variable():
+    scope = in_scope("def f(x): return x * scale", scale=2)
+    return scope["f"], put(scope, "scale", 3)
+
+
+@example
+def builtin_that_becomes_shadowed():
+    scope = in_scope("def f(x): return abs(x)")
+    return scope["f"], put(scope, "abs", torch.neg)
+
+
+@example
+def cell():
+    scale = 2.0
+    f = lambda x: x ** int(scale)  # noqa: E731
+    return f, assign(f.__closure__[0], "cell_contents", 3.0)
+
+
+@example
+def code():
+    inner = lambda x: x.relu()  # noqa: E731
+    return lambda x: inner(x), assign(inner, "__code__", (lambda x: x.tanh()).__code__)
+
+
+@example
+def defaults():
+    inner = lambda x, scale=2: x * scale  # noqa: E731
+    return lambda x: inner(x), assign(inner, "__defaults__", (3,))
+
+
+@example
+def keyword_default():
+    inner = lambda x, *, scale=2: x * scale  # noqa: E731
+    return lambda x: inner(x), put(inner.__kwdefaults__, "scale", 3)
+
+
+@example
+def mutable_default():
+    inner = lambda x, scales=[2]: x * scales[0]  # noqa: E731
+    return lambda x: inner(x), put(inner.__defaults__[0], 0, 3)
+
+
+@example
+def attribute_of_a_function():
+    inner = lambda x: x * inner.scale  # noqa: E731
+    inner.scale = 2
+    return inner, assign(inner, "scale", 3)
+
+
+@example
+def keyword_of_a_partial():
+    clamp = functools.partial(torch.clamp, max=0)
+    return lambda x: clamp(x), put(clamp.keywords, "max", 1)
+
+
+@example
+def imported_name():
+    module = sys.modules["skipping_example"] = types.ModuleType("skipping_example")
+    module.scale = 2
+    return in_scope("def f(x):\n from skipping_example import scale\n return x * scale")["f"], assign(
+        module, "scale", 3
+    )
+
+
+@example
+def read_in_a_generator():
+    box = Box(scale=2)
+
+    def scales():
+        yield 1
+        yield from (box.scale,)
+
+    return lambda x: x * sum(scales()), assign(box, "scale", 3)
+
+
+# Attributes and classes
+
+
+@example
+def attribute_that_appears():
+    box = Box()
+    return lambda x: x * getattr(box, "scale", 2), assign(box, "scale", 3)
+
+
+@example
+def attribute_that_goes():
+    box = Box(scale=3)
+
+    def f(x):
+        try:
+            return x * box.scale
+        except AttributeError:
+            return x
+
+    return f, lambda: delattr(box, "scale")
+
+
+@example
+def attribute_that_is_set_often():
+    """Python specialises the store, and then writes past the instance's dict."""
+
+    class Settings:
+        def set(self, value):
+            self.scale = value
+
+    settings = Settings()
+    settings.set(2)
+    return lambda x: x * settings.scale, lambda: [settings.set(value) for value in range(200)]
+
+
+@example
+def number_at_the_address_of_an_equal_one():
+    box, texts = Box(power=float("2")), iter(("2", "5", "3"))
+    step = lambda x: x.abs() ** math.floor(box.power) * float(str(box.power))  # noqa: E731
+    return (
+        step,
+        lambda: setattr(box, "power", float(next(texts))),
+        lambda: [setattr(box, "power", float(t)) for t in texts],
+    )
+
+
+@example
+def whole_namespace():
+    box = Box(scale=2)
+    return lambda x: x * box.scale, assign(box, "__dict__", {"scale": 3})
+
+
+@example
+def slot():
+    box = dataclasses.make_dataclass("Slotted", ["scale"], slots=True)(2)
+    return lambda x: x * box.scale, assign(box, "scale", 3)
+
+
+@example
+def attribute_of_a_base_class():
+    base = type("Base", (), {"scale": 2})
+    box = type("Derived", (base,), {})()
+    return lambda x: x * box.scale, assign(base, "scale", 3)
+
+
+@example
+def class_of_an_instance():
+    box = type("Two", (), {"scale": 2})()
+    return lambda x: x * box.scale, assign(box, "__class__", type("Three", (), {"scale": 3}))
+
+
+@example
+def property_that_comes_to_hide_an_attribute():
+    box = type("Own", (Box,), {})(scale=2)
+    return lambda x: x * box.scale, assign(type(box), "scale", property(lambda self: 3))
+
+
+@example
+def state_of_a_descriptor():
+    class Setting:
+        value = 2
+
+        def __get__(self, instance, owner):
+            return self.value
+
+    box = type("Own", (), {"scale": (setting := Setting())})()
+    return lambda x: x * box.scale, assign(setting, "value", 3)
+
+
+@example
+def method_that_super_finds():
+    class Base:
+        def scale(self):
+            return 2
+
+    class Derived(Base):
+        def scale(self):
+            return super().scale() + 1
+
+    return lambda x: x * Derived().scale(), assign(Base, "scale", lambda self: 5)
+
+
+@example
+def special_method_that_appears():
+    box = type("Own", (), {})()
+    return lambda x: x if box else -x, assign(type(box), "__len__", lambda self: 0)
+
+
+@example
+def length_that_python_gives_to_c():
+    box = type("Own", (Box,), {"__len__": lambda self: self.length})(length=int("1000"))
+    return lambda x: x * len(box), assign(box, "length", 2000)
+
+
+@example
+def abstract_class_that_gains_a_member():
+    kind, box = abc.ABCMeta("Kind", (), {}), Box()
+    return lambda x: x if isinstance(box, kind) else -x, lambda: kind.register(Box)
+
+
+@example
+def member_of_an_enum():
+    mode = enum.Enum("Mode", "A B")
+    box = Box(mode=mode.A)
+    return lambda x: x * {mode.A: 2, mode.B: 3}[box.mode], assign(box, "mode", mode.B)
+
+
+@example
+def namespace_that_is_compared():
+    settings = types.SimpleNamespace(on=True)
+    return lambda x: x * (settings == types.SimpleNamespace(on=True)), assign(settings, "on", False)
+
+
+# Containers
+
+
+def list_example(name, use, change):
+    def make():
+        items = [1.0, 2.0]
+        return lambda x: x * use(items), lambda: change(items)
+
+    CHANGES[f"list_{name}"] = make
+
+
+list_example("item", lambda items: items[0], lambda items: items.reverse())
+list_example("last", lambda items: items[-1], lambda items: items.append(3.0))
+list_example("slice", lambda items: sum(items[1:]), lambda items: items.append(3.0))
+list_example("length", len, lambda items: items.append(3.0))
+list_example("truth", lambda items: 2 if items else 3, list.clear)
+list_example("maximum", max, lambda items: items.__setitem__(0, 5.0))
+list_example("membership", lambda items: 2.0 in items, lambda items: items.__setitem__(1, 5.0))
+list_example("unpacking", lambda items: math.hypot(*items), lambda items: items.__setitem__(1, 5.0))
+list_example("zipped", lambda items: max(zip(items, items, strict=True))[0], lambda items: items.__setitem__(1, 5.0))
+list_example("sorted", lambda items: sorted((1, 0), key=lambda i: items[i])[0], lambda items: items.__setitem__(0, 5.0))
+list_example("text", lambda items: len(f"{items}"), lambda items: items.__setitem__(0, 1.25))
+list_example("tensor", lambda items: torch.tensor(items).sum(), lambda items: items.__setitem__(0, 5.0))
+list_example("generated", lambda items: sum(item for item in items), lambda items: items.__setitem__(0, 5.0))
+
+
+@example
+def list_within_a_tuple():
+    nested = ([],)
+    return lambda x: x * any(part for part in nested), lambda: nested[0].append(0)
+
+
+@example
+def key_that_appears():
+    table = {}
+    return lambda x: x * table.get("scale", 2), put(table, "scale", 3)
+
+
+@example
+def order_of_a_dict():
+    table = {"a": 2, "b": 3}
+    return lambda x: x * next(iter(table.values())), lambda: table.update(a=table.pop("a"))
+
+
+@example
+def order_of_an_ordered_dict():
+    table = collections.OrderedDict(a=2, b=3)
+    return lambda x: x * next(iter(table.values())), lambda: table.move_to_end("a")
+
+
+@example
+def order_of_attributes():
+    box = Box(a=2, b=3)
+    return lambda x: x * next(iter(vars(box).values())), lambda: setattr(box, "a", vars(box).pop("a"))
+
+
+@example
+def keywords_from_a_dict():
+    options = {"dim": 0}
+    return lambda x: x.softmax(**options), put(options, "dim", 1)
+
+
+@example
+def member_of_a_set():
+    names = {"a"}
+    return lambda x: x * ("b" in names), lambda: (names.clear(), names.add("b"))
+
+
+@example
+def two_places_that_held_one_object():
+    first = Box(scale=2)
+    pair = [first, first]
+    return lambda x: x * pair[0].scale + pair[1].scale, put(pair, 1, Box(scale=3))
+
+
+# Numbers
+
+
+@example
+def number_that_decides_a_branch():
+    box = Box(scale=float("2"))
+    return lambda x: x * box.scale if box.scale > 1 else -x, assign(box, "scale", 0.5)
+
+
+@example
+def number_that_is_also_a_constant():
+    scope = in_scope("scale = 0.5\ndef f(x): return x * 0.5, scale")
+    return scope["f"], put(scope, "scale", 0.25)
+
+
+@example
+def number_that_a_bound_replaces():
+    box = Box(scale=float("9"), steps=4)
+
+    def f(x):
+        bound = 1 / box.steps
+        return x + 1, min(box.scale, bound), bound
+
+    return f, assign(box, "scale", 0.125)
+
+
+@example
+def sign_of_zero():
+    box = Box(scale=float("0"))
+    return lambda x: x * math.copysign(1, box.scale), assign(box, "scale", -0.0)
+
+
+@example
+def class_of_a_number():
+    box = Box(scale=float("2"))
+    return lambda x: (x.long() * box.scale).is_floating_point(), assign(box, "scale", 2)
+
+
+# Tensors and autograd
+
+
+@example
+def tensor_that_is_replaced():
+    box = Box(shift=torch.ones(3))
+    return lambda x: x + box.shift, assign(box, "shift", torch.ones(4, 1) * 2)
+
+
+@example
+def data_of_a_tensor():
+    shift = torch.ones(3)
+    return lambda x: x + shift.data, assign(shift, "data", torch.arange(6.0)[::2])
+
+
+@example
+def lazily_negated_tensor():
+    box = Box(shift=torch.ones(3))
+    return lambda x: x + box.shift, assign(box, "shift", torch.ones(3)._neg_view())
+
+
+@example
+def offset_into_a_storage():
+    whole = torch.arange(6.0)
+    box = Box(part=whole[:3])
+    return lambda x: x + box.part.as_strided((3,), (1,), 0) + box.part, assign(box, "part", whole[3:])
+
+
+@example
+def tensors_that_become_one():
+    box = Box(a=torch.ones(3), b=torch.ones(3))
+    return lambda x: x * (box.a is box.b), assign(box, "b", box.a)
+
+
+@example
+def tensors_that_come_to_overlap():
+    box = Box(a=torch.ones(3), b=torch.ones(3))
+    return lambda x: x + box.a.fill_(2) + box.b, lambda: setattr(box, "b", box.a[:])
+
+
+@example
+def flag_in_a_tensor():
+    flag = torch.tensor(True)
+    return lambda x: x if flag else -x, lambda: flag.fill_(False)
+
+
+@example
+def count_in_a_tensor():
+    count = torch.tensor(2)
+    return lambda x: x[: int(count)].sum(), lambda: count.fill_(3)
+
+
+@example
+def method_of_one_tensor():
+    shift = torch.ones(3)
+    return lambda x: x + shift.sum(), assign(shift, "sum", lambda: 7)
+
+
+def gradient_example(name, change):
+    def make():
+        weight = nn.Parameter(torch.ones(3))
+        other, kept = nn.Parameter(torch.ones(3)), []
+
+        def f(x):
+            weight.grad = other.grad = None
+            (x * weight * other).sum().backward()
+            return weight.grad, str(getattr(weight.grad, "dtype", None))
+
+        return f, lambda: change(weight, kept)
+
+    CHANGES[name] = make
+
+
+def hook_accumulator(weight, kept):
+    kept.append(torch.autograd.graph.get_gradient_edge(weight).node)
+    kept[0].register_prehook(lambda grads: (grads[0] * 2,))
+
+
+gradient_example("frozen_parameter", lambda weight, _: weight.requires_grad_(False))
+gradient_example(
+    "dtype_of_a_gradient",
+    lambda weight, _: [setattr(weight, *it) for it in (("grad", None), ("grad_dtype", torch.float64))],
+)
+gradient_example("hook_on_a_leaf", lambda weight, _: weight.register_hook(lambda grad: grad * 2))
+gradient_example("hook_on_an_accumulator", hook_accumulator)
+gradient_example(
+    "hook_after_accumulation",
+    lambda weight, _: weight.register_post_accumulate_grad_hook(lambda p: p.grad.__setitem__(0, 0)),
+)
+
+
+@example
+def setting_that_a_hook_reads():
+    weight, box = nn.Parameter(torch.ones(3)), Box(scale=2)
+    weight.register_hook(lambda grad: grad * box.scale)
+    return lambda x: torch.autograd.grad((x * weight).sum(), weight), assign(box, "scale", 3)
+
+
+@example
+def setting_that_a_backward_method_reads():
+    weight, box = nn.Parameter(torch.ones(3)), Box(scale=2)
+
+    class Scaled(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x + 1)
+        backward = staticmethod(lambda context, grad: grad * box.scale)
+
+    return lambda x: torch.autograd.grad(Scaled.apply(x * weight).sum(), weight), assign(box, "scale", 3)
+
+
+@example
+def mode_of_a_module():
+    layer = nn.BatchNorm1d(3)
+    return torch.no_grad()(lambda x: layer(x)), layer.eval
+
+
+@example
+def function_of_a_module():
+    module = types.ModuleType("functional")
+    module.activate = F.relu
+    return lambda x: module.activate(x), assign(module, "activate", F.gelu)
+
+
+@pytest.mark.filterwarnings("ignore::stepjit.FallbackWarning")
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_is_noticed(name):
+    def scenario(jit):
+        function, *changes = CHANGES[name]()
+        step = jit(function)
+        for _ in range(5):
+            yield (before := step(X))
+        assert step is function or skipped(step) >= 2, step.explain()
+        for change in changes:
+            change()
+            yield (after := step(X))
+        with pytest.raises(AssertionError):
+            assert_same(after, before)
+        for _ in range(4):
+            yield step(X)
+
+    against_eager(scenario)
