@@ -4,7 +4,8 @@ The trap is a dispatch key that nothing else uses, above autograd. A tensor carr
 an operator from another thread, TorchScript or an extension reaches `on_trap` first. The tensor stays a plain one.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -43,6 +44,17 @@ def install_trap(on_trap: Callable[..., Any]) -> None:
 
 def past_trap() -> Any:
     return torch._C._ExcludeDispatchKeyGuard(TRAP_KEYS)
+
+
+@contextlib.contextmanager
+def untrapped(tensor: torch.Tensor) -> Iterator[None]:
+    """For a use that reads no data."""
+    was_trapped = _native.is_trapped(tensor)
+    _native.set_trap(tensor, False)
+    try:
+        yield
+    finally:
+        _native.set_trap(tensor, was_trapped)
 
 
 class Bare:

@@ -24,7 +24,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> "Layout":
-        return cls(tensor.dtype, tensor.shape, tensor.stride())
+        return cls(tensor.dtype, tensor.size(), tensor.stride())
 
     def allocate(self) -> torch.Tensor:
         return torch.empty_strided(self.sizes, self.strides, dtype=self.dtype, device="cpu")

@@ -63,7 +63,7 @@ def storage_of(tensor: Tensor) -> int:
 
 
 def window_of(tensor: Tensor) -> Window:
-    return tensor.untyped_storage()._cdata, int(tensor.storage_offset()), tensor.dtype, tensor.shape, tensor.stride()
+    return tensor.untyped_storage()._cdata, int(tensor.storage_offset()), tensor.dtype, tensor.size(), tensor.stride()
 
 
 def has_aliases(tensor: Tensor) -> bool:

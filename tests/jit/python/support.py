@@ -64,7 +64,7 @@ def compare(scenario, compiles=None, recordings=None):
     assert_same(run(jit), expected)
     report = "\n".join(step.explain() for step in steps)
     assert 0 < stepjit.stats().compiles - before <= (compiles or 99), report
-    deferred = sum(step._memory.calls - step._memory.followed_calls for step in steps)
+    deferred = sum(step._memory.deferred_calls for step in steps)
     assert deferred <= (recordings or 999), report
 
 

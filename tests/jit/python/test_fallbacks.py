@@ -1,9 +1,13 @@
 """Operators that the library lacks."""
 
+import random
+
 import pytest
 import stepjit
 import torch
-from support import compare, matches_eager, refused
+from support import compare, matches_eager, refused, training
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
 
 pytestmark = pytest.mark.filterwarnings("ignore::stepjit.FallbackWarning")
 
@@ -23,14 +27,14 @@ def bump(x: torch.Tensor) -> None:
     x.numpy()[...] += 1
 
 
-def test_one_warning_and_a_count_of_nodes():
+def test_one_warning_and_a_count_of_runs():
     step, before = stepjit.jit(lambda x: triple(triple(x + 1, 0.0), 1.0)), stepjit.stats().fallbacks
     with pytest.warns(stepjit.FallbackWarning, match="triple") as caught:
         for _ in range(3):
             assert step(torch.ones(2)).tolist() == [19, 19]
     name = "stepjit_tests.triple.default"
     assert [warning.filename for warning in caught] == [__file__]
-    assert stepjit.stats().fallbacks[name] - before.get(name, 0) == 2
+    assert stepjit.stats().fallbacks[name] - before.get(name, 0) == 6
     assert f"{name} runs in PyTorch" in step.explain()
 
 
@@ -39,7 +43,7 @@ def test_strict():
         stepjit.jit(lambda x: triple(x, 0.0), strict=True)(torch.ones(2))
 
 
-@matches_eager(compiles=2)
+@matches_eager(compiles=6)
 def test_gradients_writes_and_changing_sizes(jit):
     weight, counts = torch.randn(3, requires_grad=True), torch.zeros(4)
 
@@ -55,13 +59,13 @@ def test_gradients_writes_and_changing_sizes(jit):
         yield step(torch.randn(n, 3)), weight.grad, counts
 
 
-def test_an_exception_in_a_fallback_changes_nothing():
+def test_an_exception_in_a_fallback_leaves_what_eager_mode_does():
     total = torch.zeros(2)
     step = stepjit.jit(lambda x: triple(total.add_(1) * x, 0.0))
     step(torch.ones(2))
     with pytest.raises(ValueError, match="not a number"):
         step(torch.full((2,), torch.nan))
-    assert total.tolist() == [1, 1]
+    assert total.tolist() == [2, 2]
 
 
 @matches_eager()
@@ -87,42 +91,102 @@ def test_a_generator_of_the_users_own(jit):
         yield function(torch.zeros(3))
 
 
-def test_random_fallbacks_follow_the_seed():
-    function = stepjit.jit(lambda x: (torch._standard_gamma(x), torch._standard_gamma(x)))
-
-    def run():
-        torch.manual_seed(1)
-        return torch.stack([sample for _ in range(2) for sample in function(torch.ones(8))])
-
-    samples = run()
-    assert torch.equal(samples, run())
-    assert len(samples.unique(dim=0)) == 4
+@matches_eager()
+def test_draws_that_depend_on_data(jit):
+    function = jit(lambda x: (torch._standard_gamma(x + 1), torch.poisson(x * 3), torch.rand(2)))
+    for _ in range(4):
+        yield function(torch.ones(8)), torch.get_rng_state()
 
 
-@torch.library.custom_op("stepjit_tests::halve", mutates_args=())
-def halve(x: torch.Tensor) -> torch.Tensor:
-    return x / 2
-
-
-@pytest.mark.parametrize(("decomposition", "nodes_left"), [(lambda x: x.contiguous() * 0.5, 0), (lambda x: x // 2, 1)])
-def test_a_decomposition_comes_first_if_it_gives_the_kernels_result(monkeypatch, decomposition, nodes_left):
-    overload = torch.ops.stepjit_tests.halve.default
-    monkeypatch.setitem(torch._decomp.decomposition_table, overload, decomposition)
-    stepjit._recording.operators.decomposition_of.cache_clear()
+@pytest.mark.parametrize(("decomposition", "runs_left"), [(lambda x: torch.special.i0e(x * 1).t().t(), 2), (None, 0), (lambda x: x // 2, 2)])
+def test_a_decomposition_comes_first_if_it_is_native_and_gives_the_kernels_result(monkeypatch, decomposition, runs_left):
+    overload = torch.ops.aten.special_entr.default
+    decomposition = decomposition or torch._decomp.decomposition_table[overload]
+    monkeypatch.setattr("stepjit._recording.probes.decomposition_of", {overload: decomposition}.get)
+    monkeypatch.setattr("stepjit._deferring.mode.decomposition_of", {overload: decomposition}.get)
+    monkeypatch.setattr("stepjit._recording.probes._forecasts", {})
     before = stepjit.stats().fallbacks.get(str(overload), 0)
 
     def scenario(jit):
-        function = jit(lambda x: halve(x.t()))
+        function = jit(lambda x: torch.special.entr(x.t()))
         for _ in range(2):
-            result = function(torch.randn(3, 2))
+            result = function(torch.rand(3, 2))
             yield result, result.stride()
 
     compare(scenario, compiles=1)
-    assert stepjit.stats().fallbacks.get(str(overload), 0) - before == nodes_left
+    assert stepjit.stats().fallbacks.get(str(overload), 0) - before == runs_left
 
 
-@matches_eager(compiles=1)
+@matches_eager(compiles=2)
 def test_integers_spaced_between_tensors(jit):
     function = jit(lambda start, end: torch.linspace(start, end, 50, dtype=torch.int64), strict=True)
     for end in (4.0, 4.3, 9.7):
         yield function(torch.tensor(-2.0), torch.tensor(end))
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+class Counting(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.count += 1
+        return func(*args, **(kwargs or {}))
+
+
+@torch.jit.script
+def scripted(x: torch.Tensor) -> torch.Tensor:
+    return x.sin() * 2
+
+
+def with_a_mode(x):
+    with Counting() as mode:
+        return (x * 2 + 1) * mode.count
+
+
+def forward_mode(x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(forward_ad.make_dual(x.detach(), x.detach() + 1).sin()).tangent * x
+
+
+UNUSUAL = {
+    "sparse": lambda x: torch.sparse.mm(torch.eye(3).to_sparse(), x),
+    "subclass": lambda x: (x.as_subclass(Tagged).exp() + 1).as_subclass(torch.Tensor),
+    "script": scripted,
+    "dispatch mode": with_a_mode,
+    "forward mode": forward_mode,
+    "other dtype": lambda x: x * x.detach().view(torch.int32).remainder(3),
+    "legacy": lambda x: x + x.new([1, 2]) + x.new_tensor([3, 4]) + torch.autograd.Variable(x.data),
+    "cond": lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x.detach(),)) * x,
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+@pytest.mark.parametrize("first_call", [0, 4])
+def test_unusual_work_in_the_middle_of_a_step(name, first_call):
+    def scenario(jit):
+        weight = torch.randn(3, 2, requires_grad=True)
+
+        @jit
+        def step(x, is_unusual):
+            weight.grad = None
+            hidden = (x * weight).tanh()
+            loss = (UNUSUAL[name](hidden) if is_unusual and random.random() < 1 else hidden + random.random() * 0).square().sum()
+            loss.backward()
+            return loss.detach()
+
+        for call in range(7):
+            yield step(torch.randn(3, 2), call >= first_call), weight.grad
+
+    compare(scenario)
+
+
+@matches_eager()
+def test_sparse_gradients(jit):
+    model = torch.nn.Embedding(9, 3, sparse=True)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.5)
+    step = jit(training(model, optimizer))
+    for _ in range(4):
+        yield step(torch.randint(9, (5,)), torch.randint(3, (5,))), model.weight

@@ -36,10 +36,9 @@ def test_the_backend_trains_with_changing_sizes(dynamic):
     compare(scenario, compiles=6)
 
 
-def test_the_backend_records_new_sizes_no_more_than_thrice(monkeypatch):
+def test_the_backend_compiles_each_pass_for_all_sizes():
     torch.compiler.reset()
-    steps, compile_fx = [], stepjit.compile_fx
-    monkeypatch.setattr(stepjit._fx, "compile_fx", lambda *args: steps.append(compile_fx(*args)) or steps[-1])
+    before = stepjit.stats().compiles
     weight = torch.randn(4, requires_grad=True)
 
     def loss(x):
@@ -49,7 +48,7 @@ def test_the_backend_records_new_sizes_no_more_than_thrice(monkeypatch):
     for n in range(5, 15):
         x = torch.randn(n, 4)
         torch.testing.assert_close(torch.autograd.grad(compiled(x), weight), torch.autograd.grad(loss(x), weight))
-    assert [step._recordings for step in steps] == [3, 3]
+    assert 0 < stepjit.stats().compiles - before <= 4
 
 
 @pytest.mark.parametrize("mode", ["real", "symbolic"])

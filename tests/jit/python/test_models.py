@@ -6,6 +6,7 @@ import pytest
 import stepjit
 import torch
 import torch.nn.functional as F
+from support import eager
 from torch import nn
 from workloads.workloads import WORKLOADS, Workload
 
@@ -144,8 +145,9 @@ def test_accuracy(name):
     """Training amplifies rounding by chance, so all three take each step from the same state: the compiled run's."""
     ours, theirs, exact = build(name), build(name), in_float64(build(name))
     step = stepjit.jit(ours.step, ours.model, ours.optimizer, strict=True)
-    compiles, errors = stepjit.stats().compiles, []
+    compiles, errors = [stepjit.stats().compiles], []
     for turn in range(STEPS):
+        compiles.append(stepjit.stats().compiles)
         if turn % 3:
             step(*ours.batch)
             continue
@@ -160,22 +162,16 @@ def test_accuracy(name):
     ratios = [(e[:, 0] / e[:, 1]).median().item() for e in torch.tensor(errors).view(-1, 2, 2).unbind(1)]
     print(f"{name}: our error over eager's is {ratios[0]:.2f} in gradients and {ratios[1]:.2f} in parameters")
     assert max(ratios) <= 2
-    assert stepjit.stats().compiles - compiles == 1
+    assert compiles[0] < compiles[2] == stepjit.stats().compiles, "all that is compiled is so in the first call"
 
 
 @pytest.mark.parametrize("name", ["gpt2", "bert", "nn_lstm", "encoder", "unet"])
-def test_training_with_dropout(name):
-    work = build(name, dropout=0.1)
-    step = stepjit.jit(work.step, work.model, work.optimizer, strict=True)
+def test_dropout_gives_eager_modes_loss_curve(name):
+    def curve(jit):
+        work = build(name, dropout=0.1)
+        step = jit(work.step, work.model, work.optimizer, strict=True)
+        return torch.stack([step(*work.batch) for _ in range(5)]), torch.get_rng_state()
 
-    def evaluation_loss():
-        work.model.eval()
-        loss = work.loss(*work.batch).item()
-        work.model.train()
-        return loss
-
-    before = evaluation_loss()
-    for _ in range(STEPS):
-        step(*work.batch)
-    assert evaluation_loss() < before
-    assert step._recordings == 1
+    compiles = stepjit.stats().compiles
+    torch.testing.assert_close(curve(stepjit.jit), curve(eager), rtol=1e-4, atol=0)
+    assert stepjit.stats().compiles > compiles

@@ -1,13 +1,16 @@
 import copy
+import functools
 import io
+import sys
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
 import stepjit
 import torch
 import torch.nn.functional as F
-from support import batch, classifier, compare, matches_eager, refused, state_of
+from support import batch, classifier, compare, matches_eager, state_of
 from torch import optim
 from torch.optim import lr_scheduler
 
@@ -39,15 +42,32 @@ class Sign(optim.Optimizer):
                 parameter.sub_(parameter.grad.mul(50).tanh(), alpha=group["lr"] / group["steps"])
 
 
-@pytest.mark.parametrize(("kind", "settings"), [*NATIVE, (optim.ASGD, {}), (optim.Rprop, {}), (Sign, {})])
-def test_optimizer(kind, settings):
+def training_with(kind, settings):
     def scenario(jit):
         net = classifier(kind, torch.nn.Tanh, **settings)
-        step = jit(net.step, net.model, net.optimizer)
+        step = jit(net.step, net.model, net.optimizer, strict=True)
         for _ in range(7):
             yield step(*batch()), state_of(net.model, net.optimizer)
 
-    compare(scenario, compiles=1, recordings=2)
+    return scenario
+
+
+@pytest.mark.parametrize(("kind", "settings"), NATIVE)
+def test_a_stock_optimizer_is_one_node(kind, settings):
+    compare(training_with(kind, settings), compiles=1 + ("dampening" in settings), recordings=2)
+
+
+@pytest.mark.parametrize("kind", [optim.ASGD, optim.Rprop, optim.Adafactor, Sign])
+def test_any_other_optimizer_is_operators_and_soon_steady(kind):
+    compiles = []
+
+    def scenario(jit):
+        for outcome in training_with(kind, {})(jit):
+            compiles.append(stepjit.stats().compiles)
+            yield outcome
+
+    compare(scenario)
+    assert compiles[-5] == compiles[-1]
 
 
 SCHEDULERS = [
@@ -140,10 +160,10 @@ def test_closure(kind):
         for _ in range(3):
             yield step(*batch()), state_of(net.model, net.optimizer)
 
-    compare(scenario, compiles=1, recordings=1)
+    compare(scenario, compiles=1 if kind is optim.Adam else None)
 
 
-@matches_eager(compiles=2, recordings=2)
+@matches_eager(compiles=3, recordings=2)
 def test_learning_rate_set_inside_and_average_taken_after(jit):
     net = classifier(optim.Adam)
     average = copy.deepcopy(net.model)
@@ -162,7 +182,7 @@ def test_learning_rate_set_inside_and_average_taken_after(jit):
 
 
 @pytest.mark.parametrize("schedule", SCHEDULERS)
-@pytest.mark.filterwarnings("ignore::stepjit.FallbackWarning", "error:Detected call")
+@pytest.mark.filterwarnings("error:Detected call")
 def test_scheduler_inside_the_step_behaves_as_in_eager(schedule):
     def scenario(jit):
         net = classifier(optim.Adam)
@@ -189,32 +209,54 @@ def test_lbfgs_takes_a_compiled_closure(jit):
     yield optimizer.step(closure), weight
 
 
-def test_what_an_optimizer_in_python_cannot_do():
-    net = classifier(optim.LBFGS)
-    with refused("compile the closure", "net.optimizer.step"):
-        stepjit.jit(lambda: net.optimizer.step(lambda: 0.0))()
+@matches_eager()
+def test_lbfgs_inside_the_step(jit):
+    weight = torch.zeros(3, dtype=torch.float64, requires_grad=True)
+    optimizer = optim.LBFGS([weight], max_iter=2)
 
+    def closure(target):
+        optimizer.zero_grad()
+        loss = (weight - target).pow(4).sum()
+        loss.backward()
+        return loss
+
+    step = jit(lambda target: optimizer.step(lambda: closure(target)).detach())
+    for _ in range(3):
+        yield step(torch.randn(3)), weight
+
+
+@matches_eager()
+def test_parameters_are_used_after_a_saved_step_method(jit):
     net = classifier(Sign)
-
-    def step(x, y):
-        net.step(x, y)
-        return net.model(x)
-
-    with refused("used again", "return net.model(x)"):
-        stepjit.jit(step)(*batch())
-
-
-def test_a_saved_step_method_is_refused():
-    net = classifier()
     update = net.optimizer.step
-    with refused("saved reference", "update()"):
-        stepjit.jit(lambda: update())()
+
+    @jit
+    def step(x, y):
+        F.cross_entropy(net.model(x), y).backward()
+        update()
+        return net.model(x).detach()
+
+    for _ in range(4):
+        yield step(*batch())
 
 
-@pytest.mark.filterwarnings("ignore::stepjit.FallbackWarning")
-@matches_eager(recordings=5)
-def test_a_gradient_scaler_grows_and_skips(jit):
-    net, scaler = classifier(optim.Adam), torch.amp.GradScaler("cpu", init_scale=4.0, growth_interval=2)
+@matches_eager()
+def test_a_patched_kernel_is_not_replaced(jit):
+    net, module = classifier(optim.Adam), sys.modules[optim.Adam.__module__]
+    step, stock = jit(net.step), module._single_tensor_adam
+    for call in range(8):
+        slower = lambda *lists, lr, **settings: stock(*lists, lr=lr / 3, **settings)  # noqa: E731
+        with mock.patch.object(module, "_single_tensor_adam", slower if call > 4 else stock):
+            yield step(*batch()), state_of(net.model)
+
+
+@pytest.mark.parametrize("settings", [{}, {"fused": True}])
+def test_a_gradient_scaler_grows_and_skips(settings):
+    compare(functools.partial(scaled_training, settings))
+
+
+def scaled_training(settings, jit):
+    net, scaler = classifier(optim.Adam, **settings), torch.amp.GradScaler("cpu", init_scale=4.0, growth_interval=2)
 
     @jit
     def step(x, y):

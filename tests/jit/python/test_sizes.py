@@ -8,7 +8,7 @@ from torch import nn
 
 
 @pytest.mark.parametrize("sizes", [range(1, 65), range(64, 0, -1), [32, 1, 5, 64, 2, 1, 32]])
-def test_batch_sizes_take_three_compiles_and_four_recordings(sizes):
+def test_batch_sizes_take_three_compiles(sizes):
     def scenario(jit):
         net = classifier(torch.optim.Adam)
         step = jit(net.step, net.model, net.optimizer)
@@ -16,10 +16,10 @@ def test_batch_sizes_take_three_compiles_and_four_recordings(sizes):
             yield step(*batch(n))
         yield state_of(net.model, net.optimizer)
 
-    compare(scenario, compiles=3, recordings=4)
+    compare(scenario, compiles=3)
 
 
-@matches_eager(compiles=2, recordings=3)
+@matches_eager(compiles=2)
 def test_batch_and_length_together(jit):
     model = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)

@@ -52,7 +52,8 @@ ESCAPES = frozenset(
     )
 )
 # They fill a tensor from Python's data, and take the values of any tensors in there past all modes.
-CONSTRUCTORS = frozenset((torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor, Tensor.new))
+LEGACY_CONSTRUCTORS = frozenset((Tensor.new_tensor, Tensor.new))  # which would take the trap for a device
+CONSTRUCTORS = LEGACY_CONSTRUCTORS | {torch.tensor, torch.as_tensor, torch.asarray}
 # They read their integer tensors through a pointer.
 READ_INTEGERS = frozenset(
     _spellings(

@@ -14,7 +14,7 @@ class Memory:
         self.report = Fallbacks(is_strict)
         self.programs = Programs(name, self.report)
         self.paths = Paths()
-        self.calls = self.followed_calls = 0
+        self.calls = self.followed_calls = self.deferred_calls = 0
         self._restless_calls = self._new_fragments = 0
 
     def start_call(self) -> None:

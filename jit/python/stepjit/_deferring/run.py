@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.overrides import redispatch_function
 from torch.utils._device import DeviceContext
 
-from .._dispatcher import Bare, past_trap
+from .._dispatcher import Bare, past_trap, untrapped
 from .._following import graphs
 from .._following.builder import Builder, Unfollowable
 from .._following.follower import Follower
@@ -44,7 +44,7 @@ class Run(Follower):
         self.builder: Builder | None = None
         self.depth = 0  # of the calls that are being deferred
         self.is_aside = False  # whether it leaves the rest of the call to PyTorch
-        self.has_deferred = self.has_followed = False
+        self.has_deferred = False  # whether it has left a path
         self.state_sizes: dict[object, int] = {}  # of the optimizers that are in their step
 
     @functools.cached_property
@@ -73,7 +73,8 @@ class Run(Follower):
     def close(self) -> None:
         with self.lock:
             del threads.runs[self.thread]
-            self.memory.followed_calls += not self.has_deferred
+            self.memory.followed_calls += not (self.has_deferred or self.is_whole)
+            self.memory.deferred_calls += self.has_deferred
             self.branches = None
             self._drop_path()
             if "mode" in vars(self):
@@ -111,9 +112,7 @@ class Run(Follower):
     def end_path(self, is_last: bool = False) -> None:
         """Runs all that waits."""
         with self.lock:
-            if self.branches is not None and (not self.log or self.finish_path()):
-                self.has_followed = True
-            else:
+            if self.branches is None or (self.log and not self.finish_path()):
                 self.leave_path()
                 self._end_deferring(is_last)
             if not self.is_whole:
@@ -176,7 +175,7 @@ class Run(Follower):
         queue, call, builder = self.mode.queue, None, self.builder
         try:
             if builder:
-                with self.lock, past_trap():
+                with self.lock, past_trap(), torch._C.DisableTorchFunctionSubclass():
                     key = self.describe(function, args, kwargs) if key is MISSING else key
                     call = builder.before(key, function, args, kwargs)
         except Unfollowable as obstacle:
@@ -189,7 +188,7 @@ class Run(Follower):
         finally:
             queue.preset.clear()
         try:
-            with self.lock, past_trap():
+            with self.lock, past_trap(), torch._C.DisableTorchFunctionSubclass():
                 if call and builder and builder is self.builder:
                     builder.after(key, call, list(tensors_in((args, kwargs))), result, function in calls.READS)
                 if queue.tape.operations and function not in calls.ESCAPES:
@@ -212,6 +211,8 @@ class Run(Follower):
         has_mode = mode.is_on_top()
         if not has_mode and torch._C._len_torch_dispatch_stack():
             return self._leave_to_pytorch(function, args, kwargs, "another dispatch mode must see its operators")
+        if isinstance(function, torch._ops.HigherOrderOperator):
+            return self._leave_to_pytorch(function, args, kwargs, "it takes other operators as arguments")
         if not _is_pytorchs(function):
             return function(*args, **kwargs) if has_mode else self._call_openly(function, args, kwargs)
         if function in calls.ESCAPES:
@@ -242,6 +243,9 @@ class Run(Follower):
             return self._update(update, args, kwargs)
         if function is torch.nn.functional.one_hot:
             return self._one_hot(*args, **kwargs)
+        if function in calls.LEGACY_CONSTRUCTORS:
+            with untrapped(args[0]):
+                return function(*args, **kwargs)
         if function in calls.READ_INTEGERS:
             self._compute_integers(tensors_in((args, kwargs)))
         elif function in calls.INDEXING:
@@ -307,7 +311,8 @@ class Run(Follower):
 
     def _leave_to_pytorch(self, function: Any, args: Args, kwargs: Kwargs, reason: str) -> Any:
         self.settle(reason)
-        result = function(*args, **kwargs)
+        with self.mode.absent():
+            result = function(*args, **kwargs)
         self.memory.report.note(_name_of(function), current_site(), reason)
         return result
 
@@ -350,7 +355,7 @@ class Run(Follower):
 
     def construct(self, function: Any, args: Args, kwargs: Kwargs | None) -> Any:
         kwargs = kwargs or {}
-        is_method = function in (Tensor.new_tensor, Tensor.new)
+        is_method = function in calls.LEGACY_CONSTRUCTORS
         data = args[is_method] if len(args) > is_method else kwargs.get("data", kwargs.get("obj"))
         if isinstance(data, Tensor) or self.is_aside:
             return self.call(function, args, kwargs)
@@ -359,7 +364,7 @@ class Run(Follower):
                 self.leave_path("a tensor is made from a list of tensors")
                 with past_trap():
                     self.mode.read(pointer_read, tuple(listed), {})
-            with past_trap():
+            with past_trap(), untrapped(args[0]) if is_method else contextlib.nullcontext():
                 result = function(*args, **kwargs)
         if self.is_whole and is_plain(result) and not listed:
             with Bare():

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import _native
+from .._dispatcher import untrapped
 
 _ACCUMULATOR = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
 _SPENT = (
@@ -41,10 +42,8 @@ def inspect_accumulator(leaf: Tensor) -> None:
     """Finds hooks that are older than this module. A node shows them only to one who adds another."""
     if leaf in hooked or leaf.is_inference():
         return
-    was_trapped = _native.is_trapped(leaf)
-    _native.set_trap(leaf, False)
-    node = torch.autograd.graph.get_gradient_edge(leaf).node
-    _native.set_trap(leaf, was_trapped)
+    with untrapped(leaf):
+        node = torch.autograd.graph.get_gradient_edge(leaf).node
     counts = []
     for register in (node.register_prehook, node.register_hook):
         with register(print) as handle:

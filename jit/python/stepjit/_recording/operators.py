@@ -86,7 +86,7 @@ def operator_of(overload: OpOverload) -> Operator:
         is_view=(not written and any(result.alias_info for result in schema.returns))
         or short_name in _UNDECLARED_VIEWS,
         is_uninitialised=short_name in _UNINITIALISED and not written,
-        reshapes_in_place=torch.Tag.inplace_view in tags,
+        reshapes_in_place=torch.Tag.inplace_view in tags or short_name == "shallow_copy_data_",
         returns_list=[str(result.type) for result in schema.returns] == ["List[Tensor]"],
         may_draw=torch.Tag.nondeterministic_seeded in tags and "attention" not in short_name,
         depends_on_data=torch.Tag.dynamic_output_shape in tags or torch.Tag.data_dependent_output in tags,

@@ -42,7 +42,7 @@ def _signature(value: Any, is_operand: bool) -> Hashable:
         return (kind, abs(value) > _LARGEST_HALF, kind is int and value < 0) if is_operand else (kind, value)
     if kind is list or kind is tuple:
         return tuple([_signature(item, is_operand) for item in value])
-    return (value.dtype, value.shape, value.stride()) if isinstance(value, Tensor) else value  # type: ignore[no-any-return]
+    return (value.dtype, value.size(), value.stride()) if isinstance(value, Tensor) else value  # type: ignore[no-any-return]
 
 
 def _mapped(function: Callable[[Tensor], Tensor], value: Any) -> Any:

@@ -1,0 +1,224 @@
+"""Steps whose Python runs on every call, along a recorded path or off it."""
+
+import bdb
+import gc
+import random
+import threading
+import weakref
+
+import numpy as np
+import pytest
+import stepjit
+import torch
+import torch.nn.functional as F
+from support import batch, classifier, compare, matches_eager, state_of
+from torch import nn
+
+
+def logged(function, log):
+    def step(*args):
+        log.append(random.random() < 1)
+        return function(*args)
+
+    return step
+
+
+@matches_eager(compiles=1, recordings=1)
+def test_python_runs_on_every_call_and_autograd_only_on_the_first(jit):
+    net, log = classifier(torch.optim.AdamW, nn.Dropout), []
+
+    def step(x, y):
+        net.optimizer.zero_grad()
+        loss = F.cross_entropy(net.model(x), y)
+        loss.backward()
+        norm = nn.utils.clip_grad_norm_(net.model.parameters(), 0.1)
+        net.optimizer.step()
+        return loss.item(), norm
+
+    step = jit(logged(step, log))
+    for _ in range(6):
+        yield step(*batch()), state_of(net.model, net.optimizer), log
+
+
+@matches_eager(compiles=2, recordings=2)
+def test_numbers_that_vary_become_arguments(jit):
+    data, weight = torch.randn(40, 3), torch.randn(3, requires_grad=True)
+
+    def step(i, scale):
+        weight.grad = None
+        ((data[i : i + 4] * weight * scale).sum() + data[i, 0] / scale).backward()
+
+    step = jit(logged(step, []))
+    for i in range(5, 14):
+        yield step(i, 1 / i), weight.grad
+
+
+@matches_eager(compiles=2, recordings=1)
+def test_an_early_read_computes_only_what_it_needs(jit):
+    net = classifier()
+
+    def step(x, y):
+        hidden = net.model(x)
+        assert (y >= 0).all()
+        F.cross_entropy(hidden, y).backward()
+        net.optimizer.step()
+        net.optimizer.zero_grad()
+
+    step = jit(logged(step, []))
+    for _ in range(5):
+        yield step(*batch()), state_of(net.model)
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x
+
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient
+
+
+def in_another_thread(function, *args):
+    results = []
+    thread = threading.Thread(target=lambda: results.append(function(*args)))
+    thread.start()
+    thread.join()
+    return results[0]
+
+
+def hooked(hidden, kept):
+    hidden.register_hook(lambda gradient: gradient * 3)
+    return hidden
+
+
+DETOURS = {
+    "keeps": lambda hidden, kept: kept.append(hidden) or hidden,
+    "keeps an alias": lambda hidden, kept: kept.append(nn.Parameter(hidden, False)) or hidden,
+    "reads": lambda hidden, kept: hidden * hidden.max().item(),
+    "prints": lambda hidden, kept: kept.append(repr(hidden).partition("grad_fn")[2]) or hidden,
+    "numpy": lambda hidden, kept: kept.append(torch.tensor(hidden.detach().numpy())) or hidden,
+    "function": lambda hidden, kept: Reverse.apply(hidden),
+    "hook": hooked,
+    "no grad": lambda hidden, kept: hidden * torch.no_grad()(torch.exp)(hidden),
+    "autocast": lambda hidden, kept: torch.autocast("cpu", torch.bfloat16)(torch.relu)(hidden),
+    "thread reads": lambda hidden, kept: kept.append(in_another_thread(hidden.tolist)) or hidden,
+    "thread extends": lambda hidden, kept: in_another_thread(torch.sin, hidden),
+    "thread steps": lambda hidden, kept: hidden + in_another_thread(stepjit.jit(torch.sin), hidden.detach()),
+}
+
+
+@pytest.mark.parametrize("name", DETOURS)
+def test_a_path_is_left_after_many_calls(name):
+    def scenario(jit):
+        net, kept = classifier(torch.optim.Adam, nn.Dropout), []
+
+        def step(x, y, is_detour):
+            net.optimizer.zero_grad()
+            hidden = net.model[:2](x)
+            first = hidden.mean().item()
+            hidden = hidden.tanh()
+            loss = F.cross_entropy(net.model[2](DETOURS[name](hidden, kept) if is_detour else hidden), y)
+            loss.backward()
+            net.optimizer.step()
+            return loss.detach(), first
+
+        step = jit(logged(step, []))
+        for call in range(9):
+            yield step(*batch(), call in (4, 5, 7)), state_of(net.model), kept
+
+    compare(scenario)
+
+
+@pytest.mark.parametrize("rows", [4, 100_000])
+def test_numpy_changes_memory_between_operators(rows):
+    def scenario(jit):
+        array = np.ones((rows, 3), np.float32)
+        shared, weight = torch.from_numpy(array), torch.ones(3, requires_grad=True)
+
+        @jit
+        def step(call):
+            weight.grad = None
+            first, few = (shared * weight).mean(), shared[torch.tensor([0, 2])]
+            array[:] += call > 3
+            second = shared + 1
+            first.backward()
+            shared.mul_(1.5)
+            return first.detach(), few, second[0], float(array[1, 1])
+
+        for call in range(7):
+            yield step(call), weight.grad
+
+    compare(scenario)
+
+
+@matches_eager()
+def test_another_thread_writes_what_an_operator_has_read(jit):
+    state = torch.ones(3)
+
+    @jit
+    def step(x):
+        y = x * state
+        in_another_thread(lambda: state.add_(torch.rand(3)))
+        return y + state, torch.rand(2)
+
+    for _ in range(5):
+        yield step(torch.randn(3))
+
+
+@matches_eager()
+def test_the_caller_differentiates_a_result(jit):
+    model = classifier().model
+    forward = jit(lambda x: model(x).tanh())
+    for _ in range(4):
+        x = torch.randn(5, 4, requires_grad=True)
+        (slope,) = torch.autograd.grad(forward(x).sum(), x, create_graph=True)
+        slope.square().sum().backward()
+        yield state_of(model)
+
+
+@matches_eager()
+def test_a_step_that_is_first_called_under_a_debugger(jit):
+    net, seen = classifier(torch.optim.Adam), []
+
+    class Debugger(bdb.Bdb):
+        def user_line(self, frame):
+            if frame.f_code is net.step.__code__ and "loss" in frame.f_locals:
+                seen.append(float(frame.f_locals["loss"].detach()))
+            self.set_step()
+
+    step = jit(net.step)
+    for call in range(6):
+        data = batch()
+        yield Debugger(skip=["torch.*", "stepjit.*"]).runcall(step, *data) if call in (0, 1, 5) else step(*data), seen
+
+
+def test_a_step_whose_operators_keep_changing_stops_compiling():
+    def unrolled(x, turns):
+        for _ in range(turns):
+            x = x.sin()
+        return x
+
+    step, before = stepjit.jit(unrolled), stepjit.stats()
+    with pytest.warns(stepjit.FallbackWarning, match="keep changing"):
+        for turns in range(1, 30):
+            torch.testing.assert_close(step(torch.ones(3), turns), unrolled(torch.ones(3), turns))
+    after = stepjit.stats()
+    assert 0 < after.compiles - before.compiles < 12
+    assert after.fallbacks["a fragment"] - before.fallbacks.get("a fragment", 0) > 17
+
+
+@pytest.mark.parametrize("is_pure", [True, False])
+def test_a_dropped_step_is_freed_without_the_collector(is_pure):
+    net = classifier(torch.optim.Adam)
+    step = stepjit.jit(net.step if is_pure else logged(net.step, []))
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(4):
+            step(*batch())
+        memory = weakref.ref(step._memory.programs)
+        del step
+        assert memory() is None
+    finally:
+        gc.enable()
