@@ -130,13 +130,17 @@ class Step(_native.Dispatcher, Generic[P, R]):
             return self.__wrapped__(*args, **(kwargs or {}))
         signature = _native.signature(args, kwargs)
         run = Run(self._memory, is_whole=self._skipper.wants_to_watch(signature))
-        with without_dynamo:
-            try:
-                if run.is_whole:
-                    return self._skipper.watch(run, self.__wrapped__, args, kwargs or {}, signature)
-                return run.run_step(self.__wrapped__, args, kwargs or {})
-            finally:
-                run.close()
+        try:
+            run.interrupts.start()
+            with without_dynamo:
+                try:
+                    if run.is_whole:
+                        return self._skipper.watch(run, self.__wrapped__, args, kwargs or {}, signature)
+                    return run.run_step(self.__wrapped__, args, kwargs or {})
+                finally:
+                    run.close()
+        finally:
+            run.interrupts.stop()
 
 
 def _look_up(module: str, qualified_name: str) -> object:

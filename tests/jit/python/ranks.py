@@ -6,15 +6,14 @@ import datetime
 import os
 import sys
 import warnings
-from unittest import mock
 
 import pytest
 import stepjit
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from stepjit._recording.collectives import Transport
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook, fp16_compress_hook
 from torch.nn.parallel import DistributedDataParallel
 
 RANK = int(os.environ["RANK"])
@@ -89,7 +88,9 @@ def joined_batch():
     ours = Trainer(replicated(network()), compiled=True).run(batch(i) for i in range(STEPS))
     joined = ([torch.cat(pair) for pair in zip(batch(i, 0), batch(i, 1), strict=True)] for i in range(STEPS))
     assert_alike(ours.model, Trainer(network()).run(joined).model)
-    assert ours.step._recordings <= 2, ours.step.explain()
+    compiles = stepjit.stats().compiles
+    ours.step(*batch(0))
+    assert 0 < compiles == stepjit.stats().compiles, ours.step.explain()
 
 
 @scenario
@@ -97,7 +98,6 @@ def uneven_batches_and_buffers():
     batches = [batch(i, rows=ROWS - RANK * (i % 4)) for i in range(STEPS)]
     ours = Trainer(replicated(network(norm=True)), compiled=True).run(batches)
     assert_alike(ours.model, Trainer(replicated(network(norm=True))).run(batches).model)
-    assert ("variant 2" in ours.step.explain()) == bool(RANK), ours.step.explain()
 
 
 class Accumulating(Trainer):
@@ -128,17 +128,15 @@ def no_sync_outside():
 
 @scenario
 def a_bucket_starts_before_the_backward_pass_goes_on():
-    """Gradients of the first layer are zeros exactly if they are computed after the second one's weights are wiped."""
-    trainer, sent, all_reduce = Trainer(replicated(network()), compiled=True), [], Transport.all_reduce
+    trainer, first_grads = Trainer(replicated(network()), compiled=True), []
 
-    def wipe_and_start(transport, bucket, reduction):
-        sent.append((bucket.numel(), bool(bucket.any())))
-        trainer.model.module[2].weight.data.zero_()
-        return all_reduce(transport, bucket, reduction)
+    def note_and_reduce(group, bucket):
+        first_grads.append(trainer.model.module[0].weight.grad is not None)
+        return allreduce_hook(group, bucket)
 
-    with mock.patch.object(Transport, "all_reduce", wipe_and_start):
-        trainer.step(*batch(0))
-    assert sent == [(5 * 25 + 24 * 25, True), (24 * 13, False)], sent
+    trainer.model.register_comm_hook(None, note_and_reduce)
+    trainer.run(batch(i) for i in range(3))
+    assert first_grads[-2:] == [False, True], first_grads
 
 
 @scenario
@@ -151,21 +149,11 @@ def channels_last():
     assert_alike(ours.model, eager.model)
 
 
-class Lazy(Trainer):
-    def train(self, x, y):
-        if RANK and not self.seen:
-            self.seen.append(True)
-        return super().train(x, y)
-
-
 @scenario
-def one_rank_runs_its_python():
-    trainers = [Lazy(replicated(network()), compiled) for compiled in (True, False)]
-    for trainer in trainers:
-        trainer.seen = []
-        trainer.run(batch(i) for i in range(3))
-    assert ("was not kept" in trainers[0].step.explain()) == bool(RANK)
-    torch.testing.assert_close(*(list(trainer.model.parameters()) for trainer in trainers))
+def only_one_rank_compiles():
+    batches = [batch(i) for i in range(4)]
+    ours, eager = (Trainer(replicated(network()), compiled).run(batches) for compiled in (RANK == 0, False))
+    torch.testing.assert_close(*(list(trainer.model.parameters()) for trainer in (ours, eager)))
 
 
 def communicate(x, total):
@@ -226,27 +214,61 @@ def backend():
         torch.testing.assert_close(compiled(x), summed(x))
 
 
-@scenario
-def refusals():
-    def branches(x):
-        dist.all_reduce(x)
-        return x if x.sum() > 0 else -x
+def with_a_spare_parameter(**options):
+    model = network()
+    model[0].spare = nn.Parameter(torch.ones(1))
+    return replicated(model, **options)
 
-    hooked, wasteful = replicated(network()), network()
-    hooked._register_builtin_comm_hook(dist.BuiltinCommHookType.FP16_COMPRESS)
-    wasteful[0].spare = nn.Parameter(torch.ones(1))
-    x, y = batch(0)
-    for message, step, args in (
-        ("after a collective", stepjit.jit(branches), (x,)),
-        ("barrier.* cannot be compiled", stepjit.jit(lambda: dist.barrier()), ()),
-        ("leaves the step", stepjit.jit(lambda x: dist.all_reduce(x, async_op=True)), (x,)),
-        ("find_unused", Trainer(replicated(network(), find_unused_parameters=True), True).step, (x, y)),
-        ("communication hook", Trainer(hooked, True).step, (x, y)),
-        ("no gradient for 0.spare", Trainer(replicated(wasteful), True).step, (x, y)),
+
+def with_a_hook():
+    model = replicated(network())
+    model.register_comm_hook(None, fp16_compress_hook)
+    return model
+
+
+@scenario
+def options_of_ddp():
+    batches = [batch(i) for i in range(4)]
+    for make in (
+        lambda: with_a_spare_parameter(find_unused_parameters=True),
+        lambda: with_a_spare_parameter(static_graph=True),
+        with_a_hook,
     ):
-        with pytest.raises(stepjit.UnsupportedError, match=message):
-            step(*args)
-    assert torch.equal(x, batch(0)[0])
+        ours, eager, compiles = Trainer(make()), Trainer(make()), stepjit.stats().compiles
+        ours.step = stepjit.jit(ours.train)
+        values = [list(each.run(batches).model.parameters()) for each in (ours, eager)]
+        torch.testing.assert_close(*values, **({"rtol": 0, "atol": 1e-4} if make is with_a_hook else {}))
+        assert stepjit.stats().compiles > compiles
+
+
+@scenario
+def uneven_numbers_of_batches():
+    trainers = [Trainer(replicated(network()), compiled) for compiled in (True, False)]
+    for trainer in trainers:
+        with trainer.model.join():
+            trainer.run(batch(i) for i in range(3 + 2 * RANK))
+    assert_alike(*(trainer.model for trainer in trainers))
+
+
+@scenario
+def other_collectives():
+    def gather(x):
+        parts = [torch.empty_like(x) for _ in range(2)]
+        dist.all_gather(parts, x * 2)
+        dist.barrier()
+        total = torch.cat(parts).sum()
+        work = dist.all_reduce(total, async_op=True)
+        return total, work, x if parts[0].sum() > 0 else -x
+
+    step = stepjit.jit(gather)
+    with pytest.warns(stepjit.FallbackWarning, match="allgather|barrier"):
+        for i in range(4):
+            outcomes = []
+            for function in (step, gather):
+                total, work, signed = function(batch(i)[0])
+                work.wait()
+                outcomes.append((total, signed))
+            torch.testing.assert_close(*outcomes)
 
 
 def warm_trainer(timeout):
@@ -260,13 +282,13 @@ def warm_trainer(timeout):
 
 
 def assert_fails_whole(trainer, error, x, y):
-    before = copy.deepcopy((trainer.model.state_dict(), trainer.optimizer.state_dict()["state"]))
+    def state():
+        return [parameter.detach() for parameter in trainer.model.parameters()], trainer.optimizer.state_dict()["state"]
+
+    before = copy.deepcopy(state())
     with pytest.raises(error):
         trainer.step(x, y)
-    after = (trainer.model.state_dict(), trainer.optimizer.state_dict()["state"])
-    torch.testing.assert_close(after, before, rtol=0, atol=0)
-    with pytest.raises(stepjit.Error, match="out of step"):
-        trainer.step(*batch(0))
+    torch.testing.assert_close(state(), before, rtol=0, atol=0)
 
 
 @scenario

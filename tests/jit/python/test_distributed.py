@@ -15,10 +15,12 @@ SCENARIOS = (
     "no_sync_outside",
     "a_bucket_starts_before_the_backward_pass_goes_on",
     "channels_last",
-    "one_rank_runs_its_python",
+    "only_one_rank_compiles",
     "explicit_collectives",
     "backend",
-    "refusals",
+    "options_of_ddp",
+    "uneven_numbers_of_batches",
+    "other_collectives",
     "bad_label",
     "death",  # last, as it leaves one rank
 )

@@ -98,8 +98,12 @@ def test_draws_that_depend_on_data(jit):
         yield function(torch.ones(8)), torch.get_rng_state()
 
 
-@pytest.mark.parametrize(("decomposition", "runs_left"), [(lambda x: torch.special.i0e(x * 1).t().t(), 2), (None, 0), (lambda x: x // 2, 2)])
-def test_a_decomposition_comes_first_if_it_is_native_and_gives_the_kernels_result(monkeypatch, decomposition, runs_left):
+@pytest.mark.parametrize(
+    ("decomposition", "runs_left"), [(lambda x: torch.special.i0e(x * 1).t().t(), 2), (None, 0), (lambda x: x // 2, 2)]
+)
+def test_a_decomposition_comes_first_if_it_is_native_and_gives_the_kernels_result(
+    monkeypatch, decomposition, runs_left
+):
     overload = torch.ops.aten.special_entr.default
     decomposition = decomposition or torch._decomp.decomposition_table[overload]
     monkeypatch.setattr("stepjit._recording.probes.decomposition_of", {overload: decomposition}.get)
@@ -157,7 +161,7 @@ UNUSUAL = {
     "script": scripted,
     "dispatch mode": with_a_mode,
     "forward mode": forward_mode,
-    "other dtype": lambda x: x * x.detach().view(torch.int32).remainder(3),
+    "other dtype": lambda x: x * x.detach().sign().view(torch.int32).remainder(7),
     "legacy": lambda x: x + x.new([1, 2]) + x.new_tensor([3, 4]) + torch.autograd.Variable(x.data),
     "cond": lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x.detach(),)) * x,
 }
@@ -173,7 +177,11 @@ def test_unusual_work_in_the_middle_of_a_step(name, first_call):
         def step(x, is_unusual):
             weight.grad = None
             hidden = (x * weight).tanh()
-            loss = (UNUSUAL[name](hidden) if is_unusual and random.random() < 1 else hidden + random.random() * 0).square().sum()
+            loss = (
+                (UNUSUAL[name](hidden) if is_unusual and random.random() < 1 else hidden + random.random() * 0)
+                .square()
+                .sum()
+            )
             loss.backward()
             return loss.detach()
 

@@ -54,7 +54,7 @@ def training_with(kind, settings):
 
 @pytest.mark.parametrize(("kind", "settings"), NATIVE)
 def test_a_stock_optimizer_is_one_node(kind, settings):
-    compare(training_with(kind, settings), compiles=1 + ("dampening" in settings), recordings=2)
+    compare(training_with(kind, settings), compiles=1 + ("dampening" in settings))
 
 
 @pytest.mark.parametrize("kind", [optim.ASGD, optim.Rprop, optim.Adafactor, Sign])

@@ -27,7 +27,9 @@ DRAWS = {
     "drop path": lambda x: x * x.new_empty(len(x), 1).bernoulli_(0.7),
     "factories": lambda x: x * torch.randn(20) + torch.rand_like(x) + torch.randint(5, (20,)) + torch.randperm(20),
     "fills": lambda x: x + torch.empty(6, 40)[:, ::2].normal_(1, 2) + torch.empty(20).exponential_().uniform_(-1, 1),
-    "bernoulli": lambda x: x * torch.bernoulli(x.sigmoid()) + torch.empty(6, 20).bernoulli_(x[0].detach().double().sigmoid()),
+    "bernoulli": lambda x: (
+        x * torch.bernoulli(x.sigmoid()) + torch.empty(6, 20).bernoulli_(x[0].detach().double().sigmoid())
+    ),
     "normal": lambda x: x + torch.normal(x, x.exp()) + torch.normal(x, 2.0) + torch.normal(1.0, x.exp()),
     "rsample": lambda x: torch.distributions.Normal(x, x.exp()).rsample(),
     "categorical": lambda x: x.sum(1) * torch.distributions.Categorical(logits=x).sample(),
@@ -60,6 +62,8 @@ def test_draws(name, is_pure):
 
 def test_masks_are_drawn_by_the_extension(monkeypatch):
     sizes, draw = [], stepjit._native.draw_mask
-    monkeypatch.setattr(stepjit._native, "draw_mask", lambda state, mask, p: sizes.append(len(mask)) or draw(state, mask, p))
+    monkeypatch.setattr(
+        stepjit._native, "draw_mask", lambda state, mask, p: sizes.append(len(mask)) or draw(state, mask, p)
+    )
     stepjit.jit(F.dropout)(torch.ones(123))
     assert sizes[-1] == 123

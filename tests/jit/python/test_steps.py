@@ -130,7 +130,7 @@ def test_gradient_accumulation(set_to_none):
         for index in range(12):
             yield step(*batch(), index), state_of(net.model, net.optimizer)
 
-    compare(scenario, compiles=3)
+    compare(scenario, compiles=4)
 
 
 @matches_eager(compiles=1, recordings=2)

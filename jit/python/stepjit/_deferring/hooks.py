@@ -42,7 +42,17 @@ def _before_native_autograd(_: object) -> None:
     """These link their arguments into a graph before any mode sees a call."""
     if threads.runs and (run := threads.current_run()):
         with torch._C.DisableTorchFunction():
-            run.leave_path("autograd.Function and tensor subclasses need real graphs")
+            run.leave_path("autograd.Function, TorchScript and tensor subclasses need real graphs")
+
+
+def _observe_call(kind: Any) -> None:
+    stock = kind.__call__
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        _before_native_autograd(None)
+        return stock(*args, **kwargs)
+
+    kind.__call__ = call
 
 
 @functools.cache
@@ -62,4 +72,6 @@ def install() -> None:
     install_trap(_on_trap)
     _native.observe_method(vars(torch._C._FunctionBase)["apply"], _before_native_autograd)
     _native.observe_method(vars(torch._C.TensorBase)["as_subclass"], _before_native_autograd)
+    _observe_call(torch._C.ScriptFunction)
+    _observe_call(torch._C.ScriptMethod)
     optimizers.install()

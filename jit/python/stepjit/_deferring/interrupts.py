@@ -9,7 +9,15 @@ import threading
 from types import FrameType
 from typing import Any
 
-from .._sites import is_own_file
+from .._sites import is_library_file, is_own_file
+
+
+def _is_on_our_behalf(frame: FrameType | None) -> bool:
+    while frame and is_library_file(frame.f_code.co_filename):
+        if is_own_file(frame.f_code.co_filename):
+            return True
+        frame = frame.f_back
+    return False
 
 
 class Interrupts:
@@ -26,7 +34,7 @@ class Interrupts:
                 _signal.signal(_signal.SIGINT, self._on_signal)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if self._lock._is_owned() or (frame and is_own_file(frame.f_code.co_filename)):
+        if self._lock._is_owned() or _is_on_our_behalf(frame):
             self._postponed = number, frame
         else:
             self._handler(number, frame)

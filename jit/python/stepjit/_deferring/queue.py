@@ -150,7 +150,11 @@ class Queue(Recorder):
         result_bytes = sum(self.values[slot].nbytes for slot in written if slot in self.values)
         direct = {slot for slot in shared if slot in written or sharing.dwarfs(self.values[slot], result_bytes)}
         for slot in sorted(shared):
-            if slot in self.snapshots and not sharing.is_current(self.snapshots[slot], self.values[slot]):
+            if (
+                slot in self.snapshots
+                and not self.is_replaying
+                and not sharing.is_current(self.snapshots[slot], self.values[slot])
+            ):
                 self.flush()
                 del self.snapshots[slot]
             if slot in self.snapshots or slot not in direct:

@@ -38,7 +38,7 @@ class Run(Follower):
     def __init__(self, memory: Memory, is_whole: bool = False) -> None:
         """With `is_whole`, one tape says all that the call does unless `mode.cuts` says why not."""
         self.memory, self.is_whole = memory, is_whole
-        self.lock = threading.RLock()
+        self.lock, self.thread = threading.RLock(), threading.get_ident()
         self.interrupts = Interrupts(self.lock)
         self.generator_states = {}
         self.builder: Builder | None = None
@@ -55,10 +55,8 @@ class Run(Follower):
 
     def run_step(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
         """Afterwards nothing waits. `close` must follow, whether or not this raises."""
-        self.interrupts.start()
         self.memory.start_call()
         torch.get_num_threads()  # asking makes PyTorch pass its setting on to OpenMP, which keeps one for each thread
-        self.thread = threading.get_ident()
         threads.runs[self.thread] = self
         self.branches = None if self.is_whole else self.memory.paths.start()
         _push_lowest(self)
@@ -72,14 +70,13 @@ class Run(Follower):
 
     def close(self) -> None:
         with self.lock:
-            del threads.runs[self.thread]
+            threads.runs.pop(self.thread, None)
             self.memory.followed_calls += not (self.has_deferred or self.is_whole)
             self.memory.deferred_calls += self.has_deferred
             self.branches = None
             self._drop_path()
             if "mode" in vars(self):
                 self.mode.queue.end_tape()
-        self.interrupts.stop()
 
     # Paths
 

@@ -30,7 +30,7 @@ def make_way(tensors: Iterable[Tensor], writes: bool) -> None:
     if len(runs) > (own in runs):
         storages = {storage_of(tensor) for tensor in tensors if is_plain(tensor)}
         for thread, run in list(runs.items()):
-            if thread != own and run.involves(storages) and _acquire(run, own):
+            if thread != own and not run.lock._is_owned() and run.involves(storages) and _acquire(run, own):
                 try:
                     run.make_way(storages, writes)
                 finally:

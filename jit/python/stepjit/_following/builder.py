@@ -83,6 +83,7 @@ class Builder:
             if storage_of(follower.held[register]) in self.queue.made:
                 raise Unfollowable("an argument is an alias that no call into torch made")
         self.note_versions()
+        self.required_grad = bool(args) and isinstance(args[0], Tensor) and args[0].requires_grad
         positions = iter(range(self.numbers, len(follower.numbers)))
         return Call(
             function, *(self._template(part, positions) for part in (args, kwargs)), Modes.current(), current_site()
@@ -143,7 +144,7 @@ class Builder:
         self.producers.setdefault(register, call)
         if tensor.grad_fn is not None and register not in self.follower.held:
             self.graphed[register] = self.queue.made.get(storage_of(tensor))
-        elif tensor.requires_grad and register not in self.follower.held:
+        elif tensor.requires_grad and tensor.is_leaf and not any(tensor is leaf for leaf in self.follower.leaves):
             call.holds = True
             self.follower.held[register] = tensor
             self.follower.leaves.append(tensor)
@@ -165,22 +166,19 @@ class Builder:
             return
         storages, results = set(map(storage_of, arguments)), list(tensors_in(result))
         name = getattr(call.function, "__name__", "")
-        if (
-            name == "requires_grad_"
-            and result.requires_grad
-            and self.follower.register_of(result) not in self.follower.held
-        ):
-            return
-        is_in_place = name.endswith("_") and not name.endswith("__")
-        is_attribute = name == "__get__" and call.function.__self__.__name__ not in (
-            "data",
-            "T",
-            "mT",
-            "H",
-            "mH",
-            "real",
-        )
-        if is_in_place or is_attribute or not results or not storages.issuperset(map(storage_of, results)):
+        name = call.function.__self__.__name__ if name == "__get__" else name
+        register = self.follower.register_of(arguments[0]) if arguments else None
+        if name in ("grad_fn", "is_leaf"):
+            is_repeatable = arguments[0].grad_fn is None
+        elif name == "requires_grad_":  # what earlier calls saw must stay as it was
+            is_new = register is not None and register >= self.registers
+            is_repeatable = is_new or self.required_grad == result.requires_grad or register not in self.follower.held
+        else:
+            is_in_place = name.endswith("_") and not name.endswith("__")
+            is_repeatable = (
+                bool(results) and not is_in_place and name != "_base" and storages.issuperset(map(storage_of, results))
+            )
+        if not is_repeatable:
             raise Unfollowable("it does more than compute")
 
     def _recipe(self, result: Any) -> Any:

@@ -70,10 +70,10 @@ class Follower(_native.Follower):
     def _hold(self, result: Any) -> None:
         for tensor in tensors_in(result):
             register = self.register_of(tensor)
-            if register is not None and register not in self.held:
-                self.held[register] = tensor
-                if tensor.requires_grad and tensor.is_leaf:
-                    self.leaves.append(tensor)
+            assert register is not None
+            self.held[register] = tensor
+            if tensor.requires_grad and tensor.is_leaf and not any(tensor is leaf for leaf in self.leaves):
+                self.leaves.append(tensor)
 
     def _is_gone(self, register: int) -> bool:
         tensor = self.registers[register]()
@@ -202,6 +202,8 @@ class _Replay:
         if own is not None:
             self.displaced.append(tensor)
             torch._C._swap_tensor_impl(own, tensor)
+            if own.grad_fn is not None:
+                graphs.pass_gradients_on(tensor, own)
             tensor = self.queue.trap(own)
         self._keep(register, tensor)
         self.builder.note_result(call, register, tensor)

@@ -113,6 +113,12 @@ def mark_spent(tensor: Tensor, name: str) -> None:
         torch._C._set_grad_enabled(had_grad)
 
 
+def pass_gradients_on(stand_in: Tensor, real: Tensor) -> None:
+    """An extension's own autograd node may have taken a marked result for a leaf, before the path could be left."""
+    if stand_in.requires_grad and stand_in.is_leaf:
+        stand_in.register_hook(lambda gradient: real.backward(gradient, retain_graph=True))
+
+
 def differentiate(function: Any, args: Any, kwargs: Any, leaves: list[Tensor], grads: list[Tensor | None]) -> Any:
     """A backward pass as a call whose arguments and results include the `.grad` of each leaf."""
     for leaf, grad in zip(leaves, grads, strict=True):

@@ -129,6 +129,10 @@ def _described(result: Any, targets: list[Tensor], taken: set[int], obstacles: l
     return None
 
 
+def _never(tensor: Tensor) -> bool:
+    return False
+
+
 class Probe:
     """One call of an operator, whose operands may have no values yet."""
 
@@ -159,9 +163,10 @@ class Probe:
         is_risky = not self.operator.is_native and not decomposition_of(self.operator.overload)
         if is_risky and not all(tensor.is_floating_point() or has_values(tensor) for tensor in operands):
             return None  # a kernel that trusts its indices might crash on dummies
-        for integer in (0, 1):
+        attempts = [(0, has_values), (1, has_values)] if is_risky else [(0, has_values), (0, _never), (1, _never)]
+        for attempt in attempts:
             try:
-                return self._try(integer, has_values)
+                return self._try(*attempt)
             except (RuntimeError, IndexError, ValueError, TypeError):
                 continue
         return None
