@@ -39,6 +39,7 @@ _TRUSTED = _SUBCLASS_CHECKS | {
         record_function.__init__.__code__,  # they do nothing while no profiler runs, which is among the modes
         record_function.__enter__.__code__,
         record_function.__exit__.__code__,
+        torch.optim.Optimizer._accelerator_graph_capture_health_check.__code__,  # it asks only about a GPU's streams
     )
 }
 
