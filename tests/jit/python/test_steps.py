@@ -367,3 +367,11 @@ def test_calls_keep_nothing_and_a_dropped_step_frees_its_model():
     del step, net
     gc.collect()
     assert weight() is None
+
+
+@matches_eager()
+def test_a_view_of_a_parameter_that_is_taken_without_grad(jit):
+    net = classifier(middle=lambda: nn.utils.spectral_norm(nn.Linear(8, 8)))
+    step = jit(net.step)
+    for _ in range(4):
+        yield step(*batch()), state_of(net.model)

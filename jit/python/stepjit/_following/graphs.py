@@ -40,7 +40,8 @@ def is_plain_leaf(leaf: Tensor) -> bool:
 
 def inspect_accumulator(leaf: Tensor) -> None:
     """Finds hooks that are older than this module. A node shows them only to one who adds another."""
-    if leaf in hooked or leaf.is_inference():
+    is_view_without_node = leaf._base is not None and leaf._base.requires_grad  # it was taken under no_grad
+    if leaf in hooked or leaf.is_inference() or is_view_without_node:
         return
     with untrapped(leaf):
         node = torch.autograd.graph.get_gradient_edge(leaf).node
