@@ -1,6 +1,8 @@
 // The module object, and the state that lasts as long as the process.
 #include "jit/python/extension/extension.h"
 
+#include <malloc.h>
+
 Shared shared;
 
 PyObject *raise_failure(sj_status status) {
@@ -80,6 +82,13 @@ static PyObject *pack(PyObject *module, PyObject *args) {
     return Py_NewRef(args);
 }
 
+static PyObject *trim_heap(PyObject *module, PyObject *unused) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+    Py_RETURN_NONE;
+}
+
 static PyObject *totals(PyObject *module, PyObject *unused) {
     return Py_BuildValue("Ld", (long long)shared.compiles, shared.compile_seconds);
 }
@@ -98,6 +107,7 @@ static PyMethodDef functions[] = {
     {"pack", pack, METH_VARARGS},
     {"export", export_step, METH_VARARGS},
     {"draw_mask", draw_mask, METH_VARARGS},
+    {"trim_heap", trim_heap, METH_NOARGS},
     {"totals", totals, METH_NOARGS},
     {0},
 };

@@ -53,6 +53,9 @@ def pack(*items: object) -> tuple[object, ...]: ...
 def draw_mask(state: torch.Tensor, mask: torch.Tensor, p: float, /) -> None:
     """Fills a flat bool tensor as `bernoulli_(p)` would, and advances `state`, from `Generator.get_state()`."""
 
+def trim_heap() -> None:
+    """Gives the free pages of the heap back to the system."""
+
 def totals() -> tuple[int, float]:
     """The number of compiles, and their seconds."""
 

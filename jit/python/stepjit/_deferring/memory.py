@@ -3,6 +3,7 @@
 from .._compiling.programs import Family, Programs
 from .._following.paths import Paths
 from .._stats import Fallbacks
+from .pages import Pages
 
 # A step whose operators keep changing would spend its time compiling. Past either limit, a fragment must come twice.
 _MAX_RESTLESS_CALLS = 8  # in a row that each had a new fragment
@@ -13,7 +14,7 @@ class Memory:
     def __init__(self, name: str, is_strict: bool) -> None:
         self.report = Fallbacks(is_strict)
         self.programs = Programs(name, self.report)
-        self.paths = Paths()
+        self.paths, self.pages = Paths(), Pages()
         self.calls = self.followed_calls = self.deferred_calls = 0
         self._restless_calls = self._new_fragments = 0
 

@@ -23,6 +23,7 @@ from .._tensors import has_aliases, storage_of
 from . import sharing, threads
 from .draws import Draw
 from .memory import Memory
+from .pages import LARGE_BYTES
 
 # Limits on one tape, which holds its inputs alive and is compiled as a whole.
 _MAX_OPERATIONS = 1 << 16
@@ -48,7 +49,6 @@ class Flush(NamedTuple):
 class Queue(Recorder):
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
-        self.has_run = False
         self.preset: dict[Slot, Tensor] = {}  # memory that roots already have, as a path was being followed
         self.is_replaying = False  # then all flushes have happened already
         super().__init__()
@@ -203,7 +203,6 @@ class Queue(Recorder):
             return
         positions = [entry.position for entry in chosen]
         self.mark_done(positions)
-        self.has_run = True
         with Bare():
             needed_later = {slot for entry in self.waiting for slot in entry.reads}
             operations = self.tape.operations
@@ -216,6 +215,7 @@ class Queue(Recorder):
             threads.make_way(
                 [self.values[slot] for entry in chosen for slot in entry.writes if slot in self.originals], writes=True
             )
+            self.memory.pages.provide(self.values[slot] for slot in sorted(outputs) if self.values[slot].nbytes >= LARGE_BYTES)
             binding = self._execute(fragment, inputs)
         self.flushes.append(Flush(fragment, binding, dropped, frozenset(self.snapshots), len(operations)))
 
@@ -271,6 +271,7 @@ class Queue(Recorder):
             for tensor in (*(reference() for reference in self._trapped), *(leaf.grad for leaf in leaves)):
                 if tensor is not None and is_trapped(tensor):
                     set_trap(tensor, False)
+        self.memory.pages.end_tape()
         self.start_tape()
 
 

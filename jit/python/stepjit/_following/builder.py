@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._deferring.pages import LARGE_BYTES
 from .._deferring.queue import Flush, Queue
 from .._native import Follower
 from .._recording.operators import operator_of
@@ -267,6 +268,7 @@ class Builder:
             order=sorted(range(len(places)), key=places.__getitem__),
             dropped=flush.dropped,
             written=[self.sources[slot] for slot in written if slot in self.sources],
+            large=[slot for root in sorted(fragment.outputs) if self.queue.values[slot := fragment.origins[root]].nbytes >= LARGE_BYTES],
             numbers=self.follower.numbers.copy(),
             free_numbers=frozenset(self.free_numbers.union(range(self.numbers, len(self.follower.numbers)))),
         )

@@ -98,6 +98,8 @@ class Follower(_native.Follower):
             if slot not in made:
                 made[slot] = layout.allocate()
             tensors.append((made[slot], geometry))
+        if plan.large:
+            self.memory.pages.provide([made[slot] for slot in plan.large])
         passed = binding.numbers
         if plan.literals:
             passed = [
@@ -124,6 +126,7 @@ class Follower(_native.Follower):
         spent = [(self.registers[register], name) for register, name in plan.spent]
         self.branches = None
         self.forget()
+        self.memory.pages.end_tape()
         for reference, name in spent:
             if (tensor := reference()) is not None:
                 graphs.mark_spent(tensor, name)
@@ -159,7 +162,6 @@ class _Replay:
         for entry in self.follower.log:
             if isinstance(entry, Plan):
                 self.queue.mark_done(entry.positions)
-                self.queue.has_run = True
                 continue
             args, kwargs = self._fill(entry.args), self._fill(entry.kwargs)
             self.queue.site = entry.site

@@ -87,6 +87,7 @@ class Plan:
     written: list[int]  # the registers of the inputs that it writes to
     numbers: list[Number]  # of the path, as recorded
     free_numbers: frozenset[int]  # the positions of those that the keys leave open
+    large: list[Slot] = field(default_factory=list)  # the large ones among its results
     # Positions among the numbers that vary, those of a group together, and the literals that take their values.
     groups: list[list[int]] = field(default_factory=list)
     literals: dict[Slot, int] = field(default_factory=dict)

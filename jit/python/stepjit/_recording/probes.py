@@ -13,10 +13,12 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .. import _native
 from .._tape import Layout
 from .._tensors import flaw_of, span_of, storage_of, tensors_in
 from .operators import Operator, decomposition_of, functional_form, operator_of
 
+_TRIM_BYTES = 1 << 20  # pending tensors would take the place of larger dummies, and keep their pages resident
 _MAX_FORECASTS = 1 << 16
 _LARGEST_HALF = 65504.0  # some kernels refuse a number that their dtype cannot hold
 
@@ -169,6 +171,9 @@ class Probe:
                 return self._try(*attempt)
             except (RuntimeError, IndexError, ValueError, TypeError):
                 continue
+            finally:
+                if sum(tensor.nbytes for tensor in operands) > _TRIM_BYTES:
+                    _native.trim_heap()
         return None
 
     def _try(self, integer: int, has_values: Callable[[Tensor], bool]) -> Forecast:
