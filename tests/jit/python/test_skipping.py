@@ -322,6 +322,7 @@ def test_autograd_learns_of_writes_and_of_spent_graphs(jit):
 # What is not skipped
 
 WEIGHT = nn.Parameter(torch.ones(3))
+WEAKLY = weakref.ref(WEIGHT)
 
 
 def stateful(make):
@@ -353,6 +354,7 @@ OBSTACLES = {
     "iterator": (stateful(lambda box: lambda x: x * next(box.counter)), "box.counter, a count", "next(box"),
     "array": (stateful(lambda box: lambda x: x * box.array[0]), "ndarray", "box.array"),
     "deque": (stateful(lambda box: lambda x: x * sum(box.queue)), "deque is not written in Python", "box.queue"),
+    "weak reference": (lambda x: x * (WEAKLY() is None), "weak reference WEAKLY", "WEAKLY()"),
     "print": (lambda x: print(end="") or x * 2, r"calls print\(\)", "print("),
     "random": (lambda x: x * random.random(), r"Random.random\(\)", "random.random"),
     "time": (lambda x: x * time.time(), r"calls time\(\)", "time.time"),

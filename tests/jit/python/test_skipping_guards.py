@@ -6,12 +6,15 @@ change must make a difference in eager mode, or the example would show nothing.
 
 import abc
 import collections
+import contextvars
 import dataclasses
 import enum
 import functools
+import itertools
 import math
 import sys
 import types
+import weakref
 
 import pytest
 import torch
@@ -250,6 +253,19 @@ def namespace_that_is_compared():
     return lambda x: x * (settings == types.SimpleNamespace(on=True)), assign(settings, "on", False)
 
 
+@example
+def context_variable():
+    scale = contextvars.ContextVar("scale", default=2)
+    return lambda x: x * scale.get(), lambda: scale.set(3)
+
+
+@example
+def object_behind_a_weak_reference():
+    owners = [Box(scale=2), Box(scale=3)]
+    box = Box(reference=weakref.ref(owners[0]))
+    return lambda x: x * len([*owners]) * box.reference().scale, assign(box, "reference", weakref.ref(owners[1]))
+
+
 # Containers
 
 
@@ -280,6 +296,23 @@ list_example("generated", lambda items: sum(item for item in items), lambda item
 def list_within_a_tuple():
     nested = ([],)
     return lambda x: x * any(part for part in nested), lambda: nested[0].append(0)
+
+
+@example
+def list_that_a_filter_tests():
+    lists = {"a": [], "b": [0]}
+
+    def f(x):
+        for key in filter(lambda key: lists[key], "ab"):
+            return x * ord(key)
+
+    return f, lambda: lists["a"].append(0)
+
+
+@example
+def list_in_a_chain():
+    lists = [[1], [2]]
+    return lambda x: x * len([*itertools.chain.from_iterable(lists)]), lambda: lists[0].append(0)
 
 
 @example
@@ -470,6 +503,15 @@ def setting_that_a_backward_method_reads():
         backward = staticmethod(lambda context, grad: grad * box.scale)
 
     return lambda x: torch.autograd.grad(Scaled.apply(x * weight).sum(), weight), assign(box, "scale", 3)
+
+
+@example
+def default_of_a_forward_method():
+    class Scaled(torch.autograd.Function):
+        forward = staticmethod(lambda x, scale=2: x * scale)
+        setup_context = staticmethod(lambda context, inputs, output: None)
+
+    return lambda x: Scaled.apply(x), assign(Scaled.forward, "__defaults__", (3,))
 
 
 @example

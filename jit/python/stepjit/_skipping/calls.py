@@ -293,6 +293,21 @@ class Calls:
             self._require_watchable(function)
         return None
 
+    @_models(filter)
+    def _filter(self, predicate: Any, iterable: object, /) -> Then:
+        self._require_watchable(predicate)
+        self.objects.predicates.add(id(predicate.__code__))
+        self.objects.iterate(iterable)
+        return None
+
+    @_models((itertools.chain, "from_iterable"))
+    def _flatten(self, kind: type, iterables: Any, /) -> Then:
+        if type(iterables) not in (list, tuple):
+            raise Obstacle(f"chains what a {type(iterables).__name__} gives")
+        for iterable in (iterables, *iterables):
+            self.objects.iterate(iterable)
+        return None
+
     @_models(functools.reduce)
     def _reduce(self, function: object, iterable: object, /, *initial: object) -> Then:
         if function in natives.PURE:

@@ -38,7 +38,7 @@ _WITH_PLAIN_FIELDS = _TRANSPARENT | {
     functools.partial,
 }
 # Iterators that only pass on what they were made from.
-_ADAPTERS = (zip, enumerate, reversed, map, itertools.chain, itertools.islice, itertools.repeat, itertools.product)
+_ADAPTERS = (zip, enumerate, reversed, map, filter, itertools.chain, itertools.islice, itertools.repeat, itertools.product)
 
 
 def is_python_function(value: object) -> bool:
@@ -70,6 +70,7 @@ class Objects:
         self.heap, self.tensors = heap, tensors
         # Set when C code may call Python and use what that returns. The interpreter resets it for each instruction.
         self.may_call_back = False
+        self.predicates: set[int] = set()  # ids of the code whose results a filter tests, whenever it is advanced
         self._plain: set[int] = set()
 
     def require_plain(self, value: object) -> None:
@@ -284,9 +285,10 @@ class Objects:
             self.heap.hold(member.__func__, path)
             if type(member) is classmethod:
                 self._require_python(member.__func__)
-        elif instance is MISSING and type(member) in (property, _TUPLE_FIELD, *_FIELDS):
+        elif instance is MISSING and type(member) in (_TUPLE_FIELD, *_FIELDS):
             self.heap.hold(member, path)
-        elif type(member) is property:
+        elif class_attribute(self.heap.class_of(member), "__get__") is property.__get__:
+            self.heap.hold(member, path)
             self._require_python(member.fget)
         elif type(member) in _FIELDS:
             self._load_field(instance, member)

@@ -36,6 +36,7 @@ _TRUSTED = _SUBCLASS_CHECKS | {
         torch._ops.OpOverload.__call__.__code__,  # and of these two
         torch._ops.OpOverloadPacket.__call__.__code__,
         type(typing.Optional).__getitem__.__code__,  # it subscripts a type, through a cache
+        torch.autograd.function._bind_default_args.__code__,  # of a `forward`, which is guarded when it is entered
         record_function.__init__.__code__,  # they do nothing while no profiler runs, which is among the modes
         record_function.__enter__.__code__,
         record_function.__exit__.__code__,
@@ -180,7 +181,7 @@ class Watch:
     def leave(self, frame: FrameType, value: object) -> None:
         if len(self._stack) > 1 and self._stack[-1].frame is frame:
             is_looked_into = self._stack.pop().is_callback or self._stack[-1].uses_results
-            if is_looked_into:
+            if is_looked_into or id(frame.f_code) in self.objects.predicates:
                 self.attempt(self.objects.consume, value)
 
 
