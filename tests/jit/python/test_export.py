@@ -8,7 +8,9 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import stepjit
@@ -18,6 +20,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from support import batch, classifier, refused, training
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("error:the exported step")
@@ -241,6 +244,7 @@ def accumulating(x, weight=torch.ones(3, requires_grad=True)):  # noqa: B008
         (counting, r"assigns to counter\['calls'\]"),
         (accumulating, "uses the gradient that"),
         (lambda x: "text", "holds a str"),
+        (lambda x, lazy=nn.LazyLinear(2): lazy(x), "initialises a lazy module"),  # noqa: B008
         (lambda x: x.numpy(), "numpy gives access to a tensor's memory"),
         (lambda x: x[x > 0], r"aten\.index.* depend on data"),
         (lambda x: x * round(x.sum().item(), 2), "needs the exact value"),
@@ -354,7 +358,20 @@ def test_changes_that_pytorch_would_make_to_a_tensor_are_refused(tmp_path):
         stepjit.jit(lambda x: total.add_(x * weight)).export(tmp_path / "step.o", torch.ones(3))
     with refused("changes the layout", "total.unsqueeze_"):
         stepjit.jit(lambda x: total.unsqueeze_(0) + x).export(tmp_path / "step.o", torch.ones(3))
-    assert (total.shape, total.grad_fn) == ((3,), None)
+    with refused("changes weight", "register_post"):
+        stepjit.jit(lambda: weight.register_post_accumulate_grad_hook(print)).export(tmp_path / "step.o")
+    assert (total.shape, total.grad_fn, weight._post_accumulate_grad_hooks) == ((3,), None, None)
+
+
+def test_an_assignment_to_a_part_of_an_argument_is_refused(tmp_path):
+    def function(record):
+        record.count += 1
+        return record.x * record.count
+
+    record = SimpleNamespace(x=torch.ones(3), count=1000)
+    with refused(r"assigns to args\[0\]\.count", "+= 1"):
+        stepjit.jit(function).export(tmp_path / "step.o", record)
+    assert record.count == 1000
 
 
 def test_a_mistake_in_the_step_is_pytorchs_own_error(tmp_path):
@@ -372,6 +389,21 @@ def test_integers_and_functions_of_arguments(tmp_path):
     exported(x=x, row=3, epoch=8, **results)
     torch.testing.assert_close(results["output0"], function(x, 3, 8)[0])
     assert results["output1"] == 2
+
+
+def test_a_slice_may_move_but_keeps_its_length(tmp_path):
+    data, result = torch.randn(10, 3), torch.empty(3)
+
+    def function(first, count):
+        rows = data[first : first + count]
+        return rows.sum(0) / len(rows)
+
+    exported = Exported(stepjit.jit(function), tmp_path, 0, 4)
+    exported(first=6, output0=result)
+    torch.testing.assert_close(result, function(6, 4))
+    for wrong in {"first": 7}, {"first": -5}, {"count": 3}:
+        with pytest.raises(Refused, match="the step needs"):
+            exported(output0=result, **wrong)
 
 
 def test_python_computes_with_numbers_that_it_reads(tmp_path):
@@ -428,6 +460,11 @@ def under_autocast(model, x):
         return model(x)
 
 
+def under_a_choice_of_attention(model, x):
+    with sdpa_kernel(SDPBackend.MATH):
+        return model(F.scaled_dot_product_attention(*[x[None, None]] * 3))
+
+
 def in_a_context(model, x, scale=contextvars.ContextVar("scale", default=2.0)):  # noqa: B008
     token = scale.set(scale.get() * 2)
     try:
@@ -441,6 +478,8 @@ def in_a_context(model, x, scale=contextvars.ContextVar("scale", default=2.0)): 
     [
         under_autocast,
         in_a_context,
+        under_a_choice_of_attention,
+        lambda model, x: model(x + torch.func.vmap(torch.func.grad(lambda row: row.sin().sum()))(x)),
         lambda model, x: torch.distributions.Categorical(logits=model(x)).probs,
         lambda model, x: torch.ops.aten.tanh.default(model(x)),
         lambda model, x: checkpoint(model, x, use_reentrant=False),
@@ -457,6 +496,12 @@ def test_what_training_code_uses(tmp_path, forward):
         torch.testing.assert_close(loss, training(lambda x: forward(model, x), optimizer)(x, y))
         scheduler.step()
     assert_state(exported.saved(), model, optimizer)
+
+
+def test_a_warning_is_given_by_the_export(tmp_path):
+    step = stepjit.jit(lambda x: warnings.warn("mind", stacklevel=1) or x + 1)
+    with pytest.warns(UserWarning, match="mind"):
+        step.export(tmp_path / "step.o", torch.ones(3))
 
 
 def test_a_checkpoint_that_would_update_statistics_twice_is_refused(tmp_path):

@@ -21,10 +21,10 @@ from .checkpoints import call_without_checkpoint
 from .dimensions import Dim, Sizes
 from .dry_run import refuse_fallback
 from .examples import Examples
+from .loan import Loan
 from .numbers import Arithmetic, Traced
 from .recording import Roots, Subject
 from .state import State, input_paths
-from .watching import Loan
 
 if TYPE_CHECKING:
     from .formulas import Formulas
@@ -84,8 +84,8 @@ class _Export:
             return find_formulas(subject, subject.watch(examples.copies(sizes)), examples, sizes)
 
         self.formulas = formulas = find_formulas(subject, self.recording, examples, examples.sizes)
-        sized = {slot for slot, counterpart in formulas.slots.items() if counterpart in formulas.literals}
-        self.arithmetic.keep_apart_from_sizes(sized, formulas.tests)
+        unsized = {slot for slot, counterpart in formulas.slots.items() if counterpart not in formulas.literals}
+        self.arithmetic.keep_apart_from_sizes(self.arithmetic.literals.keys() - unsized, formulas.tests)
         return settle_ranges(formulas, examples.dims, examples.sizes, formulas_at)
 
     def dimensions(self) -> list[tuple[str, int, str, int, int, int]]:

@@ -26,6 +26,7 @@ from .symbolic import SymbolicMode, SymbolicQueue, hint_of
 
 _UNFOLLOWED = "the step cannot be followed on symbolic sizes, so they cannot be dynamic"
 _WAY_OUT = "export it once for each size"
+_CALLER = 6  # of Step.export, as the stack level of a warning
 _MAY_FOLLOW_VIEWS = ("aten.slice_backward.default", "aten.clone.default")
 
 # By the names of SymPy's and PyTorch's classes.
@@ -163,14 +164,16 @@ def settle_ranges(
                 dims[names[-1]] = replace(dims[names[-1]], min=2)
                 warnings.warn(
                     f"the exported step needs {names[-1]} to be at least 2: PyTorch takes another path at 1",
-                    stacklevel=5,
+                    stacklevel=_CALLER,
                 )
     for condition in formulas.conditions:
         corners = itertools.product(
             *([(_size(name), sympy.Integer(end)) for end in ends(dim)] for name, dim in dims.items())
         )
         if any(condition.xreplace(dict(corner)) == sympy.false for corner in corners):
-            warnings.warn(f"the exported step holds only where {condition}, and refuses other sizes", stacklevel=5)
+            warnings.warn(
+                f"the exported step holds only where {condition}, and refuses other sizes", stacklevel=_CALLER
+            )
     return dims
 
 

@@ -19,8 +19,8 @@ from .._skipping.sources import Opcode, Source, is_number
 from .._tape import Slot, slots_in
 from .dry_run import Reading
 from .examples import Examples
+from .loan import Setting
 from .recording import Recording
-from .watching import Setting
 
 _BY_SIGNS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg", "eq", "ne", "lt", "le", "gt", "ge")
 # For each function, the operator on symbols and the one on tensors.

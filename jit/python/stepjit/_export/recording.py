@@ -24,12 +24,13 @@ from .._following.modes import Modes, unusual_mode
 from .._recording.operators import operator_of
 from .._sites import NOWHERE, Site, refusal
 from .._skipping.sources import Source, is_atom, is_number
-from .._skipping.tensors import GRAD
+from .._skipping.tensors import GRAD, REQUIRES_GRAD
 from .._tape import Operation, Slot, Tape
 from .._tensors import has_aliases, storage_of
 from .dry_run import DryQueue, DryRun, Reading
 from .examples import identifier
-from .watching import Halt, HaltingWatch, LendingHeap, Loan
+from .loan import LendingHeap, Loan
+from .watching import Halt, HaltingWatch
 
 Roots = dict[str, object]
 
@@ -195,7 +196,8 @@ def _check_stores(recording: Recording) -> None:
             raise refusal(problem, "start it with zero_grad()", store.site)
         is_kept = now is before or ((is_atom(now) or is_number(now)) and _native.is_same(now, before))
         is_constant = now is before or not is_number(now) or not heap.find(now)
-        if not (is_kept and is_constant) and store.key is not GRAD and not store.owner.is_from_arguments:
+        is_of_argument = store.key is REQUIRES_GRAD and store.owner.is_from_arguments
+        if not ((is_kept and is_constant) or store.key is GRAD or is_of_argument):
             problem = f"the step assigns to {store.path}, which an exported step cannot do"
             raise refusal(problem, "keep it in a tensor and change that in place, or return it", store.site)
 

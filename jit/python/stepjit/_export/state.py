@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._sites import refusal
+from .._skipping.tensors import GRAD
 from .._tape import Slot
 from .examples import Examples
 from .recording import Recording, Subject
@@ -62,6 +63,10 @@ def input_paths(subject: Subject, recording: Recording, examples: Examples) -> I
         if head in roots:
             return 1, roots.index(head)
         return (2, head) if head in variables or head.startswith("self.") else (3, 0)
+
+    for source in recording.heap.sources:
+        if source.owner and source.operands[-1] is GRAD:  # a gradient goes by the best path of its tensor
+            paths[id(source.value)] = [f"{min(paths[id(source.owner.value)], key=rank)}.grad"]
 
     tape = recording.tape
     for slot, tensor in recording.inputs.items():

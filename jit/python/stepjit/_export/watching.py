@@ -1,45 +1,36 @@
 """The proof of _skipping/, as an export needs it.
 
-The first obstacle ends the call before its instruction has run. So all that a call does to Python's objects is store
-in places that the proof knows of, and those get their contents back. A number that is read from a tensor is a source
-like any other, since an exported step can compute with it and check it before it changes anything.
+The first obstacle ends the call, before its instruction has run. On the other hand nothing that the call reads has to
+be guarded, so a few functions are trusted here that a skipped call cannot do without.
 """
 
 import collections
-import contextlib
+import functools
 import inspect
-import numbers
-import sys
 import types
+import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch.distributed as dist
-from torch.nn.parallel import DistributedDataParallel
-from torch.optim import Optimizer
+from torch.nn.attention import sdpa_kernel
+from torch.utils import _pytree
 
 from .. import _native
-from .._deferring.updates import RULES
-from .._native import MISSING, distinct
-from .._sites import Site, current_site
+from .._sites import Site, current_site, is_library_module
 from .._skipping.calls import Calls
-from .._skipping.heap import Heap, Store
 from .._skipping.objects import Objects
-from .._skipping.provenance import Numbers
-from .._skipping.sources import Obstacle, Opcode, Source, Then, is_a, is_number
+from .._skipping.sources import Obstacle, Then, is_a, is_number
 from .._skipping.tensors import Consume, Tensors
 from .._skipping.watch import Watch
-from .._tensors import storage_of
 from . import collectives
 from .checkpoints import call_without_checkpoint
 from .dry_run import DryRun
-from .examples import identifier
+from .loan import LendingHeap, Loan
+from .provenance import FollowedNumbers
 
-# The settings that are reals even where they are written as 0.
-_REAL_SETTINGS = frozenset(("lr", "weight_decay", "betas", *(name for rule in RULES for name in rule.numbers)))
-# They have no effects, or only on the tape. A skipped call could not guard what they read, but an export need not.
-_TRUSTED = collectives.TRUSTED | {inspect.signature}
-_USUAL_NAMES = {"betas_0": "beta1", "betas_1": "beta2"}
+# They have no effects, or only on the tape.
+_TRUSTED = collectives.TRUSTED | {inspect.signature, inspect.unwrap(sdpa_kernel), vars(warnings)["_showwarnmsg"]}
+_MODULES_OF_TRANSFORMS = [f"torch._functorch.{name}" for name in ("apis", "eager_transforms", "vmap")]
 
 
 class Halt(BaseException):
@@ -49,128 +40,33 @@ class Halt(BaseException):
         self.obstacle = obstacle
 
 
-class Setting(NamedTuple):
-    """A hyperparameter."""
-
-    name: str
-    path: str
-    value: float
+def _is_transform(function: types.FunctionType) -> bool:
+    return function.__globals__.get("__name__") in _MODULES_OF_TRANSFORMS
 
 
-class Loan(contextlib.ExitStack):
-    """The user's objects, while an export works on them. On exit, each place has what it had before."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.optimizers: dict[Optimizer, str] = {}  # with their paths
-        self.settings: list[Setting] = []  # each is an object of its own, and so can be followed
-
-    def lend(self, opcode: Opcode, owner: Any, key: Any, contents: object) -> None:
-        self.callback(_put, opcode, owner, key, contents)
-
-    def replace(self, mapping: dict[str, Any], key: str, contents: object) -> None:
-        self.lend(Opcode.ITEM, mapping, key, mapping.get(key, MISSING))
-        mapping[key] = contents
-
-    def adopt(self, optimizer: Optimizer, path: str) -> None:
-        if optimizer not in self.optimizers:
-            self.optimizers[optimizer] = path
-            for index, group in enumerate(optimizer.param_groups):
-                for key in [key for key in group if key != "params"]:
-                    place = f"{path}.param_groups[{index}][{key!r}]"
-                    self.replace(group, key, self._setting(group[key], key, place, key in _REAL_SETTINGS))
-
-    def _setting(self, value: Any, name: str, path: str, is_real: bool) -> Any:
-        if type(value) in (tuple, list):
-            items = enumerate(value)
-            return type(value)(self._setting(item, f"{name}_{at}", f"{path}[{at}]", is_real) for at, item in items)
-        if not isinstance(value, numbers.Real) or (isinstance(value, numbers.Integral) and not is_real):
-            return value
-        self.settings.append(Setting(_USUAL_NAMES.get(name, identifier(name)), path, distinct(float(value))))
-        return self.settings[-1].value
-
-
-def _put(opcode: Opcode, owner: Any, key: Any, contents: object) -> None:
-    if contents is not MISSING:
-        owner.__setitem__(key, contents) if opcode is Opcode.ITEM else key.__set__(owner, contents)
-    else:
-        with contextlib.suppress(KeyError, AttributeError):  # the store has not happened
-            owner.__delitem__(key) if opcode is Opcode.ITEM else key.__delete__(owner)
-
-
-class LendingHeap(Heap):
-    max_sources = sys.maxsize  # nothing will check them
-
-    def __init__(self, loan: Loan) -> None:
-        super().__init__()
-        self.loan = loan
-        self.overwritten: list[tuple[Store, object]] = []  # with what each place held
-
-    def add(self, source: Source) -> Source:
-        value = source.value
-        if is_a(value, Optimizer):
-            self.loan.adopt(value, source.path)
-        elif is_a(value, DistributedDataParallel) and "forward" not in vars(value):
-            self.loan.replace(vars(value), "forward", types.MethodType(collectives.replica_forward, value))
-        return super().add(source)
-
-    def store(self, opcode: Opcode, container: object, key: object) -> None:
-        count = len(self.stores)
-        super().store(opcode, container, key)
-        if len(self.stores) > count:
-            store = next(reversed(self.stores.values()))
-            self.overwritten.append((store, store.value()))
-            self.loan.lend(opcode, container, key, store.value())
-
-
-class FollowedNumbers(Numbers):
-    run: DryRun
-
-    def __init__(self, heap: Heap, run: DryRun) -> None:
-        super().__init__(heap, run)
-        self.sites: dict[Source, Site] = {}  # of those that arithmetic gives
-        self.scalars: dict[int, Source] = {}  # by storage: the tensors that are made of one number
-        self.awaits_result = False
-
-    def note_read(self, value: Any) -> None:
-        if type(value) is list:
-            for item in value:
-                self.note_read(item)
-        elif is_number(value):
-            self.heap.add(Source(None, (), value, "a tensor's value"))
-
-    def compute(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Then:
-        def derive(result: object) -> None:
-            self.heap.derive(function, args, result)
-            self.sites[self.heap.sources[-1]] = site
-
-        site, self.awaits_result = current_site(), True
-        return derive
-
-    def trace_into_operator(self, name: str, numbers: list[Any], start: int, result: Any, has_options: bool) -> None:
-        """Also follows a number into `torch.tensor(x)`, and into `data[i]` unless a gradient is going to need it."""
-        tape, source = self.run.mode.queue.tape, self.heap.find(numbers[0]) if len(numbers) == 1 else None
-        operations = tape.operations[start:]
-        is_index = name in ("__getitem__", "select") and [it.name for it in operations] == ["aten.select.int"]
-        if source and name in ("tensor", "as_tensor"):
-            self.scalars[storage_of(result)] = source
-        elif source and is_index and not result.requires_grad and tape.literals[operations[0].args[2]] == source.value:
-            self.literals[operations[0].args[2]] = source
-        else:
-            super().trace_into_operator(name, numbers, start, result, has_options)
+def _is_trusted(function: Any) -> bool:
+    return type(function) is types.FunctionType and (function in _TRUSTED or _is_transform(function))
 
 
 class _Tensors(Tensors):
+    numbers: FollowedNumbers
+
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], consume: Consume) -> Then:
-        if name not in ("equal", "tolist"):
-            return super().call(name, args, kwargs, consume)
-        consume(*args)
-        return self.numbers.note_read
+        if name.startswith("register_"):
+            self.heap.require_fresh(args[0])
+        if name in ("equal", "tolist"):
+            consume(*args)
+            return self.numbers.note_read
+        if name == "__getitem__" and (bounds := self.numbers.bounds_of(*args)):
+            consume(args[0])
+            return functools.partial(self.numbers.trace_into_slice, args[0].size(0), bounds, self._position())
+        return super().call(name, args, kwargs, consume)
 
 
 class _Objects(Objects):
     def load_attribute(self, value: Any, name: str) -> None:
-        if not (dist.is_available() and value is dist.ReduceOp):  # whose members are constants
+        is_pytorchs = is_a(value, type) and is_library_module(value.__module__)
+        if not (is_pytorchs and hasattr(type(vars(value).get(name)), "__members__")):  # of an enumeration in C++
             super().load_attribute(value, name)
 
     def require_plain(self, value: object) -> None:
@@ -184,11 +80,19 @@ class _Calls(Calls):
             self.expect_call(args[0])
         elif function is collectives.replica_forward:
             self.expect_call(self.heap.hold(args[0].module, f"{self.heap.path_of(args[0])}.module").value)
-        elif function in _TRUSTED:
-            self.objects.consume(*filter(is_number, (*args, *kwargs.values())))
+        elif _is_trusted(function):
+            values = (*args, *kwargs.values())
+            self.objects.consume(*filter(is_number, _pytree.tree_leaves(values)))
+            for value in filter(callable, values) if _is_transform(function) else ():
+                if not _is_trusted(value):
+                    self.expect_call(value)
         else:
             return super()._call_python(function, args, kwargs)
         return None
+
+    def _call_native(self, native: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Then:
+        """A warning is given during the export instead."""
+        return None if native is warnings.warn else super()._call_native(native, args, kwargs)
 
     def _load(self, name: str, container: Any, key: object) -> None:
         """An optimizer makes its state by looking for it."""
@@ -214,7 +118,7 @@ class HaltingWatch(Watch):
                 raise Halt(self.obstacle)
 
     def is_trusted(self, frame: types.FrameType) -> bool:
-        return _native.function_of(frame) in _TRUSTED or super().is_trusted(frame)
+        return _is_trusted(_native.function_of(frame)) or super().is_trusted(frame)
 
     def _hand_over_result(self, activation: Any, frame: types.FrameType, depth: int) -> None:
         """Arithmetic that gives a small integer gives Python's shared one, which could not be followed."""
