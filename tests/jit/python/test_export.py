@@ -281,7 +281,7 @@ def weights_and_state(exported):
 
 
 @pytest.mark.parametrize("warm_up", [0, 2])
-@pytest.mark.parametrize("optimizer", [torch.optim.Rprop, torch.optim.ASGD, Lion])
+@pytest.mark.parametrize("optimizer", [torch.optim.Rprop, torch.optim.ASGD, torch.optim.Adafactor, Lion])
 def test_an_optimizer_without_a_node(tmp_path, optimizer, warm_up):
     it, loss = classifier(optimizer), torch.empty(())
     for _ in range(warm_up):
