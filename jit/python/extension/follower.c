@@ -105,7 +105,7 @@ static PyObject *call_function(Follower *self, PyObject *function, PyObject *arg
     call_regardless(self->lock, NULL);
     if (result == shared.missing)
         Py_SETREF(result,
-                  PyObject_CallMethodObjArgs((PyObject *)self, NAME("_defer"), function, args,
+                  PyObject_CallMethodObjArgs((PyObject *)self, NAME("defer"), function, args,
                                              kwargs ? kwargs : Py_None, key ? key : shared.missing, NULL));
     Py_XDECREF(key);
     return result;
@@ -128,7 +128,8 @@ static PyObject *follower_torch_function(Follower *self, PyObject *const *given,
         if (yields != Py_False) return yields ? Py_NewRef(Py_NotImplemented) : NULL;
     }
     PyObject *handler = PyDict_GetItemWithError(following.handlers, function);
-    if (handler == Py_None) return PyObject_Call(function, args, kwargs);
+    if (handler == Py_True && (self->branches == Py_None || PyList_GET_SIZE(self->registers))) handler = NULL;
+    if (handler == Py_None || handler == Py_True) return PyObject_Call(function, args, kwargs);
     if (handler)
         return PyObject_CallFunctionObjArgs(handler, self, function, args, kwargs ? kwargs : Py_None, NULL);
     return PyErr_Occurred() ? NULL : call_function(self, function, args, kwargs);

@@ -20,7 +20,8 @@ typedef struct Follower {
 
 // What configure_following was given.
 typedef struct Following {
-    PyObject *handlers;  // dict: function -> handler, or None if the function is simply called
+    // dict: function -> its handler; None to simply call it, and True to do so while no path has begun
+    PyObject *handlers;
     PyObject *modes;     // tuple of functions that each tell a mode by the identity of their result
     PyObject *autocast;  // the same for autocast, if the first of `modes` gives True
     PyObject *atoms;     // tuple of the types whose instances are compared as they are

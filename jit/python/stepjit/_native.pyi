@@ -31,7 +31,7 @@ def is_plain(tensor: torch.Tensor, /) -> bool: ...
 def is_trapped(tensor: torch.Tensor, /) -> bool: ...
 def set_trap(tensor: torch.Tensor, is_set: bool, /) -> None: ...
 def configure_following(
-    handlers: dict[Any, Callable[..., Any] | None],
+    handlers: dict[Any, Callable[..., Any] | bool | None],
     modes: tuple[Callable[[], object], ...],
     autocast: Callable[[], object],
     atoms: tuple[type, ...],
@@ -115,7 +115,7 @@ class Follower:
     log: list[Any]
     def __torch_function__(self, function: Any, types: tuple[type, ...], args: Any, kwargs: Any = None, /) -> Any: ...
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None, /) -> Any:
-        """Follows the call, or else gives it to `self._defer`."""
+        """Follows the call, or else gives it to `self.defer`."""
 
     def describe(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> tuple[Any, ...] | None: ...
     def register(self, result: object, /) -> None:

@@ -105,6 +105,26 @@ def run(program, jit):
     return seen
 
 
+def until_bad_index(seen, count):
+    """A bad index surfaces when its fragment runs, and Python has gone on by then. What must hold is the exception, and
+    that no parameter or optimizer state has changed."""
+    last = seen[count]
+    owners = {name: last[name] for name in ("w", "bias", "table") if name in last} | last.get("model", {})
+    parameters = {name: facts["values"] for name, facts in owners.items() if facts["class"] == "Parameter"}
+    states = [
+        {key: item["values"] if isinstance(item, dict) else item for key, item in state.items()}
+        for state in last.get("optimizer", {}).get("state", {}).values()
+    ]
+    return [*seen[:count], {"result": last["result"], "parameters": parameters, "states": states}]
+
+
+def compare(actual, expected):
+    for count, call in enumerate(expected):
+        if isinstance(call["result"], Raised) and call["result"].is_bad_index and count < len(actual):
+            return difference(until_bad_index(actual, count), until_bad_index(expected, count), "call")
+    return difference(actual, expected, "call")
+
+
 def check(program, jit=stepjit.jit):
     """Gives the verdict and its cause."""
     try:
@@ -113,7 +133,7 @@ def check(program, jit=stepjit.jit):
         return "invalid", repr(error)
     before = stepjit.stats()
     try:
-        cause = difference(run(program, jit), expected, "call")
+        cause = compare(run(program, jit), expected)
     except Exception as error:
         cause = f"{error!r} outside the step"
     after = stepjit.stats()

@@ -8,6 +8,7 @@ class Raised:
 
     def __init__(self, error):
         self.kind, self.message = type(error), str(error)
+        self.is_bad_index = "out of bounds" in self.message or "out of range" in self.message
 
     def __eq__(self, expected):
         if not isinstance(expected, Raised):

@@ -1,5 +1,6 @@
 """Exceptions, and the state that they leave."""
 
+import contextlib
 import os
 import random
 import signal
@@ -33,6 +34,38 @@ def test_a_bad_label_leaves_what_eager_mode_does(calls_before, wrap):
         torch.testing.assert_close(after, before, rtol=0, atol=0)
         yield state_of(net.model), torch.get_rng_state()
         yield step(*batch())
+
+    compare(scenario)
+
+
+class Counting(torch.optim.Optimizer):
+    def __init__(self, parameters, lr):
+        super().__init__(parameters, {"lr": lr})
+
+    def step(self):
+        for parameter in self.param_groups[0]["params"]:
+            state = self.state[parameter]
+            state["count"], state["mean"] = state.get("count", 0) + 1, state.get("mean", 0) * 0.5 + parameter.grad
+            parameter.data.sub_(state["mean"] / state["count"], alpha=0.1)
+
+
+@pytest.mark.parametrize("has_optimizer", [True, False])
+def test_a_bad_label_stops_an_update_that_is_written_in_python(has_optimizer):
+    def scenario(jit):
+        net = classifier(Counting)
+
+        def by_hand(x, y):
+            net.model.zero_grad()
+            F.cross_entropy(net.model(x), y).backward()
+            for parameter in net.model.parameters():
+                parameter.data = parameter.data - 0.1 * parameter.grad
+
+        step = jit(net.step if has_optimizer else by_hand)
+        for call in range(8):
+            x, y = batch()
+            with pytest.raises(IndexError) if call in (0, 5) else contextlib.nullcontext():
+                step(x, y + 3 * (call in (0, 5)))
+            yield net.model.state_dict(), net.optimizer.state_dict()
 
     compare(scenario)
 

@@ -44,6 +44,9 @@ READS = frozenset(
         *_spellings("item", "is_nonzero", "equal", "allclose", "_local_scalar_dense"),
     )
 )
+# A step often ends with these, after the optimizer's. They need not begin a path.
+AFTERWARDS = frozenset(_methods("detach", "item"))
+SET_DATA = _BASE["data"].__set__
 # They give other code a way to the memory.
 ESCAPES = frozenset(
     (

@@ -16,8 +16,7 @@ from .._following import modes
 from .._recording.operators import aten, operator_of
 from .._sites import current_site
 from .._tensors import storage_of, tensors_in
-from . import calls, optimizers, threads
-from .run import Run
+from . import calls, functions, optimizers, threads
 
 
 def _on_trap(overload: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -57,8 +56,7 @@ def _observe_call(kind: Any) -> None:
 
 @functools.cache
 def install() -> None:
-    handlers: dict[Any, Any] = dict.fromkeys(calls.INERT)
-    handlers |= dict.fromkeys(calls.BACKWARD, Run.differentiate) | dict.fromkeys(calls.CONSTRUCTORS, Run.construct)
+    handlers: dict[Any, Any] = dict.fromkeys(calls.INERT) | dict.fromkeys(calls.AFTERWARDS, True) | functions.EARLY
     atoms = (str, torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Generator, types.FunctionType)
     _native.configure_following(
         handlers,

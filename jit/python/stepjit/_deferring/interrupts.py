@@ -21,17 +21,16 @@ def _is_on_our_behalf(frame: FrameType | None) -> bool:
 
 
 class Interrupts:
-    def __init__(self, lock: Any) -> None:
-        self._lock = lock
-        self._handler: Any = None
-        self._postponed: tuple[int, FrameType | None] | None = None
+    _handler: Any = None
+    _postponed: tuple[int, FrameType | None] | None = None
+
+    def __init__(self, lock: Any, thread: int) -> None:
+        self._lock, self._is_main = lock, thread == threading.main_thread().ident
 
     def start(self) -> None:
-        if threading.current_thread() is threading.main_thread():
-            handler = _signal.getsignal(_signal.SIGINT)
-            if callable(handler):
-                self._handler = handler
-                _signal.signal(_signal.SIGINT, self._on_signal)
+        if self._is_main and callable(handler := _signal.getsignal(_signal.SIGINT)):
+            self._handler = handler
+            _signal.signal(_signal.SIGINT, self._on_signal)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._lock._is_owned() or _is_on_our_behalf(frame):

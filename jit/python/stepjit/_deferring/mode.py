@@ -217,8 +217,10 @@ class Mode:
         if queue.is_full():
             self.end_early("the tape is full")
         result = self._enqueue(operator, args, kwargs, targets, forecast)
-        if _may_fail_on_data(operator, args) and is_caught():
-            queue.flush()
+        if queue.waiting and _may_fail_on_data(operator, args):
+            queue.fallible.add(queue.waiting[-1].position)
+            if is_caught():
+                queue.flush()
         return result
 
     def _enqueue(
@@ -253,7 +255,8 @@ class Mode:
     def _adopt(self, parts: Any, layouts: Any) -> Any:
         """Lets the results of a decomposition stand for those of the operator, with their layout and own memory."""
         if type(layouts) is tuple:
-            return type(parts)(self._adopt(*pair) for pair in zip(parts, layouts, strict=True))
+            results = [self._adopt(*pair) for pair in zip(parts, layouts, strict=True)]
+            return results if type(parts) is list else tuple(results)
         if layouts is None:
             return None
         part = self.queue.slot_of(parts)
@@ -303,9 +306,9 @@ def _addresses_storage(operator: Operator, args: Args) -> str | None:
 
 
 def _may_fail_on_data(operator: Operator, args: Args) -> bool:
-    if not operator.is_native or "assert" in operator.name:
+    if operator.checks_values or not operator.is_native:
         return True
-    return any(not tensor.is_floating_point() and tensor.dtype is not torch.bool for tensor in tensors_in(args))
+    return operator.divides and not any(tensor.is_floating_point() for tensor in tensors_in(args))
 
 
 def _is_from_extension() -> bool:

@@ -20,19 +20,20 @@ from torch.overrides import handle_torch_function
 
 from .._dispatcher import past_trap
 from .._native import DataError
-from . import threads
-from .run import Run, updates
-from .updates import RULES, Update, is_stock, start_momentum
+from . import functions, stack, threads
+from .run import Run
+from .updates import RULES, Update, is_stock, start_momentum, updates
 
 _base = sys.modules[Optimizer.__module__]
 _clipping = sys.modules["torch.nn.utils.clip_grad"]
+_stock_steps: set[object] = set()
 
 
 def _active_run() -> Run | None:
     if torch.compiler.is_compiling():
         return None
     run = threads.current_run()
-    return run if run and not run.is_aside else None
+    return run if run and not run.aside else None
 
 
 def _run_on_top() -> Run | None:
@@ -44,8 +45,12 @@ def _run_on_top() -> Run | None:
 
 
 def _before_step(optimizer: Optimizer, *call: object) -> None:
+    """Any Python but a stock step's may change the optimizer's state, which a bad label must leave as it is."""
     if run := _active_run():
         run.state_sizes[optimizer] = len(optimizer.state)
+        if type(optimizer).step not in _stock_steps and not run.depth:
+            with stack.without(run):
+                run.call(functions.check_data, (), None)
 
 
 def _after_step(optimizer: Optimizer, *call: object) -> None:
@@ -79,11 +84,8 @@ def _replace_update(update: Update) -> None:
             return handle_torch_function(replacement, (), *lists, **settings) if is_node else stock(*lists, **settings)
         if is_node:  # the step has hidden the run
             return run.call(replacement, lists, settings)
-        _push_on_torch_function_stack(run)
-        try:
+        with stack.pushed(run):
             return stock(*lists, **settings)
-        finally:
-            _pop_torch_function_stack()
 
     updates[replacement] = update
     _replace(update.rule.module, update.rule.name, replacement)
@@ -133,6 +135,7 @@ def _replace_step(kind: Any, update: Update) -> None:
         return None
 
     _replace(kind, "step", replacement)
+    _stock_steps.add(replacement)
 
 
 def _replace_zero_grad() -> None:

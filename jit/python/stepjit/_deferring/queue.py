@@ -65,6 +65,7 @@ class Queue(Recorder):
         self.compared: list[Slot] = []  # a history of the snapshots that were taken or checked
         self.unwritten: set[Slot] = set()
         self.waiting: list[Waiting] = []
+        self.fallible: set[int] = set()  # the positions of the operations that may fail on their data
         self.flushes: list[Flush] = []
         self.input_bytes = 0
         self._trapped: list[weakref.ref[Tensor]] = []
@@ -190,6 +191,10 @@ class Queue(Recorder):
         if self.waiting:
             self._run(self.waiting)
 
+    def check_data(self) -> None:
+        if any(entry.position in self.fallible for entry in self.waiting):
+            self.flush()
+
     def run_views(self) -> None:
         """For a call that has done nothing else."""
         self._run([Waiting(position, frozenset(), frozenset()) for position in range(len(self.tape.operations))])
@@ -215,7 +220,9 @@ class Queue(Recorder):
             threads.make_way(
                 [self.values[slot] for entry in chosen for slot in entry.writes if slot in self.originals], writes=True
             )
-            self.memory.pages.provide(self.values[slot] for slot in sorted(outputs) if self.values[slot].nbytes >= LARGE_BYTES)
+            self.memory.pages.provide(
+                self.values[slot] for slot in sorted(outputs) if self.values[slot].nbytes >= LARGE_BYTES
+            )
             binding = self._execute(fragment, inputs)
         self.flushes.append(Flush(fragment, binding, dropped, frozenset(self.snapshots), len(operations)))
 

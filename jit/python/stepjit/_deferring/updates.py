@@ -118,6 +118,9 @@ class Update:
             stock(*lists[: self.rule.lists], foreach=False, **settings)
 
 
+updates: dict[Any, Update] = {}  # by the functions that stand in for the stock ones
+
+
 def unscale(gradients: list[Tensor], settings: dict[str, Any]) -> None:
     """What a fused kernel does for a GradScaler, and the user can see afterwards."""
     scale, found_inf = settings.get("grad_scale"), settings.get("found_inf")

@@ -14,10 +14,11 @@ from torch import Tensor
 from .._compiling.fragments import Fragment, Interrupted, interpret
 from .._deferring import calls, sharing
 from .._deferring.draws import REWRITES
+from .._deferring.functions import pointer_read
 from .._deferring.memory import Memory
 from .._deferring.mode import Args, Kwargs, Mode
 from .._deferring.queue import Queue, Waiting
-from .._deferring.run import Run, pointer_read
+from .._deferring.run import Run
 from .._dispatcher import Bare
 from .._native import distinct
 from .._recording.operators import Operator, aten, decomposition_of, operator_of

@@ -75,18 +75,21 @@ class Builder:
             if register not in self.versions:
                 self.versions[register] = 0 if tensor.is_inference() else tensor._version
 
-    def before(self, key: Any, function: Any, args: Any, kwargs: Any) -> Call:
+    def before(self, key: Any, function: Any, args: Any, kwargs: Any) -> None:
         """For a call that has just been described."""
         if key is None or (mode := unusual_mode()):
             raise Unfollowable(f"it is called under {mode}" if key else "an argument cannot be matched")
         follower = self.follower
         for register in range(self.registers, len(follower.registers)):
+            if function is graphs.differentiate and follower.held[register].requires_grad:
+                raise Unfollowable("it differentiates what no call on the path has used")
             if storage_of(follower.held[register]) in self.queue.made:
                 raise Unfollowable("an argument is an alias that no call into torch made")
         self.note_versions()
         self.required_grad = bool(args) and isinstance(args[0], Tensor) and args[0].requires_grad
         positions = iter(range(self.numbers, len(follower.numbers)))
-        return Call(
+        self.key = key
+        self.call = Call(
             function, *(self._template(part, positions) for part in (args, kwargs)), Modes.current(), current_site()
         )
 
@@ -105,8 +108,8 @@ class Builder:
             return Items(type(value), [self._template(item, positions) for item in value])
         return value
 
-    def after(self, key: Any, call: Call, arguments: list[Tensor], result: Any, is_read: bool) -> None:
-        follower, queue = self.follower, self.queue
+    def after(self, arguments: list[Tensor], result: Any, is_read: bool) -> None:
+        follower, queue, key, call = self.follower, self.queue, self.key, self.call
         if queue.tape is not self.tape:
             raise Unfollowable("it ends the tape")
         first_operation, first_input, first_flush, first_comparison = self.marks
@@ -183,7 +186,7 @@ class Builder:
             raise Unfollowable("it does more than compute")
 
     def _recipe(self, result: Any) -> Any:
-        if isinstance(result, tuple | list):
+        if type(result) in (tuple, list) or torch.utils._pytree.is_structseq_instance(result):
             return Items(type(result), [self._recipe(item) for item in result])
         if result is None:
             return None
@@ -268,7 +271,11 @@ class Builder:
             order=sorted(range(len(places)), key=places.__getitem__),
             dropped=flush.dropped,
             written=[self.sources[slot] for slot in written if slot in self.sources],
-            large=[slot for root in sorted(fragment.outputs) if self.queue.values[slot := fragment.origins[root]].nbytes >= LARGE_BYTES],
+            large=[
+                slot
+                for root in sorted(fragment.outputs)
+                if self.queue.values[slot := fragment.origins[root]].nbytes >= LARGE_BYTES
+            ],
             numbers=self.follower.numbers.copy(),
             free_numbers=frozenset(self.free_numbers.union(range(self.numbers, len(self.follower.numbers)))),
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,10 @@ _UNDECLARED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
 # Their numbers decide the sizes of their results, although they are not of a size's type.
 _SIZED_BY_NUMBERS = ("arange", "range", "upsample", "_upsample")
 _UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+_CHECKING = re.compile(
+    "assert|embedding|gather|index|nll_loss|margin_loss|one_hot|put|scatter|take|unpool|^binary_cross_entropy$"
+)
+_DIVIDING = re.compile("div|fmod|remainder")
 _POSITIONS = {aten.select.int: ("index",), aten.slice.Tensor: ("start", "end")}
 
 
@@ -44,6 +49,8 @@ class Operator:
     may_draw: bool
     depends_on_data: bool  # whether the sizes of its results may, or results that are no tensors
     reads_only_layout: bool
+    checks_values: bool  # such as indices; a backward pass meets none that the forward pass has not
+    divides: bool
     expansion: Callable[..., Any] | None  # what PyTorch itself replaces it with, above the dispatcher's modes
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -91,6 +98,8 @@ def operator_of(overload: OpOverload) -> Operator:
         may_draw=torch.Tag.nondeterministic_seeded in tags and "attention" not in short_name,
         depends_on_data=torch.Tag.dynamic_output_shape in tags or torch.Tag.data_dependent_output in tags,
         reads_only_layout=short_name.endswith("_like") or short_name.startswith("new_"),
+        checks_values=bool(_CHECKING.search(short_name)) and "backward" not in short_name,
+        divides=bool(_DIVIDING.search(short_name)),
         expansion=functools.partial(overload._op_dk, _COMPOSITE) if is_expanded else None,
     )
 

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from .. import _native
 from .._deferring import optimizers
-from .._deferring.run import Run, updates
+from .._deferring.run import Run
+from .._deferring.updates import updates
 from .._dispatcher import TRAP_KEYS
 from .._following import graphs
 from .._sites import is_own_file

@@ -1,0 +1,234 @@
+"""How a run makes the calls into torch that need more than the dispatch mode around them.
+
+Each function here takes the run, and then the call. calls.py lists which of PyTorch's functions are of which kind.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.overrides import redispatch_function
+
+from .._dispatcher import Bare, past_trap, untrapped
+from .._following import graphs
+from .._native import is_plain
+from .._recording.operators import aten, operator_of, without_onednn
+from .._sites import current_site, is_library_module
+from .._tensors import tensors_in
+from . import calls, sharing, stack, threads
+from .mode import Args, Kwargs
+from .updates import unscale, updates
+
+if TYPE_CHECKING:
+    from .run import Run
+
+Handler = Callable[["Run", Any, Args, Kwargs], Any]
+
+
+def name_of(function: Any) -> str:
+    name = getattr(function, "__name__", None)
+    return getattr(function.__self__, "__name__", name) if name in ("__get__", "__set__") else name or str(function)
+
+
+def pointer_read(*tensors: Tensor) -> None:
+    """Stands for native code that reads these tensors."""
+
+
+def check_data() -> None:
+    """A call that runs all that waits if some of it may fail on its data. It goes ahead of what cannot be put right."""
+
+
+# Before any path is tried
+
+
+def differentiate(run: Run, function: Any, args: Args, kwargs: Kwargs | None) -> Any:
+    if run.depth or not (run.builder or run.branches is not None):
+        return run.defer(function, args, kwargs, None)
+    leaves = run.leaves.copy()
+    if run.builder:
+        for leaf in filter(run.mode.queue.has_value, leaves):
+            graphs.inspect_accumulator(leaf)
+    if not all(map(graphs.is_plain_leaf, leaves)):
+        run.leave_path("a leaf has hooks")
+        return run.defer(function, args, kwargs, None)
+    before = [leaf.grad for leaf in leaves]
+    result, after = run.call(graphs.differentiate, (function, args, kwargs or {}, leaves, before), None)
+    for leaf, old, new in zip(leaves, before, after, strict=True):
+        if new is not old:
+            leaf.grad = new
+    return result
+
+
+def construct(run: Run, function: Any, args: Args, kwargs: Kwargs | None) -> Any:
+    """A tensor that is made from Python's data is simply a new input."""
+    kwargs = kwargs or {}
+    is_method = function in calls.LEGACY_CONSTRUCTORS
+    data = args[is_method] if len(args) > is_method else kwargs.get("data", kwargs.get("obj"))
+    if isinstance(data, Tensor) or run.aside:
+        return run.call(function, args, kwargs)
+    with run.mode.absent() if run.depth else contextlib.nullcontext(), past_trap():
+        if listed := list(tensors_in(data)):
+            run.leave_path("a tensor is made from a list of tensors")
+            run.mode.read(pointer_read, tuple(listed), {})
+        with untrapped(args[0]) if is_method else contextlib.nullcontext():
+            result = function(*args, **kwargs)
+    if run.is_whole and is_plain(result) and not listed:
+        with Bare():
+            run.mode.queue.note_constant(result)
+    return result
+
+
+EARLY = dict.fromkeys(calls.BACKWARD, differentiate) | dict.fromkeys(calls.CONSTRUCTORS, construct)
+
+
+# In place of the dispatch mode
+
+
+def _leave_to_pytorch(reason: str, run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    run.settle(reason)
+    with run.mode.absent():
+        result = function(*args, **kwargs)
+    run.memory.report.note(name_of(function), current_site(), reason)
+    return result
+
+
+def _step_aside(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    result = _leave_to_pytorch("nested tensors follow, and so does the rest of the step", run, function, args, kwargs)
+    run.aside = torch._C.DisableTorchFunction()
+    run.aside.__enter__()
+    return result
+
+
+def _escape(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    run.settle(f"{name_of(function)} gives access to a tensor's memory")
+    with run.mode.absent():
+        threads.make_way(tensors_in(args), writes=True)
+        if function is Tensor.__dlpack__:
+            sharing.lent.add(args[0].untyped_storage())
+        return function(*args, **kwargs)
+
+
+def _read(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    if (function is Tensor.__repr__ or (function is Tensor.__format__ and args[0].ndim)) and args[0].requires_grad:
+        run.leave_path("a tensor is printed with its grad_fn")
+    with run.mode.absent(), past_trap():
+        return run.mode.read(function, args, kwargs)
+
+
+def _check_data(run: Run, function: Any, args: Args, kwargs: Kwargs) -> None:
+    with run.lock:
+        run.mode.queue.check_data()
+
+
+def _call_openly(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """For the user's own function that asks for `__torch_function__`."""
+    run.leave_path(f"{name_of(function)} is not PyTorch's")
+    return _with_callbacks(run, function, args, kwargs)
+
+
+_INSTEAD: dict[Any, Handler] = {
+    **dict.fromkeys(calls.ESCAPES, _escape),
+    **dict.fromkeys(calls.READS, _read),
+    calls.PACKS: _step_aside,
+    check_data: _check_data,
+}
+
+
+def instead_of_dispatch(function: Any, has_other_mode: bool) -> Handler | None:
+    if has_other_mode and function is not check_data:
+        return functools.partial(_leave_to_pytorch, "another dispatch mode must see its operators")
+    if isinstance(function, torch._ops.HigherOrderOperator):
+        return functools.partial(_leave_to_pytorch, "it takes other operators as arguments")
+    if hasattr(function, "__code__") and not is_library_module(function.__module__):
+        return _call_openly
+    return _INSTEAD.get(function)
+
+
+# Under the dispatch mode
+
+
+def _with_callbacks(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """It may call the step's Python, such as a hook, whose own calls into torch must reach the run too."""
+    if run.mode.queue.is_replaying:
+        return function(*args, **kwargs)
+    with stack.pushed(run):
+        return redispatch_function(function, (), args, kwargs)
+
+
+def _differentiate_on_path(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    return function(lambda *given, **options: _with_callbacks(run, args[0], given, options), *args[1:])
+
+
+def _compute_integers(run: Run, tensors: Iterable[Tensor]) -> None:
+    if integers := tuple(tensor for tensor in tensors if not tensor.is_floating_point()):
+        run.leave_path("PyTorch reads integers through a pointer")
+        run.mode.read(pointer_read, integers, {})
+
+
+def _read_integers(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    _compute_integers(run, tensors_in((args, kwargs)))
+    with without_onednn() if function in calls.RECURRENT else contextlib.nullcontext():  # or a layer is one operator
+        return function(*args, **kwargs)
+
+
+def _index(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """A list in an index becomes a tensor out of the dispatcher's sight."""
+    parts = args[1] if type(args[1]) is tuple else (args[1],)
+    _compute_integers(run, tensors_in([part for part in parts if type(part) in (list, tuple)]))
+    return function(*args, **kwargs)
+
+
+def _construct_like(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    with untrapped(args[0]):
+        return function(*args, **kwargs)
+
+
+def _one_hot(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """PyTorch would check the labels by reading their extremes, which only matters if it has to count them."""
+    given = dict(zip(("tensor", "num_classes"), args, strict=False)) | kwargs
+    labels, count = given.get("tensor"), given.get("num_classes")
+    if not isinstance(labels, Tensor) or not is_plain(labels) or type(count) is not int or count < 1:
+        return function(*args, **kwargs)
+    with run.mode.absent(), run.lock:
+        return run.mode.defer(operator_of(aten.one_hot.default), (labels, count), {})
+
+
+def _update(run: Run, function: Any, lists: Args, settings: Kwargs) -> Any:
+    update, queue = updates[function], run.mode.queue
+    if not update.accepts(lists, settings):
+        return update.stock(*lists, **settings)
+    unscale(lists[1], settings)
+    with Bare():
+        threads.make_way(tensors_in(lists), writes=False)
+        with run.lock:
+            for operation in update.operations(queue, lists, settings):
+                queue.enqueue(operation, queue.roots_read(operation.operands()))
+    torch._C._increment_version([tensor for tensor in tensors_in((lists[0], lists[2:])) if not tensor.is_inference()])
+    return None
+
+
+def _set_data(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """The old data would be lost if the new were never computed."""
+    with run.mode.absent():
+        _check_data(run, function, args, kwargs)
+    return function(*args, **kwargs)
+
+
+_UNDER: dict[Any, Handler] = {
+    **dict.fromkeys(calls.BACKWARD, _with_callbacks),
+    **dict.fromkeys(calls.READ_INTEGERS, _read_integers),
+    **dict.fromkeys(calls.INDEXING, _index),
+    **dict.fromkeys(calls.LEGACY_CONSTRUCTORS, _construct_like),
+    graphs.differentiate: _differentiate_on_path,
+    torch.nn.functional.one_hot: _one_hot,
+    calls.SET_DATA: _set_data,
+}
+
+
+def under_dispatch(function: Any) -> Handler | None:
+    return _update if function in updates else _UNDER.get(function)
