@@ -1,7 +1,6 @@
 """Exceptions, and the state that they leave."""
 
 import contextlib
-import os
 import random
 import signal
 import sys
@@ -134,7 +133,7 @@ def test_a_returned_loss_has_a_spent_graph(wrap):
 
 
 class Interrupter:
-    """Sends SIGINT at the given line of Python, counted from here, be it the package's, PyTorch's or the step's."""
+    """Handles SIGINT as the given function starts, counted from here, be it the package's, PyTorch's or the step's."""
 
     def __init__(self, count):
         self.count = count
@@ -143,7 +142,7 @@ class Interrupter:
         self.count -= event == "call"
         if self.count == 0:
             self.count = -1
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
 
 
 @pytest.mark.parametrize(("calls_before", "stride"), [(0, 211), (4, 3)])

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -161,7 +162,13 @@ def _with_callbacks(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _differentiate_on_path(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    return function(lambda *given, **options: _with_callbacks(run, args[0], given, options), *args[1:])
+    """The engine copies a gradient that anything else refers to, as a debugger's frames would. A replay must not differ."""
+    tracer = sys.gettrace()
+    sys.settrace(None)
+    try:
+        return function(lambda *given, **options: _with_callbacks(run, args[0], given, options), *args[1:])
+    finally:
+        sys.settrace(tracer)
 
 
 def _compute_integers(run: Run, tensors: Iterable[Tensor]) -> None:

@@ -5,6 +5,7 @@ call's end then runs what waits. Either way the state is one that eager mode pas
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps these in conversions that cost more than a small step
+import sys
 import threading
 from types import FrameType
 from typing import Any
@@ -22,7 +23,7 @@ def _is_on_our_behalf(frame: FrameType | None) -> bool:
 
 class Interrupts:
     _handler: Any = None
-    _postponed: tuple[int, FrameType | None] | None = None
+    _is_postponed = False
 
     def __init__(self, lock: Any, thread: int) -> None:
         self._lock, self._is_main = lock, thread == threading.main_thread().ident
@@ -34,14 +35,14 @@ class Interrupts:
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._lock._is_owned() or _is_on_our_behalf(frame):
-            self._postponed = number, frame
+            self._is_postponed = True
         else:
             self._handler(number, frame)
 
     def deliver(self) -> None:
-        if self._postponed:
-            arguments, self._postponed = self._postponed, None
-            self._handler(*arguments)
+        if self._is_postponed:
+            self._is_postponed = False
+            self._handler(_signal.SIGINT, sys._getframe(1))
 
     def stop(self) -> None:
         if self._handler and _signal.getsignal(_signal.SIGINT) == self._on_signal:
