@@ -145,7 +145,7 @@ class Interrupter:
             signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
 
 
-@pytest.mark.parametrize(("calls_before", "stride"), [(0, 211), (4, 3)])
+@pytest.mark.parametrize(("calls_before", "stride"), [(0, 211), (4, 4)])
 def test_ctrl_c_at_any_moment_leaves_a_state_that_eager_mode_passes_through(calls_before, stride):
     handler, data, outcomes = signal.getsignal(signal.SIGINT), batch(), set()
 

@@ -153,6 +153,19 @@ def instead_of_dispatch(function: Any, has_other_mode: bool) -> Handler | None:
 # Under the dispatch mode
 
 
+def _leave_node_to_pytorch(gradients: object) -> None:
+    """The engine puts the thread's modes back after each node."""
+    if (run := threads.current_run()) and run.mode.is_on_top():
+        run.settle("a gradient is complex")
+        run.mode.__exit__()
+
+
+def note_results(result: Any) -> None:
+    """Under any mode, PyTorch leaves out the checks in some derivatives of complex results. None can be compiled."""
+    for node in {tensor.grad_fn for tensor in tensors_in(result) if tensor.is_complex()} - {None}:
+        node.register_prehook(_leave_node_to_pytorch)  # type: ignore[union-attr]
+
+
 def _with_callbacks(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """It may call the step's Python, such as a hook, whose own calls into torch must reach the run too."""
     if run.mode.queue.is_replaying:

@@ -10,12 +10,15 @@ import threading
 from types import FrameType
 from typing import Any
 
+from torch.overrides import handle_torch_function
+
 from .._sites import is_library_file, is_own_file
 
 
 def _is_on_our_behalf(frame: FrameType | None) -> bool:
+    """PyTorch's way into a mode counts too, since it has the mode off the stack for a moment."""
     while frame and is_library_file(frame.f_code.co_filename):
-        if is_own_file(frame.f_code.co_filename):
+        if is_own_file(frame.f_code.co_filename) or frame.f_code is handle_torch_function.__code__:
             return True
         frame = frame.f_back
     return False

@@ -183,6 +183,7 @@ class Run(Follower):
         with self._recording(function):
             for tensor in filter(is_trapped, tensors_in(result) if function not in calls.ESCAPES else ()):
                 queue.trap(tensor)  # autograd hands out copies, which have inherited the trap and must lose it too
+            functions.note_results(result)
             if builder and builder is self.builder:
                 is_read = function in calls.READS or function is functions.check_data
                 builder.after(list(tensors_in((args, kwargs))), result, is_read)
