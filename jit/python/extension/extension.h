@@ -17,7 +17,6 @@ typedef struct Shared {
     PyObject *error, *data_error, *unsupported; // exception classes
     PyObject *missing;                          // a sentinel
     PyObject *dtypes;                           // torch's, in the order of sj_dtype
-    PyObject *view_of;                          // (tensor, sizes, strides, shift) -> tensor
     int64_t compiles;
     double compile_seconds;
 } Shared;

@@ -26,11 +26,7 @@ _MAX_RANK = 16
 Window = tuple[int, int, torch.dtype, torch.Size, tuple[int, ...]]
 
 
-def view_of(tensor: Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], shift: int) -> Tensor:
-    return tensor.detach().as_strided(sizes, strides, tensor.storage_offset() + shift)
-
-
-_native.connect(Tensor, DTYPES, view_of)
+_native.connect(Tensor, DTYPES)
 
 
 def flaw_of(tensor: Tensor) -> str | None:

@@ -1,10 +1,9 @@
-"""What compiled code cannot do by itself either behaves as in eager mode, or is refused at the user's line."""
+"""What compiled code cannot do by itself behaves as in eager mode."""
 
 import functools
 import itertools
 import math
 import random
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,22 +11,23 @@ import pytest
 import stepjit
 import torch
 import torch.nn.functional as F
-from support import assert_same, batch, classifier, frozen, matches_eager, refused, state_of
+from skipping_support import skips
+from support import batch, classifier, compare, matches_eager, state_of
 from torch import nn
 
 
-@matches_eager(compiles=1, recordings=1)
+@matches_eager(compiles=5)  # one for each read and for the rest, and again when `mean` turns out to vary
 def test_numbers_read_from_tensors(jit):
     @jit
     def function(x):
         mean, count = x.mean().item(), (x > 0).sum().item()
         return {"mean": mean, "share": 100 * count / len(x), "rest": count // 2 - 1}, x - mean, x.argsort().tolist()
 
-    for _ in range(4):
+    for _ in range(12):
         yield function(torch.randn(5))
 
 
-@matches_eager(compiles=2, recordings=2)
+@skips(at_least=10)
 def test_a_branch_on_data(jit):
     net = classifier(torch.optim.Adam)
 
@@ -41,19 +41,19 @@ def test_a_branch_on_data(jit):
         return loss.item()
 
     step = jit(step)
-    for turn in range(7):
+    for turn in range(21):
         x, y = batch()
         yield step(x * (math.nan if turn % 3 == 1 else 1), y), state_of(net.model, net.optimizer)
 
 
-@matches_eager(compiles=2)
+@skips(at_least=2)
 def test_a_branch_that_protects_an_index(jit):
     function = jit(lambda table, rows: table[rows] if rows.max() < len(table) else -table)
     for rows in ([0, 1], [1, 0], [0, 5], [1, 1], [9, 9]):
         yield function(torch.randn(2), torch.tensor(rows))
 
 
-@matches_eager(compiles=2, recordings=2)
+@matches_eager(compiles=3)  # before and after the read, and again when the divisor turns out to vary
 def test_counters_and_stores(jit):
     class Tracker(nn.Module):
         def __init__(self):
@@ -101,7 +101,7 @@ def test_arguments_that_the_step_edits(jit):
 
 def appends():
     log = []
-    return lambda x: log.append(x.sum().item())
+    return lambda x: log.append(x.sum().item()) or list(log)
 
 
 def draws_from(generator):
@@ -115,7 +115,7 @@ def iterates():
 
 def catches(x):
     try:
-        return torch.linalg.cholesky(-x.diag().abs())
+        return torch.linalg.cholesky(x.diag())
     except RuntimeError:
         return x
 
@@ -134,92 +134,76 @@ class Tagged(torch.Tensor):
     pass
 
 
-REFUSED = {
-    "append": (appends(), "adds to or removes from log", "log.append"),
-    "random": (lambda x: x * random.random(), "state of random", "random.random"),
-    "numpy.random": (lambda x: x * np.random.rand(), "state of numpy.random", "np.random"),
-    "generator": (draws_from(random.Random(0)), "state of generator", "generator.random"),
-    "numpy generator": (draws_from(np.random.default_rng(0)), "state of generator", "generator.random"),
-    "iterator": (iterates(), "iterator or file counter", "next(counter)"),
-    "time": (lambda x: x * time.time(), "calls time", "time.time"),
-    "numpy": (lambda x: x.numpy().sum(), "numpy", "x.numpy"),
-    "asarray": (lambda x: np.asarray(x), "NumPy", "np.asarray"),
-    "print": (lambda x: print(x), "printing", "print(x)"),
-    "format": (lambda x: f"{x.sum().item():.3f}", "exact value", ".3f"),
-    "float": (lambda x: float(x.sum()), "exact value", "float(x"),
-    "math": (lambda x: math.exp(x.sum().item()), "exact value", "math.exp"),
-    "tensor of tensors": (lambda x: torch.tensor([x[0], x[1]]), "exact value", "torch.tensor(["),
-    "coin": (lambda x: x if torch.rand(()) < 0.5 else -x, "random number", "torch.rand"),
-    "thread": (delegates, "another thread", "def delegates"),
-    "seed": (reseeds, "seeds or sets", "manual_seed"),
-    "caught": (catches, "catches an exception", "cholesky"),
-    "sparse": (lambda x: x.to_sparse(), "not dense", "to_sparse"),
-    "meta": (lambda x: x.to("meta"), "on the device meta", "x.to("),
-    "layout": (lambda x: x.unsqueeze_(0), "changes the layout of args", "unsqueeze_"),
-    "uninitialised": (lambda x: x + torch.empty(3), "no operator wrote", "torch.empty"),
+# Each makes a function whose Python cannot be skipped, or not for long.
+UNPROVABLE = {
+    "append": appends,
+    "random": lambda: random.seed(0) or (lambda x: x * random.random()),
+    "numpy.random": lambda: np.random.seed(0) or (lambda x: x * np.random.rand()),
+    "generator": lambda: draws_from(random.Random(0)),
+    "numpy generator": lambda: draws_from(np.random.default_rng(0)),
+    "iterator": iterates,
+    "numpy": lambda: lambda x: float(x.numpy().sum()),
+    "asarray": lambda: lambda x: np.asarray(x).tolist(),
+    "print": lambda: print,
+    "format": lambda: lambda x: f"{x.sum().item():.3f}",
+    "math": lambda: lambda x: math.exp(x.sum().item()),
+    "tensor of tensors": lambda: lambda x: torch.tensor([x[0], x[1]]),
+    "coin": lambda: lambda x: x if torch.rand(()) < 0.5 else -x,
+    "thread": lambda: delegates,
+    "seed": lambda: reseeds,
+    "caught": lambda: catches,
+    "sparse": lambda: lambda x: x.to_sparse().to_dense(),
+    "meta": lambda: lambda x: x.to("meta").shape,
+    "layout": lambda: lambda x: x.unsqueeze_(0),
 }
 
 
-@pytest.mark.parametrize("name", REFUSED)
-def test_refused(name):
-    function, message, line = REFUSED[name]
-    step = stepjit.jit(function)
-    with refused(message, line):
-        for _ in range(2):
-            step(torch.randn(3))
+@pytest.mark.filterwarnings("ignore::stepjit.FallbackWarning")
+@pytest.mark.parametrize("name", UNPROVABLE)
+def test_python_that_must_run(name, capsys):
+    def scenario(jit):
+        function = UNPROVABLE[name]()
+        step = jit(lambda x: function(x * 2))
+        for turn in range(8):
+            yield step(torch.arange(3.0) + 4 - turn), capsys.readouterr().out
+
+    compare(scenario)
 
 
 @pytest.mark.parametrize(
-    ("make", "message"),
+    ("make", "describe"),
     [
-        (lambda x: x.as_subclass(Tagged), "subclass Tagged"),
-        (lambda x: x.to_sparse(), "not dense"),
-        (lambda x: x.to("meta"), "device meta"),
-        (lambda x: x.to(torch.uint16), "dtype torch.uint16"),
+        (lambda x: x.as_subclass(Tagged), type),
+        (lambda x: x.to_sparse(), lambda x: x.to_dense()),
+        (lambda x: x.to("meta"), lambda x: x.device),
+        (lambda x: x.to(torch.uint16), lambda x: (x.dtype, x.tolist())),
     ],
 )
-def test_tensors_that_compiled_code_cannot_hold(make, message):
-    step = stepjit.jit(lambda x: x.clone())
-    step(torch.ones(3))
-    with refused(message, "x.clone()"):
-        step(make(torch.ones(3)))
+@pytest.mark.filterwarnings("ignore::stepjit.FallbackWarning")
+def test_tensors_that_compiled_code_cannot_hold(make, describe):
+    def scenario(jit):
+        step = jit(lambda x: x.clone())
+        for is_usual in [True] * 4 + [False] * 3:
+            yield step(torch.ones(3)) if is_usual else describe(step(make(torch.ones(3))))
+
+    compare(scenario)
 
 
-def test_a_refused_call_changes_nothing():
-    net, log = classifier(torch.optim.Adam, lambda: nn.BatchNorm1d(8)), []
-    step = stepjit.jit(lambda x, y: log.append((net.step(x, y).item(), net.model(x))))
-    step(*batch())
-    assert type(log[0][0]) is float
-    before = frozen(state_of(net.model, net.optimizer))
-    with refused("adds to", "log.append"):
-        step(*batch())
-    assert len(log) == 1
-    assert_same(frozen(state_of(net.model, net.optimizer)), before)
-    assert type(net.optimizer.param_groups[0]["lr"]) is float
-    assert "step" not in vars(net.optimizer)
-
-
-def test_gradients_do_not_cross_the_boundary():
+@matches_eager()
+def test_gradients_cross_the_boundary(jit):
     weight = torch.ones(3, requires_grad=True)
-    forward = stepjit.jit(lambda x: (x * weight).sum())
-    for _ in range(2):
-        with pytest.raises(stepjit.Error, match="cannot be differentiated"):
-            forward(torch.ones(3)).backward()
-    with refused("computed outside the step", "x.sum().backward()"):
-        stepjit.jit(lambda x: x.sum().backward())(weight * 2)
-    assert weight.grad is None
+    forward, backward = jit(lambda x: (x * weight).sum()), jit(lambda x: x.sum().backward())
+    for turn in range(4):
+        forward(torch.ones(3) * turn).backward()
+        backward(weight * turn)
+        yield weight.grad
 
 
-def test_a_step_that_never_repeats_runs_eagerly_with_a_warning():
-    def function(x, rate):
-        return x * math.cos(rate)
-
-    step, x = stepjit.jit(function), torch.ones(2)
-    with pytest.warns(stepjit.FallbackWarning, match=r"args\[1\], whose value is used at") as caught:
-        for rate in np.linspace(0, 1, 20).tolist():
-            assert_same(step(x, rate), function(x, rate))
-    assert len(caught) == 1
-    assert step._recordings < 10
+@matches_eager(compiles=2)
+def test_a_number_that_never_repeats(jit):
+    step = jit(lambda x, rate: x * math.cos(rate))
+    for rate in np.linspace(0, 1, 20).tolist():
+        yield step(torch.ones(2), rate)
 
 
 def test_a_branch_after_random_numbers_keeps_their_distribution():
@@ -240,7 +224,7 @@ def test_a_tensor_in_a_cache_and_one_stored_on_a_tensor(jit):
         yield function(torch.randn(3)), weight.latest
 
 
-@matches_eager(compiles=1, recordings=2)
+@skips(at_least=1)
 def test_distributions_check_their_arguments_in_compiled_code(jit):
     function = jit(lambda logits, y: torch.distributions.Categorical(None, logits, True).log_prob(y))
     for _ in range(3):

@@ -97,7 +97,7 @@ def test_clipping_accumulation_and_autocast(jit):
         net.optimizer.zero_grad(set_to_none=False)
         for half in range(2):
             with torch.autocast("cpu", enabled=False):
-                nn.CrossEntropyLoss()(net.model(x[half::2]), y[half::2]).backward()
+                F.cross_entropy(net.model(x[half::2]), y[half::2]).backward()
         norm = nn.utils.clip_grad_norm_(net.model.parameters(), 0.1)
         net.optimizer.step()
         return norm
@@ -411,7 +411,7 @@ def test_a_debugger_sees_every_call():
         finally:
             sys.settrace(outer)
         assert all(torch.equal(result, X * 2) for result in results)
-    assert (len(lines), skipped(step)) == (8, 2)
+    assert (len(lines), skipped(step)) == (8, 3)
 
 
 def test_a_step_that_never_repeats_is_watched_ever_more_rarely(monkeypatch):
@@ -421,6 +421,16 @@ def test_a_step_that_never_repeats_is_watched_ever_more_rarely(monkeypatch):
     for number in range(500):
         step(X, str(number))
     assert len(watched) <= 10 and not step._entries
+
+
+def test_sizes_that_seldom_return_are_not_all_watched(monkeypatch):
+    step, watched = stepjit.jit(lambda x: x * 2), []
+    watch = step._skipper.watch
+    monkeypatch.setattr(step._skipper, "watch", lambda *call: watched.append(None) or watch(*call))
+    for size in range(2, 200):
+        for _ in range(3):
+            step(torch.ones(size))
+    assert 8 <= len(watched) <= 20
 
 
 def test_a_step_of_large_operators_is_not_watched():

@@ -12,7 +12,8 @@ import pytest
 import stepjit
 import torch
 import torch.nn.functional as F
-from support import batch, classifier, compare, matches_eager, state_of
+from skipping_support import skipped, skips
+from support import batch, classifier, compare, eager, matches_eager, state_of
 from torch import nn
 from torch.autograd import forward_ad
 
@@ -60,7 +61,8 @@ def test_a_change_to_the_model(change):
     def scenario(jit):
         net = classifier(middle=lambda: nn.BatchNorm1d(8))
         step = jit(net.step, net.model, net.optimizer)
-        yield step(*batch()), step(*batch())
+        yield [step(*batch()) for _ in range(4)]
+        assert jit is eager or skipped(step) == 2
         CHANGES[change](net)
         for _ in range(3):
             yield step(*batch()), state_of(net.model)
@@ -68,11 +70,11 @@ def test_a_change_to_the_model(change):
     compare(scenario, recordings=4)
 
 
-@matches_eager(compiles=2, recordings=2)
-def test_switching_back_and_forth_records_each_way_once(jit):
-    model = nn.BatchNorm1d(4)
+@skips(at_least=7)
+def test_switching_back_and_forth_proves_each_way_once(jit):
+    model = nn.BatchNorm1d(4).requires_grad_(False)
     function = jit(model)
-    for turn in range(6):
+    for turn in range(10):
         model.train(turn % 2 == 0)
         yield function(torch.randn(5, 4)), state_of(model)
 
@@ -228,7 +230,7 @@ def test_a_number_wherever_it_is_kept(holder):
     def scenario(jit):
         read, write = HOLDERS[holder]()
         function = jit(lambda x: x * read())
-        for value in (1.0, 1.0, 2.0, 3.0, -0.0, 0.0, 4):
+        for value in (1.0, 1.0, 1.0, 1.0, 2.0, 3.0, -0.0, 0.0, 4):
             write(value)
             result = function(torch.ones(2))
             yield result, result.signbit()
@@ -241,7 +243,7 @@ def test_an_attribute_that_appears(make):
     def scenario(jit):
         holder = make()
         function = jit(lambda x: x * getattr(holder, "factor", 1))
-        yield function(torch.ones(2))
+        yield [function(torch.ones(2)) for _ in range(4)]
         holder.factor = 2
         yield function(torch.ones(2))
 
@@ -341,20 +343,6 @@ def test_numbers_in_every_position_of_an_operator(jit):
         yield function(0.3 * i + 0.01, i), weight.grad
 
 
-def test_explain_names_what_changed():
-    net = classifier(middle=lambda: nn.BatchNorm1d(8))
-    step = stepjit.jit(net.step, net.model, net.optimizer)
-    step(*batch())
-    step(*batch(7))
-    net.model[1].eval()
-    step(*batch(7))
-    text = step.explain()
-    assert "recordings 3, compiled variants in use 3" in text
-    assert "recording 2: the dtype, sizes or strides of args[0] changed" in text
-    assert "recording 3: model.1.training changed" in text
-    assert "    model.0.weight.requires_grad\n" in text
-
-
 def test_explain_with_a_profile(tmp_path):
     net = classifier()
     step = stepjit.jit(net.step)
@@ -368,7 +356,7 @@ def test_explain_with_a_profile(tmp_path):
 def test_anomaly_detection(jit):
     net = classifier()
     step = jit(net.step)
-    yield step(*batch())
+    yield [step(*batch()) for _ in range(4)]
     with torch.autograd.set_detect_anomaly(True), pytest.warns(UserWarning, match="Error detected"):
         yield step(*batch()), step(*batch())
         with pytest.raises(RuntimeError, match="returned nan"):

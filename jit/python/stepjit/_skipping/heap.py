@@ -113,7 +113,8 @@ class Heap:
                 self.field(value, class_attribute(type(value), name))
         elif type(value) in (types.BuiltinMethodType, types.MethodWrapperType):
             source.is_fixed = True
-            self.hold(value.__self__, f"{source.path}.__self__")
+            if not self.find(value.__self__):
+                self.hold(value.__self__, f"{source.path}.__self__")
         elif is_native_iterator(value) or type(value) is super:
             raise Obstacle(f"uses {source.path}, a {type(value).__name__} from before the call")
 

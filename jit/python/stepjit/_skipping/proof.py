@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from .._deferring.draws import Draw
 from .._deferring.run import Run
 from .._dispatcher import past_trap
 from .._following import graphs, modes
-from .._sites import NOWHERE, Site
+from .._sites import Site, current_site, is_library_file
 from .._tape import Layout, Slot
 from .._tensors import window_of
 from .calls import Calls
@@ -108,7 +108,8 @@ class Prover:
         function, _, kwargs = self._call
         if type(function) is MethodType:
             heap.hold(function.__self__, "self")
-        heap.hold(function, "the step", is_internal=True)
+        is_function = type(function) in (FunctionType, MethodType)
+        heap.hold(function, "the step" if is_function else "self", is_internal=is_function)
         heap.names |= {(self._arguments[0], index): name for index, name in enumerate(_parameters_of(function))}
         heap.names |= {(self._arguments[1], name): name for name in kwargs}
         for source in self._arguments:
@@ -123,8 +124,9 @@ class Prover:
         results = Results(self.calls.objects, storages)
         checks = Checks(queue.tape)
         self._account_for_reads(checks, storages)
-        built = results.build(result, "its result")
+        self._count_writes()
         gradients = self._repeat_stores(results)
+        built = results.build(result, "its result")
 
         if len(queue.flushes) == 1:
             storages.match(queue.flushes[0].fragment)
@@ -198,14 +200,17 @@ class Prover:
             source for source in self.heap.sources if source.is_late and source not in self._work.sources
         ]
 
-    def _repeat_stores(self, results: Results) -> dict[Source, tuple[Source, Source]]:
-        """Gives the gradients that the call leaves."""
-        stores = [(store, results.build(store.value(), store.path)) for store in self.heap.stores.values()]
+    def _count_writes(self) -> None:
+        """Autograd must learn that tensors which it may have saved have changed."""
         written = [old.source for old in self.tensors.old.values() if version_of(old.source.value) != old.version]
         for source in written:
             source.is_lasting = not source.is_from_arguments and GRAD not in source.operands
         if written:
             self._work.call(torch._C._increment_version, self._work.call(_native.pack, *written), is_late=True)
+
+    def _repeat_stores(self, results: Results) -> dict[Source, tuple[Source, Source]]:
+        """Gives the gradients that the call leaves."""
+        stores = [(store, results.build(store.value(), store.path)) for store in self.heap.stores.values()]
         gradients = {}
         for store, value in stores:
             before = self.heap.first_read(store.opcode, store.owner, store.key)
@@ -236,5 +241,10 @@ def _parameters_of(function: Any) -> tuple[str, ...]:
 
 
 def _site_of(function: Any) -> Site:
+    """Where the user has written it, or else called it."""
     code = getattr(function.forward if isinstance(function, torch.nn.Module) else function, "__code__", None)
-    return Site(code.co_filename, code.co_firstlineno) if code else NOWHERE
+    return (
+        Site(code.co_filename, code.co_firstlineno)
+        if code and not is_library_file(code.co_filename)
+        else current_site()
+    )

@@ -18,10 +18,6 @@ from .tensors import GRAD
 _REBUILT = (collections.defaultdict, collections.OrderedDict, *CONTAINERS, types.SimpleNamespace, object)
 
 
-def _dict_of(*keys_and_values: object) -> dict[object, object]:
-    return dict(zip(keys_and_values[::2], keys_and_values[1::2], strict=True))
-
-
 def _instance(kind: type, base: Any, items: Any, attributes: dict[str, object], fields: dict[Any, object]) -> object:
     """Runs none of the class's own Python, whose outcome is what the other arguments are."""
     if base in (tuple, frozenset):
@@ -107,17 +103,19 @@ class Results:
         return self.work.call(_native.pack, *(self.build(item, path) for item in members_of(container)))
 
     def _build_dict(self, mapping: Any, path: str) -> Source:
-        parts = [part for key in members_of(mapping) for part in (key, dict.__getitem__(mapping, key))]
-        for key in parts[::2]:
+        keys = members_of(mapping)
+        for key in keys:
             self.heap.require_plain_key(key)
-        return self.work.call(_dict_of, *(self.build(part, path) for part in parts))
+        return self._pair([self.build(key, path) for key in keys], [dict.get(mapping, key) for key in keys], path)
 
     def _build_fields(self, value: object, path: str) -> Source:
         """Its slots, and the like."""
-        parts: list[object] = []
-        for base in type(value).__mro__:
-            for name, field in vars(base).items():
-                if type(field) is types.MemberDescriptorType and name != "__dict__":
-                    content = self.heap.field(value, field)
-                    parts += () if content is MISSING else (field, self.build(content, path))
-        return self.work.call(_dict_of, *parts)
+        members = (member for base in type(value).__mro__ for member in vars(base).values())
+        fields = [it for it in members if type(it) is types.MemberDescriptorType and it.__name__ != "__dict__"]
+        contents = {field: it for field in fields if (it := self.heap.field(value, field)) is not MISSING}
+        return self._pair(list(contents), list(contents.values()), path)
+
+    def _pair(self, keys: list[object], values: list[object], path: str) -> Source:
+        """It runs no Python, in which Ctrl-C could come between a call's work and its effects."""
+        pairs = self.work.call(zip, self.work.call(_native.pack, *keys), self._build_items(values, path))
+        return self.work.call(dict, pairs)

@@ -17,10 +17,13 @@ _MAX_ENTRIES = 64
 _MAX_SCHEDULES = 4096
 _MAX_MISSES = 8  # in a row, after which an entry is dropped
 _MAX_NOTES = 16
-# A watched call takes about as long as this many whose Python is skipped save, so each entry must serve as many.
-_CALLS_TO_PAY_OFF = 32
-# An operator on this many elements takes 100 us or more, and following it takes 2.
-_ELEMENTS_OF_LARGE_OPERATORS = 1 << 19
+# A watched call takes about a hundred times as long as a followed one, and skipping saves most of the latter.
+_CALLS_TO_PAY_OFF = 128
+_FREE_WATCHES = (
+    8  # that need not have paid off. Each further one doubles the pause before the next, whatever its sizes.
+)
+# An operator on this many elements takes 100 us or more. Following it takes 2, and some more for its memory.
+_ELEMENTS_OF_LARGE_OPERATORS = 1 << 18
 
 
 @dataclass
@@ -39,7 +42,8 @@ class Skipper:
         self._schedules: dict[int, _Schedule] = {}
         self._volatile: set[str] = set()
         self._changes: collections.deque[str] = collections.deque(maxlen=_MAX_NOTES)
-        self._retired_calls = 0
+        self._retired_calls = self._watches = 0
+        self._wait = 0  # as a schedule's, for all sizes
 
     @property
     def skipped_calls(self) -> int:
@@ -47,19 +51,23 @@ class Skipper:
 
     def wants_to_watch(self, signature: int) -> bool:
         """For a call that no entry has fitted."""
-        if not self.is_enabled or not can_trace():
+        if not self.is_enabled or (self.entries and not can_trace()):
             return False
         if len(self._schedules) > _MAX_SCHEDULES:
             self._schedules.clear()
-        schedule = self._schedules.setdefault(signature, _Schedule())
+        schedule = self._schedules.get(signature) or self._schedules.setdefault(signature, _Schedule())
         for entry in [entry for entry in self.entries if entry.signature == signature]:
             if entry.calls - entry.calls_seen >= _CALLS_TO_PAY_OFF:
                 schedule.wait = schedule.pause = 0
             self._note_miss(entry)
         schedule.wait -= 1
-        if schedule.wait >= 0:
+        self._wait -= 1
+        if schedule.wait >= 0 or self._wait >= 0 or not can_trace():
             return False
         schedule.wait, schedule.pause = schedule.pause, 2 * schedule.pause + 1
+        self._watches += 1
+        unpaid = self._watches - _FREE_WATCHES - self.skipped_calls // _CALLS_TO_PAY_OFF
+        self._wait = 1 << unpaid if unpaid > 0 else 0
         return not self._has_large_operators()
 
     def watch(self, run: Run, function: Callable[..., Any], args: Any, kwargs: Any, signature: int) -> Any:
@@ -120,4 +128,5 @@ class Skipper:
         tapes = [family.first for family in self.programs.families.values()]
         roots = (layout for tape in tapes for slot, layout in tape.layouts.items() if slot not in tape.roots)
         elements = sum(math.prod(layout.sizes) for layout in roots)
-        return elements > _ELEMENTS_OF_LARGE_OPERATORS * sum(len(tape.operations) for tape in tapes) > 0
+        operations = sum(it.results not in tape.roots for tape in tapes for it in tape.operations)  # views are free
+        return elements > _ELEMENTS_OF_LARGE_OPERATORS * operations > 0

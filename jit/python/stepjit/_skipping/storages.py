@@ -11,7 +11,7 @@ from .._compiling.fragments import Fragment
 from .._deferring.draws import Draw
 from .._deferring.queue import Queue
 from .._tape import Layout, Slot
-from .._tensors import Window, span_of, storage_of, view_of, window_of
+from .._tensors import Window, span_of, storage_of, window_of
 from .sources import Obstacle, Opcode, Source, Work
 from .tensors import Tensors
 
@@ -24,6 +24,10 @@ def allocator(layout: Layout, is_inference: bool = False) -> Callable[[], Tensor
         like = torch.empty(0, dtype=layout.dtype, device="cpu")
     allocate = functools.partial(like.new_empty_strided, tuple(layout.sizes), tuple(layout.strides))
     return torch.inference_mode()(allocate) if is_inference else allocate
+
+
+def _view_of(tensor: Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], shift: int) -> Tensor:
+    return tensor.detach().as_strided(sizes, strides, tensor.storage_offset() + shift)
 
 
 def _fills(view: Tensor, root: Tensor) -> bool:
@@ -143,4 +147,4 @@ class Storages:
             return self.work.call(Tensor.detach, owner) if must_be_new else owner
         if part[2] != whole[2]:
             raise Obstacle("views a tensor as another dtype")
-        return self.work.call(view_of, owner, tuple(part[3]), part[4], part[1] - whole[1])
+        return self.work.call(_view_of, owner, tuple(part[3]), part[4], part[1] - whole[1])

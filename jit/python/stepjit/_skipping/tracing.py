@@ -34,6 +34,13 @@ if sys.version_info >= (3, 12):
         (_monitoring.get_tool, _monitoring.COVERAGE_ID),
     ]
 
+    def _claim(tool: int) -> bool:
+        try:
+            _monitoring.use_tool_id(tool, "stepjit")
+        except ValueError:
+            return False
+        return True
+
     class Tracing:
         def __init__(self, listener: Listener) -> None:
             self._listener = listener
@@ -42,11 +49,9 @@ if sys.version_info >= (3, 12):
             self._codes: dict[int, CodeType] = {}
 
         def start(self) -> bool:
-            tool = next((tool for tool in _SPARE_TOOLS if _monitoring.get_tool(tool) is None), None)
+            tool = self._tool = next(filter(_claim, _SPARE_TOOLS), None)
             if tool is None:
                 return False
-            _monitoring.use_tool_id(tool, "stepjit")
-            self._tool = tool
             callbacks = self._callbacks()
             for event, callback in callbacks.items():
                 _monitoring.register_callback(tool, event, callback)
