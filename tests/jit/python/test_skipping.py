@@ -9,6 +9,7 @@ import linecache
 import math
 import random
 import re
+import subprocess
 import sys
 import threading
 import time
@@ -47,6 +48,17 @@ def test_no_python_runs_and_nothing_is_compiled_in_the_third_call():
     step._miss = lambda *call: entered.append(call)
     assert step(x, y).isfinite()
     assert not entered and stepjit.stats().compiles == compiles
+
+
+def test_the_first_step_of_a_process_is_skipped_from_its_third_call():
+    program = """
+import stepjit, torch
+optimizer = torch.optim.Adam([weight := torch.ones(3, requires_grad=True)])
+step = stepjit.jit(lambda: (optimizer.zero_grad(), weight.sum().backward(), optimizer.step()))
+step(), step(), step()
+print(step.explain())
+"""
+    assert "calls whose Python was skipped: 1" in subprocess.check_output([sys.executable, "-c", program], text=True)
 
 
 @skips(at_least=17)

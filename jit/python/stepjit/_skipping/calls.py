@@ -20,6 +20,7 @@ from .heap import CONTAINERS
 from .natives import DICTS, Native, methods
 from .objects import Objects, is_python_function
 from .sources import Obstacle, Then, is_a
+from .tensors import WITHOUT_DYNAMO
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -102,6 +103,9 @@ class Calls:
     def _call_python(self, function: types.FunctionType, args: Args, kwargs: Kwargs) -> Then:
         if function is torch.overrides.handle_torch_function:
             return self._call_torch(args[0].__name__, args[2:], kwargs)
+        if function.__code__ is WITHOUT_DYNAMO:
+            self.tensors.expect(function)
+            return None
         if function in (torch._ops.OpOverload.__call__, torch._ops.OpOverloadPacket.__call__):
             return self._call_torch(str(args[0]), args[1:], kwargs)
         if is_own_file(function.__code__.co_filename):

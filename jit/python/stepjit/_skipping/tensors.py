@@ -24,6 +24,9 @@ Consume = Callable[..., None]
 _FIELDS = vars(torch._C.TensorBase)
 GRAD, IS_LEAF, REQUIRES_GRAD = _FIELDS["grad"], _FIELDS["is_leaf"], _FIELDS["requires_grad"]
 
+# PyTorch's own wrapper, which only hides a function from TorchDynamo, and sets itself up on its first call.
+WITHOUT_DYNAMO = torch._compile._disable_dynamo(id).__code__
+
 # These depend on nothing but what `look_at` guards.
 _PROPERTIES = words(
     """shape dtype device ndim layout requires_grad is_leaf itemsize nbytes is_cpu is_cuda is_meta is_mps is_xla is_xpu
@@ -179,12 +182,14 @@ class Tensors:
         heap.check(Opcode.KEYS, "the hooks on gradient accumulators", graphs.hooked.data, tuple(graphs.hooked.data))
 
     def is_callback(self, code: types.CodeType) -> bool:
-        """PyTorch's decompositions share the code of their wrappers with its optimizers."""
+        """PyTorch's decompositions share the code of some wrappers, such as no_grad's, with the step."""
         return id(code) in self.callbacks and not self.run.mode.nesting
 
     def expect(self, function: Any) -> None:
         """Trusted code is going to call it."""
         function = function.__func__ if type(function) is types.MethodType else function
+        while getattr(function, "__code__", None) is WITHOUT_DYNAMO:
+            function = function.__wrapped__
         if type(function) is not types.FunctionType or is_own_file(function.__code__.co_filename):
             raise Obstacle(f"has PyTorch call {getattr(function, '__name__', type(function).__name__)}")
         self.callbacks.add(id(function.__code__))

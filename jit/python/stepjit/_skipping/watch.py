@@ -24,6 +24,7 @@ from .bytecode import Instructions, decode
 from .calls import Calls
 from .interpreter import Interpreter, is_inert
 from .sources import Obstacle, Then, is_a
+from .tensors import WITHOUT_DYNAMO
 from .tracing import Tracing
 
 _BACKWARD_METHODS = [name for name in ("apply", "apply_boxed") if hasattr(BackwardCFunction, name)]
@@ -33,7 +34,8 @@ _TRUSTED = _SUBCLASS_CHECKS | {
     id(code)
     for code in (
         torch.overrides.handle_torch_function.__code__,  # Calls has a model of it
-        torch._ops.OpOverload.__call__.__code__,  # and of these two
+        torch._ops.OpOverload.__call__.__code__,  # and of these three
+        WITHOUT_DYNAMO,
         torch._ops.OpOverloadPacket.__call__.__code__,
         type(typing.Optional).__getitem__.__code__,  # it subscripts a type, through a cache
         torch.autograd.function._bind_default_args.__code__,  # of a `forward`, which is guarded when it is entered
