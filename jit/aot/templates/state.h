@@ -192,6 +192,12 @@ static inline sjx_status sjx_check_stored_(const sjx_stored_ *stored, const sjx_
     return sjx_fail_(error, SJX_ERROR_IO, "the offsets of the tensor '%s' do not fit its shape", entry->name);
 }
 
+// Earlier files also hold the small constants that a step makes, which are now part of its code.
+static inline bool sjx_is_constant_(const char *name) {
+    static const char prefix[] = "captured/the constant made at ";
+    return strncmp(name, prefix, sizeof prefix - 1) == 0;
+}
+
 // Finds the elements of each entry, or NULL. They follow the header, and take `data_bytes`.
 static inline sjx_status sjx_read_header_(const sjx_format_ *format, sjx_json_ *json, size_t data_bytes,
                                           bool is_strict, const char **sources, sjx_error *error) {
@@ -211,7 +217,7 @@ static inline sjx_status sjx_read_header_(const sjx_format_ *format, sjx_json_ *
         total += (uint64_t)(stored.offsets[1] - stored.offsets[0]);
         int index = 0;
         while (index < format->count && strcmp(format->entries[index].name, name) != 0) index++;
-        if (index == format->count && is_strict)
+        if (index == format->count && is_strict && !sjx_is_constant_(name))
             return sjx_fail_(error, SJX_ERROR_IO, "the state has no place for the tensor '%s'", name);
         if (index == format->count) continue;
         if (sources[index]) return sjx_fail_(error, SJX_ERROR_IO, "two tensors are named '%s'", name);

@@ -17,7 +17,7 @@ import stepjit
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from support import batch, classifier, refused, training
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -514,11 +514,16 @@ def test_state_that_no_root_names_keeps_the_names_of_earlier_releases(tmp_path):
     model, table = nn.Sequential(nn.Linear(4, 3)), {"scale": torch.ones(4)}
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
 
+    shift, gain = torch.ones(2), torch.ones(2)
+
+    def finish(x, shift=shift, *, gain=gain):
+        return torch.tensor([1.0, 2.0]).add_(x[0, 0]) * torch.tensor([[3], [4]])[:, 0] * gain + shift
+
     def function(x):
         optimizer.zero_grad()
         model(x * table["scale"]).sum().backward()
         optimizer.step()
-        return torch.tensor([1.0, 2.0]).add_(x[0, 0])
+        return finish(x)
 
     x, result = torch.randn(2, 4), torch.empty(2)
     exported = Exported(stepjit.jit(function), tmp_path, x)
@@ -531,8 +536,15 @@ def test_state_that_no_root_names_keeps_the_names_of_earlier_releases(tmp_path):
         "captured/optimizer.state[#0]['momentum_buffer']",
         "captured/optimizer.state[#1]['momentum_buffer']",
         "captured/table['scale']",
-        f"captured/the constant made at {__file__}:{function.__code__.co_firstlineno + 4}",
+        "captured/the defaults of finish[0][0]",
+        "captured/the defaults of finish[1]['gain']",
     }
+    earlier = exported.saved() | {f"captured/the constant made at train.py:7{end}": torch.ones(2) for end in ("", "_9")}
+    earlier["captured/the defaults of finish[0][0]"] = shift.add_(1)
+    save_file(earlier, tmp_path / "earlier.safetensors")
+    exported.check(exported.library.step_load(*exported.state, bytes(tmp_path / "earlier.safetensors"), exported.error))
+    exported(x=x, output0=result)
+    torch.testing.assert_close(result, function(x))
 
 
 # Stands for a second rank whose tensors are three times this one's.

@@ -29,6 +29,8 @@ from .state import State, input_paths
 if TYPE_CHECKING:
     from .formulas import Formulas
 
+_MAX_SPELLED_OUT = 256  # elements of a constant, each of which is a store in the code
+
 
 class _Input(NamedTuple):
     slot: Slot
@@ -54,6 +56,11 @@ def _refuse_operation(operation: Operation, operands: list[Slot], site: Site, re
     refuse_fallback(operation.name, site, reason)
 
 
+def _spell_out(tracer: Tracer, constant: Tensor) -> Any:
+    elements = [tracer.apply("aten.scalar_tensor", it, dtype=constant.dtype) for it in constant.flatten().tolist()]
+    return tracer.apply("aten.view", tracer.apply("aten.stack", elements), list(constant.shape))
+
+
 class _Export:
     """All that the library needs, which no longer depends on what the user's objects hold."""
 
@@ -61,10 +68,14 @@ class _Export:
         self.recording = recording = subject.record(lambda: examples.copies(examples.sizes))
         self.arithmetic = Arithmetic(recording, examples, subject.loan.settings)
         self.state, self.inputs, arguments = State(subject), list[_Input](), list[Slot]()
+        self.constants: dict[Slot, Tensor] = {}  # those that the code holds, and not the state
         for slot, path in input_paths(subject, recording, examples):
             if slot in self.arithmetic.literals:
                 continue
             tensor, place = recording.inputs[slot], examples.place(path)
+            if slot in recording.constants and 0 < tensor.numel() <= _MAX_SPELLED_OUT:
+                self.constants[slot] = tensor
+                continue
             name, dims = place or (self.state.name_of(tensor, path), {})
             self.inputs.append(_Input(slot, name, tensor, dims))
             arguments += [slot] if place else []
@@ -102,6 +113,7 @@ class _Export:
         for (slot, _, _, dims), value in zip(self.inputs, given, strict=False):
             inputs[own(slot)] = tracer.apply("aten.clone", value) if slot in recording.constants else value
             sizes |= {dim.name: tracer.apply("aten.sym_size.int", value, index) for index, dim in dims.items()}
+        inputs |= {own(slot): _spell_out(tracer, tensor) for slot, tensor in self.constants.items()}
         fields = [next(given) for _ in self.arithmetic.fields]
         if recording.draws:
             tracer.use_random_state(next(given))

@@ -90,11 +90,12 @@ class Interpreter:
         heap.check(Opcode.FUNCTION, f"the code of {name}", function, *parts)
         heap.hold_namespace(frame.f_globals, is_internal)
         heap.hold_namespace(frame.f_builtins, is_internal=True)
-        for default in function.__defaults__ or ():
+        defaults = f"the defaults of {function.__name__}"  # which names an exported step's state, so it must stay
+        for index, default in enumerate(function.__defaults__ or ()):
             if not is_atom(default):
-                heap.hold(default, f"a default of {name}")
+                heap.hold(default, f"{defaults}[0][{index}]")
         if function.__kwdefaults__:
-            heap.read_all(heap.hold(function.__kwdefaults__, f"the defaults of {name}", is_internal).value)
+            heap.read_all(heap.hold(function.__kwdefaults__, f"{defaults}[1]", is_internal).value)
         for variable, cell in zip(frame.f_code.co_freevars, function.__closure__ or (), strict=True):
             heap.hold(cell, variable, is_internal)
 
