@@ -74,10 +74,10 @@ int storage_users(PyObject *tensor) {
 static struct {
     PyCFunctionWithKeywords method;
     PyObject *observer;
-} observed[4];
+} observed[6];
 
 static PyObject *call_observed(int index, PyObject *self, PyObject *args, PyObject *kwargs) {
-    PyObject *outcome = PyObject_CallOneArg(observed[index].observer, self);
+    PyObject *outcome = PyObject_CallFunctionObjArgs(observed[index].observer, self, args, NULL);
     Py_XDECREF(outcome);
     return outcome ? observed[index].method(self, args, kwargs) : NULL;
 }
@@ -90,15 +90,20 @@ TRAMPOLINE(0)
 TRAMPOLINE(1)
 TRAMPOLINE(2)
 TRAMPOLINE(3)
+TRAMPOLINE(4)
+TRAMPOLINE(5)
 
 PyObject *observe_method(PyObject *module, PyObject *args) {
-    static const PyCFunctionWithKeywords trampolines[] = {trampoline0, trampoline1, trampoline2, trampoline3};
+    static const PyCFunctionWithKeywords trampolines[] = {trampoline0, trampoline1, trampoline2,
+                                                          trampoline3, trampoline4, trampoline5};
     static int count;
     PyObject *descriptor, *observer;
     if (!PyArg_ParseTuple(args, "OO", &descriptor, &observer)) return NULL;
     bool is_method =
         Py_IS_TYPE(descriptor, &PyMethodDescr_Type) || Py_IS_TYPE(descriptor, &PyClassMethodDescr_Type);
-    PyMethodDef *definition = is_method ? ((PyMethodDescrObject *)descriptor)->d_method : NULL;
+    PyMethodDef *definition = is_method                       ? ((PyMethodDescrObject *)descriptor)->d_method
+                              : PyCFunction_Check(descriptor) ? ((PyCFunctionObject *)descriptor)->m_ml
+                                                              : NULL;
     if (!definition || definition->ml_flags & METH_FASTCALL || count == COUNT_OF(observed))
         return PyErr_Format(PyExc_ImportError, "stepjit cannot observe %R", descriptor);
     observed[count].method = (PyCFunctionWithKeywords)(void (*)(void))definition->ml_meth;

@@ -110,8 +110,10 @@ static bool put_new_tensor(Writer *writer, PyObject *tensor) {
     if (index < 0 || !hold_register(follower, index, tensor)) return false;
     PyObject *storage = PyObject_CallMethodNoArgs(tensor, NAME("untyped_storage"));
     PyObject *is_resizable = storage ? PyObject_CallMethodNoArgs(storage, NAME("resizable")) : NULL;
+    PyObject **marks = storage ? _PyObject_GetDictPtr(storage) : NULL;
+    bool is_lent = marks && *marks && PyDict_GET_SIZE(*marks);
     Py_XDECREF(storage);
-    if (!put(writer, TAG_NEW_TENSOR) || !put_identity(writer, is_resizable) ||
+    if (!put(writer, TAG_NEW_TENSOR) || !put(writer, is_lent) || !put_identity(writer, is_resizable) ||
         !put(writer, (intptr_t)Py_TYPE(tensor)) ||
         !put_identity(writer, PyObject_GetAttr(tensor, NAME("requires_grad"))))
         return false;

@@ -24,8 +24,8 @@ def find_internals(
 ) -> None:
     """Each sample comes with the addresses of its TensorImpl and storage, and its keys. The first is a plain one."""
 
-def observe_method(descriptor: object, observer: Callable[[Any], None], /) -> None:
-    """From now on, `observer(self)` is called ahead of this method of a C type."""
+def observe_method(descriptor: object, observer: Callable[[Any, Any], None], /) -> None:
+    """From now on, `observer(self, args)` is called ahead of this function or method, which is written in C."""
 
 def is_plain(tensor: torch.Tensor, /) -> bool: ...
 def is_trapped(tensor: torch.Tensor, /) -> bool: ...

@@ -1,7 +1,10 @@
 """Steps whose Python runs on every call, along a recorded path or off it."""
 
 import bdb
+import copy
+import ctypes
 import gc
+import pickle
 import random
 import threading
 import weakref
@@ -222,3 +225,84 @@ def test_a_dropped_step_is_freed_without_the_collector(is_pure):
         assert memory() is None
     finally:
         gc.enable()
+
+
+def through_dlpack(hidden, early):
+    array = np.from_dlpack(early)
+    product = hidden * early
+    array += 1
+    return product + torch.from_dlpack(torch.utils.dlpack.to_dlpack(hidden.detach() * 2))
+
+
+def through_a_pointer(hidden, early):
+    doubled = hidden.detach() * 2
+    numbers = (ctypes.c_float * 3).from_address(doubled.data_ptr())
+    product = hidden * doubled.exp()
+    numbers[0] = numbers[1]
+    return product + doubled.sin()
+
+
+def through_numpy_in_a_thread(hidden, early):
+    product = hidden * early.exp()
+    in_another_thread(lambda: early.numpy().fill(2))
+    return product + early
+
+
+def through_a_data_loader(hidden, early):
+    rows = hidden.detach().sin()
+    return hidden * sum(torch.utils.data.DataLoader(rows, 3, num_workers=1, collate_fn=lambda it: torch.stack(it) + 1))
+
+
+def under_inference_mode(hidden, early):
+    with torch.inference_mode():
+        factor = (hidden + early).exp().mul_(2)
+    return hidden * factor.clone()
+
+
+def with_a_backward_hook(hidden, early):
+    module = nn.Tanh()
+    module.register_full_backward_hook(lambda _, inputs, outputs: (inputs[0] * outputs[0].tolist()[0],))
+    return module(hidden)
+
+
+def with_copies(hidden, early):
+    copies = pickle.loads(pickle.dumps(early * 2)), copy.deepcopy(early + 1), torch.tensor([hidden[0], hidden[1], 3.0])
+    return hidden * sum(copies)
+
+
+def under_torch_compile(hidden, early):
+    return torch.compile(lambda x: x.sin() * 2, backend="eager")(hidden)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Converting a tensor")
+@pytest.mark.parametrize(
+    "detour",
+    [
+        through_dlpack,
+        through_a_pointer,
+        through_numpy_in_a_thread,
+        through_a_data_loader,
+        under_inference_mode,
+        with_a_backward_hook,
+        with_copies,
+        under_torch_compile,
+    ],
+)
+def test_other_ways_to_a_pending_tensor(detour):
+    def scenario(jit):
+        weight = torch.randn(3, requires_grad=True)
+
+        def step(x, early, is_detour):
+            weight.grad = None
+            hidden = (x * weight).tanh()
+            early.add_(1).mul_(0.5)
+            result = detour(hidden, early) if is_detour else hidden * early
+            result.sum().backward()
+            return result.detach()
+
+        step = jit(logged(step, []))
+        for call in range(7):
+            early = torch.randn(3)
+            yield step(torch.randn(3), early, call in (3, 4, 6)), weight.grad, early, early._version
+
+    compare(scenario)

@@ -109,8 +109,8 @@ def _escape(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
     run.settle(f"{name_of(function)} gives access to a tensor's memory")
     with run.mode.absent():
         threads.make_way(tensors_in(args), writes=True)
-        if function is Tensor.__dlpack__:
-            sharing.lent.add(args[0].untyped_storage())
+        if function is Tensor.data_ptr and is_plain(args[0]):
+            sharing.lend(args[0])
         return function(*args, **kwargs)
 
 

@@ -4,6 +4,7 @@ They are installed for good when the first step is made, since other code may ke
 """
 
 import functools
+import os
 import types
 from typing import Any
 
@@ -16,7 +17,9 @@ from .._following import modes
 from .._recording.operators import aten, operator_of
 from .._sites import current_site
 from .._tensors import storage_of, tensors_in
-from . import calls, functions, optimizers, threads
+from . import calls, functions, optimizers, sharing, stack, threads
+
+_ON_THE_WAY_TO_NUMPY = aten.resolve_neg.default
 
 
 def _on_trap(overload: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -26,10 +29,12 @@ def _on_trap(overload: Any, /, *args: Any, **kwargs: Any) -> Any:
         trapped = [tensor for tensor in tensors_in((args, kwargs)) if _native.is_trapped(tensor)]
         if run and run.branches is None and overload in (aten.view_as.default, aten.view.default):
             return run.call(overload, args, kwargs)  # autograd.Function returns an argument
-        threads.make_way(trapped, writes=bool(operator.written) or not operator.is_aten)
+        threads.make_way(
+            trapped, writes=bool(operator.written) or not operator.is_aten or overload is _ON_THE_WAY_TO_NUMPY
+        )
         if run and run.involves({storage_of(tensor) for tensor in trapped if _native.is_plain(tensor)}):
             run.settle(f"{operator.name} comes from outside Python")
-            if not operator.is_view:
+            if not (operator.is_view or operator.reshapes_in_place):
                 run.memory.report.note(operator.name, current_site(), "TorchScript or native code calls it")
         if len(threads.runs) <= bool(run):
             for tensor in trapped:
@@ -37,18 +42,39 @@ def _on_trap(overload: Any, /, *args: Any, **kwargs: Any) -> Any:
         return overload(*args, **kwargs)
 
 
-def _before_native_autograd(_: object) -> None:
+def _before_native_autograd(*call: object) -> None:
     """These link their arguments into a graph before any mode sees a call."""
     if threads.runs and (run := threads.current_run()):
         with torch._C.DisableTorchFunction():
             run.leave_path("autograd.Function, TorchScript and tensor subclasses need real graphs")
 
 
+def _before_dlpack(module: object, args: tuple[Any, ...]) -> None:
+    if args and isinstance(tensor := args[0], Tensor) and _native.is_plain(tensor):
+        with torch._C.DisableTorchFunction():
+            if run := threads.current_run():
+                run.settle("DLPack gives access to a tensor's memory")
+            threads.make_way([tensor], writes=True)
+            sharing.lend(tensor)
+
+
+def _before_fork() -> None:
+    if run := threads.current_run():
+        run.settle("the step forks")
+
+
+def _in_forked_child() -> None:
+    """A data loader's worker never comes to the end of the step."""
+    if run := threads.current_run():
+        stack.remove(run)
+    threads.runs.clear()
+
+
 def _observe_call(kind: Any) -> None:
     stock = kind.__call__
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        _before_native_autograd(None)
+        _before_native_autograd()
         return stock(*args, **kwargs)
 
     kind.__call__ = call
@@ -70,6 +96,9 @@ def install() -> None:
     install_trap(_on_trap)
     _native.observe_method(vars(torch._C._FunctionBase)["apply"], _before_native_autograd)
     _native.observe_method(vars(torch._C.TensorBase)["as_subclass"], _before_native_autograd)
+    for export in (torch._C._to_dlpack, torch._C._to_dlpack_versioned):
+        _native.observe_method(export, _before_dlpack)
+    os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)
     _observe_call(torch._C.ScriptFunction)
     _observe_call(torch._C.ScriptMethod)
     optimizers.install()

@@ -191,8 +191,12 @@ def install() -> None:
     for rule in RULES:
         update, module = Update(rule), rule.module
         _replace_update(update)
-        kind = next(it for it in vars(module).values() if isinstance(it, type) and it.__module__ == module.__name__)
-        if is_stock(kind._init_group, module):  # type: ignore[attr-defined]
-            _replace_init_group(kind)
-            if is_stock(kind.step, module):  # type: ignore[attr-defined]
-                _replace_step(kind, update)
+        base: Any = next(
+            it for it in vars(module).values() if isinstance(it, type) and it.__module__ == module.__name__
+        )
+        if is_stock(base._init_group, module):
+            _replace_init_group(base)
+            # PyTorch gives a class a `step` of its own when it makes the first instance, as with AdamW.
+            for kind in (base, *(it for it in base.__subclasses__() if it.__module__.startswith("torch.optim."))):
+                if "step" in vars(kind) and is_stock(kind.step, module):
+                    _replace_step(kind, update)

@@ -43,4 +43,10 @@ class Pages:
 
 def _is_spare(storage: UntypedStorage, size: int) -> bool:
     is_dropped = torch._C._storage_Use_Count(storage._cdata) == 1
-    return is_dropped and storage.nbytes() == size and storage.resizable() and not storage.is_shared()
+    return (
+        is_dropped
+        and not vars(storage)
+        and storage.nbytes() == size
+        and storage.resizable()
+        and not storage.is_shared()
+    )

@@ -15,7 +15,7 @@ from torch import Tensor
 from .._compiling.fragments import Fragment, Interrupted, extract, interpret
 from .._compiling.programs import Binding
 from .._dispatcher import Bare
-from .._native import DataError, Error, is_trapped, set_trap
+from .._native import DataError, Error, is_plain, is_trapped, set_trap
 from .._recording.recorder import Recorder
 from .._sites import Site
 from .._tape import Layout, Operation, Slot, slots_in
@@ -261,7 +261,12 @@ class Queue(Recorder):
             storage_of(self.values[slot].zero_()) for op in late for slot in slots_in(op.results) if slot in self.values
         }
         for tensor in self.originals.values():
-            if tensor.is_leaf and tensor.grad is not None and storage_of(tensor.grad) in unmade:
+            if (
+                tensor.is_leaf
+                and tensor.grad is not None
+                and is_plain(tensor.grad)
+                and storage_of(tensor.grad) in unmade
+            ):
                 tensor.grad = None
         used = {slot for operation in tape.operations[: position + 1] for slot in operation.operands()}
         for slot, (generator, state) in reversed(self.generator_states.items()):

@@ -1,10 +1,8 @@
-"""Memory that can change without any operator: NumPy's, or what was lent through DLPack.
+"""Memory that can change without any operator: NumPy's, or what was lent through DLPack or a pointer.
 
 A waiting operation reads a snapshot of such a tensor. One that writes to it, or takes a small part of a large one,
 runs at once.
 """
-
-import weakref
 
 import torch
 from torch import Tensor
@@ -13,13 +11,16 @@ from .._tensors import span_of
 
 _SMALL_BYTES = 1 << 20  # copied in less time than a fragment of its own would cost
 
-lent: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+def lend(tensor: Tensor) -> None:
+    """The mark is an attribute, as the key of a call sees whether a storage has any."""
+    vars(tensor.untyped_storage())["is_lent"] = True
 
 
 def may_change_unseen(tensor: Tensor) -> bool:
     """Weights that are mapped from a file look the same, and large ones are too dear to copy in every step."""
     storage = tensor.untyped_storage()
-    if storage.resizable() and not (lent and storage in lent):
+    if storage.resizable() and not vars(storage):
         return False
     return tensor.nbytes <= _SMALL_BYTES or not isinstance(tensor, torch.nn.Parameter)
 

@@ -294,7 +294,9 @@ class Builder:
         )
         held = follower.held
         plan.counted = [
-            it for it, version in self.versions.items() if not held[it].is_inference() and held[it]._version != version
+            register
+            for register, version in self.versions.items()
+            for _ in range(0 if held[register].is_inference() else held[register]._version - version)
         ]
         verdicts: dict[Any, bool] = {}
         for register, root in self.graphed.items():

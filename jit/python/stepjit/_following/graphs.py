@@ -23,7 +23,7 @@ _SPENT = (
 hooked = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]  # leaves whose accumulators have had a hook
 
 
-def _note_hook(node: Any) -> None:
+def _note_hook(node: Any, hook: object) -> None:
     if isinstance(node, _ACCUMULATOR):
         hooked[node.variable] = True
 

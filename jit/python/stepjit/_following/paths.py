@@ -92,7 +92,7 @@ class Plan:
     groups: list[list[int]] = field(default_factory=list)
     literals: dict[Slot, int] = field(default_factory=dict)
     # Only at the end of a path:
-    counted: list[int] = field(default_factory=list)  # the registers whose versions go up
+    counted: list[int] = field(default_factory=list)  # the registers whose versions go up, once for each time
     spent: list[tuple[int, str]] = field(default_factory=list)  # those with a spent graph, and its name
     gone: list[int] = field(default_factory=list)  # others that have a graph, so nothing may hold them
     branches: Branches = field(default_factory=dict)
