@@ -135,7 +135,7 @@ static bool put_tensor(Writer *writer, PyObject *tensor) {
     return is_put;
 }
 
-// The tags let Python's == tell whether two numbers are the same.
+// The tags let Python's == tell whether two numbers are the same. Autograd takes short cuts for 0 and 1.
 static bool put_number(Writer *writer, PyObject *number) {
     Tag tag = TAG_INTEGER;
     if (PyFloat_Check(number)) {
@@ -145,7 +145,11 @@ static bool put_number(Writer *writer, PyObject *number) {
               : real == 0 && signbit(real) ? TAG_NEGATIVE_ZERO
                                            : TAG_REAL;
     }
-    return put(writer, tag) && PyList_Append(writer->follower->numbers, number) == 0;
+    int overflows;
+    double value = PyFloat_Check(number) ? PyFloat_AS_DOUBLE(number)
+                                         : (double)PyLong_AsLongAndOverflow(number, &overflows);
+    return put(writer, tag) && put(writer, value == 0 || value == 1 ? (int)value : -1) &&
+           PyList_Append(writer->follower->numbers, number) == 0;
 }
 
 static bool put_value(Writer *writer, PyObject *value);

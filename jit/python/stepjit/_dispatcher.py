@@ -15,7 +15,7 @@ from . import _native
 from ._tensors import storage_of
 
 _TRAP_NAME = "TESTING_ONLY_GenericWrapper"
-TRAP = torch._C._parse_dispatch_key(_TRAP_NAME)
+TRAP: Any = torch._C._parse_dispatch_key(_TRAP_NAME)
 TRAP_KEYS = DispatchKeySet(TRAP)
 
 _BACKEND_SELECT = DispatchKeySet(DispatchKey.BackendSelect)
@@ -58,7 +58,7 @@ def untrapped(tensor: torch.Tensor) -> Iterator[None]:
 
 
 class Bare:
-    """Within it an operator goes straight to its kernel: past all modes, transforms, autocast, autograd and the trap."""
+    """In here an operator goes straight to its kernel, past modes, transforms, autocast, autograd and the trap."""
 
     def __enter__(self) -> None:
         self._guards = (

@@ -65,7 +65,7 @@ def window_of(tensor: Tensor) -> Window:
 def has_aliases(tensor: Tensor) -> bool:
     """Whether another tensor lies on its storage."""
     storage = tensor.untyped_storage()
-    return torch._C._storage_Use_Count(storage._cdata) > 2  # type: ignore[no-any-return]
+    return torch._C._storage_Use_Count(storage._cdata) > 2
 
 
 def span_of(tensor: Tensor) -> int:

@@ -306,3 +306,18 @@ def test_other_ways_to_a_pending_tensor(detour):
             yield step(torch.randn(3), early, call in (3, 4, 6)), weight.grad, early, early._version
 
     compare(scenario)
+
+
+@matches_eager()
+def test_numbers_for_which_autograd_takes_a_short_cut(jit):
+    weight = torch.randn(3, 3, requires_grad=True)
+
+    def step(x, number, dim):
+        weight.grad = None
+        change = torch.diff(torch.add(x, weight, alpha=number).abs() ** number, dim=dim)
+        change.sum().backward()
+        return change.shape
+
+    step = jit(logged(step, []))
+    for number, dim in [(1.0, -1)] * 3 + [(0.5, -1), (0.25, -1), (0.75, -2), (0.0, -2), (1.0, -2), (2.0, -1)]:
+        yield step(torch.randn(3, 3), number, dim), weight.grad

@@ -14,9 +14,8 @@ import pytest
 import stepjit
 import torch
 import torch.nn.functional as F
-from support import batch, classifier, compare, frozen, matches_eager, state_of, training
+from support import batch, classifier, compare, matches_eager, state_of
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
 
 @matches_eager(compiles=1, recordings=1)

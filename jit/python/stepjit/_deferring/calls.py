@@ -21,8 +21,10 @@ def _spellings(*names: str) -> list[Any]:
     return [*(getattr(torch, name) for name in names if hasattr(torch, name)), *_methods(*names), *packets, *overloads]
 
 
-_ATTRIBUTES = "shape dtype device ndim layout requires_grad grad itemsize nbytes is_cpu is_cuda is_meta is_sparse is_nested is_quantized is_mkldnn is_mps is_xla is_xpu is_sparse_csr"
-_QUESTIONS = "size dim ndimension numel nelement stride is_contiguous is_floating_point is_complex is_signed is_conj is_neg element_size get_device __len__"
+_ATTRIBUTES = """shape dtype device ndim layout requires_grad grad itemsize nbytes is_cpu is_cuda is_meta is_sparse
+    is_nested is_quantized is_mkldnn is_mps is_xla is_xpu is_sparse_csr"""
+_QUESTIONS = """size dim ndimension numel nelement stride is_contiguous is_floating_point is_complex is_signed is_conj
+    is_neg element_size get_device __len__"""
 _profiler = torch.ops.profiler
 
 # They neither touch data nor depend on a graph, so they simply run.

@@ -7,7 +7,8 @@ is rewritten as PyTorch's kernel does it: an independent draw, and then arithmet
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,7 +21,8 @@ from .._tensors import tensors_in
 _FILLS = ("bernoulli_", "cauchy_", "exponential_", "geometric_", "log_normal_", "normal_", "random_", "uniform_")
 
 
-class Draw(NamedTuple):
+@dataclass(frozen=True)
+class Draw:
     generator: torch.Generator
     function: Callable[[], Tensor]
 

@@ -17,6 +17,7 @@ from torch.overrides import redispatch_function
 
 from .._dispatcher import Bare, past_trap, untrapped
 from .._following import graphs
+from .._following.rules import name_of
 from .._native import is_plain
 from .._recording.operators import aten, operator_of, without_onednn
 from .._sites import current_site, is_library_module
@@ -29,11 +30,6 @@ if TYPE_CHECKING:
     from .run import Run
 
 Handler = Callable[["Run", Any, Args, Kwargs], Any]
-
-
-def name_of(function: Any) -> str:
-    name = getattr(function, "__name__", None)
-    return getattr(function.__self__, "__name__", name) if name in ("__get__", "__set__") else name or str(function)
 
 
 def pointer_read(*tensors: Tensor) -> None:
@@ -175,7 +171,7 @@ def _with_callbacks(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _differentiate_on_path(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """The engine copies a gradient that anything else refers to, as a debugger's frames would. A replay must not differ."""
+    """A debugger's frames would make the engine copy gradients that it takes over in a replay, or the reverse."""
     tracer = sys.gettrace()
     sys.settrace(None)
     try:

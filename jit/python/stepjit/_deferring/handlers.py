@@ -6,7 +6,9 @@ An error in the data surfaces when its fragment runs. Inside such a `try` that m
 import dis
 import functools
 import sys
+from collections.abc import Iterator
 from types import CodeType, FrameType
+from typing import Any
 
 from .._sites import is_library_file, is_own_file
 
@@ -15,30 +17,28 @@ _BROAD_ENOUGH = frozenset(
 )
 
 
+def _handlers_of(entries: list[Any], offset: int) -> Iterator[int]:
+    """Where an exception from this instruction goes, from the innermost handler outwards."""
+    seen = {offset}
+    while entry := next((it for it in entries if it.start <= offset < it.end and it.target not in seen), None):
+        seen.add(offset := entry.target)
+        yield offset
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def _catches(code: CodeType, offset: int) -> bool:
-    bytecode = dis.Bytecode(code)
-    entries = bytecode.exception_entries  # type: ignore[attr-defined]
-    seen = set()
-    while (target := next((it.target for it in entries if it.start <= offset < it.end), None)) not in (None, *seen):
-        seen.add(target)
-        clauses = next((it for it in entries if it.start == target), None)
-        body = [it for it in bytecode if clauses and clauses.start <= it.offset < clauses.end]
-        if [it.opname for it in body[:2]] == ["PUSH_EXC_INFO", "POP_TOP"]:
+    """The `except` clauses of one `try` are the instructions that share the clean-up of its handler."""
+    bytecode: Any = dis.Bytecode(code)
+    entries = bytecode.exception_entries
+    for start in _handlers_of(entries, offset):
+        clean_up = next(_handlers_of(entries, start), None)
+        ranges = [range(it.start, it.end) for it in entries if it.target == clean_up]
+        clauses = [it for it in bytecode if it.offset >= start and any(it.offset in each for each in ranges)]
+        names = [it.opname for it in clauses]
+        if names[:2] == ["PUSH_EXC_INFO", "POP_TOP"]:  # a bare one
             return True
-        if any(it.opname == "CHECK_EXC_MATCH" for it in body):
-            handler = (
-                it
-                for it in bytecode
-                for entry in entries
-                if entry.target == clauses.target and entry.start <= it.offset < entry.end
-            )  # type: ignore[union-attr]
-            if any(
-                it.opname.startswith("LOAD_") and isinstance(it.argval, str) and it.argval in _BROAD_ENOUGH
-                for it in handler
-            ):
-                return True
-        offset = target  # type: ignore[assignment]
+        if "CHECK_EXC_MATCH" in names and any(type(it.argval) is str and it.argval in _BROAD_ENOUGH for it in clauses):
+            return True
     return False
 
 

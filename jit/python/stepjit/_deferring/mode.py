@@ -57,7 +57,7 @@ class Mode:
         self.nesting = 0  # of the operators that are being dispatched
 
     def __enter__(self) -> None:
-        torch._C._push_on_torch_dispatch_stack(self)
+        torch._C._push_on_torch_dispatch_stack(self)  # type: ignore[arg-type]  # any class will do
 
     def __exit__(self, *exception: object) -> None:
         torch._C._pop_torch_dispatch_stack(None)
@@ -156,7 +156,11 @@ class Mode:
     def _reshape_in_place(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         tensor, overload = args[0], operator.overload
         is_resize = overload in (aten.resize_.default, aten.resize_as_.default)
-        if is_resize and not kwargs and tuple(getattr(args[1], "shape", args[1])) == tensor.shape:
+        if (
+            is_resize
+            and not kwargs
+            and tuple(args[1].shape if isinstance(args[1], Tensor) else args[1]) == tensor.shape
+        ):
             return tensor
         view = functional_form(overload)
         if not view or not operator_of(view).is_view:

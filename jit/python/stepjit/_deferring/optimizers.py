@@ -39,7 +39,7 @@ def _active_run() -> Run | None:
 def _run_on_top() -> Run | None:
     """The thread's run, if no other mode or observer would miss the calls that are hidden from it."""
     run = _active_run()
-    if not run or run.is_whole or run.depth or torch.autograd._profiler_enabled():
+    if not run or run.is_whole or run.depth or torch._C._autograd._profiler_enabled():
         return None
     return run if torch._C._len_torch_function_stack() == 1 and torch._C._is_torch_function_mode_enabled() else None
 

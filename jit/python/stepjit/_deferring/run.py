@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 
 from .._dispatcher import Bare, past_trap
-from .._following.builder import Builder, Unfollowable
+from .._following.builder import Builder
 from .._following.follower import Follower
+from .._following.rules import Unfollowable, name_of
 from .._native import MISSING, is_plain, is_trapped
 from .._sites import current_site
 from .._tensors import storage_of, tensors_in
@@ -176,7 +177,7 @@ class Run(Follower):
         try:
             result = self._call_deferred(function, args, kwargs)
         except BaseException:
-            self.leave_path(f"{functions.name_of(function)} raises")
+            self.leave_path(f"{name_of(function)} raises")
             raise
         finally:
             queue.preset.clear()
@@ -195,7 +196,7 @@ class Run(Follower):
             with self.lock, past_trap(), torch._C.DisableTorchFunctionSubclass():
                 yield
         except Unfollowable as obstacle:
-            self.leave_path(f"{functions.name_of(function)} is not followed, as {obstacle}")
+            self.leave_path(f"{name_of(function)} is not followed, as {obstacle}")
 
     def _call_deferred(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
         mode = self.mode

@@ -49,7 +49,7 @@ def is_stock(function: Any, module: Any) -> bool:
     folder = torch.__path__[0]
     while hasattr(function, "__wrapped__") and function.__code__.co_filename.startswith(folder):
         function = function.__wrapped__
-    return getattr(getattr(function, "__code__", None), "co_filename", None) == module.__file__
+    return bool(getattr(getattr(function, "__code__", None), "co_filename", None) == module.__file__)
 
 
 class Update:

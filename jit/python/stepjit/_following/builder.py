@@ -4,7 +4,7 @@ Nothing enters the tree until the path has ended, so a stretch that can never be
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,51 +12,38 @@ from torch import Tensor
 from .._deferring.pages import LARGE_BYTES
 from .._deferring.queue import Flush, Queue
 from .._native import Follower
-from .._recording.operators import operator_of
 from .._sites import NOWHERE, current_site
-from .._tape import ADOPT, Number, Operation, Slot
+from .._tape import Number, Operation, Slot
 from .._tensors import span_of, storage_of, tensors_in
-from . import graphs
+from . import graphs, rules
 from .modes import Modes, unusual_mode
 from .paths import END, Branches, Call, Fresh, Items, NumberAt, Part, Plan, Register
 from .plans import add_plan
+from .rules import Unfollowable
 
 
-class Unfollowable(Exception):
-    """Says why."""
+class _Marks(NamedTuple):
+    """How far the queue had got when a call began."""
+
+    slots: int
+    operations: int
+    inputs: int
+    flushes: int
+    comparisons: int
 
 
-def _takes_any_numbers(operation: Operation) -> bool:
-    """Whether other numbers would give the same operation, with results of the same layouts or views."""
-    if not isinstance(operation.eager, torch._ops.OpOverload):
-        return operation.name != ADOPT
-    operator = operator_of(operation.eager)
-    if operator.is_view:
-        return operation.name.split(".")[1] in ("select", "slice", "alias", "detach")
-    is_elementwise = torch.Tag.pointwise in operation.eager.tags or operation.name.startswith(_ALSO_ELEMENTWISE)
-    return is_elementwise
-
-
-_ALSO_ELEMENTWISE = (
-    "aten._foreach_add",
-    "aten._foreach_mul",
-    "aten._foreach_div",
-    "aten._foreach_sub",
-    "aten._foreach_lerp",
-    "aten.fill_",
-    "aten.masked_fill",
-    "aten.rsub",
-    "aten.scalar_tensor",
-    "aten._local_scalar_dense",
-    "aten.full_like",
-)
+class _Step(NamedTuple):
+    key: Any
+    numbers: tuple[Number, ...] | None  # unless the call takes any
+    call: Call
+    plan: Plan | None
 
 
 class Builder:
     def __init__(self, follower: Follower, queue: Queue, branches: Branches) -> None:
         self.follower, self.queue, self.tape = follower, queue, queue.tape
         self.start = branches
-        self.steps: list[tuple[Any, tuple[Number, ...] | None, Call, Plan | None]] = []
+        self.steps: list[_Step] = []
         self.sources: dict[Slot, int] = {}
         self.producers: dict[int, Call] = {}  # by register
         self.versions: dict[int, int] = {}  # of the held registers, when they were first seen
@@ -66,9 +53,11 @@ class Builder:
         self._mark()
 
     def _mark(self) -> None:
-        self.first_slot, self.handed_out = self.tape.slot_count, set[Slot]()
-        queue = self.queue
-        self.marks = len(self.tape.operations), len(self.tape.inputs), len(queue.flushes), len(queue.compared)
+        queue, tape = self.queue, self.tape
+        self.marks = _Marks(
+            tape.slot_count, len(tape.operations), len(tape.inputs), len(queue.flushes), len(queue.compared)
+        )
+        self.handed_out: set[Slot] = set()  # the roots that the call's results lie on
 
     def note_versions(self) -> None:
         for register, tensor in self.follower.held.items():
@@ -89,9 +78,8 @@ class Builder:
         self.required_grad = bool(args) and isinstance(args[0], Tensor) and args[0].requires_grad
         positions = iter(range(self.numbers, len(follower.numbers)))
         self.key = key
-        self.call = Call(
-            function, *(self._template(part, positions) for part in (args, kwargs)), Modes.current(), current_site()
-        )
+        args, kwargs = self._template(args, positions), self._template(kwargs, positions)
+        self.call = Call(function, args, kwargs, Modes.current(), current_site())
 
     def _template(self, value: Any, positions: Any) -> Any:
         if isinstance(value, Tensor):
@@ -112,37 +100,30 @@ class Builder:
         follower, queue, key, call = self.follower, self.queue, self.key, self.call
         if queue.tape is not self.tape:
             raise Unfollowable("it ends the tape")
-        first_operation, first_input, first_flush, first_comparison = self.marks
-        operations, flushes = self.tape.operations[first_operation:], queue.flushes[first_flush:]
-        call.really_runs = all(self._is_view(operation) for operation in operations)
+        operations, flushes = self.tape.operations[self.marks.operations :], queue.flushes[self.marks.flushes :]
+        call.really_runs = all(map(rules.is_view, operations))
         if len(flushes) > 1 or any(it.tape_length != len(self.tape.operations) for it in flushes):
             raise Unfollowable("it reads a value on its way")
-        if call.really_runs:
-            self._check_view(call, arguments, result, is_read)
-        else:
+        if call.really_runs and not is_read and not self._is_harmless(call, arguments, result):
+            raise Unfollowable("it does more than compute")
+        if not call.really_runs:
             call.results = self._recipe(result)
             call.gain_grad = self._gaining(operations)
         self._check_graph(call, arguments, result)
-        self._add_inputs(call, self.tape.inputs[first_input:])
-        call.snapshots = [(slot, self.sources[slot]) for slot in dict.fromkeys(queue.compared[first_comparison:])]
-        is_free = bool(operations) and not call.supplies and all(map(_takes_any_numbers, operations))
-        numbers = None if is_free else tuple(follower.numbers[self.numbers :])
-        plan = self._plan(flushes[0]) if flushes else None
-        call.plans = [] if plan else None
-        call.is_free, call.slot_count = is_free, self.tape.slot_count
-        self.steps.append((key, numbers, call, plan))
-        self.account(call, result, len(follower.numbers))
-
-    def account(self, call: Call, result: Any, numbers: int) -> None:
-        """Registers a call's results, be it new or replayed."""
-        follower = self.follower
+        self._add_inputs(call, self.tape.inputs[self.marks.inputs :])
+        compared = dict.fromkeys(queue.compared[self.marks.comparisons :])
+        call.snapshots = [(slot, self.sources[slot]) for slot in compared]
+        call.is_free = not call.supplies and rules.takes_any_numbers(operations)
+        call.slot_count, call.plans = self.tape.slot_count, [] if flushes else None
+        numbers = None if call.is_free else tuple(follower.numbers[self.numbers :])
+        self.steps.append(_Step(key, numbers, call, self._plan(flushes[0]) if flushes else None))
         follower.register(result)
         for tensor in tensors_in(result):
             register = follower.register_of(tensor)
             assert register is not None
             self.note_result(call, register, tensor)
         self.registers = len(follower.registers)
-        self.advance(call, numbers)
+        self.advance(call, len(follower.numbers))
 
     def note_result(self, call: Call, register: int, tensor: Tensor) -> None:
         self.producers.setdefault(register, call)
@@ -161,29 +142,13 @@ class Builder:
         self.numbers = numbers
         self._mark()
 
-    def _is_view(self, operation: Operation) -> bool:
-        return isinstance(operation.eager, torch._ops.OpOverload) and operator_of(operation.eager).is_view
-
-    def _check_view(self, call: Call, arguments: list[Tensor], result: Any, is_read: bool) -> None:
-        """Running it again must do no more than it did now."""
-        if is_read:
-            return
-        storages, results = set(map(storage_of, arguments)), list(tensors_in(result))
-        name = getattr(call.function, "__name__", "")
-        name = call.function.__self__.__name__ if name == "__get__" else name
-        register = self.follower.register_of(arguments[0]) if arguments else None
-        if name in ("grad_fn", "is_leaf"):
-            is_repeatable = arguments[0].grad_fn is None
-        elif name == "requires_grad_":  # what earlier calls saw must stay as it was
-            is_new = register is not None and register >= self.registers
-            is_repeatable = is_new or self.required_grad == result.requires_grad or register not in self.follower.held
-        else:
-            is_in_place = name.endswith("_") and not name.endswith("__")
-            is_repeatable = (
-                bool(results) and not is_in_place and name != "_base" and storages.issuperset(map(storage_of, results))
-            )
-        if not is_repeatable:
-            raise Unfollowable("it does more than compute")
+    def _is_harmless(self, call: Call, arguments: list[Tensor], result: Any) -> bool:
+        """Whether running it again, on a path and then in a replay, does no more than it did now."""
+        if rules.name_of(call.function) != "requires_grad_":
+            return rules.only_takes_views(call.function, arguments, result)
+        register = self.follower.register_of(result)
+        is_known_input = register in self.follower.held and register < self.registers
+        return not is_known_input or self.required_grad == result.requires_grad
 
     def _recipe(self, result: Any) -> Any:
         if type(result) in (tuple, list) or torch.utils._pytree.is_structseq_instance(result):
@@ -197,17 +162,12 @@ class Builder:
         root = self.queue.made.get(storage_of(result))
         if root is None or self.tape.layouts[root].dtype != result.dtype:
             raise Unfollowable("it both computes and gives a view of an argument")
-        layout = self.tape.layouts[root]
-        sizes, strides, is_first = (
-            tuple(result.shape),
-            result.stride(),
-            root >= self.first_slot and root not in self.handed_out,
-        )
+        layout, sizes, strides = self.tape.layouts[root], tuple(result.shape), result.stride()
+        is_first = root >= self.marks.slots and root not in self.handed_out
         self.handed_out.add(root)
         if is_first and span_of(result) == result.numel() == math.prod(layout.sizes):
-            return Fresh(
-                root, sizes, strides, result.dtype, result.requires_grad, self.queue.memory.paths.spares_for(result)
-            )
+            spares = self.queue.memory.paths.spares_for(result)
+            return Fresh(root, sizes, strides, result.dtype, result.requires_grad, spares)
         return Part(root, layout, (sizes, strides, int(result.storage_offset())), result.requires_grad)
 
     def _gaining(self, operations: list[Operation]) -> list[int]:
@@ -228,7 +188,7 @@ class Builder:
         held = self.follower.held
         outer = [x for x in arguments if storage_of(x) not in self.queue.made and self._is_outer_graph(x)]
         has_graph = any(tensor.requires_grad for tensor in tensors_in(result)) or result is None
-        if outer and (call.modes.has_grad and has_graph or call.function is graphs.differentiate):
+        if outer and ((call.modes.has_grad and has_graph) or call.function is graphs.differentiate):
             raise Unfollowable("it extends or differentiates a graph that is older than the path")
         if any(register in held for register in call.gain_grad):
             raise Unfollowable("it makes a leaf part of a graph")
@@ -255,15 +215,18 @@ class Builder:
         self.sources |= call.sources
 
     def _plan(self, flush: Flush) -> Plan:
-        fragment, binding = flush.fragment, flush.binding
+        follower, fragment, binding = self.follower, flush.fragment, flush.binding
         if binding is None:
             raise Unfollowable("a fragment runs in PyTorch")
         origins = [fragment.origins[slot] for slot in fragment.tape.inputs]
         is_held = [slot in self.sources and slot not in flush.snapshots for slot in origins]
         places = sorted(range(len(origins)), key=lambda place: not is_held[place])
         made = [(origins[place], self.tape.layouts[origins[place]]) for place in places if not is_held[place]]
+        outputs = [fragment.origins[root] for root in sorted(fragment.outputs)]
         written = {fragment.origins[fragment.tape.root(slot)] for it in fragment.tape.operations for slot in it.writes}
         return Plan(
+            follower.numbers.copy(),
+            frozenset(self.free_numbers.union(range(self.numbers, len(follower.numbers)))),
             binding,
             fragment.indices,
             held=[self.sources[origins[place]] for place in places if is_held[place]],
@@ -271,13 +234,7 @@ class Builder:
             order=sorted(range(len(places)), key=places.__getitem__),
             dropped=flush.dropped,
             written=[self.sources[slot] for slot in written if slot in self.sources],
-            large=[
-                slot
-                for root in sorted(fragment.outputs)
-                if self.queue.values[slot := fragment.origins[root]].nbytes >= LARGE_BYTES
-            ],
-            numbers=self.follower.numbers.copy(),
-            free_numbers=frozenset(self.free_numbers.union(range(self.numbers, len(self.follower.numbers)))),
+            large=[slot for slot in outputs if self.queue.values[slot].nbytes >= LARGE_BYTES],
         )
 
     def finish(self) -> None:
@@ -285,13 +242,9 @@ class Builder:
         follower, queue = self.follower, self.queue
         if queue.tape is not self.tape:
             raise Unfollowable("the tape has ended")
-        flushes = queue.flushes[self.marks[2] :]
+        flushes = queue.flushes[self.marks.flushes :]
         end = Call(END, None, None, Modes.current(), NOWHERE, plans=[])
-        plan = (
-            self._plan(flushes[0])
-            if flushes
-            else Plan(None, [], [], [], [], (), [], follower.numbers.copy(), frozenset(self.free_numbers))
-        )
+        plan = self._plan(flushes[0]) if flushes else Plan(follower.numbers.copy(), frozenset(self.free_numbers))
         held = follower.held
         plan.counted = [
             register
@@ -307,9 +260,9 @@ class Builder:
                 plan.spent.append((register, type(tensor.grad_fn).__name__))
             else:
                 raise Unfollowable("a result outlives the path with a graph that can still be differentiated")
-        self._insert([*self.steps, (END, None, end, plan)])
+        self._insert([*self.steps, _Step(END, None, end, plan)])
 
-    def _insert(self, steps: list[tuple[Any, tuple[Number, ...] | None, Call, Plan | None]]) -> None:
+    def _insert(self, steps: list[_Step]) -> None:
         branches, paths = self.start, self.queue.memory.paths
         for key, numbers, call, plan in steps:
             if numbers is not None:

@@ -103,7 +103,7 @@ class Follower(_native.Follower):
         passed = binding.numbers
         if plan.literals:
             passed = [
-                type(value)(numbers[plan.literals[group[0]]]) if group[0] in plan.literals else value  # type: ignore[index]
+                type(value)(numbers[plan.literals[group[0]]]) if group[0] in plan.literals else value
                 for group, value in zip(binding.program.passed, passed, strict=True)
             ]
         if len(threads.runs) > 1:

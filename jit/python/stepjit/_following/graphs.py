@@ -14,13 +14,13 @@ from torch.utils.weak import WeakIdKeyDictionary
 from .. import _native
 from .._dispatcher import untrapped
 
-_ACCUMULATOR = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
+_ACCUMULATOR = torch._C._functions.AccumulateGrad
 _SPENT = (
     "Trying to backward through the graph a second time (or directly access saved tensors after they have already been "
     "freed). Specify retain_graph=True if you need to backward through the graph a second time."
 )
 
-hooked = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]  # leaves whose accumulators have had a hook
+hooked = WeakIdKeyDictionary()  # leaves whose accumulators have had a hook
 
 
 def _note_hook(node: Any, hook: object) -> None:
@@ -48,7 +48,7 @@ def inspect_accumulator(leaf: Tensor) -> None:
     counts = []
     for register in (node.register_prehook, node.register_hook):
         with register(print) as handle:
-            counts.append(len(handle.hooks_dict_ref()))
+            counts.append(len(handle.hooks_dict_ref() or ()))
     if counts == [1, 1]:
         del hooked[leaf]
 
@@ -91,7 +91,7 @@ def _spent_function(name: str) -> Any:
         def backward(context: Any, *gradients: Tensor) -> None:
             raise RuntimeError(_SPENT)
 
-    Spent._backward_cls.__name__ = name  # type: ignore[attr-defined]
+    Spent._backward_cls.__name__ = name
     return Spent.apply
 
 

@@ -76,18 +76,17 @@ class Items(NamedTuple):
 class Plan:
     """One way to run what waits."""
 
-    binding: Binding | None  # unless nothing waits
-    positions: list[int]  # of its operations on the tape
-    held: list[int]  # the registers that are its first arguments, in the order of `order`
-    made: list[
-        tuple[Slot, Layout, tuple[int, ...]]
-    ]  # the next ones, which are allocated unless they have memory already
-    order: list[int]
-    dropped: tuple[Slot, ...]  # the roots that it does not compute, so nothing may hold them
-    written: list[int]  # the registers of the inputs that it writes to
     numbers: list[Number]  # of the path, as recorded
     free_numbers: frozenset[int]  # the positions of those that the keys leave open
-    large: list[Slot] = field(default_factory=list)  # the large ones among its results
+    binding: Binding | None = None  # unless nothing waits
+    positions: Sequence[int] = ()  # of its operations on the tape
+    # Its arguments are these registers and these roots, which get memory unless they have some, permuted by `order`.
+    held: Sequence[int] = ()
+    made: Sequence[tuple[Slot, Layout, tuple[int, ...]]] = ()  # with the layout also as the extension takes it
+    order: Sequence[int] = ()
+    dropped: tuple[Slot, ...] = ()  # the roots that it does not compute, so nothing may hold them
+    written: Sequence[int] = ()  # the registers of the inputs that it writes to
+    large: Sequence[Slot] = ()  # among its results
     # Positions among the numbers that vary, those of a group together, and the literals that take their values.
     groups: list[list[int]] = field(default_factory=list)
     literals: dict[Slot, int] = field(default_factory=dict)

@@ -38,13 +38,13 @@ class Forecast(NamedTuple):
 _forecasts: dict[Hashable, Forecast] = {}
 
 
-def _signature(value: Any, is_operand: bool) -> Hashable:
+def _signature(value: Any, is_operand: bool) -> Any:
     kind = type(value)
     if kind is int or kind is float or kind is bool:
         return (kind, abs(value) > _LARGEST_HALF, kind is int and value < 0) if is_operand else (kind, value)
     if kind is list or kind is tuple:
         return tuple([_signature(item, is_operand) for item in value])
-    return (value.dtype, value.size(), value.stride()) if isinstance(value, Tensor) else value  # type: ignore[no-any-return]
+    return (value.dtype, value.size(), value.stride()) if isinstance(value, Tensor) else value
 
 
 def _mapped(function: Callable[[Tensor], Tensor], value: Any) -> Any:
@@ -151,7 +151,7 @@ class Probe:
         )
 
     def _overlapping(self) -> list[Tensor]:
-        """The operands that share the first target's storage, if it is not alone there. Kernels refuse some overlaps."""
+        """The operands on the first target's storage, if it is not alone there. Kernels refuse some overlaps."""
         storage = storage_of(self.targets[0])
         sharing = [tensor for tensor in tensors_in((self.args, self.kwargs)) if storage_of(tensor) == storage]
         return sharing if len(sharing) > 1 else []

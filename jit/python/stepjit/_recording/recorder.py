@@ -58,7 +58,7 @@ class Recorder:
         if self.tape.layouts[root].dtype != tensor.dtype:
             raise Unrecordable
         geometry = self.encode((tuple(tensor.shape), tensor.stride(), tensor.storage_offset()))
-        slot = self._add_view(tensor, root)
+        slot: Slot = self._add_view(tensor, root)
         self.append(Operation("aten.as_strided.default", (root, *geometry), (), slot, (), aten.as_strided.default))
         return slot
 

@@ -1,0 +1,55 @@
+"""Which calls can be followed, judged by the operations that they made."""
+
+import re
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from .._recording.operators import operator_of
+from .._tape import ADOPT, Operation
+from .._tensors import storage_of, tensors_in
+
+_POSITIONAL_VIEW = re.compile(r"aten\.(select|slice|alias|detach)\.")
+# PyTorch does not tag these as pointwise, but they too only compute with their numbers.
+_ALSO_POINTWISE = re.compile(
+    r"aten\.(_foreach_(add|sub|mul|div|lerp)|fill_|full_like|masked_fill|rsub|scalar_tensor|_local_scalar_dense)"
+)
+
+
+class Unfollowable(Exception):
+    """Says why."""
+
+
+def is_view(operation: Operation) -> bool:
+    return isinstance(operation.eager, OpOverload) and operator_of(operation.eager).is_view
+
+
+def _is_pointwise(operation: Operation) -> bool:
+    if not isinstance(operation.eager, OpOverload):
+        return operation.name != ADOPT  # an optimizer's update, and not a decomposition, which may test its numbers
+    is_alias = operation.name.startswith(("aten.alias.", "aten.detach."))
+    return is_alias or torch.Tag.pointwise in operation.eager.tags or bool(_ALSO_POINTWISE.match(operation.name))
+
+
+def takes_any_numbers(operations: list[Operation]) -> bool:
+    """Whether other numbers would make the same operations. New results must keep their layouts, but views need not."""
+    is_indexing = all(_POSITIONAL_VIEW.match(operation.name) for operation in operations)
+    return bool(operations) and (is_indexing or all(map(_is_pointwise, operations)))
+
+
+def name_of(function: Any) -> str:
+    """An attribute's getter and setter go by the attribute."""
+    name = getattr(function, "__name__", None)
+    return getattr(function.__self__, "__name__", name) if name in ("__get__", "__set__") else name or str(function)
+
+
+def only_takes_views(function: Any, arguments: list[Tensor], result: Any) -> bool:
+    """For a call that has computed nothing: whether it has changed nothing either, and told nothing of a graph."""
+    name, results = name_of(function), list(tensors_in(result))
+    if name in ("grad_fn", "is_leaf"):
+        return arguments[0].grad_fn is None
+    if name == "_base" or (name.endswith("_") and not name.endswith("__")):
+        return False
+    return bool(results) and set(map(storage_of, arguments)).issuperset(map(storage_of, results))
