@@ -71,8 +71,8 @@ def is_spent(tensor: Tensor, verdicts: dict[Any, bool]) -> bool:
                 for name in ("saved_tensors", *_saved_names(type(node))):
                     getattr(node, name, None)
                 verdicts[node] = False
-            except RuntimeError:
-                verdicts[node] = True
+            except RuntimeError as error:  # or else one has changed, which matters only to some gradients
+                verdicts[node] = "a second time" in str(error)
         if verdicts[node]:
             return True
         waiting += [edge for edge, _ in node.next_functions]
@@ -91,7 +91,7 @@ def _spent_function(name: str) -> Any:
         def backward(context: Any, *gradients: Tensor) -> None:
             raise RuntimeError(_SPENT)
 
-    Spent._backward_cls.__name__ = name
+    Spent._backward_cls.__name__ = Spent._backward_cls.__qualname__ = name
     return Spent.apply
 
 
