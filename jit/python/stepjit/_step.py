@@ -33,10 +33,11 @@ class Step(_native.Dispatcher, Generic[P, R]):
     """What `stepjit.jit` and `stepjit.compile_fx` give, and only they may make. Call it like the function.
 
     It keeps the function and all that it reaches alive, and owns the compiled code. Threads may call it at the same
-    time wherever they could call the function so. A copy or a pickle of it starts with no recordings.
+    time wherever they could call the function so. A copy or a pickle of it starts with no compiled code.
     """
 
     __wrapped__: Callable[P, R]
+    _skipped_calls = 0  # as of the latest call whose Python ran
 
     def __init__(self, function: Callable[P, R], state: tuple[object, ...], strict: bool) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -64,10 +65,10 @@ class Step(_native.Dispatcher, Generic[P, R]):
         return Step, (self.__wrapped__, tuple(self._roots.values()), self._strict)
 
     def explain(self, *, profile: bool = False, trace: str | os.PathLike[str] | None = None) -> str:
-        """Describes the variants, their guards, why the function was recorded again, and what is left to PyTorch.
+        """Describes the compiled fragments, what kept calls from a faster tier, and what is left to PyTorch.
 
         The text is for people, and its form may change. `profile` adds each kernel's time, from a sample of the calls
-        so far. `trace` names a file for the latest sampled call of the variant that has run most, in Chrome's format.
+        so far. `trace` names a file for the latest sampled call of the largest fragment, in Chrome's format.
         """
         memory = self._memory
         families = list(memory.programs.families.values())
@@ -126,8 +127,11 @@ class Step(_native.Dispatcher, Generic[P, R]):
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         if torch.compiler.is_dynamo_compiling():  # a caller is under torch.compile, which must not trace stepjit
             return torch._compile._disable_dynamo(Step._miss)(self, args, kwargs)
-        if threads.current_run():  # the outer step takes this one's work as its own
+        if threads.current_run() or self._memory.takes_a_rest():  # an outer step takes this one's work as its own
             return self.__wrapped__(*args, **(kwargs or {}))
+        if self._skipped_calls != (skipped := self._skipper.skipped_calls if self._entries else 0):
+            self._skipped_calls = skipped
+            self._memory.note_skipped_calls()
         signature = _native.signature(args, kwargs)
         run = Run(self._memory, is_whole=self._skipper.wants_to_watch(signature))
         try:

@@ -321,3 +321,13 @@ def test_numbers_for_which_autograd_takes_a_short_cut(jit):
     step = jit(logged(step, []))
     for number, dim in [(1.0, -1)] * 3 + [(0.5, -1), (0.25, -1), (0.75, -2), (0.0, -2), (1.0, -2), (2.0, -1)]:
         yield step(torch.randn(3, 3), number, dim), weight.grad
+
+
+def test_a_small_step_that_must_always_be_deferred_is_left_to_pytorch():
+    step, x = stepjit.jit(logged(lambda x: Reverse.apply(x * 2) + 1, [])), torch.ones(2)
+    for _ in range(100):
+        step(x)
+    with pytest.warns(stepjit.FallbackWarning, match="the whole step.*too small"):
+        for _ in range(100):
+            assert step(x).tolist() == [3, 3]
+    assert 128 <= step._memory.calls < 150

@@ -5,6 +5,7 @@ the same on all of them, and takes the others at run time. Quantities that have 
 are one symbol. A tape that breaks either assumption starts a more general program.
 """
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -115,6 +116,13 @@ class Programs:
             family.program = self._program(tape, groups)
         program = family.program
         return Binding(family, program, tape, [values[group[0]] for group in program.passed], self.report)
+
+    def elements_an_operator(self) -> float:
+        """The mean of what they make. Views are free, and do not count."""
+        tapes = [family.first for family in list(self.families.values())]
+        roots = (layout for tape in tapes for slot, layout in tape.layouts.items() if slot not in tape.roots)
+        operations = sum(it.results not in tape.roots for tape in tapes for it in tape.operations)
+        return sum(math.prod(layout.sizes) for layout in roots) / max(operations, 1)
 
     def _groups(self, family: Family, values: dict[Quantity, Number]) -> list[list[Quantity]]:
         """Quantities are compared as text, which tells 0.0 from -0.0 and finds a NaN equal to itself."""

@@ -71,8 +71,7 @@ class Run(Follower):
     def close(self) -> None:
         with self.lock:
             threads.runs.pop(self.thread, None)
-            self.memory.followed_calls += not (self.has_deferred or self.is_whole)
-            self.memory.deferred_calls += self.has_deferred
+            self.memory.end_call(self.has_deferred, self.is_whole)
             self.branches = None
             self._drop_path()
             if "mode" in vars(self):
