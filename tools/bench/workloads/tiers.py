@@ -35,7 +35,7 @@ def subject(name: str, tier: str) -> Callable[[], object]:
             return followed(*batch)
 
     function = {"followed": followed, "deferred": deferred}.get(tier, work.step)
-    step = function if tier == "eager" else stepjit.jit(function)
+    step = function if tier == "eager" else stepjit.jit(function, strict=True)  # which never gives up
     for _ in range(WARM_UP):
         step(*work.batch)
     return lambda: step(*work.batch)
