@@ -15,11 +15,11 @@ from torch._C._dynamo.eval_frame import set_eval_frame
 from .. import _native
 from .._native import MISSING, class_attribute
 from .._sites import is_own_file
-from . import natives
+from . import natives, numerics
 from .heap import CONTAINERS
 from .natives import DICTS, Native, methods
 from .objects import Objects, is_python_function
-from .sources import Obstacle, Then, is_a
+from .sources import Obstacle, Then, is_a, is_atom, is_number
 from .tensors import WITHOUT_DYNAMO
 
 Args = tuple[Any, ...]
@@ -67,6 +67,13 @@ class Calls:
         if is_a(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
             self.heap.fix(function)
             return self._call_torch(str(function), args, kwargs)
+        if kind is numerics.UFUNC:
+            return self._call_numpy(function, args, kwargs)
+        if kind is numerics.DISPATCHER:
+            self.heap.fix(function)
+            self.objects.consume(*args, *kwargs.values())
+            self.expect_call(function._implementation)
+            return None
         if is_a(function, _native.Dispatcher):  # another step, which within this one only calls its function
             self.expect_call(self.heap.item(self.heap.namespace(function), "__wrapped__"))
             return None
@@ -112,12 +119,27 @@ class Calls:
             return self.tensors.call_own(function, args, kwargs, self.objects.consume)
         return None
 
+    def _call_numpy(self, ufunc: object, args: Args, kwargs: Kwargs) -> Then:
+        self.heap.fix(ufunc)
+        values = [item for arg in (*args, *kwargs.values()) for item in (arg if type(arg) in (list, tuple) else [arg])]
+        if not all(is_atom(value) or is_number(value) for value in values):
+            raise Obstacle("calls NumPy on more than numbers")
+        self.objects.consume(*args, *kwargs.values())
+
+        def check(result: object) -> None:
+            if type(result) not in numerics.SCALARS:
+                raise Obstacle("has NumPy make an array")
+
+        return check
+
     def _call_torch(self, name: str, args: Args, kwargs: Kwargs) -> Then:
         return self.tensors.call(name, args, kwargs, self.objects.consume)
 
     def _call_native(self, native: Native, args: Args, kwargs: Kwargs) -> Then:
         objects = self.objects
         owner = native[0] if type(native) is tuple else None
+        if native == (numerics.UFUNC, "reduce"):
+            return self._call_numpy(args[0], args[1:], kwargs)
         if native in _MODELS:
             return _MODELS[native](self, *args, **kwargs)
         if natives.is_torch_operator(native):

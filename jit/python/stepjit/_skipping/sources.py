@@ -9,6 +9,7 @@ import torch
 
 from .._native import MISSING
 from .._sites import Site
+from . import numerics
 
 # What a model of an instruction may give: a function to call with its result. The instruction must then not raise.
 Then = Callable[[Any], object] | None
@@ -87,6 +88,7 @@ class Work:
 _ATOMS = frozenset(
     {type(None), type(...), type(NotImplemented), bool, str, bytes, complex, range}
     | {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size}
+    | numerics.SCALARS
 )
 _SHARED_INTEGERS = frozenset(map(id, range(-5, 257)))  # by id
 
