@@ -161,9 +161,6 @@ def test_a_transformer_takes_any_batch_and_length(tmp_path):
     assert_state(exported.saved(), model, optimizer, rtol=1e-4, atol=1e-5)
 
 
-counter = {"calls": 0}
-
-
 def test_state_that_no_root_names_keeps_the_names_of_earlier_releases(tmp_path):
     model, table = nn.Sequential(nn.Linear(4, 3)), {"scale": torch.ones(4)}
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)

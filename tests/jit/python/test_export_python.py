@@ -20,6 +20,9 @@ from torch.utils.checkpoint import checkpoint
 pytestmark = pytest.mark.filterwarnings("error:the exported step")
 
 
+counter = {"calls": 0}
+
+
 def counting(x):
     counter["calls"] += 1
     return x + 1
@@ -313,5 +316,5 @@ def test_numpy_computes_with_plain_numbers(tmp_path):
     x, result = torch.randn(2, 4), torch.empty(8)
     Exported(stepjit.jit(function), tmp_path, x)(x=x, output0=result)
     torch.testing.assert_close(result, function(x))
-    with pytest.raises(stepjit.UnsupportedError, match="test_export_python.py"):
+    with pytest.raises(stepjit.UnsupportedError, match=r"test_export_python\.py"):
         stepjit.jit(lambda x: x * np.random.rand()).export(tmp_path / "random.o", x)
