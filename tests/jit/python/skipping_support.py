@@ -1,5 +1,6 @@
 """What the tests of skipping share."""
 
+import pytest
 import stepjit
 import torch
 from support import assert_same, eager, frozen
@@ -50,3 +51,35 @@ def examples(registry):
         return function
 
     return register
+
+
+def put(container, key, value):
+    return lambda: container.__setitem__(key, value)
+
+
+def assign(owner, name, value):
+    return lambda: setattr(owner, name, value)
+
+
+def assert_noticed(example):
+    """An example gives a function and some changes.
+
+    The function's Python must have been skipped before them, and they must make a difference in eager mode, or the
+    example would show nothing.
+    """
+
+    def scenario(jit):
+        function, *changes = example()
+        step = jit(function)
+        for _ in range(5):
+            yield (before := step(X))
+        assert step is function or skipped(step) >= 2, step.explain()
+        for change in changes:
+            change()
+            yield (after := step(X))
+        with pytest.raises(AssertionError):
+            assert_same(after, before)
+        for _ in range(4):
+            yield step(X)
+
+    against_eager(scenario)

@@ -1,8 +1,4 @@
-"""Each way in which skipped Python could go stale is noticed.
-
-An example gives a function and a change. The function's Python must have been skipped before the change, and the
-change must make a difference in eager mode, or the example would show nothing.
-"""
+"""Each way in which a change to Python's objects could make skipped Python stale is noticed."""
 
 import abc
 import collections
@@ -18,22 +14,11 @@ import weakref
 
 import pytest
 import torch
-import torch.nn.functional as F
 from case_support import Box
-from skipping_support import X, against_eager, examples, skipped
-from support import assert_same
-from torch import nn
+from skipping_support import assert_noticed, assign, examples, put
 
 CHANGES = {}
 example = examples(CHANGES)
-
-
-def put(container, key, value):
-    return lambda: container.__setitem__(key, value)
-
-
-def assign(owner, name, value):
-    return lambda: setattr(owner, name, value)
 
 
 def in_scope(source, **scope):
@@ -396,152 +381,6 @@ def class_of_a_number():
     return lambda x: (x.long() * box.scale).is_floating_point(), assign(box, "scale", 2)
 
 
-# Tensors and autograd
-
-
-@example
-def tensor_that_is_replaced():
-    box = Box(shift=torch.ones(3))
-    return lambda x: x + box.shift, assign(box, "shift", torch.ones(4, 1) * 2)
-
-
-@example
-def data_of_a_tensor():
-    shift = torch.ones(3)
-    return lambda x: x + shift.data, assign(shift, "data", torch.arange(6.0)[::2])
-
-
-@example
-def lazily_negated_tensor():
-    box = Box(shift=torch.ones(3))
-    return lambda x: x + box.shift, assign(box, "shift", torch.ones(3)._neg_view())
-
-
-@example
-def offset_into_a_storage():
-    whole = torch.arange(6.0)
-    box = Box(part=whole[:3])
-    return lambda x: x + box.part.as_strided((3,), (1,), 0) + box.part, assign(box, "part", whole[3:])
-
-
-@example
-def tensors_that_become_one():
-    box = Box(a=torch.ones(3), b=torch.ones(3))
-    return lambda x: x * (box.a is box.b), assign(box, "b", box.a)
-
-
-@example
-def tensors_that_come_to_overlap():
-    box = Box(a=torch.ones(3), b=torch.ones(3))
-    return lambda x: x + box.a.fill_(2) + box.b, lambda: setattr(box, "b", box.a[:])
-
-
-@example
-def flag_in_a_tensor():
-    flag = torch.tensor(True)
-    return lambda x: x if flag else -x, lambda: flag.fill_(False)
-
-
-@example
-def count_in_a_tensor():
-    count = torch.tensor(2)
-    return lambda x: x[: int(count)].sum(), lambda: count.fill_(3)
-
-
-@example
-def method_of_one_tensor():
-    shift = torch.ones(3)
-    return lambda x: x + shift.sum(), assign(shift, "sum", lambda: 7)
-
-
-def gradient_example(name, change):
-    def make():
-        weight = nn.Parameter(torch.ones(3))
-        other, kept = nn.Parameter(torch.ones(3)), []
-
-        def f(x):
-            weight.grad = other.grad = None
-            (x * weight * other).sum().backward()
-            return weight.grad, str(getattr(weight.grad, "dtype", None))
-
-        return f, lambda: change(weight, kept)
-
-    CHANGES[name] = make
-
-
-def hook_accumulator(weight, kept):
-    kept.append(torch.autograd.graph.get_gradient_edge(weight).node)
-    kept[0].register_prehook(lambda grads: (grads[0] * 2,))
-
-
-gradient_example("frozen_parameter", lambda weight, _: weight.requires_grad_(False))
-gradient_example(
-    "dtype_of_a_gradient",
-    lambda weight, _: [setattr(weight, *it) for it in (("grad", None), ("grad_dtype", torch.float64))],
-)
-gradient_example("hook_on_a_leaf", lambda weight, _: weight.register_hook(lambda grad: grad * 2))
-gradient_example("hook_on_an_accumulator", hook_accumulator)
-gradient_example(
-    "hook_after_accumulation",
-    lambda weight, _: weight.register_post_accumulate_grad_hook(lambda p: p.grad.__setitem__(0, 0)),
-)
-
-
-@example
-def setting_that_a_hook_reads():
-    weight, box = nn.Parameter(torch.ones(3)), Box(scale=2)
-    weight.register_hook(lambda grad: grad * box.scale)
-    return lambda x: torch.autograd.grad((x * weight).sum(), weight), assign(box, "scale", 3)
-
-
-@example
-def setting_that_a_backward_method_reads():
-    weight, box = nn.Parameter(torch.ones(3)), Box(scale=2)
-
-    class Scaled(torch.autograd.Function):
-        forward = staticmethod(lambda context, x: x + 1)
-        backward = staticmethod(lambda context, grad: grad * box.scale)
-
-    return lambda x: torch.autograd.grad(Scaled.apply(x * weight).sum(), weight), assign(box, "scale", 3)
-
-
-@example
-def default_of_a_forward_method():
-    class Scaled(torch.autograd.Function):
-        forward = staticmethod(lambda x, scale=2: x * scale)
-        setup_context = staticmethod(lambda context, inputs, output: None)
-
-    return lambda x: Scaled.apply(x), assign(Scaled.forward, "__defaults__", (3,))
-
-
-@example
-def mode_of_a_module():
-    layer = nn.BatchNorm1d(3)
-    return torch.no_grad()(lambda x: layer(x)), layer.eval
-
-
-@example
-def function_of_a_module():
-    module = types.ModuleType("functional")
-    module.activate = F.relu
-    return lambda x: module.activate(x), assign(module, "activate", F.gelu)
-
-
-@pytest.mark.filterwarnings("ignore::stepjit.FallbackWarning")
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_change_is_noticed(name):
-    def scenario(jit):
-        function, *changes = CHANGES[name]()
-        step = jit(function)
-        for _ in range(5):
-            yield (before := step(X))
-        assert step is function or skipped(step) >= 2, step.explain()
-        for change in changes:
-            change()
-            yield (after := step(X))
-        with pytest.raises(AssertionError):
-            assert_same(after, before)
-        for _ in range(4):
-            yield step(X)
-
-    against_eager(scenario)
+    assert_noticed(CHANGES[name])
