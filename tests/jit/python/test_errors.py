@@ -98,6 +98,21 @@ def test_the_step_catches_an_error_in_its_data(jit):
 
 
 @matches_eager()
+def test_a_bad_index_is_suppressed_by_a_context_manager(jit):
+    table = torch.randn(3, 2)
+
+    @jit
+    def step(rows):
+        found = table[:1]
+        with contextlib.suppress(IndexError), torch.no_grad():
+            found = table[rows + 0]
+        return found.sum()
+
+    for rows in ([0, 1], [2, 3], [1, 1], [0, 0], [1, 4], [2, 0]):
+        yield step(torch.tensor(rows))
+
+
+@matches_eager()
 def test_a_mistake_raises_at_once_and_in_pytorchs_words(jit):
     total, reached = torch.zeros(3), []
 

@@ -1,12 +1,12 @@
 """Tells whether the step's own Python stands ready to catch an operator's exception.
 
-An error in the data surfaces when its fragment runs. Inside such a `try` that must be at once.
+An error in the data surfaces when its fragment runs. Inside such a `try` or `with` that must be at once.
 """
 
 import dis
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -25,6 +25,17 @@ def _handlers_of(entries: list[Any], offset: int) -> Iterator[int]:
         yield offset
 
 
+def _names_broad_error(instructions: Iterable[dis.Instruction]) -> bool:
+    return any(type(it.argval) is str and it.argval in _BROAD_ENOUGH for it in instructions)
+
+
+def _is_within(inner: Any, outer: Any) -> bool:
+    """For the positions of two instructions in the source."""
+    if None in (inner.lineno, outer.lineno):
+        return False
+    return bool(outer.lineno <= inner.lineno <= outer.end_lineno)
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def _catches(code: CodeType, offset: int) -> bool:
     """The `except` clauses of one `try` are the instructions that share the clean-up of its handler."""
@@ -37,8 +48,12 @@ def _catches(code: CodeType, offset: int) -> bool:
         names = [it.opname for it in clauses]
         if names[:2] == ["PUSH_EXC_INFO", "POP_TOP"]:  # a bare one
             return True
-        if "CHECK_EXC_MATCH" in names and any(type(it.argval) is str and it.argval in _BROAD_ENOUGH for it in clauses):
+        if "CHECK_EXC_MATCH" in names and _names_broad_error(clauses):
             return True
+        if names[:2] == ["PUSH_EXC_INFO", "WITH_EXCEPT_START"]:  # as in `with suppress(IndexError):`
+            header = (it for it in bytecode if it.offset < offset and _is_within(it.positions, clauses[1].positions))
+            if _names_broad_error(header):
+                return True
     return False
 
 
