@@ -5,9 +5,10 @@ import random
 import pytest
 import stepjit
 import torch
-from support import compare, matches_eager, refused, training
+from support import batch, classifier, compare, matches_eager, refused, state_of, training
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
 pytestmark = pytest.mark.filterwarnings("ignore::stepjit.FallbackWarning")
 
@@ -198,3 +199,36 @@ def test_sparse_gradients(jit):
     step = jit(training(model, optimizer))
     for _ in range(4):
         yield step(torch.randint(9, (5,)), torch.randint(3, (5,))), model.weight
+
+
+@matches_eager()
+def test_an_update_under_a_dispatch_mode(jit):
+    net = classifier(torch.optim.Adam)
+
+    @jit
+    def step(x, y):
+        x = x * 2
+        with FlopCounterMode(display=False) as counter:
+            loss = net.step(x, y)
+        return loss + 1, counter.get_total_flops()
+
+    for _ in range(4):
+        yield step(*batch()), state_of(net.model, net.optimizer)
+
+
+@matches_eager()
+def test_packed_sequences_whose_lengths_change(jit):
+    @jit
+    def step(x, lengths):
+        packed = torch.nn.utils.rnn.pack_padded_sequence(x.sin(), lengths + 1, enforce_sorted=False)
+        return packed.data * 2, packed.batch_sizes
+
+    for lengths in ([2, 0, 1], [2, 2, 1], [0, 0, 0], [1, 2, 0], [2, 2, 2]):
+        yield step(torch.randn(3, 3, 2), torch.tensor(lengths))
+
+
+@matches_eager()
+def test_a_sparse_tensor_takes_its_size_from_pending_indices(jit):
+    step = jit(lambda rows, values: torch.sparse_coo_tensor(rows[None] + 1, values * 2, check_invariants=True))
+    for rows in ([0, 1], [4, 2], [3, 7], [1, 0]):
+        yield step(torch.tensor(rows), torch.randn(2)).to_dense()

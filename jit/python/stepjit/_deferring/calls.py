@@ -72,6 +72,13 @@ READ_INTEGERS = frozenset(
         "ctc_loss",
     )
 ) | {torch.nn.functional.ctc_loss}
+# They compute the extremes of their indices, and then read those through a pointer.
+SPARSE_CONSTRUCTORS = frozenset(
+    _spellings(
+        *(f"sparse_{layout}_tensor" for layout in ("coo", "csr", "csc", "bsr", "bsc", "compressed")),
+        *(f"_validate_sparse_{layout}_tensor_args" for layout in ("coo", "csr", "csc", "bsr", "bsc", "compressed")),
+    )
+)
 RECURRENT = frozenset(_spellings("lstm", "gru", "rnn_tanh", "rnn_relu"))
 INDEXING = frozenset(_methods("__getitem__", "__setitem__"))
 # They may call the step's Python back.

@@ -131,6 +131,7 @@ def _call_openly(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
 _INSTEAD: dict[Any, Handler] = {
     **dict.fromkeys(calls.ESCAPES, _escape),
     **dict.fromkeys(calls.READS, _read),
+    **dict.fromkeys(calls.SPARSE_CONSTRUCTORS, functools.partial(_leave_to_pytorch, "it makes a sparse tensor")),
     calls.PACKS: _step_aside,
     check_data: _check_data,
 }

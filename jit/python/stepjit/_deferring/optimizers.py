@@ -33,7 +33,8 @@ def _active_run() -> Run | None:
     if torch.compiler.is_compiling():
         return None
     run = threads.current_run()
-    return run if run and not run.aside else None
+    has_other_mode = run and not run.depth and torch._C._len_torch_dispatch_stack()
+    return run if run and not run.aside and not has_other_mode else None
 
 
 def _run_on_top() -> Run | None:

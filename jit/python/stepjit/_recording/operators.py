@@ -23,6 +23,8 @@ _UNDECLARED_WRITES = {
     "aten::batch_norm_update_stats": ("running_mean", "running_var"),
 }
 _UNDECLARED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
+# Nor do the tags say that the lengths in a tensor decide the sizes of these ones' results.
+_SIZED_BY_DATA = ("_pack_padded_sequence", "_padded_dense_to_jagged_forward")
 # Their numbers decide the sizes of their results, although they are not of a size's type.
 _SIZED_BY_NUMBERS = ("arange", "range", "upsample", "_upsample")
 _UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
@@ -96,7 +98,9 @@ def operator_of(overload: OpOverload) -> Operator:
         reshapes_in_place=torch.Tag.inplace_view in tags or short_name == "shallow_copy_data_",
         returns_list=[str(result.type) for result in schema.returns] == ["List[Tensor]"],
         may_draw=torch.Tag.nondeterministic_seeded in tags and "attention" not in short_name,
-        depends_on_data=torch.Tag.dynamic_output_shape in tags or torch.Tag.data_dependent_output in tags,
+        depends_on_data=torch.Tag.dynamic_output_shape in tags
+        or torch.Tag.data_dependent_output in tags
+        or short_name in _SIZED_BY_DATA,
         reads_only_layout=short_name.endswith("_like") or short_name.startswith("new_"),
         checks_values=bool(_CHECKING.search(short_name)) and "backward" not in short_name,
         divides=bool(_DIVIDING.search(short_name)),
