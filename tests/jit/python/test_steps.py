@@ -321,7 +321,7 @@ def test_the_number_of_threads_is_pytorchs(tmp_path):
     step, x, before = stepjit.jit(lambda x: (x @ x).relu()), torch.randn(300, 300), torch.get_num_threads()
 
     def threads_used():
-        for _ in range(sum(entry.calls for entry in step._entries) or 2):  # calls 2, 4, 8, ... are sampled
+        for _ in range(step._memory.calls + step._skipper.skipped_calls or 2):  # calls 2, 4, 8, ... are sampled
             step(x)
         step.explain(trace=tmp_path / "trace.json")
         return len({event["tid"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]})
@@ -354,7 +354,8 @@ def test_the_gil_is_released():
 def test_calls_keep_nothing_and_a_dropped_step_frees_its_model():
     net = classifier(torch.optim.Adam)
     step, (x, y) = stepjit.jit(net.step), batch()
-    step(x, y)
+    for _ in range(3):
+        step(x, y)
     first_batch, weight = weakref.ref(x), weakref.ref(net.model[0].weight)
     x = x.clone()
     gc.collect()

@@ -1,7 +1,6 @@
 """Decides when a step's call is watched, and which of its entries are kept. It goes by counts, never by the clock."""
 
 import collections
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -125,8 +124,4 @@ class Skipper:
             self._retired_calls += entry.calls
 
     def _has_large_operators(self) -> bool:
-        tapes = [family.first for family in self.programs.families.values()]
-        roots = (layout for tape in tapes for slot, layout in tape.layouts.items() if slot not in tape.roots)
-        elements = sum(math.prod(layout.sizes) for layout in roots)
-        operations = sum(it.results not in tape.roots for tape in tapes for it in tape.operations)  # views are free
-        return elements > _ELEMENTS_OF_LARGE_OPERATORS * operations > 0
+        return self.programs.elements_an_operator() > _ELEMENTS_OF_LARGE_OPERATORS
