@@ -1,13 +1,15 @@
 """Steps whose Python runs on every call, along a recorded path or off it."""
 
+import _thread
 import bdb
 import copy
 import ctypes
 import gc
 import pickle
+import queue
 import random
-import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -83,11 +85,10 @@ class Reverse(torch.autograd.Function):
 
 
 def in_another_thread(function, *args):
-    results = []
-    thread = threading.Thread(target=lambda: results.append(function(*args)))
-    thread.start()
-    thread.join()
-    return results[0]
+    """It uses nothing of `threading`, so that only the tensors themselves can tell the step."""
+    results = queue.SimpleQueue()
+    _thread.start_new_thread(lambda: results.put(function(*args)), ())
+    return results.get(timeout=60)
 
 
 def hooked(hidden, kept):
@@ -167,6 +168,21 @@ def test_another_thread_writes_what_an_operator_has_read(jit):
 
     for _ in range(5):
         yield step(torch.randn(3))
+
+
+@matches_eager()
+def test_a_worker_pickles_a_result_and_reads_an_older_view(jit):
+    bank = torch.zeros(4)
+    older = bank[:2]
+
+    @jit
+    def step(x):
+        y = bank.add_(x).exp()
+        return pickle.loads(pool.submit(pickle.dumps, y).result()) + y, pool.submit(older.tolist).result()
+
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(5):
+            yield step(torch.randn(4))
 
 
 @matches_eager()

@@ -129,7 +129,7 @@ def test_gradient_accumulation(set_to_none):
         for index in range(12):
             yield step(*batch(), index), state_of(net.model, net.optimizer)
 
-    compare(scenario, compiles=4)
+    compare(scenario, compiles=5)
 
 
 @matches_eager(compiles=1, recordings=2)
@@ -198,7 +198,7 @@ def test_torch_func_inside(jit):
         yield function(torch.randn(3), torch.randn(4, 3))
 
 
-@matches_eager(compiles=1, recordings=1)
+@matches_eager(compiles=8)
 def test_distributions_with_gamma_functions(jit):
     model, distributions = nn.Bilinear(4, 4, 6), torch.distributions
 

@@ -24,6 +24,7 @@ from .._sites import current_site, is_library_module
 from .._tensors import tensors_in
 from . import calls, sharing, stack, threads
 from .mode import Args, Kwargs
+from .queue import Queue
 from .updates import unscale, updates
 
 if TYPE_CHECKING:
@@ -38,6 +39,19 @@ def pointer_read(*tensors: Tensor) -> None:
 
 def check_data() -> None:
     """A call that runs all that waits if some of it may fail on its data. It goes ahead of what cannot be put right."""
+
+
+def hand_over() -> None:
+    """A call that runs all that waits, since another thread is about to be given work."""
+
+
+FLUSHES = {check_data: Queue.check_data, hand_over: Queue.flush}
+
+
+def announce(run: Run, flush: Callable[[], None]) -> None:
+    """Makes one of those calls from outside PyTorch."""
+    with stack.without(run):
+        run.call(flush, (), None)
 
 
 # Before any path is tried
@@ -117,9 +131,9 @@ def _read(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return run.mode.read(function, args, kwargs)
 
 
-def _check_data(run: Run, function: Any, args: Args, kwargs: Kwargs) -> None:
+def _flush(run: Run, function: Any, args: Args, kwargs: Kwargs) -> None:
     with run.lock:
-        run.mode.queue.check_data()
+        FLUSHES[function](run.mode.queue)
 
 
 def _call_openly(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -133,12 +147,12 @@ _INSTEAD: dict[Any, Handler] = {
     **dict.fromkeys(calls.READS, _read),
     **dict.fromkeys(calls.SPARSE_CONSTRUCTORS, functools.partial(_leave_to_pytorch, "it makes a sparse tensor")),
     calls.PACKS: _step_aside,
-    check_data: _check_data,
+    **dict.fromkeys(FLUSHES, _flush),
 }
 
 
 def instead_of_dispatch(function: Any, has_other_mode: bool) -> Handler | None:
-    if has_other_mode and function is not check_data:
+    if has_other_mode and function not in FLUSHES:
         return functools.partial(_leave_to_pytorch, "another dispatch mode must see its operators")
     if isinstance(function, torch._ops.HigherOrderOperator):
         return functools.partial(_leave_to_pytorch, "it takes other operators as arguments")
@@ -232,7 +246,7 @@ def _update(run: Run, function: Any, lists: Args, settings: Kwargs) -> Any:
 def _set_data(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """The old data would be lost if the new were never computed."""
     with run.mode.absent():
-        _check_data(run, function, args, kwargs)
+        _flush(run, check_data, (), {})
     return function(*args, **kwargs)
 
 

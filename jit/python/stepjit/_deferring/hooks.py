@@ -5,7 +5,10 @@ They are installed for good when the first step is made, since other code may ke
 
 import functools
 import os
+import threading
 import types
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -70,14 +73,21 @@ def _in_forked_child() -> None:
     threads.runs.clear()
 
 
-def _observe_call(kind: Any) -> None:
-    stock = kind.__call__
+def _before_hand_over() -> None:
+    """The trap would miss a thread that pickles a tensor, or that goes through an older view."""
+    if threads.runs and (run := threads.current_run()) and not run.aside and not run.lock._is_owned():
+        functions.announce(run, functions.hand_over)
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        _before_native_autograd()
+
+def _observe(kind: type, name: str, observer: Callable[[], None]) -> None:
+    stock = getattr(kind, name)
+
+    @functools.wraps(stock)
+    def observed(*args: Any, **kwargs: Any) -> Any:
+        observer()
         return stock(*args, **kwargs)
 
-    kind.__call__ = call
+    setattr(kind, name, observed)
 
 
 @functools.cache
@@ -99,6 +109,9 @@ def install() -> None:
     for export in (torch._C._to_dlpack, torch._C._to_dlpack_versioned):
         _native.observe_method(export, _before_dlpack)
     os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)
-    _observe_call(torch._C.ScriptFunction)
-    _observe_call(torch._C.ScriptMethod)
+    for scripted in (torch._C.ScriptFunction, torch._C.ScriptMethod):
+        _observe(scripted, "__call__", _before_native_autograd)
+    # Queues, events, semaphores and futures all notify a condition.
+    for kind, name in ((threading.Thread, "start"), (threading.Condition, "notify"), (ThreadPoolExecutor, "submit")):
+        _observe(kind, name, _before_hand_over)
     optimizers.install()

@@ -50,8 +50,7 @@ def _before_step(optimizer: Optimizer, *call: object) -> None:
     if run := _active_run():
         run.state_sizes[optimizer] = len(optimizer.state)
         if type(optimizer).step not in _stock_steps and not run.depth:
-            with stack.without(run):
-                run.call(functions.check_data, (), None)
+            functions.announce(run, functions.check_data)
 
 
 def _after_step(optimizer: Optimizer, *call: object) -> None:

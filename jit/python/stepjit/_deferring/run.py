@@ -185,7 +185,7 @@ class Run(Follower):
                 queue.trap(tensor)  # autograd hands out copies, which have inherited the trap and must lose it too
             functions.note_results(result)
             if builder and builder is self.builder:
-                is_read = function in calls.READS or function is functions.check_data
+                is_read = function in calls.READS or function in functions.FLUSHES
                 builder.after(list(tensors_in((args, kwargs))), result, is_read)
         return result
 
