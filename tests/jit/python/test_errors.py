@@ -147,6 +147,23 @@ def test_a_returned_loss_has_a_spent_graph(wrap):
             loss.backward()
 
 
+@pytest.mark.parametrize("wrap", [impure, lambda function: function])
+def test_a_write_comes_to_reach_what_autograd_has_saved(wrap):
+    weight = torch.ones(3, requires_grad=True)
+
+    def step(x, other):
+        weight.grad = None
+        loss = (x * weight).sum()
+        other.mul_(2)
+        loss.backward()
+
+    step, x = stepjit.jit(wrap(step)), torch.ones(3)
+    for _ in range(6):
+        step(x, torch.ones(3))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        step(x, x.view(3))
+
+
 class Interrupter:
     """Handles SIGINT as the given function starts, counted from here, be it the package's, PyTorch's or the step's."""
 

@@ -42,6 +42,14 @@ def _is_input_size(quantity: Quantity, inputs: set[Slot]) -> bool:
     return isinstance(quantity, tuple) and quantity[0] in inputs
 
 
+def decline(tracer: Tracer, arguments: tuple[Value, ...]) -> None:
+    """What lowers a tape for a call that autograd has not seen.
+
+    Such a call needs new code only if it is unlike the recorded one, as when its inputs have come to overlap. PyTorch
+    may then have an error to raise.
+    """
+
+
 @dataclass(eq=False)
 class Program:
     function: _native.Function

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
+from .._compiling.programs import decline
 from .._deferring import sharing, threads
 from .._deferring.draws import Draw
 from .._deferring.memory import Memory
@@ -109,7 +110,7 @@ class Follower(_native.Follower):
         if len(threads.runs) > 1:
             threads.make_way([held[register] for register in plan.written], writes=True)
         try:
-            binding.run(*[tensors[place] for place in plan.order], *passed)
+            binding.program.function(decline, *[tensors[place] for place in plan.order], *passed)
         except Exception:
             return None
         return plan

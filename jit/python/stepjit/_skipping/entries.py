@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, MutableMapping
 import torch
 
 from .. import _native
-from .._compiling.programs import Binding, Programs
+from .._compiling.programs import Binding, Programs, decline
 from .._dispatcher import Bare
 from .._tape import Slot
 from .._tensors import DTYPES
@@ -59,7 +59,7 @@ def make_entry(proof: Proof, programs: Programs, signature: int, volatile: Colle
         facts=[[guard.instruction for guard in fact] for fact in facts],
         before=before,
         function=binding.program.function if binding else None,
-        lower=binding.lower if binding else None,
+        lower=decline,
         arguments=arguments,
         undo=undo,
         after=after,
