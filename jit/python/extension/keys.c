@@ -115,10 +115,14 @@ static bool put_new_tensor(Writer *writer, PyObject *tensor) {
     Py_XDECREF(storage);
     if (!put(writer, TAG_NEW_TENSOR) || !put(writer, is_lent) || !put_identity(writer, is_resizable) ||
         !put(writer, (intptr_t)Py_TYPE(tensor)) ||
+        !put_identity(writer, PyObject_CallMethodNoArgs(tensor, NAME("is_inference"))) ||
         !put_identity(writer, PyObject_GetAttr(tensor, NAME("requires_grad"))))
         return false;
     if (!last_was_true(writer)) return true;
-    if (!put_identity(writer, PyObject_GetAttr(tensor, NAME("is_leaf")))) return false;
+    PyObject *is_leaf = PyObject_GetAttr(tensor, NAME("is_leaf"));
+    if (!is_leaf && PyErr_ExceptionMatches(PyExc_RuntimeError)) // a stale view (see _tensors.py)
+        return PyErr_Clear(), put(writer, 0);
+    if (!put_identity(writer, is_leaf)) return false;
     return !last_was_true(writer) || PyList_Append(follower->leaves, tensor) == 0;
 }
 

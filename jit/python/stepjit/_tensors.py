@@ -54,6 +54,36 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
         yield from tensors_in(tuple(value.values()))
 
 
+def is_stale_view(tensor: Tensor) -> bool:
+    """Whether autograd refuses all questions about its history, as it does for some views once their base has changed.
+
+    Those are the ones taken under `no_grad`, or several at a time. They are still good for work without gradients.
+    """
+    try:
+        tensor.is_leaf  # noqa: B018
+    except RuntimeError:
+        return True
+    return False
+
+
+def is_leaf(tensor: Tensor) -> bool:
+    try:
+        return tensor.is_leaf
+    except RuntimeError:  # a stale view
+        return False
+
+
+def node_of(tensor: Tensor) -> torch.autograd.graph.Node | None:
+    return None if is_stale_view(tensor) else tensor.grad_fn
+
+
+def grad_of(leaf: Tensor) -> Tensor | None:
+    try:
+        return leaf.grad
+    except RuntimeError:  # it has become a stale view
+        return None
+
+
 def storage_of(tensor: Tensor) -> int:
     return tensor.untyped_storage()._cdata  # type: ignore[no-any-return]
 

@@ -21,7 +21,7 @@ from .._following.rules import name_of
 from .._native import is_plain
 from .._recording.operators import aten, operator_of, without_onednn
 from .._sites import current_site, is_library_module
-from .._tensors import tensors_in
+from .._tensors import grad_of, node_of, tensors_in
 from . import calls, sharing, stack, threads
 from .mode import Args, Kwargs
 from .queue import Queue
@@ -67,7 +67,7 @@ def differentiate(run: Run, function: Any, args: Args, kwargs: Kwargs | None) ->
     if not all(map(graphs.is_plain_leaf, leaves)):
         run.leave_path("a leaf has hooks")
         return run.defer(function, args, kwargs, None)
-    before = [leaf.grad for leaf in leaves]
+    before = list(map(grad_of, leaves))
     result, after = run.call(graphs.differentiate, (function, args, kwargs or {}, leaves, before), None)
     for leaf, old, new in zip(leaves, before, after, strict=True):
         if new is not old:
@@ -173,7 +173,7 @@ def _leave_node_to_pytorch(gradients: object) -> None:
 
 def note_results(result: Any) -> None:
     """Under any mode, PyTorch leaves out the checks in some derivatives of complex results. None can be compiled."""
-    for node in {tensor.grad_fn for tensor in tensors_in(result) if tensor.is_complex()} - {None}:
+    for node in {node_of(tensor) for tensor in tensors_in(result) if tensor.is_complex()} - {None}:
         node.register_prehook(_leave_node_to_pytorch)  # type: ignore[union-attr]
 
 

@@ -186,7 +186,7 @@ class Mode:
         """An in-place or `out=` form becomes the functional one and a copy, if its own kernel accepts the call."""
         targets = operator.targets(args, kwargs)
         forecast = self.probe(operator, args, kwargs, targets).forecast(self.queue.has_value)
-        may_grow = all(not target.numel() for target in targets) and operator.written[0] in kwargs
+        may_grow = operator.written[0] in kwargs and not any(target.untyped_storage().nbytes() for target in targets)
         if forecast is None or (forecast.obstacle and not may_grow):
             return self.defer(operator, args, kwargs)
         values = self.dispatch(functional, args, {k: v for k, v in kwargs.items() if k not in operator.written})

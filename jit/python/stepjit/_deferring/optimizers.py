@@ -180,6 +180,7 @@ def _replace_clipping() -> None:
 
     if torch.nn.utils.clip_grad_norm_ is stock and all(is_stock(part, _clipping) for part in (stock, *parts)):
         _replace(torch.nn.utils, "clip_grad_norm_", replacement)
+        replacement.__module__ = torch.nn.utils.__name__  # where pickle will find it
 
 
 def install() -> None:

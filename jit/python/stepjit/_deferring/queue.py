@@ -19,7 +19,7 @@ from .._native import DataError, Error, is_plain, is_trapped, set_trap
 from .._recording.recorder import Recorder
 from .._sites import Site
 from .._tape import Layout, Operation, Slot, slots_in
-from .._tensors import has_aliases, storage_of
+from .._tensors import has_aliases, is_leaf, storage_of
 from . import sharing, threads
 from .draws import Draw
 from .memory import Memory
@@ -262,7 +262,7 @@ class Queue(Recorder):
         }
         for tensor in self.originals.values():
             if (
-                tensor.is_leaf
+                is_leaf(tensor)
                 and tensor.grad is not None
                 and is_plain(tensor.grad)
                 and storage_of(tensor.grad) in unmade
@@ -279,7 +279,7 @@ class Queue(Recorder):
         """Runs all that waits, and starts anew."""
         self.flush()
         with Bare():
-            leaves = [tensor for tensor in self.originals.values() if tensor.requires_grad and tensor.is_leaf]
+            leaves = [tensor for tensor in self.originals.values() if tensor.requires_grad and is_leaf(tensor)]
             for tensor in (*(reference() for reference in self._trapped), *(leaf.grad for leaf in leaves)):
                 if tensor is not None and is_trapped(tensor):
                     set_trap(tensor, False)

@@ -14,7 +14,7 @@ from .._deferring.queue import Flush, Queue
 from .._native import Follower
 from .._sites import NOWHERE, current_site
 from .._tape import Number, Operation, Slot
-from .._tensors import span_of, storage_of, tensors_in
+from .._tensors import is_leaf, node_of, span_of, storage_of, tensors_in
 from . import graphs, rules
 from .modes import Modes, unusual_mode
 from .paths import END, Branches, Call, Fresh, Items, NumberAt, Part, Plan, Register
@@ -127,9 +127,9 @@ class Builder:
 
     def note_result(self, call: Call, register: int, tensor: Tensor) -> None:
         self.producers.setdefault(register, call)
-        if tensor.grad_fn is not None and register not in self.follower.held:
+        if node_of(tensor) is not None and register not in self.follower.held:
             self.graphed[register] = self.queue.made.get(storage_of(tensor))
-        elif tensor.requires_grad and tensor.is_leaf and not any(tensor is leaf for leaf in self.follower.leaves):
+        elif tensor.requires_grad and is_leaf(tensor) and not any(tensor is leaf for leaf in self.follower.leaves):
             call.holds = True
             self.follower.held[register] = tensor
             self.follower.leaves.append(tensor)
@@ -179,7 +179,7 @@ class Builder:
         return [
             register
             for register, tensor in tensors
-            if tensor is not None and register not in self.graphed and tensor.grad_fn is not None
+            if tensor is not None and register not in self.graphed and node_of(tensor) is not None
             if self.queue.made.get(storage_of(tensor)) in roots
         ]
 
@@ -196,7 +196,7 @@ class Builder:
     def _is_outer_graph(self, tensor: Tensor) -> bool:
         base = tensor._base if tensor._base is not None else tensor
         register = self.follower.register_of(tensor)
-        return tensor.grad_fn is not None and (register in self.versions or base.grad_fn is not None)
+        return node_of(tensor) is not None and (register in self.versions or base.grad_fn is not None)
 
     def _add_inputs(self, call: Call, slots: list[Slot]) -> None:
         follower, queue = self.follower, self.queue

@@ -20,7 +20,7 @@ from .._deferring.queue import Queue
 from .._dispatcher import Bare, past_trap
 from .._native import MISSING, Error
 from .._tape import Slot
-from .._tensors import tensors_in
+from .._tensors import grad_of, is_leaf, node_of, tensors_in
 from . import graphs
 from .builder import Builder
 from .modes import usual_modes
@@ -73,7 +73,7 @@ class Follower(_native.Follower):
             register = self.register_of(tensor)
             assert register is not None
             self.held[register] = tensor
-            if tensor.requires_grad and tensor.is_leaf and not any(tensor is leaf for leaf in self.leaves):
+            if tensor.requires_grad and is_leaf(tensor) and not any(tensor is leaf for leaf in self.leaves):
                 self.leaves.append(tensor)
 
     def _is_gone(self, register: int) -> bool:
@@ -140,14 +140,15 @@ class Follower(_native.Follower):
             queue.generator_states |= self.generator_states
             self.made.clear()
             builder.note_versions()
-            grads = [(leaf, leaf.grad) for leaf in self.leaves]
+            grads = [(leaf, grad_of(leaf)) for leaf in self.leaves]
             queue.is_replaying = True
             try:
                 _Replay(self, queue, builder, defer).run()
             finally:
                 queue.is_replaying = False
                 for leaf, grad in grads:
-                    leaf.grad = grad
+                    if grad_of(leaf) is not grad:
+                        leaf.grad = grad
         self.log.clear()
 
 
@@ -205,7 +206,7 @@ class _Replay:
         if own is not None:
             self.displaced.append(tensor)
             torch._C._swap_tensor_impl(own, tensor)
-            if own.grad_fn is not None:
+            if node_of(own) is not None:
                 graphs.pass_gradients_on(tensor, own)
             tensor = self.queue.trap(own)
         self._keep(register, tensor)

@@ -13,6 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import _native
 from .._dispatcher import untrapped
+from .._tensors import grad_of, is_leaf, is_stale_view, node_of
 
 _ACCUMULATOR = torch._C._functions.AccumulateGrad
 _SPENT = (
@@ -35,7 +36,7 @@ for _name in ("register_hook", "register_prehook"):
 def is_plain_leaf(leaf: Tensor) -> bool:
     """Whether the engine does nothing for it but add to its `.grad`."""
     has_hooks = leaf._backward_hooks or leaf._post_accumulate_grad_hooks or (hooked.data and leaf in hooked)
-    return not has_hooks and leaf.grad_dtype is leaf.dtype
+    return not has_hooks and (is_stale_view(leaf) or leaf.grad_dtype is leaf.dtype)
 
 
 def inspect_accumulator(leaf: Tensor) -> None:
@@ -60,7 +61,7 @@ def _saved_names(kind: type) -> list[str]:
 
 def is_spent(tensor: Tensor, verdicts: dict[Any, bool]) -> bool:
     """Whether differentiating it would raise. `verdicts` keeps what is known of nodes."""
-    waiting, seen = [tensor.grad_fn], set()
+    waiting, seen = [node_of(tensor)], set()
     while waiting:
         node = waiting.pop()
         if node is None or node in seen:
@@ -116,13 +117,13 @@ def mark_spent(tensor: Tensor, name: str) -> None:
 
 def pass_gradients_on(stand_in: Tensor, real: Tensor) -> None:
     """An extension's own autograd node may have taken a marked result for a leaf, before the path could be left."""
-    if stand_in.requires_grad and stand_in.is_leaf:
+    if stand_in.requires_grad and is_leaf(stand_in):
         stand_in.register_hook(lambda gradient: real.backward(gradient, retain_graph=True))
 
 
 def differentiate(function: Any, args: Any, kwargs: Any, leaves: list[Tensor], grads: list[Tensor | None]) -> Any:
     """A backward pass as a call whose arguments and results include the `.grad` of each leaf."""
     for leaf, grad in zip(leaves, grads, strict=True):
-        if leaf.grad is not grad:
+        if grad_of(leaf) is not grad:
             leaf.grad = grad
-    return function(*args, **kwargs), [leaf.grad for leaf in leaves]
+    return function(*args, **kwargs), list(map(grad_of, leaves))

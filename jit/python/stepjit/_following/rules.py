@@ -9,7 +9,7 @@ from torch._ops import OpOverload
 
 from .._recording.operators import operator_of
 from .._tape import ADOPT, Operation
-from .._tensors import storage_of, tensors_in
+from .._tensors import is_leaf, storage_of, tensors_in
 
 _POSITIONAL_VIEW = re.compile(r"aten\.(select|slice|alias|detach)\.")
 # PyTorch does not tag these as pointwise, but they too only compute with their numbers.
@@ -49,7 +49,7 @@ def only_takes_views(function: Any, arguments: list[Tensor], result: Any) -> boo
     """For a call that has computed nothing: whether it has changed nothing either, and told nothing of a graph."""
     name, results = name_of(function), list(tensors_in(result))
     if name in ("grad_fn", "is_leaf"):
-        return arguments[0].grad_fn is None
+        return is_leaf(arguments[0])
     if name == "_base" or (name.endswith("_") and not name.endswith("__")):
         return False
     return bool(results) and set(map(storage_of, arguments)).issuperset(map(storage_of, results))

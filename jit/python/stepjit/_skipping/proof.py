@@ -17,7 +17,7 @@ from .._dispatcher import past_trap
 from .._following import graphs, modes
 from .._sites import Site, current_site, is_library_file
 from .._tape import Layout, Slot
-from .._tensors import window_of
+from .._tensors import is_leaf, window_of
 from .calls import Calls
 from .checks import Checks
 from .heap import Heap, Store
@@ -169,7 +169,7 @@ class Prover:
     def _check_old_tensors(self) -> None:
         for source, window, _ in self.tensors.old.values():
             tensor, was_leaf = source.value, self.heap.first_read(Opcode.FIELD, source, IS_LEAF)
-            if window_of(tensor) != window or tensor.is_leaf != (was_leaf is None or was_leaf.value):
+            if window_of(tensor) != window or is_leaf(tensor) != (was_leaf is None or was_leaf.value):
                 raise Obstacle(f"changes the layout, the memory or the history of {source.path}")
             required = self.heap.first_read(Opcode.FIELD, source, REQUIRES_GRAD)
             is_stored = (Opcode.FIELD, source, REQUIRES_GRAD) in self.heap.stores

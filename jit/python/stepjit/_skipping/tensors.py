@@ -14,7 +14,7 @@ from .._deferring.updates import updates
 from .._dispatcher import TRAP_KEYS
 from .._following import graphs
 from .._sites import is_own_file
-from .._tensors import Window, flaw_of, tensors_in, window_of
+from .._tensors import Window, flaw_of, is_leaf, is_stale_view, tensors_in, window_of
 from .heap import Heap
 from .provenance import Numbers
 from .sources import Obstacle, Opcode, Source, Then, is_a, words
@@ -79,6 +79,8 @@ class Tensors:
             return
         self._guard_layout(value)
         if id(value) in self.old and self.heap.field(value, REQUIRES_GRAD):
+            if is_stale_view(value):
+                raise Obstacle(f"uses {self.heap.path_of(value)}, a view whose base has changed")
             self.heap.field(value, IS_LEAF)
 
     def _guard_layout(self, tensor: Tensor) -> None:
@@ -94,14 +96,14 @@ class Tensors:
     def use(self, tensor: Tensor) -> None:
         """It may become an operand."""
         self.look_at(tensor)
-        if id(tensor) in self.old and not tensor.is_leaf and torch.is_grad_enabled():
+        if id(tensor) in self.old and not is_leaf(tensor) and torch.is_grad_enabled():
             raise Obstacle(f"uses {self.heap.path_of(tensor)}, whose autograd graph is from before the call")
 
     def load_field(self, tensor: Tensor, field: Any) -> None:
         name = field.__name__
         if field is GRAD:
             self.heap.field(tensor, field)
-        elif name in _PROPERTIES or (name == "grad_fn" and (tensor.is_leaf or not self.heap.find(tensor))):
+        elif name in _PROPERTIES or (name == "grad_fn" and (is_leaf(tensor) or not self.heap.find(tensor))):
             self.look_at(tensor)
         elif name in _VIEWS:
             self.use(tensor)
@@ -144,7 +146,7 @@ class Tensors:
         if name == "requires_grad_":
             self.store_field(args[0], REQUIRES_GRAD)
         elif name in ("backward", "grad"):
-            if any(id(tensor) in self.old and not tensor.is_leaf for tensor in tensors_in(values)):
+            if any(id(tensor) in self.old and not is_leaf(tensor) for tensor in tensors_in(values)):
                 raise Obstacle("differentiates a tensor whose autograd graph is from before the call")
             self._differentiate(accumulates=name == "backward")
         elif name.startswith("as_strided"):  # which may count from the start of the storage
@@ -166,7 +168,9 @@ class Tensors:
         heap = self.heap
         for old in list(self.old.values()):
             leaf = old.source.value
-            if not leaf.is_leaf or not (leaf.requires_grad or (Opcode.FIELD, old.source, REQUIRES_GRAD) in heap.stores):
+            if not is_leaf(leaf) or not (
+                leaf.requires_grad or (Opcode.FIELD, old.source, REQUIRES_GRAD) in heap.stores
+            ):
                 continue
             self.leaves[id(leaf)] = leaf
             heap.field(leaf, _FIELDS["grad_dtype"])
