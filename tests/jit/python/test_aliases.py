@@ -103,3 +103,21 @@ def test_another_thread_copies_a_pending_result(take):
 def test_clipping_can_still_be_pickled():
     stepjit.jit(torch.sin)
     assert pickle.loads(pickle.dumps(torch.nn.utils.clip_grad_norm_)) is torch.nn.utils.clip_grad_norm_
+
+
+@matches_eager()
+def test_a_view_without_gradients_outlives_a_spent_result(jit):
+    net = classifier()
+
+    @jit
+    def step(x):
+        random.random()
+        logits = net.model(x)
+        with torch.no_grad():
+            last = logits[-1]
+        logits.square().mean().backward()
+        return logits, last
+
+    for _ in range(6):
+        logits, last = step(batch()[0])
+        yield last.softmax(0), logits._version

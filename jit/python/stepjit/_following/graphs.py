@@ -107,12 +107,13 @@ def mark_spent(tensor: Tensor, name: str) -> None:
     if tensor._is_view():
         torch._C._swap_tensor_impl(tensor, tensor.data)
     tensor.requires_grad = False
-    had_grad = torch.is_grad_enabled()
+    had_grad, version = torch.is_grad_enabled(), tensor._version
     torch._C._set_grad_enabled(True)
     try:
         _spent_function(name)(tensor, _anchor())
     finally:
         torch._C._set_grad_enabled(had_grad)
+    torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))  # or its views would be stale
 
 
 def pass_gradients_on(stand_in: Tensor, real: Tensor) -> None:
