@@ -18,6 +18,7 @@ import torch
 import torch.nn.functional as F
 from support import batch, classifier, compare, matches_eager, state_of
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 def logged(function, log):
@@ -347,3 +348,23 @@ def test_a_small_step_that_must_always_be_deferred_is_left_to_pytorch():
         for _ in range(100):
             assert step(x).tolist() == [3, 3]
     assert 128 <= step._memory.calls < 150
+
+
+@pytest.mark.parametrize("first_call", [0, 4])
+def test_the_choice_of_attention_kernel_is_kept_when_a_path_is_left(first_call):
+    def scenario(jit):
+        weight = torch.randn(1, 1, 5, 4, requires_grad=True)
+
+        @jit
+        def step(x, is_plain, is_late):
+            random.random()
+            query = x * weight
+            with sdpa_kernel([SDPBackend.MATH] if is_plain else [SDPBackend.FLASH_ATTENTION]):
+                loss = F.scaled_dot_product_attention(query, query, query).square().mean()
+            (gradient,) = torch.autograd.grad(loss, weight, create_graph=is_late)
+            return torch.autograd.grad(gradient.square().sum(), weight) if is_late else gradient
+
+        for call in range(6):
+            yield step(torch.randn(5, 4), call >= first_call, call >= 4)
+
+    compare(scenario)

@@ -15,6 +15,11 @@ from .._dispatcher import TRAP_KEYS
 _top_hooks = functools.partial(torch._C._autograd._top_saved_tensors_default_hooks, True)
 AUTOCAST_DTYPE = functools.partial(torch.get_autocast_dtype, "cpu")
 
+# Each decides which operators a call dispatches, and comes with its setter.
+_SWITCHES: dict[Callable[[], bool], Callable[[bool], None]] = {
+    torch._C._get_flash_sdp_enabled: torch._C._set_sdp_use_flash,
+    torch._C._get_math_sdp_enabled: torch._C._set_sdp_use_math,
+}
 # A path is recorded only while each of these gives what it does here. The results are compared by identity.
 UNUSUAL: dict[str, tuple[Callable[[], object], object]] = {
     "a dispatch mode": (torch._C._len_torch_dispatch_stack, 0),
@@ -30,6 +35,7 @@ GETTERS = (
     torch.is_grad_enabled,
     torch.is_inference_mode_enabled,
     torch.get_default_dtype,
+    *_SWITCHES,
     *(getter for getter, _ in UNUSUAL.values()),
 )
 
@@ -43,11 +49,15 @@ class Modes(NamedTuple):
     is_inference: bool
     default_dtype: torch.dtype
     autocast: torch.dtype | None
+    switches: tuple[bool, ...]
 
     @classmethod
     def current(cls) -> "Modes":
         autocast = AUTOCAST_DTYPE() if torch.is_autocast_enabled("cpu") else None
-        return cls(torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), autocast)
+        switches = tuple([getter() for getter in _SWITCHES])
+        return cls(
+            torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), autocast, switches
+        )
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
@@ -60,6 +70,8 @@ class Modes(NamedTuple):
                 outer._set()
 
     def _set(self) -> None:
+        for setter, is_on in zip(_SWITCHES.values(), self.switches, strict=True):
+            setter(is_on)
         torch.set_autocast_enabled("cpu", self.autocast is not None)
         if self.autocast:
             torch.set_autocast_dtype("cpu", self.autocast)
