@@ -368,3 +368,24 @@ def test_the_choice_of_attention_kernel_is_kept_when_a_path_is_left(first_call):
             yield step(torch.randn(5, 4), call >= first_call, call >= 4)
 
     compare(scenario)
+
+
+@pytest.mark.parametrize("is_pure", [False, True])
+@pytest.mark.filterwarnings("ignore::stepjit.FallbackWarning")
+def test_the_cpu_as_the_default_device(is_pure):
+    def scenario(jit):
+        net = classifier(torch.optim.Adam)
+
+        @jit
+        def step(x, y):
+            if not is_pure:
+                random.random()
+            return net.step(x, y), torch.ones(2).is_meta
+
+        for device in ["cpu"] * 10 + ["meta"]:
+            data = batch()
+            with torch.device(device):
+                result = step(*data)
+            yield result, state_of(net.model)
+
+    compare(scenario, recordings=4)

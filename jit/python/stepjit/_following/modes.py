@@ -6,14 +6,25 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
+from torch._C import _get_function_stack_at, _len_torch_function_stack
 from torch.autograd import forward_ad
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .._dispatcher import TRAP_KEYS
 
 _top_hooks = functools.partial(torch._C._autograd._top_saved_tensors_default_hooks, True)
 AUTOCAST_DTYPE = functools.partial(torch.get_autocast_dtype, "cpu")
+
+
+def _count_function_modes() -> int:
+    """A default device is the lowest mode, and changes nothing if it is the CPU."""
+    count = _len_torch_function_stack()
+    if count and type(lowest := _get_function_stack_at(0)) is DeviceContext and lowest.device.type == "cpu":
+        return count - 1
+    return count
+
 
 # Each decides which operators a call dispatches, and comes with its setter.
 _SWITCHES: dict[Callable[[], bool], Callable[[bool], None]] = {
@@ -23,7 +34,7 @@ _SWITCHES: dict[Callable[[], bool], Callable[[bool], None]] = {
 # A path is recorded only while each of these gives what it does here. The results are compared by identity.
 UNUSUAL: dict[str, tuple[Callable[[], object], object]] = {
     "a dispatch mode": (torch._C._len_torch_dispatch_stack, 0),
-    "a torch function mode": (torch._C._len_torch_function_stack, 0),
+    "a torch function mode": (_count_function_modes, 0),
     "anomaly detection": (torch.is_anomaly_enabled, False),
     "a transform of torch.func": (torch._C._are_functorch_transforms_active, False),
     "hooks on saved tensors": (_top_hooks, None),
