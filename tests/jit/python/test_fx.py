@@ -103,3 +103,17 @@ def test_the_backend_differentiates_inputs_that_start_to_overlap():
             yield torch.autograd.grad(run(total, other, weight), weight), total
 
     compare(scenario)
+
+
+def test_the_backend_compiles_draws_that_fill_a_tensor():
+    def noisy(x):
+        noise = torch.empty_like(x).normal_(1, 2) + torch.empty_like(x).exponential_()
+        return x * noise + torch.empty(3).uniform_(-1, 1)
+
+    def scenario(jit):
+        torch.compiler.reset()
+        step = noisy if jit is eager else torch.compile(noisy, backend="stepjit", options={"strict": True})
+        for _ in range(4):
+            yield step(torch.randn(5, 3))
+
+    compare(scenario, compiles=1)

@@ -19,6 +19,8 @@ from .._tape import Layout
 from .._tensors import tensors_in
 
 _FILLS = ("bernoulli_", "cauchy_", "exponential_", "geometric_", "log_normal_", "normal_", "random_", "uniform_")
+# What torch.compile's graphs have in their place. These too take nothing from their operand but its layout.
+_FUNCTIONAL_FILLS = ("cauchy", "exponential", "geometric", "log_normal", "normal_functional", "random", "uniform")
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def independent_draw(operator: Operator, args: tuple[Any, ...], kwargs: dict[str
     count = sum(1 for _ in tensors_in((args, kwargs)))
     if count == 0:
         return Draw(generator, functools.partial(operator.overload, *args, **kwargs))
-    is_fill = operator.overload._opname in _FILLS
+    is_fill = operator.overload._opname in _FILLS + _FUNCTIONAL_FILLS
     if count > 1 or not (is_fill or operator.reads_only_layout or operator.overload is aten.bernoulli.p):
         return None
     layout = Layout.of(args[0])
