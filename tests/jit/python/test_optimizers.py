@@ -269,3 +269,11 @@ def scaled_training(settings, jit):
         x, y = batch()
         step(x / (turn != 4), y)
         yield net.model.state_dict(), net.optimizer.state_dict(), scaler.get_scale()
+
+
+@matches_eager()
+def test_nesterov_momentum_over_lists_changes_the_gradients(jit):
+    net = classifier(optim.SGD, momentum=0.9, nesterov=True, foreach=True)
+    step = jit(net.step)
+    for _ in range(5):
+        yield step(*batch()), state_of(net.model, net.optimizer)

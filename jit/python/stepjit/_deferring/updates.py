@@ -74,6 +74,8 @@ class Update:
             return False
         if settings.get("capturable") or (settings.get("foreach") and isinstance(settings["lr"], Tensor)):
             return False  # PyTorch may refuse these
+        if settings.get("foreach") and settings.get("nesterov"):
+            return False  # PyTorch's update may add the momentum to `.grad` itself
         tensors = list(tensors_in((lists, settings)))
         if any(flaw_of(tensor) or not tensor.is_floating_point() for tensor in tensors):
             return False
