@@ -8,9 +8,9 @@ Following following;
 
 PyObject *configure_following(PyObject *module, PyObject *args) {
     Following given;
-    if (!PyArg_ParseTuple(args, "O!O!OO!O!OO", &PyDict_Type, &given.handlers, &PyTuple_Type, &given.modes,
-                          &given.autocast, &PyTuple_Type, &given.atoms, &PyTuple_Type, &given.plain,
-                          &given.allocate, &given.skip_trap))
+    if (!PyArg_ParseTuple(args, "O!O!O!O!OO", &PyDict_Type, &given.handlers, &PyTuple_Type, &given.modes,
+                          &PyTuple_Type, &given.atoms, &PyTuple_Type, &given.plain, &given.allocate,
+                          &given.skip_trap))
         return NULL;
     Py_INCREF(args); // which keeps them all
     following = given;

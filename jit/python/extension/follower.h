@@ -22,8 +22,9 @@ typedef struct Follower {
 typedef struct Following {
     // dict: function -> its handler; None to simply call it, and True to do so while no path has begun
     PyObject *handlers;
-    PyObject *modes;     // tuple of functions that each tell a mode by the identity of their result
-    PyObject *autocast;  // the same for autocast, if the first of `modes` gives True
+    // tuple of functions that each tell a mode by the identity of their result. Of a pair, the second is
+    // slow, and is asked only if the first gives something true.
+    PyObject *modes;
     PyObject *atoms;     // tuple of the types whose instances are compared as they are
     PyObject *plain;     // tuple of the tensor classes that have no __torch_function__ of their own
     PyObject *allocate;  // torch.empty_strided

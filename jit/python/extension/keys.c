@@ -200,9 +200,12 @@ static bool put_value(Writer *writer, PyObject *value) {
 
 static bool put_modes(Writer *writer) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(following.modes); i++) {
-        if (!put_identity(writer, PyObject_CallNoArgs(PyTuple_GET_ITEM(following.modes, i)))) return false;
-        if (i == 0 && last_was_true(writer) && !put_identity(writer, PyObject_CallNoArgs(following.autocast)))
-            return false;
+        PyObject *getter = PyTuple_GET_ITEM(following.modes, i);
+        bool is_pair = PyTuple_Check(getter);
+        PyObject *mode = PyObject_CallNoArgs(is_pair ? PyTuple_GET_ITEM(getter, 0) : getter);
+        if (mode && is_pair && PyObject_IsTrue(mode))
+            Py_SETREF(mode, PyObject_CallNoArgs(PyTuple_GET_ITEM(getter, 1)));
+        if (!put_identity(writer, mode)) return false;
     }
     return true;
 }

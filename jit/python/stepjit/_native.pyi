@@ -32,8 +32,7 @@ def is_trapped(tensor: torch.Tensor, /) -> bool: ...
 def set_trap(tensor: torch.Tensor, is_set: bool, /) -> None: ...
 def configure_following(
     handlers: dict[Any, Callable[..., Any] | bool | None],
-    modes: tuple[Callable[[], object], ...],
-    autocast: Callable[[], object],
+    modes: tuple[object, ...],
     atoms: tuple[type, ...],
     plain: tuple[type, ...],
     allocate: Callable[..., torch.Tensor],

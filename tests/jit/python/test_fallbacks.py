@@ -156,7 +156,14 @@ def forward_mode(x):
         return forward_ad.unpack_dual(forward_ad.make_dual(x.detach(), x.detach() + 1).sin()).tangent * x
 
 
+def swapped(x):
+    first, second = x.detach() * 2, x.detach().exp()
+    torch.utils.swap_tensors(first, second)
+    return x * first + second
+
+
 UNUSUAL = {
+    "swap": swapped,
     "sparse": lambda x: torch.sparse.mm(torch.eye(3).to_sparse(), x),
     "subclass": lambda x: (x.as_subclass(Tagged).exp() + 1).as_subclass(torch.Tensor),
     "script": scripted,

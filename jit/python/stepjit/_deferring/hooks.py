@@ -61,9 +61,12 @@ def _before_dlpack(module: object, args: tuple[Any, ...]) -> None:
             sharing.lend(tensor)
 
 
-def _before_fork() -> None:
-    if run := threads.current_run():
-        run.settle("the step forks")
+def _settling(reason: str) -> Callable[[], None]:
+    def settle() -> None:
+        if run := threads.current_run():
+            run.settle(reason)
+
+    return settle
 
 
 def _in_forked_child() -> None:
@@ -79,7 +82,7 @@ def _before_hand_over() -> None:
         functions.announce(run, functions.hand_over)
 
 
-def _observe(kind: type, name: str, observer: Callable[[], None]) -> None:
+def _observe(kind: Any, name: str, observer: Callable[[], None]) -> None:
     stock = getattr(kind, name)
 
     @functools.wraps(stock)
@@ -97,7 +100,6 @@ def install() -> None:
     _native.configure_following(
         handlers,
         modes.GETTERS,
-        modes.AUTOCAST_DTYPE,
         atoms,
         (Tensor, torch.nn.Parameter),
         torch.empty_strided,
@@ -108,10 +110,11 @@ def install() -> None:
     _native.observe_method(vars(torch._C.TensorBase)["as_subclass"], _before_native_autograd)
     for export in (torch._C._to_dlpack, torch._C._to_dlpack_versioned):
         _native.observe_method(export, _before_dlpack)
-    os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)
+    os.register_at_fork(before=_settling("the step forks"), after_in_child=_in_forked_child)
     for scripted in (torch._C.ScriptFunction, torch._C.ScriptMethod):
         _observe(scripted, "__call__", _before_native_autograd)
     # Queues, events, semaphores and futures all notify a condition.
     for kind, name in ((threading.Thread, "start"), (threading.Condition, "notify"), (ThreadPoolExecutor, "submit")):
         _observe(kind, name, _before_hand_over)
+    _observe(torch.utils, "swap_tensors", _settling("two tensors are swapped, which nothing else may refer to"))
     optimizers.install()

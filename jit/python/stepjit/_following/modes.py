@@ -15,7 +15,10 @@ from torch.utils._python_dispatch import _disable_current_modes
 from .._dispatcher import TRAP_KEYS
 
 _top_hooks = functools.partial(torch._C._autograd._top_saved_tensors_default_hooks, True)
-AUTOCAST_DTYPE = functools.partial(torch.get_autocast_dtype, "cpu")
+
+
+def _autocast() -> torch.dtype | None:
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
 
 
 def _count_function_modes() -> int:
@@ -42,12 +45,13 @@ UNUSUAL: dict[str, tuple[Callable[[], object], object]] = {
     "DistributedDataParallel": (functools.partial(getattr, DistributedDataParallel, "_active_ddp_module"), None),
 }
 GETTERS = (
-    torch._C._is_any_autocast_enabled,
+    (torch._C._is_any_autocast_enabled, _autocast),
+    (_len_torch_function_stack, _count_function_modes),
     torch.is_grad_enabled,
     torch.is_inference_mode_enabled,
     torch.get_default_dtype,
     *_SWITCHES,
-    *(getter for getter, _ in UNUSUAL.values()),
+    *(getter for getter, _ in UNUSUAL.values() if getter is not _count_function_modes),
 )
 
 
@@ -64,7 +68,7 @@ class Modes(NamedTuple):
 
     @classmethod
     def current(cls) -> "Modes":
-        autocast = AUTOCAST_DTYPE() if torch.is_autocast_enabled("cpu") else None
+        autocast = _autocast()
         switches = tuple([getter() for getter in _SWITCHES])
         return cls(
             torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), autocast, switches
