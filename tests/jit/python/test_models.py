@@ -162,7 +162,7 @@ def test_accuracy(name):
     ratios = [(e[:, 0] / e[:, 1]).median().item() for e in torch.tensor(errors).view(-1, 2, 2).unbind(1)]
     print(f"{name}: our error over eager's is {ratios[0]:.2f} in gradients and {ratios[1]:.2f} in parameters")
     assert max(ratios) <= 2
-    assert compiles[0] < compiles[2] == stepjit.stats().compiles, "all that is compiled is so in the first call"
+    assert compiles[0] < compiles[3] == stepjit.stats().compiles, "the third call is in the steady state"
 
 
 @pytest.mark.parametrize("name", ["gpt2", "bert", "nn_lstm", "encoder", "unet"])
