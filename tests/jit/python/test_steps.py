@@ -198,7 +198,7 @@ def test_torch_func_inside(jit):
         yield function(torch.randn(3), torch.randn(4, 3))
 
 
-@matches_eager(compiles=8)
+@matches_eager(compiles=9)
 def test_distributions_with_gamma_functions(jit):
     model, distributions = nn.Bilinear(4, 4, 6), torch.distributions
 
