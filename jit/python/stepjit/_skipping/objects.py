@@ -38,7 +38,17 @@ _WITH_PLAIN_FIELDS = _TRANSPARENT | {
     functools.partial,
 }
 # Iterators that only pass on what they were made from.
-_ADAPTERS = (zip, enumerate, reversed, map, filter, itertools.chain, itertools.islice, itertools.repeat, itertools.product)
+_ADAPTERS = (
+    zip,
+    enumerate,
+    reversed,
+    map,
+    filter,
+    itertools.chain,
+    itertools.islice,
+    itertools.repeat,
+    itertools.product,
+)
 
 
 def is_python_function(value: object) -> bool:
