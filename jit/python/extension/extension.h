@@ -51,6 +51,7 @@ bool is_trapped(PyObject *tensor);
 void set_trap(PyObject *tensor, bool is_set);
 // Its Python object, and whatever in C++ holds it.
 int tensor_users(PyObject *tensor);
+const char *storage_address(PyObject *tensor);
 // The tensors on its storage, and one more if that has a Python object.
 int storage_users(PyObject *tensor);
 

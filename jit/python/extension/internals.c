@@ -63,9 +63,12 @@ int tensor_users(PyObject *tensor) {
     return *(const int32_t *)((const char *)impl_of(tensor) + COUNT_OFFSET);
 }
 
+const char *storage_address(PyObject *tensor) {
+    return ((char **)impl_of(tensor))[found.storage];
+}
+
 int storage_users(PyObject *tensor) {
-    const char *storage = ((char **)impl_of(tensor))[found.storage];
-    return *(const int32_t *)(storage + COUNT_OFFSET);
+    return *(const int32_t *)(storage_address(tensor) + COUNT_OFFSET);
 }
 
 // A method's bound forms, which users keep, all call through its one PyMethodDef. Any of the conventions that

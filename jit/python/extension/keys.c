@@ -101,6 +101,15 @@ static bool last_was_true(const Writer *writer) {
     return writer->words[writer->count - 1] == (intptr_t)Py_True;
 }
 
+// The first register on the same storage, which has a Python object by now. A write through one may spoil
+// what autograd has saved of another.
+static Py_ssize_t first_alias(const Follower *self, Py_ssize_t index) {
+    PyObject *tensor = tensor_in(self, index);
+    for (Py_ssize_t i = 0; storage_users(tensor) > 2 && i < index; i++)
+        if (tensor_in(self, i) && storage_address(tensor_in(self, i)) == storage_address(tensor)) return i;
+    return index;
+}
+
 // A storage that cannot be resized may be NumPy's too. A tensor in a trap has pending work that no register
 // accounts for.
 static bool put_new_tensor(Writer *writer, PyObject *tensor) {
@@ -113,8 +122,8 @@ static bool put_new_tensor(Writer *writer, PyObject *tensor) {
     PyObject **marks = storage ? _PyObject_GetDictPtr(storage) : NULL;
     bool is_lent = marks && *marks && PyDict_GET_SIZE(*marks);
     Py_XDECREF(storage);
-    if (!put(writer, TAG_NEW_TENSOR) || !put(writer, is_lent) || !put_identity(writer, is_resizable) ||
-        !put(writer, (intptr_t)Py_TYPE(tensor)) ||
+    if (!put(writer, TAG_NEW_TENSOR) || !put(writer, first_alias(follower, index)) || !put(writer, is_lent) ||
+        !put_identity(writer, is_resizable) || !put(writer, (intptr_t)Py_TYPE(tensor)) ||
         !put_identity(writer, PyObject_CallMethodNoArgs(tensor, NAME("is_inference"))) ||
         !put_identity(writer, PyObject_GetAttr(tensor, NAME("requires_grad"))))
         return false;

@@ -144,6 +144,10 @@ class Follower(_native.Follower):
             queue.is_replaying = True
             try:
                 _Replay(self, queue, builder, defer).run()
+            except Exception:  # eager mode would never have made the remaining results
+                unmade = {storage_of(tensor.zero_()) for tensor in queue.preset.values()}
+                grads = [(leaf, grad) for leaf, grad in grads if grad is None or storage_of(grad) not in unmade]
+                raise
             finally:
                 queue.is_replaying = False
                 for leaf, grad in grads:
