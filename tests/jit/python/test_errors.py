@@ -162,6 +162,7 @@ def test_a_write_comes_to_reach_what_autograd_has_saved(wrap):
         step(x, torch.ones(3))
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         step(x, x.view(3))
+    assert weight.grad is None
 
 
 class Interrupter:

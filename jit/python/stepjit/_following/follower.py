@@ -20,7 +20,7 @@ from .._deferring.queue import Queue
 from .._dispatcher import Bare, past_trap
 from .._native import MISSING, Error
 from .._tape import Slot
-from .._tensors import grad_of, is_leaf, node_of, tensors_in
+from .._tensors import grad_of, is_leaf, node_of, storage_of, tensors_in
 from . import graphs
 from .builder import Builder
 from .modes import usual_modes
