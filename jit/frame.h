@@ -54,7 +54,7 @@ typedef struct Segment {
 } Segment;
 
 // What a caller must know of a module. It lives in the graph's arena, and outlasts the plan.
-typedef struct Layout {
+typedef struct FrameLayout {
     const Graph *graph;
     int slot_count, first_input_slot, first_output_slot; // one slot for each input of the graph
     Vec(const Type *) outputs;                           // the roots of the results that the caller allocates
@@ -65,4 +65,4 @@ typedef struct Layout {
     Vec(Check) checks;
     Vec(Segment) segments;
     int64_t scratch_bytes;
-} Layout;
+} FrameLayout;

@@ -20,32 +20,32 @@ static void run_functionalize(Compilation *c, bool enabled) {
     c->graph = functionalize(c->context, c->graph);
 }
 
-static void run_forward(Compilation *c, bool enabled) {
-    if (enabled) c->graph = forward_writes(c->context, c->graph);
+static void run_store_forwarding(Compilation *c, bool enabled) {
+    if (enabled) c->graph = forward_stores(c->context, c->graph);
 }
 
-static void run_merge(Compilation *c, bool enabled) {
-    if (enabled) merge_common(c->graph);
+static void run_cse(Compilation *c, bool enabled) {
+    if (enabled) eliminate_common_subexpressions(c->graph);
 }
 
-static void run_prune(Compilation *c, bool enabled) {
-    if (enabled) remove_dead(c->graph);
+static void run_dce(Compilation *c, bool enabled) {
+    if (enabled) eliminate_dead_code(c->graph);
 }
 
-static void run_join(Compilation *c, bool enabled) {
-    if (enabled) c->graph = join_slices(c->context, c->graph);
+static void run_concat_slices(Compilation *c, bool enabled) {
+    if (enabled) c->graph = concatenate_slices(c->context, c->graph);
 }
 
-static void run_deepen(Compilation *c, bool enabled) {
-    if (enabled) c->graph = deepen_products(c->context, c->graph);
+static void run_concat_k(Compilation *c, bool enabled) {
+    if (enabled) c->graph = concatenate_along_k(c->context, c->graph);
 }
 
-static void run_cut(Compilation *c, bool enabled) {
-    if (enabled) c->graph = cut_deep_products(c->context, c->graph);
+static void run_split_k(Compilation *c, bool enabled) {
+    if (enabled) c->graph = split_k(c->context, c->graph);
 }
 
-static void run_recall(Compilation *c, bool enabled) {
-    if (enabled) c->graph = recall_values(c->context, c->arena, c->graph, c->target.large_bytes, &c->roles);
+static void run_rematerialize(Compilation *c, bool enabled) {
+    if (enabled) c->graph = rematerialize(c->context, c->arena, c->graph, c->target.large_bytes, &c->roles);
 }
 
 static void run_lower(Compilation *c, bool enabled) {
@@ -53,8 +53,8 @@ static void run_lower(Compilation *c, bool enabled) {
     plan_lower(&c->plan);
 }
 
-static void run_settle(Compilation *c, bool enabled) {
-    if (enabled) plan_settle(&c->plan);
+static void run_in_place(Compilation *c, bool enabled) {
+    if (enabled) plan_in_place(&c->plan);
 }
 
 static void run_fuse(Compilation *c, bool enabled) {
@@ -85,22 +85,22 @@ static const struct Pass {
     bool is_optional; // turned off, it does only what the later ones need
     void (*run)(Compilation *c, bool enabled);
 } passes[] = {
-    {"decompose", STAGE_PRIMITIVES, false, run_decompose},         // composites become primitives
-    {"functionalize", STAGE_PRIMITIVES, false, run_functionalize}, // writes become values
-    {"forward", STAGE_PRIMITIVES, true, run_forward},              // reads go to what was written
-    {"merge", STAGE_PRIMITIVES, true, run_merge},                  // equal calls become one
-    {"prune", STAGE_PRIMITIVES, true, run_prune},                  // unused calls go
-    {"join", STAGE_PRIMITIVES, true, run_join},                    // sums of slices become concatenations
-    {"cut", STAGE_PRIMITIVES, true, run_cut},                      // small, deep products go piece by piece
-    {"deepen", STAGE_PRIMITIVES, true, run_deepen},                // sums of products become one
-    {"recall", STAGE_PRIMITIVES, true, run_recall},                // cheap values are computed again
-    {"lower", STAGE_PLAN, false, run_lower},                       // nodes become statements over buffers
-    {"settle", STAGE_PLAN, true, run_settle},                      // some temporaries become their inputs
-    {"fuse", STAGE_PLAN, true, run_fuse},                          // statements share kernels
-    {"chain", STAGE_PLAN, true, run_chain},                        // kernels share rows, between barriers
-    {"localize", STAGE_PLAN, true, run_localize},                  // what stays in a chain keeps one block
-    {"reuse", STAGE_PLAN, true, run_reuse},                        // temporaries share memory
-    {"generate", STAGE_SSA, false, run_generate},                  // kernels become functions
+    {"decompose", STAGE_PRIMITIVES, false, run_decompose},              // composites become primitives
+    {"functionalize", STAGE_PRIMITIVES, false, run_functionalize},      // writes become values
+    {"store_forwarding", STAGE_PRIMITIVES, true, run_store_forwarding}, // reads take the value written
+    {"cse", STAGE_PRIMITIVES, true, run_cse},                           // equal calls become one
+    {"dce", STAGE_PRIMITIVES, true, run_dce},                           // unused calls go
+    {"concat_slices", STAGE_PRIMITIVES, true, run_concat_slices},       // padded slices are concatenated
+    {"split_k", STAGE_PRIMITIVES, true, run_split_k},                   // deep products split in pieces
+    {"concat_k", STAGE_PRIMITIVES, true, run_concat_k},                 // sums of products become one
+    {"rematerialize", STAGE_PRIMITIVES, true, run_rematerialize},       // cheap values are computed again
+    {"lower", STAGE_PLAN, false, run_lower},      // nodes become statements over buffers
+    {"in_place", STAGE_PLAN, true, run_in_place}, // some temporaries become their inputs
+    {"fuse", STAGE_PLAN, true, run_fuse},         // statements share kernels
+    {"chain", STAGE_PLAN, true, run_chain},       // kernels share rows, between barriers
+    {"localize", STAGE_PLAN, true, run_localize}, // what stays in a chain keeps one block
+    {"reuse", STAGE_PLAN, true, run_reuse},       // temporaries share memory
+    {"generate", STAGE_SSA, false, run_generate}, // kernels become functions
 };
 
 static void print_stage(const Compilation *c, Stage stage, Text *text) {
@@ -140,7 +140,7 @@ void pipeline_run(Compilation *c, Stage stage) {
         if (c->owns_graph && c->graph != before) graph_discard(before);
         if (c->next_pass + 1 == COUNT_OF(passes) || pass[1].stage != pass->stage)
             finish_stage(c, pass->stage);
-        log_message(c->context, "passes", "%-14s %8.2f ms", pass->name, 1e3 * (monotonic_seconds() - start));
+        log_message(c->context, "passes", "%-16s %8.2f ms", pass->name, 1e3 * (monotonic_seconds() - start));
     }
 }
 

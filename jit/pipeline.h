@@ -17,7 +17,7 @@ typedef struct Compilation {
     const Role *roles;
     Plan plan;
     Module module;
-    Layout *layout;
+    FrameLayout *layout;
 
     int next_pass;
 } Compilation;

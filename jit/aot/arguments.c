@@ -140,7 +140,7 @@ static void require_separate(const Export *x, const Input *input) {
 
 static void describe_inputs(Describer *d) {
     Export *x = d->x;
-    const Layout *layout = export_layout(x);
+    const FrameLayout *layout = export_layout(x);
     d->heading = "Inputs";
     FOR_EACH (input, x->graph->inputs) {
         const Node *node = input->node;
@@ -159,7 +159,7 @@ static void describe_inputs(Describer *d) {
 }
 
 // Of the address of a storage's root.
-static int root_slot(const Layout *layout, const Storage *storage) {
+static int root_slot(const FrameLayout *layout, const Storage *storage) {
     if (storage->root->kind != NODE_CALL) return layout->first_input_slot + storage->root->input;
     int output = 0;
     while (layout->outputs.items[output]->storage != storage) output++;
@@ -168,7 +168,7 @@ static int root_slot(const Layout *layout, const Storage *storage) {
 
 static void describe_result(Describer *d, Value result, const char *name) {
     Export *x = d->x;
-    const Layout *layout = export_layout(x);
+    const FrameLayout *layout = export_layout(x);
     const Type *type = is_stored(result) ? type_of(result) : NULL;
     Type packed = type ? *type : (Type){TYPE_NUMBER, dtype_of(result)};
     packed.strides = strides_contiguous(&packed.sizes);
@@ -202,7 +202,7 @@ static void describe_results(Describer *d, Value result, const char *path) {
 }
 
 void arguments_describe(Export *x) {
-    const Layout *layout = export_layout(x);
+    const FrameLayout *layout = export_layout(x);
     Describer d = {x, .result_names = x->options.results,
                    .is_direct = NEW_ARRAY(x->arena, bool, layout->outputs.count)};
     c_declare(x->arena, &d.scope, "threads");

@@ -55,7 +55,7 @@ typedef struct Export {
 } Export;
 
 // What is the same for every CPU.
-static inline const Layout *export_layout(const Export *x) {
+static inline const FrameLayout *export_layout(const Export *x) {
     return x->codes.items[0].layout;
 }
 

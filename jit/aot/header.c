@@ -58,7 +58,7 @@ static const char *cpu_name(const Target *target) {
 
 static void describe_code(Export *x, const Compilation *code, Rows *codes) {
     Arena *arena = x->arena;
-    Layout *layout = code->layout;
+    FrameLayout *layout = code->layout;
     int level = code->target.level;
     Rows segments = {{arena}}, checks = {{arena}};
     FOR_EACH (segment, layout->segments) {

@@ -26,7 +26,7 @@ enum { QUERY, KEY, VALUE, SCALE, GRAD, LOGSUMEXP, OUTPUT }; // inputs; a mask fo
 
 typedef struct Attention {
     Emitter *e;
-    const Tile *inputs, *outputs, *mask;
+    const MemRef *inputs, *outputs, *mask;
     bool is_causal;
     TileShape shape;
     SsaType vector;
@@ -88,16 +88,16 @@ static void clear_panels(const Attention *a, Ref panels) {
 
 // Operands
 
-static Ref stride_of(const Attention *a, const Tile *tile, int dim) {
-    return dim < tile->sizes.rank ? emit_sym(a->e, tile->access.strides.at[dim]) : a->zero;
+static Ref stride_of(const Attention *a, const MemRef *memref, int dim) {
+    return dim < memref->sizes.rank ? emit_sym(a->e, memref->access.strides.at[dim]) : a->zero;
 }
 
 // The current head's matrix from an element on, with its positions across.
-static Panel matrix_at(const Attention *a, const Tile *tile, Ref position, Ref feature) {
-    Ref start = emit_base(a->e, &tile->access), index[] = {a->batch, a->head, position, feature, a->piece};
+static Panel matrix_at(const Attention *a, const MemRef *memref, Ref position, Ref feature) {
+    Ref start = emit_base(a->e, &memref->access), index[] = {a->batch, a->head, position, feature, a->piece};
     for (int d = 0; d < COUNT_OF(index); d++)
-        start = ssa_at(start, ssa_mul(index[d], stride_of(a, tile, d)), a->vector.element);
-    return (Panel){start, stride_of(a, tile, POSITION), stride_of(a, tile, FEATURE)};
+        start = ssa_at(start, ssa_mul(index[d], stride_of(a, memref, d)), a->vector.element);
+    return (Panel){start, stride_of(a, memref, POSITION), stride_of(a, memref, FEATURE)};
 }
 
 static Ref part_length(Ref total, Ref first, int64_t most) {
@@ -108,10 +108,10 @@ static void pack(const Attention *a, Panel from, Ref count, Ref depth, Ref to) {
     emit_pack(a->shape, a->shape.dtype, from, count, depth, to, number(a, a->columns));
 }
 
-// The block's rows of `tile`, a query to a lane.
-static void pack_queries(const Attention *a, const Tile *tile, Ref depth, Ref panels, int64_t rows) {
+// The block's rows of `memref`, a query to a lane.
+static void pack_queries(const Attention *a, const MemRef *memref, Ref depth, Ref panels, int64_t rows) {
     SSA_FOR (panel, a->zero, a->query_count, a->columns)
-        pack(a, matrix_at(a, tile, ssa_add(a->first_query, panel), a->zero),
+        pack(a, matrix_at(a, memref, ssa_add(a->first_query, panel), a->zero),
              part_length(a->query_count, panel, a->columns), depth, panel_at(a, panels, rows, panel));
 }
 
@@ -140,23 +140,24 @@ static void write_elements(void *context, Ref feature, Lanes lanes) {
     write_lanes(value, row_at(row, feature), row->a->shape.dtype, lanes, row->matrix.along);
 }
 
-// Moves the staging area to a panel's worth of features of `tile`. To add, those must be contiguous.
-static void write_staged(const Attention *a, const Tile *tile, Ref first, Ref count, Ref feature, bool adds) {
+// Moves the staging area to a panel's worth of features of `memref`. To add, those must be contiguous.
+static void write_staged(const Attention *a, const MemRef *memref, Ref first, Ref count, Ref feature,
+                         bool adds) {
     SSA_FOR (i, a->zero, count, 1)
-        sweep_row(&(Row){a, matrix_at(a, tile, ssa_add(first, i), feature),
+        sweep_row(&(Row){a, matrix_at(a, memref, ssa_add(first, i), feature),
                          cell(a, a->staging, i, a->columns, a->zero), adds},
                   part_length(a->width, feature, a->columns), write_elements);
 }
 
 // Undoes pack_queries.
-static void unpack_queries(const Attention *a, Ref panels, const Tile *tile) {
+static void unpack_queries(const Attention *a, Ref panels, const MemRef *memref) {
     SSA_FOR (panel, a->zero, a->query_count, a->columns) {
         Ref count = part_length(a->query_count, panel, a->columns);
         SSA_FOR (feature, a->zero, a->width, a->columns) {
             Ref sums = cell(a, panel_at(a, panels, a->room, panel), feature, a->columns, a->zero);
             pack(a, (Panel){sums, number(a, a->columns), number(a, 1)},
                  part_length(a->width, feature, a->columns), count, a->staging);
-            write_staged(a, tile, ssa_add(a->first_query, panel), count, feature, false);
+            write_staged(a, memref, ssa_add(a->first_query, panel), count, feature, false);
         }
     }
 }
@@ -168,12 +169,12 @@ static void sum_elements(void *context, Ref feature, Lanes lanes) {
     ssa_set(row->sum, ssa_add(ssa_get(row->sum), x));
 }
 
-// A vector that is finite only if the rows of `tile` from `first` on are.
-static Ref checksum(const Attention *a, const Tile *tile, Ref first) {
+// A vector that is finite only if the rows of `memref` from `first` on are.
+static Ref checksum(const Attention *a, const MemRef *memref, Ref first) {
     Mutable *total = ssa_mutable(filled(a, 0));
-    SSA_FOR (position, first, emit_sym(a->e, tile->sizes.at[POSITION]), 1) {
-        Row row = {a, matrix_at(a, tile, position, a->zero), .sum = ssa_mutable(filled(a, 0))};
-        sweep_row(&row, tile->sizes.rank > FEATURE ? a->width : number(a, 1), sum_elements);
+    SSA_FOR (position, first, emit_sym(a->e, memref->sizes.at[POSITION]), 1) {
+        Row row = {a, matrix_at(a, memref, position, a->zero), .sum = ssa_mutable(filled(a, 0))};
+        sweep_row(&row, memref->sizes.rank > FEATURE ? a->width : number(a, 1), sum_elements);
         ssa_set(total, ssa_add(ssa_get(total), ssa_get(row.sum)));
     }
     return ssa_get(total);
@@ -187,7 +188,7 @@ static Ref all_finite(Ref vector) {
 
 static Attention begin_attention(Emitter *e, int operands) {
     const Statement *statement = e->kernel->statements.items[0];
-    const Tile *inputs = statement->inputs.items;
+    const MemRef *inputs = statement->inputs.items;
     Attention a = {e,
                    inputs,
                    statement->outputs.items,
@@ -244,17 +245,17 @@ static Ref score_at(const Attention *a, Ref block, Ref key, Ref panel, Ref lane)
     return cell(a, block, key, a->pitch, a->pitch == a->columns ? lane : ssa_add(panel, lane));
 }
 
-// block[key, panel] = the keys' rows of `tile` x a panel of `panels`.
-static void multiply_keys(const Attention *a, const Tile *tile, Ref panels, Ref panel, Ref block) {
-    emit_multiply(a->shape, matrix_at(a, tile, a->first_key, a->zero),
+// block[key, panel] = the keys' rows of `memref` x a panel of `panels`.
+static void multiply_keys(const Attention *a, const MemRef *memref, Ref panels, Ref panel, Ref block) {
+    emit_multiply(a->shape, matrix_at(a, memref, a->first_key, a->zero),
                   (Panel){panel_at(a, panels, a->room, panel), number(a, 1), number(a, a->columns)},
                   score_at(a, block, a->zero, panel, a->zero), number(a, a->pitch), a->key_count, a->width,
                   a->zero);
 }
 
-// A panel of `panels` += the keys' rows of `tile`, transposed, x block[key, panel].
-static void sum_over_keys(const Attention *a, const Tile *tile, Ref block, Ref panel, Ref panels) {
-    emit_multiply(a->shape, flipped(matrix_at(a, tile, a->first_key, a->zero)),
+// A panel of `panels` += the keys' rows of `memref`, transposed, x block[key, panel].
+static void sum_over_keys(const Attention *a, const MemRef *memref, Ref block, Ref panel, Ref panels) {
+    emit_multiply(a->shape, flipped(matrix_at(a, memref, a->first_key, a->zero)),
                   (Panel){score_at(a, block, a->zero, panel, a->zero), number(a, 1), number(a, a->pitch)},
                   panel_at(a, panels, a->room, panel), number(a, a->columns), a->width, a->key_count,
                   number(a, 1));
@@ -371,26 +372,26 @@ typedef struct Slopes {
     Ref of_scores;
 } Slopes;
 
-static void pack_features(const Attention *a, const Tile *tile, Ref panels) {
+static void pack_features(const Attention *a, const MemRef *memref, Ref panels) {
     SSA_FOR (feature, a->zero, a->width, a->columns)
-        pack(a, flipped(matrix_at(a, tile, a->first_query, feature)),
+        pack(a, flipped(matrix_at(a, memref, a->first_query, feature)),
              part_length(a->width, feature, a->columns), a->query_count,
              panel_at(a, panels, BLOCK_QUERIES, feature));
 }
 
-// The keys' rows of `tile` += block[key, queries from `first` on] x those rows of `panels`.
-static void sum_over_queries(const Attention *a, Ref block, Ref first, Ref panels, const Tile *tile) {
-    INVARIANT(sym_is(tile->access.strides.at[FEATURE], 1) || sym_is(tile->sizes.at[FEATURE], 1));
+// The keys' rows of `memref` += block[key, queries from `first` on] x those rows of `panels`.
+static void sum_over_queries(const Attention *a, Ref block, Ref first, Ref panels, const MemRef *memref) {
+    INVARIANT(sym_is(memref->access.strides.at[FEATURE], 1) || sym_is(memref->sizes.at[FEATURE], 1));
     Panel left = {ssa_at(block, first, a->vector.element), number(a, a->pitch), number(a, 1)};
-    const Sym *width = tile->sizes.at[FEATURE];
+    const Sym *width = memref->sizes.at[FEATURE];
     bool is_direct = sym_exact_div(width, sym_int(width->table, a->columns));
     SSA_FOR (feature, a->zero, a->width, a->columns) {
         Ref right = cell(a, panel_at(a, panels, BLOCK_QUERIES, feature), first, a->columns, a->zero);
-        Panel to = is_direct ? matrix_at(a, tile, a->first_key, feature)
+        Panel to = is_direct ? matrix_at(a, memref, a->first_key, feature)
                              : (Panel){a->staging, number(a, a->columns)};
         emit_multiply(a->shape, left, (Panel){right, number(a, 1), number(a, a->columns)}, to.start,
                       to.across, a->key_count, ssa_sub(a->query_count, first), number(a, is_direct));
-        if (!is_direct) write_staged(a, tile, a->first_key, a->key_count, feature, true);
+        if (!is_direct) write_staged(a, memref, a->first_key, a->key_count, feature, true);
     }
 }
 

@@ -215,14 +215,14 @@ static Product best_arrangement(const Product *operands, const Target *target) {
     return best;
 }
 
-static Side side_of(const Product *p, const Tile *tile, int dim) {
-    const Dims *strides = &tile->access.strides;
-    return (Side){tile, dim, p->result->sizes.at[dim], strides->at[dim],
+static Side side_of(const Product *p, const MemRef *memref, int dim) {
+    const Dims *strides = &memref->access.strides;
+    return (Side){memref, dim, p->result->sizes.at[dim], strides->at[dim],
                   strides->at[p->row + p->column - dim]};
 }
 
 static Product operands_of(const Statement *statement) {
-    const Tile *a = &statement->inputs.items[0], *b = &statement->inputs.items[1];
+    const MemRef *a = &statement->inputs.items[0], *b = &statement->inputs.items[1];
     Product p = {&statement->outputs.items[0], statement->sizes.rank - 2, statement->sizes.rank - 1};
     p.depth = a->sizes.at[p.column];
     p.total_depth = statement->total_depth;

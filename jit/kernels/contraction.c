@@ -35,7 +35,7 @@ typedef struct Span {
 } Span;
 
 typedef struct Contraction {
-    const Tile *a, *b, *c;
+    const MemRef *a, *b, *c;
     Span batch, rows, runs;
     const Sym *run_length, *a_along, *b_along;
     const Sym *pieces, *cuts; // the latter of the depth: as many, or 1 if each piece has operands of its own
@@ -45,9 +45,9 @@ typedef struct Contraction {
     bool by_rows, by_pieces; // the kernel's extent is its first dimension, to be chained; else its items
 } Contraction;
 
-static const Sym *stride_in(const Tile *tile, int dim) {
-    return sym_is(tile->sizes.at[dim], 1) ? sym_int(tile->sizes.at[dim]->table, 0)
-                                          : tile->access.strides.at[dim];
+static const Sym *stride_in(const MemRef *memref, int dim) {
+    return sym_is(memref->sizes.at[dim], 1) ? sym_int(memref->sizes.at[dim]->table, 0)
+                                            : memref->access.strides.at[dim];
 }
 
 static void span_add(Span *span, const Contraction *c, int dim, const Sym *size) {
@@ -82,9 +82,9 @@ static const Sym *rows_inside(const Contraction *c) {
     return dims_product(c->pieces->table, &sizes);
 }
 
-static int last_dim_of(const Tile *tile) {
-    int dim = tile->sizes.rank - 1;
-    while (dim >= 0 && sym_is(tile->sizes.at[dim], 1)) dim--;
+static int last_dim_of(const MemRef *memref) {
+    int dim = memref->sizes.rank - 1;
+    while (dim >= 0 && sym_is(memref->sizes.at[dim], 1)) dim--;
     return dim;
 }
 
@@ -99,7 +99,7 @@ static TileShape shape_for(const Target *target, sj_dtype dtype, int64_t columns
     return best;
 }
 
-static Contraction describe_contraction(const Tile *a, const Tile *b, const Tile *result,
+static Contraction describe_contraction(const MemRef *a, const MemRef *b, const MemRef *result,
                                         const Target *target) {
     const Sym *one = sym_int(a->access.offset->table, 1);
     Contraction c = {a, b, result, .pieces = one, .cuts = one, .column = last_dim_of(result)};
@@ -184,7 +184,7 @@ static Pieces in_whole_samples(int64_t wanted, int64_t samples) {
     return (Pieces){wanted};
 }
 
-Pieces contraction_pieces(const Tile *a, const Tile *b, const Tile *result, const Target *target) {
+Pieces contraction_pieces(const MemRef *a, const MemRef *b, const MemRef *result, const Target *target) {
     int column = last_dim_of(result);
     if (column < 0 || sym_is(b->sizes.at[column], 1) ||
         !(sym_is(a->sizes.at[column], 1) || sym_is(a->access.strides.at[column], 1)))
@@ -406,7 +406,7 @@ static Ref take_index(Ref *flat, Ref count) {
     return index;
 }
 
-static Ref piece_start(const Item *item, const Tile *operand) {
+static Ref piece_start(const Item *item, const MemRef *operand) {
     Emitter *e = item->at.e;
     Ref start = emit_base(e, &operand->access);
     if (sym_is(item->c->pieces, 1)) return start;
@@ -433,7 +433,7 @@ static void generate_contraction(Emitter *e) {
     if (c.by_rows) {
         Ref each = emit_sym(e, rows_inside(&c));
         first_row = ssa_mul(e->begin, each), end_row = ssa_mul(e->end, each);
-        block = even_piece(ssa_sub(end_row, first_row), rows, c.shape.rows);
+        block = even_chunk(ssa_sub(end_row, first_row), rows, c.shape.rows);
         blocks = ssa_ceil_div(ssa_sub(end_row, first_row), block);
         first_item = zero, end_item = ssa_mul(blocks, emit_sym(e, items_across(&c)));
     }

@@ -100,7 +100,7 @@ static void emit_scatter(Position *at, const Statement *statement) {
 }
 
 static int slot_of_check(Emitter *e, const Node *node) {
-    Layout *layout = e->generator->layout;
+    FrameLayout *layout = e->generator->layout;
     for (int i = layout->checks.count - 1; i >= 0; i--)
         if (layout->checks.items[i].node == node) return layout->checks.items[i].slot;
     PUSH(layout->graph->arena, layout->checks, {node, layout->slot_count});
@@ -231,7 +231,7 @@ Sweep sweep_for(const Emitter *e, int loop) {
     FOR_EACH (entry, e->kernel->statements) {
         const Statement *statement = *entry;
         Accesses accesses = statement_accesses(scratch, statement);
-        FOR_EACH (tile, statement->outputs) PUSH(scratch, accesses, &tile->access);
+        FOR_EACH (memref, statement->outputs) PUSH(scratch, accesses, &memref->access);
         FOR_EACH (access, accesses)
             if ((*access)->buffer && !sym_is((*access)->strides.at[loop], 0))
                 narrowest = MIN(narrowest, (int)sj_dtype_size((*access)->buffer->dtype));

@@ -17,7 +17,7 @@ typedef struct Derived {
 typedef struct Generator {
     const Plan *plan;
     Module *module;
-    Layout *layout;
+    FrameLayout *layout;
     Vec(Derived) derived; // the numbers that `prepare` computes
     Table derived_slots;  // Sym -> its slot
 } Generator;
@@ -50,4 +50,4 @@ Ref emit_scratch(Emitter *e, int64_t bytes);
 Ref compute_sym(Ref frame, const Sym *sym);
 
 // Fills the module from a finished plan.
-Layout *generate_step(Module *module, const Plan *plan);
+FrameLayout *generate_step(Module *module, const Plan *plan);

@@ -5,7 +5,7 @@
 #include "lib/ops/compose.h"
 
 typedef struct Lines {
-    const Tile *input, *output;
+    const MemRef *input, *output;
     const Value *args;
     int along;    // the dimension that is scanned or sorted
     int across;   // one whose lines share a vector, or -1
@@ -34,21 +34,21 @@ static void split_lines(Kernel *kernel, double cycles_an_element) {
     kernel->work = (double)dims_product(table, sizes)->hint.integer * cycles_an_element;
 }
 
-static Ref stride_in(Emitter *e, const Tile *tile, int dim) {
-    return dim < 0 ? ssa_index(e->f, 0) : emit_sym(e, tile->access.strides.at[dim]);
+static Ref stride_in(Emitter *e, const MemRef *memref, int dim) {
+    return dim < 0 ? ssa_index(e->f, 0) : emit_sym(e, memref->access.strides.at[dim]);
 }
 
-static Ref advance(Emitter *e, const Tile *tile, Ref pointer, int dim, Ref count) {
-    return ssa_at(pointer, ssa_mul(count, stride_in(e, tile, dim)),
-                  memory_element(tile->access.buffer->dtype));
+static Ref advance(Emitter *e, const MemRef *memref, Ref pointer, int dim, Ref count) {
+    return ssa_at(pointer, ssa_mul(count, stride_in(e, memref, dim)),
+                  memory_element(memref->access.buffer->dtype));
 }
 
-static Ref start_of_line(Emitter *e, const Lines *lines, const Tile *tile, Ref line) {
-    Ref pointer = emit_base(e, &tile->access);
-    for (int d = tile->sizes.rank - 1; d >= 0; d--) {
+static Ref start_of_line(Emitter *e, const Lines *lines, const MemRef *memref, Ref line) {
+    Ref pointer = emit_base(e, &memref->access);
+    for (int d = memref->sizes.rank - 1; d >= 0; d--) {
         if (!dim_in(lines->outer, d)) continue;
-        Ref size = ssa_max(emit_sym(e, tile->sizes.at[d]), 1);
-        pointer = advance(e, tile, pointer, d, lines->outer & all_dims(d) ? ssa_rem(line, size) : line);
+        Ref size = ssa_max(emit_sym(e, memref->sizes.at[d]), 1);
+        pointer = advance(e, memref, pointer, d, lines->outer & all_dims(d) ? ssa_rem(line, size) : line);
         line = ssa_div(line, size);
     }
     return pointer;
@@ -64,7 +64,7 @@ static void scan_lanes(void *context, Ref column, Lanes lanes) {
     const Scan *scan = context;
     Emitter *e = scan->e;
     const Lines *lines = &scan->lines;
-    const Tile *input = lines->input, *output = lines->output;
+    const MemRef *input = lines->input, *output = lines->output;
     sj_dtype dtype = input->access.buffer->dtype,
              computed = dtype == SJ_BOOL ? SJ_U8 : dtype_arithmetic(dtype);
     Ref from = advance(e, input, start_of_line(e, lines, input, scan->line), lines->across, column);
@@ -197,7 +197,7 @@ static bool selects(const Lines *lines) {
 
 static void generate_sort(Emitter *e) {
     Lines lines = describe_lines(e->kernel);
-    const Tile *output = lines.output;
+    const MemRef *output = lines.output;
     Ref length = emit_sym(e, lines.input->sizes.at[lines.along]),
         count = emit_sym(e, output->sizes.at[lines.along]);
     SSA_FOR (line, e->begin, e->end, 1) {

@@ -87,9 +87,9 @@ static void pack_across(const Packing *p) {
     }
 }
 
-static Ref concatenate(const Ref *pieces, int count) {
-    if (count == 1) return pieces[0];
-    Ref low = concatenate(pieces, count / 2), high = concatenate(pieces + count / 2, count / 2);
+static Ref concatenate(const Ref *parts, int count) {
+    if (count == 1) return parts[0];
+    Ref low = concatenate(parts, count / 2), high = concatenate(parts + count / 2, count / 2);
     uint8_t lanes[MAX_LANES];
     for (int i = 0; i < 2 * low->type.lanes; i++) lanes[i] = i;
     return ssa_shuffle(low, high, lanes, 2 * low->type.lanes);
@@ -106,11 +106,11 @@ Ref zip_lanes(Ref a, Ref b, bool high) {
 // Takes `group` steps of depth from each of `lanes` rows. Loads put row r into group r / group of vector
 // r % group, so all that is left is to transpose each group in place.
 static void transpose_group(const Packing *p, const Ref *rows, int lanes, int group, Ref k, Ref *vectors) {
-    Ref next[SHUFFLE_GROUP], pieces[MOST_ROWS_TRANSPOSED];
+    Ref next[SHUFFLE_GROUP], parts[MOST_ROWS_TRANSPOSED];
     for (int v = 0; v < group; v++) {
-        for (int piece = 0; piece < lanes / group; piece++)
-            pieces[piece] = fetch_along(p, rows[piece * group + v], k, group);
-        vectors[v] = concatenate(pieces, lanes / group);
+        for (int part = 0; part < lanes / group; part++)
+            parts[part] = fetch_along(p, rows[part * group + v], k, group);
+        vectors[v] = concatenate(parts, lanes / group);
     }
     for (int round = 1; round < group; round *= 2) {
         for (int v = 0; v < group; v++)

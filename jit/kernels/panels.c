@@ -2,7 +2,7 @@
 #include "jit/kernels/product.h"
 #include "jit/kernels/routines.h"
 
-Dims packed_sizes(const Tile *matrix, const Target *target) {
+Dims packed_sizes(const MemRef *matrix, const Target *target) {
     const Sym *columns = matrix->sizes.at[1];
     TileShape shape = shared_shape(target, matrix->access.buffer->dtype, columns);
     return (Dims){3,
@@ -19,7 +19,7 @@ static void split_packing(Kernel *kernel, const Target *target) {
 
 static void generate_packing(Emitter *e) {
     const Statement *statement = e->kernel->statements.items[0];
-    const Tile *matrix = &statement->inputs.items[0];
+    const MemRef *matrix = &statement->inputs.items[0];
     sj_dtype dtype = matrix->access.buffer->dtype;
     TileShape shape = shared_shape(e->target, dtype, matrix->sizes.at[1]);
     Ref depth = emit_sym(e, matrix->sizes.at[0]), columns = emit_sym(e, matrix->sizes.at[1]),

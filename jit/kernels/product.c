@@ -68,7 +68,7 @@ static Panel in_place(const Block *b, const Side *side, Ref first) {
     Element element = memory_element(b->p->dtype);
     Ref across = sym_is(side->size, 1) ? b->one : emit_sym(b->at.e, side->across),
         along = emit_sym(b->at.e, side->along);
-    Ref start = ssa_at(matrix_start(b, &side->tile->access), ssa_mul(b->slab.first, along), element);
+    Ref start = ssa_at(matrix_start(b, &side->memref->access), ssa_mul(b->slab.first, along), element);
     return (Panel){ssa_at(start, ssa_mul(first, across), element), across, along};
 }
 
@@ -112,7 +112,7 @@ static Panel operand_at(const Block *b, const Side *side, Interval range, Ref of
     if (side->source == SHARED) {
         Ref first = ssa_add(range.first, offset), depth = tile_depth(shape, emit_sym(b->at.e, b->p->depth));
         Ref place = ssa_add(ssa_mul(first, depth), ssa_mul(tile_depth(shape, b->slab.first), pitch));
-        return (Panel){ssa_at(emit_base(b->at.e, &side->tile->access), place, b->element), b->one, pitch};
+        return (Panel){ssa_at(emit_base(b->at.e, &side->memref->access), place, b->element), b->one, pitch};
     }
     if (side->source == IN_LINES)
         return (Panel){ssa_at(copy.start, ssa_mul(offset, pitch), b->element), pitch, b->one};
@@ -350,7 +350,7 @@ static void multiply_slab(Block *b, Ref is_only_slab) {
 static void multiply_block(Block *b) {
     const Product *p = b->p;
     Ref depth = emit_sym(b->at.e, p->depth);
-    Ref slab = sym_is_constant(p->depth) ? number(b, p->slab) : even_piece(depth, p->slab, 4);
+    Ref slab = sym_is_constant(p->depth) ? number(b, p->slab) : even_chunk(depth, p->slab, 4);
     const Sym *total = p->total_depth;
     if (total && !sym_exact_div(total, p->depth))
         depth = ssa_min(depth, ssa_sub(emit_sym(b->at.e, total), ssa_mul(b->at.index[0], depth)));
@@ -374,7 +374,7 @@ static Cut cut_of(const Block *b, const Side *side, Interval range) {
             most = side->dim == b->p->row && !b->p->by_rows ? MIN(size, b->p->band) : size;
     if (sym_is_constant(side->size) && size > 0 && most <= side->block)
         return (Cut){b->one, number(b, side->block)};
-    return (Cut){range.count, even_piece(range.count, side->block, side->unit)};
+    return (Cut){range.count, even_chunk(range.count, side->block, side->unit)};
 }
 
 // The ranges are of the result.
@@ -426,7 +426,7 @@ static void emit_by_bands(Block *b) {
     Interval rows = all_of(b, p->row), columns = all_of(b, p->column);
     Ref groups = ssa_max(ssa_ceil_div(columns.count, p->group), 1),
         bands = ssa_max(ssa_ceil_div(rows.count, p->band), 1);
-    Ref height = even_piece(rows.count, p->band, p->right.dim == p->row ? p->right.unit : SHORT_TILE_ROWS);
+    Ref height = even_chunk(rows.count, p->band, p->right.dim == p->row ? p->right.unit : SHORT_TILE_ROWS);
     SSA_FOR (band, ssa_div(e->begin, groups), ssa_ceil_div(e->end, groups), 1) {
         set_batch(b, ssa_div(band, bands));
         Ref before = ssa_mul(band, groups), first = ssa_mul(ssa_max(ssa_sub(e->begin, before), 0), p->group);

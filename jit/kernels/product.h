@@ -16,7 +16,7 @@ typedef enum Source {
 } Source;
 
 typedef struct Side {
-    const Tile *tile;
+    const MemRef *memref;
     int dim; // of the result, which it spans
     const Sym *size, *across, *along;
     Source source;
@@ -24,7 +24,7 @@ typedef struct Side {
 } Side;
 
 typedef struct Product {
-    const Tile *result;
+    const MemRef *result;
     int row, column; // its dimensions; those before them are the batch
     const Sym *depth;
     const Sym *total_depth; // as the statement has it

@@ -13,7 +13,7 @@ bool product_packs_b(const Statement *statement, const Target *target);
 
 // Packs a matrix [depth, columns] as [panels, depth, columns of a panel], as the tile reads it.
 extern const Routine packing_routine;
-Dims packed_sizes(const Tile *matrix, const Target *target);
+Dims packed_sizes(const MemRef *matrix, const Target *target);
 
 // The operands of stepjit.contract. Its output may have one more dimension in front, each entry of which gets
 // the sums over one piece of the depth. The operands have that dimension too, or else size 1 in it.
@@ -22,7 +22,7 @@ typedef struct Pieces {
     int64_t count;   // 0 if the routine cannot do it, since the result's last dimension does not vectorise
     int64_t samples; // of the operands' first dimension in each; 0 if the routine is to cut the depth itself
 } Pieces;
-Pieces contraction_pieces(const Tile *a, const Tile *b, const Tile *result, const Target *target);
+Pieces contraction_pieces(const MemRef *a, const MemRef *b, const MemRef *result, const Target *target);
 
 // The tensors of stepjit.attend and stepjit.attend_backward, with any strides. The mask, if there is one, is
 // broadcast to the sizes of the scores.

@@ -40,7 +40,7 @@ static const char *name_of(Arena *arena, const Kernel *kernel) {
     return text_string(&name);
 }
 
-static void describe_task(Layout *layout, const Kernel *kernel) {
+static void describe_task(FrameLayout *layout, const Kernel *kernel) {
     const Graph *graph = layout->graph;
     const Sym *zero = sym_int(graph->symbols, 0);
     Task task = {name_of(graph->arena, kernel), kernel->statements.items[0]->node, kernel->sizes,
@@ -87,15 +87,15 @@ static const Sym *work_of(const Chain *chain) {
                      (int64_t)MIN(chain->work / (double)MAX(1, chain->rows->hint.integer) + 1, 0x1p30));
 }
 
-static void add_host_operands(Generator *g, Segment *segment, const Tile *tiles, int count) {
+static void add_host_operands(Generator *g, Segment *segment, const MemRef *memrefs, int count) {
     for (int i = 0; i < count; i++)
         PUSH(g->layout->graph->arena, segment->operands,
-             {slot_of_buffer(g, tiles[i].access.buffer), tiles[i].access.offset});
+             {slot_of_buffer(g, memrefs[i].access.buffer), memrefs[i].access.offset});
 }
 
 static Schedule make_schedule(Generator *g) {
     Schedule s = {0};
-    Layout *layout = g->layout;
+    FrameLayout *layout = g->layout;
     const Sym *nothing = sym_int(layout->graph->symbols, 0);
     Segment segment = {.work = nothing};
     FOR_EACH (phase, g->plan->phases) {
@@ -274,10 +274,10 @@ static void generate_prepare(Generator *g) {
     function_finish(f);
 }
 
-static Layout *begin_layout(const Plan *plan) {
+static FrameLayout *begin_layout(const Plan *plan) {
     const Graph *graph = plan->graph;
-    Layout *layout =
-        NEW(graph->arena, Layout, graph, .is_written = NEW_ARRAY(graph->arena, bool, graph->inputs.count));
+    FrameLayout *layout = NEW(graph->arena, FrameLayout, graph,
+                              .is_written = NEW_ARRAY(graph->arena, bool, graph->inputs.count));
     layout->first_input_slot = FIRST_SYMBOL_SLOT + graph->symbols->symbols.count;
     layout->first_output_slot = layout->first_input_slot + graph->inputs.count;
     layout->first_region_slot = layout->first_output_slot + plan->outputs.count;
@@ -301,7 +301,7 @@ static void optimize_if_tiny(Module *module, const Plan *plan) {
     FOR_EACH (function, module->functions) (*function)->is_hot = true;
 }
 
-Layout *generate_step(Module *module, const Plan *plan) {
+FrameLayout *generate_step(Module *module, const Plan *plan) {
     Generator g = {plan, module, begin_layout(plan)};
     Schedule schedule = make_schedule(&g);
     generate_run(&g, &schedule);

@@ -28,7 +28,7 @@ double tile_cycles(TileShape shape, int64_t rows) {
            FMA_UNITS;
 }
 
-Ref even_piece(Ref total, int64_t most, int64_t unit) {
+Ref even_chunk(Ref total, int64_t most, int64_t unit) {
     total = ssa_max(total, 1);
     return ssa_mul(ssa_ceil_div(ssa_ceil_div(total, ssa_ceil_div(total, most)), unit), unit);
 }

@@ -38,7 +38,7 @@ static inline bool tile_is_wide(TileShape shape) {
 }
 
 // The length of equal pieces, of at most `most` and in multiples of `unit`, which divides `most`.
-Ref even_piece(Ref total, int64_t most, int64_t unit);
+Ref even_chunk(Ref total, int64_t most, int64_t unit);
 
 // Elements in memory, `across` apart along rows or columns and `along` apart in depth.
 typedef struct Panel {

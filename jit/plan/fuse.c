@@ -10,7 +10,7 @@ enum { MOST_STATEMENTS = 48, MOST_LOADS = 256, RECENT_KERNELS = 6 };
 
 typedef struct History {
     Kernels writers, readers;
-    const Buffer *partner; // of a recalled value: a routine's result whose epilogue will read the value
+    const Buffer *partner; // of a rematerialized value: a routine's result whose epilogue will read the value
 } History;
 
 typedef struct Standing {
@@ -33,7 +33,7 @@ typedef struct Touch {
     const Access *access;
     bool writes;
     bool is_elementwise; // each position of the loops has an element of its own, or only reads
-    bool is_piece;
+    bool is_concat_part;
 } Touch;
 
 typedef Vec(Touch) Touches;
@@ -46,11 +46,11 @@ static Touches touches_of(Arena *arena, const Statement *statement) {
         if ((*access)->buffer)
             PUSH(arena, touches,
                  {*access, writes, !writes || statement->kind == STATEMENT_STORE,
-                  writes && statement->is_piece});
+                  writes && statement->is_concat_part});
     }
-    FOR_EACH (tile, statement->inputs) PUSH(arena, touches, {&tile->access});
-    FOR_EACH (tile, statement->outputs)
-        PUSH(arena, touches, {&tile->access, true, tile == statement->outputs.items});
+    FOR_EACH (memref, statement->inputs) PUSH(arena, touches, {&memref->access});
+    FOR_EACH (memref, statement->outputs)
+        PUSH(arena, touches, {&memref->access, true, memref == statement->outputs.items});
     return touches;
 }
 
@@ -73,8 +73,8 @@ static void add_all(Fuser *f, Arena *arena, Kernels *kernels, const Kernels *mor
 }
 
 static bool commits(const Statement *statement) {
-    FOR_EACH (tile, statement->outputs)
-        if (tile->access.buffer->kind == BUFFER_INPUT) return true;
+    FOR_EACH (memref, statement->outputs)
+        if (memref->access.buffer->kind == BUFFER_INPUT) return true;
     return statement->target.buffer && statement->target.buffer->kind == BUFFER_INPUT;
 }
 
@@ -85,7 +85,7 @@ static bool conflicts(Arena *scratch, const Kernel *kernel, const Statement *sta
         FOR_EACH (a, own) {
             FOR_EACH (b, others) {
                 if (a->access->buffer->memory != b->access->buffer->memory || !(a->writes || b->writes) ||
-                    (a->is_piece && b->is_piece))
+                    (a->is_concat_part && b->is_concat_part))
                     continue;
                 if (a->access->buffer != b->access->buffer || !a->is_elementwise || !b->is_elementwise ||
                     !access_same(&kernel->sizes, a->access, b->access))
@@ -140,15 +140,16 @@ static bool loops_agree(const Fuser *f, const Kernel *kernel, const Statement *s
     return f->is_small || !dim_in(ordered | kernel->ordered, 0);
 }
 
-static bool is_recalled(const Plan *plan, const Statement *statement) {
-    return role_of(plan, statement->node) == ROLE_RECALLED;
+static bool is_rematerialized(const Plan *plan, const Statement *statement) {
+    return role_of(plan, statement->node) == ROLE_REMATERIALIZED;
 }
 
-// In a kernel of the forward pass, or one that is needed sooner, a recalled value would be kept after all.
+// In a kernel of the forward pass, or one that is needed sooner, a rematerialized value would be kept after
+// all.
 static bool goes_back(const Fuser *f, const Kernel *kernel, const Statement *statement) {
-    if (!is_recalled(f->plan, statement)) return false;
+    if (!is_rematerialized(f->plan, statement)) return false;
     FOR_EACH (member, kernel->statements)
-        if (is_recalled(f->plan, *member)) return f->standings[kernel->id].has_dependents;
+        if (is_rematerialized(f->plan, *member)) return f->standings[kernel->id].has_dependents;
     return true;
 }
 
@@ -254,7 +255,7 @@ static void place(Fuser *f, Statement *statement, bool may_join) {
     Kernels dependencies = {0};
     FOR_EACH (touch, touches) {
         const History *history = &f->histories[touch->access->buffer->memory];
-        if (!touch->is_piece) add_all(f, scratch, &dependencies, &history->writers, NULL);
+        if (!touch->is_concat_part) add_all(f, scratch, &dependencies, &history->writers, NULL);
         if (touch->writes) add_all(f, scratch, &dependencies, &history->readers, NULL);
     }
     if (commits(statement) || statement->kind == STATEMENT_HOST)
@@ -294,8 +295,8 @@ typedef struct Usage {
     int reads;
 } Usage;
 
-// An activation is recalled before the product whose epilogue takes its slope is complete. Made there, it
-// shares the loads and the arithmetic.
+// An activation is rematerialized before the product whose epilogue takes its slope is complete. Made there,
+// it shares the loads and the arithmetic.
 static void find_partners(Fuser *f) {
     SCRATCH_ARENA(scratch);
     Usage *usages = NEW_ARRAY(scratch, Usage, f->plan->buffers.count);
@@ -314,7 +315,7 @@ static void find_partners(Fuser *f) {
         Touches touches = is_epilogue ? touches_of(scratch, usage.reader) : (Touches){0};
         FOR_EACH (touch, touches) {
             const Statement *writer = usages[touch->access->buffer->id].writer;
-            if (!touch->writes && writer && is_recalled(f->plan, writer))
+            if (!touch->writes && writer && is_rematerialized(f->plan, writer))
                 f->histories[touch->access->buffer->memory].partner = *result;
         }
     }

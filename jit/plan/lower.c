@@ -9,7 +9,7 @@ enum {
     CHEAP_WITHOUT_LOADS = 8,
     CHEAP_IF_INVARIANT = 24,
     CHEAP_TO_RECOMPUTE = 12,
-    CHEAP_IF_RECALLED = 28,
+    CHEAP_IF_REMATERIALIZED = 28,
 
     LARGEST_INLINED = 96,
     LONGEST_VIEW_CHAIN = 64,
@@ -49,17 +49,17 @@ static Buffer *add_buffer(Lowerer *l, int kind, int index, sj_dtype dtype, const
     return LAST(l->plan->buffers);
 }
 
-static Tile whole(Buffer *buffer, const Dims *sizes, const Dims *strides) {
-    return (Tile){{buffer, sym_int(buffer->count->table, 0), *strides}, *sizes};
+static MemRef whole(Buffer *buffer, const Dims *sizes, const Dims *strides) {
+    return (MemRef){{buffer, sym_int(buffer->count->table, 0), *strides}, *sizes};
 }
 
-Tile temporary_tile(Lowerer *l, sj_dtype dtype, const Dims *sizes, const Dims *strides) {
+MemRef temporary_memref(Lowerer *l, sj_dtype dtype, const Dims *sizes, const Dims *strides) {
     return whole(add_buffer(l, BUFFER_TEMPORARY, -1, dtype, sizes, strides), sizes, strides);
 }
 
-Tile result_tile(Lowerer *l, const Type *type) {
+MemRef result_memref(Lowerer *l, const Type *type) {
     Buffer **buffer = &l->buffers[type->storage->id];
-    if (!*buffer) *buffer = temporary_tile(l, type->dtype, &type->sizes, &type->strides).access.buffer;
+    if (!*buffer) *buffer = temporary_memref(l, type->dtype, &type->sizes, &type->strides).access.buffer;
     return whole(*buffer, &type->sizes, &type->strides);
 }
 
@@ -95,10 +95,10 @@ static Dims suitable_strides(const Type *type, const Expr *source) {
     return chosen;
 }
 
-Tile result_tile_like(Lowerer *l, const Type *type, const Expr *source) {
-    if (l->buffers[type->storage->id]) return result_tile(l, type);
+MemRef result_memref_like(Lowerer *l, const Type *type, const Expr *source) {
+    if (l->buffers[type->storage->id]) return result_memref(l, type);
     Dims strides = suitable_strides(type, source);
-    return temporary_tile(l, type->dtype, &type->sizes, &strides);
+    return temporary_memref(l, type->dtype, &type->sizes, &strides);
 }
 
 void add_statement(Lowerer *l, Statement statement) {
@@ -110,7 +110,7 @@ void add_statement(Lowerer *l, Statement statement) {
     PUSH(l->arena, l->plan->statements, arena_copy(l->arena, &statement, sizeof statement));
 }
 
-static Statement store_statement(const Node *node, const Tile *target, const Expr *value) {
+static Statement store_statement(const Node *node, const MemRef *target, const Expr *value) {
     Dims sizes = target->sizes;
     for (int d = 0; d < sizes.rank; d++) // a layout that repeats an element stores it once
         if (sym_is(target->access.strides.at[d], 0))
@@ -118,29 +118,30 @@ static Statement store_statement(const Node *node, const Tile *target, const Exp
     return (Statement){STATEMENT_STORE, node, sizes, target->access, value};
 }
 
-void add_store(Lowerer *l, const Node *node, const Tile *target, const Expr *value) {
+void add_store(Lowerer *l, const Node *node, const MemRef *target, const Expr *value) {
     add_statement(l, store_statement(node, target, value));
 }
 
-static void add_result_tiles(Lowerer *l, Statement *statement, const Type *type) {
-    if (type->storage) PUSH(l->arena, statement->outputs, result_tile(l, type));
-    for (int i = 0; i < type->count; i++) add_result_tiles(l, statement, type->items[i]);
+static void add_result_memrefs(Lowerer *l, Statement *statement, const Type *type) {
+    if (type->storage) PUSH(l->arena, statement->outputs, result_memref(l, type));
+    for (int i = 0; i < type->count; i++) add_result_memrefs(l, statement, type->items[i]);
 }
 
 static const Expr *add_opaque(Lowerer *l, Statement statement) {
-    add_result_tiles(l, &statement, statement.node->type);
+    add_result_memrefs(l, &statement, statement.node->type);
     if (statement.outputs.count) statement.sizes = statement.outputs.items[0].sizes;
     add_statement(l, statement);
     return statement.node->type->storage ? expr_load(l->arena, statement.outputs.items[0].access) : NULL;
 }
 
-const Expr *add_routine(Lowerer *l, const Node *node, const Routine *routine, const Tile *inputs, int count) {
+const Expr *add_routine(Lowerer *l, const Node *node, const Routine *routine, const MemRef *inputs,
+                        int count) {
     Statement statement = {STATEMENT_ROUTINE, node, .routine = routine};
     for (int i = 0; i < count; i++) PUSH(l->arena, statement.inputs, inputs[i]);
     return add_opaque(l, statement);
 }
 
-static Tile tile_from(Lowerer *l, const Node *node, const Type *type, Value operand) {
+static MemRef memref_from(Lowerer *l, const Node *node, const Type *type, Value operand) {
     const Type *old = operand.node->type;
     Buffer **own = &l->buffers[type->storage->id], *spare = l->buffers[old->storage->id];
     const Expr *expr = lowered(l, operand);
@@ -149,13 +150,13 @@ static Tile tile_from(Lowerer *l, const Node *node, const Type *type, Value oper
                     expr->access->buffer == spare &&
                     strides_same(&type->sizes, &type->strides, &old->strides);
     if (!*own && is_spare) *own = spare;
-    Tile result = result_tile(l, type);
+    MemRef result = result_memref(l, type);
     if (*own != spare) add_store(l, node, &result, expr);
     return result;
 }
 
-Tile result_tile_from(Lowerer *l, const Node *node, Value operand) {
-    return tile_from(l, node, node->type, operand);
+MemRef result_memref_from(Lowerer *l, const Node *node, Value operand) {
+    return memref_from(l, node, node->type, operand);
 }
 
 static const Node *viewed(const Node *view) {
@@ -167,21 +168,21 @@ static const Node *source_of(const Lowerer *l, const Node *node) {
     return node;
 }
 
-static void store_node(Lowerer *l, const Node *node, Tile tile) {
-    add_store(l, node, &tile, l->nodes[node->id].expr);
-    l->nodes[node->id].expr = expr_load(l->arena, tile.access);
+static void store_node(Lowerer *l, const Node *node, MemRef memref) {
+    add_store(l, node, &memref, l->nodes[node->id].expr);
+    l->nodes[node->id].expr = expr_load(l->arena, memref.access);
 }
 
 static void store_as_typed(Lowerer *l, const Node *node) {
-    store_node(l, node, temporary_tile(l, node->type->dtype, &node->type->sizes, &node->type->strides));
+    store_node(l, node, temporary_memref(l, node->type->dtype, &node->type->sizes, &node->type->strides));
 }
 
 static void store_in_temporary(Lowerer *l, const Node *node) {
     Dims strides = suitable_strides(node->type, l->nodes[node->id].expr);
-    store_node(l, node, temporary_tile(l, node->type->dtype, &node->type->sizes, &strides));
+    store_node(l, node, temporary_memref(l, node->type->dtype, &node->type->sizes, &strides));
 }
 
-Tile lowered_as_typed(Lowerer *l, Value tensor) {
+MemRef lowered_as_typed(Lowerer *l, Value tensor) {
     const Node *node = tensor.node;
     const Type *type = node->type;
     const NodeState *state = &l->nodes[node->id];
@@ -198,7 +199,7 @@ Tile lowered_as_typed(Lowerer *l, Value tensor) {
             access.offset = sym_add(access.offset, state->lowering->shift(node, &access.strides));
     }
     access.strides = type->strides;
-    return (Tile){access, type->sizes};
+    return (MemRef){access, type->sizes};
 }
 
 typedef struct View {
@@ -265,11 +266,11 @@ const Expr *lowered_over(Lowerer *l, Value value, const Dims *sizes) {
                          &(Reshaping){&value.node->type->sizes, sizes});
 }
 
-Tile lowered_in_memory(Lowerer *l, Value tensor) {
+MemRef lowered_in_memory(Lowerer *l, Value tensor) {
     const Expr *expr = lowered(l, tensor);
     if (!expr_is_plain_load(expr) || expr->dtype != tensor.node->type->dtype)
         return lowered_as_typed(l, tensor);
-    return (Tile){*expr->access, tensor.node->type->sizes};
+    return (MemRef){*expr->access, tensor.node->type->sizes};
 }
 
 static const Expr *lower_pointwise(Lowerer *l, const Node *node) {
@@ -295,15 +296,16 @@ static const Expr *lower_host_call(Lowerer *l, const Node *node) {
 static const Expr *lower_collective(Lowerer *l, const Node *node) {
     Value operand = node->args.items[0];
     bool starts = node->op->traits & OP_STARTS;
-    Tile tile = starts ? tile_from(l, node, node->type->items[0], operand) : lowered_as_typed(l, operand);
+    MemRef memref =
+        starts ? memref_from(l, node, node->type->items[0], operand) : lowered_as_typed(l, operand);
     Statement statement = {STATEMENT_HOST, node};
-    PUSH(l->arena, statement.inputs, tile);
+    PUSH(l->arena, statement.inputs, memref);
     if (starts) return add_opaque(l, statement);
     PUSH(l->arena, statement.inputs, lowered_as_typed(l, node->args.items[1]));
-    PUSH(l->arena, statement.outputs, tile);
-    statement.sizes = tile.sizes;
+    PUSH(l->arena, statement.outputs, memref);
+    statement.sizes = memref.sizes;
     add_statement(l, statement);
-    return expr_load(l->arena, tile.access);
+    return expr_load(l->arena, memref.access);
 }
 
 static void lower_view(Lowerer *l, const Node *node) {
@@ -318,10 +320,11 @@ static void lower_view(Lowerer *l, const Node *node) {
 
 // If a value is a few instructions away from one tensor that is in memory anyway, its users may as well read
 // that: all the more if it is large, and each of them would read it from beyond the nearest caches.
-// What is recalled is a few instructions away from tensors that are kept, and storing it would keep one more.
+// What is rematerialized is a few instructions away from tensors that are kept, and storing it would keep one
+// more.
 static bool is_cheaper_to_recompute(const Plan *plan, const Expr *expr, const Node *node) {
     const Type *type = node->type;
-    if (role_of(plan, node) != ROLE_ONLY && expr->cost <= CHEAP_IF_RECALLED) return true;
+    if (role_of(plan, node) != ROLE_ONLY && expr->cost <= CHEAP_IF_REMATERIALIZED) return true;
     int64_t bytes =
         dims_product(type->offset->table, &type->sizes)->hint.integer * (int64_t)sj_dtype_size(type->dtype);
     if (expr->cost > (bytes < plan->target->large_bytes ? CHEAP_TO_REPEAT : CHEAP_TO_RECOMPUTE)) return false;
@@ -374,7 +377,7 @@ static void lower_call(Lowerer *l, const Node *node) {
     if (!expr) return;
     const Buffer *own = l->buffers[node->type->storage->id];
     if (own && own->kind == BUFFER_OUTPUT && !(expr_is_plain_load(expr) && expr->access->buffer == own))
-        store_node(l, node, result_tile(l, node->type));
+        store_node(l, node, result_memref(l, node->type));
     else if (is_worth_storing(l, node))
         store_in_temporary(l, node);
 }
@@ -431,7 +434,7 @@ static void write_back(Lowerer *l, const Graph *graph) {
     }
     FOR_NODES (node, graph) {
         if (!node->op || !(node->op->traits & OP_MUTATES)) continue;
-        Tile input = result_tile(l, type_of(node->args.items[0]));
+        MemRef input = result_memref(l, type_of(node->args.items[0]));
         Statement store = store_statement(node, &input, lowered_over(l, node->args.items[1], &input.sizes));
         Value changed = changed_part(l, node);
         if (!is_none(changed)) store.condition = lowered_over(l, changed, &input.sizes);
@@ -452,7 +455,7 @@ void plan_lower(Plan *plan) {
         if (input->group)
             l->buffers[type->storage->id]->memory =
                 l->buffers[graph->inputs.items[input->group - 1].node->type->storage->id]->id;
-        l->nodes[input->node->id].expr = expr_load(l->arena, result_tile(l, type).access);
+        l->nodes[input->node->id].expr = expr_load(l->arena, result_memref(l, type).access);
     }
     add_outputs(l, graph_result(graph));
     for (const Node *node = graph->last; node; node = node->previous) {

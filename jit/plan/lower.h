@@ -28,23 +28,24 @@ const Expr *lowered(Lowerer *l, Value value);
 // The same, broadcast to `sizes`.
 const Expr *lowered_over(Lowerer *l, Value value, const Dims *sizes);
 // A tensor in memory, with whatever strides it has.
-Tile lowered_in_memory(Lowerer *l, Value tensor);
+MemRef lowered_in_memory(Lowerer *l, Value tensor);
 // A tensor in memory, with the strides of its type.
-Tile lowered_as_typed(Lowerer *l, Value tensor);
+MemRef lowered_as_typed(Lowerer *l, Value tensor);
 
 // The memory for a new tensor that a statement is about to write, with the strides of its type.
-Tile result_tile(Lowerer *l, const Type *type);
+MemRef result_memref(Lowerer *l, const Type *type);
 // The same for the elements of `source`, or its reductions. A temporary may be laid out like what that loads.
-Tile result_tile_like(Lowerer *l, const Type *type, const Expr *source);
+MemRef result_memref_like(Lowerer *l, const Type *type, const Expr *source);
 // The same, holding `operand`'s values to begin with: its own memory, if the node is its only user.
-Tile result_tile_from(Lowerer *l, const Node *node, Value operand);
-Tile temporary_tile(Lowerer *l, sj_dtype dtype, const Dims *sizes, const Dims *strides);
+MemRef result_memref_from(Lowerer *l, const Node *node, Value operand);
+MemRef temporary_memref(Lowerer *l, sj_dtype dtype, const Dims *sizes, const Dims *strides);
 
 // Normalises its loops, and drops it if they are empty.
 void add_statement(Lowerer *l, Statement statement);
-void add_store(Lowerer *l, const Node *node, const Tile *target, const Expr *value);
+void add_store(Lowerer *l, const Node *node, const MemRef *target, const Expr *value);
 // Adds a routine whose outputs are the tensors of the node's value, and gives what `lower` should.
-const Expr *add_routine(Lowerer *l, const Node *node, const Routine *routine, const Tile *inputs, int count);
+const Expr *add_routine(Lowerer *l, const Node *node, const Routine *routine, const MemRef *inputs,
+                        int count);
 
 // reduce.c. Splits a long reduction in two stages, so that threads can share it.
 void add_reduction(Lowerer *l, Statement statement);

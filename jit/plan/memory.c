@@ -52,8 +52,8 @@ static bool overwrites_in_place(const Kernel *kernel, const Buffer *old, const B
     const Access *store = NULL;
     FOR_EACH (entry, kernel->statements) {
         const Statement *statement = *entry;
-        FOR_EACH (tile, statement->inputs)
-            if (tile->access.buffer == old) return false;
+        FOR_EACH (memref, statement->inputs)
+            if (memref->access.buffer == old) return false;
         if (statement->target.buffer != heir) continue;
         if (store || statement->kind != STATEMENT_STORE || statement->condition) return false;
         store = &statement->target;

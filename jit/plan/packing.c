@@ -8,17 +8,17 @@
 enum { MOST_PACKED_BYTES = 4 << 20 }; // a larger copy would come from memory, as the matrix does
 
 typedef struct Sharing {
-    Tile matrix;
+    MemRef matrix;
     Vec(Statement *) products;
     struct Sharing *next; // in the same buffer
 } Sharing;
 
-static bool same_matrix(const Tile *a, const Tile *b) {
+static bool same_matrix(const MemRef *a, const MemRef *b) {
     return dims_same(&a->sizes, &b->sizes) && access_same(&a->sizes, &a->access, &b->access);
 }
 
 static void note_product(Arena *arena, Sharing **by_buffer, Statement *product) {
-    const Tile *b = &product->inputs.items[1];
+    const MemRef *b = &product->inputs.items[1];
     Sharing **link = &by_buffer[b->access.buffer->id];
     while (*link && !same_matrix(&(*link)->matrix, b)) link = &(*link)->next;
     if (!*link) *link = NEW(arena, Sharing, *b);
@@ -31,7 +31,7 @@ static void add_packing(Lowerer *l, const Sharing *sharing) {
     sj_dtype dtype = dtype_arithmetic(sharing->matrix.access.buffer->dtype);
     int64_t bytes = dims_product(plan->graph->symbols, &sizes)->hint.integer * (int64_t)sj_dtype_size(dtype);
     if (sharing->products.count < 2 || bytes == 0 || bytes > MOST_PACKED_BYTES) return;
-    Tile packed = temporary_tile(l, dtype, &sizes, &strides);
+    MemRef packed = temporary_memref(l, dtype, &sizes, &strides);
     Statement packing = {STATEMENT_ROUTINE, sharing->products.items[0]->node, sizes,
                          .routine = &packing_routine};
     PUSH(plan->arena, packing.inputs, sharing->matrix);

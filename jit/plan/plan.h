@@ -18,18 +18,18 @@ typedef Vec(Kernel *) Kernels;
 typedef struct Emitter Emitter;
 
 // A whole tensor in a buffer.
-typedef struct Tile {
+typedef struct MemRef {
     Access access;
     Dims sizes;
     bool follows_rows; // its first dimension is the loop that the kernel is split on
-} Tile;
+} MemRef;
 
 // A kernel with a generator of its own.
 typedef struct Routine {
     const char *name;
     // Its first output is finished a piece at a time, so stores of the same sizes can join the kernel.
     bool takes_epilogue;
-    // Sets the kernel's extent, granule and work, and its tiles' follows_rows.
+    // Sets the kernel's extent, granule and work, and its memrefs' follows_rows.
     void (*split)(Kernel *kernel, const Target *target);
     void (*generate)(Emitter *e);
 } Routine;
@@ -53,17 +53,17 @@ typedef struct Statement {
     const Sym *identity;  // of `combine`, in a reduction
     const Sym *row_pitch; // of a scatter's target: its indirect offset is a multiple of this
     const Routine *routine;
-    Vec(Tile) inputs, outputs;
+    Vec(MemRef) inputs, outputs;
     const Sym *total_depth; // of a batch of products that are pieces of one, so that the last may be shorter
     bool is_virtual;        // its value is used only inside its kernel, so it is never stored
-    bool is_piece;          // of a concatenation, so it writes no element that another piece does
+    bool is_concat_part;    // of a concatenation, so it writes no element that another piece does
 } Statement;
 
 // One way in which a kernel touches a buffer.
 typedef struct Use {
     Buffer *buffer;
     bool writes;
-    bool is_piece;       // it only stores pieces
+    bool is_concat_part; // it only stores pieces
     const Sym *elements; // at most this many
     const Sym *pitch;    // unit i of the kernel's extent touches only the i-th run of so many; or NULL
 } Use;
@@ -121,7 +121,7 @@ typedef struct Stack {
 } Stack;
 
 // A node may be computed twice, and the second time must not be moved back to the first.
-typedef enum Role { ROLE_ONLY, ROLE_ORIGINAL, ROLE_RECALLED } Role;
+typedef enum Role { ROLE_ONLY, ROLE_ORIGINAL, ROLE_REMATERIALIZED } Role;
 
 typedef struct Plan {
     Arena *arena;
@@ -146,12 +146,12 @@ enum { WORK_WORTH_A_BARRIER = 4000, WORK_WORTH_THREADS = 30000 };
 bool plan_lowers(const Op *op);
 
 // Computes cheap, large values again in the backward pass, and sets `roles`; or else gives the graph back.
-Graph *recall_values(sj_context *context, Arena *arena, Graph *graph, int64_t large_bytes,
+Graph *rematerialize(sj_context *context, Arena *arena, Graph *graph, int64_t large_bytes,
                      const Role **roles);
 
 // The steps, in order. The graph is functional and made of operators that plan_lowers.
 void plan_lower(Plan *plan);
-void plan_settle(Plan *plan);
+void plan_in_place(Plan *plan);
 void plan_fuse(Plan *plan, bool enabled);
 void plan_schedule(Plan *plan, bool chains_enabled);
 void plan_localize(Plan *plan);

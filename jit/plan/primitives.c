@@ -89,7 +89,7 @@ static const Expr *lower_iota(Lowerer *l, const Node *node) {
 }
 
 static const Expr *lower_item(Lowerer *l, const Node *node) {
-    return node->type->storage ? expr_load(arena_of(l), result_tile(l, node->type).access) : NULL;
+    return node->type->storage ? expr_load(arena_of(l), result_memref(l, node->type).access) : NULL;
 }
 
 #define APPLY(l, name, ...) expr_apply(arena_of(l), op_named(name), (const Expr *[]){__VA_ARGS__})
@@ -110,7 +110,7 @@ static const Expr *lower_reduction(Lowerer *l, const Node *node, const char *com
                                    Number identity) {
     const Dims *sizes = operand_sizes(node);
     const Expr *value = expr_convert(arena_of(l), lowered(l, node->args.items[0]), accumulator);
-    Tile result = result_tile_like(l, node->type, value);
+    MemRef result = result_memref_like(l, node->type, value);
     Statement statement = {STATEMENT_REDUCE, node,  *sizes,
                            result.access,    value, .combine = op_named(combine)};
     statement.identity = sym_constant(result.access.offset->table,
@@ -147,16 +147,16 @@ static const Expr *lower_min(Lowerer *l, const Node *node) {
 // Moving data
 
 // Takes the place along `dim` from the node's index, clamped, in place of a loop.
-static Access redirected(Lowerer *l, const Node *node, Tile tile, const Dims *sizes) {
+static Access redirected(Lowerer *l, const Node *node, MemRef memref, const Dims *sizes) {
     int dim = dim_argument(node);
-    const Sym *last = sym_offset(tile.sizes.at[dim], -1), *stride = tile.access.strides.at[dim];
+    const Sym *last = sym_offset(memref.sizes.at[dim], -1), *stride = memref.access.strides.at[dim];
     const Expr *index = lowered_over(l, node->args.items[2], sizes);
     index = APPLY(l, "aten.maximum", APPLY(l, "aten.minimum", index, expr_number(last)),
                   expr_number(integer(node, 0)));
-    tile.access.indirect = APPLY(l, "aten.mul.Tensor", index, expr_number(stride));
-    tile.access.reach = sym_mul(last, stride);
-    tile.access.strides.at[dim] = integer(node, 0);
-    return tile.access;
+    memref.access.indirect = APPLY(l, "aten.mul.Tensor", index, expr_number(stride));
+    memref.access.reach = sym_mul(last, stride);
+    memref.access.strides.at[dim] = integer(node, 0);
+    return memref.access;
 }
 
 static const Expr *lower_gather(Lowerer *l, const Node *node) {
@@ -165,7 +165,7 @@ static const Expr *lower_gather(Lowerer *l, const Node *node) {
 }
 
 static const Expr *lower_scatter(Lowerer *l, const Node *node) {
-    Tile result = result_tile_from(l, node, node->args.items[0]);
+    MemRef result = result_memref_from(l, node, node->args.items[0]);
     Value source = node->args.items[3];
     const Dims *sizes = &type_of(source)->sizes;
     Access target = redirected(l, node, result, sizes);
@@ -181,8 +181,8 @@ static const Expr *lower_overwrite(Lowerer *l, const Node *node) {
     const Type *type = node->type;
     bool hides_all =
         sym_same(numel_of(contents), strides_span(type->offset->table, &type->sizes, &type->strides));
-    Tile result = hides_all ? result_tile(l, type) : result_tile_from(l, node, node->args.items[0]);
-    Tile window = {
+    MemRef result = hides_all ? result_memref(l, type) : result_memref_from(l, node, node->args.items[0]);
+    MemRef window = {
         {result.access.buffer, node_sym(node, node->args.items[3]), node_dims(node, node->args.items[2])},
         sizes_of(contents)};
     add_store(l, node, &window, lowered(l, contents));
@@ -191,11 +191,11 @@ static const Expr *lower_overwrite(Lowerer *l, const Node *node) {
 
 static const Expr *lower_concatenate(Lowerer *l, const Node *node) {
     int dim = dim_argument(node);
-    Tile result = result_tile(l, node->type), piece = result;
+    MemRef result = result_memref(l, node->type), piece = result;
     FOR_EACH (item, node->args.items[0]) {
         piece.sizes = sizes_of(*item);
         add_statement(l, (Statement){STATEMENT_STORE, node, piece.sizes, piece.access, lowered(l, *item),
-                                     .is_piece = true});
+                                     .is_concat_part = true});
         piece.access.offset =
             sym_add(piece.access.offset, sym_mul(piece.sizes.at[dim], piece.access.strides.at[dim]));
     }
@@ -218,12 +218,14 @@ static const Expr *lower_product(Lowerer *l, const Node *node) {
     if (sym_is(operand_sizes(node)->at[node->type->sizes.rank - 1], 1) &&
         (dtype == SJ_F32 || dtype == SJ_F64))
         return lower_outer_product(l, node);
-    Tile operands[] = {lowered_in_memory(l, node->args.items[0]), lowered_in_memory(l, node->args.items[1])};
+    MemRef operands[] = {lowered_in_memory(l, node->args.items[0]),
+                         lowered_in_memory(l, node->args.items[1])};
     return add_routine(l, node, &product_routine, operands, 2);
 }
 
 // Sums `terms`, which range over `sizes`, into the dimensions that `result` has.
-static void add_sum(Lowerer *l, const Node *node, const Tile *result, const Dims *sizes, const Expr *terms) {
+static void add_sum(Lowerer *l, const Node *node, const MemRef *result, const Dims *sizes,
+                    const Expr *terms) {
     bool is_real = dtype_is_real(result->access.buffer->dtype);
     SymTable *table = result->access.offset->table;
     Statement statement = {STATEMENT_REDUCE,
@@ -240,20 +242,20 @@ static void add_sum(Lowerer *l, const Node *node, const Tile *result, const Dims
         add_reduction(l, statement);
 }
 
-static Tile with_outer_dim(Tile tile, const Sym *size, const Sym *stride) {
-    dims_insert(&tile.sizes, 0, size);
-    dims_insert(&tile.access.strides, 0, stride);
-    return tile;
+static MemRef with_outer_dim(MemRef memref, const Sym *size, const Sym *stride) {
+    dims_insert(&memref.sizes, 0, size);
+    dims_insert(&memref.access.strides, 0, stride);
+    return memref;
 }
 
 // A batch of products, whose operands may reach past their buffers in the last one.
 static const Expr *lower_piecewise_product(Lowerer *l, const Node *node) {
-    Tile result = result_tile(l, node->type);
+    MemRef result = result_memref(l, node->type);
     const Sym *length = node_sym(node, node->args.items[2]);
     Statement statement = {STATEMENT_ROUTINE, node, result.sizes, .routine = &product_routine,
                            .total_depth = operand_sizes(node)->at[1]};
     for (int i = 0; i < 2; i++) {
-        Tile operand = lowered_in_memory(l, node->args.items[i]);
+        MemRef operand = lowered_in_memory(l, node->args.items[i]);
         operand.sizes.at[1 - i] = length;
         PUSH(arena_of(l), statement.inputs,
              with_outer_dim(operand, result.sizes.at[0], sym_mul(length, operand.access.strides.at[1 - i])));
@@ -263,7 +265,7 @@ static const Expr *lower_piecewise_product(Lowerer *l, const Node *node) {
     return expr_load(arena_of(l), result.access);
 }
 
-static Tile in_pieces(const Node *node, Tile operand, Pieces pieces) {
+static MemRef in_pieces(const Node *node, MemRef operand, Pieces pieces) {
     if (!pieces.samples) return with_outer_dim(operand, integer(node, 1), integer(node, 0));
     operand.sizes.at[0] = integer(node, pieces.samples);
     return with_outer_dim(operand, integer(node, pieces.count),
@@ -272,8 +274,8 @@ static Tile in_pieces(const Node *node, Tile operand, Pieces pieces) {
 
 static const Expr *lower_contract(Lowerer *l, const Node *node) {
     const Value *args = node->args.items;
-    Tile operands[] = {lowered_as_typed(l, args[0]), lowered_as_typed(l, args[1])},
-         result = result_tile(l, node->type);
+    MemRef operands[] = {lowered_as_typed(l, args[0]), lowered_as_typed(l, args[1])},
+           result = result_memref(l, node->type);
     Pieces pieces = contraction_pieces(&operands[0], &operands[1], &result, lowerer_plan(l)->target);
     Dims sizes = operands[0].sizes;
     for (int d = 0; d < sizes.rank; d++)
@@ -285,8 +287,8 @@ static const Expr *lower_contract(Lowerer *l, const Node *node) {
     } else if (pieces.count == 1 || sizes.rank == SJ_MAX_RANK) {
         add_routine(l, node, &contraction_routine, operands, 2);
     } else {
-        Tile partials = with_outer_dim(result, integer(node, pieces.count), result.access.buffer->count);
-        partials = temporary_tile(l, node->type->dtype, &partials.sizes, &partials.access.strides);
+        MemRef partials = with_outer_dim(result, integer(node, pieces.count), result.access.buffer->count);
+        partials = temporary_memref(l, node->type->dtype, &partials.sizes, &partials.access.strides);
         Statement statement = {STATEMENT_ROUTINE, node, partials.sizes, .routine = &contraction_routine};
         for (int i = 0; i < 2; i++) PUSH(arena_of(l), statement.inputs, in_pieces(node, operands[i], pieces));
         PUSH(arena_of(l), statement.outputs, partials);
@@ -303,13 +305,14 @@ static Statement attention_statement(Lowerer *l, const Node *node, const Routine
     for (int i = 0; i < node->args.count - 2; i++)
         PUSH(arena_of(l), statement.inputs, lowered_in_memory(l, args[i]));
     for (int i = 0; i < node->type->count; i++)
-        PUSH(arena_of(l), statement.outputs, result_tile(l, node->type->items[i]));
+        PUSH(arena_of(l), statement.outputs, result_memref(l, node->type->items[i]));
     if (is_none(mask)) return statement;
-    Tile tile = lowered_in_memory(l, mask);
-    tile.access.strides = strides_broadcast(tile.access.offset->table, &tile.sizes, &tile.access.strides, 4);
-    tile.sizes = statement.sizes;
-    tile.sizes.at[3] = size_of(args[1], 2);
-    PUSH(arena_of(l), statement.inputs, tile);
+    MemRef memref = lowered_in_memory(l, mask);
+    memref.access.strides =
+        strides_broadcast(memref.access.offset->table, &memref.sizes, &memref.access.strides, 4);
+    memref.sizes = statement.sizes;
+    memref.sizes.at[3] = size_of(args[1], 2);
+    PUSH(arena_of(l), statement.inputs, memref);
     return statement;
 }
 
@@ -322,14 +325,14 @@ static const Expr *lower_attend_backward(Lowerer *l, const Node *node) {
     Statement statement = attention_statement(l, node, &attention_backward_routine);
     const Sym *pieces = sym_int(statement.sizes.at[0]->table, attention_pieces(&statement.sizes));
     int shared = sym_is(pieces, 1) ? 0 : 2; // the gradients of keys and values
-    Tile results[2], partials[2];
+    MemRef results[2], partials[2];
     for (int i = 0; i < shared; i++) {
-        Tile *output = &statement.outputs.items[1 + i];
+        MemRef *output = &statement.outputs.items[1 + i];
         const Sym *pitch = output->access.buffer->count;
         results[i] = *output;
-        Tile stacked = with_outer_dim(*output, pieces, pitch);
+        MemRef stacked = with_outer_dim(*output, pieces, pitch);
         partials[i] =
-            temporary_tile(l, output->access.buffer->dtype, &stacked.sizes, &stacked.access.strides);
+            temporary_memref(l, output->access.buffer->dtype, &stacked.sizes, &stacked.access.strides);
         output->access.buffer = partials[i].access.buffer;
         dims_push(&output->sizes, pieces);
         dims_push(&output->access.strides, pitch);
@@ -341,7 +344,7 @@ static const Expr *lower_attend_backward(Lowerer *l, const Node *node) {
 }
 
 static const Expr *lower_scan(Lowerer *l, const Node *node) {
-    Tile operand = lowered_in_memory(l, node->args.items[0]);
+    MemRef operand = lowered_in_memory(l, node->args.items[0]);
     return add_routine(l, node, &scan_routine, &operand, 1);
 }
 
@@ -349,8 +352,8 @@ static const Expr *lower_argsort(Lowerer *l, const Node *node) {
     Statement statement = {STATEMENT_ROUTINE, node, node->type->sizes, .routine = &sort_routine};
     Dims room = {1, {sym_scale(numel_of(node->args.items[0]), SORT_ROOM)}}, unit = strides_contiguous(&room);
     PUSH(arena_of(l), statement.inputs, lowered_in_memory(l, node->args.items[0]));
-    PUSH(arena_of(l), statement.outputs, result_tile(l, node->type));
-    PUSH(arena_of(l), statement.outputs, temporary_tile(l, SJ_I64, &room, &unit));
+    PUSH(arena_of(l), statement.outputs, result_memref(l, node->type));
+    PUSH(arena_of(l), statement.outputs, temporary_memref(l, SJ_I64, &room, &unit));
     add_statement(l, statement);
     return expr_load(arena_of(l), statement.outputs.items[0].access);
 }

@@ -43,10 +43,10 @@ static void print_expr(Text *text, const Expr *expr) {
     text_add(text, ")");
 }
 
-static void print_tiles(Text *text, const Tile *tiles, int count) {
+static void print_memrefs(Text *text, const MemRef *memrefs, int count) {
     for (int i = 0; i < count; i++) {
         text_add(text, "%s", i ? ", " : "");
-        print_access(text, &tiles[i].access);
+        print_access(text, &memrefs[i].access);
     }
 }
 
@@ -54,7 +54,7 @@ static void print_statement(Text *text, const Statement *statement) {
     static const char *const verbs[] = {"", "reduce ", "scatter ", "check ", "", "call "};
     text_add(text, "      %s", statement->is_virtual ? "(" : "");
     if (statement->target.buffer) print_access(text, &statement->target);
-    print_tiles(text, statement->outputs.items, statement->outputs.count);
+    print_memrefs(text, statement->outputs.items, statement->outputs.count);
     text_add(text, "%s%s%s", statement->is_virtual ? ")" : "",
              statement->target.buffer || statement->outputs.count ? " = " : "", verbs[statement->kind]);
     if (statement->combine) text_add(text, "%s ", statement->combine->short_name);
@@ -65,7 +65,7 @@ static void print_statement(Text *text, const Statement *statement) {
         print_expr(text, statement->condition);
     }
     if (!statement->value) text_add(text, "%s ", statement->node->op->short_name);
-    print_tiles(text, statement->inputs.items, statement->inputs.count);
+    print_memrefs(text, statement->inputs.items, statement->inputs.count);
     text_add(text, "\n");
 }
 

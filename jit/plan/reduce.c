@@ -52,7 +52,7 @@ void add_reduction(Lowerer *l, Statement statement) {
         if (dim_in(ordered, d)) total.sizes.at[d] = one;
     total.sizes.at[0] = sym_offset(pieces, !sym_is(left_over, 0));
     Dims strides = strides_contiguous(&total.sizes);
-    Access partials = temporary_tile(l, statement.value->dtype, &total.sizes, &strides).access;
+    Access partials = temporary_memref(l, statement.value->dtype, &total.sizes, &strides).access;
     total.value = expr_load(arena, partials);
 
     for (int d = 0; d < strides.rank; d++)

@@ -144,8 +144,8 @@ static bool may_wait(const Scheduler *s, const Kernel *kernel) {
     if (!kernel->chain || s->remaining[kernel->id] <= kernel->work) return false;
     if (is_large_fill(s, kernel)) return true;
     int64_t written = temporary_bytes(s, kernel, true);
-    bool is_recalled = role_of(s->plan, kernel->statements.items[0]->node) == ROLE_RECALLED;
-    return written && (is_recalled || written >= temporary_bytes(s, kernel, false));
+    bool is_rematerialized = role_of(s->plan, kernel->statements.items[0]->node) == ROLE_REMATERIALIZED;
+    return written && (is_rematerialized || written >= temporary_bytes(s, kernel, false));
 }
 
 // Where the kernel goes if it is not to be put on one thread.

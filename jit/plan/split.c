@@ -56,7 +56,7 @@ static void add_use(Arena *arena, Kernel *kernel, const Access *access, const Di
     FOR_EACH (known, kernel->uses) {
         if (known->buffer != access->buffer) continue;
         known->writes |= use.writes;
-        known->is_piece &= use.is_piece;
+        known->is_concat_part &= use.is_concat_part;
         if (known->pitch != use.pitch) known->pitch = NULL;
         return;
     }
@@ -69,21 +69,21 @@ static void find_uses(Arena *arena, Kernel *kernel, int loop) {
     SCRATCH_ARENA(scratch);
     FOR_EACH (entry, kernel->statements) {
         const Statement *statement = *entry;
-        Use read = {0}, write = {.writes = true, .is_piece = statement->is_piece};
+        Use read = {0}, write = {.writes = true, .is_concat_part = statement->is_concat_part};
         Accesses accesses = statement_accesses(scratch, statement);
         FOR_EACH (access, accesses)
             add_use(arena, kernel, *access, &kernel->sizes, loop,
                     *access == &statement->target ? write : read);
-        FOR_EACH (tile, statement->inputs)
-            add_use(arena, kernel, &tile->access, &tile->sizes, tile->follows_rows ? 0 : -1, read);
-        FOR_EACH (tile, statement->outputs)
-            add_use(arena, kernel, &tile->access, &tile->sizes, tile->follows_rows ? 0 : -1, write);
+        FOR_EACH (memref, statement->inputs)
+            add_use(arena, kernel, &memref->access, &memref->sizes, memref->follows_rows ? 0 : -1, read);
+        FOR_EACH (memref, statement->outputs)
+            add_use(arena, kernel, &memref->access, &memref->sizes, memref->follows_rows ? 0 : -1, write);
     }
 }
 
 bool uses_conflict(const Use *a, const Use *b) {
     return a->buffer->memory == b->buffer->memory && (a->writes || b->writes) &&
-           !(a->is_piece && b->is_piece);
+           !(a->is_concat_part && b->is_concat_part);
 }
 
 static double cycles_of_loops(const Plan *plan, const Kernel *kernel) {

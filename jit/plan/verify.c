@@ -64,7 +64,7 @@ static void verify_use(const Verifier *v, const Kernel *kernel, const Use *use, 
     if (usage->chain != chain) usage->chain = NULL;
     if (usage->row_bytes && !(bytes && sym_same(bytes, usage->row_bytes))) usage->row_bytes = NULL;
     usage->is_written |= use->writes;
-    usage->only_by_pieces &= use->is_piece;
+    usage->only_by_pieces &= use->is_concat_part;
     usage->was_ever_written |= use->writes;
     if (!is_first && usage->is_written && !usage->only_by_pieces)
         CHECK(usage->chain && (usage->row_bytes || chain_is_whole(chain)), kernel, "races with another");

@@ -21,7 +21,7 @@ static Library *load(Compilation *c, bool *is_from_disk) {
     if (*is_from_disk) return library_load(c->context, prefix, &objects);
     double start = monotonic_seconds();
     objects = backend_compile(c->arena, &c->module, target, prefix, available_threads(0));
-    log_message(c->context, "passes", "%-14s %8.2f ms, %d functions", "LLVM",
+    log_message(c->context, "passes", "%-16s %8.2f ms, %d functions", "LLVM",
                 1e3 * (monotonic_seconds() - start), c->module.functions.count);
     disk_write(disk, digest, &objects);
     return library_load(c->context, prefix, &objects);
@@ -32,7 +32,7 @@ static int64_t bytes_under(const Type *root, const Number *symbols) {
     return (int64_t)array_span(&geometry);
 }
 
-static void extract_result(Extractor *x, const Layout *layout, Executable *executable) {
+static void extract_result(Extractor *x, const FrameLayout *layout, Executable *executable) {
     FOR_EACH (output, layout->outputs)
         PUSH(x->arena, executable->outputs,
              {extract_type(x, *output), type_is_static(*output) ? bytes_under(*output, NULL) : -1});
@@ -49,13 +49,13 @@ static void extract_result(Extractor *x, const Layout *layout, Executable *execu
     executable->sole_result = arena_copy(x->arena, &geometry, sizeof geometry);
 }
 
-static void extract_layout(Extractor *x, const Layout *layout, Executable *executable) {
-    Layout *own = &executable->layout;
-    *own = (Layout){.slot_count = layout->slot_count,
-                    .first_input_slot = layout->first_input_slot,
-                    .first_output_slot = layout->first_output_slot,
-                    .first_region_slot = layout->first_region_slot,
-                    .scratch_bytes = layout->scratch_bytes};
+static void extract_layout(Extractor *x, const FrameLayout *layout, Executable *executable) {
+    FrameLayout *own = &executable->layout;
+    *own = (FrameLayout){.slot_count = layout->slot_count,
+                         .first_input_slot = layout->first_input_slot,
+                         .first_output_slot = layout->first_output_slot,
+                         .first_region_slot = layout->first_region_slot,
+                         .scratch_bytes = layout->scratch_bytes};
     FOR_EACH (bytes, layout->regions) PUSH(x->arena, own->regions, extract_sym(x, sym_resolve(*bytes)));
     FOR_EACH (task, layout->tasks)
         PUSH(x->arena, own->tasks,
@@ -112,7 +112,7 @@ static Place place_of(void *context, const Storage *storage) {
 }
 
 static void fill_frame(const Executable *executable, const Arguments *arguments, Workspace *workspace) {
-    const Layout *layout = &executable->layout;
+    const FrameLayout *layout = &executable->layout;
     Slot *restrict frame = workspace->frame;
     for (int i = FIRST_SYMBOL_SLOT; i < layout->first_input_slot; i++)
         frame[i].number = arguments->symbols[i - FIRST_SYMBOL_SLOT];
@@ -139,7 +139,7 @@ static void prepare(const Executable *executable, Workspace *workspace, int thre
 }
 
 // The failure that comes first in the program.
-static _Noreturn void report_failure(const Layout *layout, const Slot *frame, const Number *symbols) {
+static _Noreturn void report_failure(const FrameLayout *layout, const Slot *frame, const Number *symbols) {
     const Check *first = NULL;
     FOR_EACH (check, layout->checks)
         if (frame[check->slot].number.integer && (!first || check->node->id < first->node->id)) first = check;
@@ -158,14 +158,14 @@ static bool is_worth_threads(const Segment *segment, const Number *symbols) {
            WORK_WORTH_THREADS;
 }
 
-static bool wants_threads(const Layout *layout, const Number *symbols) {
+static bool wants_threads(const FrameLayout *layout, const Number *symbols) {
     FOR_EACH (segment, layout->segments)
         if (is_worth_threads(segment, symbols)) return true;
     return false;
 }
 
 static inline void run_segments(const Call *call, int threads, bool is_asked_for) {
-    const Layout *layout = &call->executable->layout;
+    const FrameLayout *layout = &call->executable->layout;
     const Number *symbols = call->arguments->symbols;
     Slot *frame = call->workspace->frame;
     ABANDONING_COLLECTIVES();
@@ -192,7 +192,7 @@ static void allocate_result(const Call *call, sj_data *result) {
 void executable_run(const Executable *executable, const Arguments *arguments, Workspace *workspace,
                     int threads, sj_data *result) {
     const Call call = {executable, arguments, workspace};
-    const Layout *layout = &executable->layout;
+    const FrameLayout *layout = &executable->layout;
     if (executable->bounds.count) bounds_check(&executable->bounds, arguments->symbols);
     bool is_asked_for = threads > 0;
     threads = is_asked_for || wants_threads(layout, arguments->symbols) ? available_threads(threads) : 1;

@@ -29,7 +29,7 @@ sj_function *sj_jit(sj_context *context, sj_traced_fn *fn, void *user, const sj_
                                   given.recompile_limit ? given.recompile_limit : DEFAULT_RECOMPILE_LIMIT,
                               .fails_at_limit = given.fail_at_limit,
                               .policy = {given.policy}};
-    shelf_init(&function->shelf, given.max_variants ? given.max_variants : DEFAULT_MAX_VARIANTS);
+    variant_cache_init(&function->cache, given.max_variants ? given.max_variants : DEFAULT_MAX_VARIANTS);
     ON_FAILURE(sj_function_destroy, function);
     function->name = arena_string(&function->arena, given.name ? given.name : "step");
     function->target = target_for_jit(&function->arena, given.cpu ? given.cpu : getenv("STEPJIT_CPU"));
@@ -40,7 +40,7 @@ sj_function *sj_jit(sj_context *context, sj_traced_fn *fn, void *user, const sj_
 
 void sj_function_destroy(sj_function *function) {
     if (!function) return;
-    shelf_free(&function->shelf);
+    variant_cache_free(&function->cache);
     history_free(&function->history);
     arena_free(&function->arena);
     free(function);
@@ -51,12 +51,12 @@ sj_status sj_call_at(sj_site site, sj_function *function, const sj_data *args, i
     TRY((sj_data_release(result), sj_last_status()));
     ERROR_PLACE(site, NULL);
     REQUIRE_GIVEN(function);
-    Seat *seat = seat_take(&function->shelf);
-    DEFER(seat_leave, seat);
-    const Variant *variant = function_select(function, seat, site, args, count);
-    seat->match.arguments.profile = function->profile;
-    BORROWING(workspace, function->context, &seat->borrower);
-    executable_run(variant->executable, &seat->match.arguments, workspace, function->threads, result);
+    Snapshot *snapshot = snapshot_take(&function->cache);
+    DEFER(snapshot_leave, snapshot);
+    const Variant *variant = function_select(function, snapshot, site, args, count);
+    snapshot->match.arguments.profile = function->profile;
+    BORROWING(workspace, function->context, &snapshot->borrower);
+    executable_run(variant->executable, &snapshot->match.arguments, workspace, function->threads, result);
     return SJ_OK;
 }
 
@@ -72,7 +72,7 @@ Turn *function_take_turn(sj_function *function) {
 sj_status sj_function_clear(sj_function *function) {
     TRY_STATUS();
     IN_TURN(function);
-    shelf_clear(&function->shelf);
+    variant_cache_clear(&function->cache);
     return SJ_OK;
 }
 
@@ -81,10 +81,10 @@ static void add_rule(sj_function *function, const char *inputs, Rule rule) {
     IN_TURN(function);
     rule.inputs = inputs;
     {
-        LOCKED(&function->shelf.lock);
+        LOCKED(&function->cache.lock);
         policy_add_rule(&function->policy, &function->arena, rule);
     }
-    shelf_clear(&function->shelf);
+    variant_cache_clear(&function->cache);
 }
 
 sj_status sj_function_set_policy(sj_function *function, const char *inputs, int dim, sj_policy policy) {
@@ -104,22 +104,22 @@ sj_status sj_function_declare(sj_function *function, const char *inputs, int dim
 
 // Asking it
 
-static Shelf *shelf_of(const sj_function *function) {
+static VariantCache *cache_of(const sj_function *function) {
     REQUIRE_GIVEN(function);
-    return (Shelf *)&function->shelf;
+    return (VariantCache *)&function->cache;
 }
 
 int64_t sj_function_count(const sj_function *function, sj_counter counter) {
     // Front ends ask for this one after every call, so it takes no lock.
     if (function && counter == SJ_COUNT_COMPILES) return function->history.compiles;
     TRY(-1);
-    LOCKED(&shelf_of(function)->lock);
+    LOCKED(&cache_of(function)->lock);
     switch (counter) {
-    case SJ_COUNT_CALLS: return shelf_calls(&function->shelf);
+    case SJ_COUNT_CALLS: return variant_cache_calls(&function->cache);
     case SJ_COUNT_COMPILES: return function->history.compiles;
     case SJ_COUNT_FROM_DISK: return function->history.from_disk;
-    case SJ_COUNT_EVICTIONS: return function->shelf.evictions;
-    case SJ_COUNT_VARIANTS: return function->shelf.variants.count;
+    case SJ_COUNT_EVICTIONS: return function->cache.evictions;
+    case SJ_COUNT_VARIANTS: return function->cache.variants.count;
     }
     fail(SJ_ERROR_ARGUMENT, "%d is no counter", counter);
 }
@@ -132,7 +132,7 @@ double sj_function_compile_seconds(const sj_function *function) {
 
 char *sj_function_reason(const sj_function *function, int64_t index) {
     TRY(NULL);
-    LOCKED(&shelf_of(function)->lock);
+    LOCKED(&cache_of(function)->lock);
     const History *history = &function->history;
     const char *reason = history_reason(history, index < 0 ? history->compiles + index : index);
     REQUIRE(reason, SJ_ERROR_ARGUMENT,
@@ -142,14 +142,14 @@ char *sj_function_reason(const sj_function *function, int64_t index) {
 }
 
 static void explain_history(Text *text, const sj_function *function) {
-    LOCKED(&shelf_of(function)->lock);
+    LOCKED(&cache_of(function)->lock);
     const History *history = &function->history;
     int64_t compiles = history->compiles;
     text_add(text,
              "%s: calls %" PRId64 ", compiles %" PRId64 " (%" PRId64
              " from disk, %.0f ms), evictions %" PRId64 "\n",
-             function->name, shelf_calls(&function->shelf), compiles, history->from_disk,
-             1e3 * history->seconds, function->shelf.evictions);
+             function->name, variant_cache_calls(&function->cache), compiles, history->from_disk,
+             1e3 * history->seconds, function->cache.evictions);
     for (int64_t number = MAX(0, compiles - REASONS_KEPT); number < compiles; number++)
         text_add(text, "compile %" PRId64 ": %s\n", number, history_reason(history, number));
 }
@@ -159,7 +159,7 @@ char *sj_function_explain(const sj_function *function) {
     SCRATCH_ARENA(scratch);
     Text text = {scratch};
     explain_history(&text, function);
-    Variants variants = shelf_borrow(shelf_of(function), scratch);
+    Variants variants = variant_cache_borrow(cache_of(function), scratch);
     FOR_EACH (variant, variants)
         text_add(&text, "variant %" PRId64 " holds for\n%s", (*variant)->number, (*variant)->guards->text);
     return duplicate_string(text_string(&text));

@@ -24,9 +24,9 @@ struct sj_function {
     void *starts_dynamic_user;
     Profile *profile; // may be NULL, and may change whenever no call runs
 
-    Shelf shelf;
+    VariantCache cache;
 
-    // The rest changes only during a turn and under the shelf's lock, so either serves for reading.
+    // The rest changes only during a turn and under the cache's lock, so either serves for reading.
     Turn turn;
     Arena arena;
     Policy policy;
@@ -38,13 +38,14 @@ struct sj_function {
 #define IN_TURN(function) DEFER(turn_end, function_take_turn(function))
 Turn *function_take_turn(sj_function *function);
 
-// recompile.c: the variant for a call that has missed, with the seat's match filled in for it.
-Variant *function_recompile(sj_function *function, Seat *seat, sj_site site, const sj_data *args, int count);
+// recompile.c: the variant for a call that has missed, with the snapshot's match filled in for it.
+Variant *function_recompile(sj_function *function, Snapshot *snapshot, sj_site site, const sj_data *args,
+                            int count);
 
-static inline const Variant *function_select(sj_function *function, Seat *seat, sj_site site,
+static inline const Variant *function_select(sj_function *function, Snapshot *snapshot, sj_site site,
                                              const sj_data *args, int count) {
-    Variant *variant = seat_find(seat, args, count);
-    if (!variant) variant = function_recompile(function, seat, site, args, count);
-    seat_note_use(seat, variant);
+    Variant *variant = snapshot_find(snapshot, args, count);
+    if (!variant) variant = function_recompile(function, snapshot, site, args, count);
+    snapshot_note_use(snapshot, variant);
     return variant;
 }

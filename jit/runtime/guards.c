@@ -115,7 +115,7 @@ static void describe_argument(Text *text, const Guards *guards, const Input *inp
     text_add(text, "\n");
 }
 
-static const char *describe_guards(Arena *arena, const Guards *guards, const Layout *layout) {
+static const char *describe_guards(Arena *arena, const Guards *guards, const FrameLayout *layout) {
     Text text = {arena};
     int captured = 0, trained = 0;
     for (int i = 0; i < guards->input_count; i++) {
@@ -144,7 +144,7 @@ static Value index_of_input(Value leaf, void *unused) {
     return leaf.kind == VALUE_NODE ? value_int(leaf.node->input) : leaf;
 }
 
-Guards *guards_create(Extractor *x, const Layout *layout) {
+Guards *guards_create(Extractor *x, const FrameLayout *layout) {
     const Graph *graph = layout->graph;
     Guards *guards =
         NEW(x->arena, Guards, extract_value(x, value_map(x->scratch, graph->signature, index_of_input, NULL)),
@@ -161,7 +161,7 @@ Guards *guards_create(Extractor *x, const Layout *layout) {
     FOR_EACH (symbol, graph->symbols->symbols)
         add_symbol(x, guards, symbol, graph->inputs.items[symbol->origin.input].cell);
     FOR_EACH (guard, graph->symbols->guards) add_condition(x, guards, guard->condition, guard->site);
-    claims_create(x->arena, guards, layout);
+    alias_guards_create(x->arena, guards, layout);
     guards->text = arena_string(x->arena, describe_guards(x->scratch, guards, layout));
     return guards;
 }

@@ -43,31 +43,32 @@ typedef struct Condition {
     sj_site site;
 } Condition;
 
-// A tensor of a Claim.
-typedef struct Claimant {
+// A tensor of a AliasGroup.
+typedef struct AliasMember {
     int input;
-    int64_t distance; // in bytes from the claim's first, as it must stay
+    int64_t distance; // in bytes from the group's first, as it must stay
     int64_t bytes;    // that it spans; -1 if they depend on the call
-} Claimant;
+} AliasMember;
 
 // The memory from the first to the last element of one tensor, or of several that were traced as overlapping.
-typedef struct Claim {
-    Vec(Claimant) tensors;
-    bool is_exclusive; // no other claim may overlap it
+typedef struct AliasGroup {
+    Vec(AliasMember) tensors;
+    bool is_exclusive; // no other group may overlap it
     bool is_identity;  // it is on the sj_tensor itself, which autograd knows its leaves by
-} Claim;
+} AliasGroup;
 
-// Where a claim lies.
-typedef struct Stretch {
+// Where a group lies.
+typedef struct AddressRange {
     intptr_t begin, end;
-    const Claim *claim;
-} Stretch;
+    const AliasGroup *group;
+} AddressRange;
 
-// A claim of captured tensors alone, which never moves.
-typedef struct Landmark {
+// A group of captured tensors alone, which never moves.
+typedef struct FixedRange {
     intptr_t begin;
-    Stretch farthest, farthest_exclusive; // those that reach farthest, of it and the landmarks before it
-} Landmark;
+    AddressRange farthest,
+        farthest_exclusive; // those that reach farthest, of it and the fixed ranges before it
+} FixedRange;
 
 typedef struct Guards {
     Value signature; // with the index of its input for each leaf
@@ -77,14 +78,14 @@ typedef struct Guards {
     Vec(BakedCell) baked_cells;
     Vec(Source) symbols;
     Vec(Condition) conditions;
-    Vec(Claim) claims;       // that involve arguments; none if none can collide
-    Vec(Landmark) landmarks; // by address
-    const char *text;        // all of the above, for people
+    Vec(AliasGroup) alias_groups; // that involve arguments; none if none can collide
+    Vec(FixedRange) fixed_ranges; // by address
+    const char *text;             // all of the above, for people
 } Guards;
 
 // Renames the graph's symbols after their origins, unless the user has named them. The extractor's arena owns
 // the result, and holds on to the captured tensors.
-Guards *guards_create(Extractor *x, const Layout *layout);
+Guards *guards_create(Extractor *x, const FrameLayout *layout);
 
 // "x.size(0)", "lr"
 const char *origin_name(Arena *arena, const char *input, Origin origin);
@@ -94,7 +95,7 @@ const char *origin_name(Arena *arena, const char *input, Origin origin);
 // Room for what is read from the arguments of one call.
 typedef struct Match {
     Arguments arguments;
-    Stretch *stretches;
+    AddressRange *ranges;
 } Match;
 
 typedef enum Severity {
@@ -130,7 +131,7 @@ bool mismatch_add(Mismatch *mismatch, Severity severity, const char *culprit, co
 // Its operands after the first are evaluated only if there is a mismatch to fill.
 #define REFUSE(mismatch, ...) ((mismatch) && mismatch_add(mismatch, __VA_ARGS__))
 
-// claims.c
+// aliasing.c
 
-void claims_create(Arena *arena, Guards *guards, const Layout *layout);
-bool claims_hold(const Guards *guards, const Match *match, Mismatch *mismatch);
+void alias_guards_create(Arena *arena, Guards *guards, const FrameLayout *layout);
+bool alias_guards_hold(const Guards *guards, const Match *match, Mismatch *mismatch);

@@ -253,7 +253,7 @@ STEP bool check(const Guards *guards, const sj_data *args, int count, const Matc
         return false;
     const sj_data **restrict inputs = arguments->inputs;
     FOR_EACH (each, guards->captured_tensors) inputs[*each - guards->inputs] = &(*each)->captured;
-    return !guards->claims.count || claims_hold(guards, match, mismatch);
+    return !guards->alias_groups.count || alias_guards_hold(guards, match, mismatch);
 }
 
 bool guards_hold(const Guards *guards, const sj_data *args, int count, const Match *match) {

@@ -36,7 +36,7 @@ struct Profile {
     atomic_uint_least64_t offered;
     Turn turn;   // held for the length of a call
     Arena arena; // of all below
-    const Layout *layout;
+    const FrameLayout *layout;
     Row *rows; // by task
     Track *tracks;
     int task_count, threads, calls;
@@ -72,7 +72,7 @@ static const char *place_of(Arena *arena, const Node *node) {
     return as_visible(arena, text_string(&text));
 }
 
-static void start_afresh(Profile *profile, const Layout *layout, const Number *symbols, int threads) {
+static void start_afresh(Profile *profile, const FrameLayout *layout, const Number *symbols, int threads) {
     POSTPONE_FORKS();
     Arena *arena = &profile->arena;
     arena_free(arena);
@@ -109,7 +109,7 @@ static bool is_sampled(uint64_t call) {
     return call > 1 && ((call & (call - 1)) == 0 || call % LONGEST_GAP == 0);
 }
 
-Profile *profile_begin(Profile *profile, const Layout *layout, Slot *frame, int threads) {
+Profile *profile_begin(Profile *profile, const FrameLayout *layout, Slot *frame, int threads) {
     if (!profile || (profile->samples && !is_sampled(++profile->offered)) ||
         !turn_take_if_free(&profile->turn))
         return NULL;

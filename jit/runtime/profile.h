@@ -11,7 +11,7 @@ Profile *profile_create(Arena *arena, bool samples);
 
 // Before a call whose frame is prepared. Gives the profile if it follows this call, or else NULL. Both accept
 // NULL.
-Profile *profile_begin(Profile *profile, const Layout *layout, Slot *frame, int threads);
+Profile *profile_begin(Profile *profile, const FrameLayout *layout, Slot *frame, int threads);
 void profile_end(Profile *profile);
 
 // A table of the kernels' mean times, with those of equal code and place as one row, the longest first.

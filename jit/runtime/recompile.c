@@ -30,12 +30,12 @@ static int64_t distance_of(const Policy *policy, const Mismatch *mismatch) {
 }
 
 // Among equals, the one that was used last. Its names are copied, as it may be the next to be evicted.
-static void compare_with_nearest(const Policy *policy, Miss *miss, const Seat *seat) {
+static void compare_with_nearest(const Policy *policy, Miss *miss, const Snapshot *snapshot) {
     Arena *arena = miss->mismatch.arena;
     int64_t least = INT64_MAX, latest = 0;
-    FOR_EACH (variant, seat->variants) {
+    FOR_EACH (variant, snapshot->variants) {
         Mismatch mismatch = {arena};
-        guards_compare((*variant)->guards, miss->args, miss->count, &seat->match, &mismatch);
+        guards_compare((*variant)->guards, miss->args, miss->count, &snapshot->match, &mismatch);
         int64_t distance = distance_of(policy, &mismatch), used_at = (*variant)->used_at;
         if (distance > least || (distance == least && used_at < latest)) continue;
         miss->mismatch = mismatch;
@@ -106,7 +106,7 @@ static double build(sj_function *function, const Miss *miss, Variant *variant) {
     double start = monotonic_seconds();
     Graph *graph = trace_variant(function, miss, &variant->traced);
     double traced_at = monotonic_seconds();
-    log_message(function->context, "passes", "%-14s %8.2f ms", "trace", 1e3 * (traced_at - start));
+    log_message(function->context, "passes", "%-16s %8.2f ms", "trace", 1e3 * (traced_at - start));
     SCRATCH_ARENA(working);
     Compilation c = {function->context,         working, function->target,
                      function->disabled_passes, graph,   .owns_graph = true};
@@ -139,7 +139,7 @@ static void record(sj_function *function, const Miss *miss, const Variant *varia
                 is_from_disk ? "loaded" : "compiled", 1e3 * variant->seconds, reason);
     policy_check_rules(&function->policy, function->context, function->name);
 
-    LOCKED(&function->shelf.lock);
+    LOCKED(&function->cache.lock);
     History *history = &function->history;
     policy_learn(&function->policy, &function->arena, &miss->mismatch);
     history->seconds = history->seconds + seconds;
@@ -149,31 +149,32 @@ static void record(sj_function *function, const Miss *miss, const Variant *varia
 }
 
 // A trace may change a cell that it has already read. Its graph is right for this call all the same.
-static void match_as_traced(Seat *seat, const Miss *miss, const Variant *variant) {
-    seat_refresh(seat);
+static void match_as_traced(Snapshot *snapshot, const Miss *miss, const Variant *variant) {
+    snapshot_refresh(snapshot);
     Mismatch mismatch = {miss->mismatch.arena, .excuses_cells = true};
-    if (guards_compare(variant->guards, miss->args, miss->count, &seat->match, &mismatch)) return;
+    if (guards_compare(variant->guards, miss->args, miss->count, &snapshot->match, &mismatch)) return;
     const Difference *first = mismatch.differences.items;
     fail(SJ_ERROR_ARGUMENT, "the call does not fit its own trace: %s: %s", first->culprit, first->change);
 }
 
-Variant *function_recompile(sj_function *function, Seat *seat, sj_site site, const sj_data *args, int count) {
-    seat->misses++;
+Variant *function_recompile(sj_function *function, Snapshot *snapshot, sj_site site, const sj_data *args,
+                            int count) {
+    snapshot->misses++;
     IN_TURN(function);
-    Variant *variant = seat_find(seat, args, count); // an earlier turn may have made it
+    Variant *variant = snapshot_find(snapshot, args, count); // an earlier turn may have made it
     if (variant) return variant;
     SCRATCH_ARENA(scratch);
     Miss miss = {site, args, count, {scratch}};
-    compare_with_nearest(&function->policy, &miss, seat);
+    compare_with_nearest(&function->policy, &miss, snapshot);
     REQUIRE(!function->fails_at_limit || !is_at_limit(function, &miss), SJ_ERROR_UNSUPPORTED, "%s",
             complaint(function, &miss));
 
     variant = variant_create();
-    DEFER(variant_release, variant); // the seat has a reference by then
+    DEFER(variant_release, variant); // the snapshot has a reference by then
     record(function, &miss, variant, build(function, &miss, variant));
     trim_heap_after(variant);
-    seat->compiles++;
-    shelf_add(&function->shelf, variant);
-    match_as_traced(seat, &miss, variant);
+    snapshot->compiles++;
+    variant_cache_add(&function->cache, variant);
+    match_as_traced(snapshot, &miss, variant);
     return variant;
 }

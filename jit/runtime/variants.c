@@ -1,5 +1,5 @@
 // Releasing a variant may run the user's code, as when it holds the last reference to a borrowed tensor. So
-// that never happens under the shelf's lock.
+// that never happens under the cache's lock.
 #include "jit/runtime/variants.h"
 
 #include <stdlib.h>
@@ -20,99 +20,101 @@ void variant_release(Variant *variant) {
     free(variant);
 }
 
-// Seats
+// Snapshots
 
-static bool try_to_take(Seat *seat) {
-    return !PEEK(seat->is_taken) && !atomic_exchange_explicit(&seat->is_taken, true, memory_order_acquire);
+static bool try_to_take(Snapshot *snapshot) {
+    return !PEEK(snapshot->is_taken) &&
+           !atomic_exchange_explicit(&snapshot->is_taken, true, memory_order_acquire);
 }
 
-static Seat *add_seat(Shelf *shelf) {
-    LOCKED(&shelf->lock);
-    char *room = arena_allocate(&shelf->arena, sizeof(Seat) + CACHE_LINE);
-    Seat *seat = (Seat *)(room + -(uintptr_t)room % CACHE_LINE);
-    *seat = (Seat){true, shelf->seats, shelf};
-    return shelf->seats = seat;
+static Snapshot *add_snapshot(VariantCache *cache) {
+    LOCKED(&cache->lock);
+    char *room = arena_allocate(&cache->arena, sizeof(Snapshot) + CACHE_LINE);
+    Snapshot *snapshot = (Snapshot *)(room + -(uintptr_t)room % CACHE_LINE);
+    *snapshot = (Snapshot){true, cache->snapshots, cache};
+    return cache->snapshots = snapshot;
 }
 
-Seat *seat_take(Shelf *shelf) {
-    for (Seat *seat = shelf->seats; seat; seat = seat->next)
-        if (try_to_take(seat)) return seat;
-    return add_seat(shelf);
+Snapshot *snapshot_take(VariantCache *cache) {
+    for (Snapshot *snapshot = cache->snapshots; snapshot; snapshot = snapshot->next)
+        if (try_to_take(snapshot)) return snapshot;
+    return add_snapshot(cache);
 }
 
-static bool is_current(const Seat *seat) {
-    return seat->revision == PEEK(seat->shelf->revision);
+static bool is_current(const Snapshot *snapshot) {
+    return snapshot->revision == PEEK(snapshot->cache->revision);
 }
 
-static void empty(Seat *seat) {
-    seat->revision = seat->variants.count = 0;
-    arena_free(&seat->arena);
+static void empty(Snapshot *snapshot) {
+    snapshot->revision = snapshot->variants.count = 0;
+    arena_free(&snapshot->arena);
 }
 
-void seat_leave(Seat *seat) {
-    if (!is_current(seat)) empty(seat);
-    atomic_store_explicit(&seat->is_taken, false, memory_order_release);
+void snapshot_leave(Snapshot *snapshot) {
+    if (!is_current(snapshot)) empty(snapshot);
+    atomic_store_explicit(&snapshot->is_taken, false, memory_order_release);
 }
 
-void seat_refresh(Seat *seat) {
-    if (is_current(seat)) return;
-    empty(seat);
-    Arena *arena = &seat->arena;
-    int64_t revision = seat->shelf->revision;
-    Variants variants = shelf_borrow(seat->shelf, arena);
-    int symbols = 0, inputs = 0, claims = 0;
+void snapshot_refresh(Snapshot *snapshot) {
+    if (is_current(snapshot)) return;
+    empty(snapshot);
+    Arena *arena = &snapshot->arena;
+    int64_t revision = snapshot->cache->revision;
+    Variants variants = variant_cache_borrow(snapshot->cache, arena);
+    int symbols = 0, inputs = 0, groups = 0;
     FOR_EACH (variant, variants) {
         const Guards *guards = (*variant)->guards;
         symbols = MAX(symbols, guards->symbols.count);
         inputs = MAX(inputs, guards->input_count);
-        claims = MAX(claims, guards->claims.count);
+        groups = MAX(groups, guards->alias_groups.count);
     }
-    seat->match = (Match){{NEW_ARRAY(arena, Number, symbols), NEW_ARRAY(arena, const sj_data *, inputs)},
-                          NEW_ARRAY(arena, Stretch, claims)};
-    seat->variants = variants;
-    seat->revision = revision;
+    snapshot->match = (Match){{NEW_ARRAY(arena, Number, symbols), NEW_ARRAY(arena, const sj_data *, inputs)},
+                              NEW_ARRAY(arena, AddressRange, groups)};
+    snapshot->variants = variants;
+    snapshot->revision = revision;
 }
 
-Variant *seat_find(Seat *seat, const sj_data *args, int count) {
-    seat_refresh(seat);
-    FOR_EACH (variant, seat->variants)
-        if (guards_hold((*variant)->guards, args, count, &seat->match)) return *variant;
+Variant *snapshot_find(Snapshot *snapshot, const sj_data *args, int count) {
+    snapshot_refresh(snapshot);
+    FOR_EACH (variant, snapshot->variants)
+        if (guards_hold((*variant)->guards, args, count, &snapshot->match)) return *variant;
     return NULL;
 }
 
 // Threads that race here can only blur the order of the variants that they are all using.
-static void touch(Shelf *shelf, Variant *variant) {
-    int64_t now = PEEK(shelf->clock);
+static void touch(VariantCache *cache, Variant *variant) {
+    int64_t now = PEEK(cache->clock);
     if (PEEK(variant->used_at) == now) return;
-    POKE(shelf->clock, now + 1);
+    POKE(cache->clock, now + 1);
     POKE(variant->used_at, now + 1);
 }
 
-void seat_note_use(Seat *seat, Variant *variant) {
-    POKE(seat->calls, PEEK(seat->calls) + 1);
-    touch(seat->shelf, variant);
+void snapshot_note_use(Snapshot *snapshot, Variant *variant) {
+    POKE(snapshot->calls, PEEK(snapshot->calls) + 1);
+    touch(snapshot->cache, variant);
 }
 
-// The shelf
+// The cache
 
-void shelf_init(Shelf *shelf, int capacity) {
-    *shelf = (Shelf){.revision = 1, .clock = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .capacity = capacity};
+void variant_cache_init(VariantCache *cache, int capacity) {
+    *cache =
+        (VariantCache){.revision = 1, .clock = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .capacity = capacity};
 }
 
-void shelf_free(Shelf *shelf) {
-    for (Seat *seat = shelf->seats; seat; seat = seat->next) {
-        empty(seat);
-        borrower_leave(&seat->borrower);
+void variant_cache_free(VariantCache *cache) {
+    for (Snapshot *snapshot = cache->snapshots; snapshot; snapshot = snapshot->next) {
+        empty(snapshot);
+        borrower_leave(&snapshot->borrower);
     }
-    FOR_EACH (variant, shelf->variants) variant_release(*variant);
-    arena_free(&shelf->arena);
-    pthread_mutex_destroy(&shelf->lock);
+    FOR_EACH (variant, cache->variants) variant_release(*variant);
+    arena_free(&cache->arena);
+    pthread_mutex_destroy(&cache->lock);
 }
 
-Variants shelf_borrow(Shelf *shelf, Arena *arena) {
-    LOCKED(&shelf->lock);
+Variants variant_cache_borrow(VariantCache *cache, Arena *arena) {
+    LOCKED(&cache->lock);
     Variants borrowed = {0};
-    FOR_EACH (variant, shelf->variants) {
+    FOR_EACH (variant, cache->variants) {
         (*variant)->references++;
         ARENA_OWN(arena, variant_release, *variant);
         PUSH(arena, borrowed, *variant);
@@ -120,61 +122,62 @@ Variants shelf_borrow(Shelf *shelf, Arena *arena) {
     return borrowed;
 }
 
-int64_t shelf_calls(const Shelf *shelf) {
+int64_t variant_cache_calls(const VariantCache *cache) {
     int64_t calls = 0;
-    for (const Seat *seat = shelf->seats; seat; seat = seat->next) calls += PEEK(seat->calls);
+    for (const Snapshot *snapshot = cache->snapshots; snapshot; snapshot = snapshot->next)
+        calls += PEEK(snapshot->calls);
     return calls;
 }
 
-static void empty_free_seats(const Shelf *shelf) {
-    for (Seat *seat = shelf->seats; seat; seat = seat->next)
-        if (try_to_take(seat)) seat_leave(seat);
+static void empty_free_snapshots(const VariantCache *cache) {
+    for (Snapshot *snapshot = cache->snapshots; snapshot; snapshot = snapshot->next)
+        if (try_to_take(snapshot)) snapshot_leave(snapshot);
 }
 
-// Under the lock. These give the shelf's reference to what they take off it.
+// Under the lock. These give the cache's reference to what they take off it.
 
-static Variant *take_off(Shelf *shelf, int index) {
-    Variant **variants = shelf->variants.items, *taken = variants[index];
-    for (shelf->variants.count--; index < shelf->variants.count; index++)
+static Variant *take_off(VariantCache *cache, int index) {
+    Variant **variants = cache->variants.items, *taken = variants[index];
+    for (cache->variants.count--; index < cache->variants.count; index++)
         variants[index] = variants[index + 1];
-    shelf->revision++;
+    cache->revision++;
     return taken;
 }
 
-static Variant *evict(Shelf *shelf) {
-    Variant **variants = shelf->variants.items;
+static Variant *evict(VariantCache *cache) {
+    Variant **variants = cache->variants.items;
     int stalest = 0;
-    for (int i = 1; i < shelf->variants.count; i++)
+    for (int i = 1; i < cache->variants.count; i++)
         if (PEEK(variants[i]->used_at) < PEEK(variants[stalest]->used_at)) stalest = i;
-    shelf->evictions++;
-    return take_off(shelf, stalest);
+    cache->evictions++;
+    return take_off(cache, stalest);
 }
 
-static Variant *put_on(Shelf *shelf, Variant *variant) {
-    LOCKED(&shelf->lock);
-    Variant *evicted = shelf->variants.count == shelf->capacity ? evict(shelf) : NULL;
-    PUSH(&shelf->arena, shelf->variants, variant); // which cannot fail after an eviction
+static Variant *put_on(VariantCache *cache, Variant *variant) {
+    LOCKED(&cache->lock);
+    Variant *evicted = cache->variants.count == cache->capacity ? evict(cache) : NULL;
+    PUSH(&cache->arena, cache->variants, variant); // which cannot fail after an eviction
     variant->references++;
-    touch(shelf, variant);
-    shelf->revision++;
+    touch(cache, variant);
+    cache->revision++;
     return evicted;
 }
 
-void shelf_add(Shelf *shelf, Variant *variant) {
-    variant_release(put_on(shelf, variant));
-    empty_free_seats(shelf);
+void variant_cache_add(VariantCache *cache, Variant *variant) {
+    variant_release(put_on(cache, variant));
+    empty_free_snapshots(cache);
 }
 
-static Variant *take_last(Shelf *shelf) {
-    LOCKED(&shelf->lock);
-    return shelf->variants.count ? take_off(shelf, shelf->variants.count - 1) : NULL;
+static Variant *take_last(VariantCache *cache) {
+    LOCKED(&cache->lock);
+    return cache->variants.count ? take_off(cache, cache->variants.count - 1) : NULL;
 }
 
-void shelf_clear(Shelf *shelf) {
-    for (Variant *variant; (variant = take_last(shelf));) variant_release(variant);
-    for (Seat *seat = shelf->seats; seat; seat = seat->next) {
-        if (!try_to_take(seat)) continue;
-        borrower_leave(&seat->borrower);
-        seat_leave(seat);
+void variant_cache_clear(VariantCache *cache) {
+    for (Variant *variant; (variant = take_last(cache));) variant_release(variant);
+    for (Snapshot *snapshot = cache->snapshots; snapshot; snapshot = snapshot->next) {
+        if (!try_to_take(snapshot)) continue;
+        borrower_leave(&snapshot->borrower);
+        snapshot_leave(snapshot);
     }
 }

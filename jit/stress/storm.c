@@ -88,16 +88,16 @@ static bool try_call(sj_function *function, Case *c) {
     Trial *trial = &c->actual;
     ON_FAILURE(sj_data_release, &trial->result);
     double start = monotonic_seconds();
-    Seat *seat = seat_take(&function->shelf);
-    DEFER(seat_leave, seat);
-    int64_t misses = seat->misses, compiles = seat->compiles;
+    Snapshot *snapshot = snapshot_take(&function->cache);
+    DEFER(snapshot_leave, snapshot);
+    int64_t misses = snapshot->misses, compiles = snapshot->compiles;
     const Variant *variant =
-        function_select(function, seat, (sj_site){0}, trial->args.items, trial->args.count);
+        function_select(function, snapshot, (sj_site){0}, trial->args.items, trial->args.count);
     c->seconds = monotonic_seconds() - start;
-    c->is_hit = seat->misses == misses;
-    if (seat->compiles != compiles) c->culprit = arena_string(&trial->arena, variant->culprit);
+    c->is_hit = snapshot->misses == misses;
+    if (snapshot->compiles != compiles) c->culprit = arena_string(&trial->arena, variant->culprit);
 
-    Arguments arguments = {seat->match.arguments.symbols, seat->match.arguments.inputs};
+    Arguments arguments = {snapshot->match.arguments.symbols, snapshot->match.arguments.inputs};
     for (int i = variant->guards->argument_count; i < variant->guards->input_count; i++) {
         const Expected *input = &variant->guards->inputs[i];
         if (input->kind == SJ_KIND_TENSOR)
@@ -105,7 +105,7 @@ static bool try_call(sj_function *function, Case *c) {
                                       .tensor = trial_stand_in(trial, input->captured.tensor, input->name));
     }
     start = monotonic_seconds();
-    BORROWING(workspace, function->context, &seat->borrower);
+    BORROWING(workspace, function->context, &snapshot->borrower);
     executable_run(variant->executable, &arguments, workspace, function->threads, &trial->result);
     c->seconds = c->culprit ? variant->seconds : c->seconds + (monotonic_seconds() - start);
     return true;

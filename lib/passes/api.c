@@ -44,6 +44,6 @@ sj_graph *sj_graph_functionalize(const sj_graph *graph) {
 sj_status sj_graph_remove_dead(sj_graph *graph) {
     TRY_STATUS();
     REQUIRE_GIVEN(graph);
-    remove_dead(graph->graph);
+    eliminate_dead_code(graph->graph);
     return SJ_OK;
 }

@@ -12,23 +12,23 @@ Graph *decompose(sj_context *context, const Graph *graph, OpFilter *filter);
 Graph *functionalize(sj_context *context, const Graph *graph);
 
 // Merges equal calls and skips needless copies. The graph is functional.
-void merge_common(Graph *graph);
+void eliminate_common_subexpressions(Graph *graph);
 
 // Concatenates slices that are added up, each with zeros around it. The graph is functional, and is itself
 // the result if it has no such sum.
-Graph *join_slices(sj_context *context, Graph *graph);
+Graph *concatenate_slices(sj_context *context, Graph *graph);
 
 // Removes calls that have no effect and whose results are not used.
-void remove_dead(Graph *graph);
-void remove_dead_auxiliaries(Graph *graph);
+void eliminate_dead_code(Graph *graph);
+void eliminate_dead_auxiliaries(Graph *graph);
 // Whether the latter would remove it if it were not used.
 bool is_dispensable_auxiliary(const Node *node);
 
 // These take a functional graph of primitives, and give it back if they find nothing to do.
 
 // Lets a window on an overwrite read what was written there, or what was there before.
-Graph *forward_writes(sj_context *context, Graph *graph);
+Graph *forward_stores(sj_context *context, Graph *graph);
 // Turns a sum of shallow matrix products into one deep product.
-Graph *deepen_products(sj_context *context, Graph *graph);
+Graph *concatenate_along_k(sj_context *context, Graph *graph);
 // Turns a deep product with a small result into a sum of the products of pieces of its depth.
-Graph *cut_deep_products(sj_context *context, Graph *graph);
+Graph *split_k(sj_context *context, Graph *graph);

@@ -73,6 +73,6 @@ Graph *rewrite_sums(sj_context *context, Graph *graph, SumFilter *applies, SumBu
         }
     }
     trace_finish(retrace.t, retrace_value(&retrace, graph_result(graph)));
-    remove_dead(retrace.t->graph);
+    eliminate_dead_code(retrace.t->graph);
     return retrace.t->graph;
 }

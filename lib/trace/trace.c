@@ -21,7 +21,7 @@ Trace *trace_create(sj_context *context, Graph *graph) {
 
 void trace_finish(Trace *t, Value result) {
     trace_add_node(t, NODE_OUTPUT, NULL)->args = Tuple(result);
-    remove_dead_auxiliaries(t->graph);
+    eliminate_dead_auxiliaries(t->graph);
 }
 
 void trace_forget(Trace *t) {

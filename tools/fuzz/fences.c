@@ -70,7 +70,7 @@ static void *fenced_bytes(size_t size) {
 }
 
 static void fence_regions(Slot *frame) {
-    const Layout *layout = &call.executable->layout;
+    const FrameLayout *layout = &call.executable->layout;
     for (int i = 0; i < layout->regions.count; i++)
         frame[layout->first_region_slot + i].pointer = fenced_bytes(
             (size_t)sym_evaluate(layout->regions.items[i], &frame[FIRST_SYMBOL_SLOT].number).integer);
@@ -87,14 +87,14 @@ static int64_t prepare_fenced(Slot *frame, char *workspace) {
 
 void fenced_call(sj_function *function, const sj_data *args, int count, sj_data *result, Fence fence) {
     SCRATCH_ARENA(arena);
-    Seat *seat = seat_take(&function->shelf);
-    DEFER(seat_leave, seat);
-    const Variant *variant = function_select(function, seat, SJ_HERE, args, count);
+    Snapshot *snapshot = snapshot_take(&function->cache);
+    DEFER(snapshot_leave, snapshot);
+    const Variant *variant = function_select(function, snapshot, SJ_HERE, args, count);
     Workspace workspace = {0};
     DEFER(workspace_free, &workspace);
     call = (__typeof__(call)){arena, variant->executable, &workspace, available_threads(function->threads),
                               fence};
     Executable fenced = *variant->executable;
     fenced.prepare = prepare_fenced;
-    executable_run(&fenced, &seat->match.arguments, &workspace, call.threads, result);
+    executable_run(&fenced, &snapshot->match.arguments, &workspace, call.threads, result);
 }

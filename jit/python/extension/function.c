@@ -40,9 +40,9 @@ static void count_compiles(Compiled *self) {
 
 static sj_status select_variant(sj_function *function, const sj_data *args, int count) {
     TRY_STATUS();
-    Seat *seat = seat_take(&function->shelf);
-    DEFER(seat_leave, seat);
-    function_select(function, seat, (sj_site){0}, args, count);
+    Snapshot *snapshot = snapshot_take(&function->cache);
+    DEFER(snapshot_leave, snapshot);
+    function_select(function, snapshot, (sj_site){0}, args, count);
     return SJ_OK;
 }
 

@@ -131,7 +131,7 @@ static size_t bytes_needed(int64_t length) {
     ASSERT_OK(
         sj_call(function, ARGS(OPERANDS(SJ_F32, 1, 2, 2, length, length, 8), FLOATS(1, length)), &result));
     sj_data_release(&result);
-    return atomic_load(&function->shelf.seats)->borrower.bytes;
+    return atomic_load(&function->cache.snapshots)->borrower.bytes;
 }
 
 Test(flash, memory_is_linear_in_the_length) {

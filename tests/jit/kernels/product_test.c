@@ -89,7 +89,7 @@ Test(product, a_narrow_operand_is_not_read_past_its_end) {
             sj_data args[] = {fenced_ones(rows, DEPTH, 1, 8), fenced_ones(DEPTH, COLUMNS, COLUMNS, 1)},
                     result;
             sj_function *function = test_function(bare, NULL, *cpu, 3, false);
-            function->disabled_passes = "cut"; // so that threads share the rows
+            function->disabled_passes = "split_k"; // so that threads share the rows
             ASSERT_OK(sj_call(function, args, COUNT_OF(args), &result));
             cr_assert_eq(sj_tensor_get(result.tensor, rows * COLUMNS - 1), DEPTH);
             sj_data_release(&result);

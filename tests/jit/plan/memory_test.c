@@ -42,8 +42,8 @@ Test(memory, an_activation_is_computed_again_where_its_slope_is) {
     int in_epilogues = 0;
     FOR_EACH (kernel, plan->kernels)
         FOR_EACH (statement, (*kernel)->statements)
-            in_epilogues +=
-                (*kernel)->statements.items[0]->routine && role_of(plan, (*statement)->node) == ROLE_RECALLED;
+            in_epilogues += (*kernel)->statements.items[0]->routine &&
+                            role_of(plan, (*statement)->node) == ROLE_REMATERIALIZED;
     cr_assert_gt(in_epilogues, 0);
 
     sj_function *function = test_function(perceptron, NULL, NULL, 3, true);
@@ -93,23 +93,23 @@ TRACED(stem) {
     return sj_gradient(sj_mean(y), sj_tuple(first, second));
 }
 
-static int recalled_routines(const Plan *plan) {
+static int rematerialized_routines(const Plan *plan) {
     int count = 0;
     FOR_EACH (statement, plan->statements)
-        count += (*statement)->routine && role_of(plan, (*statement)->node) == ROLE_RECALLED;
+        count += (*statement)->routine && role_of(plan, (*statement)->node) == ROLE_REMATERIALIZED;
     return count;
 }
 
-static int recalled_in_stem(int64_t in, int64_t channels, int64_t kernel) {
-    return recalled_routines(
+static int rematerialized_in_stem(int64_t in, int64_t channels, int64_t kernel) {
+    return rematerialized_routines(
         plan_of(stem, ARGS(REALS(SJ_F32, 8, in, 32, 32), REALS(SJ_F32, channels, in, 3, 3),
                            REALS(SJ_F32, channels, channels, kernel, kernel))));
 }
 
 Test(memory, only_a_light_convolution_is_computed_again) {
-    cr_assert_eq(recalled_in_stem(3, 32, 3), 1);
-    cr_assert_eq(recalled_in_stem(6, 64, 3), 0, "it has too many terms");
-    cr_assert_eq(recalled_in_stem(3, 64, 1), 0, "it is too much of the step");
+    cr_assert_eq(rematerialized_in_stem(3, 32, 3), 1);
+    cr_assert_eq(rematerialized_in_stem(6, 64, 3), 0, "it has too many terms");
+    cr_assert_eq(rematerialized_in_stem(3, 64, 1), 0, "it is too much of the step");
     sj_function *function = test_function(stem, NULL, NULL, 3, true);
     function->target.large_bytes = 1024;
     assert_matches_reference(

@@ -97,7 +97,7 @@ static bool is_executable(uintptr_t address) {
 }
 
 static uintptr_t oldest_code(const sj_function *function) {
-    return (uintptr_t)function->shelf.variants.items[0]->executable->run;
+    return (uintptr_t)function->cache.variants.items[0]->executable->run;
 }
 
 Test(variants, eviction_and_clearing_unmap_the_code) {
@@ -105,7 +105,7 @@ Test(variants, eviction_and_clearing_unmap_the_code) {
     cr_assert(call_is_right(function, 2));
     uintptr_t code = oldest_code(function);
     cr_assert(is_executable(code));
-    cr_assert_null(function->shelf.variants.items[0]->traced.blocks);
+    cr_assert_null(function->cache.variants.items[0]->traced.blocks);
     cr_assert(call_is_right(function, 3));
     cr_assert_not(is_executable(code));
     code = oldest_code(function);

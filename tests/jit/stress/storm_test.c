@@ -47,7 +47,7 @@ TRACED(guarded_twice) {
 
 // These two drop guards without which the code still keeps to its memory.
 static sj_status drop_overlaps(uint64_t random, void *function) {
-    FOR_EACH (variant, ((sj_function *)function)->shelf.variants) (*variant)->guards->claims.count = 0;
+    FOR_EACH (variant, ((sj_function *)function)->cache.variants) (*variant)->guards->alias_groups.count = 0;
     return SJ_OK;
 }
 
@@ -58,7 +58,7 @@ static bool involves_real(const Sym *sym) {
 }
 
 static sj_status drop_branches(uint64_t random, void *function) {
-    FOR_EACH (variant, ((sj_function *)function)->shelf.variants) {
+    FOR_EACH (variant, ((sj_function *)function)->cache.variants) {
         Guards *guards = (*variant)->guards;
         int kept = 0;
         FOR_EACH (condition, guards->conditions)

@@ -263,8 +263,8 @@ static void check_passes(Case *c, sj_traced_fn *fn) {
     assert_writes_come_last(functional->graph);
 
     graph->graph = functionalize(test_context(), decompose(test_context(), graph->graph, everything));
-    merge_common(graph->graph);
-    remove_dead(graph->graph);
+    eliminate_common_subexpressions(graph->graph);
+    eliminate_dead_code(graph->graph);
     check_graph(c, graph, &expected, "merged");
 }
 

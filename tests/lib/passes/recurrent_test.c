@@ -1,4 +1,4 @@
-// The passes that keep an unrolled recurrent cell cheap: forward_writes and deepen_products.
+// The passes that keep an unrolled recurrent cell cheap: forward_stores and concatenate_along_k.
 #include <string.h>
 
 #include "tests/support/compiled.h"

@@ -32,7 +32,7 @@ Test(slices, a_recurrence_gets_one_concatenation_for_a_gradient) {
             sj_graph_trace(test_context(), recurrence, NULL, &x, 1, SJ_TRACE_OPTIONS(.mode = mode));
         Graph *graph = functionalize(test_context(), decompose(test_context(), traced->graph, always));
         cr_assert_eq(count_calls(graph, "stepjit.overwrite"), 7);
-        graph = join_slices(test_context(), graph);
+        graph = concatenate_slices(test_context(), graph);
         cr_assert_eq(count_calls(graph, "stepjit.overwrite"), 0);
         cr_assert_eq(count_calls(graph, "stepjit.concatenate"), 1);
         sj_graph_destroy(traced);

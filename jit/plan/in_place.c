@@ -19,7 +19,7 @@ static Traffic *survey(Arena *arena, const Plan *plan) {
     for (int i = plan->statements.count - 1; i >= 0; i--) {
         const Statement *statement = plan->statements.items[i];
         Accesses accesses = statement_accesses(arena, statement);
-        FOR_EACH (tile, statement->inputs) PUSH(arena, accesses, &tile->access);
+        FOR_EACH (memref, statement->inputs) PUSH(arena, accesses, &memref->access);
         FOR_EACH (access, accesses) {
             if (!(*access)->buffer) continue;
             Traffic *own = &traffic[(*access)->buffer->memory];
@@ -31,8 +31,8 @@ static Traffic *survey(Arena *arena, const Plan *plan) {
             own->is_written_early |= writes && may_yet_fail;
         }
         may_yet_fail |= statement->kind == STATEMENT_CHECK || statement->kind == STATEMENT_HOST;
-        FOR_EACH (tile, statement->outputs)
-            traffic[tile->access.buffer->memory].is_written_early |= may_yet_fail;
+        FOR_EACH (memref, statement->outputs)
+            traffic[memref->access.buffer->memory].is_written_early |= may_yet_fail;
     }
     return traffic;
 }
@@ -76,7 +76,7 @@ static void move_into(Buffer *temporary, const Buffer *input) {
 }
 
 // Whether the copy is then needless.
-static bool settle(const Plan *plan, const Traffic *traffic, Statement *copy) {
+static bool build_in_place(const Plan *plan, const Traffic *traffic, Statement *copy) {
     if (!copies_whole(copy)) return false;
     const Buffer *input = copy->target.buffer;
     Buffer *temporary = copy->value->access->buffer;
@@ -93,11 +93,11 @@ static bool settle(const Plan *plan, const Traffic *traffic, Statement *copy) {
     return false;
 }
 
-void plan_settle(Plan *plan) {
+void plan_in_place(Plan *plan) {
     SCRATCH_ARENA(scratch);
     const Traffic *traffic = survey(scratch, plan);
     int kept = 0;
     FOR_EACH (statement, plan->statements)
-        if (!settle(plan, traffic, *statement)) plan->statements.items[kept++] = *statement;
+        if (!build_in_place(plan, traffic, *statement)) plan->statements.items[kept++] = *statement;
     plan->statements.count = kept;
 }

@@ -125,6 +125,6 @@ static Value joined(Retrace *retrace, const Node *sum, Value list) {
     return total;
 }
 
-Graph *join_slices(sj_context *context, Graph *graph) {
+Graph *concatenate_slices(sj_context *context, Graph *graph) {
     return rewrite_sums(context, graph, has_slices, joined);
 }

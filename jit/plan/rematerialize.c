@@ -24,7 +24,7 @@ typedef struct Fate {
     bool escapes;
 } Fate;
 
-typedef struct Recaller {
+typedef struct Rematerializer {
     const Graph *graph;
     int64_t large_bytes;
     Fate *fates;            // by storage id
@@ -32,11 +32,11 @@ typedef struct Recaller {
     int peak;               // a position
     double multiplications; // of all contractions
     Retrace retrace;
-    Value *recalled; // by node id
-} Recaller;
+    Value *rematerialized; // by node id
+} Rematerializer;
 
 // 0 for one that is small, or is no temporary.
-static int64_t bytes_of(const Recaller *r, const Storage *storage) {
+static int64_t bytes_of(const Rematerializer *r, const Storage *storage) {
     if (!storage || storage->root->kind != NODE_CALL) return 0;
     const Type *root = storage->root->type;
     int64_t bytes =
@@ -44,7 +44,7 @@ static int64_t bytes_of(const Recaller *r, const Storage *storage) {
     return bytes < r->large_bytes ? 0 : bytes;
 }
 
-static void note_uses(Recaller *r, Value value, Fate fate) {
+static void note_uses(Rematerializer *r, Value value, Fate fate) {
     for (int i = 0; i < value.count; i++) note_uses(r, value.items[i], fate);
     if (!is_stored(value)) return;
     Fate *own = &r->fates[type_of(value)->storage->id];
@@ -52,7 +52,7 @@ static void note_uses(Recaller *r, Value value, Fate fate) {
 }
 
 // False if nothing is large.
-static bool find_peak(Recaller *r, Arena *arena) {
+static bool find_peak(Rematerializer *r, Arena *arena) {
     int position = 0;
     FOR_NODES (node, r->graph)
         note_uses(
@@ -100,7 +100,7 @@ static double multiplications(const Node *node) {
 }
 
 // As the first convolution of a network is: it makes much out of little, and is a trifle beside the others.
-static bool is_light_contraction(const Recaller *r, const Node *node) {
+static bool is_light_contraction(const Rematerializer *r, const Node *node) {
     double terms = terms_of(node);
     return terms && terms <= MOST_COST && multiplications(node) <= LIGHT_SHARE * r->multiplications &&
            !bytes_of(r, type_of(node->args.items[0])->storage) &&
@@ -115,7 +115,7 @@ static bool add_source(Recipe *recipe, const Storage *source) {
     return true;
 }
 
-static bool add_operand(const Recaller *r, Recipe *recipe, Value operand) {
+static bool add_operand(const Rematerializer *r, Recipe *recipe, Value operand) {
     const Storage *storage = is_stored(operand) ? type_of(operand)->storage : NULL;
     if (!bytes_of(r, storage)) return true;
     const Recipe *own = &r->recipes[operand.node->id];
@@ -128,7 +128,7 @@ static bool add_operand(const Recaller *r, Recipe *recipe, Value operand) {
 }
 
 // A view of what is kept needs none.
-static Recipe recipe_of(const Recaller *r, const Node *node) {
+static Recipe recipe_of(const Rematerializer *r, const Node *node) {
     const Storage *storage = node->type->storage;
     if (!bytes_of(r, storage) || r->fates[storage->id].escapes) return (Recipe){0};
     // It is stored again, so to its users it is a source that costs nothing.
@@ -141,21 +141,21 @@ static Recipe recipe_of(const Recaller *r, const Node *node) {
     return recipe;
 }
 
-static Value recall(Value old, void *recaller) {
-    Recaller *r = recaller;
+static Value recompute(Value old, void *rematerializer) {
+    Rematerializer *r = rematerializer;
     if (old.kind != VALUE_NODE || !r->recipes[old.node->id].exists) return retrace_value(&r->retrace, old);
-    Value *again = &r->recalled[old.node->id];
+    Value *again = &r->rematerialized[old.node->id];
     if (!is_none(*again)) return *again;
     Trace *t = r->retrace.t;
-    Value args = value_map(t->arena, old.node->args, recall, r);
+    Value args = value_map(t->arena, old.node->args, recompute, r);
     trace_follow(t, old.node);
     return *again = trace_call(t, old.node->op, args);
 }
 
-Graph *recall_values(sj_context *context, Arena *arena, Graph *graph, int64_t large_bytes,
+Graph *rematerialize(sj_context *context, Arena *arena, Graph *graph, int64_t large_bytes,
                      const Role **roles) {
     SCRATCH_ARENA(scratch);
-    Recaller r = {graph, large_bytes, NEW_ARRAY(scratch, Fate, graph->storage_count)};
+    Rematerializer r = {graph, large_bytes, NEW_ARRAY(scratch, Fate, graph->storage_count)};
     if (!find_peak(&r, scratch)) return graph;
     FOR_NODES (node, graph) r.multiplications += multiplications(node);
     r.recipes = NEW_ARRAY(scratch, Recipe, graph->node_count);
@@ -169,24 +169,24 @@ Graph *recall_values(sj_context *context, Arena *arena, Graph *graph, int64_t la
     if (!has_work) return graph;
 
     r.retrace = retrace_begin(context, graph);
-    r.recalled = NEW_ARRAY(scratch, Value, graph->node_count);
+    r.rematerialized = NEW_ARRAY(scratch, Value, graph->node_count);
     Trace *t = r.retrace.t;
     position = 0;
     FOR_NODES (node, graph) {
         bool is_late = position++ > r.peak;
         if (node->kind != NODE_CALL) continue;
         retrace_call(&r.retrace, node,
-                     is_late ? value_map(t->arena, node->args, recall, &r)
+                     is_late ? value_map(t->arena, node->args, recompute, &r)
                              : retrace_value(&r.retrace, node->args));
     }
     trace_finish(t, retrace_value(&r.retrace, graph_result(graph)));
     Role *own = NEW_ARRAY(arena, Role, t->graph->node_count);
     for (int id = 0; id < graph->node_count; id++) {
-        if (is_none(r.recalled[id])) continue;
+        if (is_none(r.rematerialized[id])) continue;
         own[r.retrace.values[id].node->id] = ROLE_ORIGINAL;
-        own[r.recalled[id].node->id] = ROLE_RECALLED;
+        own[r.rematerialized[id].node->id] = ROLE_REMATERIALIZED;
     }
-    remove_dead(t->graph);
+    eliminate_dead_code(t->graph);
     *roles = own;
     return t->graph;
 }

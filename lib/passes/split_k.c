@@ -54,7 +54,7 @@ static Value pieces_of(Retrace *retrace, const Value *known, Node *node) {
     return !is_none(second) && sym_same(size_of(first, 0), size_of(second, 0)) ? Add(first, second) : NONE;
 }
 
-Graph *cut_deep_products(sj_context *context, Graph *graph) {
+Graph *split_k(sj_context *context, Graph *graph) {
     bool has_work = false;
     FOR_NODES (node, graph) has_work = has_work || piece_length(node);
     if (!has_work) return graph;
@@ -75,6 +75,6 @@ Graph *cut_deep_products(sj_context *context, Graph *graph) {
                 with_strides(t, View(Sum(pieces, 1), node->type->sizes), node->type->strides);
     }
     trace_finish(t, retrace_value(&retrace, graph_result(graph)));
-    remove_dead(t->graph);
+    eliminate_dead_code(t->graph);
     return t->graph;
 }

@@ -26,10 +26,10 @@ static void sweep(Graph *graph, bool may_go(const Node *node)) {
     }
 }
 
-void remove_dead(Graph *graph) {
+void eliminate_dead_code(Graph *graph) {
     sweep(graph, is_dispensable);
 }
 
-void remove_dead_auxiliaries(Graph *graph) {
+void eliminate_dead_auxiliaries(Graph *graph) {
     sweep(graph, is_dispensable_auxiliary);
 }

@@ -34,16 +34,16 @@ static bool has_shallow_products(SymTable *table, Value terms) {
     return count >= FEWEST_PRODUCTS && !has_half_precision(terms);
 }
 
-// Keeps the first piece's order in memory, so that nothing is transposed on the way.
-static Value end_to_end(Trace *t, Value pieces, int dim) {
-    const Type *first = type_of(pieces.items[0]);
+// Keeps the first part's order in memory, so that nothing is transposed on the way.
+static Value end_to_end(Trace *t, Value parts, int dim) {
+    const Type *first = type_of(parts.items[0]);
     Order order =
         order_of_strides(&first->sizes, &first->strides, 1); // of two dimensions, so its own inverse
-    FOR_EACH (piece, pieces) *piece = permute(t, *piece, order);
-    return permute(t, Call("stepjit.concatenate", pieces, order.at[dim]), order);
+    FOR_EACH (part, parts) *part = permute(t, *part, order);
+    return permute(t, Call("stepjit.concatenate", parts, order.at[dim]), order);
 }
 
-static Value deepened(Retrace *retrace, const Node *sum, Value terms) {
+static Value as_one_product(Retrace *retrace, const Node *sum, Value terms) {
     Trace *t = retrace->t;
     Value left = value_nest(t->arena, VALUE_LIST, NULL, terms.count),
           right = value_nest(t->arena, VALUE_LIST, NULL, terms.count);
@@ -83,10 +83,10 @@ static Value summed_at_once(Retrace *retrace, const Node *sum, Value terms) {
     return View(Sum(end_to_end(t, rows, 0), 1), sum->type->sizes);
 }
 
-Graph *deepen_products(sj_context *context, Graph *graph) {
-    Graph *rewritten = rewrite_sums(context, graph, has_shallow_products, deepened);
+Graph *concatenate_along_k(sj_context *context, Graph *graph) {
+    Graph *rewritten = rewrite_sums(context, graph, has_shallow_products, as_one_product);
     if (rewritten == graph) return graph;
     rewritten = rewrite_sums(context, rewritten, are_sums_of_rows, summed_at_once);
-    merge_common(rewritten); // these gradients often share an operand
+    eliminate_common_subexpressions(rewritten); // these gradients often share an operand
     return rewritten;
 }

@@ -41,7 +41,7 @@ static Node *shown_as_is(const Node *node) {
     return NULL;
 }
 
-void merge_common(Graph *graph) {
+void eliminate_common_subexpressions(Graph *graph) {
     SCRATCH_ARENA(scratch);
     bool *pinned = NEW_ARRAY(scratch, bool, graph->node_count);
     Node **replacements = NEW_ARRAY(scratch, Node *, graph->node_count);

@@ -57,7 +57,7 @@ static bool reads_a_write(Node *node, const bool *is_result) {
            calls(node->args.items[0], "stepjit.overwrite.default") && !is_result[node->type->storage->id];
 }
 
-Graph *forward_writes(sj_context *context, Graph *graph) {
+Graph *forward_stores(sj_context *context, Graph *graph) {
     SCRATCH_ARENA(scratch);
     bool *is_result = NEW_ARRAY(scratch, bool, graph->storage_count), has_work = false;
     mark_storages(is_result, graph_result(graph));
