@@ -5,8 +5,8 @@
 #include "jit/kernels/emitter.h"
 #include "jit/llvm/backend.h"
 #include "lib/base/context.h"
-#include "lib/graph/text/text.h"
 #include "lib/passes/passes.h"
+#include "lib/text/text.h"
 
 static bool is_not_lowered(const Op *op) {
     return !plan_lowers(op);

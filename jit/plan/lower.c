@@ -1,7 +1,7 @@
 #include "jit/plan/lower.h"
 
 #include "jit/kernels/pointwise.h"
-#include "lib/distributed/communicator.h"
+#include "lib/distributed/collectives.h"
 #include "lib/passes/sums.h"
 
 enum {

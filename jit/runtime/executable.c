@@ -2,7 +2,7 @@
 
 #include "jit/runtime/disk.h"
 #include "lib/base/context.h"
-#include "lib/distributed/communicator.h"
+#include "lib/comm/communicator.h"
 #include "lib/trace/trace.h"
 
 // Creating

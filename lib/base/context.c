@@ -99,3 +99,15 @@ double monotonic_seconds(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
+
+static _Thread_local sj_trace *innermost;
+
+sj_trace *trace_innermost(void) {
+    return innermost;
+}
+
+sj_trace *trace_swap_innermost(sj_trace *t) {
+    sj_trace *outer = innermost;
+    innermost = t;
+    return outer;
+}

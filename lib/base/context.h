@@ -15,5 +15,11 @@ typedef struct Service {
 // Creates the state on first use. Services are destroyed in the reverse order of their creation.
 void *context_service(sj_context *context, const Service *service);
 
+// The trace that this thread's operators go to; may be NULL. It is swapped for NULL around a user's callback
+// that must not record.
+typedef struct sj_trace sj_trace;
+sj_trace *trace_innermost(void);
+sj_trace *trace_swap_innermost(sj_trace *t); // gives the previous one
+
 // Seconds since an arbitrary, fixed moment.
 double monotonic_seconds(void);

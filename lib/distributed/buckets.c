@@ -2,7 +2,7 @@
 //
 // The buckets follow from the module alone, so ranks agree on them whatever variants they run. The compiler
 // does the rest: it fuses the joining into what computes a gradient, and starts a bucket once that is done.
-#include "lib/distributed/communicator.h"
+#include "lib/distributed/collectives.h"
 #include "lib/train/module.h"
 
 enum { USUAL_BUCKET_BYTES = 1 << 20 };

@@ -3,7 +3,7 @@
 //
 // In a graph each gives a new tensor. Compiled code has one buffer for the operand, the start and the wait,
 // so there the evaluations find nothing to copy.
-#include "lib/distributed/communicator.h"
+#include "lib/distributed/collectives.h"
 #include "lib/ops/define.h"
 #include "lib/trace/handles.h"
 

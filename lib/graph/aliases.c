@@ -1,7 +1,7 @@
 #include "lib/graph/aliases.h"
 
 #include "lib/graph/effects.h"
-#include "lib/ops/op.h"
+#include "lib/graph/operator.h"
 
 static void add(Aliases *aliases, Nodes *region, Value value) {
     for (int i = 0; i < value.count; i++) add(aliases, region, value.items[i]);

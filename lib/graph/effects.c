@@ -1,6 +1,6 @@
 #include "lib/graph/effects.h"
 
-#include "lib/ops/op.h"
+#include "lib/graph/operator.h"
 
 static int find(int *region, int id) {
     while (region[id] != id) id = region[id] = region[region[id]];

@@ -1,6 +1,6 @@
 #include "lib/graph/graph.h"
 
-#include "lib/ops/op.h"
+#include "lib/graph/operator.h"
 
 enum { LONGEST_RUN = 256 };
 
@@ -86,4 +86,20 @@ bool storages_overlap(const Graph *graph, const Storage *a, const Storage *b) {
 Type *graph_new_type(Graph *graph, TypeKind kind, sj_dtype dtype, const Dims *sizes, const Dims *strides) {
     Storage *storage = NEW(&graph->own, Storage, graph->storage_count++);
     return NEW(&graph->own, Type, kind, dtype, storage, sym_int(graph->symbols, 0), *sizes, *strides);
+}
+
+static void mark_used(bool *used, Value value) {
+    if (value.kind == VALUE_NODE) used[value.node->id] = true;
+    for (int i = 0; i < value.count; i++) mark_used(used, value.items[i]);
+}
+
+void graph_remove_unused(Graph *graph, bool may_go(const Node *node)) {
+    SCRATCH_ARENA(scratch);
+    bool *used = NEW_ARRAY(scratch, bool, graph->node_count);
+    for (Node *node = graph->last; node; node = node->previous) {
+        if (!used[node->id] && may_go(node))
+            graph_unlink(graph, node);
+        else
+            mark_used(used, node->args);
+    }
 }

@@ -82,6 +82,9 @@ void graph_insert(Graph *graph, Node *node, Node *before);
 // Leaves the node's own links, so that a loop over the graph may go on from it.
 void graph_unlink(Graph *graph, Node *node);
 
+// Unlinks the nodes that `may_go` accepts and that no remaining node uses.
+void graph_remove_unused(Graph *graph, bool may_go(const Node *node));
+
 bool graph_is_typed(const Graph *graph);
 // Clears what autograd has left in a finished graph, so that it can be edited.
 void graph_forget_tracing(Graph *graph);

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#include "lib/ops/op.h"
+#include "lib/graph/operator.h"
 
 static const int64_t USUAL_GAP = INT64_C(1) << 30;
 

@@ -1,8 +1,8 @@
 // The public functions that read nodes, operands and types, which are Nodes, Values and Types by other names.
 #include <stdio.h>
 
+#include "lib/graph/operator.h"
 #include "lib/graph/owner.h"
-#include "lib/ops/op.h"
 
 static const Node *node_or_empty(const sj_node *node) {
     static const Node empty;

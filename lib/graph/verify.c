@@ -1,6 +1,6 @@
 // The graph's verifier.
 #include "lib/graph/graph.h"
-#include "lib/ops/op.h"
+#include "lib/graph/operator.h"
 
 #define CHECK(condition, node, what)                                                      \
     REQUIRE(condition, SJ_ERROR_INTERNAL, "malformed graph: node %d (%s) %s", (node)->id, \

@@ -13,14 +13,6 @@ PRIMITIVE(full, "stepjit::full(Scalar value, SymInt[] size, ScalarType dtype) ->
     return fresh_tensor(t, args[2].dtype, &sizes, NULL);
 }
 
-Value full(Trace *t, Dims sizes, Value number, sj_dtype dtype) {
-    return Call("stepjit.full.default", number, sizes, value_dtype(dtype));
-}
-
-Value zeros_like(Trace *t, Value x) {
-    return Full(sizes_of(x), 0, dtype_of(x));
-}
-
 EVALUATE(iota_evaluate) {
     Array array = array_of(result);
     FOR_POSITIONS (index, &array) array_store(&array, index, (Number){index[0]});
@@ -36,25 +28,10 @@ Value positions(Trace *t, const Sym *count, int dim, int rank) {
     return View(Call("stepjit.iota.default", count), sizes);
 }
 
-static Dims dense_strides(Value x) {
-    const Type *type = type_of(x);
-    Order order = order_of_strides(&type->sizes, &type->strides, 1);
-    return strides_in_order(&type->sizes, &order);
-}
-
 PRIMITIVE(convert, "stepjit::convert(Tensor self, ScalarType dtype) -> Tensor", .evaluate = copy_evaluate,
           .gradient = pass_gradient, .examples = "x[n,7](0..99), torch.float16; x[5](-99..99), torch.int8") {
     Dims strides = dense_strides(args[0]);
     return fresh_tensor(t, args[1].dtype, &type_of(args[0])->sizes, &strides);
-}
-
-Value cast(Trace *t, Value x, sj_dtype dtype) {
-    if (is_number(x)) return Full((Dims){0}, x, dtype);
-    return dtype_of(x) == dtype ? x : Call("stepjit.convert.default", x, value_dtype(dtype));
-}
-
-Value cast_tensor(Trace *t, Value x, sj_dtype dtype) {
-    return is_tensor(x) ? cast(t, x, dtype) : x;
 }
 
 Value with_strides(Trace *t, Value x, Dims strides) {
@@ -81,10 +58,6 @@ PRIMITIVE(copy, "stepjit::copy(Tensor self, SymInt[] stride) -> Tensor", .traits
             SJ_ERROR_SHAPE, "strides %s put several elements of %s in one place", Describe(strides),
             Describe(args[0]));
     return type;
-}
-
-Value dense_copy(Trace *t, Value x) {
-    return Call("stepjit.copy.default", x, dense_strides(x));
 }
 
 PRIMITIVE(local_scalar, "aten::_local_scalar_dense(Tensor self) -> Scalar", .traits = OP_DETACHED,

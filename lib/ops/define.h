@@ -38,9 +38,6 @@
     OPERATOR(id, __VA_ARGS__, .infer = id##_infer); \
     static const Type *id##_infer(Trace *t, const Op *op, const Value *args)
 
-#define EVALUATE(name) static void name(const Op *op, const Value *args, const Type *result)
-#define GRADIENT(name) static Value name(Trace *t, const Backward *b, int arg)
-
 // The rules of operators that keep their operand's values, that are constant but for jumps, and that only
 // change its sizes.
 Gradient pass_gradient, flat_gradient, reshape_gradient;
@@ -49,16 +46,17 @@ Gradient pass_gradient, flat_gradient, reshape_gradient;
 // rule.
 Infer pointwise_infer;
 Evaluate pointwise_evaluate;
+bool pointwise_fold(Trace *t, const Op *op, const Value *args, Value *result);
 
-#define POINTWISE_(id, schema_text, promotion, real_expression, integer_expression, ...) \
-    static double id##_real(double x, double y, double z) {                              \
-        return real_expression;                                                          \
-    }                                                                                    \
-    static int64_t id##_integer(int64_t x, int64_t y, int64_t z) {                       \
-        return integer_expression;                                                       \
-    }                                                                                    \
-    static const Pointwise id##_pointwise = {promotion, id##_real, id##_integer};        \
-    OPERATOR(id, schema_text, .infer = pointwise_infer, .evaluate = pointwise_evaluate,  \
+#define POINTWISE_(id, schema_text, promotion, real_expression, integer_expression, ...)          \
+    static double id##_real(double x, double y, double z) {                                       \
+        return real_expression;                                                                   \
+    }                                                                                             \
+    static int64_t id##_integer(int64_t x, int64_t y, int64_t z) {                                \
+        return integer_expression;                                                                \
+    }                                                                                             \
+    static const Pointwise id##_pointwise = {promotion, id##_real, id##_integer, pointwise_fold}; \
+    OPERATOR(id, schema_text, .infer = pointwise_infer, .evaluate = pointwise_evaluate,           \
              .pointwise = &id##_pointwise, __VA_ARGS__)
 #define DIFFERENTIABLE_(id, ...)                            \
     static Gradient id##_gradient;                          \
@@ -74,11 +72,8 @@ Evaluate pointwise_evaluate;
 #define BITWISE(id, schema, ...) POINTWISE_(id, schema, PROMOTE_BITWISE, 0, __VA_ARGS__)
 
 // An operator that passes its arguments on to another, in the same order.
-Compose compose_synonym;
 #define SYNONYM(id, schema, base_name, ...) \
     OPERATOR(id, schema, .base = (base_name), .compose = compose_synonym, __VA_ARGS__)
-// An operator that applies another to each item of its lists.
-Compose compose_each;
 
 // The forms and examples that most pointwise operators have.
 #define USUAL_FORMS .traits = OP_HAS_IN_PLACE, .out = "out"
@@ -101,11 +96,3 @@ typedef Value Part(Trace *t, Value x);
 typedef Value CombineParts(Trace *t, const Backward *b, Part *part, const char *combine);
 typedef Value Collect(Trace *t, const Backward *b, int arg, Value x);
 Value product_rule(Trace *t, const Backward *b, int arg, CombineParts *combine, Collect *collect);
-
-// For shape rules. NULL strides are contiguous.
-const Type *fresh_tensor(Trace *t, sj_dtype dtype, const Dims *sizes, const Dims *strides);
-const Type *view_of(Trace *t, const Type *source, const Dims *sizes, const Dims *strides, const Sym *shift);
-
-// For evaluations: a static number's hint, or a stored value's data, as an array. `cell` holds the former.
-Array operand_array(Value value, Number *cell);
-int64_t hint_of(Value integer);

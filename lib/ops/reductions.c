@@ -54,22 +54,6 @@ EVALUATE(min_evaluate) {
 OPERATOR(min, "stepjit::min(Tensor self, int[] dims) -> Tensor", .infer = reduction_infer,
          .evaluate = min_evaluate, .gradient = extremum_gradient, .examples = "x[n,4], [0,1]");
 
-Value reduce(Trace *t, const char *primitive, Value x, DimSet dims) {
-    Dims list = {0};
-    for (int d = 0; d < rank_of(x); d++)
-        if (dim_in(dims, d)) dims_push(&list, sym_int(t->symbols, d));
-    return list.rank ? Call(primitive, x, list) : x;
-}
-
-Value sum_to_sizes(Trace *t, Value x, Dims sizes) {
-    int added = rank_of(x) - sizes.rank;
-    INVARIANT(added >= 0);
-    DimSet dims = all_dims(added);
-    for (int d = 0; d < sizes.rank; d++)
-        if (sym_is(sizes.at[d], 1) && !sym_is(size_of(x, added + d), 1)) dims |= 1U << (added + d);
-    return drop_dims(t, Sum(x, dims), all_dims(added));
-}
-
 Value finish_reduction(Trace *t, Value reduced, DimSet dims, Value keepdim) {
     return value_is(keepdim, true) ? reduced : drop_dims(t, reduced, dims);
 }

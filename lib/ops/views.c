@@ -107,13 +107,6 @@ COMPOSITE(reshape, "aten::reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)",
     return View(self, sizes);
 }
 
-Value drop_dims(Trace *t, Value x, DimSet dims) {
-    Dims sizes = sizes_of(x);
-    for (int d = sizes.rank - 1; d >= 0; d--)
-        if (dim_in(dims, d)) dims_remove(&sizes, d);
-    return dims ? View(x, sizes) : x;
-}
-
 GRADIENT(narrow_gradient) {
     Value zeros = zeros_like(t, b->args[0]),
           part = Call("stepjit.narrow", zeros, b->args[1], b->args[2], b->args[3], b->args[4]);

@@ -85,19 +85,6 @@ PRIMITIVE(overwrite,
     return whole;
 }
 
-Value read_window(Trace *t, Value root, const Type *frame, const Type *window) {
-    if (type_same_window(frame, window)) return root;
-    return Call("stepjit.window", root, window->sizes, window->strides,
-                sym_sub(window->offset, frame->offset));
-}
-
-Value write_window(Trace *t, Value root, const Type *frame, const Type *window, Value contents) {
-    contents = Cast(contents, frame->dtype);
-    if (!dims_same(&type_of(contents)->sizes, &window->sizes)) contents = Expand(contents, window->sizes);
-    if (type_same_window(frame, window)) return Call("stepjit.copy", contents, frame->strides);
-    return Call("stepjit.overwrite", root, contents, window->strides, sym_sub(window->offset, frame->offset));
-}
-
 Value replace_part(Trace *t, Value whole, Value view, Value contents) {
     REQUIRE(dims_equal(&type_of(view)->sizes, &type_of(contents)->sizes), SJ_ERROR_SHAPE,
             "%s cannot take the place of %s", Describe(contents), Describe(view));

@@ -20,9 +20,6 @@ Graph *concatenate_slices(sj_context *context, Graph *graph);
 
 // Removes calls that have no effect and whose results are not used.
 void eliminate_dead_code(Graph *graph);
-void eliminate_dead_auxiliaries(Graph *graph);
-// Whether the latter would remove it if it were not used.
-bool is_dispensable_auxiliary(const Node *node);
 
 // These take a functional graph of primitives, and give it back if they find nothing to do.
 

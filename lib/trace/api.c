@@ -1,6 +1,6 @@
 // The public functions of <stepjit/trace.h>.
-#include "lib/ops/compose.h"
 #include "lib/trace/autograd.h"
+#include "lib/trace/call.h"
 #include "lib/trace/handles.h"
 #include "lib/trace/leaf.h"
 

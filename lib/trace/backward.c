@@ -1,6 +1,6 @@
 // Walks the tape backwards.
-#include "lib/ops/compose.h"
 #include "lib/trace/autograd.h"
+#include "lib/trace/call.h"
 
 typedef struct Walk {
     Trace *t;

@@ -5,7 +5,7 @@
 // they were.
 #include <math.h>
 
-#include "lib/ops/compose.h"
+#include "lib/trace/call.h"
 #include "lib/trace/handles.h"
 
 // A tensor with more elements is not computed while tracing, whatever it is made of.

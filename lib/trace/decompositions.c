@@ -2,7 +2,7 @@
 //
 // An entry may change how an operator is computed, but not what later operators can tell of its result: that
 // keeps its dtype, sizes and strides, and is new where the operator's own would be.
-#include "lib/ops/compose.h"
+#include "lib/trace/call.h"
 #include "lib/trace/handles.h"
 #include "lib/trace/leaf.h"
 

@@ -2,8 +2,7 @@
 #include <stepjit/random.h>
 
 #include "lib/graph/effects.h"
-#include "lib/ops/compose.h"
-#include "lib/ops/nn/generator.h"
+#include "lib/trace/call.h"
 #include "lib/trace/replay.h"
 
 static const char *name_of(const Replay *replay, const Node *node) {
@@ -99,7 +98,8 @@ static void check_input(Replay *replay, const Input *input) {
                 "the graph also captured its input '%s', so it cannot take another tensor there",
                 name_of(replay, node));
     // The context's own state yields to one that the trace has chosen.
-    if (input->is_random_state && input->tensor != sj_random_state(t->context)) use_random_state(t, value);
+    if (input->is_random_state && input->tensor != sj_random_state(t->context))
+        trace_use_random_state(t, value);
 }
 
 static bool may_alias(const Replay *replay, const Input *a, const Input *b) {

@@ -1,21 +1,10 @@
 #include "lib/trace/handles.h"
 
-#include "lib/distributed/communicator.h"
+#include "lib/comm/communicator.h"
 
 #include <stdio.h>
 
-static _Thread_local Trace *innermost;
 static atomic_uint_least64_t traces_begun;
-
-Trace *trace_innermost(void) {
-    return innermost;
-}
-
-Trace *trace_swap_innermost(Trace *t) {
-    Trace *outer = innermost;
-    innermost = t;
-    return outer;
-}
 
 static void raise_first_error(const Trace *t) {
     if (t->status != SJ_OK) fail_verbatim(t->status, t->message);
@@ -29,6 +18,7 @@ void trace_enter(Trace *t, sj_site site, const char *subject) {
 }
 
 void trace_note_failure(void) {
+    Trace *innermost = trace_innermost();
     if (!innermost || innermost->status != SJ_OK) return;
     innermost->status = sj_last_status();
     snprintf(innermost->message, sizeof innermost->message, "%s", sj_last_error());

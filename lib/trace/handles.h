@@ -4,6 +4,7 @@
 // thread's innermost trace. So a stale or foreign handle is an error, however long ago its trace was freed.
 #pragma once
 
+#include "lib/base/context.h"
 #include "lib/trace/trace.h"
 
 // Runs `fn` with `t` as the thread's innermost trace, and raises the first error that it met.
@@ -24,8 +25,5 @@ Value handle_values(Trace *t, ValueKind kind, const sj_value *handles, int count
 // What a failed operator returns. Its trace has the error already.
 #define POISON ((sj_value){UINT64_MAX, NULL})
 
-Trace *trace_innermost(void); // may be NULL
-// Gives the previous one.
-Trace *trace_swap_innermost(Trace *t);
 void trace_enter(Trace *t, sj_site site, const char *subject);
 void trace_note_failure(void);

@@ -200,3 +200,20 @@ Node *trace_copy_input(Trace *t, const Input *input) {
     if (input->cell) map_set(t->arena, &t->captured, input->cell, node);
     return node;
 }
+
+const Input *trace_random_state(const Trace *t) {
+    FOR_EACH (input, t->graph->inputs)
+        if (input->is_random_state) return input;
+    return NULL;
+}
+
+void trace_use_random_state(Trace *t, Value input) {
+    REQUIRE(is_tensor(input) && input.node->kind != NODE_CALL, SJ_ERROR_ARGUMENT,
+            "a random state must be an argument or a captured tensor");
+    REQUIRE(dtype_of(input) == SJ_I64 && rank_of(input) == 1 &&
+                sym_equal(size_of(input, 0), sym_int(t->symbols, RANDOM_STATE_SIZE)),
+            SJ_ERROR_ARGUMENT, "a random state is i64[2], not %s", describe(t->arena, input));
+    REQUIRE(!trace_random_state(t) || trace_random_state(t)->node == input.node, SJ_ERROR_ARGUMENT,
+            "the step has a random state already; choose it before the first random operator");
+    t->graph->inputs.items[input.node->input].is_random_state = true;
+}

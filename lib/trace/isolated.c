@@ -6,7 +6,6 @@
 
 #include "lib/base/options.h"
 #include "lib/graph/owner.h"
-#include "lib/ops/define.h"
 #include "lib/trace/handles.h"
 
 typedef struct StandIns {

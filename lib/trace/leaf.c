@@ -10,7 +10,7 @@
 #include "lib/base/context.h"
 #include "lib/base/options.h"
 #include "lib/base/strings.h"
-#include "lib/ops/define.h"
+#include "lib/trace/call.h"
 #include "lib/trace/handles.h"
 
 typedef struct Leaf {

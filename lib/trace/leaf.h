@@ -3,7 +3,7 @@
 
 #include <stepjit/leaf.h>
 
-#include "lib/ops/op.h"
+#include "lib/trace/table.h"
 
 // An operator of the table or a leaf of the context, with or without "torch.ops."; NULL if there is none.
 const Op *op_lookup(sj_context *context, const char *name);

@@ -1,6 +1,6 @@
 // Keeps the tape while the forward pass is traced.
-#include "lib/ops/compose.h"
 #include "lib/trace/autograd.h"
+#include "lib/trace/call.h"
 
 static Node *base_of(Node *node) {
     return node->base ? node->base : node;

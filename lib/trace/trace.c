@@ -1,8 +1,7 @@
 #include "lib/trace/trace.h"
 
-#include "lib/ops/compose.h"
-#include "lib/passes/passes.h"
 #include "lib/trace/autograd.h"
+#include "lib/trace/call.h"
 
 static void release_memory(Storage *storage) {
     memory_release(storage->memory);
@@ -19,9 +18,14 @@ Trace *trace_create(sj_context *context, Graph *graph) {
     return t;
 }
 
+// An auxiliary check repeats one that the forward pass has made.
+bool is_dispensable_auxiliary(const Node *node) {
+    return node->is_auxiliary && !(node->op->traits & (OP_MUTATES | OP_EFFECT | OP_RANDOM));
+}
+
 void trace_finish(Trace *t, Value result) {
     trace_add_node(t, NODE_OUTPUT, NULL)->args = Tuple(result);
-    eliminate_dead_auxiliaries(t->graph);
+    graph_remove_unused(t->graph, is_dispensable_auxiliary);
 }
 
 void trace_forget(Trace *t) {
@@ -46,6 +50,14 @@ void trace_follow(Trace *t, const Node *node) {
     trace_set_place(t, node->site, node->subject);
     t->replayed_range = node->range;
     t->grad_enabled = !node->is_untracked;
+}
+
+const char *range_within(Arena *arena, const char *outer, const char *name) {
+    return outer ? format(arena, "%s/%s", outer, name) : name;
+}
+
+const char *trace_range(const Trace *t) {
+    return t->replayed_range ? t->replayed_range : t->open_ranges.count ? LAST(t->open_ranges).path : NULL;
 }
 
 Node *trace_add_node(Trace *t, NodeKind kind, const Type *type) {
@@ -182,7 +194,7 @@ static Value record_untyped(Trace *t, const Op *op, Value args) {
 
 Value trace_call(Trace *t, const Op *op, Value args) {
     Value result;
-    if (op->pointwise && pointwise_fold(t, op, args.items, &result)) return result;
+    if (op->pointwise && op->pointwise->fold(t, op, args.items, &result)) return result;
     if (t->is_untyped) return record_untyped(t, op, args);
     if (!t->hidden && trace_decompose(t, op, args, &result)) return result;
     bool is_tracked = autograd_tracks(t, op, args);

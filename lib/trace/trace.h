@@ -6,7 +6,7 @@
 
 #include <stepjit/graph.h>
 
-#include "lib/ops/op.h"
+#include "lib/trace/table.h"
 
 // Whether to record an operator's composition in its place.
 typedef bool OpFilter(const Op *op);
@@ -76,6 +76,8 @@ struct sj_trace {
 Trace *trace_create(sj_context *context, Graph *graph);
 // Adds the output, and drops what autograd made in vain.
 void trace_finish(Trace *t, Value result);
+// Whether autograd made the node, and it may be dropped if nothing uses it.
+bool is_dispensable_auxiliary(const Node *node);
 // Frees the real data, and clears what autograd has left in the graph.
 void trace_forget(Trace *t);
 // Pauses or resumes, and returns the previous setting.
@@ -101,6 +103,10 @@ Node *trace_add_node(Trace *t, NodeKind kind, const Type *type);
 // Gives real memory to a storage, and takes over the reference.
 void trace_hold(Trace *t, Storage *storage, Memory *memory);
 
+// The profiler's ranges around what is recorded now; may be NULL.
+const char *trace_range(const Trace *t);
+const char *range_within(Arena *arena, const char *outer, const char *name);
+
 // inputs.c
 
 // A new symbol for the facet. `name` may be NULL.
@@ -117,6 +123,12 @@ Node *trace_copy_input(Trace *t, const Input *input);
 // What operators see of an input's node: a number is its symbol.
 Value input_value(Node *node);
 
+// The generator's state is two integers: the seed, and the number of draws so far.
+enum { RANDOM_STATE_SIZE = 2 };
+// Makes the trace draw from this input, in place of the context's state.
+void trace_use_random_state(Trace *t, Value input);
+const Input *trace_random_state(const Trace *t); // NULL until it has one
+
 // overlaps.c
 
 // Puts the input in a group with the earlier ones that its tensor overlaps.
@@ -127,12 +139,6 @@ void trace_note_extent(Trace *t, Input *input, const sj_tensor *tensor);
 void trace_use_decompositions(Trace *t, const sj_decomposition *table, int count);
 // Records the user's decomposition of a call, unless there is none or it declines.
 bool trace_decompose(Trace *t, const Op *op, Value args, Value *result);
-
-// ranges.c
-
-// The profiler's ranges around what is recorded now; may be NULL.
-const char *trace_range(const Trace *t);
-const char *range_within(Arena *arena, const char *outer, const char *name);
 
 // results.c
 

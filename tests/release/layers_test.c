@@ -3,8 +3,9 @@
 #include "tests/support/support.h"
 
 static Outcome lint(const char *path, const char *text) {
-    assert_succeeds(shell("mkdir -p include/stepjit lib/graph jit/llvm jit/plan tools && "
-                          "touch jit/plan/plan.h jit/llvm/backend.h lib/graph/graph.h tools/cli.h"));
+    assert_succeeds(
+        shell("mkdir -p include/stepjit lib/graph lib/ops/nn lib/new jit/llvm jit/plan tools && "
+              "touch lib/ops/nn/nn.h jit/plan/plan.h jit/llvm/backend.h lib/graph/graph.h tools/cli.h"));
     test_file("jit/llvm/translate.h", "#include <llvm-c/Core.h>\n");
     test_file(path, text);
     return shell("'" TESTS_DIRECTORY "/../tools/release/layers' lib/graph/graph.h ./%s", path);
@@ -22,6 +23,8 @@ Test(layering, refuses_every_spelling_of_the_rest) {
         {"lib/graph/a.c", "  #  include <jit/plan/plan.h>\n", "lib/ knows nothing above it"},
         {"lib/graph/a.h", "#include \"../../jit/plan/plan.h\"\n", "lib/ knows nothing above it"},
         {"lib/graph/a.c", "#define H \"jit/plan/plan.h\"\n#include H\n", "lib/ knows nothing above it"},
+        {"lib/graph/a.c", "#include \"lib/ops/nn/nn.h\"\n", "lib/graph lies below lib/ops"},
+        {"lib/new/a.c", "", "lib/new has no place in the order"},
         {"jit/plan/a.c", "#include \"tools/cli.h\"\n", "jit/ knows nothing above it"},
         {"include/stepjit/a.h", "#include \"lib/graph/graph.h\"\n", "public headers stand alone"},
         {"jit/plan/a.c", "#include <llvm-c/Core.h>\n", "only jit/llvm/ may include LLVM"},

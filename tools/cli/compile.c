@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "lib/graph/text/text.h"
+#include "lib/text/text.h"
 #include "tools/cli/cli.h"
 
 // What the options say of one symbol of the text.

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "lib/base/context.h"
-#include "lib/graph/text/samples.h"
-#include "lib/graph/text/text.h"
+#include "lib/text/samples.h"
+#include "lib/text/text.h"
 #include "lib/trace/bindings.h"
 #include "lib/trace/handles.h"
 #include "tools/cli/cli.h"

@@ -1,5 +1,5 @@
 // stepjit rewrite: replaces a pattern throughout a graph.
-#include "lib/graph/text/text.h"
+#include "lib/text/text.h"
 #include "tools/cli/cli.h"
 
 static int rewrite(Cli *cli) {

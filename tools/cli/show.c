@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "jit/pipeline.h"
-#include "lib/graph/text/text.h"
+#include "lib/text/text.h"
 #include "tools/cli/cli.h"
 
 static bool is_compiled(const char *stage) {

@@ -1,7 +1,7 @@
 // A name in parentheses is the API's own function.
 #include "tools/fuzz/transcript.h"
 
-#include "lib/graph/text/spelling.h"
+#include "lib/text/spelling.h"
 #include "lib/trace/handles.h"
 
 typedef struct Transcript {

@@ -122,7 +122,7 @@ static PyObject *tracer_arrange(Tracer *self, PyObject *args) {
 static PyObject *tracer_use_random_state(Tracer *self, PyObject *state) {
     TRY(raise_failure(sj_last_status()));
     Trace *t = live_trace(self);
-    use_random_state(t, from_python(t, state));
+    trace_use_random_state(t, from_python(t, state));
     Py_RETURN_NONE;
 }
 

@@ -7,7 +7,7 @@
 #include "lib/ops/define.h"
 #include "lib/trace/handles.h"
 
-enum { SEED, DRAWS, STATE_SIZE };
+enum { SEED, DRAWS };
 
 uint64_t philox(uint64_t seed, uint64_t draw, uint64_t position) {
     uint32_t key[] = {seed, seed >> 32}, block[] = {position, position >> 32, draw, draw >> 32};
@@ -27,7 +27,7 @@ BITWISE(philox, "stepjit::philox(Tensor seed, Tensor draw, Tensor position) -> T
         (int64_t)philox(x, y, z), .examples = "i64[](0..9999), i64[](0..9), i64[n,7](0..99999)");
 
 static void *create_state(sj_context *context) {
-    return tensor_zeros(SJ_I64, 1, (int64_t[]){STATE_SIZE});
+    return tensor_zeros(SJ_I64, 1, (int64_t[]){RANDOM_STATE_SIZE});
 }
 
 static void destroy_state(void *state) {
@@ -40,26 +40,10 @@ static sj_tensor *context_state(sj_context *context) {
     return context_service(context, &service);
 }
 
-static const Input *state_input(const Trace *t) {
-    FOR_EACH (input, t->graph->inputs)
-        if (input->is_random_state) return input;
-    return NULL;
-}
-
-void use_random_state(Trace *t, Value input) {
-    REQUIRE(is_tensor(input) && input.node->kind != NODE_CALL, SJ_ERROR_ARGUMENT,
-            "a random state must be an argument or a captured tensor");
-    REQUIRE(dtype_of(input) == SJ_I64 && rank_of(input) == 1 &&
-                sym_equal(size_of(input, 0), sym_int(t->symbols, STATE_SIZE)),
-            SJ_ERROR_ARGUMENT, "a random state is i64[2], not %s", Describe(input));
-    REQUIRE(!state_input(t) || state_input(t)->node == input.node, SJ_ERROR_ARGUMENT,
-            "the step has a random state already; choose it before the first random operator");
-    t->graph->inputs.items[input.node->input].is_random_state = true;
-}
-
 static Value random_state(Trace *t) {
-    if (!state_input(t)) use_random_state(t, trace_capture(t, context_state(t->context), "_random_state"));
-    return value_node(state_input(t)->node);
+    if (!trace_random_state(t))
+        trace_use_random_state(t, trace_capture(t, context_state(t->context), "_random_state"));
+    return value_node(trace_random_state(t)->node);
 }
 
 Value draw_bits(Trace *t, Dims sizes) {
@@ -155,5 +139,5 @@ sj_tensor *sj_random_state(sj_context *context) {
 
 void sj_use_random_state_at(sj_site site, sj_value state) {
     RECORDING(site, "use_random_state", (void)0);
-    use_random_state(t, handle_value(t, state));
+    trace_use_random_state(t, handle_value(t, state));
 }

@@ -15,9 +15,6 @@ static const uint32_t PHILOX_KEY_STEPS[] = {0x9E3779B9, 0xBB67AE85};
 // The first half of the block for the key `seed` and the counter (position, draw). Low words come first.
 uint64_t philox(uint64_t seed, uint64_t draw, uint64_t position);
 
-// Makes the trace draw from this input, in place of the context's state.
-void use_random_state(Trace *t, Value input);
-
 // Each of these advances the state. The reals are in dtype_arithmetic(dtype).
 Value draw_bits(Trace *t, Dims sizes);                    // i64
 Value draw_uniform(Trace *t, Dims sizes, sj_dtype dtype); // in [0, 1), and exact in `dtype`

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "lib/base/strings.h"
-#include "lib/graph/text/spelling.h"
-#include "lib/graph/text/text.h"
-#include "lib/ops/op.h"
+#include "lib/text/spelling.h"
+#include "lib/text/text.h"
+#include "lib/trace/table.h"
 
 enum { WIDEST_LABEL = 56 }; // bytes a line
 

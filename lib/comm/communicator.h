@@ -6,7 +6,7 @@
 
 #include <stepjit/distributed.h>
 
-#include "lib/ops/op.h"
+#include "lib/tensor/tensor.h"
 
 struct sj_communicator {
     sj_transport transport;
@@ -35,13 +35,3 @@ void collective_wait(int64_t number);
 #define ABANDONING_COLLECTIVES() ON_FAILURE(collectives_abandon, &(int64_t){collectives_started()})
 int64_t collectives_started(void);
 void collectives_abandon(const int64_t *started_before);
-
-// collectives.c
-
-// These give a tuple for `finish`.
-Value start_all_reduce(Trace *t, const sj_communicator *communicator, Value x, sj_reduction reduction);
-Value start_broadcast(Trace *t, const sj_communicator *communicator, Value x, int root);
-Value finish(Trace *t, Value started);
-
-// Fails unless the tensor of each start goes to one wait, with its own work, and nowhere else.
-void collectives_verify(const Graph *graph);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/ops/op.h"
+#include "lib/trace/table.h"
 
 extern const Op *const definitions_begin[] __asm__("__start_stepjit_operators")
     __attribute__((visibility("hidden")));

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/ops/op.h"
+#include "lib/graph/operator.h"
 
 typedef struct Reader {
     Arena *arena;

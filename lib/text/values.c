@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "lib/base/strings.h"
-#include "lib/graph/text/reader.h"
-#include "lib/graph/text/spelling.h"
+#include "lib/text/reader.h"
+#include "lib/text/spelling.h"
 
 static const Entry *bound_variable(Reader *reader, const Expression *expression) {
     const Entry *variable = reader_entry(reader, &reader->variables, expression->name);

@@ -2,10 +2,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "lib/graph/text/samples.h"
-#include "lib/graph/text/spelling.h"
-#include "lib/graph/text/text.h"
-#include "lib/ops/op.h"
+#include "lib/text/samples.h"
+#include "lib/text/spelling.h"
+#include "lib/text/text.h"
+#include "lib/trace/table.h"
 
 const char *constants_path(Arena *arena, const char *text_path) {
     const char *slash = strrchr(text_path, '/'), *name = slash ? slash + 1 : text_path,

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "lib/base/strings.h"
-#include "lib/graph/text/reader.h"
-#include "lib/graph/text/text.h"
+#include "lib/text/reader.h"
+#include "lib/text/text.h"
 
 static bool has_name(const void *entry, const void *name) {
     return same_string(((const Entry *)entry)->name, name);

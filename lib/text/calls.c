@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "lib/base/strings.h"
-#include "lib/graph/text/reader.h"
+#include "lib/text/reader.h"
 #include "lib/trace/leaf.h"
 
 typedef struct Call {

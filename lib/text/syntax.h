@@ -4,8 +4,8 @@
 // operator.add(a, operator.getitem(b, 0)). No tree is deeper than MAX_EXPRESSION_DEPTH, so walks may recurse.
 #pragma once
 
-#include "lib/graph/text/source.h"
 #include "lib/graph/value.h"
+#include "lib/text/source.h"
 
 enum { MAX_EXPRESSION_DEPTH = 200 };
 

@@ -1,7 +1,7 @@
 // Forms of an operator that follow by rule: with a number for an operand, in place, with out=, over lists.
 #include <string.h>
 
-#include "lib/ops/define.h"
+#include "lib/trace/call.h"
 
 static Value call_base(Trace *t, const Op *op, const Value *args, int count) {
     return trace_apply(t, op_named(op->base), args, count);

@@ -1,4 +1,4 @@
-#include "lib/graph/text/source.h"
+#include "lib/text/source.h"
 
 #include <regex.h>
 #include <stdarg.h>
@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "lib/base/strings.h"
-#include "lib/graph/text/text.h"
+#include "lib/text/text.h"
 
 enum { LONGEST_LOG_PREFIX = 511 };
 

@@ -2,7 +2,7 @@
 #include <stepjit/text.h>
 
 #include "lib/graph/owner.h"
-#include "lib/graph/text/text.h"
+#include "lib/text/text.h"
 
 static sj_graph *parse(sj_context *context, const char *name, const char *text, size_t size) {
     sj_graph *graph = owner_create(context);

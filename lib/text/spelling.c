@@ -1,10 +1,10 @@
-#include "lib/graph/text/spelling.h"
+#include "lib/text/spelling.h"
 
 #include <string.h>
 
 #include "lib/base/strings.h"
-#include "lib/graph/text/syntax.h"
-#include "lib/ops/op.h"
+#include "lib/text/syntax.h"
+#include "lib/trace/table.h"
 
 // Names
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/graph/graph.h"
-#include "lib/graph/text/syntax.h"
+#include "lib/text/syntax.h"
 
 // What a node's value is as far as the text tells, which is enough to choose among overloads.
 typedef enum Sort { SORT_TENSOR, SORT_NUMBER, SORT_TENSORS, SORT_NUMBERS, SORT_OTHER } Sort;

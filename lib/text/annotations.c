@@ -1,7 +1,7 @@
 // The types that a text gives its inputs, and the symbolic sizes in them.
 #include <string.h>
 
-#include "lib/graph/text/reader.h"
+#include "lib/text/reader.h"
 
 // Sizes
 

@@ -1,5 +1,5 @@
 // Matches the arguments of a call to an operator's parameters.
-#include "lib/ops/op.h"
+#include "lib/graph/operator.h"
 
 static bool is_integer(Value value) {
     return is_static_number(value) && !dtype_is_real(dtype_of(value));

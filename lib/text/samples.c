@@ -1,4 +1,4 @@
-#include "lib/graph/text/samples.h"
+#include "lib/text/samples.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // Lifting C values, and reading and checking the arguments of operators.
 #include <inttypes.h>
 
-#include "lib/ops/define.h"
+#include "lib/trace/call.h"
 
 Value lift_value(Trace *t, Value value) {
     return value;

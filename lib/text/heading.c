@@ -1,7 +1,7 @@
 // The comment lines above the function, which say what FX's form has no place for.
 #include <string.h>
 
-#include "lib/graph/text/reader.h"
+#include "lib/text/reader.h"
 
 static Input *named_input(Reader *reader, const Expression *expression) {
     const Entry *entry =

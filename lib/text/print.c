@@ -7,10 +7,10 @@
 #include <string.h>
 
 #include "lib/base/strings.h"
-#include "lib/graph/text/spelling.h"
-#include "lib/graph/text/syntax.h"
-#include "lib/graph/text/text.h"
-#include "lib/ops/op.h"
+#include "lib/text/spelling.h"
+#include "lib/text/syntax.h"
+#include "lib/text/text.h"
+#include "lib/trace/table.h"
 
 typedef Vec(const char *) Variables;
 

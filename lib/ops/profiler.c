@@ -12,14 +12,6 @@ PRIMITIVE(handle, "stepjit::handle(int address) -> Handle", .traits = OP_HOST, .
     return graph_new_type(t->graph, TYPE_HANDLE, SJ_I64, &(Dims){0}, &(Dims){0});
 }
 
-const char *range_within(Arena *arena, const char *outer, const char *name) {
-    return outer ? format(arena, "%s/%s", outer, name) : name;
-}
-
-const char *trace_range(const Trace *t) {
-    return t->replayed_range ? t->replayed_range : t->open_ranges.count ? LAST(t->open_ranges).path : NULL;
-}
-
 COMPOSITE(range_enter,
           "profiler::_record_function_enter_new(str name, str? args=None) -> "
           "__torch__.torch.classes.profiler._RecordFunction",

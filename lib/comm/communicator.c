@@ -1,10 +1,10 @@
-#include "lib/distributed/communicator.h"
+#include "lib/comm/communicator.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "lib/base/context.h"
 #include "lib/base/options.h"
-#include "lib/trace/handles.h"
 
 typedef struct Work {
     struct Work *earlier;
@@ -85,7 +85,7 @@ int64_t collective_start(const Collective *c) {
     void *data = c->array.data, *own = NULL;
     int64_t count = array_count(&c->array);
     unsigned failures = failure_count();
-    Trace *outer = trace_swap_innermost(NULL);
+    sj_trace *outer = trace_swap_innermost(NULL);
     sj_status status =
         c->is_broadcast
             ? transport->broadcast(data, count, c->array.dtype, c->root, &own, transport->user)
@@ -110,7 +110,7 @@ void collective_wait(int64_t number) {
     sj_communicator *communicator = communicator_of(work->group);
     if (!communicator->transport.wait) return;
     unsigned failures = failure_count();
-    Trace *outer = trace_swap_innermost(NULL);
+    sj_trace *outer = trace_swap_innermost(NULL);
     sj_status status = communicator->transport.wait(work->transports_own, communicator->transport.user);
     trace_swap_innermost(outer);
     require_success(communicator, status, failures);

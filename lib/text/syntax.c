@@ -1,4 +1,4 @@
-#include "lib/graph/text/syntax.h"
+#include "lib/text/syntax.h"
 
 #include <errno.h>
 #include <locale.h>

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "lib/base/context.h"
-#include "lib/graph/text/samples.h"
-#include "lib/graph/text/text.h"
+#include "lib/text/samples.h"
+#include "lib/text/text.h"
 #include "lib/trace/bindings.h"
 #include "lib/trace/trace.h"
 
