@@ -87,7 +87,7 @@ class Tracer:
     def arrange(self, tensor: Value, order: tuple[int, ...], /) -> Value:
         """A dense copy whose dimensions lie in this order, from the outermost."""
 
-    def trace_use_random_state(self, state: Value, /) -> None: ...
+    def use_random_state(self, state: Value, /) -> None: ...
 
 class Function:
     """Compiled variants. Numbers among the arguments are dynamic, and so are these (argument, dimension) pairs."""

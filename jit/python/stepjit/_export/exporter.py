@@ -116,7 +116,7 @@ class _Export:
         inputs |= {own(slot): _spell_out(tracer, tensor) for slot, tensor in self.constants.items()}
         fields = [next(given) for _ in self.arithmetic.fields]
         if recording.draws:
-            tracer.trace_use_random_state(next(given))
+            tracer.use_random_state(next(given))
         tape, literals = (formulas.tape, formulas.trace(tracer, sizes)) if formulas else (recording.tape, {})
         lowering = _Lowering(tape, tracer, inputs, literals)
         numbers = Traced(self.arithmetic, tracer, fields, lambda slot: lowering.lookup(own(slot)))
