@@ -8,11 +8,11 @@ target_include_directories(stepjit_objects PUBLIC ${PROJECT_SOURCE_DIR} ${PROJEC
 target_include_directories(stepjit_objects SYSTEM PRIVATE ${STEPJIT_LLVM_INCLUDE})
 target_link_libraries(stepjit_objects PUBLIC ${STEPJIT_DEPENDENCIES})
 
-# The fixed parts of exported headers are C files, which the assembler embeds.
-set(templates ${PROJECT_SOURCE_DIR}/jit/aot/templates)
-file(GLOB template_files CONFIGURE_DEPENDS ${templates}/*)
-set_source_files_properties(${PROJECT_SOURCE_DIR}/jit/aot/templates.c PROPERTIES
-    COMPILE_DEFINITIONS TEMPLATES="${templates}" OBJECT_DEPENDS "${template_files}")
+# The fixed parts of exported headers are C files, which the assembler embeds: see lib/base/embed.h.
+file(GLOB embedded CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/jit/aot/templates/* ${PROJECT_SOURCE_DIR}/jit/target/*/*.h)
+file(GLOB embedders CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/jit/aot/templates.c ${PROJECT_SOURCE_DIR}/jit/target/*/*.c)
+set_source_files_properties(${embedders} PROPERTIES
+    COMPILE_DEFINITIONS PROJECT_ROOT="${PROJECT_SOURCE_DIR}" OBJECT_DEPENDS "${embedded}")
 
 # No version breaks a program that was linked with an earlier one, so the soname never changes.
 set(STEPJIT_SOVERSION 0)

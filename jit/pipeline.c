@@ -75,7 +75,7 @@ static void run_reuse(Compilation *c, bool enabled) {
 }
 
 static void run_generate(Compilation *c, bool enabled) {
-    c->module = (Module){c->arena, c->target.converts_f16};
+    c->module = (Module){c->arena, c->target.isa.converts_f16};
     c->layout = generate_step(&c->module, &c->plan);
 }
 

@@ -44,7 +44,7 @@ static void check_options(const sj_export_options *options) {
     }
 }
 
-// The targets differ in nothing that counts before the plan, so they share one graph of primitives.
+// The targets share one graph of primitives, which is optimized for the first.
 static void compile(Export *x, const sj_function *function, Graph *graph, const Targets *targets) {
     Compilation shared = {function->context, x->arena, targets->items[0], function->disabled_passes, graph};
     pipeline_run(&shared, STAGE_PRIMITIVES);
@@ -105,7 +105,7 @@ static Bytes emit(Export *x, const char *prefix, Bytes state, Output output) {
     PUSH(arena, bundle.units, {&x->measuring, &bundle.baseline, prefix});
     FOR_EACH (code, x->codes)
         PUSH(arena, bundle.units,
-             {&code->module, &code->target, format(arena, "%s_v%d", prefix, code->target.level)});
+             {&code->module, &code->target, format(arena, "%s_v%d", prefix, code->target.isa.level)});
     if (!x->options.embed_state) state.size = heading_size(state);
     if (state.size) PUSH(arena, bundle.blobs, {format(arena, "%s_state", prefix), state});
     if (x->literals.data) PUSH(arena, bundle.blobs, {format(arena, "%s_literals", prefix), x->literals});
@@ -141,9 +141,10 @@ sj_status sj_export_at(sj_site site, sj_function *function, const char *path, co
     const char *stem = format(arena, "%.*s", (int)(strlen(path) - strlen(kind->extension)), path);
     x->name = step_name(arena, x->options.name, stem);
     x->file_name = basename(stem);
+    Target own = target_for_any_host(&function->target);
     Targets targets = x->options.target || x->options.cpu
                           ? targets_for_export(arena, x->options.target, x->options.cpu)
-                          : (Targets){&function->target, 1};
+                          : (Targets){&own, 1};
 
     compile(x, function, export_trace(x, function, args, count), &targets);
     describe_step(x);

@@ -52,14 +52,10 @@ static int in_program_order(const void *left, const void *right) {
     return a->node->id != b->node->id ? a->node->id - b->node->id : a->slot - b->slot;
 }
 
-static const char *cpu_name(const Target *target) {
-    return target->level ? target->cpu : "armv8-a";
-}
-
 static void describe_code(Export *x, const Compilation *code, Rows *codes) {
     Arena *arena = x->arena;
     FrameLayout *layout = code->layout;
-    int level = code->target.level;
+    int level = code->target.isa.level;
     Rows segments = {{arena}}, checks = {{arena}};
     FOR_EACH (segment, layout->segments) {
         const Sym *is_worth_threads = sym_le(sym_int(x->graph->symbols, WORK_WORTH_THREADS), segment->work);
@@ -75,7 +71,7 @@ static void describe_code(Export *x, const Compilation *code, Rows *codes) {
                    define_array(x, "sjx_segment_", format(arena, "segments%d", level), &segments),
                *check_array = define_array(x, "sjx_check_", format(arena, "checks%d", level), &checks);
     add_row(codes, "{\"%s\", %d, $prefix_v%d_prepare, $prefix_v%d_run, %" PRId64 ", %s, %s, %d, %d}",
-            cpu_name(&code->target), level, level, level, layout->scratch_bytes, segment_array, check_array,
+            code->target.isa.name, level, level, level, layout->scratch_bytes, segment_array, check_array,
             segments.count, checks.count);
 }
 
@@ -102,14 +98,14 @@ static const char *externs(const Export *x) {
     text_add(&text, "sjx_measure_fn_ $prefix_measure;\n");
     FOR_EACH (code, x->codes)
         text_add(&text, "sjx_prepare_fn_ $prefix_v%d_prepare;\nsjx_run_fn_ $prefix_v%d_run;\n",
-                 code->target.level, code->target.level);
+                 code->target.isa.level, code->target.isa.level);
     text_add(&text, "extern const unsigned char $prefix_literals[], $prefix_state[];\n");
     return text_string(&text);
 }
 
 static const char *cpu_names(const Export *x) {
     Text text = {x->arena};
-    FOR_EACH (code, x->codes) text_add(&text, "%s%s", text.length ? ", " : "", cpu_name(&code->target));
+    FOR_EACH (code, x->codes) text_add(&text, "%s%s", text.length ? ", " : "", code->target.isa.name);
     return text_string(&text);
 }
 
@@ -123,7 +119,7 @@ static const char *in_capitals(Arena *arena, const char *name) {
 static const char *fill_all_but_prefix(Export *x, size_t heading_bytes, size_t file_bytes) {
     Arena *arena = x->arena;
     const Target *target = &x->codes.items[0].target;
-    const char *runtime = shared_runtime(arena);
+    const char *runtime = shared_runtime(arena, target->architecture->probe);
     bool has_state = x->state.tensors.count;
     const Hole holes[] = {
         {"name", x->name},
@@ -131,8 +127,8 @@ static const char *fill_all_but_prefix(Export *x, size_t heading_bytes, size_t f
         {"NAME", in_capitals(arena, x->name)},
         {"version", SJ_VERSION},
         {"cpus", cpu_names(x)},
-        {"triple", target->triple},
-        {"architecture", target->level ? "__x86_64__" : "__aarch64__"},
+        {"triple", target->platform->triple},
+        {"architecture", target->architecture->macro},
         {"types", shared_types()},
         {"runtime", runtime},
         {"runtime_stamp", format(arena, "0x%08" PRIx32,

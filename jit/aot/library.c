@@ -23,9 +23,8 @@ static const char *path_in(Arena *arena, const char *folder, const char *name) {
 static const char *compiler_for(const Export *x) {
     const char *chosen = x->options.compiler ? x->options.compiler : getenv("CC");
     if (chosen && *chosen) return chosen;
-    const Target *target = &x->codes.items[0].target;
-    if (same_string(target->triple, target_named(x->arena, NULL).triple)) return "cc";
-    return target->level ? "x86_64-linux-gnu-gcc" : "aarch64-linux-gnu-gcc";
+    const Platform *platform = x->codes.items[0].target.platform;
+    return platform == target_named(x->arena, NULL).platform ? "cc" : platform->cross_compiler;
 }
 
 static void drop_actions(posix_spawn_file_actions_t *actions) {

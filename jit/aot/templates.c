@@ -2,20 +2,16 @@
 
 #include <string.h>
 
+#include "lib/base/embed.h"
 #include "lib/base/strings.h"
 
-#define EMBED(name, file)                                                                                 \
-    extern const char name[];                                                                             \
-    __asm__(".pushsection .rodata\n.globl " #name "\n.hidden " #name "\n" #name ":\n.incbin \"" TEMPLATES \
-            "/" file "\"\n.byte 0\n.popsection")
-
-EMBED(header_template, "step.h.in");
-EMBED(types_template, "types.h");
-EMBED(values_template, "values.h");
-EMBED(cpu_template, "cpu.h");
-EMBED(call_template, "call.h");
-EMBED(state_template, "state.h");
-EMBED(files_template, "files.h");
+EMBED(header_template, "jit/aot/templates/step.h.in");
+EMBED(types_template, "jit/aot/templates/types.h");
+EMBED(values_template, "jit/aot/templates/values.h");
+EMBED(cpu_template, "jit/aot/templates/cpu.h");
+EMBED(call_template, "jit/aot/templates/call.h");
+EMBED(state_template, "jit/aot/templates/state.h");
+EMBED(files_template, "jit/aot/templates/files.h");
 
 const char *step_template(void) {
     return header_template;
@@ -26,10 +22,11 @@ const char *shared_types(void) {
 }
 
 // Each file includes the one that it builds on, so that it compiles by itself. Joined, they need not.
-const char *shared_runtime(Arena *arena) {
+const char *shared_runtime(Arena *arena, const char *probe) {
     const char *const parts[] = {values_template, cpu_template, call_template, state_template,
                                  files_template};
     Text text = {arena};
+    if (probe) text_add(&text, "%s\n", probe);
     for (int i = 0; i < COUNT_OF(parts); i++) {
         const char *include = strstr(parts[i], "#include \"");
         text_add(&text, "%.*s%s", (int)(include - parts[i]), parts[i], strchr(include, '\n') + 1);

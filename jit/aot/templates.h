@@ -7,7 +7,7 @@ const char *step_template(void);
 
 // What the interface of a step needs, and the private code that runs it. All steps in a file share both.
 const char *shared_types(void);
-const char *shared_runtime(Arena *arena);
+const char *shared_runtime(Arena *arena, const char *probe); // the architecture's, or NULL
 
 typedef struct Hole {
     const char *key, *text; // the latter may be NULL

@@ -174,7 +174,7 @@ static double estimate_cycles(const Product *p) {
 
 static TileShape product_shape(const Target *target, sj_dtype dtype, int64_t rows, int64_t columns) {
     TileShape shape = tile_shape(target, dtype, rows, columns);
-    shape.takes_pairs = dtype == SJ_BF16 && target->has_bf16_dots;
+    shape.takes_pairs = dtype == SJ_BF16 && target->isa.has_bf16_dots;
     return shape;
 }
 

@@ -8,7 +8,7 @@ TileShape dot_shape(const Target *target, sj_dtype dtype, int64_t rows, int64_t 
     // The widest that wastes at most a fifth.
     shape.vectors = MIN(shape.lanes, SHUFFLE_GROUP);
     while (shape.vectors > 1 && 4 * round_up(columns, shape.vectors) > 5 * columns + 1) shape.vectors /= 2;
-    int fitting = (target->vector_registers - 1) / (shape.vectors + 1);
+    int fitting = (target->isa.vector_registers - 1) / (shape.vectors + 1);
     shape.rows = fitting >= MOST_TILE_ROWS ? MOST_TILE_ROWS : fitting == 5 ? 4 : MIN(fitting, 6);
     if (rows < shape.rows) shape.rows = (int)MAX(1, rows);
     return shape;

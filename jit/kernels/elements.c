@@ -216,12 +216,12 @@ static int round_bytes(const Emitter *e, int loop) {
     // Reducing columns walks down them, and sparse stores skip ahead: both take a whole cache line at a time.
     if ((kernel->ordered && !dim_in(kernel->ordered, loop)) || stores_sparsely(kernel)) return CACHE_LINE;
     // Each step of a polynomial waits for the last, so two vectors side by side take little longer than one.
-    int cost = 0, pair = MIN(2 * e->target->vector_bytes, CACHE_LINE);
+    int cost = 0, pair = MIN(2 * e->target->isa.vector_bytes, CACHE_LINE);
     FOR_EACH (statement, kernel->statements)
         if ((*statement)->value) cost = MAX(cost, (*statement)->value->cost);
     const Sym *size = kernel->sizes.at[loop];
     bool has_pairs = sym_exact_div(size, sym_int(size->table, pair / (int)sizeof(float)));
-    return cost >= LONG_FORMULA && has_pairs ? pair : e->target->vector_bytes;
+    return cost >= LONG_FORMULA && has_pairs ? pair : e->target->isa.vector_bytes;
 }
 
 Sweep sweep_for(const Emitter *e, int loop) {
@@ -244,5 +244,6 @@ Sweep sweep_for(const Emitter *e, int loop) {
     while (sym_is_constant(size) && lanes > 1 && size->hint.integer <= lanes / 2) lanes /= 2;
     return (Sweep){.lanes = lanes,
                    .is_exact = sym_exact_div(size, sym_int(size->table, lanes)) != NULL,
-                   .can_mask = e->target->narrowest_masked && narrowest >= e->target->narrowest_masked};
+                   .can_mask =
+                       e->target->isa.narrowest_masked && narrowest >= e->target->isa.narrowest_masked};
 }

@@ -98,7 +98,7 @@ static void generate_scan(Emitter *e) {
             scan_lanes(&scan, zero, (Lanes){1});
         else
             emit_sweep((Sweep){zero, emit_sym(e, scan.lines.input->sizes.at[scan.lines.across]),
-                               e->target->vector_bytes / 8},
+                               e->target->isa.vector_bytes / 8},
                        scan_lanes, &scan);
     }
 }

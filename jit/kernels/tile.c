@@ -6,11 +6,11 @@ enum { STEPS_AHEAD = 8, STEPS_UNROLLED = 4, MOST_SUMS_UNROLLED = 12 };
 
 TileShape tile_shape(const Target *target, sj_dtype dtype, int64_t rows, int64_t columns) {
     TileShape shape = {dtype_arithmetic(dtype)};
-    shape.lanes = target->vector_bytes / (int)MAX(sizeof(float), sj_dtype_size(shape.dtype));
-    int most = rows <= 2 ? MOST_TILE_VECTORS : target->vector_registers / 8;
+    shape.lanes = target->isa.vector_bytes / (int)MAX(sizeof(float), sj_dtype_size(shape.dtype));
+    int most = rows <= 2 ? MOST_TILE_VECTORS : target->isa.vector_registers / 8;
     shape.vectors = (int)MAX(1, MIN(most, ceil_div(columns, shape.lanes)));
     // Besides the accumulators: one row of b, and an element of a.
-    shape.rows = MIN(MOST_TILE_ROWS, (target->vector_registers - shape.vectors - 1) / shape.vectors);
+    shape.rows = MIN(MOST_TILE_ROWS, (target->isa.vector_registers - shape.vectors - 1) / shape.vectors);
     if (rows < shape.rows) shape.rows = (int)MAX(1, rows);
     return shape;
 }

@@ -10,20 +10,27 @@
 // Setting up a code generator costs about as much as compiling this many instructions.
 enum { SMALLEST_PART = 300, MAX_PARTS = 16, FUNCTION_OVERHEAD = 30 };
 
-static void register_targets(void) {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-    LLVMInitializeAArch64TargetInfo();
-    LLVMInitializeAArch64Target();
-    LLVMInitializeAArch64TargetMC();
-    LLVMInitializeAArch64AsmPrinter();
+static char *host_cpu_name; // never freed
+
+#define REGISTER(variable, llvm_name)        \
+    LLVMInitialize##llvm_name##TargetInfo(); \
+    LLVMInitialize##llvm_name##Target();     \
+    LLVMInitialize##llvm_name##TargetMC();   \
+    LLVMInitialize##llvm_name##AsmPrinter();
+
+static void set_up(void) {
+    FOR_ARCHITECTURES(REGISTER)
+    host_cpu_name = LLVMGetHostCPUName();
 }
 
 void llvm_initialize(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, register_targets);
+    pthread_once(&once, set_up);
+}
+
+const char *llvm_tuning(const Target *target) {
+    llvm_initialize();
+    return target->tune ? target->tune : host_cpu_name;
 }
 
 static char *take_message(Arena *arena, char *message) {
@@ -31,9 +38,10 @@ static char *take_message(Arena *arena, char *message) {
     return arena_string(arena, message);
 }
 
-void backend_describe_host(Arena *arena, const char **cpu, const char **features) {
-    *cpu = take_message(arena, LLVMGetHostCPUName());
-    *features = take_message(arena, LLVMGetHostCPUFeatures());
+const char *backend_settings(Arena *arena, const Target *target) {
+    const InstructionSet *isa = &target->isa;
+    return format(arena, "%s %s %s %s %s", target->platform->triple, isa->cpu, isa->features,
+                  isa->bf16_dot ? isa->bf16_dot : "", llvm_tuning(target));
 }
 
 const char *backend_version(Arena *arena) {
@@ -50,10 +58,11 @@ static LLVMTargetMachineRef create_machine(Arena *arena, const Target *target) {
     llvm_initialize();
     LLVMTargetRef architecture = NULL;
     char *error = NULL;
-    if (LLVMGetTargetFromTriple(target->triple, &architecture, &error))
+    if (LLVMGetTargetFromTriple(target->platform->triple, &architecture, &error))
         fail(SJ_ERROR_UNSUPPORTED, "LLVM: %s", take_message(arena, error));
-    return LLVMCreateTargetMachine(architecture, target->triple, target->cpu, target->features,
-                                   LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall);
+    return LLVMCreateTargetMachine(architecture, target->platform->triple, target->isa.cpu,
+                                   target->isa.features, LLVMCodeGenLevelLess, LLVMRelocPIC,
+                                   LLVMCodeModelSmall);
 }
 
 static Bytes copy_bytes(Arena *arena, const char *data, size_t size) {
@@ -77,7 +86,7 @@ static Bytes emit(Arena *arena, Contents contents, const Target *target, Output 
     LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
     LLVMSetModuleDataLayout(module, layout);
     LLVMDisposeTargetData(layout);
-    LLVMSetTarget(module, target->triple);
+    LLVMSetTarget(module, target->platform->triple);
     for (int i = 0; i < contents.part_count; i++) translate(module, &contents.parts[i]);
     for (int i = 0; i < contents.blob_count; i++) translate_blob(module, &contents.blobs[i]);
 

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "jit/ssa/ssa.h"
-#include "jit/target.h"
+#include "jit/target/target.h"
 #include "lib/base/file.h"
 
 typedef enum Output { OUTPUT_OBJECT, OUTPUT_ASSEMBLY, OUTPUT_LLVM_IR } Output;
 
-void backend_describe_host(Arena *arena, const char **cpu, const char **features);
+// All that the back end reads of a target. With the module and LLVM itself, it determines the machine code.
+const char *backend_settings(Arena *arena, const Target *target);
 const char *backend_version(Arena *arena);
 // An address inside LLVM's code, by which to find the file that it was loaded from.
 uintptr_t backend_address(void);

@@ -46,9 +46,9 @@ static LLVMTypeRef signature(const Translator *x, Element result, const Ref *par
 // Each function names its CPU, as one LLVM module may hold code for several.
 static void add_target(const Translator *x, LLVMValueRef function) {
     const Target *target = x->part->target;
-    LLVMAddTargetDependentFunctionAttr(function, "target-cpu", target->cpu);
-    LLVMAddTargetDependentFunctionAttr(function, "target-features", target->features);
-    LLVMAddTargetDependentFunctionAttr(function, "tune-cpu", target->tune);
+    LLVMAddTargetDependentFunctionAttr(function, "target-cpu", target->isa.cpu);
+    LLVMAddTargetDependentFunctionAttr(function, "target-features", target->isa.features);
+    LLVMAddTargetDependentFunctionAttr(function, "tune-cpu", llvm_tuning(target));
 }
 
 static LLVMValueRef declare(const Translator *x, const Function *function) {
@@ -180,11 +180,12 @@ static LLVMValueRef half_of_pairs(const Translator *x, LLVMValueRef pairs, bool 
 
 // Without the instruction, the same sums in the same order.
 static LLVMValueRef translate_dot(const Translator *x, int lanes, LLVMValueRef *v) {
-    if (lanes == 16 && strstr(x->part->target->features, "+avx512bf16")) {
+    const InstructionSet *isa = &x->part->target->isa;
+    if (isa->bf16_dot && lanes * element_bytes(F32) == isa->vector_bytes) {
         LLVMTypeRef halves = LLVMVectorType(LLVMBFloatTypeInContext(x->context), 2 * lanes);
         LLVMValueRef operands[] = {v[2], LLVMBuildBitCast(x->builder, v[0], halves, ""),
                                    LLVMBuildBitCast(x->builder, v[1], halves, "")};
-        return intrinsic(x, "llvm.x86.avx512bf16.dpbf16ps.512", NULL, 0, operands, 3);
+        return intrinsic(x, isa->bf16_dot, NULL, 0, operands, 3);
     }
     LLVMTypeRef type = LLVMTypeOf(v[2]);
     LLVMValueRef sum = v[2];
@@ -249,7 +250,12 @@ static LLVMValueRef translate_access(const Translator *x, const Instruction *ins
     if (LLVM_VERSION_MAJOR < 22) operands[count++] = integer(x, I32, alignment);
     operands[count++] = v[unmasked];
     if (!stores) operands[count++] = LLVMConstNull(overloads[0]);
-    return intrinsic(x, stores ? "llvm.masked.store" : "llvm.masked.load", overloads, 2, operands, count);
+    LLVMValueRef call =
+        intrinsic(x, stores ? "llvm.masked.store" : "llvm.masked.load", overloads, 2, operands, count);
+    // From LLVM 22 on, the alignment is an attribute of the pointer. Parameters are numbered from 1.
+    if (LLVM_VERSION_MAJOR >= 22)
+        LLVMAddCallSiteAttribute(call, 1 + stores, attribute(x, "align", alignment));
+    return call;
 }
 
 // The scale is spelt as a type, which is how the quick instruction selector finds an addressing mode.

@@ -17,3 +17,5 @@ typedef struct Part {
 void translate(LLVMModuleRef into, const Part *part);
 void translate_blob(LLVMModuleRef into, const Blob *blob);
 void llvm_initialize(void);
+// The CPU that instructions are scheduled for.
+const char *llvm_tuning(const Target *target);

@@ -10,7 +10,7 @@
 #pragma once
 
 #include "jit/plan/expr.h"
-#include "jit/target.h"
+#include "jit/target/target.h"
 
 typedef struct Chain Chain;
 typedef struct Kernel Kernel;

@@ -88,7 +88,7 @@ bool uses_conflict(const Use *a, const Use *b) {
 
 static double cycles_of_loops(const Plan *plan, const Kernel *kernel) {
     double elements = (double)dims_product(plan->graph->symbols, &kernel->sizes)->hint.integer, cycles = 0;
-    double lanes = plan->target->vector_bytes / (double)sizeof(float);
+    double lanes = plan->target->isa.vector_bytes / (double)sizeof(float);
     if (kernel->sizes.rank)
         lanes = MIN(lanes, (double)MAX(1, kernel->sizes.at[kernel->sizes.rank - 1]->hint.integer));
     FOR_EACH (entry, kernel->statements) {

@@ -11,8 +11,8 @@
 static Library *load(Compilation *c, bool *is_from_disk) {
     const Target *target = &c->target;
     const DiskCache *disk = disk_cache(c->context);
-    Digest digest = module_digest(&c->module, format(c->arena, "%s %s %s %s", disk->builds, target->triple,
-                                                     target->cpu, target->features));
+    Digest digest = module_digest(
+        &c->module, format(c->arena, "%s %s", disk->builds, backend_settings(c->arena, target)));
     const char *prefix = code_name(c->arena, digest);
     Library *library = library_find(c->context, prefix);
     if (library) return library;

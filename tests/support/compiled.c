@@ -68,7 +68,7 @@ static void assert_same_outcome(const Outcome *actual, const Outcome *expected, 
 void assert_matches_reference(sj_function *function, const sj_data *args, int count, double tolerance) {
     SCRATCH_ARENA(arena);
     assert_same_outcome(run(arena, function, false, args, count), run(arena, function, true, args, count),
-                        tolerance, function->target.cpu);
+                        tolerance, function->target.isa.name);
 }
 
 void assert_compiles(sj_traced_fn *fn, void *user, const sj_data *args, int count, double tolerance) {

@@ -3,7 +3,7 @@
 
 #include <stepjit/stepjit.h>
 
-#include "jit/target.h"
+#include "jit/target/target.h"
 
 typedef struct Benchmark {
     const char *name, *summary;

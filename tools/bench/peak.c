@@ -30,7 +30,7 @@ static void generate(Module *module, int lanes) {
 
 Peak *peak_create(Arena *arena, sj_context *context) {
     Target target = target_for_jit(arena, getenv("STEPJIT_CPU"));
-    int lanes = target.vector_bytes / (int)sizeof(float);
+    int lanes = target.isa.vector_bytes / (int)sizeof(float);
     Module module = {arena};
     generate(&module, lanes);
     Objects objects = backend_compile(arena, &module, &target, "peak", 1);

@@ -1,23 +1,32 @@
 #include "tools/fuzz/cpus.h"
 
+#define WIDEST_CPU "znver4"
+
+// One for each width of vectors.
 const char *const *runnable_cpus(void) {
-#ifdef __x86_64__
-    static const char *cpus[] = {NULL, "x86-64", "x86-64-v3", NULL};
-    cpus[0] = __builtin_cpu_supports("avx512bf16") ? "znver4" : "wide";
-    if (!__builtin_cpu_supports("avx2")) cpus[2] = NULL;
-#else
-    static const char *const cpus[] = {"native", "wide", NULL};
-#endif
+    static const char *cpus[4];
+    SCRATCH_ARENA(scratch);
+    Target host = target_named(scratch, NULL), widest = target_named(scratch, WIDEST_CPU);
+    int count = 0, last_bytes = 0;
+    cpus[count++] = target_runs_here(&widest) ? WIDEST_CPU : "wide";
+    for (const Cpu *cpu = host.architecture->cpus; cpu->name && count + 1 < COUNT_OF(cpus); cpu++) {
+        Target target = target_named(scratch, cpu->name);
+        int bytes = target.isa.vector_bytes;
+        if (bytes <= last_bytes || bytes >= widest.isa.vector_bytes || !target_runs_here(&target)) continue;
+        cpus[count++] = cpu->name;
+        last_bytes = bytes;
+    }
     return cpus;
 }
 
 Target runnable_target(Arena *arena, const char *cpu) {
     if (!same_string(cpu, "wide")) return target_for_jit(arena, cpu);
-    Target target = target_for_jit(arena, "native"), wide = target_named(arena, "znver4");
-    target.vector_bytes = wide.vector_bytes;
-    target.vector_registers = wide.vector_registers;
-    target.narrowest_masked = wide.narrowest_masked;
+    Target target = target_for_jit(arena, "native"), wide = target_named(arena, WIDEST_CPU);
+    target.isa.vector_bytes = wide.isa.vector_bytes;
+    target.isa.vector_registers = wide.isa.vector_registers;
+    target.isa.narrowest_masked = wide.isa.narrowest_masked;
+    target.isa.has_bf16_dots = true;
+    target.core = wide.core;
     target.cores = wide.cores;
-    target.has_bf16_dots = wide.has_bf16_dots;
     return target;
 }

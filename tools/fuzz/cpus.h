@@ -1,7 +1,7 @@
 // The targets whose code this machine can run, for the fuzzer and the tests.
 #pragma once
 
-#include "jit/target.h"
+#include "jit/target/target.h"
 
 // NULL-terminated. Without AVX-512 and its bf16 dot products, "wide" stands in for them: their vectors,
 // registers, masks and tiles, which LLVM makes of the host's instructions.

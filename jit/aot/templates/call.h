@@ -84,8 +84,10 @@ static inline sjx_status sjx_apply_checks_(const sjx_check_ *checks, int count, 
 }
 
 static inline const sjx_code_ *sjx_choose_code_(const sjx_step_ *step) {
+    const char *missing = NULL;
+    int level = sjx_level_(&missing);
     for (int i = 0; i < step->code_count; i++)
-        if (step->codes[i].level < sjx_missing_feature_()->level) return &step->codes[i];
+        if (step->codes[i].level <= level) return &step->codes[i];
     return NULL;
 }
 
@@ -99,9 +101,12 @@ static inline sjx_status sjx_make_plan_(const sjx_step_ *step, int64_t *frame, i
     plan->code = sjx_choose_code_(step);
     plan->threads = 1;
     plan->bytes = 0;
-    if (!plan->code)
+    if (!plan->code) {
+        const char *missing = NULL;
+        sjx_level_(&missing);
         return sjx_fail_(error, SJX_ERROR_CPU, "the step was compiled for %s, but this CPU lacks %s",
-                         step->codes[step->code_count - 1].cpu, sjx_missing_feature_()->name);
+                         step->codes[step->code_count - 1].cpu, missing);
+    }
     if (threads < 0 || threads > 4096)
         return sjx_fail_(error, SJX_ERROR_SIZE, "a step cannot run on %d threads", threads);
 #ifdef _OPENMP
