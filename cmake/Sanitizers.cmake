@@ -9,7 +9,7 @@ add_compile_options(${sanitizers} -O1 -gline-tables-only -fno-omit-frame-pointer
 add_link_options(${sanitizers})
 
 # Following comparisons would slow the tests down, so only the readers do it.
-file(GLOB readers lib/text/*.c lib/tensor/safetensors.c jit/runtime/disk.c)
+file(GLOB readers lib/text/*.c lib/tensor/stored.c jit/runtime/disk.c)
 file(GLOB_RECURSE behind_readers lib/*.c)
 set_source_files_properties(${behind_readers} PROPERTIES
     COMPILE_OPTIONS -fsanitize-coverage=inline-8bit-counters,pc-table)

@@ -7,6 +7,7 @@
 #define STEPJIT_CHECKPOINT_H
 
 #include <stepjit/module.h>
+#include <stepjit/weights.h>
 
 // All that training goes on from: a model's tensors and accumulated gradients, its optimizers, their
 // schedulers, and the context's random state. To resume, build the same things in the same order, then load.
@@ -18,5 +19,7 @@ SJ_API sj_status sj_checkpoint_load(sj_module *model, const char *path);
 // or only the module has are passed over.
 SJ_API sj_status sj_weights_save(const sj_module *module, const char *path);
 SJ_API sj_status sj_weights_load(sj_module *module, const char *path, const sj_setting *settings);
+// Loads from an open file, whose tensors may have been renamed, transposed or ignored.
+SJ_API sj_status sj_weights_assign(sj_module *module, const sj_weights *weights, const sj_setting *settings);
 
 #endif

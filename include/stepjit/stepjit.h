@@ -21,5 +21,6 @@
 #include <stepjit/text.h>
 #include <stepjit/trace.h>
 #include <stepjit/train.h>
+#include <stepjit/weights.h>
 
 #endif

@@ -69,7 +69,7 @@ static void find_state(Export *x) {
         x->is_state[input->node->input] = first_name(&named, tensor);
     }
     x->state = (Safetensors){x->arena};
-    FOR_EACH (item, named.metadata) safetensors_add_metadata(&x->state, item->key, item->value);
+    x->state.metadata = named.metadata;
     for (size_t width = sizeof(int64_t); width; width /= 2)
         FOR_EACH (entry, named.tensors)
             if (sj_dtype_size(entry->tensor->array.dtype) == width)

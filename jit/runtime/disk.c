@@ -19,6 +19,7 @@
 #include <xxhash.h>
 
 #include "lib/base/context.h"
+#include "lib/base/strings.h"
 
 enum { BLOCK = 4096, MEGABYTE = 1 << 20, DEFAULT_MEGABYTES = 256, DIGEST_DIGITS = 32 };
 
@@ -210,7 +211,8 @@ static int most_recent_first(const void *left, const void *right) {
 
 // An entry, or what a writer that was killed has left of one. The folder may hold the user's files too.
 static bool is_ours(const char *name) {
-    return strncmp(name, "sj", 2) == 0 && strspn(name + 2, "0123456789abcdef") == DIGEST_DIGITS;
+    return after_prefix(name, DRAFT_PREFIX) ||
+           (after_prefix(name, "sj") && strspn(name + 2, "0123456789abcdef") == DIGEST_DIGITS);
 }
 
 static void close_folder(void *folder) {
@@ -252,17 +254,15 @@ static void account_for(const DiskCache *cache, Arena *arena, int64_t blocks) {
         unlink(path_of(cache, arena, TALLY));
 }
 
-// Gives 0, or an errno.
-static int publish(Arena *arena, const char *path, Bytes entry) {
-    if (!may_grow_to(entry.size)) return errno;
-    char *temporary = (char *)format(arena, "%s.XXXXXX", path);
-    int descriptor = mkostemp(temporary, O_CLOEXEC);
-    if (descriptor < 0) return errno;
-    int error = write_all(descriptor, entry.data, entry.size) ? 0 : errno;
-    if (close(descriptor) != 0 && !error) error = errno;
-    if (!error && rename(temporary, path) != 0) error = errno;
-    if (error) unlink(temporary);
-    return error;
+static bool try_publish(const DiskCache *cache, const char *path, Bytes entry) {
+    PROBE(false);
+    SCRATCH_ARENA(scratch);
+    REQUIRE(round_up((int64_t)entry.size, BLOCK) <= cache->limit && may_grow_to(entry.size), SJ_ERROR_IO,
+            "cannot write %s: %s", path, strerror(EFBIG));
+    Draft *draft = draft_begin_cached(scratch, path);
+    file_write(draft->file, entry.data, entry.size);
+    draft_commit(draft);
+    return true;
 }
 
 void disk_write(const DiskCache *cache, Digest digest, const Objects *objects) {
@@ -272,9 +272,8 @@ void disk_write(const DiskCache *cache, Digest digest, const Objects *objects) {
     Bytes entry = encode(scratch, digest, objects);
     int64_t blocks = ceil_div((int64_t)entry.size, BLOCK);
     make_folders(scratch, cache->folder);
-    int error = blocks <= cache->limit / BLOCK ? publish(scratch, path, entry) : EFBIG;
-    if (error) {
-        log_message(cache->context, "cache", "cannot write %s: %s", path, strerror(error));
+    if (!try_publish(cache, path, entry)) {
+        log_message(cache->context, "cache", "%s", sj_last_error());
         return;
     }
     log_message(cache->context, "cache", "wrote %s", path);

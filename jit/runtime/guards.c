@@ -151,6 +151,7 @@ Guards *guards_create(Extractor *x, const FrameLayout *layout) {
             NEW_ARRAY(x->arena, Expected, graph->inputs.count));
     FOR_EACH (input, graph->inputs) {
         guards->inputs[guards->input_count++] = expectation_of(x, input);
+        guards->inputs[input->node->input].is_written = layout->is_written[input->node->input];
         if (input->node->kind == NODE_PLACEHOLDER)
             guards->argument_count++;
         else if (input->tensor)

@@ -11,7 +11,7 @@ typedef struct Expected {
     sj_kind kind;
     sj_dtype dtype;
     int rank, element_shift;
-    bool requires_grad;
+    bool requires_grad, is_written;
     int twin;                     // an earlier argument that must be the same tensor, or -1
     sj_data captured;             // its tensor, if the function has captured it; an argument must be that one
     const Sym *number;            // of a number

@@ -104,6 +104,8 @@ static bool bind_leaf(const Guards *guards, int index, const sj_data *data, cons
     const sj_tensor *tensor = data->tensor;
     if (!tensor || tensor->memory->is_fake)
         return REFUSE(mismatch, CHANGED_STRUCTURE, expected->name, "has no elements");
+    if (expected->is_written && tensor->memory->is_read_only)
+        return REFUSE(mismatch, CHANGED_STRUCTURE, expected->name, "is read-only");
     return tensor->array.rank == expected->rank ||
            REFUSE(mismatch, CHANGED_STRUCTURE, format(mismatch->arena, "%s.dim()", expected->name),
                   "was %d, now %d", expected->rank, tensor->array.rank);

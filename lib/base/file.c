@@ -12,6 +12,7 @@
 #include "lib/base/containers.h"
 
 #define DESCRIPTORS "/proc/self/fd"
+#define CONVERT_IT "convert its tensors in Python, with torch.load and safetensors.torch.save_file"
 
 static void check(bool succeeded, const char *verb, const char *name) {
     REQUIRE(succeeded, SJ_ERROR_IO, "cannot %s %s: %s", verb, name, strerror(errno));
@@ -70,6 +71,26 @@ Bytes file_read(Arena *arena, const char *path) {
     return file_read_rest(arena, file_open(scratch, path));
 }
 
+const char *file_kind(Bytes start) {
+    static const char *const kinds[][2] = {
+        {"version https://git-lfs",
+         "a Git LFS pointer; fetch the file that it stands for with 'git lfs pull'"},
+        {"PK\3\4", "a zip archive, such as the .pt file that torch.save writes; " CONVERT_IT},
+        {"\x80\2\x8a", "a pickle, such as the .pt file that torch.save used to write; " CONVERT_IT},
+        {"\x80\4\x95", "a Python pickle"},
+        {"\x80\5\x95", "a Python pickle"},
+        {"<!DOCTYPE", "a web page; download the file that it shows"},
+        {"<!doctype", "a web page; download the file that it shows"},
+        {"GGUF", "a GGUF file"},
+        {"\x93NUMPY", "a NumPy array"},
+        {"\x89HDF", "an HDF5 file"},
+    };
+    for (int i = 0; i < COUNT_OF(kinds); i++)
+        if (start.size >= strlen(kinds[i][0]) && memcmp(start.data, kinds[i][0], strlen(kinds[i][0])) == 0)
+            return kinds[i][1];
+    return NULL;
+}
+
 void file_write(File file, const void *bytes, size_t size) {
     check(!size || fwrite(bytes, 1, size, file.stream) == size, "write", file.name);
 }
@@ -79,8 +100,7 @@ static void discard(Draft *draft) {
     if (draft->is_named) unlink(draft->temporary);
 }
 
-// Gives a path in the same folder, as a rename cannot cross file systems.
-static const char *beside(Arena *arena, const char *path, const char *name) {
+const char *path_beside(Arena *arena, const char *path, const char *name) {
     const char *slash = strrchr(path, '/');
     return format(arena, "%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name);
 }
@@ -89,17 +109,25 @@ static const char *beside(Arena *arena, const char *path, const char *name) {
 static const char *temporary_name(Arena *arena, const char *path) {
     uint64_t salt;
     check(getentropy(&salt, sizeof salt) == 0, "write", path);
-    return format(arena, ".stepjit-%016" PRIx64, salt);
+    return format(arena, DRAFT_PREFIX "%016" PRIx64, salt);
 }
 
 // A file without a name is gone if the process is killed. It can get one only through /proc, and not on every
-// file system.
-static FILE *open_nameless(const char *folder) {
-    int descriptor =
-        access(DESCRIPTORS, X_OK) == 0 ? open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666) : -1;
-    FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
-    if (descriptor >= 0 && !stream) close(descriptor);
-    return stream;
+// file system. Either kind is made in the destination's folder, as a rename cannot cross file systems.
+static void open_temporary(Arena *arena, Draft *draft, const char *destination, mode_t mode) {
+    draft->destination = arena_string(arena, destination);
+    draft->temporary = path_beside(arena, destination, temporary_name(arena, draft->file.name));
+    const char *folder = path_beside(arena, destination, ".");
+    int flags = O_WRONLY | O_CLOEXEC;
+    int descriptor = access(DESCRIPTORS, X_OK) == 0 ? open(folder, flags | O_TMPFILE, mode) : -1;
+    if (descriptor < 0) {
+        descriptor = open(draft->temporary, flags | O_CREAT | O_EXCL, mode);
+        draft->is_named = descriptor >= 0;
+    }
+    check(descriptor >= 0, "write", draft->file.name);
+    draft->file.stream = fdopen(descriptor, "wb");
+    if (!draft->file.stream) close(descriptor);
+    check(draft->file.stream, "write", draft->file.name);
 }
 
 static void give_name(Draft *draft) {
@@ -109,10 +137,21 @@ static void give_name(Draft *draft) {
     check(draft->is_named, "write", draft->file.name);
 }
 
-Draft *draft_begin(Arena *arena, const char *path) {
+static Draft *new_draft(Arena *arena, const char *path) {
     REQUIRE_GIVEN(path);
     Draft *draft = NEW(arena, Draft, {.name = arena_string(arena, path)});
     ARENA_OWN(arena, discard, draft);
+    return draft;
+}
+
+Draft *draft_begin_cached(Arena *arena, const char *path) {
+    Draft *draft = new_draft(arena, path);
+    open_temporary(arena, draft, path, 0600);
+    return draft;
+}
+
+Draft *draft_begin(Arena *arena, const char *path) {
+    Draft *draft = new_draft(arena, path);
     struct stat old;
     bool exists = stat(path, &old) == 0;
     if (exists && !S_ISREG(old.st_mode)) {
@@ -123,11 +162,8 @@ Draft *draft_begin(Arena *arena, const char *path) {
     char *resolved = exists ? realpath(path, NULL) : NULL;
     DEFER(free, resolved);
     check(!exists || (resolved && access(path, W_OK) == 0), "write", path);
-    draft->destination = arena_string(arena, exists ? resolved : path);
-    draft->temporary = beside(arena, draft->destination, temporary_name(arena, path));
-    draft->file.stream = open_nameless(beside(arena, draft->destination, "."));
-    if (!draft->file.stream) draft->is_named = (draft->file.stream = fopen(draft->temporary, "wbxe"));
-    check(draft->file.stream, "write", path);
+    open_temporary(arena, draft, exists ? resolved : path, 0666);
+    draft->is_durable = true;
     if (exists) fchmod(fileno(draft->file.stream), old.st_mode & 0777); // some file systems have no modes
     return draft;
 }
@@ -135,7 +171,7 @@ Draft *draft_begin(Arena *arena, const char *path) {
 void draft_finish(Draft *draft) {
     FILE *stream = draft->file.stream;
     if (!stream) return;
-    check(fflush(stream) == 0 && (!draft->temporary || fsync(fileno(stream)) == 0), "write",
+    check(fflush(stream) == 0 && (!draft->is_durable || fsync(fileno(stream)) == 0), "write",
           draft->file.name);
     if (draft->temporary && !draft->is_named) give_name(draft);
     draft->file.stream = NULL;

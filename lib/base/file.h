@@ -26,6 +26,11 @@ Bytes file_read_rest(Arena *arena, File file);
 Bytes file_read_at_most(Arena *arena, File file, int64_t most);
 Bytes file_read(Arena *arena, const char *path);
 
+// What a file that starts so is, for the message of a reader that was given it by mistake; may be NULL.
+const char *file_kind(Bytes start);
+// The path of `name` in the folder that holds `path`.
+const char *path_beside(Arena *arena, const char *path, const char *name);
+
 void file_write(File file, const void *bytes, size_t size);
 
 // The next contents of a path. They are written beside it, and take its place at draft_commit; freeing the
@@ -35,9 +40,16 @@ typedef struct Draft {
     File file;
     const char *temporary, *destination; // `temporary` is NULL if there is nothing to rename
     bool is_named;                       // whether a file of that name is there
+    bool is_durable;                     // whether it is synced before it is renamed
 } Draft;
 
+// How the name of a draft starts, which a writer that is killed may leave behind.
+#define DRAFT_PREFIX ".stepjit-"
+
 Draft *draft_begin(Arena *arena, const char *path);
+// For an entry of a cache. Only this user may read or write it, it takes the place of whatever has its name,
+// and it is not synced.
+Draft *draft_begin_cached(Arena *arena, const char *path);
 // Puts the contents on disk. Of files that belong together, finish all before committing the first.
 void draft_finish(Draft *draft);
 void draft_commit(Draft *draft);

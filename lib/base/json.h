@@ -1,29 +1,36 @@
-// JSON in an arena.
+// JSON, which Jansson reads and writes.
 //
-// Jansson writes ours, but ignores some allocations that fail. It then drops a character from a name that it
-// reads, or a whole key from the text that it makes, and reports success. So it reads nothing, and is given
-// its buffer.
+// Jansson ignores some allocations that fail, and then drops a character from a string and reports success.
+// So while it reads, its memory comes from an arena, where running out is a failure like any other. When it
+// writes, it is given its buffer.
 #pragma once
 
 #include <jansson.h>
 
-#include "lib/base/containers.h"
+#include "lib/base/file.h"
 
-typedef struct Json {
-    enum { JSON_IS_NULL, JSON_IS_INTEGER, JSON_IS_STRING, JSON_IS_ARRAY, JSON_IS_OBJECT, JSON_IS_OTHER } kind;
-    const char *key; // of a member of an object
-    const char *text;
-    int64_t integer;
-    Vec(struct Json) items;
-} Json;
+// The tree belongs to the arena, and must be neither changed nor released. Anything but JSON in UTF-8 is an
+// SJ_ERROR_IO, whose message calls the text `what`.
+const json_t *json_read(Arena *arena, const char *what, Bytes text);
 
-enum { MAX_JSON_DEPTH = 64 };
+// A place in a text whose tree would be too large, from which values are read one at a time.
+typedef struct JsonCursor {
+    const char *what;
+    Bytes text;
+    size_t position;
+} JsonCursor;
 
-// `text` has a NUL after its `size` bytes. Refuses, with SJ_ERROR_IO, all that is not JSON in UTF-8, as well
-// as a NUL in a string and a repeated key. The message calls the text `what`.
-Json json_read(Arena *arena, const char *what, const char *text, size_t size);
-// Null if there is no such member, or if this is no object.
-Json json_member(Json object, const char *key);
+// Passes over white space, and gives the next character, or 0 at the end.
+char json_peek(JsonCursor *cursor);
+// The next value, whose tree may take at most `most_bytes`.
+const json_t *json_take(Arena *arena, JsonCursor *cursor, size_t most_bytes);
+// In an object of which `count` members have been read: the next key, after which the caller reads its value.
+// Gives NULL after the closing brace.
+const char *json_take_key(Arena *arena, JsonCursor *cursor, int count);
+void json_expect_end(JsonCursor *cursor);
+
+// A string's text, with "\x00" for each NUL in it; NULL for any other value.
+const char *json_text(Arena *arena, const json_t *value);
 
 // Takes over a value that Jansson has just made, which is NULL if memory has run out.
 json_t *json_own(Arena *arena, json_t *value);

@@ -1,5 +1,7 @@
 #include "lib/base/strings.h"
 
+#include <errno.h>
+#include <iconv.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -27,10 +29,22 @@ const char *integers_text(Arena *arena, const int64_t *integers, int count) {
     return text_string(&text);
 }
 
-// UTF-8
+// Encodings
 
-static int encoded_length(uint32_t code) {
-    return code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
+static void close_converter(void *converter) {
+    iconv_close(converter);
+}
+
+// Converts as much as is valid and fits. Gives the bytes that it read, and moves `out` past those it wrote.
+static size_t convert(const char *from, const void *bytes, size_t size, const char *to, char **out,
+                      size_t room) {
+    iconv_t converter = iconv_open(to, from);
+    REQUIRE((intptr_t)converter != -1, errno == ENOMEM ? SJ_ERROR_MEMORY : SJ_ERROR_UNSUPPORTED,
+            "cannot convert %s to %s: %s", from, to, errno == ENOMEM ? "out of memory" : strerror(errno));
+    DEFER(close_converter, converter);
+    size_t left = size;
+    iconv(converter, (char **)&bytes, &left, out, &room);
+    return size - left;
 }
 
 static bool is_stray(uint32_t code) {
@@ -38,25 +52,31 @@ static bool is_stray(uint32_t code) {
 }
 
 Character character_at(const char *text) {
-    const unsigned char *bytes = (const unsigned char *)text;
-    if (*bytes < 0x80) return (Character){*bytes, 1};
-    const Character stray = {STRAY_BYTES + *bytes, 1};
-    if (*bytes < 0xc0 || *bytes >= 0xf8) return stray;
-    int length = *bytes < 0xe0 ? 2 : *bytes < 0xf0 ? 3 : 4;
-    uint32_t code = *bytes & 0x7f >> length;
-    for (int i = 1; i < length; i++) {
-        if ((bytes[i] & 0xc0) != 0x80) return stray;
-        code = code << 6 | (bytes[i] & 0x3f);
-    }
-    bool is_valid = encoded_length(code) == length && !is_surrogate(code) && code <= LAST_CODE;
-    return is_valid ? (Character){code, length} : stray;
+    uint32_t byte = (unsigned char)*text, code = 0;
+    if (byte < 0x80) return (Character){byte, 1};
+    size_t length =
+        convert("UTF-8", text, strnlen(text, 4), "WCHAR_T", &(char *){(char *)&code}, sizeof code);
+    return length && code <= LAST_CODE ? (Character){code, (int)length} : (Character){STRAY_BYTES + byte, 1};
 }
 
 char *character_write(char *out, uint32_t code) {
-    int trailing = is_stray(code) ? 0 : encoded_length(code) - 1;
-    *out++ = (char)((trailing ? 0xff80 >> trailing : 0) | code >> 6 * trailing);
-    while (trailing--) *out++ = (char)(0x80 | (code >> 6 * trailing & 0x3f));
+    if (code < 0x80 || is_stray(code))
+        *out++ = (char)code;
+    else if (code <= LAST_CODE)
+        convert("WCHAR_T", &code, sizeof code, "UTF-8", &out, 4);
     return out;
+}
+
+Bytes decode_text(Arena *arena, const char *name, Bytes bytes) {
+    if (bytes.size >= 3 && memcmp(bytes.data, "\xef\xbb\xbf", 3) == 0)
+        return (Bytes){bytes.data + 3, bytes.size - 3};
+    if (bytes.size < 2 || (memcmp(bytes.data, "\xff\xfe", 2) != 0 && memcmp(bytes.data, "\xfe\xff", 2) != 0))
+        return bytes;
+    size_t room = bytes.size / 2 * 3;
+    char *text = arena_allocate(arena, room + 1), *end = text;
+    size_t valid = convert("UTF-16", bytes.data, bytes.size, "UTF-8", &end, room);
+    REQUIRE(valid == bytes.size, SJ_ERROR_IO, "%s starts as UTF-16, but is none from byte %zu", name, valid);
+    return (Bytes){text, end - text};
 }
 
 bool is_visible(Character character) {

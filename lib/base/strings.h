@@ -4,6 +4,7 @@
 #pragma once
 
 #include "lib/base/containers.h"
+#include "lib/base/file.h"
 
 static inline bool is_digit(char c) {
     return c >= '0' && c <= '9';
@@ -27,13 +28,11 @@ typedef struct Character {
     int length; // in bytes
 } Character;
 
-static inline bool is_surrogate(uint32_t code) {
-    return code >= 0xd800 && code <= 0xdfff;
-}
-
 Character character_at(const char *text);
-// Writes up to 4 bytes, and gives their end.
+// Writes up to 4 bytes of UTF-8, and gives their end. It writes none for a code that is no character.
 char *character_write(char *out, uint32_t code);
+// A text file's contents in UTF-8, without a byte order mark. One that starts with UTF-16's is converted.
+Bytes decode_text(Arena *arena, const char *name, Bytes bytes);
 // False for a stray byte, and for what controls, breaks a line or shows as nothing or as a mere space.
 bool is_visible(Character character);
 

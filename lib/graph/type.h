@@ -5,10 +5,11 @@
 
 // The identity of a piece of memory: tensors alias exactly when they share one.
 typedef struct Storage {
-    int id;         // rises in order of creation
-    Node *root;     // the tensor that it was made for; every other one on it is a window on this
-    Memory *memory; // while a trace holds real data for it
-    Slots saved;    // where autograd keeps tensors on it that a write would spoil
+    int id;            // rises in order of creation
+    Node *root;        // the tensor that it was made for; every other one on it is a window on this
+    Memory *memory;    // while a trace holds real data for it
+    Slots saved;       // where autograd keeps tensors on it that a write would spoil
+    bool is_read_only; // of an input
 } Storage;
 
 typedef enum TypeKind {

@@ -27,6 +27,59 @@ static sj_dtype dtype_for(DLDataType type) {
     return dtype;
 }
 
+// Gives a tensor over the source's memory that has positive strides, and so is reversed where the source's
+// are negative. `reversed` gets a bit for each such dimension.
+static sj_tensor *wrap(const DLTensor *source, unsigned *reversed) {
+    REQUIRE(source->device.device_type == kDLCPU, SJ_ERROR_UNSUPPORTED,
+            "the tensor is on DLPack's device type %d, not on the CPU", (int)source->device.device_type);
+    Array array = array_describe(dtype_for(source->dtype), source->ndim, source->shape, NULL);
+    *reversed = 0;
+    for (int d = 0; source->strides && array_count(&array) && d < array.rank; d++) {
+        if (array.sizes[d] == 1) continue; // producers put anything in a stride that is never used
+        array.strides[d] = llabs(MAX(source->strides[d], -INT64_MAX));
+        *reversed |= (unsigned)(source->strides[d] < 0) << d;
+    }
+    array = array_describe(array.dtype, array.rank, array.sizes, array.strides);
+    char *data = source->data ? (char *)source->data + source->byte_offset : NULL;
+    for (int d = 0; data && d < array.rank; d++)
+        if (*reversed >> d & 1) data -= (array.sizes[d] - 1) * array.strides[d] * sj_dtype_size(array.dtype);
+    sj_tensor *tensor = sj_tensor_wrap(data, array.dtype, array.rank, array.sizes, array.strides);
+    if (!tensor) fail_verbatim(sj_last_status(), sj_last_error());
+    return tensor;
+}
+
+static sj_tensor *reversed_copy(const Array *array, unsigned reversed) {
+    sj_tensor *copy = tensor_zeros(array->dtype, array->rank, array->sizes);
+    FOR_POSITIONS (index, array) {
+        int64_t mirrored[SJ_MAX_RANK];
+        for (int d = 0; d < array->rank; d++)
+            mirrored[d] = reversed >> d & 1 ? array->sizes[d] - 1 - index[d] : index[d];
+        array_store(&copy->array, index, array_load(array, mirrored, array->rank));
+    }
+    return copy;
+}
+
+// Our strides are never negative, so such a tensor is copied. The copy is read-only, as a write to it would
+// not reach the producer.
+static sj_tensor *import(const DLTensor *source, bool is_read_only, void (*release)(void *), void *owner) {
+    unsigned reversed;
+    sj_tensor *view = wrap(source, &reversed);
+    DEFER(sj_tensor_release, view);
+    sj_tensor *tensor = reversed ? reversed_copy(&view->array, reversed) : sj_tensor_retain(view);
+    tensor->memory->is_read_only = is_read_only || reversed;
+    tensor->memory->release = release;
+    tensor->memory->owner = owner;
+    return tensor;
+}
+
+static DLTensor describe(sj_tensor *tensor) {
+    Array *array = &tensor->array;
+    return (DLTensor){array->data,  {kDLCPU, 0},   array->rank, dlpack_types[array->dtype],
+                      array->sizes, array->strides};
+}
+
+// Without a version
+
 static void call_deleter(void *owner) {
     DLManagedTensor *managed = owner;
     if (managed->deleter) managed->deleter(managed);
@@ -35,19 +88,7 @@ static void call_deleter(void *owner) {
 sj_tensor *sj_tensor_from_dlpack(DLManagedTensor *managed) {
     TRY(NULL);
     REQUIRE_GIVEN(managed);
-    const DLTensor *source = &managed->dl_tensor;
-    REQUIRE(source->device.device_type == kDLCPU, SJ_ERROR_UNSUPPORTED,
-            "the tensor is on DLPack's device type %d, not on the CPU", (int)source->device.device_type);
-    Array array = array_describe(dtype_for(source->dtype), source->ndim, source->shape, NULL);
-    // Producers put anything in a stride that is never used.
-    for (int d = 0; source->strides && array_count(&array) && d < array.rank; d++)
-        if (array.sizes[d] > 1) array.strides[d] = source->strides[d];
-    char *data = source->data ? (char *)source->data + source->byte_offset : NULL;
-    sj_tensor *tensor = sj_tensor_wrap(data, array.dtype, array.rank, array.sizes, array.strides);
-    if (!tensor) return NULL;
-    tensor->memory->release = call_deleter;
-    tensor->memory->owner = managed;
-    return tensor;
+    return import(&managed->dl_tensor, false, call_deleter, managed);
 }
 
 static void delete_export(DLManagedTensor *managed) {
@@ -57,13 +98,42 @@ static void delete_export(DLManagedTensor *managed) {
 
 DLManagedTensor *sj_tensor_to_dlpack(sj_tensor *tensor) {
     TRY(NULL);
-    tensor_require_data(tensor);
-    Array *array = &tensor->array;
+    tensor_require_writable(tensor); // this form has no way to say otherwise
     DLManagedTensor *managed = allocate(sizeof *managed);
-    *managed = (DLManagedTensor){
-        {array->data, {kDLCPU, 0}, array->rank, dlpack_types[array->dtype], array->sizes, array->strides},
-        sj_tensor_retain(tensor),
-        delete_export,
-    };
+    *managed = (DLManagedTensor){describe(tensor), sj_tensor_retain(tensor), delete_export};
+    return managed;
+}
+
+// Version 1
+
+typedef struct DLManagedTensorVersioned Versioned;
+
+static void call_versioned_deleter(void *owner) {
+    Versioned *managed = owner;
+    if (managed->deleter) managed->deleter(managed);
+}
+
+sj_tensor *sj_tensor_from_dlpack_versioned(Versioned *managed) {
+    TRY(NULL);
+    REQUIRE_GIVEN(managed);
+    REQUIRE(managed->version.major == 1, SJ_ERROR_UNSUPPORTED,
+            "the tensor is of DLPack %u.%u, but stepjit reads 1.x", managed->version.major,
+            managed->version.minor);
+    return import(&managed->dl_tensor, managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY, call_versioned_deleter,
+                  managed);
+}
+
+static void delete_versioned_export(Versioned *managed) {
+    sj_tensor_release(managed->manager_ctx);
+    free(managed);
+}
+
+Versioned *sj_tensor_to_dlpack_versioned(sj_tensor *tensor) {
+    TRY(NULL);
+    tensor_require_data(tensor);
+    uint64_t flags = tensor->memory->is_read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
+    Versioned *managed = allocate(sizeof *managed);
+    *managed =
+        (Versioned){{1, 0}, sj_tensor_retain(tensor), delete_versioned_export, flags, describe(tensor)};
     return managed;
 }

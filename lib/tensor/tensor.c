@@ -76,6 +76,11 @@ void tensor_require_data(const sj_tensor *tensor) {
             "a fake tensor has no elements; it only serves for tracing");
 }
 
+void tensor_require_writable(const sj_tensor *tensor) {
+    tensor_require_data(tensor);
+    REQUIRE(!tensor->memory->is_read_only, SJ_ERROR_ARGUMENT, "the tensor is read-only");
+}
+
 int64_t tensor_offset(const sj_tensor *tensor) {
     return ((char *)tensor->array.data - tensor->memory->bytes) / (int64_t)sj_dtype_size(tensor->array.dtype);
 }
@@ -192,6 +197,7 @@ double sj_tensor_get(const sj_tensor *tensor, int64_t position) {
 
 sj_status sj_tensor_set(sj_tensor *tensor, int64_t position, double value) {
     TRY_STATUS();
+    tensor_require_writable(tensor);
     int64_t offset = offset_of_position(tensor, position);
     sj_dtype dtype = tensor->array.dtype;
     element_store(tensor->array.data, dtype, offset,

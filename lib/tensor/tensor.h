@@ -16,6 +16,7 @@ typedef struct Memory {
     void (*release)(void *owner); // of bytes that are not ours; may be NULL
     void *owner;
     bool is_fake; // then `bytes` only serves to tell offsets
+    bool is_read_only;
 } Memory;
 
 Memory *memory_create(size_t size); // aligned to a cache line, and not cleared
@@ -66,5 +67,7 @@ sj_tensor *tensor_allocate(const Array *geometry);
 sj_tensor *tensor_zeros(sj_dtype dtype, int rank, const int64_t *sizes);
 // Fails if it is NULL or fake. Whatever touches the elements of a user's tensor asks this first.
 void tensor_require_data(const sj_tensor *tensor);
+// The same, and fails if it is read-only.
+void tensor_require_writable(const sj_tensor *tensor);
 // Elements from the start of its memory.
 int64_t tensor_offset(const sj_tensor *tensor);

@@ -66,6 +66,6 @@ void graph_load_constants(Graph *graph, const char *text_path) {
     const char *path = constants_path(scratch, text_path);
     if (!graph->inputs.count || LAST(graph->inputs).node->kind != NODE_GET_ATTR || access(path, F_OK) != 0)
         return;
-    Safetensors constants = safetensors_load(scratch, path);
+    Safetensors constants = safetensors_open(scratch, path);
     graph_bind_constants(graph, &constants);
 }

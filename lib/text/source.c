@@ -37,22 +37,6 @@ void source_fail(Source *source, const char *at, const char *format, ...) {
     fail_verbatim(SJ_ERROR_IO, message);
 }
 
-// What a redirection in Windows PowerShell writes. The byte order mark comes out as UTF-8's.
-static const char *from_utf16(Arena *arena, const uint8_t *bytes, size_t *size) {
-    int high = bytes[0] == 0xff;
-    char *text = arena_allocate(arena, *size / 2 * 3 + 1), *out = text;
-    uint32_t lead = 0;
-    for (size_t i = 0; i + 1 < *size; i += 2) {
-        uint32_t unit = bytes[i + high] << 8 | bytes[i + !high];
-        bool is_lead = unit >> 10 == 0x36, is_trail = lead && unit >> 10 == 0x37;
-        if (!is_lead)
-            out = character_write(out, is_trail ? 0x10000 + ((lead & 0x3ff) << 10 | (unit & 0x3ff)) : unit);
-        lead = is_lead ? unit : 0;
-    }
-    *size = out - text;
-    return text;
-}
-
 static bool skip(const char **at, const char *end, const char *sequence) {
     size_t length = strlen(sequence);
     bool found = **at == *sequence && (size_t)(end - *at) >= length && memcmp(*at, sequence, length) == 0;
@@ -105,11 +89,10 @@ static void blank_log_prefixes(Arena *arena, Source *source) {
 
 Source *source_create(Arena *arena, const char *name, const char *bytes, size_t size) {
     REQUIRE(size <= MAX_TEXT_BYTES, SJ_ERROR_UNSUPPORTED, "%s: a graph's text may be at most 1 GiB", name);
-    if (size >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0))
-        bytes = from_utf16(arena, (const uint8_t *)bytes, &size);
-    char *text = arena_allocate(arena, size + 2);
+    Bytes decoded = decode_text(arena, name, (Bytes){(char *)bytes, size});
+    char *text = arena_allocate(arena, decoded.size + 2);
     Source *source = NEW(arena, Source, name, text, text, 1);
-    copy_visible(source, bytes, bytes + size);
+    copy_visible(source, decoded.data, decoded.data + decoded.size);
     blank_log_prefixes(arena, source);
     return source;
 }

@@ -103,9 +103,9 @@ static const char *add_escape(Parser *parser, Text *text, const char *at) {
     int digits = *at == 'x' ? 2 : *at == 'u' ? 4 : *at == 'U' ? 8 : 0;
     bool is_whole = digits && (int)strspn(at + 1, "0123456789abcdefABCDEF") >= digits;
     unsigned long code = is_whole ? strtoul(format(parser->arena, "%.*s", digits, at + 1), NULL, 16) : 0;
-    EXPECT(code > 0 && code <= 0x10ffff, parser->source, at - 1, "a string cannot hold this escape");
     char encoded[5] = {0};
     character_write(encoded, code);
+    EXPECT(*encoded, parser->source, at - 1, "a string cannot hold this escape");
     text_add(text, "%s", encoded);
     return at + 1 + digits;
 }

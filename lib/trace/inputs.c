@@ -72,6 +72,7 @@ static Input *add_tensor(Trace *t, NodeKind kind, sj_tensor *tensor, const char 
     Dims strides = stride_pattern(t, array, &sizes, argument);
     Type *type = graph_new_type(t->graph, TYPE_TENSOR, array->dtype, &sizes, &strides);
     type->offset = tensor_facet(t, argument, array, (Origin){.facet = ORIGIN_OFFSET}, tensor_offset(tensor));
+    type->storage->is_read_only = tensor->memory->is_read_only;
 
     Input *input = add_input(t, kind, type, name);
     input->requires_grad = tensor->requires_grad;

@@ -167,6 +167,8 @@ static Value record(Trace *t, const Op *op, Value args) {
         bool is_write = op->traits & OP_MUTATES && is_stored(args.items[0]) && !t->inferring;
         REQUIRE(!t->is_paused || !is_write || type_of(args.items[0])->storage->root->is_hidden,
                 SJ_ERROR_ARGUMENT, "a tensor of the graph cannot be written while recording is paused");
+        REQUIRE(!is_write || !type_of(args.items[0])->storage->is_read_only, SJ_ERROR_ARGUMENT,
+                "it writes to a tensor that is read-only");
         Node *node = add_call(t, op, args, op->infer(t, op, args.items));
         Value result = unpack(t, node, first_storage);
         if (computes(t) && op->evaluate) op->evaluate(op, args.items, node->type);

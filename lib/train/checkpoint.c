@@ -13,6 +13,7 @@
 #include <string.h>
 
 #include "lib/base/strings.h"
+#include "lib/tensor/stored.h"
 #include "lib/train/optimizer.h"
 
 typedef struct Copy {
@@ -34,12 +35,13 @@ static const char *geometry_text(Arena *arena, const Array *array) {
 }
 
 static bool in_file(const Walk *w, const char *name) {
-    return w->pass != PASS_SAVE && safetensors_find(&w->file, name);
+    const NamedTensor *entry = w->pass == PASS_SAVE ? NULL : safetensors_entry(&w->file, name);
+    return entry && !entry->stored->is_ignored;
 }
 
 static void check(Walk *w, const char *name, const Array *wanted) {
+    REQUIRE(in_file(w, name), SJ_ERROR_IO, "the tensor '%s' is missing", name);
     const sj_tensor *stored = safetensors_find(&w->file, name);
-    REQUIRE(stored, SJ_ERROR_IO, "the tensor '%s' is missing", name);
     const Array *found = &stored->array;
     bool converts = !w->is_checkpoint && dtype_is_real(found->dtype) && dtype_is_real(wanted->dtype);
     REQUIRE((found->dtype == wanted->dtype || converts) && array_same_sizes(found, wanted), SJ_ERROR_IO,
@@ -84,6 +86,7 @@ static void walk_weights(Walk *w, const sj_module *module) {
     FOR_EACH (entry, *entries) {
         const char *name = module_relative(module, entry->path);
         if (!name || entry->role == SJ_PROGRESS || (w->pass != PASS_SAVE && !in_file(w, name))) continue;
+        if (w->pass == PASS_CHECK) tensor_require_writable(entry->weight->tensor);
         visit(w, name, entry->weight->tensor->array);
         const char *twin = map_get(&stored_as, entry->weight);
         map_set(w->arena, &stored_as, entry->weight, name);
@@ -222,12 +225,10 @@ static bool check_format(const Safetensors *file, const char *key, const char *k
     return version;
 }
 
-static sj_status load(sj_module *module, const char *path, bool is_checkpoint, const sj_setting *settings) {
-    BETWEEN_CALLS(sj_last_status());
-    check_arguments(module, path, is_checkpoint);
-    SCRATCH_ARENA(arena);
+static void load_from(Arena *arena, sj_module *module, const char *path, const Safetensors *file,
+                      bool is_checkpoint, const sj_setting *settings) {
     Settings options = settings_read(arena, SETTING_TABLE({"strict", DOMAIN_FLAG, true}), settings);
-    Walk w = {arena, PASS_CHECK, is_checkpoint, setting(&options, "strict"), safetensors_load(arena, path)};
+    Walk w = {arena, PASS_CHECK, is_checkpoint, setting(&options, "strict"), *file};
     ERROR_PLACE((sj_site){0}, path);
     bool from_checkpoint = check_format(&w.file, CHECKPOINT_KEY, CHECKPOINT_FORMAT);
     bool has_more = check_format(&w.file, EXPORTED_STATE_KEY, EXPORTED_STATE_FORMAT) || from_checkpoint;
@@ -235,7 +236,8 @@ static sj_status load(sj_module *module, const char *path, bool is_checkpoint, c
             "this is no checkpoint; sj_weights_load reads plain weights");
     walk(&w, module);
     FOR_EACH (stored, w.file.tensors) {
-        bool may_pass = !w.is_strict || (has_more && !is_checkpoint && strchr(stored->name, '/'));
+        bool may_pass = !w.is_strict || !in_file(&w, stored->name) ||
+                        (has_more && !is_checkpoint && strchr(stored->name, '/'));
         REQUIRE(may_pass || map_get(&w.claimed, stored->tensor), SJ_ERROR_IO,
                 "the model has no place for the tensor '%s'", stored->name);
     }
@@ -244,6 +246,26 @@ static sj_status load(sj_module *module, const char *path, bool is_checkpoint, c
     w.pass = PASS_LOAD;
     walk(&w, module);
     FOR_EACH (copy, w.copies) array_copy(&copy->destination, &copy->source);
+}
+
+static sj_status load(sj_module *module, const char *path, bool is_checkpoint, const sj_setting *settings) {
+    BETWEEN_CALLS(sj_last_status());
+    check_arguments(module, path, is_checkpoint);
+    SCRATCH_ARENA(arena);
+    Safetensors file = safetensors_open(arena, path);
+    load_from(arena, module, path, &file, is_checkpoint, settings);
+    return SJ_OK;
+}
+
+sj_status sj_weights_assign(sj_module *module, const sj_weights *weights, const sj_setting *settings) {
+    BETWEEN_CALLS(sj_last_status());
+    REQUIRE_GIVEN(module);
+    REQUIRE_GIVEN(weights);
+    SCRATCH_ARENA(arena);
+    Safetensors file = weights->contents; // with a list of its own, so that what is read is freed afterwards
+    file.arena = arena;
+    file.tensors.items = arena_copy(arena, file.tensors.items, file.tensors.count * sizeof(NamedTensor));
+    load_from(arena, module, weights->path, &file, false, settings);
     return SJ_OK;
 }
 

@@ -105,7 +105,7 @@ Test(killing, a_cache_entry_is_the_old_one_or_the_new) {
         char fill = read_entry(1);
         cr_assert(fill == 'n' || (fill == 'o' && was_killed));
         fill == 'o' ? kept++ : replaced++;
-        left_over += shell("ls cache/*.* && touch -d yesterday cache/*.*").status == 0;
+        left_over += shell("ls cache/.stepjit-* && touch -d yesterday cache/.stepjit-*").status == 0;
         for (int name = 10; name < 20; name++) {
             write_entry(name, 'l');
             cr_assert_eq(read_entry(name), 'l');

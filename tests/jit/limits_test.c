@@ -5,6 +5,7 @@
 #include "lib/tensor/safetensors.h"
 #include "lib/trace/trace.h"
 #include "tests/support/functions.h"
+#include "tests/support/headers.h"
 #include "tests/support/text.h"
 
 static sj_status call_text(const char *text, const sj_data *args, int count) {
@@ -57,11 +58,16 @@ Test(limits, files) {
     assert_contains(sj_last_error(), "long: a graph's text may be at most 1 GiB");
 
     file_replace(path, &(uint64_t){100 * 1000 * 1000 + 1}, sizeof(uint64_t));
-    assert_fails(try_load_tensors(path), SJ_ERROR_IO, "its header would be 100000001 bytes long");
-    char deep[1008] = {(char)(1000 % 256), 1000 / 256};
-    memset(deep + 8, '[', 1000);
-    file_replace(path, deep, sizeof deep);
-    assert_fails(try_load_tensors(path), SJ_ERROR_IO, "the header is nested more than 64 deep");
+    assert_fails(try_load_tensors(path), SJ_ERROR_IO, "a header's length of at most 100 MB");
+    Text deep = {test_arena()}, wide = {test_arena()};
+    for (int i = 0; i < 3000; i++) text_add(&deep, "[");
+    for (int i = 0; i < 1 << 20; i++) text_add(&wide, "0,");
+    Bytes file = file_with_header(format(test_arena(), "{'a':{'note':%s", text_string(&deep)), 0);
+    file_replace(path, file.data, file.size);
+    assert_fails(try_load_tensors(path), SJ_ERROR_IO, "maximum parsing depth");
+    file = file_with_header(format(test_arena(), "{'a':{'note':[%s", text_string(&wide)), 0);
+    file_replace(path, file.data, file.size);
+    assert_fails(try_load_tensors(path), SJ_ERROR_IO, "a value at byte 13 that is too large to read");
 }
 
 static const char COUNTS_ONES[] = "def f(n):\n return torch.ops.aten.ones.default([n, n]).sum()";

@@ -16,6 +16,16 @@ int main(void) {
 #include "Schedulers.inc"
     EXPECT(sj_scheduler_step(schedule) == SJ_OK);
 
+    sj_module *published = sj_model_create(context);
+    sj_module_register(published, "mask", SJ_BUFFER, filled(SJ_F32, 1, 3, 0));
+    sj_module_register(published, "net.hidden.weight", SJ_BUFFER, filled(SJ_F32, 0.5, 4, 8));
+    sj_module_register(published, "net.hidden.bias", SJ_BUFFER, filled(SJ_F32, 0, 8, 0));
+    sj_module_register(published, "net.out.weight", SJ_BUFFER, filled(SJ_F32, 0.25, 8, 2));
+    sj_module_register(published, "net.out.bias", SJ_BUFFER, filled(SJ_F32, 0, 2, 0));
+    sj_weights_save(published, "published.safetensors");
+#include "Weights_with_other_names_or_layouts.inc"
+    EXPECT(sj_tensor_get(sj_module_tensor(model, "out.weight"), 15) == 0.25);
+
     net.adam = adamw;
     sj_data batch[] = {sj_data_tensor(filled(SJ_F32, 1, 8, 4)), sj_data_tensor(filled(SJ_I64, 1, 8, 0))};
     for (int i = 0; i < MICRO_BATCHES; i++) sj_evaluate(context, accumulate, &net, batch, 2, NULL);

@@ -98,8 +98,12 @@ bool shortage_next(Shortage *shortage) {
     return false;
 }
 
-void shortage_begin(Shortage *shortage) {
+// So that Jansson too calls the malloc above.
+__attribute__((constructor)) static void wrap_jansson(void) {
     json_set_alloc_funcs(malloc, free);
+}
+
+void shortage_begin(Shortage *shortage) {
     allocations = refusals = 0;
     current = shortage;
 }

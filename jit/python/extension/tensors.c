@@ -3,17 +3,11 @@
 
 #include "lib/tensor/dlpack.h"
 
-// Distributions ship a dlpack.h from before version 1. These are the parts of the later ABI that we use.
 enum { EXCHANGE_MAJOR = 1 };
 
-typedef struct Managed {
-    uint32_t major, minor;
-    void *owner;
-    void (*release)(struct Managed *self);
-    uint64_t flags;
-    DLTensor tensor;
-} Managed;
+typedef struct DLManagedTensorVersioned Managed;
 
+// The start of DLPackExchangeAPI, which the headers of distributions lack.
 typedef struct Exchange {
     uint32_t major, minor;
     const struct Exchange *older;
@@ -67,7 +61,7 @@ bool array_from_torch(PyObject *tensor, Array *array) {
 }
 
 static void release_managed(Managed *managed) {
-    memory_release(managed->owner);
+    memory_release(managed->manager_ctx);
     free(managed);
 }
 
@@ -77,8 +71,8 @@ PyObject *array_to_torch(const Array *array, Memory *memory) {
     if (!managed) return PyErr_NoMemory();
     int64_t *sizes = memcpy(managed + 1, array->sizes, dims_size);
     int64_t *strides = memcpy(sizes + array->rank, array->strides, dims_size);
-    *managed = (Managed){EXCHANGE_MAJOR, 0, memory ? memory_retain(memory) : NULL, release_managed};
-    managed->tensor =
+    *managed = (Managed){{EXCHANGE_MAJOR, 0}, memory ? memory_retain(memory) : NULL, release_managed};
+    managed->dl_tensor =
         (DLTensor){array->data, {kDLCPU}, array->rank, dlpack_types[array->dtype], sizes, strides};
     void *tensor = NULL;
     return exchange->to_python(managed, &tensor) == 0 ? tensor : NULL;

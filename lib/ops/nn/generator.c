@@ -97,7 +97,7 @@ static double normal_from(int64_t bits, sj_dtype dtype) {
 static void fill(sj_context *context, sj_tensor *tensor, double distribution(int64_t, sj_dtype), double shift,
                  double scale) {
     int64_t *state = context_state(context)->array.data, position = 0;
-    tensor_require_data(tensor);
+    tensor_require_writable(tensor);
     const Array *array = &tensor->array;
     REQUIRE(dtype_is_real(array->dtype), SJ_ERROR_DTYPE, "needs a floating-point tensor, not one of %s",
             sj_dtype_name(array->dtype));

@@ -2,23 +2,14 @@
 
 #include <string.h>
 
-#include "tests/support/files.h"
+#include "tests/support/headers.h"
+#include "tests/support/program.h"
 #include "tests/support/support.h"
 
 static sj_status try_load(const char *path) {
     TRY_STATUS();
-    safetensors_load(test_arena(), path);
+    safetensors_open(test_arena(), path);
     return SJ_OK;
-}
-
-// Single quotes in `header` stand for double ones.
-static sj_status try_header(const char *header, size_t data_bytes) {
-    char bytes[512] = {0};
-    uint64_t length = strlen(header);
-    memcpy(bytes, &length, sizeof length);
-    for (size_t i = 0; i < length; i++) bytes[8 + i] = header[i] == '\'' ? '"' : header[i];
-    file_replace(test_path("f"), bytes, 8 + length + data_bytes);
-    return try_load(test_path("f"));
 }
 
 Test(safetensors, keeps_every_dtype_layout_and_metadata) {
@@ -32,7 +23,7 @@ Test(safetensors, keeps_every_dtype_layout_and_metadata) {
     safetensors_add_metadata(&saved, "note", "a \"b\"\n");
     safetensors_save(&saved, test_path("f"));
 
-    Safetensors loaded = safetensors_load(test_arena(), test_path("f"));
+    Safetensors loaded = safetensors_open(test_arena(), test_path("f"));
     cr_assert_eq(loaded.tensors.count, saved.tensors.count);
     FOR_EACH (named, saved.tensors)
         assert_tensors_close(safetensors_find(&loaded, named->name), named->tensor, 0, named->name);
@@ -51,39 +42,92 @@ Test(safetensors, refuses_every_truncation) {
     }
 }
 
-#define ENTRY(name, dtype, shape, offsets) \
-    "'" name "':{'dtype':'" dtype "','shape':[" shape "],'data_offsets':[" offsets "]}"
+static sj_status try_open(const char *path, const char *name) {
+    TRY_STATUS();
+    Safetensors contents = safetensors_open(test_arena(), path);
+    const sj_tensor *tensor = safetensors_find(&contents, name);
+    cr_assert(tensor && sj_tensor_numel(tensor) == 2, "%s", name);
+    return SJ_OK;
+}
 
-Test(safetensors, names_what_is_wrong_with_a_header) {
-    ASSERT_OK(try_header("{}  ", 0));
-    ASSERT_OK(try_header("{" ENTRY("b", "U8", "1", "4,5") "," ENTRY("a", "F32", "", "0,4") "}", 5));
-    const struct {
-        const char *header, *cause;
-    } cases[] = {
-        {"[]", "not a JSON object"},
-        {"{'a':", "not valid JSON"},
-        {"{'a':01}", "expected ',' or '}' at byte 6"},
-        {"{'a':[1,]}", "expected a value"},
-        {"{} x", "expected the end"},
-        {"{'\xff':1}", "expected UTF-8"},
-        {"{'\\ud83d':1}", "the second of two surrogates"},
-        {"{'\\u0000':1}", "other than NUL"},
-        {"{'\\ud83d\\ude00 \\u00e9\\t':1}", "'😀 é\t' has no dtype"},
-        {"{" ENTRY("a", "U8", "4.0", "0,4") "}", "not a list of at most 16 sizes"},
-        {"{" ENTRY("a", "U8", "18446744073709551620", "0,4") "}", "not a list of at most 16 sizes"},
-        {"{'a':1}", "'a' has no dtype"},
-        {"{'__metadata__':{'k':1}}", "'k' is not a string"},
-        {"{" ENTRY("a", "F8_E4M3", "4", "0,4") "}", "dtype F8_E4M3"},
-        {"{" ENTRY("a", "U8", "-4", "0,4") "}", "not a list of at most 16 sizes"},
-        {"{" ENTRY("a", "U8", "4", "0") "}", "not two offsets"},
-        {"{" ENTRY("a", "F32", "4", "0,4") "}", "needs 16 bytes"},
-        {"{" ENTRY("a", "U8", "4294967296,4294967296", "0,0") "}", "too large"},
-        {"{" ENTRY("a", "U8", "1099511627776", "0,1099511627776") "}", "ends inside tensor 'a'"},
-        {"{" ENTRY("a", "U8", "3", "1,4") "}", "belong to no tensor"},
-        {"{" ENTRY("a", "U8", "3", "0,3") "}", "after the last tensor"},
-        {"{" ENTRY("a", "U8", "3", "0,3") "," ENTRY("b", "U8", "2", "2,4") "}", "'b' overlaps"},
-        {"{" ENTRY("a", "U8", "2", "0,2") "," ENTRY("a", "U8", "2", "2,4") "}", "duplicate"},
+Test(safetensors, takes_the_headers_that_the_safetensors_library_takes) {
+    Headers headers = read_headers();
+    FOR_EACH (header, headers) {
+        file_replace(test_path("f"), header->file.data, header->file.size);
+        sj_status status = try_open(test_path("f"), "flags");
+        cr_assert_eq(status, header->fault ? SJ_ERROR_IO : SJ_OK, "%s: %s", header->text, sj_last_error());
+        if (header->fault) assert_fails(status, SJ_ERROR_IO, header->fault);
+    }
+}
+
+Test(safetensors, a_tensor_that_we_cannot_hold_fails_only_when_it_is_read) {
+    Bytes file = file_with_header("{$,'a':<U32,1;2,6>,'b':<U8,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1;6,7>}", 7);
+    file_replace(test_path("f"), file.data, file.size);
+    ASSERT_OK(try_open(test_path("f"), "flags"));
+    assert_fails(try_open(test_path("f"), "a"), SJ_ERROR_IO,
+                 "f: tensor 'a' has the dtype U32, which stepjit lacks");
+    assert_fails(try_open(test_path("f"), "b"), SJ_ERROR_IO, "'b' has 17 dimensions");
+}
+
+Test(safetensors, a_nul_does_not_cut_a_string_short) {
+    Bytes file =
+        file_with_header("{'__metadata__':{'k':'0','k':'1\\u00002'},$,'flags\\u0000':<U8,0;2,2>}", 2);
+    file_replace(test_path("f"), file.data, file.size);
+    Safetensors contents = safetensors_open(test_arena(), test_path("f"));
+    cr_assert_str_eq(safetensors_metadata(&contents, "k"), "1\\x002");
+    cr_assert(safetensors_find(&contents, "flags\\x00") && contents.tensors.count == 2);
+}
+
+Test(safetensors, says_what_another_kind_of_file_is) {
+    const char *const kinds[][2] = {
+        {"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 5\n", "it is a Git LFS pointer"},
+        {"PK\3\4\1\1\10\10 and so on", "the .pt file that torch.save writes"},
+        {"\x80\2\x8a\nl\xfc\x9c"
+         "F",
+         "the .pt file that torch.save used to write"},
+        {"<!DOCTYPE html>", "a web page"},
+        {"{\"model_type\": \"bert\"}", "it has no weight_map"},
+        {"class GraphModule", "it starts with \"class Gr\""},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++)
-        assert_fails(try_header(cases[i].header, 4), SJ_ERROR_IO, cases[i].cause);
+    for (int i = 0; i < COUNT_OF(kinds); i++)
+        assert_fails(try_load(test_file("f", kinds[i][0])), SJ_ERROR_IO, kinds[i][1]);
+}
+
+static const char *index_with(const char *map) {
+    return test_file("index.json", format(test_arena(), "{\r\n\"metadata\": {}, \"weight_map\": {%s}}", map));
+}
+
+Test(safetensors, reads_the_shards_of_an_index) {
+    Safetensors one = {test_arena()}, two = {test_arena()};
+    safetensors_add(&one, "a", random_tensor(SJ_F32, 0, 1, SIZES(2)));
+    safetensors_add(&two, "b", random_tensor(SJ_I64, 0, 9, SIZES(3)));
+    safetensors_add(&two, "c", random_tensor(SJ_F16, 0, 9, SIZES(4)));
+    safetensors_save(&one, test_path("one"));
+    safetensors_save(&two, test_path("two"));
+    index_with("\"c\": \"two\", \"a\": \"one\", \"b\": \"two\"");
+    assert_succeeds(shell(
+        "iconv -t UTF-16 index.json >wide.json; printf '\\357\\273\\277' | cat - index.json >marked.json"));
+    for (int i = 0; i < 3; i++) {
+        const char *name = (const char *[]){"index.json", "wide.json", "marked.json"}[i];
+        Safetensors all = safetensors_open(test_arena(), test_path(name));
+        cr_assert_eq(all.tensors.count, 3);
+        FOR_EACH (entry, all.tensors)
+            assert_tensors_close(safetensors_find(&all, entry->name),
+                                 safetensors_find(*entry->name == 'a' ? &one : &two, entry->name), 0, name);
+    }
+    assert_fails(try_load(index_with("\"a\": \"two\"")), SJ_ERROR_IO, "'a' is not in its shard, two");
+    assert_fails(try_load(index_with("\"a\": \"three\"")), SJ_ERROR_IO, "three: No such file");
+    assert_fails(try_load(index_with("\"a\": \"../one\"")), SJ_ERROR_IO, "outside the index's folder");
+    assert_fails(try_load(index_with("\"a\": \"index.json\"")), SJ_ERROR_IO, "not a safetensors file");
+    assert_fails(try_load(index_with("\"a\": 1")), SJ_ERROR_IO, "not a string");
+}
+
+Test(safetensors, a_header_takes_a_small_multiple_of_its_size) {
+    Text header = {test_arena()};
+    for (int i = 0; i < 50000; i++) text_add(&header, "%c'%d':<U8,0;0,0>", i ? ',' : '{', i);
+    Bytes file = file_with_header(format(test_arena(), "%s}", text_string(&header)), 0);
+    file_replace(test_path("f"), file.data, file.size);
+    SCRATCH_ARENA(arena);
+    cr_assert_eq(safetensors_open(arena, test_path("f")).tensors.count, 50000);
+    cr_assert_lt(arena->reserved, 7 * file.size);
 }

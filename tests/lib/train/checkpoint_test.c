@@ -110,7 +110,7 @@ Test(checkpoint, resuming_a_compiled_step_is_bit_identical) {
 // The file with one tensor replaced, added or, by NULL, left out.
 static const char *edited(const char *path, const char *name, sj_tensor *replacement) {
     Safetensors old = safetensors_load(test_arena(), path), contents = {test_arena()};
-    FOR_EACH (item, old.metadata) safetensors_add_metadata(&contents, item->key, item->value);
+    contents.metadata = old.metadata;
     FOR_EACH (item, old.tensors)
         if (!same_string(item->name, name)) safetensors_add(&contents, item->name, item->tensor);
     if (replacement) safetensors_add(&contents, name, replacement);

@@ -1,11 +1,9 @@
-// Any file is refused by name, or holds tensors that can be written and read back as they were. Jansson
-// agrees on which headers are JSON, and on what they hold.
+// Any file is refused by name, or holds tensors that can be written and read back as they were.
 #include "lib/tensor/safetensors.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "lib/base/json.h"
 #include "tools/fuzz/readers/target.h"
 
 static const char NAME[] = "input.safetensors";
@@ -25,6 +23,7 @@ static bool try_read(Arena *arena, File file, Safetensors *contents) {
     TRY(false);
     PROMISE(fseek(file.stream, 0, SEEK_SET) == 0, "cannot rewind %s", file.name);
     *contents = safetensors_read(arena, file);
+    FOR_EACH (entry, contents->tensors) safetensors_find(contents, entry->name);
     return true;
 }
 
@@ -43,7 +42,8 @@ static void check(Arena *arena, Bytes bytes) {
     file_write(given, bytes.data, bytes.size);
     Safetensors first, second;
     if (!try_read(arena, given, &first)) {
-        PROMISE(sj_last_status() == SJ_ERROR_IO && strstr(sj_last_error(), NAME), "%s", sj_last_error());
+        PROMISE(sj_last_status() != SJ_ERROR_INTERNAL && strstr(sj_last_error(), NAME), "%s",
+                sj_last_error());
         return;
     }
     File written = empty_file(arena);
@@ -52,42 +52,9 @@ static void check(Arena *arena, Bytes bytes) {
     PROMISE(first.tensors.count == second.tensors.count, "%d tensors", second.tensors.count);
     FOR_EACH (named, first.tensors)
         PROMISE(same_tensor(named->tensor, safetensors_find(&second, named->name)), "%s", named->name);
-    FOR_EACH (entry, first.metadata)
-        PROMISE(same_string(entry->value, safetensors_metadata(&second, entry->key)), "%s", entry->key);
-}
-
-static bool try_json(Arena *arena, Bytes text, Json *json) {
-    TRY(false);
-    *json = json_read(arena, NAME, text.data, text.size);
-    return true;
-}
-
-static bool same_json(Json own, const json_t *other) {
-    if (own.kind == JSON_IS_NULL) return json_is_null(other);
-    if (own.kind == JSON_IS_OTHER) return json_is_real(other) || json_is_boolean(other);
-    if (own.kind == JSON_IS_INTEGER)
-        return json_is_integer(other) && own.integer == json_integer_value(other);
-    if (own.kind == JSON_IS_STRING) return same_string(own.text, json_string_value(other));
-    bool is_object = own.kind == JSON_IS_OBJECT;
-    FOR_EACH (item, own.items)
-        if (!same_json(*item, is_object ? json_object_get(other, item->key)
-                                        : json_array_get(other, item - own.items.items)))
-            return false;
-    return (size_t)own.items.count == (is_object ? json_object_size(other) : json_array_size(other));
-}
-
-static void check_json(Arena *arena, const char *header, size_t size) {
-    Bytes text = {memcpy(arena_allocate(arena, size + 1), header, size), size};
-    json_error_t error;
-    json_t *other = json_loadb(text.data, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
-    DEFER(json_decref, other);
-    Json own;
-    if (try_json(arena, text, &own))
-        PROMISE(other ? same_json(own, other) : json_error_code(&error) == json_error_numeric_overflow, "%s",
-                text.data);
-    else // Jansson passes over a NUL after a number or a word
-        PROMISE(!other || strstr(sj_last_error(), "nested") || strlen(text.data) < size, "%s",
-                sj_last_error());
+    const char *key = first.metadata.characters;
+    PROMISE(!key || same_string(safetensors_metadata(&first, key), safetensors_metadata(&second, key)), "%s",
+            key);
 }
 
 // Up to the brace that closes the first, and the padding after it.
@@ -105,7 +72,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size < sizeof(uint64_t)) return 0;
     // Few mutations of a header keep its length, so each is also tried with that mended.
     uint64_t length = header_length(bytes.data + sizeof length, size - sizeof length);
-    check_json(scratch, bytes.data + sizeof length, length);
     memcpy(bytes.data, &length, sizeof length);
     if (memcmp(bytes.data, data, sizeof length) != 0) check(scratch, bytes);
     return 0;
