@@ -9,7 +9,8 @@ target_include_directories(stepjit_objects SYSTEM PRIVATE ${STEPJIT_LLVM_INCLUDE
 target_link_libraries(stepjit_objects PUBLIC ${STEPJIT_DEPENDENCIES})
 
 # The fixed parts of exported headers are C files, which the assembler embeds: see lib/base/embed.h.
-file(GLOB embedded CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/jit/aot/templates/* ${PROJECT_SOURCE_DIR}/jit/target/*/*.h)
+file(GLOB embedded CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/jit/aot/templates/* ${PROJECT_SOURCE_DIR}/jit/target/*/*.h
+    ${PROJECT_SOURCE_DIR}/jit/runtime/launch.h)
 file(GLOB embedders CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/jit/aot/templates.c ${PROJECT_SOURCE_DIR}/jit/target/*/*.c)
 set_source_files_properties(${embedders} PROPERTIES
     COMPILE_DEFINITIONS PROJECT_ROOT="${PROJECT_SOURCE_DIR}" OBJECT_DEPENDS "${embedded}")

@@ -10,6 +10,7 @@
 #include "jit/aot/spelling.h"
 #include "jit/pipeline.h"
 #include "lib/tensor/safetensors.h"
+#include "lib/train/settings.h"
 
 // The rows of a C array.
 typedef struct Rows {
@@ -21,6 +22,7 @@ typedef struct Rows {
 typedef struct Provenance {
     bool is_named; // by the user; all symbols of one name have one field
     int64_t multiple_of;
+    const Setting *hyperparameter; // whose range a call checks, or NULL
     bool is_field; // of the arguments, and then the symbol has the field's name
 } Provenance;
 
@@ -61,7 +63,8 @@ static inline const FrameLayout *export_layout(const Export *x) {
 
 // trace.c
 
-// Fills in `provenances`, and the placeholders' part of `given`.
+// Fills in `provenances`, and the placeholders' part of `given`. A number is a hyperparameter if it is in an
+// optimizer's cell or, as the Python package passes it, an argument named "optimizer/NAME".
 Graph *export_trace(Export *x, sj_function *function, const sj_data *args, int count);
 
 // frame.c

@@ -123,6 +123,20 @@ static void guard_range(Export *x, const Symbol *symbol) {
     add_guard(x, ssa_or(ssa_lt(value, range.low), ssa_gt(value, range.high)), assumption, symbol->sym);
 }
 
+// Written so that a NaN breaks it.
+static void guard_hyperparameter(Export *x, const Symbol *symbol) {
+    const Provenance *source = &x->provenances.items[symbol->sym->symbol];
+    if (!source->hyperparameter || !source->is_field) return;
+    const Interval *allowed = domain_interval(source->hyperparameter->domain);
+    Ref value = compute_sym(x->frame, symbol->sym);
+    Ref holds = ssa_and(allowed->has_low ? ssa_ge(value, allowed->low) : ssa_gt(value, allowed->low),
+                        allowed->has_high ? ssa_le(value, allowed->high) : ssa_lt(value, allowed->high));
+    add_guard(x, ssa_not(holds),
+              format(x->arena, "%g %s %s %s %g", allowed->low, allowed->has_low ? "<=" : "<", symbol->name,
+                     allowed->has_high ? "<=" : "<", allowed->high),
+              symbol->sym);
+}
+
 // No step of computing the integer gives more than this real.
 static Ref magnitude(const Export *x, const Sym *sym) {
     if (sym->type != NUMBER_INT) return ssa_real(x->measure, scalar_of(F64), 1);
@@ -198,6 +212,7 @@ void frame_finish(Export *x) {
                           value->range.high <= symbol->sym->range.high;
         if (!is_implied) guard_range(x, symbol);
     }
+    FOR_EACH (symbol, table->symbols) guard_hyperparameter(x, symbol);
     FOR_EACH (symbol, table->symbols) guard_multiple(x, symbol);
     FOR_EACH (guard, table->guards) guard_condition(x, guard->condition);
     guard_overflow(x);

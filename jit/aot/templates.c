@@ -7,6 +7,8 @@
 
 EMBED(header_template, "jit/aot/templates/step.h.in");
 EMBED(types_template, "jit/aot/templates/types.h");
+EMBED(text_template, "jit/aot/templates/text.h");
+EMBED(launch_template, "jit/runtime/launch.h");
 EMBED(values_template, "jit/aot/templates/values.h");
 EMBED(cpu_template, "jit/aot/templates/cpu.h");
 EMBED(call_template, "jit/aot/templates/call.h");
@@ -21,16 +23,15 @@ const char *shared_types(void) {
     return types_template;
 }
 
-// Each file includes the one that it builds on, so that it compiles by itself. Joined, they need not.
+// Each file includes those that it builds on, so that it compiles by itself. Joined, they need not.
 const char *shared_runtime(Arena *arena, const char *probe) {
-    const char *const parts[] = {values_template, cpu_template, call_template, state_template,
+    const char *const parts[] = {text_template, values_template, cpu_template, launch_template, call_template, state_template,
                                  files_template};
     Text text = {arena};
     if (probe) text_add(&text, "%s\n", probe);
-    for (int i = 0; i < COUNT_OF(parts); i++) {
-        const char *include = strstr(parts[i], "#include \"");
-        text_add(&text, "%.*s%s", (int)(include - parts[i]), parts[i], strchr(include, '\n') + 1);
-    }
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        for (const char *line = parts[i]; *line; line = strchr(line, '\n') + 1)
+            if (!after_prefix(line, "#include \"")) text_add(&text, "%.*s\n", (int)strcspn(line, "\n"), line);
     return text_string(&text);
 }
 

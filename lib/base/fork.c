@@ -1,11 +1,8 @@
 #include "lib/base/fork.h"
 
-#include <sys/stat.h>
-
 // Readers are preferred, so a thread may read again while a fork is waiting.
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
 static unsigned generation = 1;
-static bool had_threads, lost_threads;
 
 void *fork_postpone(void) {
     pthread_rwlock_rdlock(&gate);
@@ -16,15 +13,8 @@ void fork_allow(void *unused) {
     pthread_rwlock_unlock(&gate);
 }
 
-// A folder has two links of its own, and one for each folder in it.
-static bool is_only_thread(void) {
-    struct stat tasks;
-    return stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == 3;
-}
-
 static void before_fork(void) {
     pthread_rwlock_wrlock(&gate);
-    had_threads = !is_only_thread();
 }
 
 static void resume_parent(void) {
@@ -34,16 +24,10 @@ static void resume_parent(void) {
 static void resume_child(void) {
     pthread_rwlock_init(&gate, NULL); // unlocking would hand it to readers that are gone
     generation++;
-    lost_threads |= had_threads;
 }
 
-// At load time, since the program's own OpenMP regions count as much as ours.
 __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(before_fork, resume_parent, resume_child);
-}
-
-bool fork_lost_threads(void) {
-    return lost_threads;
 }
 
 static pthread_mutex_t *mutex_of(Turn *turn) {

@@ -1,5 +1,5 @@
 // Surviving fork(). A child has only the thread that forked, so a lock that another thread held stays locked
-// in it for good, and libgomp waits for ever for the threads of its pool.
+// in it for good.
 #pragma once
 
 #include "lib/base/error.h"
@@ -9,9 +9,6 @@
 #define POSTPONE_FORKS() DEFER(fork_allow, fork_postpone())
 void *fork_postpone(void);
 void fork_allow(void *unused);
-
-// Whether a fork has left threads behind. Such a process must open no OpenMP region.
-bool fork_lost_threads(void);
 
 // A lock that may be held around the user's code, as a child finds it free again. A zeroed Turn is free.
 typedef struct Turn {

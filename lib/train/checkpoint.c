@@ -158,9 +158,13 @@ static void walk_group(Walk *w, sj_optimizer *optimizer, int index, const char *
         if (member->group == index) walk_member(w, optimizer, member, name);
 }
 
-static void walk_scheduler(Walk *w, sj_scheduler *scheduler, const char *prefix) {
+static void walk_scheduler(Walk *w, sj_scheduler *scheduler, int groups, const char *prefix) {
     SchedulerState *state = scheduler_state(scheduler);
     visit_number(w, format(w->arena, "%s/steps", prefix), &state->steps, SJ_F64, DOMAIN_INDEX);
+    for (int i = 0; state->base_rates && i < groups; i++) {
+        const char *name = format(w->arena, "%s/base_lr%d", prefix, i);
+        if (w->pass == PASS_SAVE || in_file(w, name)) visit_number(w, name, &state->base_rates[i], SJ_F64, DOMAIN_REAL);
+    }
     if (!same_string(scheduler_kind(scheduler), "plateau")) return;
     visit(w, format(w->arena, "%s/best", prefix), (Array){&state->best, SJ_F64});
     visit_number(w, format(w->arena, "%s/bad_steps", prefix), &state->bad_steps, SJ_F64, DOMAIN_INDEX);
@@ -172,7 +176,7 @@ static void walk_optimizer(Walk *w, sj_optimizer *optimizer, int index) {
     for (int i = 0; i < optimizer->groups.count; i++) walk_group(w, optimizer, i, prefix);
     for (int i = 0; i < optimizer->schedulers.count; i++) {
         sj_scheduler *scheduler = optimizer->schedulers.items[i];
-        walk_scheduler(w, scheduler,
+        walk_scheduler(w, scheduler, optimizer->groups.count,
                        format(w->arena, "%s/scheduler%d.%s", prefix, i, scheduler_kind(scheduler)));
     }
 }

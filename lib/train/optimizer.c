@@ -35,6 +35,13 @@ static const OptimizerKind KINDS[] = {
 };
 // clang-format on
 
+const Setting *hyperparameter_named(const char *name) {
+    for (int i = 0; i < COUNT_OF(KINDS); i++)
+        for (const Setting *known = KINDS[i].settings; known->name; known++)
+            if (same_string(known->name, name)) return known;
+    return NULL;
+}
+
 static Cell *group_cell(const sj_optimizer *optimizer, const Group *group, const char *name) {
     return group->cells[setting_index(optimizer->kind->settings, name)];
 }

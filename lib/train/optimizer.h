@@ -44,6 +44,9 @@ struct sj_optimizer {
     Cell *revision; // rises when groups change
 };
 
+// The setting of this name, which means the same in every optimizer that has it, or NULL.
+const Setting *hyperparameter_named(const char *name);
+
 double group_get(const sj_optimizer *optimizer, const Group *group, const char *name);
 void group_set(const sj_optimizer *optimizer, const Group *group, const char *name, double value);
 bool optimizer_takes(const sj_optimizer *optimizer, const char *name);
@@ -61,6 +64,8 @@ sj_tensor *member_state(sj_optimizer *optimizer, Member *member, int state);
 typedef struct SchedulerState {
     double steps;
     double best, bad_steps, cooldown; // of a plateau
+    // By group: the initial rates when it was made, once a later one_cycle has replaced them; else NULL.
+    double *base_rates;
 } SchedulerState;
 
 SchedulerState *scheduler_state(sj_scheduler *scheduler);

@@ -35,6 +35,11 @@ static Group *group_of(const sj_scheduler *s, int group) {
     return &s->optimizer->groups.items[group];
 }
 
+// The rate that the schedule starts from.
+static double base_rate(const sj_scheduler *s, int group) {
+    return s->state.base_rates ? s->state.base_rates[group] : group_of(s, group)->initial_lr;
+}
+
 static double cosine_between(double start, double end, double fraction) {
     return end + (start - end) / 2 * (cos(M_PI * fraction) + 1);
 }
@@ -75,7 +80,7 @@ SCHEDULE(cosine) {
     double period = SETTING("T_max"), floor = SETTING("eta_min");
     if (step == 0) return lr;
     if (fmod(step - 1 - period, 2 * period) == 0) // no ratio leads up from the floor
-        return lr + (group_of(s, group)->initial_lr - floor) * (1 - cos(M_PI / period)) / 2;
+        return lr + (base_rate(s, group) - floor) * (1 - cos(M_PI / period)) / 2;
     return (1 + cos(M_PI * step / period)) / (1 + cos(M_PI * (step - 1) / period)) * (lr - floor) + floor;
 }
 
@@ -86,7 +91,7 @@ SCHEDULE(warm_restarts) {
         step -= period;
         period *= growth;
     }
-    return cosine_between(group_of(s, group)->initial_lr, SETTING("eta_min"), step / period);
+    return cosine_between(base_rate(s, group), SETTING("eta_min"), step / period);
 }
 
 static double total_steps(const sj_scheduler *s) {
@@ -121,9 +126,18 @@ SCHEDULE(one_cycle) {
     return cycle(s, step, start, SETTING("max_lr"), start / SETTING("final_div_factor"));
 }
 
+static void keep_base_rates(sj_scheduler *s) {
+    if (s->state.base_rates) return;
+    double *rates = NEW_ARRAY(&s->optimizer->arena, double, s->optimizer->groups.count);
+    for (int group = 0; group < s->optimizer->groups.count; group++) rates[group] = base_rate(s, group);
+    s->state.base_rates = rates;
+}
+
+// It replaces the groups' initial rates, but not for the schedulers that were made before it.
 static void prepare_one_cycle(sj_scheduler *s) {
     REQUIRE(!setting(&s->settings, "cycle_momentum") || optimizer_takes(s->optimizer, momentum_name(s)),
             SJ_ERROR_ARGUMENT, "%s has no momentum; turn 'cycle_momentum' off", s->optimizer->kind->name);
+    FOR_EACH (earlier, s->optimizer->schedulers) keep_base_rates(*earlier);
     for (int group = 0; group < s->optimizer->groups.count; group++)
         group_of(s, group)->initial_lr = SETTING("max_lr") / SETTING("div_factor");
 }
@@ -142,12 +156,12 @@ SCHEDULE(callback) {
     double factor = s->factor((int64_t)step, group, s->user);
     REQUIRE(isfinite(factor) && factor >= 0, SJ_ERROR_VALUE, "the callback gave %g for step %.0f", factor,
             step);
-    return group_of(s, group)->initial_lr * factor;
+    return base_rate(s, group) * factor;
 }
 
 // clang-format off
 #define GAMMA(fallback) {"gamma", DOMAIN_NOT_NEGATIVE, fallback}
-#define TOTAL_ITERS {"total_iters", DOMAIN_COUNT, 5}
+#define TOTAL_ITERS {"total_iters", DOMAIN_INDEX, 5}
 #define ETA_MIN {"eta_min", DOMAIN_NOT_NEGATIVE, 0}
 
 static const SchedulerKind KINDS[] = {
@@ -189,11 +203,17 @@ static void apply(sj_scheduler *s, double step) {
     for (int group = 0; group < count; group++)
         rates[group] = s->kind->schedule(s, step, group, group_get(s->optimizer, group_of(s, group), "lr"));
     for (int group = 0; group < count; group++)
-        group_set(s->optimizer, group_of(s, group), "lr", rates[group]);
+        group_set(s->optimizer, group_of(s, group), "lr", fmax(rates[group], 0)); // rounding may pass 0
 }
 
-static void reset_rates(const sj_optimizer *optimizer) {
-    FOR_EACH (group, optimizer->groups) group_set(optimizer, group, "lr", group->initial_lr);
+static void reset_rates(const sj_scheduler *s) {
+    for (int group = 0; group < s->optimizer->groups.count; group++)
+        group_set(s->optimizer, group_of(s, group), "lr", base_rate(s, group));
+}
+
+// A part that starts at a milestone takes its rate from a closed form, in which a constant of no steps is over.
+static bool is_over_at_once(const sj_scheduler *part) {
+    return part->kind->schedule == constant && setting(&part->settings, "total_iters") == 0;
 }
 
 static void move_to(sj_scheduler *s, double step) {
@@ -201,8 +221,9 @@ static void move_to(sj_scheduler *s, double step) {
         int part = 0;
         while (part < s->parts.count - 1 && (double)s->milestones[part] <= step) part++;
         double within = step - (part ? (double)s->milestones[part - 1] : 0);
-        if (within == 0) reset_rates(s->optimizer);
-        move_to(s->parts.items[part], within);
+        sj_scheduler *current = s->parts.items[part];
+        if (within == 0) reset_rates(step == 0 ? s : current);
+        if (within > 0 || step == 0 || !is_over_at_once(current)) move_to(current, within);
     } else if (s->kind == &CHAIN) {
         FOR_EACH (part, s->parts) move_to(*part, step);
     } else {

@@ -17,24 +17,27 @@ int setting_index(const Setting *known, const char *name) {
     return find_named(known, count, sizeof *known, name, "setting");
 }
 
-void setting_check(const Setting *setting, double value) {
-    bool is_whole = value == floor(value) && fabs(value) <= 0x1p53;
-    const struct {
-        bool holds;
-        const char *phrase;
-    } domains[] = {
-        [DOMAIN_FLAG] = {value == 0 || value == 1, "0 or 1"},
-        [DOMAIN_REAL] = {true, "finite"},
-        [DOMAIN_NOT_NEGATIVE] = {value >= 0, "finite and not negative"},
-        [DOMAIN_POSITIVE] = {value > 0, "finite and positive"},
-        [DOMAIN_FRACTION] = {value >= 0 && value <= 1, "from 0 to 1"},
-        [DOMAIN_BELOW_ONE] = {value >= 0 && value < 1, "at least 0 and below 1"},
-        [DOMAIN_INTEGER] = {is_whole, "a whole number"},
-        [DOMAIN_INDEX] = {is_whole && value >= 0, "a whole number from 0"},
-        [DOMAIN_COUNT] = {is_whole && value >= 1, "a whole number from 1"},
+const Interval *domain_interval(Domain domain) {
+    static const Interval intervals[] = {
+        [DOMAIN_FLAG] = {0, 1, true, true, true, "0 or 1"},
+        [DOMAIN_REAL] = {-INFINITY, INFINITY, false, false, false, "finite"},
+        [DOMAIN_NOT_NEGATIVE] = {0, INFINITY, true, false, false, "finite and not negative"},
+        [DOMAIN_POSITIVE] = {0, INFINITY, false, false, false, "finite and positive"},
+        [DOMAIN_FRACTION] = {0, 1, true, true, false, "from 0 to 1"},
+        [DOMAIN_BELOW_ONE] = {0, 1, true, false, false, "at least 0 and below 1"},
+        [DOMAIN_INTEGER] = {-0x1p53, 0x1p53, true, true, true, "a whole number"},
+        [DOMAIN_INDEX] = {0, 0x1p53, true, true, true, "a whole number from 0"},
+        [DOMAIN_COUNT] = {1, 0x1p53, true, true, true, "a whole number from 1"},
     };
-    REQUIRE(isfinite(value) && domains[setting->domain].holds, SJ_ERROR_ARGUMENT, "'%s' must be %s, not %g",
-            setting->name, domains[setting->domain].phrase, value);
+    return &intervals[domain];
+}
+
+void setting_check(const Setting *setting, double value) {
+    const Interval *allowed = domain_interval(setting->domain);
+    bool holds = (allowed->has_low ? value >= allowed->low : value > allowed->low) &&
+                 (allowed->has_high ? value <= allowed->high : value < allowed->high) &&
+                 (!allowed->is_whole || value == floor(value));
+    REQUIRE(holds, SJ_ERROR_ARGUMENT, "'%s' must be %s, not %g", setting->name, allowed->phrase, value);
 }
 
 Settings settings_read(Arena *arena, const Setting *known, const sj_setting *given) {

@@ -18,6 +18,15 @@ typedef enum Domain {
     DOMAIN_COUNT, // 1, 2, 3, ...
 } Domain;
 
+// What a domain allows. An infinite bound is never included.
+typedef struct Interval {
+    double low, high;
+    bool has_low, has_high, is_whole;
+    const char *phrase;
+} Interval;
+
+const Interval *domain_interval(Domain domain);
+
 #define NO_DEFAULT NAN
 
 // A table of these ends with a NULL name.

@@ -25,20 +25,32 @@ static void train(net_state *state) {
     free(workspace);
 }
 
-int main(void) {
-    size_t size;
-    images = read_file("images", &size);
-    labels = read_file("labels", &size);
-    train(&states[COPIES]);
-#pragma omp parallel for num_threads(COPIES)
-    for (int i = 0; i < COPIES; i++) train(&states[i]);
+static void train_in_a_child(bool has_trained) {
     pid_t child = fork();
     if (!child) {
         alarm(20);
         train(&states[0]);
+        EXPECT(!has_trained || memcmp(&states[0], &states[COPIES], sizeof(net_state)) == 0);
+        exit(0);
     }
-    for (int i = 0; i < COPIES; i++) EXPECT(memcmp(&states[i], &states[COPIES], sizeof(net_state)) == 0);
     int status = 0;
-    EXPECT(!child || (waitpid(child, &status, 0) == child && status == 0));
+    EXPECT(waitpid(child, &status, 0) == child && status == 0);
+}
+
+int main(void) {
+    size_t size;
+    images = read_file("images", &size);
+    labels = read_file("labels", &size);
+    // The program has run OpenMP, but the step has not.
+    int team = 0;
+#pragma omp parallel num_threads(2) reduction(+ : team)
+    team++;
+    EXPECT(team == 2);
+    train_in_a_child(false);
+    train(&states[COPIES]);
+#pragma omp parallel for num_threads(COPIES)
+    for (int i = 0; i < COPIES; i++) train(&states[i]);
+    for (int i = 0; i < COPIES; i++) EXPECT(memcmp(&states[i], &states[COPIES], sizeof(net_state)) == 0);
+    train_in_a_child(true);
     return 0;
 }

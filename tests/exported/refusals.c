@@ -1,4 +1,6 @@
 // Makes bad calls of the same network, and prints what each is told. None may change the state.
+#include <math.h>
+
 #include "net.h"
 
 #include "program.h"
@@ -37,6 +39,10 @@ int main(void) {
     REFUSED_WITH(args.batch = 65, SJX_ERROR_SIZE);
     REFUSED_WITH(args.batch = -3, SJX_ERROR_SIZE);
     REFUSED_WITH(args.weight_decay = 0.25, SJX_ERROR_SIZE);
+    REFUSED_WITH(args.lr = -1, SJX_ERROR_SIZE);
+    REFUSED_WITH(args.lr = NAN, SJX_ERROR_SIZE);
+    REFUSED_WITH(args.lr = INFINITY, SJX_ERROR_SIZE);
+    REFUSED_WITH(args.beta2 = 1, SJX_ERROR_SIZE);
     REFUSED_WITH(args.threads = -1, SJX_ERROR_SIZE);
     REFUSED_WITH(args.images = NULL, SJX_ERROR_BUFFER);
     REFUSED_WITH(args.labels = (const int64_t *)((const char *)labels + 4), SJX_ERROR_BUFFER);

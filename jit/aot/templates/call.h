@@ -1,16 +1,10 @@
 #include "cpu.h"
-
-#ifdef _OPENMP
-#include <omp.h>
-#include <unistd.h>
-#endif
+#include "jit/runtime/launch.h"
 
 // The entries of an object. `measure` fills the slots that follow from the sizes. `prepare` places the
 // temporaries, and gives their bytes. Every thread calls `run`.
 typedef void sjx_measure_fn_(int64_t *frame);
 typedef int64_t sjx_prepare_fn_(int64_t *frame, char *workspace);
-typedef void sjx_run_fn_(int64_t *frame, int64_t first, int64_t end, int64_t thread, int64_t threads,
-                         void (*barrier)(void));
 
 // The call fails if the slot is not 0. In the message, "%7d" and "%7g" stand for the number in slot 7.
 typedef struct sjx_check_ {
@@ -66,19 +60,15 @@ static inline sjx_status sjx_apply_checks_(const sjx_check_ *checks, int count, 
     const sjx_check_ *check = checks;
     for (; count && !frame[check->slot]; count--) check++;
     if (!count) return SJX_OK;
-    size_t length = 0;
-    for (const char *at = check->message; error && *at && length + 1 < sizeof error->message; at++) {
-        char *end = error->message + length;
-        size_t slot = 0, room = sizeof error->message - length;
+    sjx_printer_ printer = {error, 0};
+    for (const char *at = check->message; *at; at++) {
         if (*at != '%' || *++at == '%') {
-            length += (size_t)snprintf(end, room, "%c", *at);
+            sjx_put_(&printer, *at);
             continue;
         }
-        for (; *at != 'd' && *at != 'g'; at++) slot = 10 * slot + (size_t)(*at - '0');
-        double real;
-        memcpy(&real, frame + slot, sizeof real);
-        length += (size_t)(*at == 'g' ? snprintf(end, room, "%g", real)
-                                      : snprintf(end, room, "%lld", (long long)frame[slot]));
+        int slot = 0;
+        for (; *at != 'd' && *at != 'g'; at++) slot = 10 * slot + (*at - '0');
+        *at == 'g' ? sjx_put_real_(&printer, (uint64_t)frame[slot]) : sjx_put_integer_(&printer, frame[slot]);
     }
     return status;
 }
@@ -91,8 +81,8 @@ static inline const sjx_code_ *sjx_choose_code_(const sjx_step_ *step) {
     return NULL;
 }
 
-static inline size_t sjx_whole_lines_(uint64_t bytes) {
-    return (size_t)((bytes + 63) / 64 * 64);
+static inline uint64_t sjx_whole_lines_(uint64_t bytes) {
+    return (bytes + 63) / 64 * 64;
 }
 
 // Checks all that follows from the sizes. It reads no pointer.
@@ -108,18 +98,17 @@ static inline sjx_status sjx_make_plan_(const sjx_step_ *step, int64_t *frame, i
                          step->codes[step->code_count - 1].cpu, missing);
     }
     if (threads < 0 || threads > 4096)
-        return sjx_fail_(error, SJX_ERROR_SIZE, "a step cannot run on %d threads", threads);
-#ifdef _OPENMP
-    plan->threads = threads ? threads : omp_get_max_threads();
-#endif
+        return sjx_fail_(error, SJX_ERROR_SIZE, "a step cannot run on %lld threads", (long long)threads);
+    plan->threads = sjx_available_threads_(threads);
     step->measure(frame);
     sjx_status status = sjx_apply_checks_(step->guards, step->guard_count, frame, SJX_ERROR_SIZE, error);
     if (status != SJX_OK) return status;
     // One line more, so that the workspace may start anywhere.
-    plan->bytes =
-        64 + (size_t)(plan->code->prepare(frame, NULL) + plan->threads * plan->code->bytes_per_thread);
+    uint64_t bytes = 64 + (uint64_t)(plan->code->prepare(frame, NULL) + plan->threads * plan->code->bytes_per_thread);
     for (int i = 0; i < step->temporary_count; i++)
-        plan->bytes += sjx_whole_lines_((uint64_t)frame[step->temporaries[i].bytes]);
+        bytes += sjx_whole_lines_((uint64_t)frame[step->temporaries[i].bytes]);
+    if (bytes > PTRDIFF_MAX) return sjx_fail_(error, SJX_ERROR_SIZE, "the sizes are too large for any memory");
+    plan->bytes = (size_t)bytes;
     return SJX_OK;
 }
 
@@ -128,9 +117,8 @@ static inline sjx_status sjx_check_buffers_(const sjx_step_ *step, const int64_t
         uint64_t start = (uint64_t)frame[a->address], bytes = (uint64_t)frame[a->bytes];
         if (!bytes) continue;
         if (!start) return sjx_fail_(error, SJX_ERROR_BUFFER, "%s is NULL", a->name);
-        if (start % a->alignment)
-            return sjx_fail_(error, SJX_ERROR_BUFFER, "%s is not aligned to %zu bytes", a->name,
-                             a->alignment);
+        if ((size_t)start % a->alignment)
+            return sjx_fail_(error, SJX_ERROR_BUFFER, "%s is not aligned to %lld bytes", a->name, (long long)a->alignment);
         for (const sjx_buffer_ *b = step->buffers; b < a; b++) {
             uint64_t other = (uint64_t)frame[b->address], other_bytes = (uint64_t)frame[b->bytes];
             if ((a->is_written || b->is_written) && other_bytes &&
@@ -141,72 +129,13 @@ static inline sjx_status sjx_check_buffers_(const sjx_step_ *step, const int64_t
     return SJX_OK;
 }
 
-// Outside a region of our own, an OpenMP barrier would wait for the caller's team.
-static inline void sjx_no_barrier_(void) {}
-
-#ifdef _OPENMP
-static inline void sjx_team_barrier_(void) {
-#pragma omp barrier
-}
-
-// OpenMP's threads do not survive a fork, and a child that asks for them waits forever.
-static inline bool sjx_has_threads_(void) {
-    static int owner;
-    int known = 0, own = getpid();
-    return __atomic_compare_exchange_n(&owner, &known, own, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED) ||
-           known == own;
-}
-
-// Each thread has its own modes of rounding and flushing, and no result may depend on who computed it.
-#ifdef __x86_64__
-static inline uint32_t sjx_modes_(void) {
-    uint32_t modes;
-    __asm__ volatile("stmxcsr %0" : "=m"(modes));
-    return modes;
-}
-
-static inline void sjx_set_modes_(uint32_t modes) {
-    __asm__ volatile("ldmxcsr %0" : : "m"(modes) : "memory");
-}
-#else
-static inline uint32_t sjx_modes_(void) {
-    uint64_t modes;
-    __asm__ volatile("mrs %0, fpcr" : "=r"(modes));
-    return (uint32_t)modes;
-}
-
-static inline void sjx_set_modes_(uint32_t modes) {
-    __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)modes) : "memory");
-}
-#endif
-#endif
-
-static inline void sjx_launch_(const sjx_code_ *code, const sjx_segment_ *segment, int64_t *frame,
-                               int threads) {
-#ifdef _OPENMP
-    if (threads > 1 && sjx_has_threads_()) {
-        uint32_t modes = sjx_modes_();
-#pragma omp parallel num_threads(threads)
-        {
-            uint32_t own = sjx_modes_();
-            sjx_set_modes_(modes);
-            code->run(frame, segment->first, segment->end, omp_get_thread_num(), omp_get_num_threads(),
-                      sjx_team_barrier_);
-            sjx_set_modes_(own);
-        }
-        return;
-    }
-#endif
-    (void)threads;
-    code->run(frame, segment->first, segment->end, 0, 1, sjx_no_barrier_);
-}
-
 static inline sjx_status sjx_call_leaf_(sjx_leaf_fn *leaf, const char *name, const sjx_value *args,
                                         const sjx_value *results, void *user, sjx_error *error) {
     sjx_error cause = {{0}};
     sjx_status status = leaf(args, results, user, &cause);
     if (status == SJX_OK) return status;
-    return sjx_fail_(error, status, "the leaf function '%s' failed%s%.255s", name, *cause.message ? ": " : "",
+    cause.message[sizeof cause.message - 1] = 0;
+    return sjx_fail_(error, status, "the leaf function '%s' failed%s%s", name, *cause.message ? ": " : "",
                      cause.message);
 }
 
@@ -231,8 +160,7 @@ static inline sjx_status sjx_run_(const sjx_step_ *step, int64_t *frame, const v
     sjx_status status = sjx_make_plan_(step, frame, threads, &plan, error);
     if (status != SJX_OK) return status;
     if (workspace_bytes < plan.bytes)
-        return sjx_fail_(error, SJX_ERROR_WORKSPACE, "the workspace has %zu bytes, but these sizes need %zu",
-                         workspace_bytes, plan.bytes);
+        return sjx_fail_(error, SJX_ERROR_WORKSPACE, "the workspace has %lld bytes, but these sizes need %lld", (long long)workspace_bytes, (long long)plan.bytes);
     sjx_set_pointer_(frame + step->buffers[0].address, workspace);
     frame[step->buffers[0].bytes] = (int64_t)plan.bytes;
     status = sjx_check_buffers_(step, frame, error);
@@ -242,7 +170,7 @@ static inline sjx_status sjx_run_(const sjx_step_ *step, int64_t *frame, const v
     sjx_place_(step, code, frame, state, workspace);
     for (int i = 0; i < code->segment_count && status == SJX_OK; i++) {
         const sjx_segment_ *segment = &code->segments[i];
-        sjx_launch_(code, segment, frame, threads || frame[segment->is_worth_threads] ? plan.threads : 1);
+        sjx_launch_(code->run, frame, segment->first, segment->end, threads || frame[segment->is_worth_threads] ? plan.threads : 1);
         if (frame[step->failed])
             return sjx_apply_checks_(code->checks, code->check_count, frame, SJX_ERROR_VALUE, error);
         if (segment->leaf) status = segment->leaf(frame, user, error);

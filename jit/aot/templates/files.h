@@ -3,6 +3,7 @@
 #ifndef SJX_NO_FILES
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>

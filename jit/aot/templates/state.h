@@ -44,7 +44,7 @@ static inline bool sjx_reject_(sjx_json_ *json) {
 }
 
 static inline int sjx_peek_(sjx_json_ *json) {
-    while (json->at < json->end && *json->at && strchr(" \t\r\n", *json->at)) json->at++;
+    while (json->at < json->end && sjx_position_(" \t\r\n", *json->at) >= 0) json->at++;
     return json->at < json->end ? *json->at : -1;
 }
 
@@ -66,13 +66,13 @@ static inline bool sjx_has_item_(sjx_json_ *json, const char *brackets, int inde
 static inline unsigned sjx_read_escape_(sjx_json_ *json) {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t", digits[] = "0123456789abcdef";
     int letter = json->at < json->end ? *json->at++ : 0;
-    if (letter && strchr(letters, letter)) return (unsigned)meanings[strchr(letters, letter) - letters];
+    if (sjx_position_(letters, letter) >= 0) return (unsigned)meanings[sjx_position_(letters, letter)];
     if (letter != 'u' || json->end - json->at < 4) return sjx_reject_(json);
     unsigned unit = 0;
     for (int i = 0; i < 4; i++) {
-        const char *digit = *json->at >= '0' ? strchr(digits, *json->at | 0x20) : NULL;
-        if (!digit) return sjx_reject_(json);
-        unit = 16 * unit + (unsigned)(digit - digits);
+        int digit = *json->at >= '0' ? sjx_position_(digits, *json->at | 0x20) : -1;
+        if (digit < 0) return sjx_reject_(json);
+        unit = 16 * unit + (unsigned)digit;
         json->at++;
     }
     return unit ? unit : sjx_reject_(json);
@@ -121,18 +121,18 @@ static inline int sjx_read_counts_(sjx_json_ *json, int64_t *counts, int capacit
 }
 
 static inline sjx_status sjx_read_metadata_(sjx_json_ *json, sjx_error *error) {
-    if (sjx_peek_(json) == 'n' && json->end - json->at >= 4 && memcmp(json->at, "null", 4) == 0) {
+    if (sjx_peek_(json) == 'n' && json->end - json->at >= 4 && sjx_same_bytes_(json->at, "null", 4)) {
         json->at += 4;
         return SJX_OK;
     }
     for (int i = 0; sjx_has_item_(json, "{}", i); i++) {
         sjx_text_ key = sjx_read_key_(json), value = sjx_read_text_(json);
         bool is_format =
-            strcmp(key.characters, "stepjit.state") == 0 || strcmp(key.characters, "stepjit.checkpoint") == 0;
-        if (!json->is_malformed && is_format && strcmp(value.characters, "1") != 0)
+            sjx_same_text_(key.characters, "stepjit.state") || sjx_same_text_(key.characters, "stepjit.checkpoint");
+        if (!json->is_malformed && is_format && !sjx_same_text_(value.characters, "1"))
             return sjx_fail_(error, SJX_ERROR_IO,
-                             "the %.20s is in format %.20s, but this step reads formats up to 1",
-                             key.characters + strlen("stepjit."), value.characters);
+                             "the %s is in format %s, but this step reads formats up to 1",
+                             sjx_after_(key.characters, "stepjit."), value.characters);
     }
     return SJX_OK;
 }
@@ -149,11 +149,11 @@ static inline sjx_stored_ sjx_read_stored_(sjx_json_ *json) {
     int offsets = 0;
     for (int i = 0; sjx_has_item_(json, "{}", i); i++) {
         sjx_text_ key = sjx_read_key_(json);
-        if (strcmp(key.characters, "dtype") == 0)
+        if (sjx_same_text_(key.characters, "dtype"))
             stored.dtype = sjx_read_text_(json);
-        else if (strcmp(key.characters, "shape") == 0)
+        else if (sjx_same_text_(key.characters, "shape"))
             stored.rank = sjx_read_counts_(json, stored.sizes, 32);
-        else if (strcmp(key.characters, "data_offsets") == 0)
+        else if (sjx_same_text_(key.characters, "data_offsets"))
             offsets = sjx_read_counts_(json, stored.offsets, 2);
         else
             sjx_reject_(json);
@@ -163,30 +163,33 @@ static inline sjx_stored_ sjx_read_stored_(sjx_json_ *json) {
 }
 
 // As in F32[512, 784].
-static inline sjx_text_ sjx_describe_(const char *dtype, const int64_t *sizes, int rank) {
-    sjx_text_ text;
-    int length = snprintf(text.characters, sizeof text.characters, "%.20s[", dtype);
-    for (int d = 0; d < rank && length < 200; d++)
-        length += snprintf(text.characters + length, 30, "%s%lld", d ? ", " : "", (long long)sizes[d]);
-    memcpy(text.characters + length, "]", 2);
-    return text;
+static inline void sjx_put_type_(sjx_printer_ *printer, const char *dtype, const int64_t *sizes, int rank) {
+    sjx_put_text_(printer, dtype);
+    sjx_put_(printer, '[');
+    for (int d = 0; d < rank; d++) {
+        if (d) sjx_put_text_(printer, ", ");
+        sjx_put_integer_(printer, sizes[d]);
+    }
+    sjx_put_(printer, ']');
 }
 
 static inline sjx_status sjx_check_stored_(const sjx_stored_ *stored, const sjx_entry *entry,
                                            sjx_error *error) {
     static const char *const dtypes[] = {"BOOL", "U8",  "I8",   "I16", "I32",
                                          "I64",  "F16", "BF16", "F32", "F64"};
-    bool fits = strcmp(stored->dtype.characters, dtypes[entry->dtype]) == 0 && stored->rank == entry->rank;
+    bool fits = sjx_same_text_(stored->dtype.characters, dtypes[entry->dtype]) && stored->rank == entry->rank;
     int64_t bytes = (int64_t)sjx_dtype_size_(entry->dtype);
     for (int d = 0; fits && d < entry->rank; d++) {
         fits = stored->sizes[d] == entry->sizes[d];
         bytes *= entry->sizes[d];
     }
     if (!fits) {
-        sjx_text_ found = sjx_describe_(stored->dtype.characters, stored->sizes, stored->rank),
-                  wanted = sjx_describe_(dtypes[entry->dtype], entry->sizes, entry->rank);
+        sjx_error found, wanted;
+        sjx_printer_ to_found = {&found, 0}, to_wanted = {&wanted, 0};
+        sjx_put_type_(&to_found, stored->dtype.characters, stored->sizes, stored->rank);
+        sjx_put_type_(&to_wanted, dtypes[entry->dtype], entry->sizes, entry->rank);
         return sjx_fail_(error, SJX_ERROR_IO, "the tensor '%s' is %s, but must be %s", entry->name,
-                         found.characters, wanted.characters);
+                         found.message, wanted.message);
     }
     if (stored->offsets[1] - stored->offsets[0] == bytes) return SJX_OK;
     return sjx_fail_(error, SJX_ERROR_IO, "the offsets of the tensor '%s' do not fit its shape", entry->name);
@@ -194,19 +197,36 @@ static inline sjx_status sjx_check_stored_(const sjx_stored_ *stored, const sjx_
 
 // Earlier files also hold the small constants that a step makes, which are now part of its code.
 static inline bool sjx_is_constant_(const char *name) {
-    static const char prefix[] = "captured/the constant made at ";
-    return strncmp(name, prefix, sizeof prefix - 1) == 0;
+    return sjx_after_(name, "captured/the constant made at ") != NULL;
+}
+
+// Holds a tensor against the first `count` items of the header, which `json` reads again from its start.
+static inline sjx_status sjx_check_overlap_(sjx_json_ json, int count, const char *name,
+                                            const int64_t *offsets, sjx_error *error) {
+    for (int i = 0; i < count && sjx_has_item_(&json, "{}", i); i++) {
+        sjx_text_ key = sjx_read_key_(&json);
+        if (sjx_same_text_(key.characters, "__metadata__")) {
+            sjx_read_metadata_(&json, NULL);
+            continue;
+        }
+        sjx_stored_ other = sjx_read_stored_(&json);
+        if (offsets[0] < other.offsets[1] && other.offsets[0] < offsets[1])
+            return sjx_fail_(error, SJX_ERROR_IO, "the tensors '%s' and '%s' overlap", key.characters, name);
+    }
+    return SJX_OK;
 }
 
 // Finds the elements of each entry, or NULL. They follow the header, and take `data_bytes`.
 static inline sjx_status sjx_read_header_(const sjx_format_ *format, sjx_json_ *json, size_t data_bytes,
                                           bool is_strict, const char **sources, sjx_error *error) {
     sjx_status status = SJX_OK;
+    const sjx_json_ start = *json;
     uint64_t total = 0;
+    int64_t furthest = 0; // writers list tensors in order, so one seldom starts before this
     for (int i = 0; status == SJX_OK && sjx_has_item_(json, "{}", i); i++) {
         sjx_text_ key = sjx_read_key_(json);
         const char *name = key.characters;
-        if (strcmp(name, "__metadata__") == 0) {
+        if (sjx_same_text_(name, "__metadata__")) {
             status = sjx_read_metadata_(json, error);
             continue;
         }
@@ -214,9 +234,12 @@ static inline sjx_status sjx_read_header_(const sjx_format_ *format, sjx_json_ *
         if (json->is_malformed) break;
         if ((uint64_t)stored.offsets[1] > data_bytes)
             return sjx_fail_(error, SJX_ERROR_IO, "the file ends inside the tensor '%s'", name);
+        if (stored.offsets[0] < furthest && sjx_check_overlap_(start, i, name, stored.offsets, error) != SJX_OK)
+            return SJX_ERROR_IO;
+        if (stored.offsets[1] > furthest) furthest = stored.offsets[1];
         total += (uint64_t)(stored.offsets[1] - stored.offsets[0]);
         int index = 0;
-        while (index < format->count && strcmp(format->entries[index].name, name) != 0) index++;
+        while (index < format->count && !sjx_same_text_(format->entries[index].name, name)) index++;
         if (index == format->count && is_strict && !sjx_is_constant_(name))
             return sjx_fail_(error, SJX_ERROR_IO, "the state has no place for the tensor '%s'", name);
         if (index == format->count) continue;
@@ -228,8 +251,7 @@ static inline sjx_status sjx_read_header_(const sjx_format_ *format, sjx_json_ *
     if (json->is_malformed || sjx_peek_(json) >= 0)
         return sjx_fail_(error, SJX_ERROR_IO, "not a safetensors file: its header is malformed");
     if (total == data_bytes) return SJX_OK;
-    return sjx_fail_(error, SJX_ERROR_IO, "the file has %zu bytes of elements, but its tensors take %llu",
-                     data_bytes, (unsigned long long)total);
+    return sjx_fail_(error, SJX_ERROR_IO, "the file has %lld bytes of elements, but its tensors take %lld", (long long)data_bytes, (long long)total);
 }
 
 // Tied entries share a member. A file may hold it under one of their names, or under several that agree.
@@ -245,7 +267,7 @@ static inline sjx_status sjx_check_sources_(const sjx_format_ *format, const voi
         if (first == format->count && is_strict)
             return sjx_fail_(error, SJX_ERROR_IO, "the tensor '%s' is missing", entry->name);
         if (sources[i] && first != i &&
-            memcmp(sources[i], sources[first], sjx_packed_bytes_(&tensor, 0)) != 0)
+            !sjx_same_bytes_(sources[i], sources[first], sjx_packed_bytes_(&tensor, 0)))
             return sjx_fail_(error, SJX_ERROR_IO, "the tensors '%s' and '%s' differ, but the state ties them",
                              format->entries[first].name, entry->name);
         has_any = has_any || sources[i];
@@ -265,7 +287,7 @@ static inline sjx_status sjx_load_bytes_(const sjx_format_ *format, void *state,
     const unsigned char *header = (const unsigned char *)bytes + sizeof length;
     sjx_json_ json = {header, header + length, false};
     sjx_status status =
-        sjx_read_header_(format, &json, size - sizeof length - length, is_strict, sources, error);
+        sjx_read_header_(format, &json, size - sizeof length - (size_t)length, is_strict, sources, error);
     if (status == SJX_OK) status = sjx_check_sources_(format, state, is_strict, sources, error);
     for (int i = 0; status == SJX_OK && i < format->count; i++) {
         sjx_value tensor = sjx_tensor_of_(&format->entries[i], state);
@@ -278,8 +300,7 @@ static inline sjx_status sjx_save_bytes_(const sjx_format_ *format, const void *
                                          size_t size, sjx_error *error) {
     if (!state || !bytes) return sjx_fail_(error, SJX_ERROR_BUFFER, "%s is NULL", state ? "bytes" : "state");
     if (size < format->file_bytes)
-        return sjx_fail_(error, SJX_ERROR_BUFFER, "the state takes %zu bytes, but there is room for %zu",
-                         format->file_bytes, size);
+        return sjx_fail_(error, SJX_ERROR_BUFFER, "the state takes %lld bytes, but there is room for %lld", (long long)format->file_bytes, (long long)size);
     char *end = (char *)memcpy(bytes, format->heading, format->heading_bytes) + format->heading_bytes;
     for (int i = 0; i < format->count; i++) {
         sjx_value tensor = sjx_tensor_of_(&format->entries[i], state);

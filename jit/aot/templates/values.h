@@ -1,8 +1,18 @@
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
+#include "text.h"
 
-#include "types.h"
+// The only functions of a C library that a step needs, unless it uses files.
+#if __STDC_HOSTED__
+#include <string.h>
+#else
+#ifdef __cplusplus
+extern "C" {
+#endif
+void *memcpy(void *, const void *, size_t);
+void *memset(void *, int, size_t);
+#ifdef __cplusplus
+}
+#endif
+#endif
 
 // A call keeps its numbers and addresses in an array, the frame. Tables name its slots by their indices.
 
@@ -13,20 +23,11 @@ static inline void *sjx_pointer_(const int64_t *slot) {
 }
 
 static inline void sjx_set_pointer_(int64_t *slot, const void *pointer) {
-    memcpy(slot, &pointer, sizeof pointer);
+    *slot = (int64_t)(uintptr_t)pointer;
 }
 
 static inline void sjx_set_real_(int64_t *slot, double real) {
     memcpy(slot, &real, sizeof real);
-}
-
-__attribute__((format(printf, 3, 4))) static inline sjx_status sjx_fail_(sjx_error *error, sjx_status status,
-                                                                         const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    if (error) vsnprintf(error->message, sizeof error->message, format, arguments);
-    va_end(arguments);
-    return status;
 }
 
 static inline size_t sjx_dtype_size_(sjx_dtype dtype) {

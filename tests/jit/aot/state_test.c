@@ -103,6 +103,11 @@ Test(exported_state, a_file_that_does_not_fit_changes_nothing) {
     }
     write_by_hand("{\"__metadata__\":{\"stepjit.state\":\"2\"}}", "", 0);
     assert_exits(shell("./load matching file"), 3, "is in format 2, but this step reads formats up to 1");
+    // The sizes add up, and only the first tensor is of the state.
+    write_by_hand("{\"tied.0\":{\"dtype\":\"I16\",\"shape\":[3],\"data_offsets\":[2,8]},\"__metadata__\":{},"
+                  "\"b\":{\"dtype\":\"U8\",\"shape\":[10],\"data_offsets\":[0,10]}}",
+                  VALUES(1, 2), 16);
+    assert_exits(shell("./load matching file"), 3, "the tensors 'tied.0' and 'b' overlap");
     write_by_hand("{}", "", 0);
     assert_exits(shell("./load matching file"), 3, "none of the state's tensors");
     assert_exits(shell("(cat step.safetensors; echo) >file && ./load strict file"), 3,

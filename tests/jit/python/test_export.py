@@ -269,11 +269,17 @@ def test_hyperparameters_keep_to_their_ranges(tmp_path):
     step = stepjit.jit(training(model, optimizer), model, optimizer)
     exported = Exported(step, tmp_path, x, y)
     exported(x=x, y=y, output0=torch.empty(()), lr=0.0, beta1=0.0)
-    for name, value in ("lr", -0.1), ("lr", float("nan")), ("beta2", 1.0), ("weight_decay", -1.0):
-        with pytest.raises(Refused, match=f"but {name} is {value:g}"):
+    for name, value, limit in (
+        ("lr", -0.1, "inf"),
+        ("lr", float("nan"), "inf"),
+        ("lr", float("inf"), "inf"),
+        ("beta2", 1.0, "1"),
+        ("weight_decay", -1.0, "inf"),
+    ):
+        with pytest.raises(Refused, match=f"needs 0 <= {name} < {limit}, but {name} is {value:g}"):
             exported(x=x, y=y, output0=torch.empty(()), **{name: value})
     optimizer.param_groups[0]["lr"] = -0.1
-    with pytest.raises(stepjit.Error, match=r"\['lr'\] is -0\.1"):
+    with pytest.raises(stepjit.Error, match=r"'lr' must be finite and not negative, not -0\.1"):
         step.export(tmp_path / "other.o", x, y)
 
 

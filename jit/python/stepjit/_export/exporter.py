@@ -80,7 +80,7 @@ class _Export:
             self.inputs.append(_Input(slot, name, tensor, dims))
             arguments += [slot] if place else []
         self.arguments: list[tuple[str, object]] = [(it.name, it.tensor) for it in self.inputs]
-        self.arguments += [(field.name, source.value) for source, field in self.arithmetic.fields.items()]
+        self.arguments += [(name, source.value) for source, name in self.arithmetic.fields.items()]
         if recording.draws:
             self.state.tensors["random/state"] = random_state
             self.arguments.append(("random/state", random_state))

@@ -29,7 +29,6 @@ class Setting(NamedTuple):
     """A hyperparameter."""
 
     name: str
-    path: str
     value: float
 
 
@@ -53,16 +52,15 @@ class Loan(contextlib.ExitStack):
             self.optimizers[optimizer] = path
             for index, group in enumerate(optimizer.param_groups):
                 for key in [key for key in group if key != "params"]:
-                    place = f"{path}.param_groups[{index}][{key!r}]"
-                    self.replace(group, key, self._setting(group[key], key, place, key in _REAL_SETTINGS))
+                    self.replace(group, key, self._setting(group[key], key, key in _REAL_SETTINGS))
 
-    def _setting(self, value: Any, name: str, path: str, is_real: bool) -> Any:
+    def _setting(self, value: Any, name: str, is_real: bool) -> Any:
         if type(value) in (tuple, list):
             items = enumerate(value)
-            return type(value)(self._setting(item, f"{name}_{at}", f"{path}[{at}]", is_real) for at, item in items)
+            return type(value)(self._setting(item, f"{name}_{at}", is_real) for at, item in items)
         if not isinstance(value, numbers.Real) or (isinstance(value, numbers.Integral) and not is_real):
             return value
-        self.settings.append(Setting(_USUAL_NAMES.get(name, identifier(name)), path, distinct(float(value))))
+        self.settings.append(Setting(_USUAL_NAMES.get(name, identifier(name)), distinct(float(value))))
         return self.settings[-1].value
 
 

@@ -9,11 +9,11 @@ tensors of no dimensions.
 import math
 import operator
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from .._native import Error, Tracer, Value
+from .._native import Tracer, Value
 from .._sites import Site, refusal
 from .._skipping.sources import Opcode, Source, is_number
 from .._tape import Slot, slots_in
@@ -38,19 +38,6 @@ _OPERATORS: dict[Any, tuple[str | None, str]] = {
 }
 _DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
-# What the optimizers' constructors ask of a setting, which a program in C has no constructor to check.
-_NOT_NEGATIVE = ((operator.ge, 0.0),)
-_BOUNDS: dict[str, tuple[tuple[Any, float], ...]] = {
-    **dict.fromkeys(("lr", "lr_decay", "weight_decay", "eps", "alpha", "momentum", "momentum_decay"), _NOT_NEGATIVE),
-    **dict.fromkeys(("beta1", "beta2"), (*_NOT_NEGATIVE, (operator.lt, 1.0))),
-    "rho": (*_NOT_NEGATIVE, (operator.le, 1.0)),
-}
-
-
-class Field(NamedTuple):
-    name: str
-    bounds: tuple[tuple[Any, float], ...] = ()
-
 
 def _is_repeatable(source: Source) -> bool:
     """Whether the graph can do this arithmetic as Python does."""
@@ -66,16 +53,14 @@ class Arithmetic:
     def __init__(self, recording: Recording, examples: Examples, settings: list[Setting]) -> None:
         self.recording, heap = recording, recording.heap
         self.readings = {source: it for it in recording.readings if (source := heap.find(it.value))}
-        self.fields: dict[Source, Field] = {}
+        self.fields: dict[Source, str] = {}  # with their names
         used = {leaf for source in recording.literals.values() for leaf in _ancestors(source)}
-        for name, path, value in settings:
+        for name, value in settings:
             if (source := heap.find(value)) in used:
-                if not all(holds(value, bound) for holds, bound in _BOUNDS.get(name, ())):
-                    raise Error(f"export: {path} is {value}, which the optimizer's constructor would refuse")
-                self.fields[source] = Field(name, _BOUNDS.get(name, ()))
+                self.fields[source] = f"optimizer/{name}"  # the library then holds it to its range
         for source in heap.sources:
             if is_number(source.value) and source.owner and (place := examples.place(source.path)):
-                self.fields[source] = Field(place[0])
+                self.fields[source] = place[0]
 
         self.varying = {*self.fields, *self.readings}
         self.checked: dict[Source, None] = {}
@@ -148,9 +133,6 @@ class Traced:
     ) -> None:
         self.arithmetic, self.tracer, self.lookup = arithmetic, tracer, lookup
         self._values: dict[Source, Any] = dict(zip(arithmetic.fields, fields, strict=True))
-        for source, field in arithmetic.fields.items():
-            for holds, bound in field.bounds:
-                self._require(self._apply(holds, [self._values[source], bound], bool), f"a bad {field.name}")
 
     def number(self, source: Source, dtype: torch.dtype | None) -> Any:
         """With a dtype, as a tensor."""
