@@ -27,6 +27,9 @@ typedef struct sj_transport {
     sj_status (*wait)(void *work, void *user);
     void (*destroy)(void *user); // may be NULL
     void *user;
+    // May be NULL. While a step computes, it calls this between kernels for each start that it has not yet
+    // waited for. It must not block, and leaves any failure for `wait` to report.
+    void (*progress)(void *work, void *user);
 } sj_transport;
 
 #define SJ_TRANSPORT(...) SJ_SIZED_(sj_transport, __VA_ARGS__)

@@ -23,7 +23,7 @@ typedef struct Provenance {
     bool is_named; // by the user; all symbols of one name have one field
     int64_t multiple_of;
     const Setting *hyperparameter; // whose range a call checks, or NULL
-    bool is_field; // of the arguments, and then the symbol has the field's name
+    bool is_field;                 // of the arguments, and then the symbol has the field's name
 } Provenance;
 
 typedef struct Export {

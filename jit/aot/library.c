@@ -64,7 +64,7 @@ Bytes link_library(const Export *x, Bytes object, const char *header) {
     for (const char *word; (word = strsep(&rest, " "));)
         if (*word) PUSH(scratch, arguments, word);
     const char *const options[] = {"-O2", "-fPIC", "-shared", "-DSJX_API=", source,
-                                   code,  "-o",    library, "-lm", NULL};
+                                   code,  "-o",    library,   "-lm",        NULL};
     for (int i = 0; i < COUNT_OF(options); i++) PUSH(scratch, arguments, options[i]);
     run(scratch, arguments.items, path_in(scratch, folder, "log"));
     return file_read(x->arena, library);

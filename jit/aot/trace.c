@@ -95,7 +95,8 @@ Graph *export_trace(Export *x, sj_function *function, const sj_data *args, int c
     IN_TURN(function);
     Examples examples = {0};
     add_examples(x->arena, &examples, &(sj_data){SJ_KIND_TUPLE, count, .items = args}, 0);
-    FOR_EACH (data, examples) PUSH(x->arena, x->given, (*data)->kind == SJ_KIND_TENSOR ? (*data)->tensor : NULL);
+    FOR_EACH (data, examples)
+        PUSH(x->arena, x->given, (*data)->kind == SJ_KIND_TENSOR ? (*data)->tensor : NULL);
     Policy policy = stated_policy(x->arena, function);
     for (int attempt = 1;; attempt++) {
         Graph *graph = trace_once(x, function, &policy, args, count, examples);

@@ -170,8 +170,10 @@ static inline void run_segments(const Call *call, int threads, bool is_asked_for
     Slot *frame = call->workspace->frame;
     ABANDONING_COLLECTIVES();
     FOR_EACH (segment, layout->segments) {
-        launch(call->executable, frame, segment,
-               threads > 1 && (is_asked_for || is_worth_threads(segment, symbols)) ? threads : 1);
+        bool follows_host_call = segment > layout->segments.items;
+        (follows_host_call ? launch_with_progress : launch)(
+            call->executable, frame, segment,
+            threads > 1 && (is_asked_for || is_worth_threads(segment, symbols)) ? threads : 1);
         if (frame[SLOT_FAILED].number.integer) report_failure(layout, frame, symbols);
         if (segment->host_call) call_host(segment, frame);
     }

@@ -46,6 +46,8 @@ void executable_run(const Executable *executable, const Arguments *arguments, Wo
 // launch.c
 
 void launch(const Executable *executable, Slot *frame, const Segment *segment, int threads);
+// The same, while collectives that the calling thread has started make progress.
+void launch_with_progress(const Executable *executable, Slot *frame, const Segment *segment, int threads);
 // How many threads a call may ask for.
 int available_threads(int limit);
 

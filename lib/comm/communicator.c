@@ -11,6 +11,8 @@ typedef struct Work {
     int64_t number, group;
     Memory *memory;
     void *transports_own;
+    void (*progress)(void *work, void *user);
+    void *user;
 } Work;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -92,7 +94,8 @@ int64_t collective_start(const Collective *c) {
             : transport->all_reduce(data, count, c->array.dtype, c->reduction, &own, transport->user);
     trace_swap_innermost(outer);
     require_success(communicator, status, failures);
-    *work = (Work){under_way, ++work_count, c->group, memory_retain(c->memory), own};
+    *work = (Work){under_way, ++work_count,        c->group,       memory_retain(c->memory),
+                   own,       transport->progress, transport->user};
     under_way = work;
     LOCKED(&lock);
     communicator->last_thread = pthread_self();
@@ -114,6 +117,17 @@ void collective_wait(int64_t number) {
     sj_status status = communicator->transport.wait(work->transports_own, communicator->transport.user);
     trace_swap_innermost(outer);
     require_success(communicator, status, failures);
+}
+
+bool collectives_need_progress(void) {
+    const Work *work = under_way;
+    while (work && !work->progress) work = work->earlier;
+    return work;
+}
+
+void collectives_progress(void) {
+    for (const Work *work = under_way; work; work = work->earlier)
+        if (work->progress) work->progress(work->transports_own, work->user);
 }
 
 int64_t collectives_started(void) {

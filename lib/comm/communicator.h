@@ -29,6 +29,10 @@ typedef struct Collective {
 
 int64_t collective_start(const Collective *collective); // gives the number of its work
 void collective_wait(int64_t number);
+// Whether this thread has a collective under way that moves only while its transport is called, and that
+// call.
+bool collectives_need_progress(void);
+void collectives_progress(void);
 
 // If the block fails, this waits for the collectives that it has started, so that their memory can be used
 // again, and puts their communicators out of step.

@@ -72,10 +72,23 @@ const Op *op_find(const char *name) {
     return lookup(the_index(), full_name);
 }
 
+// The operators that differ from `name` only in what follows its second dot, such as the ".Tensor" of
+// "aten.add.Tensor".
+static const char *overloads_of(Arena *arena, const char *name) {
+    size_t length = strcspn(name, ".");
+    if (name[length]) length += 1 + strcspn(name + length + 1, ".");
+    Text names = {arena};
+    FOR_EACH (op, the_index()->operators)
+        if (strncmp((*op)->name, name, length) == 0 && strrchr((*op)->name, '.') == (*op)->name + length)
+            text_add(&names, "%s%s", names.length ? ", " : "; its overloads are ", (*op)->name);
+    return text_string(&names);
+}
+
 const Op *op_named(const char *name) {
     const Op *op = op_find(name);
-    REQUIRE(op, SJ_ERROR_UNSUPPORTED, "there is no operator named '%s'", name);
-    return op;
+    if (op) return op;
+    SCRATCH_ARENA(scratch);
+    fail(SJ_ERROR_UNSUPPORTED, "there is no operator named '%s'%s", name, overloads_of(scratch, name));
 }
 
 const Op *const *op_table(int *count) {

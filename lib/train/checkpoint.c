@@ -163,7 +163,8 @@ static void walk_scheduler(Walk *w, sj_scheduler *scheduler, int groups, const c
     visit_number(w, format(w->arena, "%s/steps", prefix), &state->steps, SJ_F64, DOMAIN_INDEX);
     for (int i = 0; state->base_rates && i < groups; i++) {
         const char *name = format(w->arena, "%s/base_lr%d", prefix, i);
-        if (w->pass == PASS_SAVE || in_file(w, name)) visit_number(w, name, &state->base_rates[i], SJ_F64, DOMAIN_REAL);
+        if (w->pass == PASS_SAVE || in_file(w, name))
+            visit_number(w, name, &state->base_rates[i], SJ_F64, DOMAIN_REAL);
     }
     if (!same_string(scheduler_kind(scheduler), "plateau")) return;
     visit(w, format(w->arena, "%s/best", prefix), (Array){&state->best, SJ_F64});

@@ -1,42 +1,18 @@
 // Layers: their tensors under torch.nn's names, its initial values, and their forward passes.
+#include "lib/train/layers.h"
+
 #include <inttypes.h>
 #include <stepjit/random.h>
 
-#include "lib/train/module.h"
-
-#define Own(name) module_capture(t, layer, name)
-#define REAL(name) setting(&layer->settings, name)
-#define INTEGER(name) ((int64_t)REAL(name))
-#define FLAG(name) ((bool)REAL(name))
-
-#define BIAS {"bias", DOMAIN_FLAG, true}
-#define DTYPE {"dtype", DOMAIN_INDEX, SJ_F32}
 #define EPS {"eps", DOMAIN_NOT_NEGATIVE, 1e-5}
 
-// Takes a layer that could not be finished out of its model.
-typedef struct Undo {
-    Model *model;
-    int modules, entries;
-} Undo;
-
-static void undo(Undo *undo) {
+void undo_layer(Undo *undo) {
     undo->model->modules.count = undo->modules;
     undo->model->entries.count = undo->entries;
 }
 
-// Opens a function that adds a layer of `layer_kind`, and declares `layer`.
-#define ADDING(layer_kind)                                                                     \
-    TRY(NULL);                                                                                 \
-    ERROR_PLACE((sj_site){0}, name);                                                           \
-    REQUIRE_GIVEN(parent);                                                                     \
-    Undo before = {parent->model, parent->model->modules.count, parent->model->entries.count}; \
-    ON_FAILURE(undo, &before);                                                                 \
-    sj_module *layer = module_add(parent, name);                                               \
-    layer->kind = &(layer_kind);                                                               \
-    layer->settings = settings_read(&layer->model->arena, layer->kind->settings, settings)
-
-static sj_tensor *add_tensor(sj_module *layer, const char *name, sj_role role, int rank, const int64_t *sizes,
-                             double fill) {
+sj_tensor *layer_add_tensor(sj_module *layer, const char *name, sj_role role, int rank, const int64_t *sizes,
+                            double fill) {
     double dtype = REAL("dtype");
     REQUIRE(dtype < DTYPE_COUNT && dtype_is_real((sj_dtype)dtype), SJ_ERROR_DTYPE,
             "'dtype' must be a floating-point sj_dtype");
@@ -49,26 +25,25 @@ static void pass_on(sj_status status) {
     REQUIRE(status == SJ_OK, status, "cannot draw initial values: %s", sj_last_error());
 }
 
-static void fill_uniform(Model *model, sj_tensor *tensor, double bound) {
-    pass_on(sj_fill_uniform(model->context, tensor, -bound, bound));
+void layer_add_uniform(sj_module *layer, const char *name, int rank, const int64_t *sizes, double bound) {
+    sj_tensor *tensor = layer_add_tensor(layer, name, SJ_PARAMETER, rank, sizes, 0);
+    pass_on(sj_fill_uniform(layer->model->context, tensor, -bound, bound));
 }
 
 // Both are uniform within 1 / sqrt(fan-in), where the fan-in is all of the weight's sizes but the first.
 static void add_weight_and_bias(sj_module *layer, int rank, const int64_t *sizes, int64_t outputs) {
-    sj_tensor *weight = add_tensor(layer, "weight", SJ_PARAMETER, rank, sizes, 0);
     double fan_in = 1;
     for (int d = 1; d < rank; d++) fan_in *= (double)sizes[d];
-    double bound = fan_in ? 1 / sqrt(fan_in) : 0;
-    fill_uniform(layer->model, weight, bound);
-    if (FLAG("bias"))
-        fill_uniform(layer->model, add_tensor(layer, "bias", SJ_PARAMETER, 1, &outputs, 0), bound);
+    double bound = fan_in > 0 ? 1 / sqrt(fan_in) : 0;
+    layer_add_uniform(layer, "weight", rank, sizes, bound);
+    if (FLAG("bias")) layer_add_uniform(layer, "bias", 1, &outputs, bound);
 }
 
 static bool is_training(Trace *t, const sj_module *layer) {
     return guard_cell(t, layer->training).integer;
 }
 
-static Value linear_forward(Trace *t, const sj_module *layer, Value x) {
+FORWARD(linear_forward) {
     Value weight = Own("weight");
     return Call("aten.linear", x, weight, Own("bias"));
 }
@@ -90,7 +65,7 @@ static Value spatial(Trace *t, const sj_module *layer, const char *name) {
     return list;
 }
 
-static Value conv_forward(Trace *t, const sj_module *layer, Value x) {
+FORWARD(conv_forward) {
     bool is_one_sample = rank_of(x) == layer->parts + 1;
     Value weight = Own("weight"), bias = Own("bias");
     Value y = Call("aten.convolution", is_one_sample ? Unsqueeze(x, 0) : x, weight, bias,
@@ -106,7 +81,7 @@ static const LayerKind CONV = {
                   {"groups", DOMAIN_COUNT, 1}, {"transposed", DOMAIN_FLAG, false},
                   {"output_padding", DOMAIN_INDEX, 0, true}, BIAS, DTYPE)};
 
-static void require_divides(int64_t parts, const char *parts_noun, int64_t count, const char *noun) {
+void require_divides(int64_t parts, const char *parts_noun, int64_t count, const char *noun) {
     REQUIRE(parts > 0 && count % parts == 0, SJ_ERROR_SHAPE,
             "%" PRId64 " %s cannot be split into %" PRId64 " %s", count, noun, parts, parts_noun);
 }
@@ -131,7 +106,7 @@ sj_module *sj_add_conv(sj_module *parent, const char *name, int dimensions, int6
     return layer;
 }
 
-static Value embedding_forward(Trace *t, const sj_module *layer, Value x) {
+FORWARD(embedding_forward) {
     return Call("aten.embedding", Own("weight"), x, layer->padding_row);
 }
 
@@ -141,7 +116,7 @@ static const LayerKind EMBEDDING = {"embedding", embedding_forward,
 sj_module *sj_add_embedding(sj_module *parent, const char *name, int64_t count, int64_t features,
                             const sj_setting *settings) {
     ADDING(EMBEDDING);
-    sj_tensor *weight = add_tensor(layer, "weight", SJ_PARAMETER, 2, (int64_t[]){count, features}, 0);
+    sj_tensor *weight = layer_add_tensor(layer, "weight", SJ_PARAMETER, 2, (int64_t[]){count, features}, 0);
     pass_on(sj_fill_normal(layer->model->context, weight, 0, 1));
     layer->padding_row = -1;
     if (!setting_count(&layer->settings, "padding_idx")) return layer;
@@ -156,11 +131,11 @@ sj_module *sj_add_embedding(sj_module *parent, const char *name, int64_t count, 
 static void add_scale_and_shift(sj_module *layer, int64_t features, bool has_scale, bool has_shift) {
     REQUIRE(features >= 0, SJ_ERROR_SHAPE, "there cannot be %" PRId64 " features", features);
     layer->features = features;
-    if (has_scale) add_tensor(layer, "weight", SJ_PARAMETER, 1, &features, 1);
-    if (has_scale && has_shift) add_tensor(layer, "bias", SJ_PARAMETER, 1, &features, 0);
+    if (has_scale) layer_add_tensor(layer, "weight", SJ_PARAMETER, 1, &features, 1);
+    if (has_scale && has_shift) layer_add_tensor(layer, "bias", SJ_PARAMETER, 1, &features, 0);
 }
 
-static Value batch_norm_forward(Trace *t, const sj_module *layer, Value x) {
+FORWARD(batch_norm_forward) {
     Value weight = Own("weight"), bias = Own("bias"), mean = Own("running_mean"),
           variance = Own("running_var");
     bool uses_batch = is_none(mean) || is_training(t, layer);
@@ -179,14 +154,14 @@ sj_module *sj_add_batch_norm(sj_module *parent, const char *name, int64_t channe
     ADDING(BATCH_NORM);
     add_scale_and_shift(layer, channels, FLAG("affine"), true);
     if (!FLAG("track_running_stats")) return layer;
-    add_tensor(layer, "running_mean", SJ_BUFFER, 1, &channels, 0);
-    add_tensor(layer, "running_var", SJ_BUFFER, 1, &channels, 1);
+    layer_add_tensor(layer, "running_mean", SJ_BUFFER, 1, &channels, 0);
+    layer_add_tensor(layer, "running_var", SJ_BUFFER, 1, &channels, 1);
     module_register(layer, "num_batches_tracked", SJ_BUFFER,
                     arena_tensor(&layer->model->arena, SJ_I64, 0, NULL, 0));
     return layer;
 }
 
-static Value layer_norm_forward(Trace *t, const sj_module *layer, Value x) {
+FORWARD(layer_norm_forward) {
     Value weight = Own("weight"), bias = Own("bias");
     return Call("aten.layer_norm", x, List(layer->features), weight, bias, REAL("eps"));
 }
@@ -202,7 +177,7 @@ sj_module *sj_add_layer_norm(sj_module *parent, const char *name, int64_t featur
     return layer;
 }
 
-static Value group_norm_forward(Trace *t, const sj_module *layer, Value x) {
+FORWARD(group_norm_forward) {
     Value weight = Own("weight"), bias = Own("bias");
     return Call("aten.group_norm", x, layer->parts, weight, bias, REAL("eps"));
 }
@@ -220,7 +195,7 @@ sj_module *sj_add_group_norm(sj_module *parent, const char *name, int64_t groups
 }
 
 // Unless it is given, eps follows from the dtype.
-static Value rms_norm_forward(Trace *t, const sj_module *layer, Value x) {
+FORWARD(rms_norm_forward) {
     return Call("aten.rms_norm", x, List(layer->features), Own("weight"),
                 setting_count(&layer->settings, "eps") ? value_real(REAL("eps")) : NONE);
 }
@@ -235,12 +210,12 @@ sj_module *sj_add_rms_norm(sj_module *parent, const char *name, int64_t features
     return layer;
 }
 
-static double dropout_rate(Trace *t, const sj_module *layer, const char *name) {
+double layer_dropout_rate(Trace *t, const sj_module *layer, const char *name) {
     return REAL(name) > 0 && is_training(t, layer) ? REAL(name) : 0;
 }
 
-static Value dropout_forward(Trace *t, const sj_module *layer, Value x) {
-    double rate = dropout_rate(t, layer, "p");
+FORWARD(dropout_forward) {
+    double rate = layer_dropout_rate(t, layer, "p");
     return Call("aten.dropout", x, rate, (bool)(rate > 0));
 }
 
@@ -251,48 +226,41 @@ sj_module *sj_add_dropout(sj_module *parent, const char *name, const sj_setting 
     return layer;
 }
 
-static Value attention_forward(Trace *t, const sj_module *layer, Value x) {
-    REQUIRE(rank_of(x) == 3, SJ_ERROR_SHAPE, "the input must be [batch, sequence, features], but is %s",
-            Describe(x));
-    Value weight = Own("in_proj_weight"), projected = Call("aten.linear", x, weight, Own("in_proj_bias"));
-    Value split = Reshape(
-        projected, List(size_of(x, 0), size_of(x, 1), 3, layer->parts, layer->features / layer->parts));
-    Value heads[3];
-    for (int i = 0; i < 3; i++) heads[i] = Transpose(Call("aten.select.int", split, 2, i), 1, 2);
-    Value mixed = Call("aten.scaled_dot_product_attention", heads[0], heads[1], heads[2], NONE,
-                       dropout_rate(t, layer, "dropout"), FLAG("is_causal"));
-    mixed = Reshape(Transpose(mixed, 1, 2), sizes_of(x));
-    weight = Own("out_proj.weight");
-    return Call("aten.linear", mixed, weight, Own("out_proj.bias"));
+void require_input_sizes(Trace *t, const char *name, Value value, Value sizes, const char *meaning) {
+    Dims wanted = as_dims(t, sizes);
+    bool fits = is_tensor(value) && rank_of(value) == wanted.rank;
+    for (int d = 0; fits && d < wanted.rank; d++) fits = sym_decide(sym_eq(size_of(value, d), wanted.at[d]));
+    REQUIRE(fits, SJ_ERROR_SHAPE, "'%s' must be %s, which is %s, but is %s", name, meaning,
+            dims_text(t->arena, &wanted), Describe(value));
 }
 
-static const LayerKind ATTENTION = {
-    "attention", attention_forward,
-    SETTING_TABLE({"is_causal", DOMAIN_FLAG, false}, {"dropout", DOMAIN_FRACTION, 0}, BIAS, DTYPE)};
-
-sj_module *sj_add_attention(sj_module *parent, const char *name, int64_t features, int64_t heads,
-                            const sj_setting *settings) {
-    ADDING(ATTENTION);
-    REQUIRE(features > 0 && features <= INT32_MAX, SJ_ERROR_SHAPE, "there cannot be %" PRId64 " features",
-            features);
-    require_divides(heads, "heads", features, "features");
-    layer->features = features;
-    layer->parts = heads;
-    const int64_t in[] = {3 * features, features}, out[] = {features, features};
-    fill_uniform(layer->model, add_tensor(layer, "in_proj_weight", SJ_PARAMETER, 2, in, 0),
-                 sqrt(6.0 / (double)(in[0] + in[1])));
-    if (FLAG("bias")) add_tensor(layer, "in_proj_bias", SJ_PARAMETER, 1, in, 0);
-    fill_uniform(layer->model, add_tensor(layer, "out_proj.weight", SJ_PARAMETER, 2, out, 0),
-                 1 / sqrt((double)features));
-    if (FLAG("bias")) add_tensor(layer, "out_proj.bias", SJ_PARAMETER, 1, out, 0);
-    return layer;
+// Puts each of `given` in its place among the inputs of the kind, by its name or else by its position.
+static void bind_inputs(const LayerKind *kind, Value given, Value *inputs) {
+    int known = 0;
+    while (known < MAX_LAYER_INPUTS && kind->inputs[known]) inputs[known++] = NONE;
+    REQUIRE(given.count <= known, SJ_ERROR_ARGUMENT, "it takes at most %d inputs, but got %d", 1 + known,
+            1 + given.count);
+    for (int i = 0; i < given.count; i++) {
+        Value input = given.items[i];
+        int place = input.key ? find_named(kind->inputs, known, sizeof *kind->inputs, input.key, "input") : i;
+        REQUIRE(is_none(inputs[place]), SJ_ERROR_ARGUMENT, "'%s' is given twice", kind->inputs[place]);
+        inputs[place] = value_keyed(NULL, input);
+    }
 }
 
-sj_value sj_forward_at(sj_site site, const char *kind, const sj_module *layer, sj_value x) {
+sj_value sj_forward_with_at(sj_site site, const char *kind, const sj_module *layer, const sj_value *args,
+                            int count) {
     const char *subject = layer && layer->kind ? layer->kind->name : "forward";
     RECORDING(site, subject, POISON);
     REQUIRE_GIVEN(layer);
     REQUIRE(layer->kind, SJ_ERROR_ARGUMENT, "this module is no layer, and only holds others");
     REQUIRE(!kind || same_string(kind, subject), SJ_ERROR_ARGUMENT, "this is no %s layer", kind);
-    return handle_of(t, layer->kind->forward(t, layer, handle_value(t, x)));
+    REQUIRE(args && count > 0, SJ_ERROR_ARGUMENT, "a layer needs an input");
+    Value inputs[MAX_LAYER_INPUTS];
+    bind_inputs(layer->kind, handle_values(t, VALUE_TUPLE, args + 1, count - 1), inputs);
+    return handle_of(t, layer->kind->forward(t, layer, handle_value(t, args[0]), inputs));
+}
+
+sj_value sj_forward_at(sj_site site, const char *kind, const sj_module *layer, sj_value x) {
+    return sj_forward_with_at(site, kind, layer, &x, 1);
 }

@@ -22,10 +22,30 @@ sj_tensor *arena_tensor(Arena *arena, sj_dtype dtype, int rank, const int64_t *s
     return tensor;
 }
 
+// A position in one of a model's lists. A layer that fails shortens the lists, so a match checks the list.
+typedef struct Position {
+    const Model *model;
+    int index;
+} Position;
+
+static bool is_module_at(const void *member, const void *prefix) {
+    const Position *at = member;
+    return at->index < at->model->modules.count &&
+           same_string(at->model->modules.items[at->index]->prefix, prefix);
+}
+
+static bool is_entry_at(const void *member, const void *path) {
+    const Position *at = member;
+    return at->index < at->model->entries.count &&
+           same_string(at->model->entries.items[at->index].path, path);
+}
+
 static sj_module *new_module(Model *model, const char *prefix, bool training) {
     Arena *arena = &model->arena;
     sj_module *module =
         NEW(arena, sj_module, model, prefix, arena_cell(arena, "training", NUMBER_BOOL, (Number){training}));
+    table_add(arena, &model->modules_by_prefix, hash_string(prefix),
+              NEW(arena, Position, model, model->modules.count));
     PUSH(arena, model->modules, module);
     return module;
 }
@@ -71,8 +91,8 @@ sj_module *module_add(sj_module *parent, const char *name) {
     check_name(name);
     Model *model = parent->model;
     const char *prefix = format(&model->arena, "%s%s.", parent->prefix, name);
-    bool is_taken = module_find(parent, name);
-    FOR_EACH (module, model->modules) is_taken |= same_string((*module)->prefix, prefix);
+    bool is_taken = module_find(parent, name) ||
+                    table_find(&model->modules_by_prefix, hash_string(prefix), is_module_at, prefix);
     REQUIRE(!is_taken, SJ_ERROR_ARGUMENT, "the name '%s%s' is taken", parent->prefix, name);
     return new_module(model, prefix, parent->training->value.integer);
 }
@@ -88,21 +108,30 @@ const char *module_relative(const sj_module *module, const char *path) {
 }
 
 Entry *module_find(const sj_module *module, const char *name) {
-    FOR_EACH (entry, module->model->entries)
-        if (same_string(module_relative(module, entry->path), name)) return entry;
-    return NULL;
+    SCRATCH_ARENA(scratch);
+    const char *path = format(scratch, "%s%s", module->prefix, name);
+    const Position *at = table_find(&module->model->entries_by_path, hash_string(path), is_entry_at, path);
+    return at ? &module->model->entries.items[at->index] : NULL;
+}
+
+static const char *first_path(const Model *model, const Weight *weight) {
+    const Entry *entry = model->entries.items;
+    while (entry->weight != weight) entry++;
+    return entry->path;
 }
 
 static Weight *weight_for(Model *model, sj_role role, sj_tensor *tensor) {
-    FOR_EACH (entry, model->entries) {
-        if (entry->weight->tensor != tensor) continue;
-        REQUIRE(entry->role == role, SJ_ERROR_ARGUMENT, "the tensor is '%s' already, in another role",
-                entry->path);
-        return entry->weight;
+    Weight *weight = map_get(&model->weight_of, tensor);
+    if (weight && weight->names) {
+        REQUIRE(weight->role == role, SJ_ERROR_ARGUMENT, "the tensor is '%s' already, in another role",
+                first_path(model, weight));
+        return weight;
     }
     ARENA_OWN(&model->arena, sj_tensor_release, sj_tensor_retain(tensor));
     if (role == SJ_PARAMETER) tensor->requires_grad = true;
-    return NEW(&model->arena, Weight, tensor);
+    weight = NEW(&model->arena, Weight, tensor, role);
+    map_set(&model->arena, &model->weight_of, tensor, weight);
+    return weight;
 }
 
 void module_register(sj_module *module, const char *name, sj_role role, sj_tensor *tensor) {
@@ -116,11 +145,17 @@ void module_register(sj_module *module, const char *name, sj_role role, sj_tenso
         REQUIRE(role != SJ_PARAMETER || !model->optimizers.count, SJ_ERROR_ARGUMENT,
                 "replace '%s' before creating an optimizer, which would go on updating the old tensor",
                 entry->path);
-        entry->weight = weight_for(model, role, tensor);
+        Weight *weight = weight_for(model, role, tensor);
+        entry->weight->names--;
+        entry->weight = weight;
     } else {
-        PUSH(&model->arena, model->entries,
-             {format(&model->arena, "%s%s", module->prefix, name), role, weight_for(model, role, tensor)});
+        const char *path = format(&model->arena, "%s%s", module->prefix, name);
+        table_add(&model->arena, &model->entries_by_path, hash_string(path),
+                  NEW(&model->arena, Position, model, model->entries.count));
+        PUSH(&model->arena, model->entries, {path, role, weight_for(model, role, tensor)});
+        entry = &LAST(model->entries);
     }
+    entry->weight->names++;
     model->revision->value.integer++;
 }
 
@@ -166,7 +201,9 @@ const char *sj_module_tensor_name(const sj_module *module, int index) {
     TRY(NULL);
     REQUIRE_GIVEN(module);
     read_for_user(module->model->revision);
-    FOR_EACH (entry, module->model->entries) {
+    const Entries *entries = &module->model->entries;
+    if (!*module->prefix) return index >= 0 && index < entries->count ? entries->items[index].path : NULL;
+    FOR_EACH (entry, *entries) {
         const char *name = module_relative(module, entry->path);
         if (name && index-- == 0) return name;
     }

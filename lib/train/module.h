@@ -13,6 +13,8 @@
 // One tensor, however many names it has.
 typedef struct Weight {
     sj_tensor *tensor;
+    sj_role role;
+    int names;
     sj_tensor *total, *has_total; // once its gradients have been accumulated: their sum, and a bool
 } Weight;
 
@@ -29,15 +31,20 @@ typedef struct Model {
     sj_context *context;
     Vec(sj_module *) modules;
     Entries entries;
+    Table modules_by_prefix, entries_by_path; // of positions in those two lists
+    Table weight_of;                          // tensor -> Weight
     Vec(sj_optimizer *) optimizers;
     Cell *revision;        // rises when `entries` change
     Cell *totals_revision; // rises when a weight gets a total
 } Model;
 
+enum { MAX_LAYER_INPUTS = 4 };
+
 typedef struct LayerKind {
     const char *name;
-    Value (*forward)(Trace *t, const sj_module *layer, Value x);
+    Value (*forward)(Trace *t, const sj_module *layer, Value x, const Value *inputs);
     const Setting *settings;
+    const char *inputs[MAX_LAYER_INPUTS]; // the names of the optional ones, after the first
 } LayerKind;
 
 struct sj_module {
@@ -46,8 +53,8 @@ struct sj_module {
     Cell *training;
     const LayerKind *kind; // NULL if it only holds others
     Settings settings;
-    int64_t features;    // of a norm, or of attention
-    int64_t parts;       // a convolution's dimensions, a group norm's groups, attention's heads
+    int64_t features; // of a norm or of attention, or the hidden ones of a recurrent layer
+    int64_t parts;    // a convolution's dimensions, a group norm's groups, attention's heads, a cell's gates
     int64_t padding_row; // of an embedding, or -1
 };
 

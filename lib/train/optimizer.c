@@ -84,9 +84,16 @@ static void add_group(sj_optimizer *optimizer, const Settings *overrides) {
 }
 
 static Member *find_member(const sj_optimizer *optimizer, const Weight *weight) {
-    FOR_EACH (member, optimizer->members)
-        if (member->entry.weight == weight) return member;
-    return NULL;
+    const int *index = map_get(&optimizer->member_of, weight);
+    return index ? &optimizer->members.items[*index] : NULL;
+}
+
+static void add_member(sj_optimizer *optimizer, const Entry *entry) {
+    Arena *arena = &optimizer->arena;
+    PUSH(arena, optimizer->members, {*entry});
+    optimizer->members.count--; // until nothing can fail
+    map_set(arena, &optimizer->member_of, entry->weight, NEW(arena, int, optimizer->members.count));
+    optimizer->members.count++;
 }
 
 static bool matches(const sj_optimizer *optimizer, const Entry *entry, const char *pattern) {
@@ -102,7 +109,7 @@ static void gather_group(sj_optimizer *optimizer, const char *pattern, const Set
     add_group(optimizer, overrides);
     FOR_EACH (entry, *entries) {
         if (!matches(optimizer, entry, pattern)) continue;
-        if (!find_member(optimizer, entry->weight)) PUSH(&optimizer->arena, optimizer->members, {*entry});
+        if (!find_member(optimizer, entry->weight)) add_member(optimizer, entry);
         find_member(optimizer, entry->weight)->group = optimizer->groups.count - 1;
     }
 }

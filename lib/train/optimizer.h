@@ -40,6 +40,7 @@ struct sj_optimizer {
     Settings defaults;
     Vec(Group) groups;
     Vec(Member) members;
+    Table member_of; // Weight -> its index in `members`
     Vec(sj_scheduler *) schedulers;
     Cell *revision; // rises when groups change
 };

@@ -211,7 +211,8 @@ static void reset_rates(const sj_scheduler *s) {
         group_set(s->optimizer, group_of(s, group), "lr", base_rate(s, group));
 }
 
-// A part that starts at a milestone takes its rate from a closed form, in which a constant of no steps is over.
+// A part that starts at a milestone takes its rate from a closed form, in which a constant of no steps is
+// over.
 static bool is_over_at_once(const sj_scheduler *part) {
     return part->kind->schedule == constant && setting(&part->settings, "total_iters") == 0;
 }

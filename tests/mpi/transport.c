@@ -1,4 +1,5 @@
 // The MPI transport, on two ranks. Prints "passed" only if every check has on both.
+#include <pthread.h>
 #include <stepjit/mpi.h>
 #include <string.h>
 
@@ -43,6 +44,25 @@ static void check_failure(sj_context *context, sj_communicator *world, sj_dtype 
     sj_function_destroy(function);
 }
 
+static void check_refusal(MPI_Comm comm, const char *piece) {
+    if (sj_mpi_communicator_create(comm, 1) || !strstr(sj_last_error(), piece)) die("no error '%s'", piece);
+}
+
+static void check_intercommunicator(int rank) {
+    MPI_Comm between;
+    MPI_Intercomm_create(MPI_COMM_SELF, 0, MPI_COMM_WORLD, 1 - rank, 0, &between);
+    check_refusal(between, "intercommunicator");
+    MPI_Comm_free(&between);
+}
+
+static void *check_another_thread(void *world) {
+    sj_context *context = made(sj_context_create());
+    check_refusal(MPI_COMM_WORLD, "only the main thread");
+    check_failure(context, world, SJ_F32, "only the main thread");
+    sj_context_destroy(context);
+    return NULL;
+}
+
 int main(int argc, char **argv) {
     if (sj_mpi_communicator_create(MPI_COMM_WORLD, 1)) die("a communicator came before MPI_Init");
     MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &(int){0});
@@ -55,8 +75,12 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++)
         check_values(function, dtypes[i], rank ? 5 : 3, (const double[]){8, 15, 3, 5, 5});
     check_values(function, SJ_BOOL, rank, (const double[]){1, 0, 0, 1, 1});
-    check_failure(context, world, SJ_BF16, "no f16 or bf16");
+    check_failure(context, made(sj_mpi_communicator_create(MPI_COMM_WORLD, 1)), SJ_BF16, "no f16 or bf16");
     if (rank == 0) check_failure(context, impatient, SJ_F32, "within the timeout");
+    check_intercommunicator(rank);
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, check_another_thread, world)) die("cannot start a thread");
+    pthread_join(thread, NULL);
 
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 0) puts("passed");

@@ -66,6 +66,10 @@ static sj_status wait_for(void *work, void *user) {
     return SJ_OK;
 }
 
+static void progress(void *work, void *rank) {
+    ((Rank *)rank)->progressed++;
+}
+
 static void *run_rank(void *rank) {
     rank_body(rank);
     return NULL;
@@ -76,9 +80,9 @@ Rank *on_two_ranks(void (*body)(Rank *rank), void *user) {
     pthread_t threads[2];
     for (int i = 0; i < 2; i++) {
         ranks[i] = (Rank){i, sj_context_create(), .timeout = 30, .user = user};
-        ranks[i].communicator =
-            sj_communicator_create(SJ_TRANSPORT(.rank = i, .ranks = 2, .all_reduce = all_reduce,
-                                                .broadcast = broadcast, .wait = wait_for, .user = &ranks[i]));
+        ranks[i].communicator = sj_communicator_create(
+            SJ_TRANSPORT(.rank = i, .ranks = 2, .all_reduce = all_reduce, .broadcast = broadcast,
+                         .wait = wait_for, .user = &ranks[i], .progress = progress));
         keep_object((void (*)(void *))sj_context_destroy, ranks[i].context);
     }
     for (int i = 0; i < 2; i++) pthread_create(&threads[i], NULL, run_rank, &ranks[i]);

@@ -7,7 +7,7 @@ typedef struct Rank {
     int index;
     sj_context *context;
     sj_communicator *communicator;
-    int started, waited;
+    int started, waited, progressed;
     double timeout;   // of a wait, in seconds
     char events[256]; // the first ones: 'r' for an all-reduce, 'b' for a broadcast, 'w' for a wait
     void *user;

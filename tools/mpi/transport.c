@@ -2,6 +2,7 @@
 //
 // MPI cannot cancel a collective, so one that times out may touch its buffer during any later call of MPI.
 // Each therefore works in a buffer of the transport's own, which is given up with it.
+#include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <stepjit/leaf.h>
@@ -11,6 +12,7 @@
 typedef struct Request {
     struct Request *next_idle;
     MPI_Request handle;
+    int code; // of the first test that has failed
     void *data;
     size_t bytes;
     _Alignas(max_align_t) char buffer[];
@@ -19,7 +21,8 @@ typedef struct Request {
 typedef struct Mpi {
     MPI_Comm comm;
     double timeout;
-    bool has_failed;
+    _Atomic bool has_failed;
+    pthread_mutex_t lock; // over `idle`
     Request *idle;
 } Mpi;
 
@@ -33,20 +36,50 @@ static sj_status outcome(Mpi *mpi, int code) {
     return sj_fail(SJ_ERROR_IO, message);
 }
 
-// A step sends the same sizes on every call, so it soon finds each of them idle.
-static sj_status stage(Mpi *mpi, void *data, int64_t count, sj_dtype dtype, Request **staged) {
-    if (count > INT32_MAX) return sj_fail(SJ_ERROR_UNSUPPORTED, "MPI sends fewer than 2^31 elements");
-    size_t bytes = (size_t)count * sj_dtype_size(dtype);
+// Any thread may ask MPI for these two things, at any level.
+static const char *thread_fault(void) {
+    int level, is_main;
+    MPI_Query_thread(&level);
+    if (level < MPI_THREAD_FUNNELED)
+        return "a step has threads, so start MPI with MPI_Init_thread and MPI_THREAD_FUNNELED or more";
+    MPI_Is_thread_main(&is_main);
+    return is_main || level > MPI_THREAD_FUNNELED
+               ? NULL
+               : "at MPI_THREAD_FUNNELED only the main thread may call MPI; ask for MPI_THREAD_SERIALIZED";
+}
+
+// One of this size, or else an old one if too many are idle, or else NULL. A step sends the same sizes on
+// every call, so it soon finds each of them.
+static Request *take_idle(Mpi *mpi, size_t bytes) {
+    pthread_mutex_lock(&mpi->lock);
     Request **link = &mpi->idle;
     for (int i = 1; *link && (*link)->bytes != bytes && i < MOST_IDLE_REQUESTS; i++)
         link = &(*link)->next_idle;
     Request *request = *link;
     if (request) *link = request->next_idle;
+    pthread_mutex_unlock(&mpi->lock);
+    return request;
+}
+
+static void make_idle(Mpi *mpi, Request *request) {
+    pthread_mutex_lock(&mpi->lock);
+    request->next_idle = mpi->idle;
+    mpi->idle = request;
+    pthread_mutex_unlock(&mpi->lock);
+}
+
+static sj_status stage(Mpi *mpi, void *data, int64_t count, sj_dtype dtype, Request **staged) {
+    const char *fault = thread_fault();
+    if (fault) return sj_fail(SJ_ERROR_ARGUMENT, fault);
+    if (count > INT32_MAX) return sj_fail(SJ_ERROR_UNSUPPORTED, "MPI sends fewer than 2^31 elements");
+    size_t bytes = (size_t)count * sj_dtype_size(dtype);
+    Request *request = take_idle(mpi, bytes);
     if (!request || request->bytes != bytes) {
         free(request);
         request = malloc(sizeof *request + bytes);
     }
     if (!request) return sj_fail(SJ_ERROR_MEMORY, "out of memory");
+    request->code = MPI_SUCCESS;
     request->data = data;
     request->bytes = bytes;
     if (bytes) memcpy(request->buffer, data, bytes);
@@ -93,20 +126,26 @@ static sj_status broadcast(void *data, int64_t count, sj_dtype dtype, int root, 
     return started(mpi, request, code, work);
 }
 
+// MPI moves a collective on only while it is called. A test of one that is done sets its handle to null.
+static void progress(void *work, void *user) {
+    Request *request = work;
+    if (request->code == MPI_SUCCESS && request->handle != MPI_REQUEST_NULL)
+        request->code = MPI_Test(&request->handle, &(int){0}, MPI_STATUS_IGNORE);
+}
+
 static sj_status wait_for(void *work, void *user) {
     Mpi *mpi = user;
     Request *request = work;
     double deadline = MPI_Wtime() + mpi->timeout;
-    for (int is_done = 0;; sched_yield()) {
-        sj_status status = outcome(mpi, MPI_Test(&request->handle, &is_done, MPI_STATUS_IGNORE));
-        if (status != SJ_OK) return status;
-        if (is_done) break;
-        mpi->has_failed |= MPI_Wtime() > deadline;
+    for (;; sched_yield()) {
+        progress(request, mpi);
+        if (request->code != MPI_SUCCESS) return outcome(mpi, request->code);
+        if (request->handle == MPI_REQUEST_NULL) break;
+        if (MPI_Wtime() > deadline) mpi->has_failed = true;
         if (mpi->has_failed) return sj_fail(SJ_ERROR_IO, "another rank did not take part within the timeout");
     }
     if (request->bytes) memcpy(request->data, request->buffer, request->bytes);
-    request->next_idle = mpi->idle;
-    mpi->idle = request;
+    make_idle(mpi, request);
     return SJ_OK;
 }
 
@@ -116,6 +155,7 @@ static void destroy(void *user) {
     int has_ended;
     MPI_Finalized(&has_ended);
     if (!has_ended && !mpi->has_failed) MPI_Comm_free(&mpi->comm);
+    pthread_mutex_destroy(&mpi->lock);
     free(mpi);
 }
 
@@ -125,11 +165,19 @@ static sj_communicator *refuse(sj_status status, const char *message) {
 }
 
 sj_communicator *sj_mpi_communicator_create(MPI_Comm comm, double timeout) {
-    int has_begun, rank, ranks;
+    int has_begun, has_ended, is_inter, rank, ranks;
     MPI_Initialized(&has_begun);
     if (!has_begun) return refuse(SJ_ERROR_ARGUMENT, "mpi_communicator_create: call MPI_Init_thread first");
+    MPI_Finalized(&has_ended);
+    if (has_ended) return refuse(SJ_ERROR_ARGUMENT, "mpi_communicator_create: MPI has been finalized");
+    const char *fault = thread_fault();
+    if (fault) return refuse(SJ_ERROR_ARGUMENT, fault);
     if (comm == MPI_COMM_NULL)
         return refuse(SJ_ERROR_ARGUMENT, "mpi_communicator_create: comm is MPI_COMM_NULL");
+    MPI_Comm_test_inter(comm, &is_inter);
+    if (is_inter)
+        return refuse(SJ_ERROR_ARGUMENT,
+                      "mpi_communicator_create: comm is an intercommunicator; merge it first");
     if (!(timeout > 0))
         return refuse(SJ_ERROR_ARGUMENT, "mpi_communicator_create: the timeout must be positive");
     Mpi *mpi = calloc(1, sizeof *mpi);
@@ -140,12 +188,13 @@ sj_communicator *sj_mpi_communicator_create(MPI_Comm comm, double timeout) {
         free(mpi);
         return NULL;
     }
+    pthread_mutex_init(&mpi->lock, NULL);
     MPI_Comm_set_errhandler(mpi->comm, MPI_ERRORS_RETURN);
     MPI_Comm_rank(mpi->comm, &rank);
     MPI_Comm_size(mpi->comm, &ranks);
     sj_communicator *communicator = sj_communicator_create(
         SJ_TRANSPORT(.rank = rank, .ranks = ranks, .all_reduce = all_reduce, .broadcast = broadcast,
-                     .wait = wait_for, .destroy = destroy, .user = mpi));
+                     .wait = wait_for, .destroy = destroy, .user = mpi, .progress = progress));
     if (!communicator) destroy(mpi);
     return communicator;
 }

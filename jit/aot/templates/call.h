@@ -104,10 +104,12 @@ static inline sjx_status sjx_make_plan_(const sjx_step_ *step, int64_t *frame, i
     sjx_status status = sjx_apply_checks_(step->guards, step->guard_count, frame, SJX_ERROR_SIZE, error);
     if (status != SJX_OK) return status;
     // One line more, so that the workspace may start anywhere.
-    uint64_t bytes = 64 + (uint64_t)(plan->code->prepare(frame, NULL) + plan->threads * plan->code->bytes_per_thread);
+    uint64_t bytes =
+        64 + (uint64_t)(plan->code->prepare(frame, NULL) + plan->threads * plan->code->bytes_per_thread);
     for (int i = 0; i < step->temporary_count; i++)
         bytes += sjx_whole_lines_((uint64_t)frame[step->temporaries[i].bytes]);
-    if (bytes > PTRDIFF_MAX) return sjx_fail_(error, SJX_ERROR_SIZE, "the sizes are too large for any memory");
+    if (bytes > PTRDIFF_MAX)
+        return sjx_fail_(error, SJX_ERROR_SIZE, "the sizes are too large for any memory");
     plan->bytes = (size_t)bytes;
     return SJX_OK;
 }
@@ -118,7 +120,8 @@ static inline sjx_status sjx_check_buffers_(const sjx_step_ *step, const int64_t
         if (!bytes) continue;
         if (!start) return sjx_fail_(error, SJX_ERROR_BUFFER, "%s is NULL", a->name);
         if ((size_t)start % a->alignment)
-            return sjx_fail_(error, SJX_ERROR_BUFFER, "%s is not aligned to %lld bytes", a->name, (long long)a->alignment);
+            return sjx_fail_(error, SJX_ERROR_BUFFER, "%s is not aligned to %lld bytes", a->name,
+                             (long long)a->alignment);
         for (const sjx_buffer_ *b = step->buffers; b < a; b++) {
             uint64_t other = (uint64_t)frame[b->address], other_bytes = (uint64_t)frame[b->bytes];
             if ((a->is_written || b->is_written) && other_bytes &&
@@ -160,7 +163,9 @@ static inline sjx_status sjx_run_(const sjx_step_ *step, int64_t *frame, const v
     sjx_status status = sjx_make_plan_(step, frame, threads, &plan, error);
     if (status != SJX_OK) return status;
     if (workspace_bytes < plan.bytes)
-        return sjx_fail_(error, SJX_ERROR_WORKSPACE, "the workspace has %lld bytes, but these sizes need %lld", (long long)workspace_bytes, (long long)plan.bytes);
+        return sjx_fail_(error, SJX_ERROR_WORKSPACE,
+                         "the workspace has %lld bytes, but these sizes need %lld",
+                         (long long)workspace_bytes, (long long)plan.bytes);
     sjx_set_pointer_(frame + step->buffers[0].address, workspace);
     frame[step->buffers[0].bytes] = (int64_t)plan.bytes;
     status = sjx_check_buffers_(step, frame, error);
@@ -170,7 +175,8 @@ static inline sjx_status sjx_run_(const sjx_step_ *step, int64_t *frame, const v
     sjx_place_(step, code, frame, state, workspace);
     for (int i = 0; i < code->segment_count && status == SJX_OK; i++) {
         const sjx_segment_ *segment = &code->segments[i];
-        sjx_launch_(code->run, frame, segment->first, segment->end, threads || frame[segment->is_worth_threads] ? plan.threads : 1);
+        sjx_launch_(code->run, frame, segment->first, segment->end,
+                    threads || frame[segment->is_worth_threads] ? plan.threads : 1);
         if (frame[step->failed])
             return sjx_apply_checks_(code->checks, code->check_count, frame, SJX_ERROR_VALUE, error);
         if (segment->leaf) status = segment->leaf(frame, user, error);

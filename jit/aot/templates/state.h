@@ -127,8 +127,8 @@ static inline sjx_status sjx_read_metadata_(sjx_json_ *json, sjx_error *error) {
     }
     for (int i = 0; sjx_has_item_(json, "{}", i); i++) {
         sjx_text_ key = sjx_read_key_(json), value = sjx_read_text_(json);
-        bool is_format =
-            sjx_same_text_(key.characters, "stepjit.state") || sjx_same_text_(key.characters, "stepjit.checkpoint");
+        bool is_format = sjx_same_text_(key.characters, "stepjit.state") ||
+                         sjx_same_text_(key.characters, "stepjit.checkpoint");
         if (!json->is_malformed && is_format && !sjx_same_text_(value.characters, "1"))
             return sjx_fail_(error, SJX_ERROR_IO,
                              "the %s is in format %s, but this step reads formats up to 1",
@@ -234,7 +234,8 @@ static inline sjx_status sjx_read_header_(const sjx_format_ *format, sjx_json_ *
         if (json->is_malformed) break;
         if ((uint64_t)stored.offsets[1] > data_bytes)
             return sjx_fail_(error, SJX_ERROR_IO, "the file ends inside the tensor '%s'", name);
-        if (stored.offsets[0] < furthest && sjx_check_overlap_(start, i, name, stored.offsets, error) != SJX_OK)
+        if (stored.offsets[0] < furthest &&
+            sjx_check_overlap_(start, i, name, stored.offsets, error) != SJX_OK)
             return SJX_ERROR_IO;
         if (stored.offsets[1] > furthest) furthest = stored.offsets[1];
         total += (uint64_t)(stored.offsets[1] - stored.offsets[0]);
@@ -251,7 +252,8 @@ static inline sjx_status sjx_read_header_(const sjx_format_ *format, sjx_json_ *
     if (json->is_malformed || sjx_peek_(json) >= 0)
         return sjx_fail_(error, SJX_ERROR_IO, "not a safetensors file: its header is malformed");
     if (total == data_bytes) return SJX_OK;
-    return sjx_fail_(error, SJX_ERROR_IO, "the file has %lld bytes of elements, but its tensors take %lld", (long long)data_bytes, (long long)total);
+    return sjx_fail_(error, SJX_ERROR_IO, "the file has %lld bytes of elements, but its tensors take %lld",
+                     (long long)data_bytes, (long long)total);
 }
 
 // Tied entries share a member. A file may hold it under one of their names, or under several that agree.
@@ -300,7 +302,8 @@ static inline sjx_status sjx_save_bytes_(const sjx_format_ *format, const void *
                                          size_t size, sjx_error *error) {
     if (!state || !bytes) return sjx_fail_(error, SJX_ERROR_BUFFER, "%s is NULL", state ? "bytes" : "state");
     if (size < format->file_bytes)
-        return sjx_fail_(error, SJX_ERROR_BUFFER, "the state takes %lld bytes, but there is room for %lld", (long long)format->file_bytes, (long long)size);
+        return sjx_fail_(error, SJX_ERROR_BUFFER, "the state takes %lld bytes, but there is room for %lld",
+                         (long long)format->file_bytes, (long long)size);
     char *end = (char *)memcpy(bytes, format->heading, format->heading_bytes) + format->heading_bytes;
     for (int i = 0; i < format->count; i++) {
         sjx_value tensor = sjx_tensor_of_(&format->entries[i], state);

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "tests/support/files.h"
 #include "tests/support/support.h"
 
 static void assert_prints_as_printf(double real) {
@@ -16,11 +17,13 @@ static void assert_prints_as_printf(double real) {
 }
 
 Test(exported_text, prints_reals_as_printf_does) {
-    const double reals[] = {0,    -0.0,     1,        -0.1,    0.999,   1e-8,         1e-4,     1e-5,     100000,
-                            1e6,  999999.6, 9.999996, 1234567, DBL_MAX, DBL_TRUE_MIN, INFINITY, -INFINITY, NAN};
+    const double reals[] = {0,         -0.0, 1,        -0.1,     0.999,   1e-8,    1e-4,         1e-5,
+                            100000,    1e6,  999999.6, 9.999996, 1234567, DBL_MAX, DBL_TRUE_MIN, INFINITY,
+                            -INFINITY, NAN};
     for (int i = 0; i < COUNT_OF(reals); i++) assert_prints_as_printf(reals[i]);
     for (uint64_t i = 0; i < 2000; i++)
-        assert_prints_as_printf(ldexp((double)(hash_word(1, i) >> 11), (int)(i % 2 ? i % 90 - 100 : i - 1100)));
+        assert_prints_as_printf(
+            ldexp((double)(hash_word(1, i) >> 11), (int)(i % 2 ? i % 90 - 100 : i - 1100)));
 }
 
 Test(exported_text, cuts_a_long_message) {

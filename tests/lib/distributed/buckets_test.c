@@ -102,6 +102,7 @@ static void assert_trains_like_one(bool is_uneven) {
                      sj_function_count(run.replicas[0].step, SJ_COUNT_COMPILES),
                  is_uneven);
     cr_assert(strncmp(ranks[0].events, "bwrrrwwwrrrwww", 14) == 0, "%s", ranks[0].events);
+    cr_assert_geq(ranks[0].progressed, STEPS);
     demolish(&alone);
     for (int i = 0; i < 2; i++) demolish(&run.replicas[i]);
 }
