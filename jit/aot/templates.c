@@ -25,8 +25,8 @@ const char *shared_types(void) {
 
 // Each file includes those that it builds on, so that it compiles by itself. Joined, they need not.
 const char *shared_runtime(Arena *arena, const char *probe) {
-    const char *const parts[] = {text_template, values_template, cpu_template, launch_template, call_template, state_template,
-                                 files_template};
+    const char *const parts[] = {text_template, values_template, cpu_template,  launch_template,
+                                 call_template, state_template,  files_template};
     Text text = {arena};
     if (probe) text_add(&text, "%s\n", probe);
     for (int i = 0; i < COUNT_OF(parts); i++)
