@@ -91,12 +91,13 @@ SJ_API sj_value sj_forward_at(sj_site site, const char *kind, const sj_module *l
 #define sj_layer_norm(layer, x) sj_forward_at(SJ_HERE, "layer_norm", layer, SJ_VALUE(x))
 #define sj_rms_norm(layer, x) sj_forward_at(SJ_HERE, "rms_norm", layer, SJ_VALUE(x))
 #define sj_dropout(layer, x) sj_forward_at(SJ_HERE, "dropout", layer, SJ_VALUE(x))
+#define sj_attention(layer, x) sj_forward_at(SJ_HERE, "attention", layer, SJ_VALUE(x))
 
 // The same for layers that take more inputs after `x`, by position or from sj_named.
 SJ_API sj_value sj_forward_with_at(sj_site site, const char *kind, const sj_module *layer,
                                    const sj_value *args, int count);
 // x [, attn_mask, key_padding_mask, cache, position]
-#define sj_attention(layer, ...) sj_forward_with_at(SJ_HERE, "attention", layer, SJ_VALUES(__VA_ARGS__))
+#define sj_attention_with(layer, ...) sj_forward_with_at(SJ_HERE, "attention", layer, SJ_VALUES(__VA_ARGS__))
 // x [, state]. These give a tuple of the output and the last state, which for an LSTM is a tuple of h and c.
 #define sj_lstm(layer, ...) sj_forward_with_at(SJ_HERE, "lstm", layer, SJ_VALUES(__VA_ARGS__))
 #define sj_gru(layer, ...) sj_forward_with_at(SJ_HERE, "gru", layer, SJ_VALUES(__VA_ARGS__))

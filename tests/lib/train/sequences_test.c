@@ -46,7 +46,7 @@ TRACED(twice_over) {
 }
 
 TRACED(masked) {
-    sj_value y = sj_attention(user, args[0], args[1], sj_named("key_padding_mask", args[2]));
+    sj_value y = sj_attention_with(user, args[0], args[1], sj_named("key_padding_mask", args[2]));
     return sj_tuple(y, gradients_of(user, y));
 }
 
@@ -81,7 +81,7 @@ Test(sequences, match_pytorch_with_its_weights) {
 }
 
 TRACED(decode) {
-    return sj_attention(user, args[0], sj_named("cache", args[1]), sj_named("position", args[2]));
+    return sj_attention_with(user, args[0], sj_named("cache", args[1]), sj_named("position", args[2]));
 }
 
 // Of a tensor that is [2, 5, 6].

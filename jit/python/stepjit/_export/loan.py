@@ -50,7 +50,7 @@ class Loan(contextlib.ExitStack):
     def adopt(self, optimizer: Optimizer, path: str) -> None:
         if optimizer not in self.optimizers:
             self.optimizers[optimizer] = path
-            for index, group in enumerate(optimizer.param_groups):
+            for group in optimizer.param_groups:
                 for key in [key for key in group if key != "params"]:
                     self.replace(group, key, self._setting(group[key], key, key in _REAL_SETTINGS))
 
