@@ -45,12 +45,12 @@ static void run_split_k(Compilation *c, bool enabled) {
 }
 
 static void run_rematerialize(Compilation *c, bool enabled) {
-    if (enabled) c->graph = rematerialize(c->context, c->arena, c->graph, c->target.large_bytes, &c->roles);
+    if (enabled) c->graph = rematerialize(c->context, c->arena, c->graph, c->target.large_bytes, &c->advice);
 }
 
 static void run_lower(Compilation *c, bool enabled) {
-    c->plan = (Plan){c->arena, c->graph, &c->target, c->roles};
-    plan_lower(&c->plan);
+    c->plan = (Plan){c->arena, c->graph, &c->target};
+    plan_lower(&c->plan, c->advice);
 }
 
 static void run_in_place(Compilation *c, bool enabled) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "jit/frame.h"
+#include "jit/lower/passes.h"
 #include "jit/ssa/ssa.h"
 
 typedef enum Stage { STAGE_GRAPH, STAGE_PRIMITIVES, STAGE_PLAN, STAGE_SSA } Stage;
@@ -14,7 +15,7 @@ typedef struct Compilation {
 
     Graph *graph;    // typed; the traced one at first, and then each that is derived from it
     bool owns_graph; // if so, each is freed as soon as the next is made
-    const Role *roles;
+    const Advice *advice;
     Plan plan;
     Module module;
     FrameLayout *layout;

@@ -8,6 +8,10 @@
 #include "jit/frame.h"
 #include "jit/ssa/builder.h"
 
+// LLVM's quick instruction selection is within a few instructions of its best in each round of a loop, and
+// takes half the time. Only a kernel of this many cycles repays the wait.
+enum { WORK_WORTH_OPTIMIZING = 400000 };
+
 typedef struct Derived {
     const Sym *sym;
     int slot;

@@ -23,7 +23,7 @@ static Lines describe_lines(const Kernel *kernel) {
     return lines;
 }
 
-static void split_lines(Kernel *kernel, double cycles_an_element) {
+static void plan_lines(Kernel *kernel, double cycles_an_element) {
     Lines lines = describe_lines(kernel);
     const Dims *sizes = &lines.input->sizes;
     SymTable *table = sizes->at[0]->table;
@@ -31,7 +31,7 @@ static void split_lines(Kernel *kernel, double cycles_an_element) {
     for (int d = 0; d < sizes->rank; d++)
         if (dim_in(lines.outer, d)) kernel->extent = sym_mul(kernel->extent, sizes->at[d]);
     kernel->granule = 1;
-    kernel->work = (double)dims_product(table, sizes)->hint.integer * cycles_an_element;
+    kernel->cost.work = (double)dims_product(table, sizes)->hint.integer * cycles_an_element;
 }
 
 static Ref stride_in(Emitter *e, const MemRef *memref, int dim) {
@@ -103,11 +103,11 @@ static void generate_scan(Emitter *e) {
     }
 }
 
-static void split_scan(Kernel *kernel, const Target *target) {
-    split_lines(kernel, 3);
+static void plan_scan(Arena *arena, Kernel *kernel, const Target *target) {
+    plan_lines(kernel, 3);
 }
 
-const Routine scan_routine = {"scan", .split = split_scan, .generate = generate_scan};
+const Routine scan_routine = {"scan", .plan = plan_scan, .generate = generate_scan};
 
 // An i64 that orders as the element does, with both zeros equal and NaN last.
 static Ref sorting_key(Ref x, sj_dtype dtype) {
@@ -210,9 +210,9 @@ static void generate_sort(Emitter *e) {
     }
 }
 
-static void split_sort(Kernel *kernel, const Target *target) {
+static void plan_sort(Arena *arena, Kernel *kernel, const Target *target) {
     Lines lines = describe_lines(kernel);
-    split_lines(kernel, selects(&lines) ? 6 : 80);
+    plan_lines(kernel, selects(&lines) ? 6 : 80);
 }
 
-const Routine sort_routine = {"sort", .split = split_sort, .generate = generate_sort};
+const Routine sort_routine = {"sort", .plan = plan_sort, .generate = generate_sort};

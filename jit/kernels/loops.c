@@ -7,10 +7,8 @@
 #include "jit/kernels/pointwise.h"
 #include "jit/kernels/routines.h"
 
-// The quick code of a loop is within a few instructions of the best, so only a long one repays the wait.
-enum { WORK_WORTH_OPTIMIZING = 400000 };
-// No processor foresees sparse stores. Passing this many elements takes about as long as memory does to
-// answer.
+// Hardware does not prefetch for sparse stores, so the loop does, this many elements ahead. Passing them
+// takes about as long as a cache miss.
 enum { LOOK_AHEAD = 2048 };
 
 typedef struct Nest {
@@ -127,7 +125,7 @@ static void emit_own_rows(Nest *nest) {
 
 void generate_loops(Emitter *e) {
     const Kernel *kernel = e->kernel;
-    e->f->is_hot = kernel->work > WORK_WORTH_OPTIMIZING;
+    e->f->is_hot = kernel->cost.work > WORK_WORTH_OPTIMIZING;
     int rank = kernel->sizes.rank;
     Nest nest = {{e, .vector_loop = rank - 1, .lanes = {1}}};
     for (int d = 0; d < rank; d++)

@@ -18,17 +18,21 @@ Dims packed_sizes(const MemRef *matrix, const Target *target);
 // The operands of stepjit.contract. Its output may have one more dimension in front, each entry of which gets
 // the sums over one piece of the depth. The operands have that dimension too, or else size 1 in it.
 extern const Routine contraction_routine;
-typedef struct Pieces {
-    int64_t count;   // 0 if the routine cannot do it, since the result's last dimension does not vectorise
-    int64_t samples; // of the operands' first dimension in each; 0 if the routine is to cut the depth itself
-} Pieces;
-Pieces contraction_pieces(const MemRef *a, const MemRef *b, const MemRef *result, const Target *target);
+// Whether the routine can do it. It needs vectors along the result's last dimension.
+bool contraction_vectorizes(const MemRef *a, const MemRef *b, const MemRef *result);
+typedef struct ContractionSize {
+    int64_t terms;        // of each result
+    int64_t blocks;       // of the result, at the size that suits the caches
+    int64_t small_blocks; // at the least size that keeps the tiles efficient
+} ContractionSize;
+ContractionSize contraction_size(const MemRef *a, const MemRef *b, const MemRef *result,
+                                 const Target *target);
 
 // The tensors of stepjit.attend and stepjit.attend_backward, with any strides. The mask, if there is one, is
-// broadcast to the sizes of the scores.
+// broadcast to the sizes of the scores. If the sum over the queries is split, the gradients of keys and
+// values have a last dimension with each piece's share.
 extern const Routine attention_routine, attention_backward_routine;
-// If this is more than 1, the gradients of keys and values have a last dimension with each piece's share.
-int64_t attention_pieces(const Dims *query);
+enum { BLOCK_QUERIES = 64 }; // that they take at a time
 
 // These take the dimension and the other settings from their node. A sort's second output is room to work in,
 // with SORT_ROOM i64 for each element.

@@ -291,13 +291,13 @@ static FrameLayout *begin_layout(const Plan *plan) {
     return layout;
 }
 
-// Such a step takes little to compile whatever is done to it, and its time goes to what lies around its
-// loops.
-static void optimize_if_tiny(Module *module, const Plan *plan) {
-    enum { MOST_KERNELS = 8 };
-    double work = 0;
-    FOR_EACH (kernel, plan->kernels) work += (*kernel)->work;
-    if (plan->kernels.count > MOST_KERNELS || work > WORK_WORTH_A_BARRIER) return;
+// Optimizing a whole module of this many instructions adds only a few milliseconds to compiling it.
+enum { INSTRUCTIONS_WORTH_OPTIMIZING = 1500 };
+
+static void optimize_if_cheap(Module *module) {
+    int64_t instructions = 0;
+    FOR_EACH (function, module->functions) instructions += (*function)->instruction_count;
+    if (instructions > INSTRUCTIONS_WORTH_OPTIMIZING) return;
     FOR_EACH (function, module->functions) (*function)->is_hot = true;
 }
 
@@ -306,6 +306,6 @@ FrameLayout *generate_step(Module *module, const Plan *plan) {
     Schedule schedule = make_schedule(&g);
     generate_run(&g, &schedule);
     generate_prepare(&g);
-    optimize_if_tiny(module, plan);
+    optimize_if_cheap(module);
     return g.layout;
 }

@@ -9,12 +9,10 @@ enum {
     FEWEST_GRANULES_A_BLOCK = 8,
     SLIGHT = 8, // a chain keeps no granule for what does less than this part of its work
 };
-// What is gained by reading a value while it is in the cache that wrote it.
-static const double WORTH_OF_LOCALITY = 1.15;
 
 void chain_create(Arena *arena, Kernel *kernel) {
     Chain *chain =
-        NEW(arena, Chain, .rows = kernel->extent, .granule = kernel->granule, .work = kernel->work);
+        NEW(arena, Chain, .rows = kernel->extent, .granule = kernel->granule, .work = kernel->cost.work);
     PUSH(arena, chain->kernels, kernel);
     kernel->scale = sym_int(kernel->extent->table, 1);
     kernel->chain = chain;
@@ -114,7 +112,7 @@ bool merger_pays(const Merger *m, int cores) {
     if (shares_of(&m->merged) == 1) return m->merged.work < 2 * WORK_WORTH_A_BARRIER;
     double apart = 0;
     FOR_EACH (part, m->parts) apart += duration(part->chain, cores);
-    return duration(&m->merged, cores) <= WORTH_OF_LOCALITY * apart + WORK_WORTH_A_BARRIER;
+    return duration(&m->merged, cores) <= cost_of_not_chaining(apart, cores);
 }
 
 void chain_absorb(Arena *arena, Chain *into, Chain *chain) {

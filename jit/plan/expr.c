@@ -1,7 +1,5 @@
 #include "jit/plan/expr.h"
 
-#include "jit/kernels/pointwise.h"
-
 const Expr *expr_number(const Sym *number) {
     return NEW(number->table->arena, Expr, EXPR_NUMBER, dtype_widest(number->type), .number = number);
 }
@@ -17,13 +15,9 @@ const Expr *expr_load(Arena *arena, Access access) {
     return expr;
 }
 
-const Expr *expr_apply(Arena *arena, const Op *op, const Expr *const *operands) {
+const Expr *expr_apply(Arena *arena, const Op *op, sj_dtype dtype, int cost, const Expr *const *operands) {
     int count = op->parameter_count;
-    const PointwiseLowering *lowering = pointwise_lowering(op);
-    sj_dtype dtype = operands[count - 1]->dtype;
-    if (!lowering->is_exact) dtype = dtype_arithmetic(dtype);
-    if (op->pointwise->promotion == PROMOTE_COMPARISON) dtype = SJ_BOOL;
-    Expr *expr = NEW(arena, Expr, EXPR_APPLY, dtype, lowering->cost, .op = op, .count = count);
+    Expr *expr = NEW(arena, Expr, EXPR_APPLY, dtype, cost, .op = op, .count = count);
     for (int i = 0; i < count; i++) {
         expr->operands[i] = operands[i];
         expr->cost += operands[i]->cost;

@@ -48,7 +48,8 @@ struct Expr {
 
 const Expr *expr_number(const Sym *number);
 const Expr *expr_load(Arena *arena, Access access); // or the position, without a buffer
-const Expr *expr_apply(Arena *arena, const Op *op, const Expr *const *operands);
+// `cost` is that of the operator alone.
+const Expr *expr_apply(Arena *arena, const Op *op, sj_dtype dtype, int cost, const Expr *const *operands);
 const Expr *expr_convert(Arena *arena, const Expr *expr, sj_dtype dtype);
 
 // A load whose address is affine.

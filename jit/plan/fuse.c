@@ -10,7 +10,7 @@ enum { MOST_STATEMENTS = 48, MOST_LOADS = 256, RECENT_KERNELS = 6 };
 
 typedef struct History {
     Kernels writers, readers;
-    const Buffer *partner; // of a rematerialized value: a routine's result whose epilogue will read the value
+    const Buffer *partner; // of a late value: a routine's result whose epilogue will read the value
 } History;
 
 typedef struct Standing {
@@ -140,16 +140,12 @@ static bool loops_agree(const Fuser *f, const Kernel *kernel, const Statement *s
     return f->is_small || !dim_in(ordered | kernel->ordered, 0);
 }
 
-static bool is_rematerialized(const Plan *plan, const Statement *statement) {
-    return role_of(plan, statement->node) == ROLE_REMATERIALIZED;
-}
-
 // In a kernel of the forward pass, or one that is needed sooner, a rematerialized value would be kept after
 // all.
-static bool goes_back(const Fuser *f, const Kernel *kernel, const Statement *statement) {
-    if (!is_rematerialized(f->plan, statement)) return false;
+static bool would_be_early(const Fuser *f, const Kernel *kernel, const Statement *statement) {
+    if (!statement->is_late) return false;
     FOR_EACH (member, kernel->statements)
-        if (is_rematerialized(f->plan, *member)) return f->standings[kernel->id].has_dependents;
+        if ((*member)->is_late) return f->standings[kernel->id].has_dependents;
     return true;
 }
 
@@ -220,7 +216,7 @@ static Kernel *find_kernel(Fuser *f, Statement *statement, const Touches *touche
         Kernel *kernel = candidates.items[i];
         bool is_sibling_of_routine =
             i >= producers && kernel->statements.items[0]->routine && !commits(statement);
-        if (!is_sibling_of_routine && !goes_back(f, kernel, statement) &&
+        if (!is_sibling_of_routine && !would_be_early(f, kernel, statement) &&
             try_to_join(f, kernel, statement, dependencies))
             return kernel;
     }
@@ -315,7 +311,7 @@ static void find_partners(Fuser *f) {
         Touches touches = is_epilogue ? touches_of(scratch, usage.reader) : (Touches){0};
         FOR_EACH (touch, touches) {
             const Statement *writer = usages[touch->access->buffer->id].writer;
-            if (!touch->writes && writer && is_rematerialized(f->plan, writer))
+            if (!touch->writes && writer && writer->is_late)
                 f->histories[touch->access->buffer->memory].partner = *result;
         }
     }
@@ -324,7 +320,9 @@ static void find_partners(Fuser *f) {
 void plan_fuse(Plan *plan, bool enabled) {
     Fuser f = {plan, plan->arena, NEW_ARRAY(plan->arena, History, plan->buffers.count),
                NEW_ARRAY(plan->arena, Standing, plan->statements.count), .is_small = is_small(plan)};
-    if (plan->roles) find_partners(&f);
+    bool has_late = false;
+    FOR_EACH (statement, plan->statements) has_late |= (*statement)->is_late;
+    if (has_late) find_partners(&f);
     FOR_EACH (statement, plan->statements) place(&f, *statement, enabled);
     FOR_EACH (kernel, plan->kernels)
         FOR_EACH (statement, (*kernel)->statements) mark_virtual(&f, *kernel, *statement);

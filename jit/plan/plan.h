@@ -9,6 +9,7 @@
 // Chains and phases are chosen for the target's cores, but no sum is, and any number of threads can run them.
 #pragma once
 
+#include "jit/plan/cost.h"
 #include "jit/plan/expr.h"
 #include "jit/target/target.h"
 
@@ -27,11 +28,12 @@ typedef struct MemRef {
 // A kernel with a generator of its own.
 typedef struct Routine {
     const char *name;
-    // Its first output is finished a piece at a time, so stores of the same sizes can join the kernel.
+    // Its first output is finished a block at a time, so stores of the same sizes can join the kernel.
     bool takes_epilogue;
-    // Sets the kernel's extent, granule and work, and its memrefs' follows_rows.
-    void (*split)(Kernel *kernel, const Target *target);
+    // Sets the kernel's extent, granule and cost, its memrefs' follows_rows, and perhaps its schedule.
+    void (*plan)(Arena *arena, Kernel *kernel, const Target *target);
     void (*generate)(Emitter *e);
+    void (*print_schedule)(Text *text, const Kernel *kernel); // may be NULL
 } Routine;
 
 typedef enum StatementKind {
@@ -55,15 +57,16 @@ typedef struct Statement {
     const Routine *routine;
     Vec(MemRef) inputs, outputs;
     const Sym *total_depth; // of a batch of products that are pieces of one, so that the last may be shorter
+    bool is_late;           // it is to run no earlier than its result is needed, so as to save memory
     bool is_virtual;        // its value is used only inside its kernel, so it is never stored
-    bool is_concat_part;    // of a concatenation, so it writes no element that another piece does
+    bool is_concat_part;    // of a concatenation, so it writes no element that another part does
 } Statement;
 
 // One way in which a kernel touches a buffer.
 typedef struct Use {
     Buffer *buffer;
     bool writes;
-    bool is_concat_part; // it only stores pieces
+    bool is_concat_part; // it only stores parts of a concatenation
     const Sym *elements; // at most this many
     const Sym *pitch;    // unit i of the kernel's extent touches only the i-th run of so many; or NULL
 } Use;
@@ -79,8 +82,9 @@ struct Kernel {
     // Threads share the range [0, extent), best in multiples of `granule`.
     const Sym *extent;
     int64_t granule;
-    double work;      // estimated cycles
-    const Sym *flops; // of a routine's matrix arithmetic, for profiles; may be NULL
+    Cost cost;
+    const void *schedule; // what its routine has decided, for its generator
+    const Sym *flops;     // of a routine's matrix arithmetic, for profiles; may be NULL
     Vec(Use) uses;
 
     int phase;
@@ -120,14 +124,10 @@ typedef struct Stack {
     Vec(MemoryRegion *) regions; // by their starts
 } Stack;
 
-// A node may be computed twice, and the second time must not be moved back to the first.
-typedef enum Role { ROLE_ONLY, ROLE_ORIGINAL, ROLE_REMATERIALIZED } Role;
-
 typedef struct Plan {
     Arena *arena;
     const Graph *graph;
     const Target *target;
-    const Role *roles; // by node id; NULL if no node is computed twice
     Vec(Buffer *) buffers;
     Vec(const Type *) outputs; // the roots of the results that are new tensors
     Vec(Statement *) statements;
@@ -139,18 +139,7 @@ typedef struct Plan {
     Vec(Stack *) stacks;
 } Plan;
 
-// Below this many cycles, sharing work costs more than it saves.
-enum { WORK_WORTH_A_BARRIER = 4000, WORK_WORTH_THREADS = 30000 };
-
-// Whether a graph may keep this operator; all others must be decomposed.
-bool plan_lowers(const Op *op);
-
-// Computes cheap, large values again in the backward pass, and sets `roles`; or else gives the graph back.
-Graph *rematerialize(sj_context *context, Arena *arena, Graph *graph, int64_t large_bytes,
-                     const Role **roles);
-
-// The steps, in order. The graph is functional and made of operators that plan_lowers.
-void plan_lower(Plan *plan);
+// The passes over a plan, in order. jit/lower/ makes the statements that they start from.
 void plan_in_place(Plan *plan);
 void plan_fuse(Plan *plan, bool enabled);
 void plan_schedule(Plan *plan, bool chains_enabled);
@@ -158,7 +147,6 @@ void plan_localize(Plan *plan);
 void plan_memory(Plan *plan, bool reuse_enabled);
 void plan_workspace(Plan *plan, bool may_overlap);
 
-Role role_of(const Plan *plan, const Node *node);
 int64_t workspace_bytes(const Plan *plan); // by the hints
 void plan_verify(const Plan *plan);
 // The first of the profiler's ranges that the kernel has work of; may be NULL.
@@ -184,7 +172,7 @@ DimSet statement_ordered_loops(const Statement *statement);
 bool kernel_splits_target(const Kernel *kernel);
 // The outermost loop that is not ordered; -1 if there is none, or the target is split.
 int kernel_split_loop(const Kernel *kernel);
-// Sets its extent, granule, work and uses.
+// Sets its extent, granule, cost and uses.
 void kernel_split(const Plan *plan, Kernel *kernel);
 // Whether they must keep their order.
 bool uses_conflict(const Use *a, const Use *b);

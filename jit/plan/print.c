@@ -78,12 +78,17 @@ const char *kernel_range(const Kernel *kernel) {
 static void print_kernel(Text *text, const Kernel *kernel) {
     const Node *node = kernel->statements.items[0]->node;
     text_add(text, "    kernel %d over %s, about %.0f cycles", kernel->id,
-             dims_text(text->arena, &kernel->sizes), kernel->work);
+             dims_text(text->arena, &kernel->sizes), kernel->cost.work);
     if (node->site.file)
         text_add(text, "  # %s:%d: %s", node->site.file, node->site.line, node->subject ? node->subject : "");
     if (kernel_range(kernel)) text_add(text, "  # in %s", as_visible(text->arena, kernel_range(kernel)));
     text_add(text, "\n");
     FOR_EACH (statement, kernel->statements) print_statement(text, *statement);
+    const Routine *routine = kernel->statements.items[0]->routine;
+    if (!routine || !routine->print_schedule) return;
+    text_add(text, "      with ");
+    routine->print_schedule(text, kernel);
+    text_add(text, "\n");
 }
 
 void plan_print(Text *text, const Plan *plan) {

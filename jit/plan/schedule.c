@@ -76,7 +76,7 @@ static double *remaining_work(Arena *arena, const Kernels *order) {
     double *remaining = NEW_ARRAY(arena, double, order->count);
     for (int i = order->count - 1; i >= 0; i--) {
         const Kernel *kernel = order->items[i];
-        remaining[kernel->id] += kernel->work;
+        remaining[kernel->id] += kernel->cost.work;
         FOR_EACH (earlier, kernel->after)
             remaining[(*earlier)->id] = MAX(remaining[(*earlier)->id], remaining[kernel->id]);
     }
@@ -141,11 +141,10 @@ static bool is_large_fill(const Scheduler *s, const Kernel *kernel) {
 
 // Whether running it now would only add to the memory that is in use.
 static bool may_wait(const Scheduler *s, const Kernel *kernel) {
-    if (!kernel->chain || s->remaining[kernel->id] <= kernel->work) return false;
+    if (!kernel->chain || s->remaining[kernel->id] <= kernel->cost.work) return false;
     if (is_large_fill(s, kernel)) return true;
     int64_t written = temporary_bytes(s, kernel, true);
-    bool is_rematerialized = role_of(s->plan, kernel->statements.items[0]->node) == ROLE_REMATERIALIZED;
-    return written && (is_rematerialized || written >= temporary_bytes(s, kernel, false));
+    return written && (kernel->statements.items[0]->is_late || written >= temporary_bytes(s, kernel, false));
 }
 
 // Where the kernel goes if it is not to be put on one thread.
@@ -257,7 +256,7 @@ void plan_schedule(Plan *plan, bool chains_enabled) {
     FOR_EACH (kernel, plan->kernels) {
         kernel_split(plan, *kernel);
         (*kernel)->phase = NOT_PLACED;
-        work += (*kernel)->work;
+        work += (*kernel)->cost.work;
     }
     Kernels order = in_dependency_order(scratch, plan);
     Scheduler s = {plan, chains_enabled, work >= WORK_WORTH_THREADS, remaining_work(scratch, &order),

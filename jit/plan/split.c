@@ -116,10 +116,10 @@ void kernel_split(const Plan *plan, Kernel *kernel) {
     // Threads that split the innermost loop keep to whole vectors and cache lines.
     kernel->granule = loop >= 0 && loop == kernel->sizes.rank - 1 ? CACHE_LINE / sizeof(float) : 1;
     if (first->routine) {
-        first->routine->split(kernel, plan->target);
+        first->routine->plan(plan->arena, kernel, plan->target);
         loop = first->outputs.items[0].follows_rows ? 0 : -1;
     }
-    kernel->work += cycles_of_loops(plan, kernel) + CALL_CYCLES;
+    kernel->cost.work += cycles_of_loops(plan, kernel) + CALL_CYCLES;
     find_uses(plan->arena, kernel, loop);
     if (kernel_splits_target(kernel)) split_target(kernel);
 }

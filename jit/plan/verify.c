@@ -9,7 +9,7 @@ typedef struct Usage {
     int phase;
     const Chain *chain;   // NULL if several
     const Sym *row_bytes; // NULL unless every use keeps to the same rows
-    bool is_written, only_by_pieces, was_ever_written;
+    bool is_written, only_by_parts, was_ever_written;
 } Usage;
 
 typedef struct Verifier {
@@ -64,9 +64,9 @@ static void verify_use(const Verifier *v, const Kernel *kernel, const Use *use, 
     if (usage->chain != chain) usage->chain = NULL;
     if (usage->row_bytes && !(bytes && sym_same(bytes, usage->row_bytes))) usage->row_bytes = NULL;
     usage->is_written |= use->writes;
-    usage->only_by_pieces &= use->is_concat_part;
+    usage->only_by_parts &= use->is_concat_part;
     usage->was_ever_written |= use->writes;
-    if (!is_first && usage->is_written && !usage->only_by_pieces)
+    if (!is_first && usage->is_written && !usage->only_by_parts)
         CHECK(usage->chain && (usage->row_bytes || chain_is_whole(chain)), kernel, "races with another");
 }
 

@@ -12,8 +12,7 @@ static Outcome lint(const char *path, const char *text) {
 }
 
 Test(layering, allows_what_lies_below) {
-    assert_succeeds(
-        lint("jit/plan/a.c", "#include \"jit/llvm/backend.h\"\n#include \"lib/graph/graph.h\"\n"));
+    assert_succeeds(lint("tools/a.c", "#include \"jit/llvm/backend.h\"\n#include \"lib/graph/graph.h\"\n"));
     assert_succeeds(lint("jit/llvm/a.c", "#include \"jit/llvm/translate.h\"\n#include <stdio.h>\n"));
 }
 
@@ -24,6 +23,7 @@ Test(layering, refuses_every_spelling_of_the_rest) {
         {"lib/graph/a.h", "#include \"../../jit/plan/plan.h\"\n", "lib/ knows nothing above it"},
         {"lib/graph/a.c", "#define H \"jit/plan/plan.h\"\n#include H\n", "lib/ knows nothing above it"},
         {"lib/graph/a.c", "#include \"lib/ops/nn/nn.h\"\n", "lib/graph lies below lib/ops"},
+        {"jit/plan/a.c", "#include \"jit/kernels/routines.h\"\n", "jit/plan lies below jit/kernels"},
         {"lib/new/a.c", "", "lib/new has no place in the order"},
         {"jit/plan/a.c", "#include \"tools/cli.h\"\n", "jit/ knows nothing above it"},
         {"include/stepjit/a.h", "#include \"lib/graph/graph.h\"\n", "public headers stand alone"},

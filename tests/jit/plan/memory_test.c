@@ -42,8 +42,7 @@ Test(memory, an_activation_is_computed_again_where_its_slope_is) {
     int in_epilogues = 0;
     FOR_EACH (kernel, plan->kernels)
         FOR_EACH (statement, (*kernel)->statements)
-            in_epilogues += (*kernel)->statements.items[0]->routine &&
-                            role_of(plan, (*statement)->node) == ROLE_REMATERIALIZED;
+            in_epilogues += (*kernel)->statements.items[0]->routine && (*statement)->is_late;
     cr_assert_gt(in_epilogues, 0);
 
     sj_function *function = test_function(perceptron, NULL, NULL, 3, true);
@@ -95,8 +94,7 @@ TRACED(stem) {
 
 static int rematerialized_routines(const Plan *plan) {
     int count = 0;
-    FOR_EACH (statement, plan->statements)
-        count += (*statement)->routine && role_of(plan, (*statement)->node) == ROLE_REMATERIALIZED;
+    FOR_EACH (statement, plan->statements) count += (*statement)->routine && (*statement)->is_late;
     return count;
 }
 
@@ -106,10 +104,10 @@ static int rematerialized_in_stem(int64_t in, int64_t channels, int64_t kernel) 
                            REALS(SJ_F32, channels, channels, kernel, kernel))));
 }
 
-Test(memory, only_a_light_convolution_is_computed_again) {
+Test(memory, only_a_cheap_convolution_is_computed_again) {
     cr_assert_eq(rematerialized_in_stem(3, 32, 3), 1);
     cr_assert_eq(rematerialized_in_stem(6, 64, 3), 0, "it has too many terms");
-    cr_assert_eq(rematerialized_in_stem(3, 64, 1), 0, "it is too much of the step");
+    cr_assert_eq(rematerialized_in_stem(3, 64, 1), 1, "the other layers do not count");
     sj_function *function = test_function(stem, NULL, NULL, 3, true);
     function->target.large_bytes = 1024;
     assert_matches_reference(

@@ -3,7 +3,7 @@
 // A temporary that two nodes read is never overwritten, and inputs only by the write-backs, which come later.
 // So the same place holds the same matrix.
 #include "jit/kernels/routines.h"
-#include "jit/plan/lower.h"
+#include "jit/lower/lower.h"
 
 enum { MOST_PACKED_BYTES = 4 << 20 }; // a larger copy would come from memory, as the matrix does
 

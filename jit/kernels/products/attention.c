@@ -16,11 +16,11 @@
 #include <math.h>
 
 #include "jit/kernels/math.h"
+#include "jit/kernels/products/product.h"
 #include "jit/kernels/routines.h"
-#include "jit/kernels/tile.h"
 
-enum { CAUSAL_BLOCK_KEYS = 48, BLOCK_KEYS = 128 }; // the former is less, so that more is skipped
-enum { BLOCK_QUERIES = 64, SOFTMAX_CYCLES = 12, ENOUGH_ITEMS = 8 };
+enum { CAUSAL_BLOCK_KEYS = 48, BLOCK_KEYS = 128 };          // the former is less, so that more is skipped
+enum { SOFTMAX_CYCLES = 12 };                               // for a vector of scores
 enum { BATCH, HEAD, POSITION, FEATURE, PIECE };             // dimensions
 enum { QUERY, KEY, VALUE, SCALE, GRAD, LOGSUMEXP, OUTPUT }; // inputs; a mask follows the last
 
@@ -28,7 +28,7 @@ typedef struct Attention {
     Emitter *e;
     const MemRef *inputs, *outputs, *mask;
     bool is_causal;
-    TileShape shape;
+    Tile tile;
     SsaType vector;
     int64_t columns; // of a panel
     int64_t room;    // rows of a panel: enough for the width, in whole tiles
@@ -41,12 +41,12 @@ typedef struct Attention {
     Ref first_query, query_count, first_key, key_count;
 } Attention;
 
-static TileShape shape_for(const Kernel *kernel, const Target *target) {
+static Tile tile_for(const Kernel *kernel, const Target *target) {
     sj_dtype dtype = kernel->statements.items[0]->outputs.items[0].access.buffer->dtype;
     const Sym *queries = kernel->sizes.at[POSITION];
     int64_t columns = BLOCK_QUERIES;
     while (sym_is_constant(queries) && columns / 2 >= MAX(1, queries->hint.integer)) columns /= 2;
-    return tile_shape(target, dtype, BLOCK_KEYS, columns);
+    return outer_tiles.fit(target, dtype, BLOCK_KEYS, columns);
 }
 
 static Ref number(const Attention *a, int64_t value) {
@@ -60,7 +60,7 @@ static Ref filled(const Attention *a, double value) {
 // Scratch
 
 static Ref reserve(const Attention *a, int64_t rows, int64_t columns) {
-    return emit_scratch(a->e, round_up(rows, a->shape.rows) * columns * element_bytes(a->vector.element));
+    return emit_scratch(a->e, round_up(rows, a->tile.rows) * columns * element_bytes(a->vector.element));
 }
 
 static Ref cell(const Attention *a, Ref start, Ref row, int64_t pitch, Ref column) {
@@ -77,7 +77,7 @@ static Ref panel_at(const Attention *a, Ref panels, int64_t rows, Ref column) {
 }
 
 static void fill(const Attention *a, Ref start, Ref count, double value) {
-    SSA_FOR (i, a->zero, count, a->shape.lanes)
+    SSA_FOR (i, a->zero, count, a->tile.lanes)
         ssa_store(filled(a, value), ssa_at(start, i, a->vector.element), NULL);
 }
 
@@ -105,7 +105,7 @@ static Ref part_length(Ref total, Ref first, int64_t most) {
 }
 
 static void pack(const Attention *a, Panel from, Ref count, Ref depth, Ref to) {
-    emit_pack(a->shape, a->shape.dtype, from, count, depth, to, number(a, a->columns));
+    emit_pack(a->tile, a->tile.dtype, from, count, depth, to, number(a, a->columns));
 }
 
 // The block's rows of `memref`, a query to a lane.
@@ -128,7 +128,7 @@ static Ref row_at(const Row *row, Ref feature) {
 }
 
 static void sweep_row(Row *row, Ref count, SweepBody *body) {
-    emit_sweep((Sweep){row->a->zero, count, row->a->shape.lanes, .can_mask = true}, body, row);
+    emit_sweep((Sweep){row->a->zero, count, row->a->tile.lanes, .can_mask = true}, body, row);
 }
 
 static void write_elements(void *context, Ref feature, Lanes lanes) {
@@ -137,7 +137,7 @@ static void write_elements(void *context, Ref feature, Lanes lanes) {
     Ref value = row->staged ? ssa_load(type, ssa_at(row->staged, feature, type.element), NULL)
                             : ssa_real(row->a->e->f, type, 0);
     if (row->adds) value = ssa_add(value, ssa_load(type, row_at(row, feature), lanes_mask(lanes)));
-    write_lanes(value, row_at(row, feature), row->a->shape.dtype, lanes, row->matrix.along);
+    write_lanes(value, row_at(row, feature), row->a->tile.dtype, lanes, row->matrix.along);
 }
 
 // Moves the staging area to a panel's worth of features of `memref`. To add, those must be contiguous.
@@ -164,7 +164,7 @@ static void unpack_queries(const Attention *a, Ref panels, const MemRef *memref)
 
 static void sum_elements(void *context, Ref feature, Lanes lanes) {
     const Row *row = context;
-    Ref x = read_lanes(row_at(row, feature), row->a->shape.dtype, lanes, row->matrix.along, NULL);
+    Ref x = read_lanes(row_at(row, feature), row->a->tile.dtype, lanes, row->matrix.along, NULL);
     if (lanes.valid) x = ssa_select(lanes_mask(lanes), x, filled(row->a, 0));
     ssa_set(row->sum, ssa_add(ssa_get(row->sum), x));
 }
@@ -194,13 +194,13 @@ static Attention begin_attention(Emitter *e, int operands) {
                    statement->outputs.items,
                    statement->inputs.count > operands ? &inputs[operands] : NULL,
                    value_is(LAST(statement->node->args), true),
-                   shape_for(e->kernel, e->target)};
+                   tile_for(e->kernel, e->target)};
     e->f->is_hot = true;
-    a.shape.unrolls = e->kernel->work > WORK_WORTH_UNROLLING;
-    a.vector = (SsaType){register_element(a.shape.dtype), a.shape.lanes};
-    a.columns = tile_columns(a.shape);
+    a.tile.unrolls = e->kernel->cost.work > WORK_WORTH_UNROLLING;
+    a.vector = (SsaType){register_element(a.tile.dtype), a.tile.lanes};
+    a.columns = tile_width(a.tile);
     INVARIANT(BLOCK_QUERIES % a.columns == 0);
-    a.room = round_up(attention_width_bound(inputs[QUERY].sizes.at[FEATURE]), a.shape.rows);
+    a.room = round_up(attention_width_bound(inputs[QUERY].sizes.at[FEATURE]), a.tile.rows);
     a.block_keys = a.is_causal ? CAUSAL_BLOCK_KEYS : BLOCK_KEYS;
     // An odd number of cache lines puts the rows of a panel in all the sets of a cache.
     a.pitch = operands == GRAD ? a.columns : BLOCK_QUERIES + CACHE_LINE / element_bytes(a.vector.element);
@@ -247,18 +247,20 @@ static Ref score_at(const Attention *a, Ref block, Ref key, Ref panel, Ref lane)
 
 // block[key, panel] = the keys' rows of `memref` x a panel of `panels`.
 static void multiply_keys(const Attention *a, const MemRef *memref, Ref panels, Ref panel, Ref block) {
-    emit_multiply(a->shape, matrix_at(a, memref, a->first_key, a->zero),
-                  (Panel){panel_at(a, panels, a->room, panel), number(a, 1), number(a, a->columns)},
-                  score_at(a, block, a->zero, panel, a->zero), number(a, a->pitch), a->key_count, a->width,
-                  a->zero);
+    emit_multiply(a->tile, (Multiplication){matrix_at(a, memref, a->first_key, a->zero),
+                                            (Panel){panel_at(a, panels, a->room, panel), number(a, 1),
+                                                    number(a, a->columns)},
+                                            score_at(a, block, a->zero, panel, a->zero), number(a, a->pitch),
+                                            a->key_count, a->width, a->zero});
 }
 
 // A panel of `panels` += the keys' rows of `memref`, transposed, x block[key, panel].
 static void sum_over_keys(const Attention *a, const MemRef *memref, Ref block, Ref panel, Ref panels) {
-    emit_multiply(a->shape, flipped(matrix_at(a, memref, a->first_key, a->zero)),
-                  (Panel){score_at(a, block, a->zero, panel, a->zero), number(a, 1), number(a, a->pitch)},
-                  panel_at(a, panels, a->room, panel), number(a, a->columns), a->width, a->key_count,
-                  number(a, 1));
+    emit_multiply(a->tile, (Multiplication){flipped(matrix_at(a, memref, a->first_key, a->zero)),
+                                            (Panel){score_at(a, block, a->zero, panel, a->zero), number(a, 1),
+                                                    number(a, a->pitch)},
+                                            panel_at(a, panels, a->room, panel), number(a, a->columns),
+                                            a->width, a->key_count, number(a, 1)});
 }
 
 static void prepare_scores(const Attention *a, Ref panel) {
@@ -275,7 +277,7 @@ static Ref score(const Attention *a, Ref key, Ref panel, Ref lane) {
     if (a->mask) x = ssa_add(x, load(a, cell(a, a->packed_mask, key, a->columns, lane)));
     if (!a->is_causal) return x;
     Ref lead = ssa_add(ssa_sub(a->first_key, ssa_add(a->first_query, query)), key);
-    Ref is_hidden = ssa_lt(ssa_lane_index(a->e->f, (SsaType){I32, a->shape.lanes}), ssa_convert(lead, I32));
+    Ref is_hidden = ssa_lt(ssa_lane_index(a->e->f, (SsaType){I32, a->tile.lanes}), ssa_convert(lead, I32));
     return ssa_select(is_hidden, -HUGE_VAL, x);
 }
 
@@ -320,15 +322,15 @@ static void advance_softmax(const Attention *a, const Softmax *softmax, Ref pane
 }
 
 static void finish_softmax(const Attention *a, const Softmax *softmax) {
-    SSA_FOR (query, a->zero, a->query_count, a->shape.lanes) {
+    SSA_FOR (query, a->zero, a->query_count, a->tile.lanes) {
         Ref peak = finite_peak(load(a, ssa_at(softmax->peaks, query, a->vector.element)));
         Ref total = load(a, ssa_at(softmax->totals, query, a->vector.element));
         total = ssa_select(ssa_eq(total, 0), 1, total);
         scale_sums(a, softmax, ssa_and(query, -a->columns), ssa_and(query, a->columns - 1),
                    ssa_div(1, total));
         Panel logsumexp = matrix_at(a, &a->outputs[1], ssa_add(a->first_query, query), a->zero);
-        write_lanes(ssa_add(peak, math_log(total)), logsumexp.start, a->shape.dtype,
-                    (Lanes){a->shape.lanes, part_length(a->query_count, query, a->shape.lanes)},
+        write_lanes(ssa_add(peak, math_log(total)), logsumexp.start, a->tile.dtype,
+                    (Lanes){a->tile.lanes, part_length(a->query_count, query, a->tile.lanes)},
                     logsumexp.across);
     }
     unpack_queries(a, softmax->sums, &a->outputs[0]);
@@ -355,7 +357,7 @@ static void generate_forward(Emitter *e) {
             Ref first_panel = enter_keys(a, key);
             SSA_FOR (panel, first_panel, a->query_count, a->columns) {
                 prepare_scores(a, panel);
-                SSA_FOR (lane, a->zero, part_length(a->query_count, panel, a->columns), a->shape.lanes)
+                SSA_FOR (lane, a->zero, part_length(a->query_count, panel, a->columns), a->tile.lanes)
                     advance_softmax(a, &softmax, panel, lane);
                 sum_over_keys(a, &a->inputs[VALUE], a->scores, panel, softmax.sums);
             }
@@ -389,8 +391,9 @@ static void sum_over_queries(const Attention *a, Ref block, Ref first, Ref panel
         Ref right = cell(a, panel_at(a, panels, BLOCK_QUERIES, feature), first, a->columns, a->zero);
         Panel to = is_direct ? matrix_at(a, memref, a->first_key, feature)
                              : (Panel){a->staging, number(a, a->columns)};
-        emit_multiply(a->shape, left, (Panel){right, number(a, 1), number(a, a->columns)}, to.start,
-                      to.across, a->key_count, ssa_sub(a->query_count, first), number(a, is_direct));
+        emit_multiply(a->tile, (Multiplication){left, (Panel){right, number(a, 1), number(a, a->columns)},
+                                                to.start, to.across, a->key_count,
+                                                ssa_sub(a->query_count, first), number(a, is_direct)});
         if (!is_direct) write_staged(a, memref, a->first_key, a->key_count, feature, true);
     }
 }
@@ -414,7 +417,7 @@ static void through_softmax(const Attention *a, const Slopes *slopes, Ref panel,
 static void find_drifts(const Attention *a, const Slopes *slopes) {
     Ref outputs = slopes->of_queries; // not yet in use
     pack_queries(a, &a->inputs[OUTPUT], a->width, outputs, a->room);
-    SSA_FOR (query, a->zero, a->query_count, a->shape.lanes) {
+    SSA_FOR (query, a->zero, a->query_count, a->tile.lanes) {
         Ref panel = ssa_and(query, -a->columns), lane = ssa_and(query, a->columns - 1);
         Mutable *drift = ssa_mutable(filled(a, 0));
         SSA_FOR (feature, a->zero, a->width, 1) {
@@ -438,7 +441,7 @@ static void differentiate_queries(Attention *a, const Slopes *slopes) {
         SSA_FOR (panel, first_panel, a->query_count, a->columns) {
             prepare_scores(a, panel);
             multiply_keys(a, &a->inputs[VALUE], slopes->packed_grads, panel, slopes->of_scores);
-            SSA_FOR (lane, a->zero, part_length(a->query_count, panel, a->columns), a->shape.lanes)
+            SSA_FOR (lane, a->zero, part_length(a->query_count, panel, a->columns), a->tile.lanes)
                 through_softmax(a, slopes, panel, lane);
             sum_over_keys(a, &a->inputs[KEY], slopes->of_scores, panel, slopes->of_queries);
         }
@@ -455,9 +458,9 @@ static Ref head_is_finite(const Attention *a) {
     return all_finite(sum);
 }
 
-int64_t attention_pieces(const Dims *query) {
-    int64_t heads = MAX(1, query->at[BATCH]->hint.integer * query->at[HEAD]->hint.integer);
-    return MAX(1, MIN(ceil_div(ENOUGH_ITEMS, heads), query->at[POSITION]->hint.integer / BLOCK_QUERIES));
+static int64_t pieces_of(const Kernel *kernel) {
+    const Dims *sizes = &kernel->statements.items[0]->outputs.items[KEY].sizes;
+    return sizes->rank > PIECE ? sizes->at[PIECE]->hint.integer : 1;
 }
 
 static void generate_backward(Emitter *e) {
@@ -469,7 +472,7 @@ static void generate_backward(Emitter *e) {
     slopes.logsumexps = reserve(a, 1, BLOCK_QUERIES);
     slopes.drifts = reserve(a, 1, BLOCK_QUERIES);
     slopes.of_scores = reserve(a, a->block_keys, a->pitch);
-    int64_t pieces = attention_pieces(&a->inputs[QUERY].sizes);
+    int64_t pieces = pieces_of(e->kernel);
     SSA_FOR (item, e->begin, e->end, 1) {
         enter_head(a, ssa_div(item, pieces));
         a->piece = ssa_rem(item, pieces);
@@ -486,26 +489,29 @@ static void generate_backward(Emitter *e) {
 }
 
 // Profiles count the products of hidden keys too, as they would for the composition.
-static void split_heads(Kernel *kernel, const Target *target, int products) {
+static void plan_heads(Kernel *kernel, const Target *target, int products) {
     const Sym *const *sizes = kernel->sizes.at;
     const Sym *keys = kernel->statements.items[0]->inputs.items[KEY].sizes.at[POSITION];
     kernel->extent = sym_mul(sizes[BATCH], sizes[HEAD]);
     kernel->granule = 1;
     const Sym *scores = sym_mul(kernel->extent, sym_mul(sizes[POSITION], keys));
     kernel->flops = sym_mul(scores, sym_scale(sizes[FEATURE], 2 * products));
-    kernel->work = (double)scores->hint.integer / shape_for(kernel, target).lanes *
-                   ((double)sizes[FEATURE]->hint.integer * products / 2 + SOFTMAX_CYCLES);
+    Tile tile = tile_for(kernel, target);
+    double multiplying = multiplying_cycles(tile, keys->hint.integer, sizes[POSITION]->hint.integer,
+                                            sizes[FEATURE]->hint.integer);
+    kernel->cost.work = (double)kernel->extent->hint.integer * products * multiplying +
+                        (double)scores->hint.integer / tile.lanes * SOFTMAX_CYCLES;
 }
 
-static void split_forward(Kernel *kernel, const Target *target) {
-    split_heads(kernel, target, 2);
+static void plan_forward(Arena *arena, Kernel *kernel, const Target *target) {
+    plan_heads(kernel, target, 2);
     kernel->extent = sym_mul(kernel->extent, sym_ceil_div(kernel->sizes.at[POSITION], BLOCK_QUERIES));
 }
 
-static void split_backward(Kernel *kernel, const Target *target) {
-    split_heads(kernel, target, 5);
-    kernel->extent = sym_scale(kernel->extent, attention_pieces(&kernel->sizes));
+static void plan_backward(Arena *arena, Kernel *kernel, const Target *target) {
+    plan_heads(kernel, target, 5);
+    kernel->extent = sym_scale(kernel->extent, pieces_of(kernel));
 }
 
-const Routine attention_routine = {"attention", false, split_forward, generate_forward};
-const Routine attention_backward_routine = {"attention_backward", false, split_backward, generate_backward};
+const Routine attention_routine = {"attention", false, plan_forward, generate_forward};
+const Routine attention_backward_routine = {"attention_backward", false, plan_backward, generate_backward};

@@ -1,15 +1,14 @@
-#include "jit/plan/lower.h"
+#include "jit/lower/lower.h"
 
 #include "jit/kernels/pointwise.h"
 #include "lib/distributed/collectives.h"
-#include "lib/passes/sums.h"
 
 enum {
     CHEAP_TO_REPEAT = 2, // for an expression that is broadcast
     CHEAP_WITHOUT_LOADS = 8,
     CHEAP_IF_INVARIANT = 24,
     CHEAP_TO_RECOMPUTE = 12,
-    CHEAP_IF_REMATERIALIZED = 28,
+    CHEAP_IF_ADVISED = 28,
 
     LARGEST_INLINED = 96,
     LONGEST_VIEW_CHAIN = 64,
@@ -27,12 +26,17 @@ typedef struct NodeState {
 struct Lowerer {
     Plan *plan;
     Arena *arena;
-    NodeState *nodes; // by id
-    Buffer **buffers; // by storage id, of the inputs, the outputs and the items of nests
+    const Advice *advice; // by node id; may be NULL
+    NodeState *nodes;     // by id
+    Buffer **buffers;     // by storage id, of the inputs, the outputs and the items of nests
 };
 
 Plan *lowerer_plan(Lowerer *l) {
     return l->plan;
+}
+
+static Advice advice_for(const Lowerer *l, const Node *node) {
+    return l->advice ? l->advice[node->id] : (Advice){0};
 }
 
 const Sym *node_sym(const Node *node, Value static_number) {
@@ -106,6 +110,7 @@ void add_statement(Lowerer *l, Statement statement) {
         if (sym_is(dims_product(l->plan->graph->symbols, &statement.sizes), 0)) return;
         statement_normalize(l->arena, &statement);
     }
+    statement.is_late = advice_for(l, statement.node).is_late;
     if (statement.routine) l->nodes[statement.node->id].takes_epilogue = statement.routine->takes_epilogue;
     PUSH(l->arena, l->plan->statements, arena_copy(l->arena, &statement, sizeof statement));
 }
@@ -273,6 +278,14 @@ MemRef lowered_in_memory(Lowerer *l, Value tensor) {
     return (MemRef){*expr->access, tensor.node->type->sizes};
 }
 
+const Expr *apply_pointwise(Lowerer *l, const Op *op, const Expr *const *operands) {
+    const PointwiseLowering *lowering = pointwise_lowering(op);
+    sj_dtype dtype = operands[op->parameter_count - 1]->dtype;
+    if (!lowering->is_exact) dtype = dtype_arithmetic(dtype);
+    if (op->pointwise->promotion == PROMOTE_COMPARISON) dtype = SJ_BOOL;
+    return expr_apply(l->arena, op, dtype, lowering->cost, operands);
+}
+
 static const Expr *lower_pointwise(Lowerer *l, const Node *node) {
     const Expr *operands[MAX_POINTWISE_OPERANDS];
     for (int i = 0; i < node->args.count; i++) {
@@ -281,7 +294,7 @@ static const Expr *lower_pointwise(Lowerer *l, const Node *node) {
         operands[i] = lowered_over(l, arg, &node->type->sizes);
         if (dtype_of(arg) != dtype) operands[i] = expr_convert(l->arena, operands[i], dtype);
     }
-    return expr_convert(l->arena, expr_apply(l->arena, node->op, operands), node->type->dtype);
+    return expr_convert(l->arena, apply_pointwise(l, node->op, operands), node->type->dtype);
 }
 
 static const Expr *lower_host_call(Lowerer *l, const Node *node) {
@@ -322,12 +335,13 @@ static void lower_view(Lowerer *l, const Node *node) {
 // that: all the more if it is large, and each of them would read it from beyond the nearest caches.
 // What is rematerialized is a few instructions away from tensors that are kept, and storing it would keep one
 // more.
-static bool is_cheaper_to_recompute(const Plan *plan, const Expr *expr, const Node *node) {
+static bool is_cheaper_to_recompute(const Lowerer *l, const Expr *expr, const Node *node) {
     const Type *type = node->type;
-    if (role_of(plan, node) != ROLE_ONLY && expr->cost <= CHEAP_IF_REMATERIALIZED) return true;
+    if (advice_for(l, node).avoids_memory && expr->cost <= CHEAP_IF_ADVISED) return true;
     int64_t bytes =
         dims_product(type->offset->table, &type->sizes)->hint.integer * (int64_t)sj_dtype_size(type->dtype);
-    if (expr->cost > (bytes < plan->target->large_bytes ? CHEAP_TO_REPEAT : CHEAP_TO_RECOMPUTE)) return false;
+    if (expr->cost > (bytes < l->plan->target->large_bytes ? CHEAP_TO_REPEAT : CHEAP_TO_RECOMPUTE))
+        return false;
     SCRATCH_ARENA(scratch);
     Accesses accesses = {0};
     expr_find_accesses(scratch, expr, &accesses);
@@ -342,22 +356,28 @@ static bool is_cheaper_to_recompute(const Plan *plan, const Expr *expr, const No
            sj_dtype_size(only->buffer->dtype) <= sj_dtype_size(type->dtype);
 }
 
-// Stored, such a sum is the product's epilogue, and takes the place of its result in memory.
-static bool adds_to_product(const Lowerer *l, const Node *node) {
-    if (!is_plain_sum(value_node((Node *)node))) return false;
-    for (int i = 0; i < 2; i++) {
-        const NodeState *operand = &l->nodes[node->args.items[i].node->id];
-        if (operand->takes_epilogue && operand->users == 1) return true;
+// Stored, a node that alone uses a routine's result becomes its epilogue, and takes that result's place in
+// memory. If the node combines it with another whole tensor, one tensor is then live where there were two.
+static bool saves_memory_as_epilogue(const Lowerer *l, const Node *node) {
+    if (!node->op->pointwise) return false;
+    int whole = 0, results = 0;
+    FOR_EACH (arg, node->args) {
+        if (!is_tensor(*arg) || arg->node->type->dtype != node->type->dtype ||
+            repeats(arg->node->type, &node->type->sizes))
+            continue;
+        const NodeState *operand = &l->nodes[arg->node->id];
+        whole++;
+        results += operand->takes_epilogue && operand->users == 1;
     }
-    return false;
+    return results && whole > 1;
 }
 
 static bool is_worth_storing(const Lowerer *l, const Node *node) {
     const NodeState *state = &l->nodes[node->id];
     const Expr *expr = state->expr;
-    if (expr->cost + expr->loads > LARGEST_INLINED || adds_to_product(l, node)) return true;
+    if (expr->cost + expr->loads > LARGEST_INLINED || saves_memory_as_epilogue(l, node)) return true;
     return state->users > 1 && exceeds(expr, 0) &&
-           (state->is_written_back || !is_cheaper_to_recompute(l->plan, expr, node));
+           (state->is_written_back || !is_cheaper_to_recompute(l, expr, node));
 }
 
 static void lower_call(Lowerer *l, const Node *node) {
@@ -442,10 +462,10 @@ static void write_back(Lowerer *l, const Graph *graph) {
     }
 }
 
-void plan_lower(Plan *plan) {
+void plan_lower(Plan *plan, const Advice *advice) {
     const Graph *graph = plan->graph;
     collectives_verify(graph);
-    Lowerer *l = &(Lowerer){plan, plan->arena, NEW_ARRAY(plan->arena, NodeState, graph->node_count),
+    Lowerer *l = &(Lowerer){plan, plan->arena, advice, NEW_ARRAY(plan->arena, NodeState, graph->node_count),
                             NEW_ARRAY(plan->arena, Buffer *, graph->storage_count)};
     FOR_EACH (input, graph->inputs) {
         const Type *type = input->node->type;

@@ -1,16 +1,15 @@
-// Computes cheap values again in place of keeping them.
+// Rematerialization: computes cheap values again in place of keeping them.
 //
 // Memory peaks where the backward pass begins. Much of what lives across that point is a few instructions
 // away from something else that does: an activation from its operand, a padded image from a convolution's
 // result. Computing it again also costs about what fetching it from memory would.
 #include "jit/kernels/pointwise.h"
-#include "jit/plan/plan.h"
+#include "jit/lower/passes.h"
 #include "lib/passes/passes.h"
 #include "lib/passes/retrace.h"
 #include "lib/passes/sums.h"
 
 enum { MOST_COST = 48, MOST_SOURCES = 2, MOST_DEPTH = 32 };
-static const double LIGHT_SHARE = 0.02;
 
 // How a node follows from large tensors that are kept.
 typedef struct Recipe {
@@ -19,18 +18,17 @@ typedef struct Recipe {
     const Storage *sources[MOST_SOURCES];
 } Recipe;
 
-typedef struct Fate {
+typedef struct Lifetime {
     int last_use; // a position in the graph
     bool escapes;
-} Fate;
+} Lifetime;
 
 typedef struct Rematerializer {
     const Graph *graph;
     int64_t large_bytes;
-    Fate *fates;            // by storage id
-    Recipe *recipes;        // by node id
-    int peak;               // a position
-    double multiplications; // of all contractions
+    Lifetime *lifetimes; // by storage id
+    Recipe *recipes;     // by node id
+    int peak;            // a position
     Retrace retrace;
     Value *rematerialized; // by node id
 } Rematerializer;
@@ -44,11 +42,11 @@ static int64_t bytes_of(const Rematerializer *r, const Storage *storage) {
     return bytes < r->large_bytes ? 0 : bytes;
 }
 
-static void note_uses(Rematerializer *r, Value value, Fate fate) {
-    for (int i = 0; i < value.count; i++) note_uses(r, value.items[i], fate);
+static void note_uses(Rematerializer *r, Value value, Lifetime lifetime) {
+    for (int i = 0; i < value.count; i++) note_uses(r, value.items[i], lifetime);
     if (!is_stored(value)) return;
-    Fate *own = &r->fates[type_of(value)->storage->id];
-    *own = (Fate){fate.last_use, fate.escapes || own->escapes};
+    Lifetime *own = &r->lifetimes[type_of(value)->storage->id];
+    *own = (Lifetime){lifetime.last_use, lifetime.escapes || own->escapes};
 }
 
 // False if nothing is large.
@@ -57,14 +55,14 @@ static bool find_peak(Rematerializer *r, Arena *arena) {
     FOR_NODES (node, r->graph)
         note_uses(
             r, node->args,
-            (Fate){position++, node->kind == NODE_OUTPUT || (node->op && node->op->traits & OP_MUTATES)});
+            (Lifetime){position++, node->kind == NODE_OUTPUT || (node->op && node->op->traits & OP_MUTATES)});
     int64_t *freed = NEW_ARRAY(arena, int64_t, position), live = 0, most = 0;
     position = 0;
     FOR_NODES (node, r->graph) {
         const Storage *storage = node->type ? node->type->storage : NULL;
         if (storage && storage->root == node) {
             live += bytes_of(r, storage);
-            freed[MAX(position, r->fates[storage->id].last_use)] += bytes_of(r, storage);
+            freed[MAX(position, r->lifetimes[storage->id].last_use)] += bytes_of(r, storage);
         }
         if (live > most) most = live, r->peak = position;
         live -= freed[position++];
@@ -93,17 +91,11 @@ static double terms_of(const Node *node) {
     return terms;
 }
 
-static double multiplications(const Node *node) {
+// A contraction costs a multiply-add for each term, and is stored again. One with few terms and small
+// operands, such as a network's first convolution, is then no dearer than an activation.
+static bool is_cheap_contraction(const Rematerializer *r, const Node *node) {
     double terms = terms_of(node);
-    return terms ? terms * (double)dims_product(node->type->offset->table, &node->type->sizes)->hint.integer
-                 : 0;
-}
-
-// As the first convolution of a network is: it makes much out of little, and is a trifle beside the others.
-static bool is_light_contraction(const Rematerializer *r, const Node *node) {
-    double terms = terms_of(node);
-    return terms && terms <= MOST_COST && multiplications(node) <= LIGHT_SHARE * r->multiplications &&
-           !bytes_of(r, type_of(node->args.items[0])->storage) &&
+    return terms && terms <= MOST_COST && !bytes_of(r, type_of(node->args.items[0])->storage) &&
            !bytes_of(r, type_of(node->args.items[1])->storage);
 }
 
@@ -119,7 +111,7 @@ static bool add_operand(const Rematerializer *r, Recipe *recipe, Value operand) 
     const Storage *storage = is_stored(operand) ? type_of(operand)->storage : NULL;
     if (!bytes_of(r, storage)) return true;
     const Recipe *own = &r->recipes[operand.node->id];
-    if (!own->exists) return r->fates[storage->id].last_use > r->peak && add_source(recipe, storage);
+    if (!own->exists) return r->lifetimes[storage->id].last_use > r->peak && add_source(recipe, storage);
     recipe->cost += own->cost;
     recipe->depth = MAX(recipe->depth, own->depth + 1);
     for (int i = 0; i < own->source_count; i++)
@@ -130,9 +122,9 @@ static bool add_operand(const Rematerializer *r, Recipe *recipe, Value operand) 
 // A view of what is kept needs none.
 static Recipe recipe_of(const Rematerializer *r, const Node *node) {
     const Storage *storage = node->type->storage;
-    if (!bytes_of(r, storage) || r->fates[storage->id].escapes) return (Recipe){0};
+    if (!bytes_of(r, storage) || r->lifetimes[storage->id].escapes) return (Recipe){0};
     // It is stored again, so to its users it is a source that costs nothing.
-    if (is_light_contraction(r, node)) return (Recipe){true, .source_count = 1, .sources = {storage}};
+    if (is_cheap_contraction(r, node)) return (Recipe){true, .source_count = 1, .sources = {storage}};
     int cost = cost_of(node);
     Recipe recipe = {cost >= 0 && (storage->root == node || r->recipes[node->args.items[0].node->id].exists),
                      cost};
@@ -153,18 +145,17 @@ static Value recompute(Value old, void *rematerializer) {
 }
 
 Graph *rematerialize(sj_context *context, Arena *arena, Graph *graph, int64_t large_bytes,
-                     const Role **roles) {
+                     const Advice **advice) {
     SCRATCH_ARENA(scratch);
-    Rematerializer r = {graph, large_bytes, NEW_ARRAY(scratch, Fate, graph->storage_count)};
+    Rematerializer r = {graph, large_bytes, NEW_ARRAY(scratch, Lifetime, graph->storage_count)};
     if (!find_peak(&r, scratch)) return graph;
-    FOR_NODES (node, graph) r.multiplications += multiplications(node);
     r.recipes = NEW_ARRAY(scratch, Recipe, graph->node_count);
     int position = 0;
     bool has_work = false;
     FOR_NODES (node, graph) {
         if (position++ > r.peak || node->kind != NODE_CALL) continue;
         r.recipes[node->id] = recipe_of(&r, node);
-        has_work |= r.recipes[node->id].exists && r.fates[node->type->storage->id].last_use > r.peak;
+        has_work |= r.recipes[node->id].exists && r.lifetimes[node->type->storage->id].last_use > r.peak;
     }
     if (!has_work) return graph;
 
@@ -180,17 +171,13 @@ Graph *rematerialize(sj_context *context, Arena *arena, Graph *graph, int64_t la
                              : retrace_value(&r.retrace, node->args));
     }
     trace_finish(t, retrace_value(&r.retrace, graph_result(graph)));
-    Role *own = NEW_ARRAY(arena, Role, t->graph->node_count);
+    Advice *own = NEW_ARRAY(arena, Advice, t->graph->node_count);
     for (int id = 0; id < graph->node_count; id++) {
         if (is_none(r.rematerialized[id])) continue;
-        own[r.retrace.values[id].node->id] = ROLE_ORIGINAL;
-        own[r.rematerialized[id].node->id] = ROLE_REMATERIALIZED;
+        own[r.retrace.values[id].node->id] = (Advice){.avoids_memory = true};
+        own[r.rematerialized[id].node->id] = (Advice){.avoids_memory = true, .is_late = true};
     }
     eliminate_dead_code(t->graph);
-    *roles = own;
+    *advice = own;
     return t->graph;
-}
-
-Role role_of(const Plan *plan, const Node *node) {
-    return plan->roles ? plan->roles[node->id] : ROLE_ONLY;
 }

@@ -1,15 +1,7 @@
 // The lowering of each primitive that is not pointwise.
 #include "jit/kernels/routines.h"
-#include "jit/plan/lower.h"
+#include "jit/lower/lower.h"
 #include "lib/ops/compose.h"
-
-static Arena *arena_of(Lowerer *l) {
-    return lowerer_plan(l)->arena;
-}
-
-static const Sym *integer(const Node *node, int64_t value) {
-    return sym_int(node->type->offset->table, value);
-}
 
 static Dims node_dims(const Node *node, Value list) {
     Dims dims = {0};
@@ -19,10 +11,6 @@ static Dims node_dims(const Node *node, Value list) {
 
 static int dim_argument(const Node *node) {
     return as_dim(node->args.items[1], node->type->sizes.rank);
-}
-
-static const Dims *operand_sizes(const Node *node) {
-    return &type_of(node->args.items[0])->sizes;
 }
 
 // Views
@@ -91,8 +79,6 @@ static const Expr *lower_iota(Lowerer *l, const Node *node) {
 static const Expr *lower_item(Lowerer *l, const Node *node) {
     return node->type->storage ? expr_load(arena_of(l), result_memref(l, node->type).access) : NULL;
 }
-
-#define APPLY(l, name, ...) expr_apply(arena_of(l), op_named(name), (const Expr *[]){__VA_ARGS__})
 
 static const Expr *lower_require(Lowerer *l, const Node *node) {
     const Dims *sizes = &node->type->sizes;
@@ -191,156 +177,15 @@ static const Expr *lower_overwrite(Lowerer *l, const Node *node) {
 
 static const Expr *lower_concatenate(Lowerer *l, const Node *node) {
     int dim = dim_argument(node);
-    MemRef result = result_memref(l, node->type), piece = result;
+    MemRef result = result_memref(l, node->type), part = result;
     FOR_EACH (item, node->args.items[0]) {
-        piece.sizes = sizes_of(*item);
-        add_statement(l, (Statement){STATEMENT_STORE, node, piece.sizes, piece.access, lowered(l, *item),
+        part.sizes = sizes_of(*item);
+        add_statement(l, (Statement){STATEMENT_STORE, node, part.sizes, part.access, lowered(l, *item),
                                      .is_concat_part = true});
-        piece.access.offset =
-            sym_add(piece.access.offset, sym_mul(piece.sizes.at[dim], piece.access.strides.at[dim]));
+        part.access.offset =
+            sym_add(part.access.offset, sym_mul(part.sizes.at[dim], part.access.strides.at[dim]));
     }
     return expr_load(arena_of(l), result.access);
-}
-
-// With a depth of 1 it is pointwise, and so can be inlined. A sum starts from 0, which makes -0 into 0.
-static const Expr *lower_outer_product(Lowerer *l, const Node *node) {
-    const Expr *operands[2], *numbers[2];
-    for (int i = 0; i < 2; i++) {
-        operands[i] = lowered_over(l, node->args.items[i], &node->type->sizes);
-        numbers[i] = expr_convert(arena_of(l), expr_number(integer(node, i)), node->type->dtype);
-    }
-    return APPLY(l, "aten.add.Tensor", APPLY(l, "aten.mul.Tensor", operands[0], operands[1]), numbers[0],
-                 numbers[1]);
-}
-
-static const Expr *lower_product(Lowerer *l, const Node *node) {
-    sj_dtype dtype = dtype_of(node->args.items[0]);
-    if (sym_is(operand_sizes(node)->at[node->type->sizes.rank - 1], 1) &&
-        (dtype == SJ_F32 || dtype == SJ_F64))
-        return lower_outer_product(l, node);
-    MemRef operands[] = {lowered_in_memory(l, node->args.items[0]),
-                         lowered_in_memory(l, node->args.items[1])};
-    return add_routine(l, node, &product_routine, operands, 2);
-}
-
-// Sums `terms`, which range over `sizes`, into the dimensions that `result` has.
-static void add_sum(Lowerer *l, const Node *node, const MemRef *result, const Dims *sizes,
-                    const Expr *terms) {
-    bool is_real = dtype_is_real(result->access.buffer->dtype);
-    SymTable *table = result->access.offset->table;
-    Statement statement = {STATEMENT_REDUCE,
-                           node,
-                           *sizes,
-                           result->access,
-                           expr_convert(arena_of(l), terms, is_real ? SJ_F64 : SJ_I64),
-                           .combine = op_named("aten.add.Tensor"),
-                           .identity = is_real ? sym_real(table, 0) : sym_int(table, 0)};
-    statement.target.strides = strides_broadcast(table, &result->sizes, &result->access.strides, sizes->rank);
-    if (sym_is(dims_product(table, sizes), 0))
-        add_store(l, node, result, expr_number(statement.identity));
-    else
-        add_reduction(l, statement);
-}
-
-static MemRef with_outer_dim(MemRef memref, const Sym *size, const Sym *stride) {
-    dims_insert(&memref.sizes, 0, size);
-    dims_insert(&memref.access.strides, 0, stride);
-    return memref;
-}
-
-// A batch of products, whose operands may reach past their buffers in the last one.
-static const Expr *lower_piecewise_product(Lowerer *l, const Node *node) {
-    MemRef result = result_memref(l, node->type);
-    const Sym *length = node_sym(node, node->args.items[2]);
-    Statement statement = {STATEMENT_ROUTINE, node, result.sizes, .routine = &product_routine,
-                           .total_depth = operand_sizes(node)->at[1]};
-    for (int i = 0; i < 2; i++) {
-        MemRef operand = lowered_in_memory(l, node->args.items[i]);
-        operand.sizes.at[1 - i] = length;
-        PUSH(arena_of(l), statement.inputs,
-             with_outer_dim(operand, result.sizes.at[0], sym_mul(length, operand.access.strides.at[1 - i])));
-    }
-    PUSH(arena_of(l), statement.outputs, result);
-    add_statement(l, statement);
-    return expr_load(arena_of(l), result.access);
-}
-
-static MemRef in_pieces(const Node *node, MemRef operand, Pieces pieces) {
-    if (!pieces.samples) return with_outer_dim(operand, integer(node, 1), integer(node, 0));
-    operand.sizes.at[0] = integer(node, pieces.samples);
-    return with_outer_dim(operand, integer(node, pieces.count),
-                          sym_scale(operand.access.strides.at[0], pieces.samples));
-}
-
-static const Expr *lower_contract(Lowerer *l, const Node *node) {
-    const Value *args = node->args.items;
-    MemRef operands[] = {lowered_as_typed(l, args[0]), lowered_as_typed(l, args[1])},
-           result = result_memref(l, node->type);
-    Pieces pieces = contraction_pieces(&operands[0], &operands[1], &result, lowerer_plan(l)->target);
-    Dims sizes = operands[0].sizes;
-    for (int d = 0; d < sizes.rank; d++)
-        if (sym_is(sizes.at[d], 1)) sizes.at[d] = operands[1].sizes.at[d];
-    if (pieces.count == 0) {
-        add_sum(
-            l, node, &result, &sizes,
-            APPLY(l, "aten.mul.Tensor", lowered_over(l, args[0], &sizes), lowered_over(l, args[1], &sizes)));
-    } else if (pieces.count == 1 || sizes.rank == SJ_MAX_RANK) {
-        add_routine(l, node, &contraction_routine, operands, 2);
-    } else {
-        MemRef partials = with_outer_dim(result, integer(node, pieces.count), result.access.buffer->count);
-        partials = temporary_memref(l, node->type->dtype, &partials.sizes, &partials.access.strides);
-        Statement statement = {STATEMENT_ROUTINE, node, partials.sizes, .routine = &contraction_routine};
-        for (int i = 0; i < 2; i++) PUSH(arena_of(l), statement.inputs, in_pieces(node, operands[i], pieces));
-        PUSH(arena_of(l), statement.outputs, partials);
-        add_statement(l, statement);
-        add_sum(l, node, &result, &partials.sizes, expr_load(arena_of(l), partials.access));
-    }
-    return expr_load(arena_of(l), result.access);
-}
-
-// The node's arguments are tensors, then a mask or None, then is_causal.
-static Statement attention_statement(Lowerer *l, const Node *node, const Routine *routine) {
-    const Value *args = node->args.items, mask = args[node->args.count - 2];
-    Statement statement = {STATEMENT_ROUTINE, node, sizes_of(args[0]), .routine = routine};
-    for (int i = 0; i < node->args.count - 2; i++)
-        PUSH(arena_of(l), statement.inputs, lowered_in_memory(l, args[i]));
-    for (int i = 0; i < node->type->count; i++)
-        PUSH(arena_of(l), statement.outputs, result_memref(l, node->type->items[i]));
-    if (is_none(mask)) return statement;
-    MemRef memref = lowered_in_memory(l, mask);
-    memref.access.strides =
-        strides_broadcast(memref.access.offset->table, &memref.sizes, &memref.access.strides, 4);
-    memref.sizes = statement.sizes;
-    memref.sizes.at[3] = size_of(args[1], 2);
-    PUSH(arena_of(l), statement.inputs, memref);
-    return statement;
-}
-
-static const Expr *lower_attend(Lowerer *l, const Node *node) {
-    add_statement(l, attention_statement(l, node, &attention_routine));
-    return NULL;
-}
-
-static const Expr *lower_attend_backward(Lowerer *l, const Node *node) {
-    Statement statement = attention_statement(l, node, &attention_backward_routine);
-    const Sym *pieces = sym_int(statement.sizes.at[0]->table, attention_pieces(&statement.sizes));
-    int shared = sym_is(pieces, 1) ? 0 : 2; // the gradients of keys and values
-    MemRef results[2], partials[2];
-    for (int i = 0; i < shared; i++) {
-        MemRef *output = &statement.outputs.items[1 + i];
-        const Sym *pitch = output->access.buffer->count;
-        results[i] = *output;
-        MemRef stacked = with_outer_dim(*output, pieces, pitch);
-        partials[i] =
-            temporary_memref(l, output->access.buffer->dtype, &stacked.sizes, &stacked.access.strides);
-        output->access.buffer = partials[i].access.buffer;
-        dims_push(&output->sizes, pieces);
-        dims_push(&output->access.strides, pitch);
-    }
-    add_statement(l, statement);
-    for (int i = 0; i < shared; i++)
-        add_sum(l, node, &results[i], &partials[i].sizes, expr_load(arena_of(l), partials[i].access));
-    return NULL;
 }
 
 static const Expr *lower_scan(Lowerer *l, const Node *node) {

@@ -1,5 +1,5 @@
 // Packing: copying panels so that they are contiguous across, whatever their strides were.
-#include "jit/kernels/tile.h"
+#include "jit/kernels/products/tile.h"
 
 typedef enum Contiguity { ACROSS, ALONG, NEITHER } Contiguity;
 
@@ -7,7 +7,7 @@ typedef enum Contiguity { ACROSS, ALONG, NEITHER } Contiguity;
 enum { MOST_ROWS_TRANSPOSED = 8 };
 
 typedef struct Packing {
-    TileShape shape;
+    Tile tile;
     sj_dtype dtype;
     int step; // between panels
     Panel from;
@@ -21,7 +21,7 @@ static Ref source_at(const Packing *p, Ref across, Ref k) {
 }
 
 static void put(const Packing *p, Ref value, Ref panel, Ref column, Ref k) {
-    Element element = register_element(p->shape.dtype);
+    Element element = register_element(p->tile.dtype);
     Ref start = ssa_at(p->to, ssa_mul(panel, p->panel_pitch), element);
     ssa_store(value, ssa_at(ssa_at(start, ssa_mul(k, p->pitch), element), column, element), NULL);
 }
@@ -45,7 +45,7 @@ static Ref read_stored(const Packing *p, Place place, Ref k) {
 
 // Here and below, k is a step of the tile's depth.
 static Ref fetch(const Packing *p, Place place, Ref k) {
-    if (!p->shape.takes_pairs) return decode(read_stored(p, place, k), p->dtype);
+    if (tile_steps(p->tile) == 1) return decode(read_stored(p, place, k), p->dtype);
     Ref first = ssa_add(k, k), second = ssa_min(ssa_add(first, 1), ssa_sub(p->depth, 1));
     Ref high = ssa_shl(ssa_widen(read_stored(p, place, second), I32), 16);
     Ref exists = ssa_convert(ssa_sub(first, second), I32); // all ones, or 0
@@ -67,14 +67,14 @@ static Ref panel_count(const Packing *p) {
 }
 
 static void copy_row(const Packing *p, Ref panel, Ref k) {
-    for (int column = 0; column < tile_columns(p->shape); column += p->shape.lanes)
-        put(p, fetch(p, (Place){p->shape.lanes, ssa_add(ssa_mul(panel, p->step), column)}, k), panel,
+    for (int column = 0; column < tile_width(p->tile); column += p->tile.lanes)
+        put(p, fetch(p, (Place){p->tile.lanes, ssa_add(ssa_mul(panel, p->step), column)}, k), panel,
             ssa_index(function_of(k), column), k);
 }
 
 static void pack_across(const Packing *p) {
-    int lanes = p->shape.lanes, width = tile_columns(p->shape), step = p->step;
-    Ref zero = ssa_index(function_of(p->to), 0), depth = tile_depth(p->shape, p->depth);
+    int lanes = p->tile.lanes, width = tile_width(p->tile), step = p->step;
+    Ref zero = ssa_index(function_of(p->to), 0), depth = tile_depth(p->tile, p->depth);
     Ref full = ssa_div(ssa_max(ssa_add(p->count, step - width), 0), step);
     SSA_FOR (k, zero, ssa_select(ssa_gt(full, 0), depth, 0), 1)
         SSA_FOR (panel, zero, full, 1) copy_row(p, panel, k);
@@ -120,7 +120,7 @@ static void transpose_group(const Packing *p, const Ref *rows, int lanes, int gr
 }
 
 static bool splits_pairs(const Packing *p) {
-    return moves_pairs(p) && !p->shape.takes_pairs;
+    return moves_pairs(p) && tile_steps(p->tile) == 1;
 }
 
 static void put_transposed(const Packing *p, Ref value, Ref panel, Ref column, Ref k) {
@@ -132,7 +132,7 @@ static void put_transposed(const Packing *p, Ref value, Ref panel, Ref column, R
     put(p, ssa_and(value, -0x10000), panel, column, ssa_add(ssa_add(k, k), 1));
 }
 
-// Rows are too short for a processor to foresee. Each step asks for its share of the lines of the next rows.
+// Rows are too short for the hardware to prefetch, so each step prefetches a share of the next rows.
 static void prefetch_rows(const Packing *p, Ref first_row, int lanes, int group, Ref k) {
     int elements = 1 + moves_pairs(p), step_bytes = group * elements * (int)sj_dtype_size(p->dtype);
     int count = MAX(1, lanes * step_bytes / CACHE_LINE);
@@ -141,10 +141,10 @@ static void prefetch_rows(const Packing *p, Ref first_row, int lanes, int group,
 }
 
 static void pack_by_rows(const Packing *p, Ref panel, bool is_contiguous) {
-    int lanes = MIN(p->shape.lanes, MOST_ROWS_TRANSPOSED), group = MIN(lanes, SHUFFLE_GROUP);
+    int lanes = MIN(p->tile.lanes, MOST_ROWS_TRANSPOSED), group = MIN(lanes, SHUFFLE_GROUP);
     Ref zero = ssa_index(function_of(p->to), 0),
         whole_groups = ssa_and(ssa_ashr(p->depth, (int)moves_pairs(p)), is_contiguous ? -group : 0);
-    SSA_FOR (column, zero, tile_columns(p->shape), lanes) {
+    SSA_FOR (column, zero, tile_width(p->tile), lanes) {
         Ref rows[MOST_ROWS_TRANSPOSED], values[MOST_ROWS_TRANSPOSED];
         Ref across = ssa_add(ssa_mul(panel, p->step), column);
         for (int lane = 0; lane < lanes; lane++)
@@ -154,7 +154,7 @@ static void pack_by_rows(const Packing *p, Ref panel, bool is_contiguous) {
             transpose_group(p, rows, lanes, group, k, values);
             for (int v = 0; v < group; v++) put_transposed(p, values[v], panel, column, ssa_add(k, v));
         }
-        SSA_FOR (k, ssa_shl(whole_groups, (int)splits_pairs(p)), tile_depth(p->shape, p->depth), 1)
+        SSA_FOR (k, ssa_shl(whole_groups, (int)splits_pairs(p)), tile_depth(p->tile, p->depth), 1)
             put(p, fetch(p, (Place){lanes, .rows = rows}, k), panel, column, k);
     }
 }
@@ -162,8 +162,8 @@ static void pack_by_rows(const Packing *p, Ref panel, bool is_contiguous) {
 static const Function *pack_function(Module *module, Packing p, Contiguity contiguity) {
     static const char *const names[] = {[ACROSS] = "pack", [ALONG] = "transpose", [NEITHER] = "gather"};
     const char *name = format(module->arena, "%s_%s_%dx%d_by_%d", names[contiguity],
-                              p.shape.takes_pairs ? "pairs" : sj_dtype_name(p.dtype), p.shape.vectors,
-                              p.shape.lanes, p.step);
+                              tile_steps(p.tile) > 1 ? "pairs" : sj_dtype_name(p.dtype), p.tile.vectors,
+                              p.tile.lanes, p.step);
     const Function *known = function_named(module, name);
     if (known) return known;
     Function *f = function_begin(module, name, VOID);
@@ -187,13 +187,13 @@ static void call_pack(Packing p) {
              p.from.along, p.count, p.depth, p.pitch, p.panel_pitch);
 }
 
-void emit_pack(TileShape shape, sj_dtype dtype, Panel from, Ref count, Ref depth, Ref to, Ref pitch) {
-    call_pack((Packing){shape, dtype, tile_columns(shape), from, count, depth, to, pitch,
+void emit_pack(Tile tile, sj_dtype dtype, Panel from, Ref count, Ref depth, Ref to, Ref pitch) {
+    call_pack((Packing){tile, dtype, tile_width(tile), from, count, depth, to, pitch,
                         ssa_index(function_of(to), 0)});
 }
 
-void emit_pack_panels(TileShape shape, sj_dtype dtype, Panel from, Ref count, Ref depth, Panels to) {
+void emit_pack_panels(Tile tile, sj_dtype dtype, Panel from, Ref count, Ref depth, Panels to) {
     Function *f = function_of(count);
-    call_pack((Packing){shape, dtype, to.step, from, count, depth, to.start, ssa_index(f, to.pitch),
+    call_pack((Packing){tile, dtype, to.step, from, count, depth, to.start, ssa_index(f, to.pitch),
                         ssa_index(f, to.panel_pitch)});
 }

@@ -5,7 +5,7 @@
 // inlining would repeat its work.
 #pragma once
 
-#include "jit/plan/plan.h"
+#include "jit/lower/passes.h"
 
 typedef struct Lowerer Lowerer;
 
@@ -22,6 +22,21 @@ typedef struct Lowering {
 const Lowering *lowering_of(const Op *op);
 
 Plan *lowerer_plan(Lowerer *l);
+
+static inline Arena *arena_of(Lowerer *l) {
+    return lowerer_plan(l)->arena;
+}
+
+static inline const Sym *integer(const Node *node, int64_t value) {
+    return sym_int(node->type->offset->table, value);
+}
+
+static inline const Dims *operand_sizes(const Node *node) {
+    return &type_of(node->args.items[0])->sizes;
+}
+
+const Expr *apply_pointwise(Lowerer *l, const Op *op, const Expr *const *operands);
+#define APPLY(l, name, ...) apply_pointwise(l, op_named(name), (const Expr *[]){__VA_ARGS__})
 
 // A number or a tensor, over its own dimensions.
 const Expr *lowered(Lowerer *l, Value value);
@@ -47,8 +62,32 @@ void add_store(Lowerer *l, const Node *node, const MemRef *target, const Expr *v
 const Expr *add_routine(Lowerer *l, const Node *node, const Routine *routine, const MemRef *inputs,
                         int count);
 
-// reduce.c. Splits a long reduction in two stages, so that threads can share it.
+// sums.c
+
+// A sum that threads may share, as pieces with partial results of their own.
+typedef struct LongSum {
+    int64_t terms, shortest; // the latter for a piece to be worth the traffic of its partial result
+    int64_t units, wanted;   // that threads can share if it is not split, and that would be enough
+    const Sym *outermost;    // its outermost size, which the pieces should divide; may be NULL
+} LongSum;
+
+// 1 if it stays whole.
+int64_t piece_count(LongSum sum);
+// Memory like `result` for each piece, along a new first dimension.
+MemRef partial_results(Lowerer *l, const MemRef *result, int64_t pieces);
+// Sums `terms`, which range over `sizes`, into the dimensions that `result` has.
+void add_sum(Lowerer *l, const Node *node, const MemRef *result, const Dims *sizes, const Expr *terms);
+// Splits it if it is long.
 void add_reduction(Lowerer *l, Statement statement);
+MemRef with_outer_dim(MemRef memref, const Sym *size, const Sym *stride);
+
+// products.c
+
+const Expr *lower_product(Lowerer *l, const Node *node);
+const Expr *lower_piecewise_product(Lowerer *l, const Node *node);
+const Expr *lower_contract(Lowerer *l, const Node *node);
+const Expr *lower_attend(Lowerer *l, const Node *node);
+const Expr *lower_attend_backward(Lowerer *l, const Node *node);
 
 // packing.c. Once the nodes are lowered.
 void share_packings(Lowerer *l);

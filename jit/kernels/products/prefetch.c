@@ -1,0 +1,103 @@
+// Prefetching between a product's tiles.
+//
+// A tile leaves memory idle, while packing and epilogues wait for it. So before each tile the generator asks
+// for a share of what those will read next.
+#include "jit/kernels/products/block.h"
+
+enum { LEAST_DEPTH_AHEAD = 64, LEAST_PANELS_AHEAD = 4 };
+
+// `lines` lines, `pitch` elements apart, of `length` elements each.
+static void prefetch(const Block *b, Ref start, sj_dtype dtype, Ref pitch, Ref lines, Ref length) {
+    Element element = memory_element(dtype);
+    SSA_FOR (line, b->zero, lines, 1)
+        SSA_FOR (i, b->zero, length, CACHE_LINE / element_bytes(element))
+            ssa_prefetch(ssa_at(ssa_at(start, ssa_mul(line, pitch), element), i, element));
+}
+
+static bool is_in_memory(const Kernel *kernel, const Buffer *buffer) {
+    FOR_EACH (use, kernel->uses)
+        if (use->buffer == buffer) return true;
+    return false;
+}
+
+static void prefetch_epilogue(const Block *b, Interval strip, Ref first_column) {
+    Emitter *e = b->at.e;
+    const Schedule *s = b->s;
+    SCRATCH_ARENA(scratch);
+    Accesses accesses = {0};
+    PUSH(scratch, accesses, &s->product.result->access);
+    FOR_EACH (statement, e->kernel->statements) {
+        Accesses own = statement_accesses(scratch, *statement);
+        FOR_EACH (access, own) PUSH(scratch, accesses, *access);
+    }
+    Table seen = {0};
+    FOR_EACH (entry, accesses) {
+        const Access *access = *entry;
+        if (!is_in_memory(e->kernel, access->buffer) || map_get(&seen, access->buffer) || access->indirect ||
+            !sym_is(access->strides.at[s->right.dim], 1) || sym_is(access->strides.at[s->left.dim], 0))
+            continue;
+        map_set(scratch, &seen, access->buffer, access->buffer);
+        Ref pitch = emit_sym(e, access->strides.at[s->left.dim]);
+        Ref start = ssa_at(matrix_start(b, access), ssa_add(ssa_mul(strip.first, pitch), first_column),
+                           memory_element(access->buffer->dtype));
+        prefetch(b, start, access->buffer->dtype, pitch, strip.count, number(b, tile_width(s->tile)));
+    }
+}
+
+// `count` rows or columns of a slab are fetched over `turns` turns. This is the share of one.
+static void prefetch_share(const Block *b, Panel next, int64_t count, Ref turn, Ref turns) {
+    const Schedule *s = b->s;
+    Element element = memory_element(s->product.dtype);
+    int64_t unit = next.along == b->one ? CACHE_LINE / element_bytes(element) : 1;
+    Ref share = ssa_mul(ssa_ceil_div(b->slab.steps.count, ssa_mul(turns, unit)), unit),
+        k = ssa_mul(turn, share);
+    Ref depth = ssa_min(ssa_sub(b->slab.steps.count, k), share),
+        start = ssa_at(next.start, ssa_mul(k, next.along), element);
+    if (next.along == b->one)
+        prefetch(b, start, s->product.dtype, next.across, number(b, count), depth);
+    else if (next.across == b->one)
+        prefetch(b, start, s->product.dtype, next.along, depth, number(b, count));
+}
+
+static bool outgrows_cache(const Block *b, int64_t elements) {
+    return elements * element_bytes(b->element) >= 2 * b->at.e->target->large_bytes;
+}
+
+// The panel in the same place of the next slab, or else of the next block.
+static void prefetch_right(const Block *b, const Strip *strip, Ref column) {
+    const Schedule *s = b->s;
+    Panel next = in_place(b, &s->right, ssa_add(b->columns.first, column));
+    Ref further =
+        ssa_select(b->slab.is_last,
+                   ssa_sub(ssa_mul(b->columns.count, next.across), ssa_mul(b->slab.steps.first, next.along)),
+                   ssa_mul(b->slab.steps.count, next.along));
+    next.start = ssa_at(next.start, further, memory_element(s->product.dtype));
+    prefetch_share(b, next, tile_width(s->tile), ssa_div(ssa_sub(strip->rows.first, b->rows.first), s->strip),
+                   ssa_max(ssa_ceil_div(b->rows.count, s->strip), 1));
+}
+
+// Where memory is the limit anyway, asking early only adds work.
+void prefetch_ahead(const Block *b, const Strip *strip, Ref column) {
+    const Schedule *s = b->s;
+    int64_t width = tile_width(s->tile), rows = s->left.size->hint.integer,
+            columns = s->right.size->hint.integer, depth = s->product.depth->hint.integer;
+    if (s->tile.kind != &outer_tiles || s->product.is_gathered || schedule_streams(s) ||
+        depth < LEAST_DEPTH_AHEAD)
+        return;
+    if (outgrows_cache(b, rows * columns)) {
+        if (!s->sweeps_left && !b->direct) {
+            SSA_IF (b->slab.is_last) prefetch_epilogue(b, strip->rows, ssa_add(b->columns.first, column));
+        }
+        Panel sums = sums_at(b, strip, column);
+        SSA_IF (ssa_gt(b->slab.steps.first, b->direct ? -1 : 0))
+            prefetch(b, sums.start, s->tile.dtype, sums.along, strip->rows.count, number(b, width));
+    }
+    if (s->prefetches_right) prefetch_right(b, strip, column);
+    if (!outgrows_cache(b, rows * depth) || columns < LEAST_PANELS_AHEAD * width) return;
+    int64_t together = rows_packed_together(s);
+    Ref turns = ssa_max(ssa_ceil_div(b->columns.count, width), 1);
+    Ref strips_before = ssa_div(ssa_sub(strip->rows.first, strip->packed.first), s->strip);
+    prefetch_share(b, in_place(b, &s->left, ssa_add(strip->packed.first, together)), together,
+                   ssa_add(ssa_mul(strips_before, turns), ssa_div(column, width)),
+                   ssa_mul(turns, together / s->strip));
+}

@@ -1,0 +1,22 @@
+// The passes that turn a graph into a plan's statements. Unlike those of jit/plan/, they know which kernels
+// exist and what those cost.
+#pragma once
+
+#include "jit/plan/plan.h"
+
+// What an earlier pass asks of lowering for one node.
+typedef struct Advice {
+    bool avoids_memory; // each of its users should compute it, if that is cheap
+    bool is_late;       // as a statement has it
+} Advice;
+
+// Whether a graph may keep this operator; all others must be decomposed.
+bool plan_lowers(const Op *op);
+
+// Computes cheap, large values again in the backward pass, and sets `advice` by node id; or else gives the
+// graph back.
+Graph *rematerialize(sj_context *context, Arena *arena, Graph *graph, int64_t large_bytes,
+                     const Advice **advice);
+
+// The plan's graph is functional, and made of operators that plan_lowers. `advice` may be NULL.
+void plan_lower(Plan *plan, const Advice *advice);

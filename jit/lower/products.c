@@ -1,0 +1,148 @@
+// The lowering of matrix products, contractions and attention.
+#include "jit/kernels/routines.h"
+#include "jit/lower/lower.h"
+#include "lib/ops/compose.h"
+
+// How many units of work each kind of kernel should have before its sums stay whole, and how many terms make
+// a contraction's piece worthwhile. Attention's partial results are large beside its work, so it wants fewer.
+enum { CONTRACTION_BLOCKS = 32, SHORTEST_CONTRACTION = 512, ATTENTION_UNITS = 8 };
+
+// With a depth of 1 it is pointwise, and so can be inlined. A sum starts from 0, which makes -0 into 0.
+static const Expr *lower_outer_product(Lowerer *l, const Node *node) {
+    const Expr *operands[2], *numbers[2];
+    for (int i = 0; i < 2; i++) {
+        operands[i] = lowered_over(l, node->args.items[i], &node->type->sizes);
+        numbers[i] = expr_convert(arena_of(l), expr_number(integer(node, i)), node->type->dtype);
+    }
+    return APPLY(l, "aten.add.Tensor", APPLY(l, "aten.mul.Tensor", operands[0], operands[1]), numbers[0],
+                 numbers[1]);
+}
+
+const Expr *lower_product(Lowerer *l, const Node *node) {
+    sj_dtype dtype = dtype_of(node->args.items[0]);
+    if (sym_is(operand_sizes(node)->at[node->type->sizes.rank - 1], 1) &&
+        (dtype == SJ_F32 || dtype == SJ_F64))
+        return lower_outer_product(l, node);
+    MemRef operands[] = {lowered_in_memory(l, node->args.items[0]),
+                         lowered_in_memory(l, node->args.items[1])};
+    return add_routine(l, node, &product_routine, operands, 2);
+}
+
+// A batch of products, whose operands may reach past their buffers in the last one.
+const Expr *lower_piecewise_product(Lowerer *l, const Node *node) {
+    MemRef result = result_memref(l, node->type);
+    const Sym *length = node_sym(node, node->args.items[2]);
+    Statement statement = {STATEMENT_ROUTINE, node, result.sizes, .routine = &product_routine,
+                           .total_depth = operand_sizes(node)->at[1]};
+    for (int i = 0; i < 2; i++) {
+        MemRef operand = lowered_in_memory(l, node->args.items[i]);
+        operand.sizes.at[1 - i] = length;
+        PUSH(arena_of(l), statement.inputs,
+             with_outer_dim(operand, result.sizes.at[0], sym_mul(length, operand.access.strides.at[1 - i])));
+    }
+    PUSH(arena_of(l), statement.outputs, result);
+    add_statement(l, statement);
+    return expr_load(arena_of(l), result.access);
+}
+
+// The size of the operands' first dimension, if that is summed and static, as a batch's is in a weight's
+// gradient.
+static const Sym *summed_samples(const MemRef *operands, const MemRef *result) {
+    const Sym *size = operands[0].sizes.at[0];
+    bool is_summed = sym_is(result->sizes.at[0], 1) && sym_same(size, operands[1].sizes.at[0]);
+    return is_summed && sym_is_constant(size) && size->hint.integer > 0 ? size : NULL;
+}
+
+static int64_t contraction_pieces(Lowerer *l, const MemRef *operands, const MemRef *result) {
+    ContractionSize size = contraction_size(&operands[0], &operands[1], result, lowerer_plan(l)->target);
+    if (size.small_blocks >= 2 * CONTRACTION_BLOCKS || result->sizes.rank == SJ_MAX_RANK) return 1;
+    return piece_count((LongSum){size.terms, SHORTEST_CONTRACTION, size.blocks, CONTRACTION_BLOCKS,
+                                 summed_samples(operands, result)});
+}
+
+// Pieces of whole samples have operands of their own, so a chain can feed them one at a time. Otherwise the
+// routine divides the depth.
+static MemRef in_pieces(const Node *node, MemRef operand, const Sym *samples, int64_t pieces) {
+    if (!samples || samples->hint.integer % pieces)
+        return with_outer_dim(operand, integer(node, 1), integer(node, 0));
+    int64_t each = samples->hint.integer / pieces;
+    operand.sizes.at[0] = integer(node, each);
+    return with_outer_dim(operand, integer(node, pieces), sym_scale(operand.access.strides.at[0], each));
+}
+
+static void add_contraction(Lowerer *l, const Node *node, const MemRef *operands, const MemRef *result) {
+    int64_t pieces = contraction_pieces(l, operands, result);
+    if (pieces == 1) {
+        add_routine(l, node, &contraction_routine, operands, 2);
+        return;
+    }
+    MemRef partials = partial_results(l, result, pieces);
+    Statement statement = {STATEMENT_ROUTINE, node, partials.sizes, .routine = &contraction_routine};
+    for (int i = 0; i < 2; i++)
+        PUSH(arena_of(l), statement.inputs,
+             in_pieces(node, operands[i], summed_samples(operands, result), pieces));
+    PUSH(arena_of(l), statement.outputs, partials);
+    add_statement(l, statement);
+    add_sum(l, node, result, &partials.sizes, expr_load(arena_of(l), partials.access));
+}
+
+const Expr *lower_contract(Lowerer *l, const Node *node) {
+    const Value *args = node->args.items;
+    MemRef operands[] = {lowered_as_typed(l, args[0]), lowered_as_typed(l, args[1])},
+           result = result_memref(l, node->type);
+    if (contraction_vectorizes(&operands[0], &operands[1], &result)) {
+        add_contraction(l, node, operands, &result);
+    } else {
+        Dims sizes = operands[0].sizes;
+        for (int d = 0; d < sizes.rank; d++)
+            if (sym_is(sizes.at[d], 1)) sizes.at[d] = operands[1].sizes.at[d];
+        add_sum(
+            l, node, &result, &sizes,
+            APPLY(l, "aten.mul.Tensor", lowered_over(l, args[0], &sizes), lowered_over(l, args[1], &sizes)));
+    }
+    return expr_load(arena_of(l), result.access);
+}
+
+// The node's arguments are tensors, then a mask or None, then is_causal.
+static Statement attention_statement(Lowerer *l, const Node *node, const Routine *routine) {
+    const Value *args = node->args.items, mask = args[node->args.count - 2];
+    Statement statement = {STATEMENT_ROUTINE, node, sizes_of(args[0]), .routine = routine};
+    for (int i = 0; i < node->args.count - 2; i++)
+        PUSH(arena_of(l), statement.inputs, lowered_in_memory(l, args[i]));
+    for (int i = 0; i < node->type->count; i++)
+        PUSH(arena_of(l), statement.outputs, result_memref(l, node->type->items[i]));
+    if (is_none(mask)) return statement;
+    MemRef memref = lowered_in_memory(l, mask);
+    memref.access.strides =
+        strides_broadcast(memref.access.offset->table, &memref.sizes, &memref.access.strides, 4);
+    memref.sizes = statement.sizes;
+    memref.sizes.at[3] = size_of(args[1], 2);
+    PUSH(arena_of(l), statement.inputs, memref);
+    return statement;
+}
+
+const Expr *lower_attend(Lowerer *l, const Node *node) {
+    add_statement(l, attention_statement(l, node, &attention_routine));
+    return NULL;
+}
+
+const Expr *lower_attend_backward(Lowerer *l, const Node *node) {
+    Statement statement = attention_statement(l, node, &attention_backward_routine);
+    const Sym *const *sizes = statement.sizes.at; // batch, heads, queries, features
+    int64_t pieces = piece_count((LongSum){sizes[2]->hint.integer, BLOCK_QUERIES,
+                                           sizes[0]->hint.integer * sizes[1]->hint.integer, ATTENTION_UNITS});
+    int shared = pieces == 1 ? 0 : 2; // the gradients of keys and values
+    MemRef results[2], partials[2];
+    for (int i = 0; i < shared; i++) {
+        MemRef *output = &statement.outputs.items[1 + i];
+        results[i] = *output;
+        partials[i] = partial_results(l, output, pieces);
+        output->access.buffer = partials[i].access.buffer;
+        dims_push(&output->sizes, partials[i].sizes.at[0]);
+        dims_push(&output->access.strides, partials[i].access.strides.at[0]);
+    }
+    add_statement(l, statement);
+    for (int i = 0; i < shared; i++)
+        add_sum(l, node, &results[i], &partials[i].sizes, expr_load(arena_of(l), partials[i].access));
+    return NULL;
+}

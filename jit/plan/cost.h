@@ -1,0 +1,25 @@
+// What it costs to share work among threads, in cycles of one core.
+#pragma once
+
+#include "lib/base/containers.h"
+
+// Below this many cycles, sharing work costs more than it saves.
+enum { WORK_WORTH_A_BARRIER = 4000, WORK_WORTH_THREADS = 30000 };
+
+// Of a kernel, or of a chain of them.
+typedef struct Cost {
+    double work;      // that one thread would need for all of it
+    double redundant; // more work, which dividing it into units has added
+    double per_call;  // more again for each range of units that a thread takes, such as packing an operand
+} Cost;
+
+// Until the last core is done, if it has this many equal units.
+static inline double cost_duration(Cost cost, int64_t units, int cores) {
+    units = MAX(1, units);
+    return (cost.work + cost.redundant) * (double)ceil_div(units, cores) / (double)units + cost.per_call;
+}
+
+// Kernels that are not chained need a barrier, and read their operands from beyond the cache that wrote them.
+static inline double cost_of_not_chaining(double duration, int cores) {
+    return 1.15 * duration + WORK_WORTH_A_BARRIER;
+}
