@@ -10,7 +10,8 @@ target_link_libraries(stepjit_objects PUBLIC ${STEPJIT_DEPENDENCIES})
 
 # The fixed parts of exported headers are C files, which the assembler embeds: see lib/base/embed.h.
 file(GLOB embedded CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/jit/aot/templates/* ${PROJECT_SOURCE_DIR}/jit/target/*/*.h
-    ${PROJECT_SOURCE_DIR}/jit/runtime/launch.h)
+    ${PROJECT_SOURCE_DIR}/jit/runtime/launch.h ${PROJECT_SOURCE_DIR}/jit/runtime/team.h
+    ${PROJECT_SOURCE_DIR}/jit/plan/shares.h)
 file(GLOB embedders CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/jit/aot/templates.c ${PROJECT_SOURCE_DIR}/jit/target/*/*.c)
 set_source_files_properties(${embedders} PROPERTIES
     COMPILE_DEFINITIONS PROJECT_ROOT="${PROJECT_SOURCE_DIR}" OBJECT_DEPENDS "${embedded}")

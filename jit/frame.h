@@ -1,13 +1,12 @@
 // The frame: the one array through which a call and its compiled code talk. A module has two entries:
 //
 //     int64_t prepare(Slot *frame, char *workspace);
-//     void run(Slot *frame, int64_t first, int64_t end, int64_t thread, int64_t threads, void
-//     (*barrier)(void));
+//     void run(Slot *frame, int64_t first, int64_t end, int64_t first_row, int64_t end_row, int64_t thread);
 //
 // The caller fills in the symbols and the addresses of inputs and outputs. `prepare` fills in all else, and
 // gives the bytes of workspace that the temporaries take; after those, each thread needs `scratch_bytes`. It
-// does not touch the workspace, so it may be called again with a larger one. Every thread then calls `run`
-// for a segment.
+// does not touch the workspace, so it may be called again with a larger one. `run` takes a range of rows
+// through a range of chains, and jit/runtime/team.h shares those out.
 #pragma once
 
 #include "jit/plan/plan.h"
@@ -17,7 +16,13 @@ typedef union Slot {
     void *pointer;
 } Slot;
 
-enum { SLOT_FAILED, SLOT_SCRATCH, SLOT_OBSERVER, FIRST_SYMBOL_SLOT };
+enum {
+    SLOT_FAILED = SJX_SLOT_FAILED_,
+    SLOT_SCRATCH = SJX_SLOT_SCRATCH_,
+    SLOT_OBSERVER = SJX_SLOT_OBSERVER_,
+    SLOT_CHAINS = SJX_SLOT_CHAINS_,
+    FIRST_SYMBOL_SLOT
+};
 
 // If the caller puts one in its slot after `prepare`, a thread tells it -1 before a kernel and the task
 // after.

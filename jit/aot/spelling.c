@@ -17,7 +17,7 @@ static const char RESERVED[] =
     "reinterpret_cast requires restrict return short signed size_t sizeof st_atime st_ctime st_mtime static "
     "static_assert static_cast stderr stdin stdout struct switch template this thread_local throw true try "
     "typedef typeid typename typeof typeof_unqual uint8_t uint16_t union unix unsigned using virtual void "
-    "volatile wchar_t while xor xor_eq I L_ctermid L_cuserid L_tmpnam P_tmpdir";
+    "volatile wchar_t while xor xor_eq I L_ctermid L_cuserid L_tmpnam P_tmpdir sched_priority";
 
 // The system's headers have thousands, such as EOF, EIO and M_E. W1 and LR are too short to be among them.
 static bool may_be_macro(const char *word) {

@@ -8,6 +8,8 @@
 EMBED(header_template, "jit/aot/templates/step.h.in");
 EMBED(types_template, "jit/aot/templates/types.h");
 EMBED(text_template, "jit/aot/templates/text.h");
+EMBED(shares_template, "jit/plan/shares.h");
+EMBED(team_template, "jit/runtime/team.h");
 EMBED(launch_template, "jit/runtime/launch.h");
 EMBED(values_template, "jit/aot/templates/values.h");
 EMBED(cpu_template, "jit/aot/templates/cpu.h");
@@ -25,8 +27,9 @@ const char *shared_types(void) {
 
 // Each file includes those that it builds on, so that it compiles by itself. Joined, they need not.
 const char *shared_runtime(Arena *arena, const char *probe) {
-    const char *const parts[] = {text_template, values_template, cpu_template,  launch_template,
-                                 call_template, state_template,  files_template};
+    const char *const parts[] = {text_template,   values_template, cpu_template,
+                                 shares_template, team_template,   launch_template,
+                                 call_template,   state_template,  files_template};
     Text text = {arena};
     if (probe) text_add(&text, "%s\n", probe);
     for (int i = 0; i < COUNT_OF(parts); i++)

@@ -1,26 +1,20 @@
 // The two entries of a module, which frame.h describes.
 //
 // The schedule is data and `run` walks it, so a step's own code does not grow with its length.
+#include <stddef.h>
+
 #include "jit/kernels/elements.h"
 
-enum {
-    CHAIN_ROWS,
-    CHAIN_GRANULE,
-    CHAIN_BLOCK,
-    CHAIN_SHIFT,
-    CHAIN_FIRST_TASK,
-    CHAIN_END_TASK,
-    CHAIN_BARRIER,
-    CHAIN_FIELDS
-};
+#define CHAIN_FIELD(name) ((int64_t)(offsetof(sjx_chain_, name) / sizeof(int64_t)))
+enum { CHAIN_FIELDS = sizeof(sjx_chain_) / sizeof(int64_t) };
 enum { TASK_OPERANDS, TASK_SCALE, TASK_EXTENT, TASK_COMMITS, TASK_FIELDS };
 
 typedef Vec(int64_t) Integers;
 
-typedef struct Schedule {
+typedef struct Tables {
     Integers chains, tasks, operands;
     Vec(const Function *) kernels; // by task
-} Schedule;
+} Tables;
 
 static void append(Arena *arena, Integers *list, const int64_t *integers, int count) {
     for (int i = 0; i < count; i++) PUSH(arena, *list, integers[i]);
@@ -52,7 +46,7 @@ static void describe_task(FrameLayout *layout, const Kernel *kernel) {
     PUSH(graph->arena, layout->tasks, task);
 }
 
-static void add_task(Generator *g, Schedule *s, const Kernel *kernel) {
+static void add_task(Generator *g, Tables *s, const Kernel *kernel) {
     Arena *arena = g->module->arena;
     describe_task(g->layout, kernel);
     Emitter e;
@@ -67,24 +61,21 @@ static void add_task(Generator *g, Schedule *s, const Kernel *kernel) {
     append(arena, &s->operands, e.slots.items, e.slots.count);
 }
 
-static void add_chain(Generator *g, Schedule *s, const Chain *chain, int64_t shift) {
+static void add_chain(Generator *g, Tables *s, const Chain *chain, bool ends_phase) {
     int first_task = s->kernels.count;
     FOR_EACH (kernel, chain->kernels) add_task(g, s, *kernel);
-    int64_t fields[CHAIN_FIELDS] = {
-        [CHAIN_ROWS] = slot_of_sym(g, chain->rows),
-        [CHAIN_GRANULE] = chain->granule,
-        [CHAIN_BLOCK] = chain->block ? chain->block : INT64_MAX / 2,
-        [CHAIN_SHIFT] = shift,
-        [CHAIN_FIRST_TASK] = first_task,
-        [CHAIN_END_TASK] = s->kernels.count,
-    };
-    append(g->module->arena, &s->chains, fields, CHAIN_FIELDS);
+    union {
+        sjx_chain_ chain;
+        int64_t fields[CHAIN_FIELDS];
+    } row = {{slot_of_sym(g, chain->rows), chain->granule, chain->block ? chain->block : INT64_MAX / 2,
+              chain->grain, chain->shift, first_task, s->kernels.count, ends_phase}};
+    append(g->module->arena, &s->chains, row.fields, CHAIN_FIELDS);
 }
 
 // In proportion to its rows, as those may be symbolic.
 static const Sym *work_of(const Chain *chain) {
     return sym_scale(chain->rows,
-                     (int64_t)MIN(chain->work / (double)MAX(1, chain->rows->hint.integer) + 1, 0x1p30));
+                     (int64_t)MIN(chain->cost.work / (double)MAX(1, chain->rows->hint.integer) + 1, 0x1p30));
 }
 
 static void add_host_operands(Generator *g, Segment *segment, const MemRef *memrefs, int count) {
@@ -93,8 +84,8 @@ static void add_host_operands(Generator *g, Segment *segment, const MemRef *memr
              {slot_of_buffer(g, memrefs[i].access.buffer), memrefs[i].access.offset});
 }
 
-static Schedule make_schedule(Generator *g) {
-    Schedule s = {0};
+static Tables make_tables(Generator *g) {
+    Tables s = {0};
     FrameLayout *layout = g->layout;
     const Sym *nothing = sym_int(layout->graph->symbols, 0);
     Segment segment = {.work = nothing};
@@ -108,11 +99,8 @@ static Schedule make_schedule(Generator *g) {
             segment = (Segment){segment.end, segment.end, nothing};
             continue;
         }
-        if (segment.end > segment.first)
-            s.chains.items[(segment.end - 1) * CHAIN_FIELDS + CHAIN_BARRIER] = true;
-        int whole_chains = 0; // which are dealt to the threads in turn
         FOR_EACH (chain, phase->chains) {
-            add_chain(g, &s, *chain, chain_is_whole(*chain) ? whole_chains++ : 0);
+            add_chain(g, &s, *chain, chain == &LAST(phase->chains));
             segment.work = sym_add(segment.work, work_of(*chain));
             segment.end++;
         }
@@ -131,7 +119,7 @@ static Ref integer_at(Ref pointer, Operand index) {
 #define INTEGER_AT(pointer, index) integer_at(pointer, OPERAND(index))
 
 typedef struct Runner {
-    Ref frame, thread, threads, scratch;
+    Ref frame, thread, scratch;
     Ref tasks, operands, kernels;
 } Runner;
 
@@ -144,13 +132,12 @@ static void notify(const Runner *r, Ref task) {
 }
 
 static void run_block(const Runner *r, Ref chain, Ref first_row, Ref end_row) {
-    SSA_FOR (index, INTEGER_AT(chain, CHAIN_FIRST_TASK), INTEGER_AT(chain, CHAIN_END_TASK), 1) {
+    SSA_FOR (index, INTEGER_AT(chain, CHAIN_FIELD(first_task)), INTEGER_AT(chain, CHAIN_FIELD(end_task)), 1) {
         Ref task = ssa_at(r->tasks, ssa_mul(index, TASK_FIELDS), I64),
             scale = INTEGER_AT(r->frame, INTEGER_AT(task, TASK_SCALE));
         Ref begin = ssa_mul(first_row, scale),
             end = ssa_min(ssa_mul(end_row, scale), INTEGER_AT(r->frame, INTEGER_AT(task, TASK_EXTENT)));
-        // A failure skips only the writes to inputs, and never a barrier, which other threads may be waiting
-        // at.
+        // A failure skips only the writes to inputs, so the rows still count as done.
         Ref is_cancelled =
             ssa_ne(ssa_and(INTEGER_AT(task, TASK_COMMITS), INTEGER_AT(r->frame, SLOT_FAILED)), 0);
         SSA_IF (ssa_and(ssa_lt(begin, end), ssa_not(is_cancelled))) {
@@ -163,38 +150,24 @@ static void run_block(const Runner *r, Ref chain, Ref first_row, Ref end_row) {
     }
 }
 
-static void run_chain(const Runner *r, Ref chain) {
-    Ref rows = INTEGER_AT(r->frame, INTEGER_AT(chain, CHAIN_ROWS));
-    Mutable *from = ssa_mutable(ssa_index(function_of(chain), 0)), *below = ssa_mutable(rows);
-    SSA_IF (ssa_gt(r->threads, 1)) {
-        // The last granule may be short, so shares are rounded in favour of the earlier threads.
-        Ref granule = INTEGER_AT(chain, CHAIN_GRANULE), granules = ssa_ceil_div(rows, granule);
-        Ref share = ssa_rem(ssa_add(r->thread, INTEGER_AT(chain, CHAIN_SHIFT)), r->threads),
-            before = ssa_mul(granules, share);
-        ssa_set(from, ssa_mul(ssa_div(before, r->threads), granule));
-        ssa_set(below, ssa_min(ssa_mul(ssa_div(ssa_add(before, granules), r->threads), granule), rows));
-    }
-    Ref end = ssa_get(below), block = INTEGER_AT(chain, CHAIN_BLOCK);
-    SSA_FOR (row, ssa_get(from), end, block) run_block(r, chain, row, ssa_min(ssa_add(row, block), end));
-}
-
-static void generate_run(const Generator *g, const Schedule *s) {
+static void generate_run(const Generator *g, const Tables *s) {
     Function *f = function_begin(g->module, "run", VOID);
     f->is_entry = true;
     Runner r = {ssa_parameter(f, PTR)};
     Ref first = ssa_parameter(f, I64), end = ssa_parameter(f, I64);
+    Ref first_row = ssa_parameter(f, I64), end_row = ssa_parameter(f, I64);
     r.thread = ssa_parameter(f, I64);
-    r.threads = ssa_parameter(f, I64);
-    Ref barrier = ssa_parameter(f, PTR), chains = table_of(f, "chains", &s->chains);
-    r.scratch = ssa_at(ssa_read(scalar_of(PTR), ssa_at(r.frame, SLOT_SCRATCH, PTR), NULL),
+    Ref chains = ssa_read(scalar_of(PTR), ssa_at(r.frame, SLOT_CHAINS, I64), NULL);
+    r.scratch = ssa_at(ssa_read(scalar_of(PTR), ssa_at(r.frame, SLOT_SCRATCH, I64), NULL),
                        ssa_mul(r.thread, g->layout->scratch_bytes), I8);
     r.tasks = table_of(f, "tasks", &s->tasks);
     r.operands = table_of(f, "operands", &s->operands);
     r.kernels = ssa_table(f, (DataTable){"kernels", s->kernels.count, .functions = s->kernels.items});
     SSA_FOR (index, first, end, 1) {
-        Ref chain = ssa_at(chains, ssa_mul(index, CHAIN_FIELDS), I64);
-        run_chain(&r, chain);
-        SSA_IF (ssa_ne(INTEGER_AT(chain, CHAIN_BARRIER), 0)) ssa_call_pointer(barrier);
+        Ref chain = ssa_at(chains, ssa_mul(index, CHAIN_FIELDS), I64),
+            block = INTEGER_AT(chain, CHAIN_FIELD(block));
+        Ref below = ssa_min(end_row, INTEGER_AT(r.frame, INTEGER_AT(chain, CHAIN_FIELD(rows_slot))));
+        SSA_FOR (row, first_row, below, block) run_block(&r, chain, row, ssa_min(ssa_add(row, block), below));
     }
     function_finish(f);
 }
@@ -245,7 +218,7 @@ static Ref bytes_up_to(Ref count, Ref unit, Ref skew) {
     return ssa_add(ssa_and(ssa_add(ssa_mul(count, unit), CACHE_LINE - 1), -CACHE_LINE), skew);
 }
 
-static void generate_prepare(Generator *g) {
+static void generate_prepare(Generator *g, const Tables *s) {
     Integers stack_fields = {0}, region_fields = {0};
     FOR_EACH (stack, g->plan->stacks) describe_stack(g, *stack, &stack_fields, &region_fields);
     Function *f = function_begin(g->module, "prepare", I64);
@@ -253,6 +226,7 @@ static void generate_prepare(Generator *g) {
     Ref frame = ssa_parameter(f, PTR), workspace = ssa_parameter(f, PTR);
     Ref stacks = table_of(f, "stacks", &stack_fields), regions = table_of(f, "regions", &region_fields);
     fill_derived_slots(g, f, frame);
+    ssa_store(table_of(f, "chains", &s->chains), ssa_at(frame, SLOT_CHAINS, I64), NULL);
     Mutable *used = ssa_mutable(ssa_index(f, 0));
     SSA_FOR (i, ssa_index(f, 0), stack_fields.count, STACK_FIELDS) {
         Ref stack = ssa_at(stacks, i, I64), base = ssa_at(workspace, ssa_get(used), I8);
@@ -303,9 +277,9 @@ static void optimize_if_cheap(Module *module) {
 
 FrameLayout *generate_step(Module *module, const Plan *plan) {
     Generator g = {plan, module, begin_layout(plan)};
-    Schedule schedule = make_schedule(&g);
-    generate_run(&g, &schedule);
-    generate_prepare(&g);
+    Tables tables = make_tables(&g);
+    generate_run(&g, &tables);
+    generate_prepare(&g, &tables);
     optimize_if_cheap(module);
     return g.layout;
 }

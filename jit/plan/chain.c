@@ -5,14 +5,16 @@
 #include "jit/plan/chain.h"
 
 enum {
-    BLOCK_BYTES = 128 << 10, // of the rows that go through a chain together: a part of any L2 cache
+    MOST_BLOCK_BYTES = 128 << 10, // that a chain writes for the rows that go through it together
     FEWEST_GRANULES_A_BLOCK = 8,
-    SLIGHT = 8, // a chain keeps no granule for what does less than this part of its work
+    LEAST_CLAIM_CYCLES = 20000,
+    CALLS_A_CLAIM = 32, // a claim is at least as much work as the fixed cost of so many
+    SLIGHT = 8,         // a chain keeps no granule for what does less than this part of its work
 };
 
 void chain_create(Arena *arena, Kernel *kernel) {
     Chain *chain =
-        NEW(arena, Chain, .rows = kernel->extent, .granule = kernel->granule, .work = kernel->cost.work);
+        NEW(arena, Chain, .rows = kernel->extent, .granule = kernel->granule, .cost = kernel->cost);
     PUSH(arena, chain->kernels, kernel);
     kernel->scale = sym_int(kernel->extent->table, 1);
     kernel->chain = chain;
@@ -87,10 +89,11 @@ Merger merger_begin(Arena *arena, Kernel *kernel, const Kernels *earlier) {
     }
     const Sym *rows = by_rows ? merged_rows(&m) : NULL;
     m.merged = (Chain){.rows = rows ? rows : one, .granule = 1};
-    FOR_EACH (part, m.parts) m.merged.work += part->chain->work;
+    FOR_EACH (part, m.parts) m.merged.cost = cost_add(m.merged.cost, part->chain->cost);
     FOR_EACH (part, m.parts) {
         const Chain *chain = part->chain;
-        if (rows && (chain->work >= WORK_WORTH_A_BARRIER || SLIGHT * chain->work >= m.merged.work))
+        if (rows &&
+            (chain->cost.work >= WORK_WORTH_A_BARRIER || SLIGHT * chain->cost.work >= m.merged.cost.work))
             m.merged.granule =
                 MAX(m.merged.granule, ceil_div(chain->granule, MAX(1, part->factor->hint.integer)));
     }
@@ -98,18 +101,17 @@ Merger merger_begin(Arena *arena, Kernel *kernel, const Kernels *earlier) {
 }
 
 static int64_t shares_of(const Chain *chain) {
-    if (chain->work < WORK_WORTH_A_BARRIER) return 1;
+    if (chain->cost.work < WORK_WORTH_A_BARRIER) return 1;
     return MAX(1, ceil_div(chain->rows->hint.integer, chain->granule));
 }
 
 // The cycles of the thread that gets the most.
 static double duration(const Chain *chain, int cores) {
-    int64_t shares = shares_of(chain);
-    return chain->work * (double)ceil_div(shares, cores) / (double)shares;
+    return cost_duration(chain->cost, shares_of(chain), cores);
 }
 
 bool merger_pays(const Merger *m, int cores) {
-    if (shares_of(&m->merged) == 1) return m->merged.work < 2 * WORK_WORTH_A_BARRIER;
+    if (shares_of(&m->merged) == 1) return m->merged.cost.work < 2 * WORK_WORTH_A_BARRIER;
     double apart = 0;
     FOR_EACH (part, m->parts) apart += duration(part->chain, cores);
     return duration(&m->merged, cores) <= cost_of_not_chaining(apart, cores);
@@ -120,7 +122,7 @@ void chain_absorb(Arena *arena, Chain *into, Chain *chain) {
         PUSH(arena, into->kernels, *kernel);
         (*kernel)->chain = into;
     }
-    into->work += chain->work;
+    into->cost = cost_add(into->cost, chain->cost);
     chain->kernels.count = 0;
 }
 
@@ -143,14 +145,15 @@ const Sym *row_bytes(const Kernel *kernel, const Use *use) {
     return sym_scale(sym_mul(use->pitch, kernel->scale), (int64_t)sj_dtype_size(use->buffer->dtype));
 }
 
-static int64_t block_rows(const Chain *chain) {
+static int64_t block_rows(const Chain *chain, const Core *core) {
     if (chain->kernels.count == 1 || chain_is_whole(chain)) return 0;
     int64_t bytes = 0;
     FOR_EACH (kernel, chain->kernels)
         FOR_EACH (use, (*kernel)->uses)
             if (use->pitch && use->writes) bytes += row_bytes(*kernel, use)->hint.integer;
     int64_t fewest = chain->granule > 1 ? FEWEST_GRANULES_A_BLOCK * chain->granule : 1;
-    int64_t block = round_up(MAX(fewest, BLOCK_BYTES / MAX(1, bytes)), chain->granule);
+    int64_t block =
+        round_up(MAX(fewest, MIN(MOST_BLOCK_BYTES, core->l2_bytes / 4) / MAX(1, bytes)), chain->granule);
     return sym_is_constant(chain->rows) ? MIN(block, MAX(1, chain->rows->hint.integer)) : block;
 }
 
@@ -159,11 +162,21 @@ static int64_t known_divisor(const Sym *sym, int64_t power_of_two) {
     return power_of_two;
 }
 
-void chain_finish(Chain *chain) {
+// A claim must dwarf both its own cost and what the kernels repeat for it. Whole blocks repeat nothing more.
+static int64_t grain_of(const Chain *chain) {
+    double least =
+        chain->block ? LEAST_CLAIM_CYCLES : MAX(LEAST_CLAIM_CYCLES, CALLS_A_CLAIM * chain->cost.per_call);
+    double granules = (double)MAX(1, ceil_div(chain->rows->hint.integer, chain->granule));
+    int64_t grain = (int64_t)MIN(least * granules / MAX(chain->cost.work, 1) + 1, 0x1p30);
+    return round_up(grain, MAX(1, ceil_div(chain->block, chain->granule)));
+}
+
+void chain_finish(Chain *chain, const Core *core) {
     // What is too small to share stays whole, unless it may grow.
-    if (chain->work < WORK_WORTH_A_BARRIER && sym_is_constant(chain->rows))
+    if (chain->cost.work < WORK_WORTH_A_BARRIER && sym_is_constant(chain->rows))
         chain->rows = sym_int(chain->rows->table, 1);
-    chain->block = block_rows(chain);
+    chain->block = block_rows(chain, core);
+    chain->grain = grain_of(chain);
     FOR_EACH (entry, chain->kernels) {
         Kernel *kernel = *entry;
         if (chain_is_whole(chain)) kernel->scale = kernel->extent;

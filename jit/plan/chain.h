@@ -7,8 +7,8 @@
 void chain_create(Arena *arena, Kernel *kernel);
 // Moves the kernels of `chain` to the end of `into`.
 void chain_absorb(Arena *arena, Chain *into, Chain *chain);
-// Settles its block, and the ranges that its kernels can count on.
-void chain_finish(Chain *chain);
+// Chooses its block and its grain, and the ranges that its kernels can count on.
+void chain_finish(Chain *chain, const Core *core);
 
 typedef struct Part {
     Chain *chain;

@@ -13,6 +13,10 @@ typedef struct Cost {
     double per_call;  // more again for each range of units that a thread takes, such as packing an operand
 } Cost;
 
+static inline Cost cost_add(Cost a, Cost b) {
+    return (Cost){a.work + b.work, a.redundant + b.redundant, a.per_call + b.per_call};
+}
+
 // Until the last core is done, if it has this many equal units.
 static inline double cost_duration(Cost cost, int64_t units, int cores) {
     units = MAX(1, units);

@@ -11,6 +11,7 @@
 
 #include "jit/plan/cost.h"
 #include "jit/plan/expr.h"
+#include "jit/plan/shares.h"
 #include "jit/target/target.h"
 
 typedef struct Chain Chain;
@@ -96,8 +97,9 @@ struct Kernel {
 struct Chain {
     Kernels kernels;
     const Sym *rows;        // enough for the extent of each kernel
-    int64_t granule, block; // in rows; a block of 0 is all that a thread has
-    double work;
+    int64_t granule, block; // in rows; a block of 0 is all that a thread has claimed
+    int64_t grain, shift;   // as shares.h has them
+    Cost cost;
 };
 
 typedef struct Phase {
@@ -152,6 +154,22 @@ void plan_verify(const Plan *plan);
 // The first of the profiler's ranges that the kernel has work of; may be NULL.
 const char *kernel_range(const Kernel *kernel);
 void plan_print(Text *text, const Plan *plan);
+
+// simulate.c
+
+// Cycles on one core, with nothing repeated for the sake of others, and on all of them together.
+typedef struct Prediction {
+    double alone, together;
+} Prediction;
+
+// Also sets that of each phase, unless `phases` is NULL.
+Prediction plan_predict(const Plan *plan, int cores, Prediction *phases);
+// For the target's cores, with the phases that waste the most.
+void plan_print_prediction(Text *text, const Plan *plan);
+
+static inline double prediction_efficiency(Prediction prediction, int cores) {
+    return prediction.together > 0 ? prediction.alone / (cores * prediction.together) : 1;
+}
 
 // statement.c
 

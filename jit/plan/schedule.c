@@ -89,7 +89,7 @@ static bool holds_up_others(const Scheduler *s, const Merger *merger, const Kern
     FOR_EACH (part, merger->parts) {
         const Chain *chain = part->chain;
         if (!chain_is_whole(chain) && s->remaining[LAST(chain->kernels)->id] >
-                                          s->remaining[kernel->id] + chain->work + WORK_WORTH_A_BARRIER)
+                                          s->remaining[kernel->id] + chain->cost.work + WORK_WORTH_A_BARRIER)
             return true;
     }
     return false;
@@ -237,10 +237,10 @@ static void finish_phase(const Plan *plan, Phase *phase, int cores) {
     FOR_EACH (entry, phase->chains) {
         Chain *chain = *entry, *lightest = NULL;
         if (!chain->kernels.count) continue;
-        chain_finish(chain);
+        chain_finish(chain, &plan->target->core);
         if (chain_is_whole(chain) && hands.count == cores) {
             FOR_EACH (hand, hands)
-                if (!lightest || (*hand)->work < lightest->work) lightest = *hand;
+                if (!lightest || (*hand)->cost.work < lightest->cost.work) lightest = *hand;
             chain_absorb(plan->arena, lightest, chain);
             continue;
         }
@@ -248,6 +248,11 @@ static void finish_phase(const Plan *plan, Phase *phase, int cores) {
         phase->chains.items[kept++] = chain;
     }
     phase->chains.count = kept;
+    int64_t short_chains = 0;
+    FOR_EACH (chain, phase->chains)
+        if (sym_is_constant((*chain)->rows) &&
+            ceil_div((*chain)->rows->hint.integer, (*chain)->granule) < cores)
+            (*chain)->shift = short_chains++;
 }
 
 void plan_schedule(Plan *plan, bool chains_enabled) {

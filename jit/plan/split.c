@@ -120,6 +120,7 @@ void kernel_split(const Plan *plan, Kernel *kernel) {
         loop = first->outputs.items[0].follows_rows ? 0 : -1;
     }
     kernel->cost.work += cycles_of_loops(plan, kernel) + CALL_CYCLES;
+    kernel->cost.per_call += CALL_CYCLES;
     find_uses(plan->arena, kernel, loop);
     if (kernel_splits_target(kernel)) split_target(kernel);
 }

@@ -15,8 +15,7 @@ typedef struct Allocation {
 
 typedef struct Executable {
     int64_t (*prepare)(Slot *frame, char *workspace);
-    void (*run)(void *frame, int64_t first, int64_t end, int64_t thread, int64_t threads,
-                void (*barrier)(void));
+    void (*run)(void *frame, int64_t first, int64_t end, int64_t first_row, int64_t end_row, int64_t thread);
     FrameLayout layout;     // only its numbers, tasks, checks and segments
     Vec(int) stored_inputs; // those that have an address
     Bounds bounds;

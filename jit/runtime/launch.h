@@ -1,25 +1,17 @@
 // Runs a segment of compiled code on one thread or on a team. The JIT includes this file and every exported
-// header holds a copy, so it needs nothing else of stepjit and compiles as C99 and as C++.
+// header holds a copy, so it needs nothing of stepjit but team.h, and compiles as C99 and as C++.
 //
-// Generated code never calls OpenMP: it gets its thread's number, the size of the team and a barrier.
+// Generated code never calls OpenMP: it gets some rows to compute, and its thread's number.
 #ifndef SJX_LAUNCH_
 #define SJX_LAUNCH_
 
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef void sjx_run_fn_(void *frame, int64_t first, int64_t end, int64_t thread, int64_t threads,
-                         void (*barrier)(void));
-
-// Outside a region of our own, an OpenMP barrier would wait for the caller's team.
-static inline void sjx_no_barrier_(void) {}
+#include "jit/runtime/team.h"
 
 #ifdef _OPENMP
 #include <omp.h>
-
-static inline void sjx_team_barrier_(void) {
-#pragma omp barrier
-}
 
 // Each thread has its own modes of rounding and flushing, and no result may depend on who computed it. Where
 // the modes are one register, that is far quicker to copy than the whole floating-point environment.
@@ -79,6 +71,8 @@ static inline int sjx_available_threads_(int wanted) {
 static inline void sjx_launch_(sjx_run_fn_ *run, void *frame, int first, int end, int threads) {
 #ifdef _OPENMP
     if (threads > 1) {
+        sjx_team_ team;
+        sjx_begin_team_(&team, run, frame, threads);
         sjx_modes_ callers;
         SJX_GET_MODES_(callers);
 #pragma omp parallel num_threads(threads)
@@ -86,14 +80,14 @@ static inline void sjx_launch_(sjx_run_fn_ *run, void *frame, int first, int end
             sjx_modes_ own;
             SJX_GET_MODES_(own);
             SJX_SET_MODES_(callers);
-            run(frame, first, end, omp_get_thread_num(), omp_get_num_threads(), sjx_team_barrier_);
+            sjx_take_part_(&team, first, end, omp_get_thread_num(), omp_get_num_threads());
             SJX_SET_MODES_(own);
         }
         return;
     }
 #endif
     (void)threads;
-    run(frame, first, end, 0, 1, sjx_no_barrier_);
+    run(frame, first, end, 0, INT64_MAX, 0);
 }
 
 #endif

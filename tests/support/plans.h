@@ -6,3 +6,4 @@
 
 // For AVX2 on two cores. It lives to the end of the test.
 const Plan *plan_of(sj_traced_fn *fn, const sj_data *args, int count);
+const Plan *plan_for_cores(int cores, sj_traced_fn *fn, const sj_data *args, int count);
