@@ -40,7 +40,7 @@ Ref emit_sym(Emitter *e, const Sym *sym) {
     return ssa_constant(e->f, scalar_of(register_element(dtype_widest(sym->type))), sym->hint);
 }
 
-// A local holds the rows from the kernel's first one on.
+// A local holds only the current block, so its address is moved back by the rows before that.
 static Ref start_of(Emitter *e, const Buffer *buffer) {
     Generator *g = e->generator;
     if (buffer->kind != BUFFER_LOCAL)
@@ -81,7 +81,8 @@ const Function *emit_kernel(Emitter *e, Generator *g, const Kernel *kernel) {
     e->begin = ssa_parameter(e->f, I64);
     e->end = ssa_parameter(e->f, I64);
     e->scratch = ssa_parameter(e->f, PTR);
-    // A short whole range is worth compiling for; a long one shares its code with other lengths.
+    // If the kernel always gets one short range, that becomes a constant. Longer ones share code with other
+    // lengths.
     if (chain_is_whole(kernel->chain)) e->begin = ssa_index(e->f, 0);
     if (chain_is_whole(kernel->chain) && sym_is_constant(kernel->extent) &&
         kernel->extent->hint.integer <= kernel->granule)

@@ -7,7 +7,7 @@ Ref lanes_mask(Lanes lanes) {
                   ssa_convert(lanes.valid, I32));
 }
 
-// A lane that does not exist stands on the last one that does, so scattered accesses need no mask.
+// Lanes past the end repeat the last valid one, so scattered accesses need no mask.
 static Ref lane_address(Ref pointer, Element element, Lanes lanes, Ref stride, int lane) {
     Ref place = ssa_index(function_of(pointer), lane);
     if (lanes.valid && lane > 0) place = ssa_min(place, ssa_sub(lanes.valid, 1));
@@ -44,8 +44,7 @@ void write_lanes(Ref value, Ref pointer, sj_dtype dtype, Lanes lanes, Ref stride
         ssa_store(stored, pointer, lanes_mask(lanes));
         return;
     }
-    for (int lane = lanes.count - 1; lane >= 0;
-         lane--) // the last valid lane overwrites those that stand on it
+    for (int lane = lanes.count - 1; lane >= 0; lane--) // so that the last valid lane overwrites its repeats
         ssa_store(ssa_lanes(stored, lane, 1),
                   lane_address(pointer, memory_element(dtype), lanes, stride, lane), NULL);
 }

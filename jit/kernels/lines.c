@@ -154,7 +154,7 @@ static Ref key_at(Emitter *e, const Lines *lines, Ref start, Ref position) {
 // Bottom up, to and fro between the two halves of `room`. Gives the one that holds the result.
 static Ref merge_sort(Emitter *e, const Lines *lines, Ref start, Ref length, Ref room) {
     Ref zero = ssa_index(e->f, 0), last = ssa_convert(ssa_max(ssa_sub(length, 1), 0), F64);
-    // One pass for each bit of the last position, which its exponent as a real tells.
+    // One pass for each bit of the last position. Converted to a real, that has the count in its exponent.
     Ref passes = ssa_max(ssa_sub(ssa_lshr(ssa_bitcast(last, I64), 52), 1022), 0);
     SSA_FOR (i, zero, length, 1) {
         ssa_store(key_at(e, lines, start, i), entry_at(room, i, 0), NULL);
@@ -168,7 +168,8 @@ static Ref merge_sort(Emitter *e, const Lines *lines, Ref start, Ref length, Ref
     return entry_at(room, ssa_mul(ssa_and(passes, 1), length), 0);
 }
 
-// Keeps the first `count` in order in `room`, which it gives. Most elements only meet the last of those.
+// Keeps the first `count` entries of the sorted order in `room`, and gives that. Most elements need just one
+// comparison, with the last of them.
 static Ref select_first(Emitter *e, const Lines *lines, Ref start, Ref length, Ref count, Ref room) {
     Ref zero = ssa_index(e->f, 0);
     SSA_FOR (i, zero, length, 1) {

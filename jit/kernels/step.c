@@ -72,7 +72,7 @@ static void add_chain(Generator *g, Tables *s, const Chain *chain, bool ends_pha
     append(g->module->arena, &s->chains, row.fields, CHAIN_FIELDS);
 }
 
-// In proportion to its rows, as those may be symbolic.
+// A chain's cycles, as a multiple of its rows, which may be symbolic.
 static const Sym *work_of(const Chain *chain) {
     return sym_scale(chain->rows,
                      (int64_t)MIN(chain->cost.work / (double)MAX(1, chain->rows->hint.integer) + 1, 0x1p30));
@@ -196,8 +196,8 @@ static void fill_derived_slots(const Generator *g, Function *f, Ref frame) {
 enum { STACK_UNIT, STACK_MOST_UNIT, STACK_HEIGHT, STACK_SKEW, STACK_FIRST, STACK_END, STACK_FIELDS };
 enum { REGION_SLOT, REGION_START, REGION_SKEW, REGION_FIELDS };
 
-// Each higher start is a cache line further on. That leaves room to align it, and equal places of equal
-// regions do not compete for a cache's sets.
+// Each region is shifted by one more cache line than those that start lower. That leaves room to align it,
+// and keeps equal offsets of equal regions out of the same sets of a cache.
 static void describe_stack(Generator *g, const Stack *stack, Integers *stacks, Integers *regions) {
     Arena *arena = g->module->arena;
     int64_t first = regions->count, skew = 0, start = 0;

@@ -3,6 +3,7 @@
 #include "jit/kernels/pointwise.h"
 #include "lib/distributed/collectives.h"
 
+// Limits on an expression's cost, in instructions, up to which it is computed again and not stored.
 enum {
     CHEAP_TO_REPEAT = 2, // for an expression that is broadcast
     CHEAP_WITHOUT_LOADS = 8,
@@ -67,7 +68,7 @@ MemRef result_memref(Lowerer *l, const Type *type) {
     return whole(*buffer, &type->sizes, &type->strides);
 }
 
-// Whether it moves at every step of every loop.
+// Whether no dimension of it is broadcast.
 static bool is_whole(const Access *access, const Dims *sizes) {
     for (int d = 0; d < sizes->rank; d++)
         if (sym_is(access->strides.at[d], 0) && !sym_is(sizes->at[d], 1)) return false;
@@ -79,9 +80,9 @@ static Dims without_gaps(const Dims *sizes, const Dims *strides) {
     return strides_in_order(sizes, &order);
 }
 
-// The strides of a type are a promise to the user, which binds no temporary. Unless one of its loads is in
-// their order already, a value keeps the order of its loads. So a layout that suits a routine, such as
-// channels last, lasts until the next one without being transposed there and back.
+// A temporary need not have its type's strides, since no user sees it. It takes the memory order of what it
+// loads, unless one of those loads has the type's order. So a layout that suits a routine, such as channels
+// last, lasts until the next routine without being transposed and back.
 static Dims suitable_strides(const Type *type, const Expr *source) {
     if (!is_whole(&(Access){.strides = type->strides}, &type->sizes)) return type->strides;
     SCRATCH_ARENA(scratch);
@@ -225,14 +226,15 @@ static bool is_invariant(const Expr *expr) {
     return !expr->access;
 }
 
-// What reads no memory is worth repeating for longer, as storing it would make its users wait for a kernel.
+// Whether an expression is too costly to compute more than once. The limit is higher if it reads no memory,
+// as storing it would add a dependency between kernels.
 static bool exceeds(const Expr *expr, int cost_with_loads) {
     return expr->cost > (expr->loads          ? cost_with_loads
                          : is_invariant(expr) ? CHEAP_IF_INVARIANT
                                               : CHEAP_WITHOUT_LOADS);
 }
 
-// Before its elements are each used many times.
+// For a node that is about to be broadcast, so that each element is used many times.
 static void store_if_costly(Lowerer *l, const Node *node) {
     const Node *source = source_of(l, node);
     if (exceeds(l->nodes[source->id].expr, CHEAP_TO_REPEAT)) store_in_temporary(l, source);
@@ -305,7 +307,8 @@ static const Expr *lower_host_call(Lowerer *l, const Node *node) {
     return add_opaque(l, statement);
 }
 
-// A start takes over its operand's memory if it can, and the wait's result is that memory again.
+// A collective's start works in its operand's memory if nothing else needs that, and its wait gives the same
+// memory.
 static const Expr *lower_collective(Lowerer *l, const Node *node) {
     Value operand = node->args.items[0];
     bool starts = node->op->traits & OP_STARTS;
@@ -331,10 +334,8 @@ static void lower_view(Lowerer *l, const Node *node) {
     state->view_depth = 0;
 }
 
-// If a value is a few instructions away from one tensor that is in memory anyway, its users may as well read
-// that: all the more if it is large, and each of them would read it from beyond the nearest caches.
-// What is rematerialized is a few instructions away from tensors that are kept, and storing it would keep one
-// more.
+// A value that follows cheaply from a single stored tensor need not be stored too. The limit is higher for a
+// large value, which its users would read from beyond the nearest caches.
 static bool is_cheaper_to_recompute(const Lowerer *l, const Expr *expr, const Node *node) {
     const Type *type = node->type;
     if (advice_for(l, node).avoids_memory && expr->cost <= CHEAP_IF_ADVISED) return true;

@@ -1,7 +1,7 @@
 // Products that have the same b, as the steps of a recurrent layer do, share one packed copy of it.
 //
-// A temporary that two nodes read is never overwritten, and inputs only by the write-backs, which come later.
-// So the same place holds the same matrix.
+// Two operands with the same buffer and strides hold the same matrix: a temporary that two nodes read is
+// never overwritten, and inputs are written only after all products.
 #include "jit/kernels/routines.h"
 #include "jit/lower/lower.h"
 
@@ -40,7 +40,8 @@ static void add_packing(Lowerer *l, const Sharing *sharing) {
     FOR_EACH (product, sharing->products) (*product)->inputs.items[1] = packed;
 }
 
-// What is there from the start is packed at the start, where it keeps no chain from growing.
+// Inputs are packed at the start of the step, where the packing interrupts no chain. Temporaries are packed
+// before their first product.
 void share_packings(Lowerer *l) {
     Plan *plan = lowerer_plan(l);
     SCRATCH_ARENA(scratch);

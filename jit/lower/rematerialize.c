@@ -33,7 +33,7 @@ typedef struct Rematerializer {
     Value *rematerialized; // by node id
 } Rematerializer;
 
-// 0 for one that is small, or is no temporary.
+// The bytes of a large temporary; 0 for any other storage.
 static int64_t bytes_of(const Rematerializer *r, const Storage *storage) {
     if (!storage || storage->root->kind != NODE_CALL) return 0;
     const Type *root = storage->root->type;
@@ -49,7 +49,7 @@ static void note_uses(Rematerializer *r, Value value, Lifetime lifetime) {
     *own = (Lifetime){lifetime.last_use, lifetime.escapes || own->escapes};
 }
 
-// False if nothing is large.
+// Finds the node at which the most bytes are live. False if nothing is large.
 static bool find_peak(Rematerializer *r, Arena *arena) {
     int position = 0;
     FOR_NODES (node, r->graph)
@@ -70,7 +70,7 @@ static bool find_peak(Rematerializer *r, Arena *arena) {
     return most > 0;
 }
 
-// -1 if it must not be repeated.
+// The instructions for an element of the node; -1 if it must not be computed again.
 static int cost_of(const Node *node) {
     const Op *op = node->op;
     if (op->pointwise) return pointwise_lowering(op) ? pointwise_lowering(op)->cost : -1;
@@ -80,7 +80,7 @@ static int cost_of(const Node *node) {
     return only_moves && !is_item(node) ? 0 : -1;
 }
 
-// Of the sum that makes each element; 0 if the node is no contraction.
+// The terms of each of its sums; 0 if the node is no contraction.
 static double terms_of(const Node *node) {
     if (!calls(value_node((Node *)node), "stepjit.contract.default")) return 0;
     const Dims *a = &type_of(node->args.items[0])->sizes, *b = &type_of(node->args.items[1])->sizes;
@@ -119,7 +119,7 @@ static bool add_operand(const Rematerializer *r, Recipe *recipe, Value operand) 
     return true;
 }
 
-// A view of what is kept needs none.
+// A view has a recipe only if what it shows has one.
 static Recipe recipe_of(const Rematerializer *r, const Node *node) {
     const Storage *storage = node->type->storage;
     if (!bytes_of(r, storage) || r->lifetimes[storage->id].escapes) return (Recipe){0};

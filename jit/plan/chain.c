@@ -9,7 +9,7 @@ enum {
     FEWEST_GRANULES_A_BLOCK = 8,
     LEAST_CLAIM_CYCLES = 20000,
     CALLS_A_CLAIM = 32, // a claim is at least as much work as the fixed cost of so many
-    SLIGHT = 8,         // a chain keeps no granule for what does less than this part of its work
+    SLIGHT = 8,         // a cheap part with under 1/SLIGHT of the work does not set the granule
 };
 
 void chain_create(Arena *arena, Kernel *kernel) {
@@ -38,7 +38,8 @@ static Part *part_of(Arena *arena, Merger *m, Chain *chain) {
     return &LAST(m->parts);
 }
 
-// Makes `mine` elements of the newcomer's rows the same as `theirs` of the part's, by coarsening either.
+// A row of the new kernel has `mine` elements of some buffer, and a row of the part `theirs`. This groups the
+// rows of either until both cover the same elements.
 static bool align_rows(Merger *m, Part *part, const Sym *mine, const Sym *theirs) {
     mine = sym_mul(mine, m->parts.items[0].factor);
     if (part->factor) return sym_same(mine, sym_mul(theirs, part->factor));
@@ -63,7 +64,7 @@ static bool align_kernels(Merger *m, Part *part, const Kernel *kernel, const Ker
     return part->factor;
 }
 
-// NULL unless all the parts have as many rows, but for a last one that is not full.
+// The rows of the merged chain; NULL if the parts' counts differ by more than an incomplete last row.
 static const Sym *merged_rows(const Merger *m) {
     const Sym *most = NULL;
     FOR_EACH (part, m->parts) {
@@ -126,7 +127,8 @@ void chain_absorb(Arena *arena, Chain *into, Chain *chain) {
     chain->kernels.count = 0;
 }
 
-// The earlier chains are independent, so the longest can stay as it is and the others follow it.
+// The earlier chains do not depend on one another, so any order will do. Appending to the longest moves the
+// fewest kernels.
 void merger_commit(Arena *arena, const Merger *m) {
     Chain *newcomer = m->parts.items[0].chain, *longest = m->parts.items[1].chain;
     FOR_EACH (part, m->parts) {
@@ -172,7 +174,7 @@ static int64_t grain_of(const Chain *chain) {
 }
 
 void chain_finish(Chain *chain, const Core *core) {
-    // What is too small to share stays whole, unless it may grow.
+    // A chain that is too small to share becomes a single row, unless its size is symbolic.
     if (chain->cost.work < WORK_WORTH_A_BARRIER && sym_is_constant(chain->rows))
         chain->rows = sym_int(chain->rows->table, 1);
     chain->block = block_rows(chain, core);

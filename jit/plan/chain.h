@@ -12,11 +12,11 @@ void chain_finish(Chain *chain, const Core *core);
 
 typedef struct Part {
     Chain *chain;
-    const Sym *factor; // of its rows in one of the merged chain's
+    const Sym *factor; // how many of its rows make one row of the merged chain
 } Part;
 
-// A kernel's own chain and those that it depends on, tried as one. Where their rows do not agree they can
-// still be a single row, as that runs on one thread.
+// A proposal to merge a kernel's own chain with those that it depends on. If their rows cannot be aligned,
+// the merged chain has a single row, and so runs on one thread.
 typedef struct Merger {
     Vec(Part) parts; // the kernel's first
     Chain merged;    // without its kernels

@@ -13,19 +13,19 @@ typedef struct History {
     const Buffer *partner; // of a late value: a routine's result whose epilogue will read the value
 } History;
 
-typedef struct Standing {
+typedef struct Depth {
     int level;
     bool has_dependents;
     int mark; // for add_all
-} Standing;
+} Depth;
 
 typedef struct Fuser {
     Plan *plan;
     Arena *arena;
-    History *histories;  // by Buffer.memory
-    Standing *standings; // by kernel id
-    Kernels fallible;    // since the last host call, which is among them
-    bool is_small;       // too small for threads, so that fewer kernels are all that counts
+    History *histories; // by Buffer.memory
+    Depth *depths;      // by kernel id
+    Kernels fallible;   // kernels that can fail, from the last host call on
+    bool is_small;      // too small for threads, so that fewer kernels are all that counts
     int marks;
 } Fuser;
 
@@ -60,13 +60,13 @@ static void add_once(Arena *arena, Kernels *kernels, Kernel *kernel) {
     PUSH(arena, *kernels, kernel);
 }
 
-// Adds those that it lacks, but for `except`, in a time that is linear in the two lists.
+// Adds the kernels of `more` that are not yet in `kernels`, leaving out `except`. It takes linear time.
 static void add_all(Fuser *f, Arena *arena, Kernels *kernels, const Kernels *more, const Kernel *except) {
     if (!more->count) return;
     int mark = ++f->marks;
-    FOR_EACH (kernel, *kernels) f->standings[(*kernel)->id].mark = mark;
+    FOR_EACH (kernel, *kernels) f->depths[(*kernel)->id].mark = mark;
     FOR_EACH (kernel, *more) {
-        int *own = &f->standings[(*kernel)->id].mark;
+        int *own = &f->depths[(*kernel)->id].mark;
         if (*own != mark && *kernel != except) PUSH(arena, *kernels, *kernel);
         *own = mark;
     }
@@ -130,8 +130,8 @@ static bool reshape_kernel(Arena *arena, Kernel *kernel, const Dims *sizes) {
     return true;
 }
 
-// Reducing over the outermost loop would cost other statements their rows, and so their threads or their
-// chain.
+// A kernel that reduces over its outermost loop cannot be split on that loop. Other statements join it only
+// in a step that is too small for threads.
 static bool loops_agree(const Fuser *f, const Kernel *kernel, const Statement *statement) {
     DimSet ordered = statement_ordered_loops(statement);
     if (statement->kind == STATEMENT_REDUCE)
@@ -140,16 +140,15 @@ static bool loops_agree(const Fuser *f, const Kernel *kernel, const Statement *s
     return f->is_small || !dim_in(ordered | kernel->ordered, 0);
 }
 
-// In a kernel of the forward pass, or one that is needed sooner, a rematerialized value would be kept after
-// all.
+// Whether a late statement would run too early in this kernel, and so hold its memory after all.
 static bool would_be_early(const Fuser *f, const Kernel *kernel, const Statement *statement) {
     if (!statement->is_late) return false;
     FOR_EACH (member, kernel->statements)
-        if ((*member)->is_late) return f->standings[kernel->id].has_dependents;
+        if ((*member)->is_late) return f->depths[kernel->id].has_dependents;
     return true;
 }
 
-// Gives the two equal loops, those of whichever has the finer ones, if they can then share a kernel.
+// If the statement can join the kernel, reshapes the loops of the coarser of the two to match the other's.
 static bool try_to_match(Fuser *f, Kernel *kernel, Statement *statement) {
     SymTable *table = f->plan->graph->symbols;
     if (!accepts(kernel, statement) ||
@@ -175,14 +174,14 @@ static bool try_to_match(Fuser *f, Kernel *kernel, Statement *statement) {
 static int level_above(const Fuser *f, const Kernels *kernels, const Kernel *except) {
     int level = 0;
     FOR_EACH (kernel, *kernels)
-        if (*kernel != except) level = MAX(level, f->standings[(*kernel)->id].level + 1);
+        if (*kernel != except) level = MAX(level, f->depths[(*kernel)->id].level + 1);
     return level;
 }
 
 static bool try_to_join(Fuser *f, Kernel *kernel, Statement *statement, const Kernels *dependencies) {
-    Standing standing = f->standings[kernel->id];
-    bool can_wait = !standing.has_dependents;
-    return (can_wait || level_above(f, dependencies, kernel) <= standing.level) &&
+    Depth depth = f->depths[kernel->id];
+    bool can_wait = !depth.has_dependents;
+    return (can_wait || level_above(f, dependencies, kernel) <= depth.level) &&
            try_to_match(f, kernel, statement);
 }
 
@@ -228,11 +227,10 @@ static void join(Fuser *f, Kernel *kernel, Statement *statement, const Touches *
     PUSH(f->arena, kernel->statements, statement);
     kernel->ordered |= statement_ordered_loops(statement);
     kernel->commits |= commits(statement);
-    Standing *standing = &f->standings[kernel->id];
-    standing->level = MAX(standing->level, level_above(f, dependencies, kernel));
+    Depth *depth = &f->depths[kernel->id];
+    depth->level = MAX(depth->level, level_above(f, dependencies, kernel));
     add_all(f, f->arena, &kernel->after, dependencies, kernel);
-    FOR_EACH (dependency, *dependencies)
-        f->standings[(*dependency)->id].has_dependents |= *dependency != kernel;
+    FOR_EACH (dependency, *dependencies) f->depths[(*dependency)->id].has_dependents |= *dependency != kernel;
     FOR_EACH (touch, *touches) {
         History *history = &f->histories[touch->access->buffer->memory];
         Kernels *kernels = touch->writes ? &history->writers : &history->readers;
@@ -291,8 +289,8 @@ typedef struct Usage {
     int reads;
 } Usage;
 
-// An activation is rematerialized before the product whose epilogue takes its slope is complete. Made there,
-// it shares the loads and the arithmetic.
+// Pairs each late value with the routine whose epilogue reads it, so that it can be made in that epilogue. An
+// activation and its derivative then share their loads and their arithmetic.
 static void find_partners(Fuser *f) {
     SCRATCH_ARENA(scratch);
     Usage *usages = NEW_ARRAY(scratch, Usage, f->plan->buffers.count);
@@ -319,7 +317,7 @@ static void find_partners(Fuser *f) {
 
 void plan_fuse(Plan *plan, bool enabled) {
     Fuser f = {plan, plan->arena, NEW_ARRAY(plan->arena, History, plan->buffers.count),
-               NEW_ARRAY(plan->arena, Standing, plan->statements.count), .is_small = is_small(plan)};
+               NEW_ARRAY(plan->arena, Depth, plan->statements.count), .is_small = is_small(plan)};
     bool has_late = false;
     FOR_EACH (statement, plan->statements) has_late |= (*statement)->is_late;
     if (has_late) find_partners(&f);

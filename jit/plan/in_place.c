@@ -1,4 +1,4 @@
-// Builds new contents of inputs in place.
+// In-place buffer assignment: builds the new contents of inputs in the inputs' own memory.
 //
 // Lowering computes them in temporaries and copies those last. Where fusion cannot remove the copy, as after
 // a scatter, the temporary can still be the input itself: if nothing reads the old contents, and nothing can
@@ -8,7 +8,7 @@
 
 typedef struct Traffic {
     const Statement *last_reader, *first_writer;
-    bool is_reduced;       // so it is stored, whatever is fused
+    bool is_reduced;       // a reduction reads it, so no fusion can keep it out of memory
     bool is_written_early; // before something that can fail
     int writers;
 } Traffic;
@@ -50,8 +50,9 @@ static bool copies_whole(const Statement *store) {
            strides_same(&store->sizes, &from->strides, &to->strides);
 }
 
-// A large temporary that `store` is the last to read, each element for its own place; or NULL.
-static Buffer *raw_material(const Plan *plan, const Traffic *traffic, const Statement *store) {
+// A large temporary that `store` can overwrite, or NULL. `store` must be its last reader, and read each
+// element at the position that it writes.
+static Buffer *overwritable_source(const Plan *plan, const Traffic *traffic, const Statement *store) {
     const Buffer *made = store->target.buffer;
     if (store->kind != STATEMENT_STORE ||
         made->count->hint.integer * (int64_t)sj_dtype_size(made->dtype) < plan->target->large_bytes)
@@ -60,12 +61,12 @@ static Buffer *raw_material(const Plan *plan, const Traffic *traffic, const Stat
     Accesses accesses = statement_accesses(scratch, store);
     FOR_EACH (access, accesses) {
         Access same_place = store->target;
-        Buffer *raw = same_place.buffer = (*access)->buffer;
-        if (!raw || raw->kind != BUFFER_TEMPORARY || raw->dtype != made->dtype) continue;
-        const Traffic *own = &traffic[raw->memory];
+        Buffer *source = same_place.buffer = (*access)->buffer;
+        if (!source || source->kind != BUFFER_TEMPORARY || source->dtype != made->dtype) continue;
+        const Traffic *own = &traffic[source->memory];
         if (own->is_reduced && own->last_reader == store && !own->is_written_early &&
-            sym_same(raw->count, made->count) && access_same(&store->sizes, *access, &same_place))
-            return raw;
+            sym_same(source->count, made->count) && access_same(&store->sizes, *access, &same_place))
+            return source;
     }
     return NULL;
 }
@@ -75,7 +76,7 @@ static void move_into(Buffer *temporary, const Buffer *input) {
     temporary->index = input->index;
 }
 
-// Whether the copy is then needless.
+// Moves the source of a write-back into its input if that is safe. True if the copy is then needless.
 static bool build_in_place(const Plan *plan, const Traffic *traffic, Statement *copy) {
     if (!copies_whole(copy)) return false;
     const Buffer *input = copy->target.buffer;
@@ -86,10 +87,10 @@ static bool build_in_place(const Plan *plan, const Traffic *traffic, Statement *
         move_into(temporary, input);
         return true;
     }
-    Buffer *raw = raw_material(plan, traffic, new->first_writer);
-    if (!raw) return false;
-    move_into(raw, input);
-    copy->target.buffer = raw; // so that it is seen to overwrite that
+    Buffer *source = overwritable_source(plan, traffic, new->first_writer);
+    if (!source) return false;
+    move_into(source, input);
+    copy->target.buffer = source; // so that the scheduler sees that it overwrites that buffer
     return false;
 }
 

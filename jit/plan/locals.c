@@ -4,7 +4,7 @@
 // works in the same few cache lines for every block, and none of it is ever written back to memory.
 #include "jit/plan/plan.h"
 
-// A buffer that has to wait while more than this is written has left the cache anyway.
+// A buffer is no longer in cache once the chain has written this much between its first use and its last.
 enum { LONGEST_WAIT_BYTES = 1 << 20 };
 
 typedef struct Life {
@@ -40,7 +40,7 @@ typedef struct Locals {
     int64_t bytes;
 } Locals;
 
-// The place that was given up last, among those of its size.
+// Reuses the most recently freed place of this size, which is the likeliest to be in cache.
 static int64_t take_place(Locals *locals, int64_t bytes) {
     for (int i = locals->spare.count - 1; i >= 0; i--) {
         Local place = locals->spare.items[i];

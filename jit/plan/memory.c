@@ -1,7 +1,8 @@
 // Gives each temporary a region of the workspace.
 //
-// Threads keep step only at barriers, so a temporary holds its region for whole phases. But within a chain
-// a row has one thread, so a new temporary can take over from one that the chain has done with, row for row.
+// Threads are in step only between phases, so a temporary holds its region for whole phases. Within a chain,
+// though, one thread does all the work of a row. There a new temporary can take the region of one that the
+// chain no longer needs, if their rows coincide.
 #include "jit/plan/plan.h"
 
 enum { MOST_REGIONS_TRIED = 64 };
@@ -26,7 +27,7 @@ typedef struct Allocator {
     Arena *scratch;
     bool reuses;
     Life *lives;   // by buffer id
-    Buffers spent; // in this phase so far
+    Buffers spent; // temporaries whose last use in this phase has passed
 } Allocator;
 
 static void survey(Allocator *a, const Kernel *kernel, int phase) {

@@ -1,20 +1,20 @@
 // Puts kernels into chains and phases.
 //
-// Kernels are taken in the program's order. One that depends only on the same rows of the latest phase that
-// it depends on joins the chains there; any other needs a barrier first, and then runs as soon as it can.
-// But one whose result would only lie in memory waits, and is placed with the first kernel that needs it.
+// Kernels are taken in the program's order. Let P be the latest phase that holds one of a kernel's
+// dependencies. If each of its rows needs only the same rows there, it joins those chains in P; else it
+// starts a chain in the next phase. A kernel whose large result is not needed yet is delayed, and placed
+// along with the first kernel that reads it.
 #include "jit/plan/chain.h"
 
-// A result of more than this part of a large tensor is not computed ahead of the program, to lie in memory.
+// A result counts as large here if it has more than 1/SMALL_PART of the bytes of the target's large tensor.
 enum { SMALL_PART = 16 };
 enum { NOT_PLACED = -1, ANY_PHASE = -1 };
-enum { LONGEST_QUEUE = 4 }; // of waiting kernels; without a limit, a whole network would wait for its loss
-// Merging chains takes the square of their number, and saves only one barrier.
+enum { LONGEST_QUEUE = 4 }; // delayed kernels in a row; with no limit, all would be delayed
 enum { MOST_MERGED = 1024 };
 
-// Of a kernel that is not placed yet.
+// The state of a delayed kernel.
 typedef struct Wait {
-    int queue; // how many in a row are waiting, up to and with it
+    int queue; // the length of the run of delayed kernels that ends with it
     int phase; // the first that it could have
 } Wait;
 
@@ -23,13 +23,13 @@ typedef struct Scheduler {
     bool chains_enabled, is_threaded;
     double *remaining; // by kernel id: the work of the longest path from it to the end
     Wait *waits;       // by kernel id
-    Kernels held;      // those but fills that have been made to wait since a collective last ended
-    int first_open;    // the phase after the last host call, which nothing later may hold up
+    Kernels delayed;   // the kernels delayed since the last wait for a collective, except fills
+    int first_open;    // the first phase that can still take kernels: the one after the last host call
     int front;         // the latest phase with a large result
 } Scheduler;
 
-// The program's order, but what a collective needs goes ahead of the rest, so that it starts early and has
-// the rest to hide behind.
+// The program's order, except that what a collective needs comes first. The exchange then starts early, and
+// overlaps with the rest.
 static Kernels in_order_of_urgency(Arena *arena, const Plan *plan) {
     Kernels order = {0}, stack = {0};
     const Kernel **needed_by = NEW_ARRAY(arena, const Kernel *, plan->kernels.count);
@@ -83,8 +83,9 @@ static double *remaining_work(Arena *arena, const Kernels *order) {
     return remaining;
 }
 
-// A loss, say, must not put a short chain on one thread when the backward pass is to go on with its rows.
-static bool holds_up_others(const Scheduler *s, const Merger *merger, const Kernel *kernel) {
+// Whether the merger would put a chain on one thread while other kernels could still go on with its rows, as
+// the backward pass does after a loss.
+static bool serializes_others(const Scheduler *s, const Merger *merger, const Kernel *kernel) {
     if (!s->is_threaded || !chain_is_whole(&merger->merged)) return false;
     FOR_EACH (part, merger->parts) {
         const Chain *chain = part->chain;
@@ -95,7 +96,7 @@ static bool holds_up_others(const Scheduler *s, const Merger *merger, const Kern
     return false;
 }
 
-// With those of its dependencies that are in that phase.
+// Whether the kernel should join the chains of its dependencies in that phase.
 static bool can_chain(const Scheduler *s, Arena *arena, Kernel *kernel, int phase, Merger *merger) {
     if (!s->chains_enabled || phase < s->first_open) return false;
     Kernels earlier = {0};
@@ -103,7 +104,7 @@ static bool can_chain(const Scheduler *s, Arena *arena, Kernel *kernel, int phas
         if ((*other)->phase == phase) PUSH(arena, earlier, *other);
     if (earlier.count > MOST_MERGED) return false;
     *merger = merger_begin(arena, kernel, &earlier);
-    return merger_pays(merger, s->plan->target->cores) && !holds_up_others(s, merger, kernel);
+    return merger_pays(merger, s->plan->target->cores) && !serializes_others(s, merger, kernel);
 }
 
 static int64_t large_bytes(const Scheduler *s, const Use *use) {
@@ -111,7 +112,7 @@ static int64_t large_bytes(const Scheduler *s, const Use *use) {
     return bytes > s->plan->target->large_bytes / SMALL_PART ? bytes : 0;
 }
 
-// Of the large temporaries that it writes, or of those that it only reads.
+// The bytes of the large temporaries that it writes, or else of those that it only reads.
 static int64_t temporary_bytes(const Scheduler *s, const Kernel *kernel, bool writes) {
     int64_t bytes = 0;
     FOR_EACH (use, kernel->uses)
@@ -125,7 +126,8 @@ static int latest_dependency(const Kernel *kernel) {
     return latest;
 }
 
-// It is chained with no phase before `soonest`. Leaves the merger without parts if it is to begin a chain.
+// The kernel's phase, which is no earlier than `soonest`. The merger gets the chains that it joins there, or
+// no parts if it starts one.
 static int phase_for(const Scheduler *s, Arena *arena, Kernel *kernel, int soonest, Merger *merger) {
     int latest = latest_dependency(kernel);
     if (latest >= soonest && can_chain(s, arena, kernel, latest, merger)) return latest;
@@ -134,20 +136,20 @@ static int phase_for(const Scheduler *s, Arena *arena, Kernel *kernel, int soone
     return MAX(latest + 1, MAX(soonest, s->first_open));
 }
 
-// Such as the zeros that a gradient is scattered into.
+// Whether it only fills a large buffer, such as the zeros that a gradient is scattered into.
 static bool is_large_fill(const Scheduler *s, const Kernel *kernel) {
     return kernel->uses.count == 1 && kernel->uses.items[0].writes && large_bytes(s, kernel->uses.items);
 }
 
 // Whether running it now would only add to the memory that is in use.
-static bool may_wait(const Scheduler *s, const Kernel *kernel) {
+static bool should_delay(const Scheduler *s, const Kernel *kernel) {
     if (!kernel->chain || s->remaining[kernel->id] <= kernel->cost.work) return false;
     if (is_large_fill(s, kernel)) return true;
     int64_t written = temporary_bytes(s, kernel, true);
     return written && (kernel->statements.items[0]->is_late || written >= temporary_bytes(s, kernel, false));
 }
 
-// Where the kernel goes if it is not to be put on one thread.
+// Like phase_for, but one phase later if joining would put the kernel on one thread.
 static int phase_with_rows(const Scheduler *s, Kernel *kernel, int soonest) {
     if (!kernel->chain) return s->plan->phases.count;
     SCRATCH_ARENA(scratch);
@@ -163,7 +165,7 @@ static bool would_chain(const Scheduler *s, Kernel *kernel, Kernel *earlier) {
     return merger_pays(&merger, s->plan->target->cores);
 }
 
-// The greatest among its dependencies.
+// The longest queue and the latest phase among its delayed dependencies.
 static Wait wait_before(const Scheduler *s, const Kernel *kernel) {
     Wait most = {0};
     FOR_EACH (earlier, kernel->after) {
@@ -176,8 +178,9 @@ static Wait wait_before(const Scheduler *s, const Kernel *kernel) {
 
 static void place(Scheduler *s, Kernel *kernel, int soonest);
 
-// Each goes where `kernel` would, to be chained with it; failing that, just before.
-static void place_waiting(Scheduler *s, Kernel *kernel, int soonest) {
+// Places the kernel's delayed dependencies: in its own phase if they can be chained with it, else in the one
+// before.
+static void place_dependencies(Scheduler *s, Kernel *kernel, int soonest) {
     Wait wait = wait_before(s, kernel);
     if (!wait.queue) return;
     int wanted = MAX(wait.phase, phase_with_rows(s, kernel, soonest));
@@ -189,7 +192,7 @@ static void place_waiting(Scheduler *s, Kernel *kernel, int soonest) {
 
 static void place(Scheduler *s, Kernel *kernel, int soonest) {
     Plan *plan = s->plan;
-    place_waiting(s, kernel, soonest);
+    place_dependencies(s, kernel, soonest);
     if (!kernel->chain) {
         kernel->phase = plan->phases.count;
         PUSH(plan->arena, plan->phases, {.host_call = kernel});
@@ -207,44 +210,45 @@ static void place(Scheduler *s, Kernel *kernel, int soonest) {
     if (temporary_bytes(s, kernel, true)) s->front = MAX(s->front, kernel->phase);
 }
 
-// What the program does before it waits for a collective is there to hide the exchange.
-static void release_held(Scheduler *s) {
-    FOR_EACH (kernel, s->held)
+// Places all delayed kernels. What the program does before it waits for a collective should overlap with the
+// exchange.
+static void place_all_delayed(Scheduler *s) {
+    FOR_EACH (kernel, s->delayed)
         if ((*kernel)->phase == NOT_PLACED) place(s, *kernel, ANY_PHASE);
-    s->held.count = 0;
+    s->delayed.count = 0;
 }
 
-static void place_or_hold(Scheduler *s, Kernel *kernel) {
+static void place_or_delay(Scheduler *s, Kernel *kernel) {
     const Statement *first = kernel->statements.items[0];
     if (first->kind != STATEMENT_HOST)
         chain_create(s->plan->arena, kernel);
     else if ((first->node->op->traits & (OP_COLLECTIVE | OP_STARTS)) == OP_COLLECTIVE)
-        release_held(s);
+        place_all_delayed(s);
     Wait wait = wait_before(s, kernel);
-    if (wait.queue == LONGEST_QUEUE || !may_wait(s, kernel)) {
+    if (wait.queue == LONGEST_QUEUE || !should_delay(s, kernel)) {
         place(s, kernel, ANY_PHASE);
         return;
     }
     s->waits[kernel->id] = (Wait){wait.queue + 1, MAX(wait.phase, phase_with_rows(s, kernel, 0))};
-    if (!is_large_fill(s, kernel)) PUSH(s->plan->arena, s->held, kernel);
+    if (!is_large_fill(s, kernel)) PUSH(s->plan->arena, s->delayed, kernel);
 }
 
-// Chains that are not shared are dealt out to the cores, and each core's become one.
+// Chains of a single row are merged until there is at most one for each core, always into the lightest.
 static void finish_phase(const Plan *plan, Phase *phase, int cores) {
     SCRATCH_ARENA(scratch);
-    Vec(Chain *) hands = {0};
+    Vec(Chain *) bins = {0};
     int kept = 0;
     FOR_EACH (entry, phase->chains) {
         Chain *chain = *entry, *lightest = NULL;
         if (!chain->kernels.count) continue;
         chain_finish(chain, &plan->target->core);
-        if (chain_is_whole(chain) && hands.count == cores) {
-            FOR_EACH (hand, hands)
-                if (!lightest || (*hand)->cost.work < lightest->cost.work) lightest = *hand;
+        if (chain_is_whole(chain) && bins.count == cores) {
+            FOR_EACH (bin, bins)
+                if (!lightest || (*bin)->cost.work < lightest->cost.work) lightest = *bin;
             chain_absorb(plan->arena, lightest, chain);
             continue;
         }
-        if (chain_is_whole(chain)) PUSH(scratch, hands, chain);
+        if (chain_is_whole(chain)) PUSH(scratch, bins, chain);
         phase->chains.items[kept++] = chain;
     }
     phase->chains.count = kept;
@@ -266,7 +270,7 @@ void plan_schedule(Plan *plan, bool chains_enabled) {
     Kernels order = in_dependency_order(scratch, plan);
     Scheduler s = {plan, chains_enabled, work >= WORK_WORTH_THREADS, remaining_work(scratch, &order),
                    NEW_ARRAY(scratch, Wait, order.count)};
-    FOR_EACH (kernel, order) place_or_hold(&s, *kernel);
+    FOR_EACH (kernel, order) place_or_delay(&s, *kernel);
     FOR_EACH (phase, plan->phases)
         finish_phase(plan, phase, work < WORK_WORTH_A_BARRIER ? 1 : plan->target->cores);
 }

@@ -5,8 +5,8 @@
 static const double BYTES_A_CYCLE = 16, INSTRUCTIONS_A_CYCLE = 2;
 enum { CALL_CYCLES = 20 };
 
-// Every block of a split target goes through all the indices, so there must be few, and the blocks long.
-// Where their number may grow, there must be few blocks.
+// When threads split a scatter's target, each block of it scans all the indices. That pays only with few
+// indices and long blocks; and if the number of indices is symbolic, only with a small target.
 enum { MOST_INDICES = 8192, ELEMENTS_AN_INDEX = 8, FEW_BLOCKS_OF_ELEMENTS = 1 << 20 };
 
 bool kernel_splits_target(const Kernel *kernel) {
@@ -48,7 +48,7 @@ static bool is_virtual(const Kernel *kernel, const Buffer *buffer) {
     return false;
 }
 
-// `use` says how it is used.
+// Records the access in the kernel's uses. `use` has its flags.
 static void add_use(Arena *arena, Kernel *kernel, const Access *access, const Dims *sizes, int loop,
                     Use use) {
     if (!access->buffer || is_virtual(kernel, access->buffer)) return;

@@ -66,7 +66,7 @@ static void give_back(Arena *arena, Holes *holes, Hole freed) {
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
-// Of those that begin together, what lasts longest goes to the bottom.
+// Of regions with the same first phase, the one that lives longest is placed lowest.
 static int by_birth(const void *first, const void *second) {
     const MemoryRegion *a = *(MemoryRegion *const *)first, *b = *(MemoryRegion *const *)second;
     if (a->first_phase != b->first_phase) return COMPARE(a->first_phase, b->first_phase);
@@ -127,7 +127,7 @@ static bool pack_by_length(Stack *stack, int64_t limit) {
     return true;
 }
 
-// By length mostly leaves fewer holes, but takes quadratic time.
+// Placing the longest regions first usually leaves fewer holes, but takes quadratic time.
 static void pack(Stack *stack) {
     pack_by_birth(stack);
     if (stack->regions.count <= MOST_PACKED_BY_LENGTH && !pack_by_length(stack, stack->height - 1))

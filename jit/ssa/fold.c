@@ -34,7 +34,7 @@ static bool is_power_of_two(Ref value, int *exponent) {
     return true;
 }
 
-// LLVM's quick instruction selector would really divide.
+// Division by a power of two becomes a shift here, since LLVM's quick instruction selector would leave it.
 static Ref shift_towards_zero(Ref value, int exponent) {
     int bits = 8 * element_bytes(value->type.element);
     return ssa_ashr(ssa_add(value, ssa_lshr(ssa_ashr(value, bits - 1), bits - exponent)), exponent);

@@ -1,4 +1,4 @@
-// Sums of shallow products.
+// Concatenates a sum of shallow products along their depth, K.
 //
 // A weight that a loop uses in each round has for its gradient a sum of products, each only as deep as the
 // batch. Laid end to end they are one deep product, which keeps its sums in registers and not in memory. The

@@ -1,4 +1,4 @@
-// Common subexpressions.
+// Common subexpression elimination.
 //
 // A tensor that leaves the graph, as a result or as an input's new contents, is pinned: its storage's
 // identity can be observed, so it is never replaced, though it may replace others.

@@ -1,4 +1,4 @@
-// Dead-code removal.
+// Dead code elimination.
 #include "lib/passes/passes.h"
 
 static bool is_dispensable(const Node *node) {

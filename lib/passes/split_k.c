@@ -1,4 +1,4 @@
-// Deep products with small results.
+// Split-K: splits the depth of products that have small results.
 //
 // The gradient of a narrow layer's weight sums over the whole batch, so it would have to wait for every row
 // and then read them all again. Cut into pieces, it is a batch of products that each need only their own

@@ -1,4 +1,4 @@
-// Reads that follow writes through views.
+// Store forwarding: a read of what was just written through a view takes the written value.
 //
 // Updating the chunks of a tensor in place, as a recurrent cell does with its gates, leaves a chain of
 // overwrites and windows on them. A window that was itself written is just those contents, and one that lies

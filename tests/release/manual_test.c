@@ -163,6 +163,19 @@ Test(manual, distributed) {
                           "distributed"));
 }
 
+Test(manual, architecture_shows_what_the_compiler_prints) {
+    const char *printed = open_page("docs/architecture.md");
+    char *rest = file_read(test_arena(), ROOT "/docs/architecture.md").data;
+    int excerpts = 0;
+    for (char *start; (start = strstr(rest, "```text\n")); excerpts++) {
+        start += strlen("```text\n");
+        rest = strstr(start, "\n```");
+        *rest++ = '\0';
+        assert_contains(printed, start);
+    }
+    cr_assert_geq(excerpts, 6);
+}
+
 Test(manual, has_no_code_that_is_not_run) {
     const char *programs = assert_succeeds(shell("cat '" TESTS_DIRECTORY "'/manual/*.c")),
                *tests = file_read(test_arena(), TESTS_DIRECTORY "/release/manual_test.c").data;
