@@ -3,6 +3,7 @@ find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS C)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
+pkg_check_modules(MINIZIP REQUIRED IMPORTED_TARGET GLOBAL minizip)
 
 # The plain llvm-config comes last, as it is often an older one.
 find_program(STEPJIT_LLVM_CONFIG NAMES llvm-config-19 llvm-config-20 llvm-config-21 llvm-config-22 llvm-config
@@ -23,5 +24,5 @@ endif()
 stepjit_ask_llvm(STEPJIT_LLVM_INCLUDE --includedir)
 stepjit_ask_llvm(STEPJIT_LLVM_LIBRARIES --link-shared --libfiles)
 
-set(STEPJIT_DEPENDENCIES ${STEPJIT_LLVM_LIBRARIES} PkgConfig::XXHASH PkgConfig::JANSSON OpenMP::OpenMP_C
-    Threads::Threads m)
+set(STEPJIT_DEPENDENCIES ${STEPJIT_LLVM_LIBRARIES} PkgConfig::XXHASH PkgConfig::JANSSON PkgConfig::MINIZIP
+    OpenMP::OpenMP_C Threads::Threads m)

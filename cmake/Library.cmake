@@ -34,7 +34,7 @@ set_target_properties(stepjit_static PROPERTIES OUTPUT_NAME stepjit EXPORT_NAME 
 target_link_libraries(stepjit PRIVATE ${STEPJIT_DEPENDENCIES})
 # As files, so that a project needs none of our imported targets, nor even to have C among its languages.
 target_link_libraries(stepjit_static INTERFACE ${STEPJIT_LLVM_LIBRARIES} ${XXHASH_LINK_LIBRARIES}
-    ${JANSSON_LINK_LIBRARIES} ${OpenMP_C_LIBRARIES} m)
+    ${JANSSON_LINK_LIBRARIES} ${MINIZIP_LINK_LIBRARIES} ${OpenMP_C_LIBRARIES} m)
 foreach(library stepjit stepjit_static)
     target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 endforeach()

@@ -18,7 +18,7 @@ if(SLEEF_FOUND AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 endif()
 
 if(STEPJIT_SANITIZE)
-    foreach(reader graph safetensors cache)
+    foreach(reader archive graph safetensors cache)
         add_executable(fuzz_${reader} fuzz/readers/${reader}.c)
         target_link_libraries(fuzz_${reader} PRIVATE stepjit_objects -fsanitize=fuzzer)
     endforeach()

@@ -14,6 +14,13 @@ SJ_API sj_graph *sj_graph_parse(sj_context *context, const char *name, const cha
 // graph can still be printed and rewritten.
 SJ_API sj_graph *sj_graph_load(sj_context *context, const char *path);
 
+// All four also take the .pt2 archive of torch.export.save, with its weights. These two take one graph of
+// several, as in a log. `choice` is its number from 1, its name, or a part of that. Where it does not tell
+// one graph, the result is an SJ_ERROR_ARGUMENT that lists them.
+SJ_API sj_graph *sj_graph_parse_named(sj_context *context, const char *name, const char *text, size_t size,
+                                      const char *choice);
+SJ_API sj_graph *sj_graph_load_named(sj_context *context, const char *path, const char *choice);
+
 // Writes the text, and beside it the constants if there are any. Neither file is ever left half written.
 SJ_API sj_status sj_graph_save(const sj_graph *graph, const char *path);
 

@@ -26,7 +26,7 @@ target_link_options(stepjit_python PRIVATE LINKER:--gc-sections)
 
 # Their licences ask to travel with them. Debian keeps each in its package's copyright file.
 string(REGEX MATCH "^[0-9]+" llvm_major ${STEPJIT_LLVM_VERSION})
-foreach(package llvm-${llvm_major}-dev libjansson-dev libxxhash-dev libzstd-dev)
+foreach(package llvm-${llvm_major}-dev libjansson-dev libminizip-dev libxxhash-dev libzstd-dev)
     install(FILES /usr/share/doc/${package}/copyright DESTINATION ${SKBUILD_METADATA_DIR}/licenses/${package}
         COMPONENT python)
 endforeach()

@@ -1,5 +1,7 @@
 #include "jit/runtime/extract.h"
 
+#include "lib/graph/subgraph.h"
+
 static void *remember(Extractor *x, const void *original, void *copy) {
     map_set(x->scratch, &x->copies, original, copy);
     return copy;
@@ -70,6 +72,7 @@ const Type *extract_type(Extractor *x, const Type *type) {
 }
 
 Value extract_value(Extractor *x, Value value) {
+    subgraph_keep(x->arena, value);
     Value copy = is_nest(value) ? value_nest(x->arena, value.kind, NULL, value.count) : value;
     for (int i = 0; i < value.count; i++) copy.items[i] = extract_value(x, value.items[i]);
     if (value.kind == VALUE_SYM) copy.sym = extract_sym(x, value.sym);

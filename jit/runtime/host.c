@@ -1,6 +1,10 @@
 // Host calls. The node is evaluated as a real trace would, on values that are rebuilt around the frame's
 // memory.
+#include <stepjit/function.h>
+#include <stepjit/graph.h>
+
 #include "jit/runtime/executable.h"
+#include "lib/graph/subgraph.h"
 
 typedef struct Rebuilder {
     Graph *graph; // of the concrete values
@@ -38,7 +42,27 @@ static Node *rebuild(Rebuilder *r, const Type *type) {
     return node;
 }
 
+static sj_status call_compiled(const Subgraph *subgraph, const sj_data *args, int count, sj_data *result) {
+    return sj_call_at((sj_site){0}, subgraph->compiled, args, count, result);
+}
+
+// So that the branches and the loop bodies of compiled code are compiled too.
+static Value compiled_subgraph(Rebuilder *r, Subgraph *subgraph) {
+    sj_graph *owner = subgraph->owner;
+    LOCKED(&subgraph->lock);
+    if (!subgraph->compiled) {
+        sj_function *function =
+            sj_jit(owner->context, sj_graph_run, owner, SJ_JIT_OPTIONS(.name = owner->graph->name));
+        if (!function) fail_verbatim(sj_last_status(), sj_last_error());
+        ARENA_OWN(&owner->arena, sj_function_destroy, function);
+        subgraph->compiled = function;
+    }
+    return value_subgraph(
+        NEW(r->graph->arena, Subgraph, 1, owner, .compiled = subgraph->compiled, .call = call_compiled));
+}
+
 static Value rebuild_leaf(Value leaf, void *rebuilder) {
+    if (leaf.kind == VALUE_SUBGRAPH) return compiled_subgraph(rebuilder, leaf.subgraph);
     if (leaf.kind == VALUE_SYM) return value_sym(concrete(rebuilder, leaf.sym));
     return leaf.kind == VALUE_NODE ? value_node(rebuild(rebuilder, leaf.node->type)) : leaf;
 }

@@ -73,9 +73,17 @@ Value op_bind(Arena *arena, const Op *op, const Value *args, int count) {
         REQUIRE(!given[index], SJ_ERROR_ARGUMENT, "'%s' is given twice", op->parameters[index].name);
         given[index] = true;
         bound.items[index] = args[i];
+        if (!op->parameters[index].is_variadic || args[i].key) continue;
+        int rest = 1;
+        while (i + rest < count && !args[i + rest].key) rest++;
+        // Binding what is already bound passes the later parameters by position too.
+        if (is_nest(args[i]) && (rest == 1 || rest == op->parameter_count - index)) continue;
+        bound.items[index] = value_nest(arena, VALUE_LIST, args + i, rest);
+        i += rest - 1;
     }
     for (int i = 0; i < op->parameter_count; i++) {
         const Parameter *parameter = &op->parameters[i];
+        if (!given[i] && parameter->is_variadic) given[i] = true, bound.items[i] = (Value){VALUE_LIST};
         REQUIRE(given[i] || parameter->has_default, SJ_ERROR_ARGUMENT, "'%s' is missing for %s",
                 parameter->name, op->schema);
         bound.items[i] = bind_one(arena, parameter, given[i] ? bound.items[i] : parameter->default_value);

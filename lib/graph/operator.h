@@ -48,7 +48,8 @@ typedef struct Parameter {
     const char *name, *type; // as the schema spells them
     ParameterKind kind;
     bool is_list, is_optional, has_optional_items, is_mutated, is_keyword_only, has_default;
-    int list_length; // if positive, a single number stands for a list of this many
+    bool is_variadic; // "Tensor[] *tensors": the positional arguments from here on, unless they are one list
+    int list_length;  // if positive, a single number stands for a list of this many
     Value default_value;
 } Parameter;
 

@@ -103,6 +103,7 @@ static Parameter read_parameter(Reader *reader) {
         parameter.is_optional = accept(reader, "?");
     }
     parameter.type = format(reader->arena, "%.*s", (int)strcspn(start, " "), start);
+    parameter.is_variadic = parameter.is_list && accept(reader, "*");
     parameter.name = read_word(reader);
     parameter.has_default = accept(reader, "=");
     if (parameter.has_default) parameter.default_value = read_default(reader);

@@ -134,6 +134,7 @@ static void add_description(Text *text, Value value) {
     case VALUE_SYM: sym_print(text, sym_resolve(value.sym)); break;
     case VALUE_STRING: text_add(text, "'%s'", value.text); break;
     case VALUE_DTYPE: text_add(text, "torch.%s", dtype_torch_name(value.dtype)); break;
+    case VALUE_SUBGRAPH: text_add(text, "a graph"); break;
     case VALUE_NAME: text_add(text, "%s", value.text); break;
     case VALUE_NODE: value.node->type ? type_print(text, value.node->type) : text_add(text, "?"); break;
     default: {

@@ -78,6 +78,7 @@ static uint64_t identity(Value leaf) {
     switch (leaf.kind) {
     case VALUE_SYM: return (uintptr_t)sym_resolve(leaf.sym);
     case VALUE_DTYPE: return leaf.dtype;
+    case VALUE_SUBGRAPH: return (uintptr_t)leaf.subgraph;
     case VALUE_NODE: return (uintptr_t)leaf.node;
     default: return is_literal_number(leaf) ? leaf.number.integer : 0;
     }

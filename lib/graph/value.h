@@ -8,6 +8,7 @@
 #include "lib/tensor/data.h"
 
 typedef struct Node Node;
+typedef struct Subgraph Subgraph;
 
 typedef enum ValueKind {
     VALUE_NONE,
@@ -17,6 +18,7 @@ typedef enum ValueKind {
     VALUE_SYM,
     VALUE_STRING,
     VALUE_DTYPE,
+    VALUE_SUBGRAPH,
     VALUE_NAME, // another constant, as Python spells it: torch.channels_last, device(type='cpu')
     VALUE_NODE,
     VALUE_LIST,
@@ -33,6 +35,7 @@ typedef struct Value {
         const Sym *sym;
         const char *text;
         sj_dtype dtype;
+        Subgraph *subgraph;
         Node *node;
         struct Value *items;
     };

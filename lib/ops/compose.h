@@ -24,3 +24,5 @@ const Sym *reduced_count(Trace *t, Value x, DimSet dims);
 // `index` as i64, checked at run time to be below `count` and not negative. `noun` names it in the error.
 Value checked_index(Trace *t, Value index, const Sym *count, const char *noun);
 Order as_order(Value dims, int rank);
+// The length of a loop that is unrolled, which becomes a constant of the graph. It must be from 1 to a limit.
+int unrolled_length(Trace *t, const Sym *length);

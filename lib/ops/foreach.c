@@ -12,6 +12,8 @@
 
 #define UNARY(name) EACH_IN_PLACE(name, #name, "", #name, "")
 
+EACH(clone, "clone", "Tensor[] self, *, MemoryFormat? memory_format=None", "clone", 0, TENSORS);
+
 UNARY(abs);
 UNARY(acos);
 UNARY(asin);

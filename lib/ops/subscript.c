@@ -218,3 +218,29 @@ COMPOSITE(put, "aten::put(Tensor self, Tensor index, Tensor source, bool accumul
                                                 Reshape(args[2], sizes_of(index)), args[3]);
     return with_strides(t, View(flat, sizes_of(args[0])), strides_for_format(t, args[0], NONE));
 }
+
+// Where the mask is false, the indices may be out of range.
+
+static Value clamped_indices(Trace *t, Value self, Value indices) {
+    indices = value_copy(t->arena, indices);
+    for (int d = 0; d < indices.count; d++) {
+        Value size = Call("aten.sym_size.int", self, d), *index = &indices.items[d];
+        if (!is_none(*index)) *index = Minimum(Maximum(*index, Neg(size)), Sub(size, 1));
+    }
+    return indices;
+}
+
+COMPOSITE(masked_index,
+          "aten::_unsafe_masked_index(Tensor self, Tensor mask, Tensor?[] indices, Scalar fill) -> Tensor",
+          .examples = "x[4,3], b8[n,1]{1,0}, [i64[n]{2,9}], 1") {
+    Value found = Call("aten.index.Tensor", args[0], clamped_indices(t, args[0], args[2]));
+    return Call("aten.masked_fill.Scalar", found, Not(args[1]), args[3]);
+}
+
+COMPOSITE(masked_index_put,
+          "aten::_unsafe_masked_index_put_accumulate(Tensor self, Tensor mask, Tensor?[] indices, Tensor "
+          "values) -> Tensor",
+          .examples = "x[4,3], b8[n,1]{1,0}, [i64[n]{2,9}], x[n,3]") {
+    Value values = Call("aten.masked_fill.Scalar", args[3], Not(args[1]), 0);
+    return Call("aten.index_put", args[0], clamped_indices(t, args[0], args[2]), values, (bool)true);
+}

@@ -7,6 +7,8 @@
 
 #include "lib/base/strings.h"
 #include "lib/text/reader.h"
+#include "lib/text/spelling.h"
+#include "lib/text/synonyms.h"
 #include "lib/trace/leaf.h"
 
 typedef struct Call {
@@ -89,6 +91,7 @@ static Value arrange(const Call *call, const Op *op, bool is_method) {
         args.items[0] = call->args[1];
         args.items[1] = call->args[0];
     }
+    for (int i = given; i < args.count; i++) args.items[i].key = parameter_for_keyword(op, args.items[i].key);
     const Parameter *last = positional == is_method + 1 ? &op->parameters[is_method] : NULL;
     if (last && last->is_list && last->kind != PARAMETER_TENSOR && given >= positional &&
         (given > positional || sort_of(call, args.items[is_method]) == SORT_NUMBER)) {
@@ -139,24 +142,12 @@ static const Op *choose_overload(const Call *call, const char *name, bool is_met
 
 // Python's spellings
 
-static const char *renamed(const char *name) {
-    static const char *const pairs[][2] = {
-        {"size", "sym_size"},
-        {"stride", "sym_stride"},
-        {"numel", "sym_numel"},
-        {"storage_offset", "sym_storage_offset"},
-        {"math_floor", "math.floor"},
-        {"math_ceil", "math.ceil"},
-        {"math_trunc", "math.trunc"},
-        {"math_sqrt", "math.sqrt"},
-        {"torch._sym_sqrt", "math.sqrt"},
-        {"abs", "operator.abs"},
-        {"float", "torch.sym_float"},
-        {"int", "torch.sym_int"},
-    };
-    for (int i = 0; i < COUNT_OF(pairs); i++)
-        if (same_string(name, pairs[i][0])) return pairs[i][1];
-    return name;
+// Tries the name, and then each that it is a synonym of.
+static const Op *choose_by_any_name(const Call *call, const char *name, bool is_method, Value *bound) {
+    const Op *op = choose_overload(call, name, is_method, bound);
+    for (int i = 0; !op && (synonym_of(call->arena, name, i)); i++)
+        op = choose_overload(call, synonym_of(call->arena, name, i), is_method, bound);
+    return op;
 }
 
 static const Op *choose_method(Call *call, const char *name, Value *bound) {
@@ -167,25 +158,26 @@ static const Op *choose_method(Call *call, const char *name, Value *bound) {
             return choose_overload(
                 &(Call){call->reader, call->arena, (Value[]){call->args[0], value_dtype(dtype)}, 2}, "to",
                 true, bound);
-    return choose_overload(call, strchr(renamed(name), '.') ? name : renamed(name), true, bound);
+    return choose_by_any_name(call, name, true, bound);
 }
 
-// The functions of torch.nn.functional that take their arguments as ATen does, but for two keywords.
+// The functions of torch.nn.functional that take their arguments as ATen does, but for `inplace`, which is
+// the last, and `_stacklevel`. The others are operators of their own.
 static const Op *choose_functional(const Call *call, const char *name, Value *bound) {
-    if (!is_among("relu relu6 gelu silu mish elu selu leaky_relu hardtanh hardswish hardsigmoid softplus "
-                  "sigmoid tanh glu "
-                  "softmax log_softmax linear layer_norm rms_norm group_norm scaled_dot_product_attention",
-                  name))
-        return NULL;
+    if (op_find(format(call->arena, "functional.%s", name))) return NULL;
+    bool has_in_place = is_among(
+        "celu elu hardsigmoid hardswish hardtanh leaky_relu mish relu relu6 selu silu threshold _threshold",
+        name);
     Call plain = {call->reader, call->arena, NEW_ARRAY(call->arena, Value, call->count)};
+    const char *suffix = "";
     for (int i = 0; i < call->count; i++) {
         Value arg = call->args[i];
-        if (same_string(arg.key, "inplace") && arg.kind == VALUE_BOOL)
-            name = format(call->arena, "%s%s", name, arg.number.integer ? "_" : "");
+        if (has_in_place && arg.kind == VALUE_BOOL && (!arg.key || same_string(arg.key, "inplace")))
+            suffix = arg.number.integer ? "_" : "";
         else if (!same_string(arg.key, "_stacklevel"))
             plain.args[plain.count++] = arg;
     }
-    return choose_overload(&plain, name, false, bound);
+    return choose_by_any_name(&plain, format(call->arena, "%s%s", name, suffix), false, bound);
 }
 
 // These ATen operators take numbers too, as a parameter without an annotation may turn out to be one.
@@ -202,39 +194,87 @@ static const char *as_aten(const Call *call, const char *function) {
 
 // The operator that the name alone stands for, or NULL.
 static const Op *named_operator(const Call *call, const char *function) {
-    if (after_prefix(function, "_operator.")) function++;
     const Op *op = op_lookup(call->reader->context, as_aten(call, function));
-    if (op) return op;
-    return op_find(strchr(renamed(function), '.') ? renamed(function)
-                                                  : format(call->arena, "builtins.%s", function));
+    for (int i = 0; !op && i < PYTHON_MODULE_COUNT; i++) {
+        const char *name = after_prefix(function, python_modules[i].module);
+        if (name) op = op_find(format(call->arena, "%s%s", python_modules[i].space, name));
+    }
+    return op;
 }
 
 static const Op *overloaded_operator(Call *call, const char *function, Value *bound) {
     const char *name;
     if ((name = after_prefix(function, "torch.Tensor."))) return choose_method(call, name, bound);
     if ((name = after_prefix(function, "torch.nn.functional."))) return choose_functional(call, name, bound);
-    if ((name = after_prefix(function, "torch.ops.aten.")) ||
-        (name = after_prefix(function, "torch._C._nn.")) || (name = after_prefix(function, "torch.")))
-        return strchr(name, '.')
-                   ? NULL
-                   : choose_overload(call, same_string(name, "numel") ? "sym_numel" : name, false, bound);
-    return NULL;
+    name = after_prefix(function, "torch.ops.aten.");
+    if (name && strchr(name, '.')) { // an overload that we lack may be one of a synonym's
+        name = format(call->arena, "%.*s", (int)strcspn(name, "."), name);
+        if (named_operator(call, function) || !synonym_of(call->arena, name, 0)) return NULL;
+    }
+    if (!name) name = after_prefix(function, "torch.");
+    return name && !strchr(name, '.') ? choose_by_any_name(call, name, false, bound) : NULL;
+}
+
+// Attributes that are calls in ATen, and the fields of results like that of max().
+static const char *as_call(Call *call) {
+    const char *name = call->args[1].text;
+    if (is_among("shape ndim", name)) return call->count = 1, *name == 's' ? "aten.sym_size" : "aten.dim";
+    if (sort_of(call, call->args[0]) != SORT_TENSORS || !is_among("values indices min max", name))
+        return "getattr";
+    call->args[1] = value_int(is_among("indices max", name));
+    return "operator.getitem";
+}
+
+// Keywords that say what we do anyway.
+static bool is_idle(Value arg) {
+    return (same_string(arg.key, "requires_grad") && arg.kind == VALUE_BOOL && !arg.number.integer) ||
+           (same_string(arg.key, "out") && is_none(arg));
+}
+
+static Value add_call(Call *call, const char *at, const Op *op, Value bound) {
+    Node *node = reader_add_node(call->reader, NODE_CALL, SORT_OTHER, at);
+    node->op = op;
+    node->args = bound;
+    LAST(call->reader->sorts) = sort_of_result(call, node);
+    return value_node(node);
+}
+
+// "aten.t_copy" is "aten.t" and a clone. Gives None for any other function.
+static Value copy_of_view(Call *call, const char *at, const char *function) {
+    const char *name = after_prefix(function, "torch.ops.aten.");
+    if (!name) name = after_prefix(function, "torch.");
+    const char *suffix = name ? strstr(name, "_copy") : NULL;
+    Value bound;
+    const Op *view =
+        suffix
+            ? choose_by_any_name(call, format(call->arena, "%.*s", (int)(suffix - name), name), false, &bound)
+            : NULL;
+    if (!view || !(view->traits & OP_ALIASES) || view->traits & OP_MUTATES) return NONE;
+    Value args[] = {add_call(call, at, view, bound),
+                    value_keyed("memory_format", value_name("torch.contiguous_format"))};
+    bool is_list = sort_of(call, args[0]) == SORT_TENSORS;
+    return reader_call(call->reader, at, is_list ? "aten._foreach_clone" : "aten.clone", args,
+                       is_list ? 1 : 2);
 }
 
 Value reader_call(Reader *reader, const char *at, const char *function, const Value *args, int count) {
     Arena *arena = reader->graph->arena;
-    Call call = {reader, reader->parser.arena, (Value *)args, count};
+    Call call = {reader, reader->parser.arena, NEW_ARRAY(reader->parser.arena, Value, count)};
+    function = usual_name(call.arena, function);
+    bool is_torch = after_prefix(function, "torch.") && !after_prefix(function, "torch.ops.");
+    for (int i = 0; i < count; i++)
+        if (!is_torch || !is_idle(args[i])) call.args[call.count++] = args[i];
+    if (same_string(function, "getattr") && count == 2 && args[1].kind == VALUE_STRING)
+        function = as_call(&call);
+
     Value bound;
     const Op *op = overloaded_operator(&call, function, &bound);
-    if (!op) {
-        op = named_operator(&call, function);
-        if (!op) op = op_unknown(arena, function, args, count);
-        EXPECT(try_bind(arena, op, args, count, &bound), reader->source, at, "%s: %s", op->short_name,
-               sj_last_error());
-    }
-    Node *node = reader_add_node(reader, NODE_CALL, SORT_OTHER, at);
-    node->op = op;
-    node->args = bound;
-    LAST(reader->sorts) = sort_of_result(&call, node);
-    return value_node(node);
+    if (op) return add_call(&call, at, op, bound);
+    op = named_operator(&call, function);
+    Value copy = op ? NONE : copy_of_view(&call, at, function);
+    if (!is_none(copy)) return copy;
+    if (!op) op = op_unknown(arena, function, call.args, call.count);
+    EXPECT(try_bind(arena, op, call.args, call.count, &bound), reader->source, at, "%s: %s", op->short_name,
+           sj_last_error());
+    return add_call(&call, at, op, bound);
 }

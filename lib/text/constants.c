@@ -2,6 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "lib/graph/subgraph.h"
 #include "lib/text/samples.h"
 #include "lib/text/spelling.h"
 #include "lib/text/text.h"
@@ -25,47 +26,73 @@ static void refuse_overlaps(const Graph *graph, const Spelling *spelling) {
                 spelling->attributes[input->node->input]);
 }
 
-Safetensors graph_constants(Arena *arena, const Graph *graph) {
+static void collect(Safetensors *constants, const Graph *graph, const char *prefix) {
+    Arena *arena = constants->arena;
     const Spelling *spelling = spelling_create(arena, graph);
     refuse_overlaps(graph, spelling);
-    Safetensors constants = {arena};
     FOR_EACH (input, graph->inputs) {
         if (input->node->kind != NODE_GET_ATTR || is_implicit_input(graph, input->node)) continue;
-        const char *name = spelling->attributes[input->node->input];
-        if (input->tensor) safetensors_add(&constants, name, input->tensor);
+        const char *name = format(arena, "%s%s", prefix, spelling->attributes[input->node->input]);
+        if (input->tensor) safetensors_add(constants, name, input->tensor);
         if (!input->cell) continue;
         sj_tensor *number = tensor_zeros(dtype_widest(input->cell->type), 0, NULL);
         DEFER(sj_tensor_release, number);
         element_store(number->array.data, number->array.dtype, 0, input->cell->value);
-        safetensors_add(&constants, name, number);
+        safetensors_add(constants, name, number);
     }
+    FOR_EACH (inner, spelling->subgraphs)
+        collect(constants, (*inner)->owner->graph,
+                format(arena, "%s%s.", prefix, spelling_subgraph(spelling, *inner)));
+}
+
+Safetensors graph_constants(Arena *arena, const Graph *graph) {
+    Safetensors constants = {arena};
+    collect(&constants, graph, "");
     return constants;
 }
 
-void graph_bind_constants(Graph *graph, const Safetensors *constants) {
-    FOR_EACH (input, graph->inputs) {
-        const Node *node = input->node;
-        if (node->kind != NODE_GET_ATTR || input->tensor || input->cell) continue;
-        sj_tensor *tensor = safetensors_find(constants, node->name);
-        if (!tensor) continue;
-        const Array *array = &tensor->array;
-        if (node->declared && node->declared->kind == TYPE_SYM && array->rank == 0) {
-            Cell *cell = cell_create(node->name, dtype_category(array->dtype),
-                                     element_load(array->data, array->dtype, 0));
-            ARENA_OWN(graph->arena, cell_release, cell);
-            input->cell = cell;
-        } else {
-            ARENA_OWN(graph->arena, sj_tensor_release, sj_tensor_retain(tensor));
-            input->tensor = with_declared_strides(graph->arena, node, tensor);
-        }
+static void bind_constant(Graph *graph, Input *input, sj_tensor *tensor) {
+    const Node *node = input->node;
+    const Array *array = &tensor->array;
+    input->cell = NULL;
+    input->tensor = NULL;
+    if (node->declared && node->declared->kind == TYPE_SYM && array->rank == 0) {
+        Cell *cell =
+            cell_create(node->name, dtype_category(array->dtype), element_load(array->data, array->dtype, 0));
+        ARENA_OWN(graph->arena, cell_release, cell);
+        input->cell = cell;
+    } else {
+        ARENA_OWN(graph->arena, sj_tensor_release, sj_tensor_retain(tensor));
+        input->tensor = with_declared_strides(graph->arena, node, tensor);
     }
+}
+
+// Gives whether some attribute is left without data.
+static bool bind_constants(Graph *graph, const Safetensors *constants, const char *prefix) {
+    SCRATCH_ARENA(scratch);
+    bool lacks_data = false;
+    FOR_EACH (input, graph->inputs) {
+        if (input->node->kind != NODE_GET_ATTR) continue;
+        sj_tensor *tensor = safetensors_find(constants, format(scratch, "%s%s", prefix, input->node->name));
+        if (tensor) bind_constant(graph, input, tensor);
+        lacks_data |= !input->tensor && !input->cell;
+    }
+    Subgraphs subgraphs = subgraphs_of(scratch, graph);
+    FOR_EACH (subgraph, subgraphs) {
+        Graph *inner = (*subgraph)->owner->graph;
+        lacks_data |= bind_constants(inner, constants, format(scratch, "%s%s.", prefix, inner->name));
+    }
+    return lacks_data;
+}
+
+void graph_bind_constants(Graph *graph, const Safetensors *constants) {
+    bind_constants(graph, constants, "");
 }
 
 void graph_load_constants(Graph *graph, const char *text_path) {
     SCRATCH_ARENA(scratch);
     const char *path = constants_path(scratch, text_path);
-    if (!graph->inputs.count || LAST(graph->inputs).node->kind != NODE_GET_ATTR || access(path, F_OK) != 0)
-        return;
+    if (!bind_constants(graph, &(Safetensors){scratch}, "") || access(path, F_OK) != 0) return;
     Safetensors constants = safetensors_open(scratch, path);
     graph_bind_constants(graph, &constants);
 }

@@ -10,6 +10,7 @@ enum { WIDEST_LABEL = 56 }; // bytes a line
 
 static const char *spell_operand(void *spelling, Value operand) {
     if (operand.kind == VALUE_SYM) return sym_text(spelling_sym(spelling, operand.sym));
+    if (operand.kind == VALUE_SUBGRAPH) return spelling_subgraph(spelling, operand.subgraph);
     return ((const Spelling *)spelling)->variables[operand.node->id];
 }
 

@@ -107,6 +107,8 @@ static const char *compute(Printer *printer, const Sym *sym) {
 
 static const char *spell_operand(void *user, Value operand) {
     Printer *printer = user;
+    if (operand.kind == VALUE_SUBGRAPH)
+        return format(printer->arena, "self.%s", spelling_subgraph(printer->spelling, operand.subgraph));
     if (operand.kind == VALUE_NODE) return use(printer, printer->spelling->variables[operand.node->id]);
     Variables uses = printer->uses;
     printer->uses = (Variables){0};
@@ -268,10 +270,9 @@ static void print_heading(Text *text, Printer *printer) {
     }
 }
 
-static void print_definition(Text *text, Printer *printer) {
+static void print_definition(Text *text, Printer *printer, const char *name) {
     const Graph *graph = printer->graph;
-    text_add(text, "class %s(torch.nn.Module):\n    def forward(self",
-             graph->name ? graph->name : "GraphModule");
+    text_add(text, "class %s(torch.nn.Module):\n    def forward(self", name ? name : "GraphModule");
     FOR_EACH (input, graph->inputs) {
         const Node *node = input->node;
         if (node->kind != NODE_PLACEHOLDER) continue;
@@ -283,13 +284,25 @@ static void print_definition(Text *text, Printer *printer) {
     text_add(text, "):\n");
 }
 
-void graph_print(Text *text, const Graph *graph) {
+// An inner graph has no heading.
+static void print_class(Text *text, const Graph *graph, const char *name, bool is_inner) {
     SCRATCH_ARENA(scratch);
     Printer printer = {scratch, graph, spelling_create(scratch, graph)};
     Text definition = {scratch};
-    print_definition(&definition, &printer); // first, so that symbols are ordered as the inputs are
+    print_definition(&definition, &printer, name); // first, so that symbols are ordered as the inputs are
     collect_lines(&printer);
-    print_heading(text, &printer);
+    if (!is_inner) print_heading(text, &printer);
     text_add(text, "%s", text_string(&definition));
     print_body(text, &printer);
+    FOR_EACH (subgraph, printer.spelling->subgraphs) {
+        Text inner = {scratch};
+        print_class(&inner, (*subgraph)->owner->graph, spelling_subgraph(printer.spelling, *subgraph), true);
+        text_add(text, "\n");
+        for (const char *line = inner.characters; *line; line = strchr(line, '\n') + 1)
+            text_add(text, "%s%.*s\n", *line == '\n' ? "" : "    ", (int)strcspn(line, "\n"), line);
+    }
+}
+
+void graph_print(Text *text, const Graph *graph) {
+    print_class(text, graph, graph->name, false);
 }

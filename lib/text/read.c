@@ -1,10 +1,11 @@
-// Reads the statements of a graph's text, and what may stand around them.
+// Reads the statements of a graph's text.
 //
 // Indentation means nothing, as pasting tends to spoil it: the function reaches from `def` to `return`.
 #include <stdlib.h>
 #include <string.h>
 
 #include "lib/base/strings.h"
+#include "lib/graph/subgraph.h"
 #include "lib/text/reader.h"
 #include "lib/text/text.h"
 
@@ -40,9 +41,7 @@ Node *reader_add_input(Reader *reader, NodeKind kind, const char *name, const ch
 }
 
 static const char *rest_of_line(Arena *arena, const char *at) {
-    int length = (int)strcspn(at, "\n");
-    while (length && (at[length - 1] == ' ' || at[length - 1] == '\t')) length--;
-    return format(arena, "%.*s", length, at);
+    return format(arena, "%.*s", line_length(at), at);
 }
 
 static void skip_line(Parser *parser) {
@@ -274,75 +273,69 @@ static void read_function(Reader *reader) {
     graph->signature = value_nest(graph->arena, VALUE_TUPLE, placeholders.items, placeholders.count);
 }
 
-// Around the function
+// Graphs
 
-// What FX, a log or a forum puts before it.
-static bool is_preamble(const char *line) {
-    static const char *const starts[] = {"import ",          "from ",        "wrap(", "torch.fx.", "@",
-                                         "ExportedProgram:", "TRACED GRAPH", "===== "};
-    for (int i = 0; i < COUNT_OF(starts); i++)
-        if (after_prefix(line, starts[i])) return true;
-    // The description of a module: "Net(", "(0): Linear(...)", ")"
-    while (is_name_character(*line)) line++;
-    return same_string(line, "(") || same_string(line, "()") || same_string(line, ")") ||
-           (*line == '(' && strstr(line, "): "));
-}
-
-static void check_version(Reader *reader, const char *line) {
-    const char *number = after_prefix(line, "# stepjit graph, format ");
-    if (!number) return;
-    char *end;
-    long version = strtol(number, &end, 10);
-    EXPECT(!*end && version >= 1 && version <= TEXT_FORMAT_VERSION, reader->source, reader->parser.at,
-           "the graph is in format %.20s, but stepjit " SJ_VERSION " reads formats up to %d", number,
-           TEXT_FORMAT_VERSION);
+// The annotations of its inputs are not checked, as the outer graph has made those values.
+Value reader_subgraph(Reader *reader, const char *name) {
+    const Outline *outline = outline_inner(reader->outline, name);
+    if (!outline) return NONE;
+    Entry *entry = reader_entry(reader, &reader->attributes, name);
+    if (entry->is_bound) return entry->value;
+    Subgraph *subgraph = subgraph_create(reader->graph->arena, reader->context);
+    Graph *graph = subgraph->owner->graph;
+    graph->name = arena_string(graph->arena, name);
+    Source *source = arena_copy(reader->scratch, reader->source, sizeof *source);
+    source->name = arena_string(graph->arena, source->name);
+    read_function(&(Reader){reader->context,
+                            graph,
+                            reader->scratch,
+                            source,
+                            reader->size,
+                            outline,
+                            {reader->scratch, source, outline->at}});
+    *entry = (Entry){entry->name, value_subgraph(subgraph), true};
+    return entry->value;
 }
 
 typedef Vec(const char *) Comments;
 
-// Goes on to the word after `def`.
-static Comments read_preamble(Reader *reader) {
-    Parser *parser = &reader->parser;
-    for (Comments comments = {0};; skip_line(parser)) {
-        bool is_logged = *parser->at == LOG_MARK;
-        if (parser_accept(parser, "def")) return comments;
-        EXPECT(*parser->at, reader->source, parser->at - 1, "there is no 'def forward(...):' in the text");
-        const char *line = rest_of_line(reader->scratch, parser->at), *class = strstr(line, "class ");
-        if (*line == '#') {
-            check_version(reader, line);
-            PUSH(reader->scratch, comments, parser->at + 1);
-        } else if (class && line[strlen(line) - 1] == ':') {
-            parser->at += class - line + strlen("class ");
-            const char *name = parse_name(parser); // PyTorch's may be "<lambda>"
-            reader->graph->name = name ? arena_string(reader->graph->arena, name) : NULL;
-        } else if (*line && !is_logged && !after_prefix(line, "```") && !is_preamble(line)) {
-            parser_refuse(parser, "'class' or 'def', as in what print_readable() prints");
-        }
+// Each follows its '#'.
+static Comments read_heading(Reader *reader) {
+    Comments comments = {0};
+    for (const char *at = reader->outline->heading; at < reader->outline->at; at = strchr(at, '\n') + 1) {
+        at = after_blanks(at);
+        if (*at == '#') PUSH(reader->scratch, comments, at + 1);
+        const char *number = after_prefix(at, "# stepjit graph, format ");
+        if (!number) continue;
+        number = rest_of_line(reader->scratch, number);
+        char *end;
+        long version = strtol(number, &end, 10);
+        EXPECT(!*end && version >= 1 && version <= TEXT_FORMAT_VERSION, reader->source, at,
+               "the graph is in format %.20s, but stepjit " SJ_VERSION " reads formats up to %d", number,
+               TEXT_FORMAT_VERSION);
     }
+    return comments;
 }
 
-static void read_trailer(Reader *reader) {
-    Parser *parser = &reader->parser;
-    for (bool in_signature = false; *parser->at; skip_line(parser)) {
-        bool is_logged = *parser->at == LOG_MARK;
-        parser_peek(parser);
-        const char *at = parser->at;
-        EXPECT(!parser_accept(parser, "def") && !parser_accept(parser, "class"), reader->source, at,
-               "a second graph starts here, but a text may hold only one");
-        if (after_prefix(at, "Graph signature:")) in_signature = true; // of an ExportedProgram
-        if (!is_logged && !in_signature && !strchr("#\n", *at) && !after_prefix(at, "```"))
-            parser_refuse(parser, "nothing after the function's 'return'");
-        if (!*at) break;
-    }
+static Source *source_as_code(Arena *arena, const char *name, Bytes text) {
+    Source *source = source_create(arena, name, text);
+    source_rewrite_listings(arena, source);
+    source_rewrite_repros(arena, source);
+    return source;
 }
 
-void graph_read(sj_context *context, Graph *graph, const char *name, const char *bytes, size_t size) {
+const char *graph_list(Arena *arena, const char *name, Bytes text) {
+    return outline_list(arena, source_as_code(arena, name, text));
+}
+
+void graph_read_text(sj_context *context, Graph *graph, const char *name, Bytes text, const char *choice) {
     SCRATCH_ARENA(scratch);
-    Source *source = source_create(scratch, arena_string(graph->arena, name), bytes, size);
-    Reader reader = {context, graph, scratch, source, size, {scratch, source, source->text}};
-    Comments heading = read_preamble(&reader);
+    Source *source = source_as_code(scratch, arena_string(graph->arena, name), text);
+    const Outline *outline = outline_choose(scratch, source, choice);
+    Reader reader = {context, graph, scratch, source, text.size, outline, {scratch, source, outline->at}};
+    if (outline->name) graph->name = arena_string(graph->arena, outline->name);
+    Comments heading = read_heading(&reader);
     read_function(&reader);
-    read_trailer(&reader);
 
     reader_declare_inputs(&reader);
     Text conditions = {graph->arena};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/graph/graph.h"
+#include "lib/text/outline.h"
 #include "lib/text/syntax.h"
 
 // What a node's value is as far as the text tells, which is enough to choose among overloads.
@@ -21,6 +22,7 @@ typedef struct Reader {
     Arena *scratch;
     Source *source;
     size_t size; // of the source
+    const Outline *outline;
     Parser parser;
 
     Table variables, attributes, symbols; // of entries
@@ -34,6 +36,8 @@ typedef struct Reader {
 Entry *reader_entry(Reader *reader, Table *table, const char *name);
 Node *reader_add_node(Reader *reader, NodeKind kind, Sort sort, const char *at);
 Node *reader_add_input(Reader *reader, NodeKind kind, const char *name, const char *at);
+// The inner graph that is `self.NAME`, or None.
+Value reader_subgraph(Reader *reader, const char *name);
 
 // values.c: adds the nodes that an expression needs. What it gives belongs to the graph's arena.
 Value reader_evaluate(Reader *reader, const Expression *expression);

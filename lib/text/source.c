@@ -12,16 +12,36 @@ enum { LONGEST_LOG_PREFIX = 511 };
 
 // As in "[rank0]:V1225 05:48:04.391000 11503 torch/_dynamo/output_graph.py:2936] [0/0] [__graph_code]", and
 // before PyTorch 2.3 "[2023-10-04 12:00:00,123] [0/0] torch._dynamo.output_graph.__graph_code: [DEBUG]".
+// Before that may come the marks of a quoted reply, or the time that a CI service puts on each line.
 static const char LOG_PREFIX[] =
-    "^ *(\\[rank[0-9]+\\]: ?)?("
+    "^ *(> ?)*([0-9-]{10}T[0-9:.]+Z )?(\\[rank[0-9]+\\]: ?)?("
     "[VDIWEC][0-9]{4} [0-9:.]+ +[0-9]+ [^]]*\\]( \\[[0-9!/_-]+\\])?( \\[__[a-z_]+\\])?|"
     "\\[[0-9-]+ [0-9:,.]+\\]( \\[[0-9/_]+\\])? [A-Za-z0-9_.]+: \\[[A-Z]+\\]|"
-    "(DEBUG|INFO|WARNING):[A-Za-z0-9_.]+:)";
+    "(DEBUG|INFO|WARNING):[A-Za-z0-9_.]+:)?";
 
 int source_line(Source *source, const char *at) {
     for (; source->counted < at; source->counted++) source->line += *source->counted == '\n';
     while (source->counted > at) source->line -= *--source->counted == '\n';
     return source->line;
+}
+
+const char *line_start(const Source *source, const char *at) {
+    while (at > source->text && at[-1] != '\n') at--;
+    return at;
+}
+
+const char *after_blanks(const char *at) {
+    return at + strspn(at, (char[]){' ', '\t', LOG_MARK, 0});
+}
+
+int line_length(const char *at) {
+    int length = (int)strcspn(at, "\n");
+    while (length && (at[length - 1] == ' ' || at[length - 1] == '\t')) length--;
+    return length;
+}
+
+void source_replace(Source *source, char *text) {
+    *source = (Source){source->name, text, text, 1};
 }
 
 void source_fail(Source *source, const char *at, const char *format, ...) {
@@ -76,20 +96,21 @@ static regex_t *compile_pattern(Arena *arena, const char *text) {
 static void blank_log_prefixes(Arena *arena, Source *source) {
     const regex_t *pattern = NULL;
     for (char *line = source->text, *end; (end = strchr(line, '\n')); line = end + 1) {
-        if (!strchr("[VDIWEC", line[strspn(line, " ")])) continue;
+        if (!strchr("[VDIWEC>2", line[strspn(line, " ")])) continue;
         if (!pattern) pattern = compile_pattern(arena, LOG_PREFIX);
         char start[LONGEST_LOG_PREFIX + 1] = {0};
         memcpy(start, line, MIN(end - line, LONGEST_LOG_PREFIX));
         regmatch_t match;
-        if (regexec(pattern, start, 1, &match, 0) != 0) continue;
+        if (regexec(pattern, start, 1, &match, 0) != 0 || !match.rm_eo) continue;
         memset(line, ' ', match.rm_eo);
         *line = LOG_MARK;
     }
 }
 
-Source *source_create(Arena *arena, const char *name, const char *bytes, size_t size) {
-    REQUIRE(size <= MAX_TEXT_BYTES, SJ_ERROR_UNSUPPORTED, "%s: a graph's text may be at most 1 GiB", name);
-    Bytes decoded = decode_text(arena, name, (Bytes){(char *)bytes, size});
+Source *source_create(Arena *arena, const char *name, Bytes bytes) {
+    REQUIRE(bytes.size <= MAX_TEXT_BYTES, SJ_ERROR_UNSUPPORTED, "%s: a graph's text may be at most 1 GiB",
+            name);
+    Bytes decoded = decode_text(arena, name, bytes);
     char *text = arena_allocate(arena, decoded.size + 2);
     Source *source = NEW(arena, Source, name, text, text, 1);
     copy_visible(source, decoded.data, decoded.data + decoded.size);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/base/containers.h"
+#include "lib/base/file.h"
 
 typedef struct Source {
     const char *name;
@@ -15,7 +16,19 @@ typedef struct Source {
 
 enum { LOG_MARK = '\f' };
 
-Source *source_create(Arena *arena, const char *name, const char *bytes, size_t size);
+Source *source_create(Arena *arena, const char *name, Bytes bytes);
+
+// These turn other forms of a graph into its code. They keep the lines, but not the columns.
+void source_rewrite_listings(Arena *arena, Source *source); // listing.c
+void source_rewrite_repros(Arena *arena, Source *source);   // repro.c
+void source_replace(Source *source, char *text);
+// The function that a listing becomes.
+#define LISTED_FUNCTION "graph"
+
+const char *line_start(const Source *source, const char *at);
+const char *after_blanks(const char *at);
+// Up to the end of the line, without the blanks there.
+int line_length(const char *at);
 
 // Cheap for places that come in order.
 int source_line(Source *source, const char *at);

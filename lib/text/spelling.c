@@ -78,7 +78,14 @@ Spelling *spelling_create(Arena *arena, const Graph *graph) {
     FOR_NODES (node, graph)
         if (!spelling->variables[node->id])
             spelling->variables[node->id] = spelling_new_name(spelling, stem_of(node));
+    spelling->subgraphs = subgraphs_of(arena, graph);
+    FOR_EACH (inner, spelling->subgraphs)
+        map_set(arena, &spelling->subgraph_names, *inner, claim(arena, &paths, (*inner)->owner->graph->name));
     return spelling;
+}
+
+const char *spelling_subgraph(const Spelling *spelling, const Subgraph *subgraph) {
+    return map_get(&spelling->subgraph_names, subgraph);
 }
 
 bool is_implicit_input(const Graph *graph, const Node *node) {
@@ -146,13 +153,24 @@ const char *spelling_annotation(Spelling *spelling, const Node *node) {
 
 // Calls
 
+const PythonModule python_modules[PYTHON_MODULE_COUNT] = {
+    {"functional.", "torch.nn.functional."},
+    {"autocast_mode.", "torch.amp.autocast_mode."},
+    {"Tensor.", "torch.Tensor."},
+    {"_C.", "torch._C."},
+    {"torch.", "torch."},
+    {"operator.", "operator."},
+    {"math.", "math."},
+    {"builtins.", ""},
+};
+
 const char *function_name(Arena *arena, const Op *op) {
-    static const char *const modules[] = {"operator.", "torch.", "math.", "builtins."};
-    if (op->traits & OP_UNKNOWN) return op->name;
-    if (!strchr(op->name, '.')) return op->name;
-    for (int i = 0; i < COUNT_OF(modules); i++)
-        if (after_prefix(op->name, modules[i]))
-            return format(arena, "%s%s", modules[i][0] == 'b' ? "" : modules[i], op->short_name);
+    if (op->traits & OP_UNKNOWN || !strchr(op->name, '.')) return op->name;
+    for (int i = 0; i < PYTHON_MODULE_COUNT; i++)
+        if (after_prefix(op->name, python_modules[i].space))
+            return format(arena, "%s%s", python_modules[i].module, op->short_name);
+    if (after_prefix(op->name, "higher_order."))
+        return format(arena, "torch.ops.higher_order.%s", op->short_name);
     return format(arena, "torch.ops.%s", op->name);
 }
 
@@ -169,20 +187,22 @@ static bool is_default(const Parameter *parameter, Value value) {
 
 Value written_arguments(Arena *arena, const Node *call) {
     const Parameter *parameters = call->op->parameters;
-    Value written = value_nest(arena, VALUE_TUPLE, NULL, call->args.count);
     int positional = 0;
     for (int i = 0; i < call->args.count; i++)
         if (!parameters[i].is_keyword_only && !is_default(&parameters[i], call->args.items[i]))
             positional = i + 1;
-    written.count = 0;
-    for (int i = 0; i < call->args.count; i++)
-        if (i < positional || !is_default(&parameters[i], call->args.items[i]))
-            written.items[written.count++] =
-                value_keyed(i < positional ? NULL : parameters[i].name, call->args.items[i]);
-    return written;
+    Vec(Value) written = {0};
+    for (int i = 0; i < call->args.count; i++) {
+        Value arg = call->args.items[i];
+        if (parameters[i].is_variadic && is_nest(arg) && !(arg.count && is_nest(arg.items[0])))
+            FOR_EACH (item, arg) PUSH(arena, written, *item);
+        else if (i < positional || !is_default(&parameters[i], arg))
+            PUSH(arena, written, value_keyed(i < positional ? NULL : parameters[i].name, arg));
+    }
+    return (Value){VALUE_TUPLE, written.count, .items = written.items};
 }
 
-static void spell_string(Text *text, const char *string) {
+void spell_string(Text *text, const char *string) {
     Text quoted = {text->arena};
     for (const char *c = string; *c; c++) text_add(&quoted, "%s%c", *c == '\'' || *c == '\\' ? "\\" : "", *c);
     text_add(text, "'%s'", as_visible(text->arena, text_string(&quoted)));
@@ -202,7 +222,7 @@ const char *spell_attribute(Arena *arena, const char *owner, const char *path) {
 }
 
 void spell_value(Text *text, Value value, OperandSpeller *speller, void *user) {
-    if (value.kind == VALUE_NODE || value.kind == VALUE_SYM) {
+    if (value.kind == VALUE_NODE || value.kind == VALUE_SYM || value.kind == VALUE_SUBGRAPH) {
         text_add(text, "%s", speller(user, value));
     } else if (value.kind == VALUE_STRING) {
         spell_string(text, value.text);

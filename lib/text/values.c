@@ -37,6 +37,8 @@ static const char *attribute_path(Reader *reader, const Expression *expression) 
 // One node, however often the text reads it.
 static Value attribute(Reader *reader, const char *at, const char *path) {
     EXPECT(*path, reader->source, at, "'self' is no value");
+    Value subgraph = reader_subgraph(reader, path);
+    if (!is_none(subgraph)) return subgraph;
     Entry *entry = reader_entry(reader, &reader->attributes, path);
     if (!entry->is_bound)
         *entry = (Entry){entry->name, value_node(reader_add_input(reader, NODE_GET_ATTR, path, at)), true};
@@ -110,6 +112,14 @@ static Value evaluate_call(Reader *reader, const Expression *call) {
     Arena *arena = reader->parser.arena;
     const Expression *callee = call->base;
     const char *module = attribute_path(reader, callee);
+    if (same_string(module, "_guards_fn"))
+        return NONE; // an exported module's check, whose code is not printed
+    Value subgraph = module ? reader_subgraph(reader, module) : NONE;
+    if (!is_none(subgraph)) {
+        Value args = evaluate_items(reader, call, VALUE_TUPLE, 1);
+        args.items[0] = subgraph;
+        return reader_call(reader, call->at, "torch.ops.higher_order.wrap", args.items, args.count);
+    }
     const char *function = module                            ? spell_attribute(arena, "self", module)
                            : callee->kind == EXPRESSION_NAME ? callee->name
                                                              : global_name(reader, callee);
@@ -130,11 +140,8 @@ static Value evaluate_call(Reader *reader, const Expression *call) {
 }
 
 static Value evaluate_attribute(Reader *reader, const Expression *expression) {
-    const char *name = expression->name;
     Value args[] = {reader_evaluate(reader, expression->base),
-                    value_string(arena_string(reader->graph->arena, name))};
-    if (same_string(name, "shape")) return reader_call(reader, expression->at, "aten.sym_size", args, 1);
-    if (same_string(name, "ndim")) return reader_call(reader, expression->at, "aten.dim", args, 1);
+                    value_string(arena_string(reader->graph->arena, expression->name))};
     return reader_call(reader, expression->at, "getattr", args, 2);
 }
 

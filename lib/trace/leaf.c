@@ -75,8 +75,7 @@ const Op *leaf_writer(const Op *op) {
     return op->evaluate == leaf_evaluate ? ((const Leaf *)op)->writer : NULL;
 }
 
-// New storage for what the shape rule gave.
-static const Type *result_type(Trace *t, Value like) {
+const Type *host_result_type(Trace *t, Value like) {
     if (is_none(like)) return NEW(t->arena, Type, TYPE_NONE);
     if (is_tensor(like)) return fresh_tensor(t, dtype_of(like), &type_of(like)->sizes, NULL);
     if (is_number(like) || is_stored(like))
@@ -86,7 +85,7 @@ static const Type *result_type(Trace *t, Value like) {
             "a leaf function gives tensors, numbers, handles, and lists or tuples of them, but not %s",
             Describe(like));
     const Type **items = NEW_ARRAY(t->arena, const Type *, like.count);
-    for (int i = 0; i < like.count; i++) items[i] = result_type(t, like.items[i]);
+    for (int i = 0; i < like.count; i++) items[i] = host_result_type(t, like.items[i]);
     return NEW(t->arena, Type, like.kind == VALUE_LIST ? TYPE_LIST : TYPE_TUPLE, .count = like.count,
                .items = items);
 }
@@ -100,6 +99,8 @@ static Value written_arguments(Trace *t, const Op *writer, const Value *args) {
 
 static const Type *leaf_infer(Trace *t, const Op *op, const Value *args) {
     const Leaf *leaf = (const Leaf *)op;
+    for (int i = 0; i < op->parameter_count; i++)
+        REQUIRE(args[i].kind != VALUE_SUBGRAPH, SJ_ERROR_UNSUPPORTED, "a leaf function cannot take a graph");
     Value like = leaf->writer || !op->parameter_count ? NONE : args[0];
     if (leaf->definition.shape) {
         t->inferring++;
@@ -109,7 +110,7 @@ static const Type *leaf_infer(Trace *t, const Op *op, const Value *args) {
         t->hidden--;
         t->inferring--;
     }
-    return result_type(t, leaf->writer ? Tuple(like, written_arguments(t, leaf->writer, args)) : like);
+    return host_result_type(t, leaf->writer ? Tuple(like, written_arguments(t, leaf->writer, args)) : like);
 }
 
 static sj_data lend_stored(Arena *arena, const Type *type) {
@@ -118,13 +119,12 @@ static sj_data lend_stored(Arena *arena, const Type *type) {
     return data;
 }
 
-// If the function writes to the value, `copy` is the type of what it gets in its place.
-static sj_data lend(Arena *arena, Value value, const Type *copy) {
+sj_data host_lend(Arena *arena, Value value, const Type *copy) {
     if (is_nest(value)) {
         sj_data *items = NEW_ARRAY(arena, sj_data, value.count);
         for (int i = 0; i < value.count; i++)
-            items[i] =
-                sj_data_named(value.items[i].key, lend(arena, value.items[i], copy ? copy->items[i] : NULL));
+            items[i] = sj_data_named(value.items[i].key,
+                                     host_lend(arena, value.items[i], copy ? copy->items[i] : NULL));
         return sj_data_nest(nest_public_kind(value.kind), items, value.count);
     }
     if (is_stored(value) && copy) {
@@ -166,7 +166,7 @@ EVALUATE(leaf_evaluate) {
     sj_data *given = NEW_ARRAY(scratch, sj_data, op->parameter_count);
     for (int i = 0, copies = 0; i < op->parameter_count; i++) {
         bool is_written = leaf->writer && leaf->writer->parameters[i].is_mutated;
-        given[i] = lend(scratch, args[i], is_written ? result->items[1]->items[copies++] : NULL);
+        given[i] = host_lend(scratch, args[i], is_written ? result->items[1]->items[copies++] : NULL);
         if (after_prefix(op->parameters[i].type, "float")) make_real(&given[i]);
     }
     Types types = {0};

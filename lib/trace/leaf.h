@@ -13,6 +13,14 @@ const Op *op_in_context(sj_context *context, const char *name); // fails if ther
 // twin's result is a pair: the function's own, and a tuple with the new contents of what it writes.
 const Op *leaf_writer(const Op *op);
 
+// For any operator that compiled code calls on the host.
+
+// New storage for a result that is like this value.
+const Type *host_result_type(Trace *t, Value like);
+// An argument while it is evaluated, which lasts as long as the arena. If the callee writes to the value,
+// `copy` is the type of what it gets in its place, and else NULL.
+sj_data host_lend(Arena *arena, Value value, const Type *copy);
+
 // Stands for a call of an unknown name with such arguments, keyed or not. It can be shown and rewritten; to
 // run it is an error. As in PyTorch, a name that ends in an underscore is taken to write to its first
 // argument.

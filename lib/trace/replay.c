@@ -1,5 +1,6 @@
 #include "lib/trace/replay.h"
 
+#include "lib/graph/subgraph.h"
 #include "lib/trace/leaf.h"
 
 const char *replay_string(Replay *replay, const char *text) {
@@ -14,6 +15,7 @@ Value replay_translate(Replay *replay, Value value) {
     if (value.kind == VALUE_NODE) return value_keyed(key, replay->values[value.node->id]);
     if (value.kind == VALUE_SYM)
         return value_keyed(key, value_sym(bindings_apply(&replay->bindings, value.sym)));
+    subgraph_keep(replay->t->arena, value);
     Value copy = is_nest(value) ? value_nest(replay->t->arena, value.kind, NULL, value.count) : value;
     if (value.kind == VALUE_STRING || value.kind == VALUE_NAME) copy.text = replay_string(replay, value.text);
     for (int i = 0; i < value.count; i++) copy.items[i] = replay_translate(replay, value.items[i]);
@@ -39,9 +41,11 @@ static void replay_node(Replay *replay, const Node *node, const char *outer_rang
     trace_set_place(t, site, subject);
     if (node->range)
         t->replayed_range = range_within(t->arena, outer_range, replay_string(replay, node->range));
+    bool was_enabled = t->grad_enabled;
     t->grad_enabled &= !node->is_untracked;
     Value args = replay_translate(replay, node->args);
     replay->values[node->id] = (replay->visit ? replay->visit : replay_call)(replay, node, args);
+    if (node->is_untracked) t->grad_enabled = was_enabled;
 }
 
 Value replay_run(Replay *replay, Value args) {
@@ -54,14 +58,16 @@ Value replay_run(Replay *replay, Value args) {
 
     sj_site site = t->site;
     const char *subject = t->subject, *range = trace_range(t), *replayed_range = t->replayed_range;
-    bool grad_enabled = t->grad_enabled;
+    bool grad_enabled = t->grad_enabled; // a graph may switch these two, but only for itself
+    Autocast autocast = t->autocast;
     FOR_NODES (node, graph) {
         if (node->kind != NODE_CALL) continue;
         replay_node(replay, node, range);
         trace_set_place(t, site, subject);
         t->replayed_range = replayed_range;
-        t->grad_enabled = grad_enabled;
     }
+    t->grad_enabled = grad_enabled;
+    t->autocast = autocast;
     return replay_translate(replay, graph_result(graph));
 }
 

@@ -194,7 +194,19 @@ static Value record_untyped(Trace *t, const Op *op, Value args) {
     return is_known_item ? compose(t, op, args) : value_node(add_call(t, op, args, NULL));
 }
 
+// What an operator is made of is no concern of autocast's, unless it only stands for other calls.
+static Value call_under_autocast(Trace *t, const Op *op, Value args) {
+    Autocast autocast = t->autocast;
+    t->autocast.is_on = false;
+    Value result = trace_call(t, op, autocast_arguments(t, op, args));
+    t->autocast = autocast;
+    return result;
+}
+
 Value trace_call(Trace *t, const Op *op, Value args) {
+    if (t->autocast.is_on && !t->is_untyped && (!(op->traits & OP_INLINE) || autocast_applies(op)))
+        return call_under_autocast(t, op, args);
+    t->traits_met |= op->traits;
     Value result;
     if (op->pointwise && op->pointwise->fold(t, op, args.items, &result)) return result;
     if (t->is_untyped) return record_untyped(t, op, args);

@@ -32,6 +32,12 @@ typedef struct OpenRange {
     const char *name, *path;
 } OpenRange;
 
+// Whether operators cast their operands as they do under torch.autocast, and to which dtype.
+typedef struct Autocast {
+    bool is_on;
+    sj_dtype dtype;
+} Autocast;
+
 struct sj_trace {
     sj_context *context;
     Arena *arena;
@@ -59,6 +65,9 @@ struct sj_trace {
     const Node *first_fake; // among the inputs that have elements; may be NULL
     Vec(OpenRange) open_ranges;
     const char *replayed_range; // of the node that is being replayed, which prevails
+
+    Autocast autocast;
+    unsigned traits_met; // of all the operators that were applied, hidden ones too
 
     bool grad_enabled;
     Vec(struct Record *) tape;
@@ -133,6 +142,12 @@ const Input *trace_random_state(const Trace *t); // NULL until it has one
 
 // Puts the input in a group with the earlier ones that its tensor overlaps.
 void trace_note_extent(Trace *t, Input *input, const sj_tensor *tensor);
+
+// autocast.c
+
+bool autocast_applies(const Op *op);
+// The bound arguments as the operator gets them under the trace's autocast.
+Value autocast_arguments(Trace *t, const Op *op, Value args);
 
 // decompositions.c
 

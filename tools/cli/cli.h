@@ -58,9 +58,11 @@ File cli_open(Cli *cli, const char *path);
 // With the constants beside it. The arena owns it.
 sj_graph *cli_read_graph(Cli *cli, const char *path);
 
+#define GRAPH_OPTION {"graph", "NAME|N", "which one, where the file holds several"}
 // What cli_step reads.
 #define INPUT_OPTIONS                                                                                      \
-    {"inputs", "FILE", "safetensors file with the inputs by name; by default they are random"},            \
+    GRAPH_OPTION,                                                                                          \
+        {"inputs", "FILE", "safetensors file with the inputs by name; by default they are random"},        \
         {"constants", "FILE", "safetensors file with the constants; by default the one beside the graph"}, \
         {"size", "NAME=N", "a value for a symbol of the random inputs; may be repeated"},                  \
         {"seed", "N", "of the random inputs and the random operators; by default 0"}

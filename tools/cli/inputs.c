@@ -16,33 +16,41 @@ File cli_open(Cli *cli, const char *path) {
     return (File){stdin, "<stdin>"};
 }
 
-static sj_graph *read_text(Cli *cli, const char *path) {
-    SCRATCH_ARENA(scratch);
-    File file = cli_open(cli, path);
-    Bytes text = file_read_at_most(scratch, file, MAX_TEXT_BYTES);
-    sj_graph *graph = sj_graph_parse(cli->context, file.name, text.data, text.size);
-    cli_check(graph);
-    ARENA_OWN(cli->arena, sj_graph_destroy, graph);
-    return graph;
+static sj_graph *try_read(Cli *cli, Arena *arena, File file, const char *choice, Bytes *text) {
+    TRY(NULL);
+    return graph_from_file(cli->context, arena, file, choice, text);
 }
 
 sj_graph *cli_read_graph(Cli *cli, const char *path) {
-    sj_graph *graph = read_text(cli, path);
-    if (!same_string(path, "-")) graph_load_constants(graph->graph, path);
+    SCRATCH_ARENA(scratch);
+    File file = cli_open(cli, path);
+    Bytes text = {0};
+    bool may_choose = path == cli->graph_path;
+    sj_graph *graph = try_read(cli, scratch, file, may_choose ? cli_option(cli, "graph") : NULL, &text);
+    if (!graph && sj_last_status() == SJ_ERROR_ARGUMENT && may_choose && strstr(sj_last_error(), ":\n")) {
+        const char *message = arena_string(scratch, sj_last_error()), *list = strstr(message, ":\n") + 1;
+        bool is_cut = strlen(message) == ERROR_MESSAGE_CAPACITY - 1 && text.data;
+        fprintf(stderr, "stepjit: %.*s%s\n", (int)(list - message), message,
+                is_cut ? graph_list(scratch, file.name, text) : list);
+        fail(SJ_ERROR_ARGUMENT, "say which with --graph NUMBER or --graph NAME");
+    }
+    cli_check(graph);
+    ARENA_OWN(cli->arena, sj_graph_destroy, graph);
+    if (!same_string(path, "-") && !(may_choose && cli_option(cli, "constants")))
+        graph_load_constants(graph->graph, path);
     return graph;
 }
 
 // The inputs' file prevails, as it is the one to hold what an earlier run has changed.
 static void find_constants(Cli *cli, Graph *graph, const Safetensors *inputs) {
-    graph_bind_constants(graph, inputs);
     const char *path = cli_option(cli, "constants");
     if (path) {
         Safetensors constants = safetensors_read(cli->arena, cli_open(cli, path));
         graph_bind_constants(graph, &constants);
     } else if (!same_string(cli->graph_path, "-")) {
-        graph_load_constants(graph, cli->graph_path);
         path = constants_path(cli->arena, cli->graph_path);
     }
+    graph_bind_constants(graph, inputs);
     FOR_EACH (input, graph->inputs) {
         ERROR_PLACE(input->node->site, NULL);
         REQUIRE(input->node->kind != NODE_GET_ATTR || input->tensor || input->cell, SJ_ERROR_IO,
@@ -155,7 +163,7 @@ static sj_data in_structure(Arena *arena, Value signature, const sj_data *placeh
 Step cli_step(Cli *cli) {
     uint64_t seed = cli_integer(cli, "seed", 0, 0, INT64_MAX);
     cli_check(sj_seed(cli->context, seed) == SJ_OK);
-    sj_graph *owner = read_text(cli, cli->graph_path);
+    sj_graph *owner = cli_read_graph(cli, cli->graph_path);
     Graph *graph = owner->graph;
     File file = cli_option(cli, "inputs") ? cli_open(cli, cli_option(cli, "inputs")) : (File){0};
     Safetensors inputs = file.stream ? safetensors_read(cli->arena, file) : (Safetensors){cli->arena};

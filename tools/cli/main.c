@@ -19,7 +19,8 @@ static void print_overview(FILE *out) {
     fprintf(out, "stepjit compiles training steps for CPUs.\n\nusage: stepjit COMMAND [GRAPH] [OPTIONS]\n\n");
     for (int i = 0; i < COUNT_OF(commands); i++)
         fprintf(out, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
-    fprintf(out, "\nGRAPH is a file with what PyTorch's print_readable() prints. Any file may be - for "
+    fprintf(out, "\nGRAPH is a .pt2 file, or a text or a log with a graph that PyTorch has printed.\nAny "
+                 "file may be - for "
                  "standard input.\n"
                  "The exit status is 0 when done, 1 for bad input or a failed check, and 2 for bad usage.\n"
                  "See also: stepjit COMMAND --help, stepjit --version\n");

@@ -33,6 +33,7 @@ const Command rewrite_command = {
     (const Option[]){
         {"pattern", "P", "the graph to look for; its inputs stand for anything"},
         {"replacement", "R", "the graph to put in its place, with the same inputs and as many results"},
+        GRAPH_OPTION,
         {"output", "FILE", "write the result there, with its constants beside it", 'o'},
         {0},
     },

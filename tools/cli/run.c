@@ -5,6 +5,7 @@
 #include "lib/base/context.h"
 #include "lib/base/strings.h"
 #include "lib/graph/effects.h"
+#include "lib/passes/passes.h"
 #include "tools/cli/cli.h"
 
 enum { ELEMENTS_SHOWN = 6, MOST_PROFILED_CALLS = 1000, PROFILED_SECONDS = 1 };
@@ -28,9 +29,14 @@ static void add_results(Safetensors *outputs, const sj_data *result, int *count)
     safetensors_add(outputs, name, tensor);
 }
 
-// Only a typed graph tells which inputs its writes reach through views.
+static bool may_write(const Op *op) {
+    return op->traits & OP_MUTATES;
+}
+
+// Only a typed graph tells which inputs its writes reach through views, and only the composition of an
+// operator such as batch_norm tells whether it writes at all.
 static void add_written_inputs(Cli *cli, Safetensors *outputs, const Step *step) {
-    const Graph *typed = cli_trace(cli, step, false);
+    const Graph *typed = decompose(cli->context, cli_trace(cli, step, false), may_write);
     Effects effects = effects_of(cli->arena, typed);
     FOR_EACH (input, typed->inputs) {
         bool is_argument = input->node->kind == NODE_PLACEHOLDER;

@@ -156,6 +156,34 @@ COMPOSITE(embedding_bag, "aten::embedding_bag" BAG_PARAMETERS ") -> (Tensor, Ten
     return trace_apply(t, op_named("aten._embedding_bag"), args, op->parameter_count);
 }
 
+COMPOSITE(embedding_bag_padded,
+          "aten::embedding_bag.padding_idx(Tensor weight, Tensor indices, Tensor offsets, bool "
+          "scale_grad_by_freq, int "
+          "mode, bool sparse, Tensor? per_sample_weights, bool include_last_offset, int? padding_idx) -> "
+          "(Tensor, Tensor, Tensor, Tensor)",
+          .traits = OP_INLINE,
+          .examples = "x[5,3], i64[2n](0..5), i64[3]{0,2,2}, False, 1, False, None, False, -2") {
+    Value padding = is_none(args[8])       ? Lift(-1)
+                    : hint_of(args[8]) < 0 ? Add(args[8], size_of(args[0], 0))
+                                           : args[8];
+    return Call("aten._embedding_bag", args[0], args[1], args[2], args[3], args[4], args[5], args[6], args[7],
+                padding);
+}
+
+// Scales down the rows that are named and longer than `max_norm`.
+COMPOSITE(
+    embedding_renorm,
+    "aten::embedding_renorm_(Tensor(a!) self, Tensor indices, float max_norm, float norm_type) -> Tensor(a!)",
+    .traits = OP_DETACHED, .examples = "const x[5,3], i64[n](0..5), 1.5, 2.0") {
+    require_rank(t, args[0], 2, "the weight");
+    const Sym *count = size_of(args[0], 0);
+    Value numbers = row_numbers(t, args[1], count),
+          norms = Call("aten.linalg_vector_norm", args[0], args[3], 1, (bool)true);
+    Value is_named = Gt(summed(t, count, numbers, Full(sizes_of(numbers), 1, SJ_I64)), 0);
+    Value scaled = Mul(args[0], Div(args[2], Add(widened(t, norms), 1e-7)));
+    return Assign(args[0], Where(And(is_named, Gt(norms, args[2])), scaled, args[0]));
+}
+
 COMPOSITE(embedding_bag_backward,
           "aten::_embedding_bag_backward(Tensor grad, Tensor indices, Tensor offsets, Tensor offset2bag, "
           "Tensor bag_size, Tensor maximum_indices, SymInt num_weights, bool scale_grad_by_freq, int mode, "

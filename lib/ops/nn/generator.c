@@ -46,13 +46,17 @@ static Value random_state(Trace *t) {
     return value_node(trace_random_state(t)->node);
 }
 
-Value draw_bits(Trace *t, Dims sizes) {
-    Value state = random_state(t), seed = View(Narrow(state, 0, SEED, 1), (Dims){0});
-    Value draw = View(Narrow(state, 0, DRAWS, 1), (Dims){0}), position = Full(sizes, 0, SJ_I64);
+Value random_bits_of(Trace *t, Value seed, Value draw, Dims sizes) {
+    Value position = Full(sizes, 0, SJ_I64);
     Dims strides = strides_contiguous(&sizes);
     for (int d = 0; d < sizes.rank; d++)
         position = Call("aten.add.Tensor", position, positions(t, sizes.at[d], d, sizes.rank), strides.at[d]);
-    Value bits = Call("stepjit.philox", seed, draw, position);
+    return Call("stepjit.philox", seed, draw, position);
+}
+
+Value draw_bits(Trace *t, Dims sizes) {
+    Value state = random_state(t), seed = View(Narrow(state, 0, SEED, 1), (Dims){0});
+    Value bits = random_bits_of(t, seed, View(Narrow(state, 0, DRAWS, 1), (Dims){0}), sizes);
     Assign(state, Add(state, positions(t, size_of(state, 0), 0, 1))); // 0 to the seed, 1 to the draws
     return bits;
 }
@@ -66,22 +70,30 @@ static int64_t low_bits(int count) {
     return ((int64_t)1 << count) - 1;
 }
 
-Value draw_uniform(Trace *t, Dims sizes, sj_dtype dtype) {
+Value uniform_of_bits(Trace *t, Value bits, sj_dtype dtype) {
     REQUIRE(dtype_is_real(dtype), SJ_ERROR_DTYPE, "needs a floating-point dtype, not %s",
             sj_dtype_name(dtype));
-    Value steps = And(draw_bits(t, sizes), low_bits(precision(dtype)));
+    Value steps = And(bits, low_bits(precision(dtype)));
     if (dtype != SJ_F64) steps = Cast(steps, SJ_I32); // which more targets can convert as vectors
     return Mul(Cast(steps, dtype_arithmetic(dtype)), ldexp(1, -precision(dtype)));
 }
 
 // Box and Muller's transform. The low word, never quite 0, gives the radius, and the high one the angle.
-Value draw_normal(Trace *t, Dims sizes, sj_dtype dtype) {
+Value normal_of_bits(Trace *t, Value bits, sj_dtype dtype) {
     REQUIRE(dtype_is_real(dtype), SJ_ERROR_DTYPE, "needs a floating-point dtype, not %s",
             sj_dtype_name(dtype));
-    Value bits = draw_bits(t, sizes), low = Cast(And(bits, low_bits(32)), dtype_arithmetic(dtype));
+    Value low = Cast(And(bits, low_bits(32)), dtype_arithmetic(dtype));
     Value high = Cast(And(bits, ~low_bits(32)), dtype_arithmetic(dtype));
     Value radius = Sqrt(Mul(Log(Mul(Add(low, 1), 0x1p-32)), -2));
     return Mul(radius, Call("aten.cos", Mul(high, M_PI * 0x1p-63)));
+}
+
+Value draw_uniform(Trace *t, Dims sizes, sj_dtype dtype) {
+    return uniform_of_bits(t, draw_bits(t, sizes), dtype);
+}
+
+Value draw_normal(Trace *t, Dims sizes, sj_dtype dtype) {
+    return normal_of_bits(t, draw_bits(t, sizes), dtype);
 }
 
 // The same two distributions, without a trace.

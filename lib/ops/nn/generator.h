@@ -19,3 +19,8 @@ uint64_t philox(uint64_t seed, uint64_t draw, uint64_t position);
 Value draw_bits(Trace *t, Dims sizes);                    // i64
 Value draw_uniform(Trace *t, Dims sizes, sj_dtype dtype); // in [0, 1), and exact in `dtype`
 Value draw_normal(Trace *t, Dims sizes, sj_dtype dtype);
+
+// The steps of those, which leave the state alone. `seed` and `draw` are 0-d tensors of i64.
+Value random_bits_of(Trace *t, Value seed, Value draw, Dims sizes);
+Value uniform_of_bits(Trace *t, Value bits, sj_dtype dtype);
+Value normal_of_bits(Trace *t, Value bits, sj_dtype dtype);

@@ -1,17 +1,14 @@
 // Loss functions.
-#include "lib/ops/nn/nn.h"
+#include "lib/ops/nn/losses.h"
 
-enum { REDUCTION_NONE, REDUCTION_MEAN, REDUCTION_SUM };
-
-static int64_t read_reduction(Trace *t, Value reduction) {
+int64_t read_reduction(Trace *t, Value reduction) {
     int64_t kind = hint_of(reduction);
     REQUIRE(kind >= REDUCTION_NONE && kind <= REDUCTION_SUM, SJ_ERROR_ARGUMENT,
             "the reduction must be 0 (none), 1 (mean) or 2 (sum), not %s", Describe(reduction));
     return kind;
 }
 
-// A mean divides by `count`.
-static Value reduced_by(Trace *t, Value losses, Value reduction, Value count, sj_dtype dtype) {
+Value reduced_by(Trace *t, Value losses, Value reduction, Value count, sj_dtype dtype) {
     int64_t kind = read_reduction(t, reduction);
     if (kind != REDUCTION_NONE) losses = Call("aten.sum", losses);
     return Cast(kind == REDUCTION_MEAN ? Div(losses, count) : losses, dtype);

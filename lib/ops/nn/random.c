@@ -264,3 +264,31 @@ COMPOSITE(feature_dropout, "aten::feature_dropout(Tensor input, float p, bool tr
     Value kept = Call("aten.bernoulli.p", Full(sizes, false, SJ_BOOL), Sub(1, args[1]));
     return scaled_survivors(t, args[0], kept, survivor_scale(t, args[1]));
 }
+
+// For SELU: a dropped element takes its lower limit, and then the mean and the variance are restored.
+static Value alpha_dropout_of(Trace *t, const Op *op, const Value *args) {
+    if (!drops_any(t, args)) return args[0];
+    if (value_is(args[1], 1)) return Mul(args[0], 0);
+    const double limit = -1.7580993408473766;
+    Dims sizes = sizes_of(args[0]);
+    for (int d = 2; *op->short_name == 'f' && d < sizes.rank; d++) sizes.at[d] = Int(1);
+    Value p = args[1], kept = Call("aten.bernoulli.p", Full(sizes, false, SJ_BOOL), Sub(1, p));
+    Value scale = Div(1.0, Call("math.sqrt", Mul(Add(Mul(p, limit * limit), 1), Sub(1, p))));
+    Value mask = Cast(kept, dtype_of(args[0]));
+    return Add(Mul(args[0], Mul(mask, scale)), Mul(Sub(Sub(1, p), mask), Mul(scale, limit)));
+}
+
+OPERATOR(alpha_dropout, "aten::alpha_dropout(Tensor input, float p, bool train) -> Tensor",
+         .traits = OP_INLINE | OP_RANDOM, .compose = alpha_dropout_of, .examples = "x[n,7], 0.3, True");
+OPERATOR(feature_alpha_dropout, "aten::feature_alpha_dropout(Tensor input, float p, bool train) -> Tensor",
+         .traits = OP_INLINE | OP_RANDOM, .compose = alpha_dropout_of, .examples = "x[n,4,2], 0.3, True");
+
+COMPOSITE(rrelu,
+          "aten::rrelu(Tensor self, Scalar lower=0.125, Scalar upper=0.3333333333333333, bool "
+          "training=False, " GENERATOR ") -> Tensor",
+          .traits = OP_INLINE | OP_RANDOM, .examples = "x[n,7], 0.1, 0.3, True; x[3]") {
+    refuse_generator(op, args);
+    if (!hint_of(args[3])) return Call("aten.leaky_relu", args[0], Div(Add(args[1], args[2]), 2));
+    Value x = contiguous(t, args[0]);
+    return Where(Le(x, 0), Mul(x, Call("aten.uniform", Detach(x), args[1], args[2])), x);
+}

@@ -1,6 +1,7 @@
 // Reading the forms that people paste, and refusing all else with a place and a cause.
 #include <string.h>
 
+#include "lib/base/strings.h"
 #include "tests/support/program.h"
 #include "tests/support/text.h"
 
@@ -62,6 +63,11 @@ Test(read, takes_what_editors_terminals_and_logs_make_of_a_text) {
         format(test_arena(), "ExportedProgram:\n%sGraph signature:\n    x: USER_INPUT\n", body),
         prefixed("[rank1]:V0102 03:04:05.678000 99 torch/a.py:12] [0/0_1] [__graph_code] ",
                  format(test_arena(), "TRACED GRAPH\n ===== a =====\n <eval_with_key>.0 %sdone", body)),
+        format(test_arena(),
+               "It fails (class 5):\n\n```py\ndef forward(self, x):\n  return self.a(x)\n```\n%s\nWhy?",
+               body),
+        prefixed("> > ", body),
+        prefixed("2026-01-02T03:04:05.6789012Z ", body),
         prefixed("[2023-10-04 12:00:00,123] [0/0] torch._dynamo.output_graph.__graph_code: [DEBUG] ", body),
     };
     for (int i = 0; i < COUNT_OF(forms); i++)
@@ -215,7 +221,7 @@ Test(read, inputs_must_suit_their_annotations) {
 Test(read, errors_give_the_line_the_column_and_the_cause) {
     const char *cases[][2] = {
         {"", "g.fx:1:1: there is no 'def"},
-        {"hello world", "g.fx:1:1: expected 'class' or 'def'"},
+        {"hello world", "g.fx:1:1: there is no 'def"},
         {"# stepjit graph, format 2\ndef f():\n return", "g.fx:1:1: the graph is in format 2"},
         {"def f(x, x):\n return x", "g.fx:1:10: two inputs are named 'x'"},
         {"def f(x)\n return x", "g.fx:1:9: expected ':', but the line ends"},
@@ -239,8 +245,9 @@ Test(read, errors_give_the_line_the_column_and_the_cause) {
         {"def f(x):\n return x / not(x, x)", "g.fx:2:13: expected a value, not 'not'"},
         {"def f(x):\n return or(x)", "g.fx:2:9: expected a value, not 'or'"},
         {"def f(x):\n return x $", "g.fx:2:11: expected the end of the line, not '$'"},
-        {"def f(x):\n return x\n y = x", "g.fx:3:2: expected nothing after"},
-        {"def f(x):\n return x\ndef g(x):\n return x", "g.fx:3:1: a second graph starts here"},
+        {"graph():\n %x : [num_users=1] = input[target=x]", "g.fx:2:23: there is no kind of node 'input'"},
+        {"graph():\n %x : [num_users=1] = call_function[target=f](args = (1", "g.fx:2:56: expected ')'"},
+        {"version https://git-lfs.github.com/spec/v1", "g.fx: not a graph: it is a Git LFS pointer"},
         {"# overlaps: [(a, 1, 9223372036854775807)]\ndef f(a):\n return a",
          "g.fx:1:21: no tensor lies so far"},
         {"# guard: s9 > 1\ndef f(x: f32[s0]):\n return x",
@@ -289,7 +296,8 @@ static void ignore(const char *topic, const char *message, void *user) {}
 // Whatever a damaged text holds, it is refused with a place, or else read into a graph that prints stably.
 Test(read, survives_damage) {
     ASSERT_OK(sj_context_set_log(test_context(), NULL, ignore, NULL));
-    const char *names[] = {"coloured_sizes", "python_calls", "nested", "optim_step"};
+    const char *names[] = {"coloured_sizes", "python_calls",           "nested",
+                           "optim_step",     "forms/subscripts.nodes", "forms/modes.export"};
     static const char pieces[] = "()[]{},:=;'\"#.\\\n -*019_sx\xc3";
     for (int round = 0; round < 2000; round++) {
         SCRATCH_ARENA(scratch);
@@ -299,8 +307,10 @@ Test(read, survives_damage) {
         if (round % 16 == 0) text.size = random_below((int64_t)text.size);
         sj_graph *graph = sj_graph_parse(test_context(), "g.fx", text.data, text.size);
         int line, column;
-        if (!graph)
-            cr_assert(sscanf(sj_last_error(), "g.fx:%d:%d: ", &line, &column) == 2, "%s", sj_last_error());
+        if (!graph) // an inner graph whose name is damaged is a second graph
+            cr_assert(sscanf(sj_last_error(), "g.fx:%d:%d: ", &line, &column) == 2 ||
+                          (after_prefix(sj_last_error(), "g.fx holds ") && strstr(sj_last_error(), "(line ")),
+                      "%s", sj_last_error());
         if (!graph) continue;
         cr_assert(sj_graph_annotate(graph) == SJ_OK || sj_last_status() != SJ_ERROR_INTERNAL, "%s",
                   sj_last_error());

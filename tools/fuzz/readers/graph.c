@@ -1,40 +1,8 @@
-// Any text is refused with its place, or gives a graph that can be drawn, annotated, and printed as text that
-// reads back the same.
-#include <stepjit/stepjit.h>
-
-#include "tools/fuzz/readers/target.h"
-
-static const char NAME[] = "input.fx";
-
-static void ignore(const char *topic, const char *message, void *user) {}
-
-static void check_printing(sj_context *context, const sj_graph *graph) {
-    char *text = sj_graph_text(graph), *drawing = sj_graph_dot(graph);
-    PROMISE(text && drawing, "%s", sj_last_error());
-    sj_graph *twin = sj_graph_parse(context, NAME, text, strlen(text));
-    PROMISE(twin, "%s\n%s", text, sj_last_error());
-    char *again = sj_graph_text(twin);
-    PROMISE(again && strcmp(text, again) == 0, "%s\n%s", text, again);
-    sj_graph_destroy(twin);
-    free(again);
-    free(drawing);
-    free(text);
-}
+// Graphs in text: code, listings of nodes, logs and scripts. Of several graphs, the second is read too.
+#include "tools/fuzz/readers/graphs.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    sj_context *context = sj_context_create();
-    sj_context_set_log(context, "", ignore, NULL);
-    sj_graph *graph = sj_graph_parse(context, NAME, (const char *)data, size);
-    if (graph) {
-        check_printing(context, graph);
-        sj_status status = sj_graph_annotate(graph);
-        PROMISE(status != SJ_ERROR_INTERNAL, "%s", sj_last_error());
-        if (status == SJ_OK) check_printing(context, graph);
-    } else {
-        PROMISE(sj_last_status() != SJ_ERROR_INTERNAL && strncmp(sj_last_error(), NAME, strlen(NAME)) == 0,
-                "%s", sj_last_error());
-    }
-    sj_graph_destroy(graph);
-    sj_context_destroy(context);
+    check_graph(data, size, "1");
+    check_graph(data, size, "2");
     return 0;
 }
