@@ -30,6 +30,11 @@ if(STEPJIT_TOOLS)
     add_test(NAME install COMMAND ${PROJECT_SOURCE_DIR}/tools/release/packaging ${PROJECT_BINARY_DIR} install)
 endif()
 
+# For `tools/dev targets`.
+add_executable(target_steps EXCLUDE_FROM_ALL targets/export.c)
+target_include_directories(target_steps PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(target_steps PRIVATE stepjit)
+
 if(TARGET stepjit_mpi)
     add_executable(stepjit_mpi_tests mpi/transport.c)
     target_include_directories(stepjit_mpi_tests PRIVATE ${PROJECT_SOURCE_DIR})

@@ -213,8 +213,10 @@ void arguments_describe(Export *x) {
     describe_results(&d, graph_result(x->graph), NULL);
     REQUIRE(!d.result_names || !*d.result_names, SJ_ERROR_ARGUMENT,
             "the step has %d results, so none can be named '%s'", d.result_count, *d.result_names);
-    for (int i = 0; i < layout->outputs.count; i++)
-        if (!d.is_direct[i])
-            add_row(&x->temporaries, "{NULL, %d, %d, 1, true}", layout->first_output_slot + i,
-                    frame_bytes_slot(x, layout->outputs.items[i]));
+    for (int i = 0; i < layout->outputs.count; i++) {
+        if (d.is_direct[i]) continue;
+        add_row(&x->temporaries, "{NULL, %d, %d, 1, true}", layout->first_output_slot + i,
+                frame_bytes_slot(x, layout->outputs.items[i]));
+        PUSH(x->arena, x->staged, layout->outputs.items[i]);
+    }
 }

@@ -6,6 +6,7 @@
 
 #include "jit/llvm/backend.h"
 #include "jit/runtime/function.h"
+#include "jit/ssa/pairs.h"
 #include "lib/base/options.h"
 
 static const struct Kind {
@@ -13,9 +14,8 @@ static const struct Kind {
     Output output;
     bool is_linked;
 } kinds[] = {
-    {".o", OUTPUT_OBJECT},
-    {".so", OUTPUT_OBJECT, true},
-    {".ll", OUTPUT_LLVM_IR},
+    {".o", OUTPUT_OBJECT},         {".obj", OUTPUT_OBJECT},         {".so", OUTPUT_OBJECT, true},
+    {".dll", OUTPUT_OBJECT, true}, {".dylib", OUTPUT_OBJECT, true}, {".ll", OUTPUT_LLVM_IR},
     {".s", OUTPUT_ASSEMBLY},
 };
 
@@ -99,9 +99,23 @@ static size_t heading_size(Bytes file) {
     return file.size ? sizeof length + length : 0;
 }
 
+static bool takes_f64_tensors(const Graph *graph) {
+    FOR_EACH (input, graph->inputs)
+        if (input->node->type->kind == TYPE_TENSOR && input->node->type->dtype == SJ_F64) return true;
+    return false;
+}
+
+// A step on f64 tensors keeps all of their bits, through the compiler's library of soft floating point.
+static void avoid_f64(Export *x) {
+    if (!x->codes.items[0].target.isa.lacks_f64 || takes_f64_tensors(x->graph)) return;
+    module_lower_to_pairs(&x->measuring);
+    FOR_EACH (code, x->codes) module_lower_to_pairs(&code->module);
+}
+
 static Bytes emit(Export *x, const char *prefix, Bytes state, Output output) {
     Arena *arena = x->arena;
-    Bundle bundle = {target_baseline(&x->codes.items[0].target)};
+    Bundle bundle = {target_baseline(&LAST(x->codes).target)};
+    avoid_f64(x);
     PUSH(arena, bundle.units, {&x->measuring, &bundle.baseline, prefix});
     FOR_EACH (code, x->codes)
         PUSH(arena, bundle.units,
@@ -152,7 +166,7 @@ sj_status sj_export_at(sj_site site, sj_function *function, const char *path, co
     const char *prefix = NULL, *header = header_text(x, heading_size(state), state.size, &prefix);
     Bytes code = emit(x, prefix, state, kind->output);
     const Product products[] = {
-        {path, kind->is_linked ? link_library(x, code, header) : code},
+        {path, kind->is_linked ? link_library(x, code, header, basename(path)) : code},
         {format(arena, "%s.h", stem), {(char *)header, strlen(header)}},
         {format(arena, "%s.safetensors", stem), state},
     };

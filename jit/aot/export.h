@@ -54,6 +54,7 @@ typedef struct Export {
     Text fields, assumptions, members, leaves; // of the interface
     Text tables, bind, defaults, copies;
     Rows guards, buffers, temporaries;
+    Vec(const Type *) staged; // the results among `temporaries`
 } Export;
 
 // What is the same for every CPU.
@@ -84,6 +85,18 @@ void frame_finish(Export *x);
 // `text` as a part of a check's message.
 const char *message_part(Arena *arena, const char *text);
 
+// workspace.c
+
+#define UNBOUNDED INT64_MAX
+
+// The bytes that a call may need on any of the CPUs, at any sizes within their ranges.
+typedef struct WorkspaceBound {
+    int64_t shared; // UNBOUNDED if a size has no maximum
+    int64_t per_thread;
+} WorkspaceBound;
+
+WorkspaceBound export_workspace_bound(const Export *x);
+
 // state.c
 
 void state_describe(Export *x);
@@ -108,5 +121,5 @@ const char *header_text(Export *x, size_t heading_bytes, size_t file_bytes, cons
 
 // library.c
 
-// Links the object, with the header's functions, into a shared library.
-Bytes link_library(const Export *x, Bytes object, const char *header);
+// Links the object, with the header's functions, into a shared library, which may hold its file's name.
+Bytes link_library(const Export *x, Bytes object, const char *header, const char *file_name);

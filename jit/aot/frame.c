@@ -66,7 +66,7 @@ const char *frame_view(Export *x, const Type *type, int base, const Sym *offset)
                   type->sizes.rank, base, shape);
 }
 
-// Both targets are little-endian, so a bool is the first byte of its slot.
+// Every target is little-endian, so a bool is the first byte of its slot.
 const char *frame_number_view(Export *x, Value static_number) {
     const Sym *sym = sym_of_value(x->graph->symbols, static_number);
     int offset = frame_slot(x, sym_int(sym->table, frame_slot(x, sym) * (int64_t)sizeof(Slot)));

@@ -116,6 +116,13 @@ static const char *in_capitals(Arena *arena, const char *name) {
     return capitals;
 }
 
+// An expression in `threads`, or NULL if a size has no maximum.
+static const char *workspace_bound(const Export *x) {
+    WorkspaceBound bound = export_workspace_bound(x);
+    if (bound.shared == UNBOUNDED) return NULL;
+    return format(x->arena, "%" PRId64 " + %" PRId64 " * (size_t)(threads)", bound.shared, bound.per_thread);
+}
+
 static const char *fill_all_but_prefix(Export *x, size_t heading_bytes, size_t file_bytes) {
     Arena *arena = x->arena;
     const Target *target = &x->codes.items[0].target;
@@ -143,6 +150,7 @@ static const char *fill_all_but_prefix(Export *x, size_t heading_bytes, size_t f
         {"bind", text_string(&x->bind)},
         {"defaults", text_string(&x->defaults)},
         {"copies", text_string(&x->copies)},
+        {"workspace_bound", workspace_bound(x)},
         {"slot_count", format(arena, "%d", x->slot_count)},
         {"state", has_state ? "yes" : NULL},
         {"embedded", has_state && x->options.embed_state ? "yes" : NULL},

@@ -24,7 +24,11 @@ static const char *compiler_for(const Export *x) {
     const char *chosen = x->options.compiler ? x->options.compiler : getenv("CC");
     if (chosen && *chosen) return chosen;
     const Platform *platform = x->codes.items[0].target.platform;
-    return platform == target_named(x->arena, NULL).platform ? "cc" : platform->cross_compiler;
+    if (platform == target_named(x->arena, NULL).platform) return "cc";
+    REQUIRE(platform->cross_compiler, SJ_ERROR_ARGUMENT,
+            "set CC to the compiler that links a shared library for %s, or write an object",
+            platform->triple);
+    return platform->cross_compiler;
 }
 
 static void drop_actions(posix_spawn_file_actions_t *actions) {
@@ -48,14 +52,14 @@ static void run(Arena *arena, const char *const *arguments, const char *log) {
             arguments[0], file_read(arena, log).data);
 }
 
-Bytes link_library(const Export *x, Bytes object, const char *header) {
+Bytes link_library(const Export *x, Bytes object, const char *header, const char *file_name) {
     SCRATCH_ARENA(scratch);
     const char *parent = getenv("TMPDIR");
     char *folder = (char *)format(scratch, "%s/stepjit-XXXXXX", parent && *parent ? parent : "/tmp");
     REQUIRE(mkdtemp(folder), SJ_ERROR_IO, "cannot make the folder %s: %s", folder, strerror(errno));
     ARENA_OWN(scratch, remove_path, folder);
     const char *source = path_in(scratch, folder, "step.c"), *code = path_in(scratch, folder, "code.o"),
-               *library = path_in(scratch, folder, "step.so");
+               *library = path_in(scratch, folder, file_name);
     file_replace(source, header, strlen(header));
     file_replace(code, object.data, object.size);
 

@@ -1,5 +1,6 @@
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
+#include <llvm-c/Transforms/PassBuilder.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,13 +61,26 @@ static LLVMTargetMachineRef create_machine(Arena *arena, const Target *target) {
     char *error = NULL;
     if (LLVMGetTargetFromTriple(target->platform->triple, &architecture, &error))
         fail(SJ_ERROR_UNSUPPORTED, "LLVM: %s", take_message(arena, error));
-    return LLVMCreateTargetMachine(architecture, target->platform->triple, target->isa.cpu,
-                                   target->isa.features, LLVMCodeGenLevelLess, LLVMRelocPIC,
-                                   LLVMCodeModelSmall);
+    return LLVMCreateTargetMachine(
+        architecture, target->platform->triple, target->isa.cpu, target->isa.features, LLVMCodeGenLevelLess,
+        target->platform->is_standalone ? LLVMRelocStatic : LLVMRelocPIC, LLVMCodeModelDefault);
 }
 
 static Bytes copy_bytes(Arena *arena, const char *data, size_t size) {
     return (Bytes){memcpy(arena_allocate(arena, size + 1), data, size), size};
+}
+
+// None of these passes changes how reals round, or makes a call of a library.
+static void simplify(LLVMModuleRef module, LLVMTargetMachineRef machine) {
+    static const char passes[] = "function(instcombine<no-verify-fixpoint>),cgscc(inline),globaldce,"
+                                 "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,adce)";
+    LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+    DEFER(LLVMDisposePassBuilderOptions, options);
+    LLVMErrorRef error = LLVMRunPasses(module, passes, machine, options);
+    if (!error) return;
+    char *message = LLVMGetErrorMessage(error);
+    DEFER(LLVMDisposeErrorMessage, message);
+    fail(SJ_ERROR_INTERNAL, "LLVM: %s", message);
 }
 
 // What goes into one LLVM module.
@@ -89,6 +103,8 @@ static Bytes emit(Arena *arena, Contents contents, const Target *target, Output 
     LLVMSetTarget(module, target->platform->triple);
     for (int i = 0; i < contents.part_count; i++) translate(module, &contents.parts[i]);
     for (int i = 0; i < contents.blob_count; i++) translate_blob(module, &contents.blobs[i]);
+    if (contents.parts[0].is_exported) translate_protection(module, target->platform);
+    if (target->architecture->is_always_optimized) simplify(module, machine);
 
     if (output == OUTPUT_LLVM_IR) {
         char *text = take_message(arena, LLVMPrintModuleToString(module));
@@ -110,7 +126,8 @@ Bytes backend_emit(Arena *arena, const Module *module, const Target *target, con
 
 Bytes backend_emit_bundle(Arena *arena, const Bundle *bundle, Output output) {
     Vec(Part) parts = {0};
-    FOR_EACH (unit, bundle->units) PUSH(arena, parts, {unit->module, unit->target, unit->prefix});
+    FOR_EACH (unit, bundle->units)
+        PUSH(arena, parts, {unit->module, unit->target, unit->prefix, .is_exported = true});
     return emit(arena, (Contents){parts.items, parts.count, bundle->blobs.items, bundle->blobs.count},
                 &bundle->baseline, output);
 }

@@ -1,4 +1,5 @@
-// From SSA to machine code. LLVM only selects instructions and allocates registers: no pass runs on its IR.
+// From SSA to machine code. LLVM only selects instructions and allocates registers: no pass runs on its IR,
+// unless the architecture `is_always_optimized`.
 #pragma once
 
 #include "jit/ssa/ssa.h"

@@ -51,6 +51,33 @@ static void add_target(const Translator *x, LLVMValueRef function) {
     LLVMAddTargetDependentFunctionAttr(function, "tune-cpu", llvm_tuning(target));
 }
 
+// Gives the next name in a platform's `branch_protection`, or NULL, and sets its value.
+static const char *next_protection(char **rest, const char **value) {
+    char *word = strsep(rest, " ");
+    const char *name = strsep(&word, "=");
+    *value = word ? word : "";
+    return name;
+}
+
+static char *protections_of(Arena *arena, const Platform *platform) {
+    return platform->branch_protection ? arena_string(arena, platform->branch_protection) : NULL;
+}
+
+static void add_export_attributes(const Translator *x, LLVMValueRef function) {
+    enum { AT_ANY_INSTRUCTION = 2 };
+    const Platform *platform = x->part->target->platform;
+    if (!platform->is_standalone)
+        LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex,
+                                attribute(x, "uwtable", AT_ANY_INSTRUCTION));
+    char *rest = protections_of(x->arena, platform);
+    for (const char *name, *value; (name = next_protection(&rest, &value));)
+        LLVMAddTargetDependentFunctionAttr(function, name, value);
+}
+
+static bool is_quick(const Part *part, const Function *function) {
+    return !function->is_hot && !part->target->architecture->is_always_optimized;
+}
+
 static LLVMValueRef declare(const Translator *x, const Function *function) {
     LLVMValueRef *declared = &x->functions[function->index];
     if (*declared) return *declared;
@@ -62,7 +89,10 @@ static LLVMValueRef declare(const Translator *x, const Function *function) {
         signature(x, function->result, function->parameters.items, function->parameters.count));
     LLVMAddAttributeAtIndex(*declared, LLVMAttributeFunctionIndex, attribute(x, "nounwind", 0));
     add_target(x, *declared);
-    if (!function->is_hot) {
+    if (x->part->is_exported) add_export_attributes(x, *declared);
+    if (!function->is_hot && !is_quick(x->part, function))
+        LLVMAddAttributeAtIndex(*declared, LLVMAttributeFunctionIndex, attribute(x, "optsize", 0));
+    if (is_quick(x->part, function)) {
         LLVMAddAttributeAtIndex(*declared, LLVMAttributeFunctionIndex, attribute(x, "noinline", 0));
         LLVMAddAttributeAtIndex(*declared, LLVMAttributeFunctionIndex, attribute(x, "optnone", 0));
     }
@@ -75,9 +105,14 @@ static LLVMValueRef table_contents(const Translator *x, const DataTable *table) 
     if (!table->functions)
         return LLVMConstStringInContext2(x->context, (const char *)table->integers,
                                          table->count * sizeof(int64_t), true);
-    LLVMValueRef *items = NEW_ARRAY(x->arena, LLVMValueRef, table->count);
-    for (int i = 0; i < table->count; i++) items[i] = declare(x, table->functions[i]);
-    return LLVMConstArray2(translate_type(x, scalar_of(PTR)), items, table->count);
+    // A pointer takes 8 bytes of any table or frame, so a narrower one is followed by a null.
+    int stride = element_bytes(PTR) / x->part->target->architecture->pointer_bytes,
+        count = stride * table->count;
+    LLVMTypeRef pointer = translate_type(x, scalar_of(PTR));
+    LLVMValueRef *items = NEW_ARRAY(x->arena, LLVMValueRef, count);
+    for (int i = 0; i < count; i++)
+        items[i] = i % stride ? LLVMConstNull(pointer) : declare(x, table->functions[i / stride]);
+    return LLVMConstArray2(pointer, items, count);
 }
 
 static LLVMValueRef define_table(const Translator *x, const DataTable *table) {
@@ -264,7 +299,23 @@ static LLVMValueRef translate_offset(const Translator *x, const Instruction *off
     return LLVMBuildGEP2(x->builder, unit, v[0], &v[1], 1, "");
 }
 
+// Of a scalar function on vectors.
+static LLVMValueRef call_by_lanes(const Translator *x, const Instruction *call, LLVMValueRef *v) {
+    LLVMValueRef callee = declare(x, call->callee), result = LLVMGetPoison(translate_type(x, call->type));
+    LLVMValueRef *operands = NEW_ARRAY(x->arena, LLVMValueRef, call->count);
+    for (int lane = 0; lane < call->type.lanes; lane++) {
+        LLVMValueRef place = integer(x, I32, lane);
+        for (int i = 0; i < call->count; i++)
+            operands[i] = LLVMBuildExtractElement(x->builder, v[i], place, "");
+        LLVMValueRef own =
+            LLVMBuildCall2(x->builder, LLVMGlobalGetValueType(callee), callee, operands, call->count, "");
+        result = LLVMBuildInsertElement(x->builder, result, own, place, "");
+    }
+    return result;
+}
+
 static LLVMValueRef translate_call(const Translator *x, const Instruction *call, LLVMValueRef *v) {
+    if (call->type.lanes > 1) return call_by_lanes(x, call, v);
     int first = !call->callee;
     LLVMTypeRef type = signature(x, call->type.element, call->operands + first, call->count - first);
     return LLVMBuildCall2(x->builder, type, call->callee ? declare(x, call->callee) : v[0], v + first,
@@ -388,12 +439,20 @@ void translate(LLVMModuleRef into, const Part *part) {
         const Function *function = *entry;
         if (part->part_of && part->part_of[function->index] != part->index) continue;
         x.function = declare(&x, function);
-        x.is_quick = !function->is_hot;
+        x.is_quick = is_quick(part, function);
         x.values = NEW_ARRAY(scratch, LLVMValueRef, function->instruction_count);
         LLVMPositionBuilderAtEnd(x.builder, LLVMAppendBasicBlockInContext(x.context, x.function, ""));
         translate_region(&x, function->body);
         if (function->result == VOID) LLVMBuildRetVoid(x.builder);
     }
+}
+
+void translate_protection(LLVMModuleRef into, const Platform *platform) {
+    SCRATCH_ARENA(scratch);
+    LLVMValueRef one = LLVMConstInt(LLVMInt32TypeInContext(LLVMGetModuleContext(into)), 1, false);
+    char *rest = protections_of(scratch, platform);
+    for (const char *name, *value; (name = next_protection(&rest, &value));)
+        LLVMAddModuleFlag(into, LLVMModuleFlagBehaviorOverride, name, strlen(name), LLVMValueAsMetadata(one));
 }
 
 void translate_blob(LLVMModuleRef into, const Blob *blob) {

@@ -16,7 +16,7 @@ if(NOT STEPJIT_PYTHON_BUNDLE)
 endif()
 
 # The small libraries stay shared, for auditwheel to copy in: Debian's archive of Jansson cannot go into a module.
-stepjit_ask_llvm(llvm_archives --link-static --libfiles orcjit x86 aarch64)
+stepjit_ask_llvm(llvm_archives --link-static --libfiles orcjit passes x86 aarch64 arm riscv webassembly)
 set(others ${STEPJIT_DEPENDENCIES})
 list(REMOVE_ITEM others ${STEPJIT_LLVM_LIBRARIES})
 target_sources(stepjit_python PRIVATE $<TARGET_OBJECTS:stepjit_objects>)

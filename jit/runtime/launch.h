@@ -32,11 +32,13 @@ typedef fenv_t sjx_modes_;
 
 // OpenMP's threads do not survive a fork, and a child that asks for them waits forever. So the child of a
 // process with several threads runs on one.
-static bool sjx_forked_with_threads_, sjx_lost_threads_;
+static bool sjx_lost_threads_;
 
 #ifndef _WIN32
 #include <pthread.h>
 #include <sys/stat.h>
+
+static bool sjx_forked_with_threads_;
 
 // A folder has two links of its own, and one for each folder in it. Without /proc, any fork may lose threads.
 static inline void sjx_before_fork_(void) {

@@ -18,10 +18,14 @@ enum { MOST_SMALL_BYTES = 512 << 10 };
 
 static Target target_of(const Architecture *architecture, const Platform *platform, const Cpu *cpu,
                         Core core) {
-    return (Target){architecture,  platform,
-                    cpu,           *cpu->isa,
-                    core,          cpu->tune ? cpu->tune : cpu->name,
-                    ASSUMED_CORES, MIN(core.l2_bytes, MOST_SMALL_BYTES)};
+    return (Target){architecture,
+                    platform,
+                    cpu,
+                    *cpu->isa,
+                    core,
+                    cpu->tune ? cpu->tune : cpu->name,
+                    platform->is_standalone ? 1 : ASSUMED_CORES,
+                    MIN(core.l2_bytes, MOST_SMALL_BYTES)};
 }
 
 static const Cpu *find_cpu(const Architecture *architecture, const char *name) {
@@ -36,12 +40,13 @@ static Target baseline_of(const Architecture *architecture, const Platform *plat
 }
 
 Target target_baseline(const Target *target) {
-    return baseline_of(target->architecture, target->platform);
+    Target baseline = baseline_of(target->architecture, target->platform);
+    return baseline.isa.level < target->isa.level ? baseline : *target;
 }
 
 Target target_for_any_host(const Target *target) {
     Target general = *target;
-    if (target->tune) general.cores = ASSUMED_CORES;
+    if (target->tune && !target->platform->is_standalone) general.cores = ASSUMED_CORES;
     return general;
 }
 
@@ -123,7 +128,8 @@ static Target baseline_named(Arena *arena, const char *name) {
 // Two architectures may have a CPU of one name, so the platform's own is searched first.
 static Target named_on(Arena *arena, const Target *baseline, const char *name) {
     const Cpu *cpu = find_cpu(baseline->architecture, name);
-    Target target = cpu ? target_of(baseline->architecture, NULL, cpu, cpu->core) : target_named(arena, name);
+    Target target = cpu ? target_of(baseline->architecture, baseline->platform, cpu, cpu->core)
+                        : target_named(arena, name);
     REQUIRE(target.architecture == baseline->architecture, SJ_ERROR_ARGUMENT,
             "the CPU '%s' is not of the target %s", name, baseline->platform->triple);
     target.platform = baseline->platform;
@@ -147,7 +153,8 @@ Targets targets_for_export(Arena *arena, const char *platform, const char *cpus)
         Target target = named_on(arena, &baseline, name);
         FOR_EACH (other, targets)
             REQUIRE(other->isa.level != target.isa.level, SJ_ERROR_ARGUMENT,
-                    "'%s' has the same features as a CPU before it, so a call could not choose", name);
+                    "a call could not choose between '%s' and '%s', which are of one level", other->cpu->name,
+                    name);
         PUSH(arena, targets, target);
     }
     qsort(targets.items, targets.count, sizeof(Target), highest_first);

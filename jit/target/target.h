@@ -16,6 +16,7 @@ typedef struct InstructionSet {
     bool converts_f16;    // it has instructions for SSA_TO_F16 and SSA_FROM_F16
     bool has_bf16_dots;   // SSA_DOT is quicker than its two multiply-adds
     const char *bf16_dot; // LLVM's intrinsic for it on whole vectors; if NULL, those multiply-adds
+    bool lacks_f64;       // an export computes it in pairs of f32, unless its step takes f64 tensors
 } InstructionSet;
 
 // One core's data caches, and its floating-point units.
@@ -39,7 +40,12 @@ typedef struct Platform {
     const char *triple; // as LLVM takes it
     ObjectFormat object_format;
     const char *baseline;       // the CPU whose code runs on every machine of the platform
-    const char *cross_compiler; // the usual command that links for it on another platform
+    const char *cross_compiler; // the usual command that links for it on another platform, or NULL
+    // A program is one static image on one thread, with no loader and no unwinder.
+    bool is_standalone;
+    // How exported code protects its branches: LLVM's module flags, which are also given to each function as
+    // attributes, as NAME or NAME=VALUE with spaces between them. May be NULL.
+    const char *branch_protection;
 } Platform;
 
 typedef struct Architecture {
@@ -50,6 +56,9 @@ typedef struct Architecture {
     // C text for exported headers, which defines sjx_level_ as jit/aot/templates/cpu.h describes. NULL if the
     // architecture has one level.
     const char *probe;
+    // LLVM has no quick instruction selector for it, or its 64-bit indices need narrowing. So every function
+    // is simplified and gets the full one.
+    bool is_always_optimized;
     // These are NULL unless stepjit itself was built for this architecture. The first gives the highest level
     // that the host can run, and a feature that it lacks for the next. The second gives the row to start
     // from.
@@ -58,7 +67,11 @@ typedef struct Architecture {
 } Architecture;
 
 // Each folder's variable, and LLVM's name for its back end.
-#define FOR_ARCHITECTURES(X) X(architecture_x86_64, X86) X(architecture_aarch64, AArch64)
+#define FOR_ARCHITECTURES(X)         \
+    X(architecture_x86_64, X86)      \
+    X(architecture_aarch64, AArch64) \
+    X(architecture_arm, ARM)         \
+    X(architecture_cortex_m, ARM) X(architecture_riscv64, RISCV) X(architecture_wasm32, WebAssembly)
 
 #define DECLARE_ARCHITECTURE(variable, llvm_name) extern const Architecture variable;
 FOR_ARCHITECTURES(DECLARE_ARCHITECTURE)
@@ -86,7 +99,7 @@ typedef Vec(Target) Targets;
 // The comma-separated CPUs of one platform, the highest level first. Either argument may be NULL: the default
 // is the host's CPU on its own platform, and the baseline on any other.
 Targets targets_for_export(Arena *arena, const char *platform, const char *cpus);
-// What every machine of the target's platform can run.
+// The lowest level of the target's platform.
 Target target_baseline(const Target *target);
 // The target without what target_for_jit took from the host, unless it is the host.
 Target target_for_any_host(const Target *target);

@@ -98,8 +98,11 @@ static inline void sjx_put_real_(sjx_printer_ *printer, uint64_t bits) {
 }
 
 // Of printf's conversions it knows %s and %lld.
-__attribute__((format(printf, 3, 4))) static inline sjx_status sjx_fail_(sjx_error *error, sjx_status status,
-                                                                         const char *format, ...) {
+#ifndef _WIN32 // where compilers check against an older printf
+__attribute__((format(printf, 3, 4)))
+#endif
+static inline sjx_status
+sjx_fail_(sjx_error *error, sjx_status status, const char *format, ...) {
     sjx_printer_ printer = {error, 0};
     va_list arguments;
     va_start(arguments, format);

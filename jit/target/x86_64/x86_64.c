@@ -51,7 +51,10 @@ static const Cpu cpus[] = {
 
 static const Platform platforms[] = {
     {"x86_64 x86_64-linux-gnu x86_64-pc-linux-gnu x86_64-unknown-linux-gnu", "x86_64-unknown-linux-gnu",
-     OBJECT_ELF, "x86-64", "x86_64-linux-gnu-gcc"},
+     OBJECT_ELF, "x86-64", "x86_64-linux-gnu-gcc",
+     .branch_protection = "cf-protection-branch cf-protection-return"},
+    {"x86_64-w64-mingw32 x86_64-pc-windows-gnu", "x86_64-w64-windows-gnu", OBJECT_COFF, "x86-64",
+     "x86_64-w64-mingw32-gcc"},
     {0},
 };
 

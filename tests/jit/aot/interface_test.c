@@ -140,9 +140,9 @@ Test(exported_interface, a_failed_export_names_its_cause_and_writes_nothing) {
     } refusals[] = {
         {SJ_EXPORT_OPTIONS(.name = "my step"), "'my_step' would do"},
         {SJ_EXPORT_OPTIONS(.cpu = "pentium"), "unknown CPU 'pentium'; the known ones are native, x86-64,"},
-        {SJ_EXPORT_OPTIONS(.target = "riscv64"), "unknown target 'riscv64'; the known ones are x86_64,"},
+        {SJ_EXPORT_OPTIONS(.target = "sparc"), "unknown target 'sparc'; the known ones are x86_64,"},
         {SJ_EXPORT_OPTIONS(.target = "aarch64", .cpu = "haswell"), "'haswell' is not of the target aarch64"},
-        {SJ_EXPORT_OPTIONS(.cpu = "haswell,znver3"), "'znver3' has the same features"},
+        {SJ_EXPORT_OPTIONS(.cpu = "haswell,znver3"), "could not choose between 'haswell' and 'znver3'"},
         {SJ_EXPORT_OPTIONS(.results = (const char *[]){"a", "b", NULL}), "none can be named 'b'"},
         {SJ_EXPORT_OPTIONS(.state = &(sj_data){0}, .state_count = 1),
          "item 0 of the state is no named tensor"},

@@ -1,0 +1,8 @@
+// node run_wasi.mjs PROGRAM.wasm: runs a WASI program, which may use the present folder.
+import { readFileSync } from "node:fs";
+import { WASI } from "node:wasi";
+
+const wasi = new WASI({ version: "preview1", preopens: { ".": "." }, returnOnExit: true });
+const imports = { wasi_snapshot_preview1: wasi.wasiImport };
+const { instance } = await WebAssembly.instantiate(readFileSync(process.argv[2]), imports);
+process.exitCode = wasi.start(instance);

@@ -1,0 +1,3 @@
+#pragma once
+
+void board_print(const char *text);
