@@ -3,7 +3,7 @@
 
 static const InstructionSet neon = {"armv7-a", 0, "generic", "+neon,+vfp3", 16, 16};
 // These add fused multiply-adds and integer division.
-static const InstructionSet neon_vfp4 = {"armv7ve", 0, "cortex-a7", "", 16, 16};
+static const InstructionSet neon_vfp4 = {"armv7ve", 0, "cortex-a7", "+neon,+vfp4", 16, 16};
 
 static const Cpu application_cpus[] = {
     {"armv7-a", &neon, {32 << 10, 256 << 10, 1, 8}, "generic"},
@@ -35,7 +35,7 @@ static const InstructionSet fpv5 = {"cortex-m7", 0, "cortex-m7", "-fp64", 16, 8,
 
 // Their RAM is as quick as a cache, and scarce. The sizes here are those that blocks of work should keep to.
 static const Cpu microcontrollers[] = {
-    {"cortex-m4", &fpv4, {4 << 10, 4 << 10, 1, 3}},
+    {"cortex-m4", &fpv4, {8 << 10, 16 << 10, 1, 3}},
     {"cortex-m7", &fpv5, {16 << 10, 16 << 10, 1, 3}},
     {0},
 };

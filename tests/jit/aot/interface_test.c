@@ -117,6 +117,17 @@ Test(exported_interface, the_team_borrows_the_callers_floating_point_modes) {
     }
 }
 
+Test(exported_interface, objects_have_unwind_tables_and_protected_branches) {
+    const char *const targets[][3] = {{"x86_64", "x86 feature: IBT, SHSTK", "f30f1efa"}, // endbr64
+                                      {"aarch64", "AArch64 feature: BTI, PAC", "5f2403d5\\|3f2303d5"}};
+    for (int i = 0; i < COUNT_OF(targets); i++) {
+        ASSERT_OK(export_doubling("step.o", SJ_EXPORT_OPTIONS(.target = targets[i][0])));
+        assert_contains(assert_succeeds(shell("readelf --notes step.o")), targets[i][1]);
+        assert_contains(assert_succeeds(shell("readelf --debug-dump=frames step.o")), " FDE ");
+        assert_succeeds(shell("readelf --hex-dump=.text step.o | grep '%s'", targets[i][2]));
+    }
+}
+
 Test(exported_interface, a_header_links_only_with_its_own_object) {
     ASSERT_OK(export_doubling("step.o", SJ_EXPORT_OPTIONS(.cpu = "x86-64")));
     assert_succeeds(shell("mv step.o old.o"));
