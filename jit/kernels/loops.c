@@ -123,6 +123,16 @@ static void emit_own_rows(Nest *nest) {
     }
 }
 
+static void emit_collapsed(Nest *nest) {
+    Emitter *e = nest->at.e;
+    Ref inner = ssa_max(emit_sym(e, e->kernel->sizes.at[1]), 1);
+    SSA_FOR (index, e->begin, e->end, 1) {
+        nest->at.index[0] = ssa_div(index, inner);
+        nest->at.index[1] = ssa_rem(index, inner);
+        emit_level(nest, 2);
+    }
+}
+
 void generate_loops(Emitter *e) {
     const Kernel *kernel = e->kernel;
     e->f->is_hot = kernel->cost.work > WORK_WORTH_OPTIMIZING;
@@ -134,5 +144,10 @@ void generate_loops(Emitter *e) {
     for (int d = 0; d < rank; d++)
         if (dim_in(kernel->ordered, d)) nest.loops.at[nest.loops.rank++] = d;
     if (rank) nest.sweep = sweep_for(e, rank - 1);
-    kernel_splits_target(kernel) ? emit_own_rows(&nest) : emit_level(&nest, 0);
+    if (kernel->collapses)
+        emit_collapsed(&nest);
+    else if (kernel_splits_target(kernel))
+        emit_own_rows(&nest);
+    else
+        emit_level(&nest, 0);
 }

@@ -6,7 +6,7 @@
 #include "jit/lower/lower.h"
 
 // For reductions.
-enum { REDUCTION_UNITS = 64, FEWEST_ROWS = 32, FEWEST_ELEMENTS = 4096, FEWEST_PIECES = 8 };
+enum { REDUCTION_UNITS = 64, FEWEST_TERMS = 32, FEWEST_ELEMENTS = 4096, FEWEST_PIECES = 8 };
 
 // A divisor of the outermost size is taken if there is one within a factor of two.
 int64_t piece_count(LongSum sum) {
@@ -65,12 +65,17 @@ static bool restride_split(Access *access, const void *how) {
     return true;
 }
 
-static int64_t reduction_pieces(const Statement *statement) {
+// Pieces are ranges of the outermost loop, each of whose rows has the terms of the inner ordered loops.
+static int64_t reduction_pieces(const Statement *statement, DimSet ordered) {
     const Sym *rows = statement->sizes.at[0];
-    int64_t width = dims_product(rows->table, &statement->sizes)->hint.integer / MAX(1, rows->hint.integer);
-    return piece_count((LongSum){rows->hint.integer,
-                                 MAX(FEWEST_ROWS, ceil_div(FEWEST_ELEMENTS, MAX(1, width))), 1,
-                                 REDUCTION_UNITS, rows});
+    int64_t terms = 1, elements = 1;
+    for (int d = 1; d < statement->sizes.rank; d++) {
+        int64_t size = MAX(1, statement->sizes.at[d]->hint.integer);
+        elements *= size;
+        if (dim_in(ordered, d)) terms *= size;
+    }
+    int64_t shortest = MAX(ceil_div(FEWEST_TERMS, terms), ceil_div(FEWEST_ELEMENTS, elements));
+    return piece_count((LongSum){rows->hint.integer, shortest, 1, REDUCTION_UNITS, rows});
 }
 
 static void add_pieces(Lowerer *l, Statement statement, Access partials, const Sym *pieces, Split split) {
@@ -87,7 +92,7 @@ void add_reduction(Lowerer *l, Statement statement) {
     statement_normalize(arena, &statement);
     DimSet ordered = statement_ordered_loops(&statement);
     int64_t count =
-        dim_in(ordered, 0) && statement.sizes.rank < SJ_MAX_RANK ? reduction_pieces(&statement) : 0;
+        dim_in(ordered, 0) && statement.sizes.rank < SJ_MAX_RANK ? reduction_pieces(&statement, ordered) : 0;
     if (count < FEWEST_PIECES) {
         add_statement(l, statement);
         return;

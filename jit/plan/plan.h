@@ -83,6 +83,7 @@ struct Kernel {
     // Threads share the range [0, extent), best in multiples of `granule`.
     const Sym *extent;
     int64_t granule;
+    bool collapses; // the extent counts through its two outermost loops, since the first is too short
     Cost cost;
     const void *schedule; // what its routine has decided, for its generator
     const Sym *flops;     // of a routine's matrix arithmetic, for profiles; may be NULL

@@ -109,6 +109,19 @@ static void split_target(Kernel *kernel) {
         if (use->writes) use->pitch = sym_resolve(scatter->row_pitch);
 }
 
+// A kernel with fewer rows than there are cores shares out its second loop too. That takes it out of any
+// chain, which is worth it if the cores that it gains save more than a barrier costs.
+static bool gains_by_collapsing(const Plan *plan, const Kernel *kernel) {
+    const Sym *const *sizes = kernel->sizes.at;
+    int cores = plan->target->cores;
+    if (kernel->sizes.rank < 3 || kernel->ordered & 3 ||
+        kernel->statements.items[0]->kind >= STATEMENT_ROUTINE || sizes[0]->hint.integer >= cores)
+        return false;
+    return cost_of_not_chaining(
+               cost_duration(kernel->cost, sizes[0]->hint.integer * sizes[1]->hint.integer, cores)) <
+           cost_duration(kernel->cost, sizes[0]->hint.integer, cores);
+}
+
 void kernel_split(const Plan *plan, Kernel *kernel) {
     const Statement *first = kernel->statements.items[0];
     int loop = first->kind == STATEMENT_HOST ? -1 : kernel_split_loop(kernel);
@@ -121,6 +134,8 @@ void kernel_split(const Plan *plan, Kernel *kernel) {
     }
     kernel->cost.work += cycles_of_loops(plan, kernel) + CALL_CYCLES;
     kernel->cost.per_call += CALL_CYCLES;
-    find_uses(plan->arena, kernel, loop);
+    kernel->collapses = gains_by_collapsing(plan, kernel);
+    if (kernel->collapses) kernel->extent = sym_mul(kernel->sizes.at[0], kernel->sizes.at[1]);
+    find_uses(plan->arena, kernel, kernel->collapses ? -1 : loop);
     if (kernel_splits_target(kernel)) split_target(kernel);
 }

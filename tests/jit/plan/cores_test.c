@@ -45,6 +45,16 @@ Test(cores, a_convolution_has_more_units_than_samples) {
     assert_cores_change_nothing(convolution, NULL, ARGS(REALS(16, 12, 11, 9), REALS(38, 6, 3, 3)));
 }
 
+TRACED(outer_sums) {
+    return sj_sum_over(sj_tanh(sj_add(args[0], args[1])), 2);
+}
+
+Test(cores, a_short_outer_loop_is_shared_with_the_next) {
+    sj_data rows = REALS(3, 1, 50, 40), columns = REALS(1, 90, 50, 40);
+    cr_assert_gt(efficiency(plan_for_cores(16, outer_sums, ARGS(rows, columns)), 16), 0.7);
+    assert_cores_change_nothing(outer_sums, NULL, ARGS(rows, columns));
+}
+
 Test(cores, the_command_line_prints_the_prediction) {
     assert_contains(assert_succeeds(shell("stepjit show $GRAPHS/mlp_step.fx --stage plan --cores 100")),
                     "\npredicted efficiency on 100 cores: ");
