@@ -48,6 +48,10 @@ static void run_rematerialize(Compilation *c, bool enabled) {
     if (enabled) c->graph = rematerialize(c->context, c->arena, c->graph, c->target.large_bytes, &c->advice);
 }
 
+static void run_winograd(Compilation *c, bool enabled) {
+    if (enabled) choose_winograd(c->arena, c->graph, &c->target, &c->advice);
+}
+
 static void run_lower(Compilation *c, bool enabled) {
     c->plan = (Plan){c->arena, c->graph, &c->target};
     plan_lower(&c->plan, c->advice);
@@ -94,6 +98,7 @@ static const struct Pass {
     {"split_k", STAGE_PRIMITIVES, true, run_split_k},                   // deep products split in pieces
     {"concat_k", STAGE_PRIMITIVES, true, run_concat_k},                 // sums of products become one
     {"rematerialize", STAGE_PRIMITIVES, true, run_rematerialize},       // cheap values are computed again
+    {"winograd", STAGE_PLAN, true, run_winograd},                       // 3x3 convolutions multiply less
     {"lower", STAGE_PLAN, false, run_lower},      // nodes become statements over buffers
     {"in_place", STAGE_PLAN, true, run_in_place}, // some temporaries become their inputs
     {"fuse", STAGE_PLAN, true, run_fuse},         // statements share kernels

@@ -15,7 +15,7 @@ typedef struct Compilation {
 
     Graph *graph;    // typed; the traced one at first, and then each that is derived from it
     bool owns_graph; // if so, each is freed as soon as the next is made
-    const Advice *advice;
+    Advice *advice;
     Plan plan;
     Module module;
     FrameLayout *layout;

@@ -28,6 +28,13 @@ typedef struct ContractionSize {
 ContractionSize contraction_size(const MemRef *a, const MemRef *b, const MemRef *result,
                                  const Target *target);
 
+// The same operands, in f32, for a contraction that winograd_pays accepts. The memrefs of those two functions
+// need only sizes and strides. winograd_extent counts terms in patches.
+extern const Routine winograd_routine;
+bool winograd_pays(const MemRef *image, const MemRef *filter, const MemRef *result, const Target *target);
+ContractionSize winograd_extent(const MemRef *image, const MemRef *filter, const MemRef *result,
+                                const Target *target);
+
 // The tensors of stepjit.attend and stepjit.attend_backward, with any strides. The mask, if there is one, is
 // broadcast to the sizes of the scores. If the sum over the queries is split, the gradients of keys and
 // values have a last dimension with each piece's share.

@@ -36,7 +36,7 @@ Plan *lowerer_plan(Lowerer *l) {
     return l->plan;
 }
 
-static Advice advice_for(const Lowerer *l, const Node *node) {
+Advice advice_for(const Lowerer *l, const Node *node) {
     return l->advice ? l->advice[node->id] : (Advice){0};
 }
 

@@ -22,6 +22,7 @@ typedef struct Lowering {
 const Lowering *lowering_of(const Op *op);
 
 Plan *lowerer_plan(Lowerer *l);
+Advice advice_for(const Lowerer *l, const Node *node);
 
 static inline Arena *arena_of(Lowerer *l) {
     return lowerer_plan(l)->arena;

@@ -2,10 +2,11 @@
 #include "jit/kernels/routines.h"
 #include "jit/lower/lower.h"
 #include "lib/ops/compose.h"
+#include "lib/passes/sums.h"
 
 // How many units of work each kind of kernel should have before its sums stay whole, and how many terms make
 // a contraction's piece worthwhile. Attention's partial results are large beside its work, so it wants fewer.
-enum { CONTRACTION_BLOCKS = 32, SHORTEST_CONTRACTION = 512, ATTENTION_UNITS = 8 };
+enum { CONTRACTION_BLOCKS = 32, SHORTEST_CONTRACTION = 512, SHORTEST_IN_PATCHES = 64, ATTENTION_UNITS = 8 };
 
 // With a depth of 1 it is pointwise, and so can be inlined. A sum starts from 0, which makes -0 into 0.
 static const Expr *lower_outer_product(Lowerer *l, const Node *node) {
@@ -53,11 +54,13 @@ static const Sym *summed_samples(const MemRef *operands, const MemRef *result) {
     return is_summed && sym_is_constant(size) && size->hint.integer > 0 ? size : NULL;
 }
 
-static int64_t contraction_pieces(Lowerer *l, const MemRef *operands, const MemRef *result) {
-    ContractionSize size = contraction_size(&operands[0], &operands[1], result, lowerer_plan(l)->target);
+static int64_t contraction_pieces(Lowerer *l, bool uses_winograd, const MemRef *operands,
+                                  const MemRef *result) {
+    ContractionSize size = (uses_winograd ? winograd_extent : contraction_size)(
+        &operands[0], &operands[1], result, lowerer_plan(l)->target);
     if (size.small_blocks >= 2 * CONTRACTION_BLOCKS || result->sizes.rank == SJ_MAX_RANK) return 1;
-    return piece_count((LongSum){size.terms, SHORTEST_CONTRACTION, size.blocks, CONTRACTION_BLOCKS,
-                                 summed_samples(operands, result)});
+    return piece_count((LongSum){size.terms, uses_winograd ? SHORTEST_IN_PATCHES : SHORTEST_CONTRACTION,
+                                 size.blocks, CONTRACTION_BLOCKS, summed_samples(operands, result)});
 }
 
 // Pieces of whole samples have operands of their own, so a chain can feed them one at a time. Otherwise the
@@ -71,19 +74,41 @@ static MemRef in_pieces(const Node *node, MemRef operand, const Sym *samples, in
 }
 
 static void add_contraction(Lowerer *l, const Node *node, const MemRef *operands, const MemRef *result) {
-    int64_t pieces = contraction_pieces(l, operands, result);
+    bool uses_winograd = advice_for(l, node).uses_winograd;
+    const Routine *routine = uses_winograd ? &winograd_routine : &contraction_routine;
+    int64_t pieces = contraction_pieces(l, uses_winograd, operands, result);
     if (pieces == 1) {
-        add_routine(l, node, &contraction_routine, operands, 2);
+        add_routine(l, node, routine, operands, 2);
         return;
     }
     MemRef partials = partial_results(l, result, pieces);
-    Statement statement = {STATEMENT_ROUTINE, node, partials.sizes, .routine = &contraction_routine};
+    Statement statement = {STATEMENT_ROUTINE, node, partials.sizes, .routine = routine};
     for (int i = 0; i < 2; i++)
         PUSH(arena_of(l), statement.inputs,
              in_pieces(node, operands[i], summed_samples(operands, result), pieces));
     PUSH(arena_of(l), statement.outputs, partials);
     add_statement(l, statement);
     add_sum(l, node, result, &partials.sizes, expr_load(arena_of(l), partials.access));
+}
+
+static MemRef geometry_of(const Type *type) {
+    return (MemRef){{.strides = type->strides}, type->sizes};
+}
+
+// The targets of an export share the advice that they start from, so this makes a copy.
+void choose_winograd(Arena *arena, const Graph *graph, const Target *target, Advice **advice) {
+    Advice *own = NULL;
+    FOR_NODES (node, graph) {
+        if (!calls(value_node(node), "stepjit.contract.default") || node->type->dtype != SJ_F32) continue;
+        MemRef image = geometry_of(type_of(node->args.items[0])),
+               filter = geometry_of(type_of(node->args.items[1])), result = geometry_of(node->type);
+        if (!winograd_pays(&image, &filter, &result, target)) continue;
+        if (!own)
+            own = *advice ? arena_copy(arena, *advice, graph->node_count * sizeof *own)
+                          : NEW_ARRAY(arena, Advice, graph->node_count);
+        own[node->id].uses_winograd = true;
+    }
+    if (own) *advice = own;
 }
 
 const Expr *lower_contract(Lowerer *l, const Node *node) {

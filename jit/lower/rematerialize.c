@@ -144,8 +144,7 @@ static Value recompute(Value old, void *rematerializer) {
     return *again = trace_call(t, old.node->op, args);
 }
 
-Graph *rematerialize(sj_context *context, Arena *arena, Graph *graph, int64_t large_bytes,
-                     const Advice **advice) {
+Graph *rematerialize(sj_context *context, Arena *arena, Graph *graph, int64_t large_bytes, Advice **advice) {
     SCRATCH_ARENA(scratch);
     Rematerializer r = {graph, large_bytes, NEW_ARRAY(scratch, Lifetime, graph->storage_count)};
     if (!find_peak(&r, scratch)) return graph;

@@ -115,7 +115,7 @@ bool merger_pays(const Merger *m, int cores) {
     if (shares_of(&m->merged) == 1) return m->merged.cost.work < 2 * WORK_WORTH_A_BARRIER;
     double apart = 0;
     FOR_EACH (part, m->parts) apart += duration(part->chain, cores);
-    return duration(&m->merged, cores) <= cost_of_not_chaining(apart, cores);
+    return duration(&m->merged, cores) <= cost_of_not_chaining(apart);
 }
 
 void chain_absorb(Arena *arena, Chain *into, Chain *chain) {

@@ -24,6 +24,6 @@ static inline double cost_duration(Cost cost, int64_t units, int cores) {
 }
 
 // Kernels that are not chained need a barrier, and read their operands from beyond the cache that wrote them.
-static inline double cost_of_not_chaining(double duration, int cores) {
+static inline double cost_of_not_chaining(double duration) {
     return 1.15 * duration + WORK_WORTH_A_BARRIER;
 }

@@ -179,7 +179,9 @@ bool trial_check(const Trial *trial) {
     function->target.cores = trial->setting.cores;
     if (trial->setting.cores > 2)
         function->target.large_bytes = 16; // so that small graphs are planned like large ones
-    function->disabled_passes = trial->setting.disabled_pass;
+    // Winograd's method rounds even whole numbers, so it has a fuzzer of its own among the tests.
+    const char *disabled = trial->setting.disabled_pass;
+    function->disabled_passes = format(&function->arena, "winograd,%s", disabled ? disabled : "");
     for (int sizing = 0; sizing < program->sizings; sizing++)
         check_calls(function, trial, sizing, expected[sizing]);
     return true;

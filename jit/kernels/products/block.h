@@ -3,10 +3,6 @@
 
 #include "jit/kernels/products/product.h"
 
-typedef struct Interval {
-    Ref first, count;
-} Interval;
-
 // Some whole runs of depth, or else a part of one.
 typedef struct Slab {
     Interval runs, steps;
@@ -40,10 +36,6 @@ typedef struct Strip {
 
 static inline Ref number(const Block *b, int64_t value) {
     return ssa_index(b->at.e->f, value);
-}
-
-static inline Interval part_of(Interval whole, Ref offset, Ref most) {
-    return (Interval){ssa_add(whole.first, offset), ssa_min(ssa_sub(whole.count, offset), most)};
 }
 
 // operands.c

@@ -59,7 +59,7 @@ Division divide_product(const Schedule *schedule, const Target *target) {
     }
     Division by_rows = {true};
     bool takes_rows = suits_division_by_rows(&s.product, target, target->cores) &&
-                      duration_with(&s, by_rows, target->cores) <= cost_of_not_chaining(least, target->cores);
+                      duration_with(&s, by_rows, target->cores) <= cost_of_not_chaining(least);
     return takes_rows ? by_rows : best;
 }
 

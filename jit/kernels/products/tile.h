@@ -92,6 +92,14 @@ static inline bool tile_is_wide(Tile tile) {
     return tile_width(tile) * (int)sj_dtype_size(tile.dtype) > 2 * CACHE_LINE;
 }
 
+typedef struct Interval {
+    Ref first, count;
+} Interval;
+
+static inline Interval part_of(Interval whole, Ref offset, Ref most) {
+    return (Interval){ssa_add(whole.first, offset), ssa_min(ssa_sub(whole.count, offset), most)};
+}
+
 // The length of equal chunks of `total`: at most `most`, and a multiple of `unit`, which divides `most`.
 static inline Ref even_chunk(Ref total, int64_t most, int64_t unit) {
     total = ssa_max(total, 1);
