@@ -8,7 +8,7 @@ target_compile_definitions(stepjit_bench PRIVATE BENCH_DIRECTORY="${CMAKE_CURREN
 
 file(GLOB sources CONFIGURE_DEPENDS fuzz/*.c)
 add_executable(stepjit_fuzz ${sources})
-target_link_libraries(stepjit_fuzz PRIVATE stepjit_objects)
+target_link_libraries(stepjit_fuzz PRIVATE stepjit_objects ${CMAKE_DL_LIBS})
 
 pkg_check_modules(SLEEF QUIET IMPORTED_TARGET sleef)
 if(SLEEF_FOUND AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

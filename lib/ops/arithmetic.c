@@ -27,7 +27,8 @@ ARITHMETIC(add, "aten::add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) 
 
 SYMBOLIC(sub_symbolic, sym_sub(x[0], sym_mul(x[2], x[1])))
 ARITHMETIC(sub, "aten::sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", x - z * y,
-           WRAP(x, -, WRAP(z, *, y)), .symbolic = sub_symbolic, BINARY_FORMS("out"),
+           WRAP(x, -, WRAP(z, *, y)), .symbolic = sub_symbolic,
+           .traits = OP_HAS_IN_PLACE | OP_HAS_SCALAR | OP_REFUSES_BOOL, .out = "out",
            .examples = BINARY_EXAMPLES("") "; x[3], i32[2,1], alpha=-2; ! x[2], x[3]") {
     return arg == 0 ? b->grad : Neg(scaled(t, b->grad, b->args[2]));
 }
@@ -53,8 +54,8 @@ REAL_FUNCTION(div, "aten::div.Tensor(Tensor self, Tensor other) -> Tensor", x / 
 }
 
 SYMBOLIC(neg_symbolic, sym_scale(x[0], -1))
-ARITHMETIC(neg, "aten::neg(Tensor self) -> Tensor", -x, WRAP(0, -, x), .symbolic = neg_symbolic, USUAL_FORMS,
-           .examples = UNARY_EXAMPLES("")) {
+ARITHMETIC(neg, "aten::neg(Tensor self) -> Tensor", -x, WRAP(0, -, x), .symbolic = neg_symbolic,
+           .traits = OP_HAS_IN_PLACE | OP_REFUSES_BOOL, .out = "out", .examples = UNARY_EXAMPLES("")) {
     return Neg(b->grad);
 }
 

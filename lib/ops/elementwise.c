@@ -74,6 +74,7 @@ COMPOSITE(square, "aten::square(Tensor self) -> Tensor", USUAL_FORMS, .examples 
 COMPOSITE(sign, "aten::sign(Tensor self) -> Tensor", USUAL_FORMS, .gradient = flat_gradient,
           .examples = UNARY_EXAMPLES("")) {
     sj_dtype dtype = dtype_of(args[0]);
+    if (dtype == SJ_BOOL && is_tensor(args[0])) return args[0];
     return Sub(CastTensor(Gt(args[0], 0), dtype), CastTensor(Lt(args[0], 0), dtype));
 }
 
@@ -204,6 +205,7 @@ SYNONYM(where_number_second, "aten::where.ScalarOther(Tensor condition, Tensor s
 COMPOSITE(isin,
           "aten::isin.Tensor_Tensor(Tensor elements, Tensor test_elements, *, bool assume_unique=False, bool "
           "invert=False) -> Tensor",
+          .traits = OP_REFUSES_BOOL,
           .examples = "x[n,4]{0,1,2,3,4}, x[2]{3,1}; i64[4]{0,1}, i64[]{1}, invert=True") {
     Value matches = Eq(Unsqueeze(args[0], -1), Flatten(args[1]));
     return Ne(Call("aten.any.dim", matches, -1), args[3]);

@@ -90,7 +90,7 @@ EVALUATE(piecewise_product_evaluate) {
 
 // The products of two matrices over each `length` steps of their depth. The last piece may be shorter.
 PRIMITIVE(piecewise_product, "stepjit::piecewise_product(Tensor self, Tensor other, int length) -> Tensor",
-          .evaluate = piecewise_product_evaluate,
+          .traits = OP_INTERNAL, .evaluate = piecewise_product_evaluate,
           .examples = "const x[3,n], const x[n,5], 2; const x[2,0], const x[0,3], 4; ! x[2,3], x[3,2], 0") {
     require_rank(t, args[0], 2, "the first operand");
     Dims sizes = product_sizes(t, args[0], args[1]);

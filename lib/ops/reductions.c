@@ -132,12 +132,13 @@ static Value position_of(Trace *t, const char *extremum, const Value *args) {
 
 COMPOSITE(
     argmax, "aten::argmax(Tensor self, int? dim=None, bool keepdim=False) -> Tensor",
+    .traits = OP_REFUSES_BOOL,
     .examples = "x[n,4], 0; x[2,19]{1,2,nan,2,0}, 1, True; x[2,3]@10; x[]; x[2,2], None, True; ! x[0]") {
     return position_of(t, "stepjit.max", args);
 }
 
 COMPOSITE(argmin, "aten::argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor",
-          .examples = "x[n,4], 0; x[2,19]{1,2,nan,2,0}, 1, True; x[4]{1,0}") {
+          .traits = OP_REFUSES_BOOL, .examples = "x[n,4], 0; x[2,19]{1,2,nan,2,0}, 1, True; x[4]{1,0}") {
     return position_of(t, "stepjit.min", args);
 }
 
@@ -160,7 +161,7 @@ GRADIENT(located_gradient) {
               .gradient = located_gradient,                                                                \
               .examples = "x[n,4], 0; x[2,4]{1,1,0,0}, 1, True; x[2,19]{1,2,nan}, 1; x[], 0; ! x[0], 0") { \
         return Tuple(Call("aten.a" #name, args[0], args[1], args[2]),                                      \
-                     Call("aten.arg" #name, args[0], args[1], args[2]));                                   \
+                     position_of(t, "stepjit." #name, args));                                              \
     }                                                                                                      \
     SYNONYM(name##_of_all, "aten::" #name "(Tensor self) -> Tensor", "aten.a" #name,                       \
             .examples = "x[n,4]; x[4]{1,0}");                                                              \

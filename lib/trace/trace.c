@@ -171,7 +171,9 @@ static Value record(Trace *t, const Op *op, Value args) {
                 "it writes to a tensor that is read-only");
         Node *node = add_call(t, op, args, op->infer(t, op, args.items));
         Value result = unpack(t, node, first_storage);
-        if (computes(t) && op->evaluate) op->evaluate(op, args.items, node->type);
+        if (!computes(t) || !op->evaluate) return result;
+        op->evaluate(op, args.items, node->type);
+        if (t->after_evaluation) t->after_evaluation(t->evaluation_user, node->type);
         return result;
     }
     t->hidden++;
@@ -203,6 +205,12 @@ static Value call_under_autocast(Trace *t, const Op *op, Value args) {
     return result;
 }
 
+static void refuse_bools(Trace *t, Value args) {
+    FOR_EACH (arg, args)
+        REQUIRE(!is_tensor(*arg) || dtype_of(*arg) != SJ_BOOL, SJ_ERROR_DTYPE,
+                "it takes no bools, but got %s; convert that first", Describe(*arg));
+}
+
 Value trace_call(Trace *t, const Op *op, Value args) {
     if (t->autocast.is_on && !t->is_untyped && (!(op->traits & OP_INLINE) || autocast_applies(op)))
         return call_under_autocast(t, op, args);
@@ -210,6 +218,7 @@ Value trace_call(Trace *t, const Op *op, Value args) {
     Value result;
     if (op->pointwise && op->pointwise->fold(t, op, args.items, &result)) return result;
     if (t->is_untyped) return record_untyped(t, op, args);
+    if (op->traits & OP_REFUSES_BOOL) refuse_bools(t, args);
     if (!t->hidden && trace_decompose(t, op, args, &result)) return result;
     bool is_tracked = autograd_tracks(t, op, args);
     if (is_inlined(t, op, is_tracked)) return compose(t, op, args);

@@ -53,6 +53,9 @@ struct sj_trace {
     FacetMaker *make_facet;    // prevails over `is_dynamic`; may be NULL
     void *dynamic_user;
     Node *before; // where nodes go; NULL for the end
+    // Of a real trace: is shown the result of each primitive, and may change its data. It may be NULL.
+    void (*after_evaluation)(void *user, const Type *result);
+    void *evaluation_user;
 
     sj_site site; // of the user's operator that is being recorded
     const char *subject;

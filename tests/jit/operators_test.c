@@ -1,8 +1,8 @@
 // The examples of the operator table, compiled, against the reference.
 //
 // Many cases share one graph, which saves time and lets the planner mix them. A batch that goes wrong is
-// taken apart to find the case at fault. With STEPJIT_THOROUGH set, every variant of every example is run on
-// every CPU.
+// taken apart to find the case at fault. A thorough run takes every variant of every example on every
+// CPU, and another a slice of them.
 #include <elf.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,7 +25,7 @@ Test(lowering, covers_every_primitive) {
     }
 }
 
-enum { ORDINARY_N = FIRST_N + 2, BATCH_SIZE = 24 };
+enum { ORDINARY_N = FIRST_N + 2, BATCH_SIZE = 24, SHARE_OF_VARIANTS = 40, SHARE_OF_SIZES = 40 };
 
 typedef struct Batch {
     Case **items;
@@ -89,18 +89,15 @@ static bool check_batch(Batch batch) {
     return true;
 }
 
-static void check_cases(Cases cases, bool is_thorough) {
+// The batches take turns at the CPUs and at static and symbolic sizes.
+static void check_operators(bool wants_primitives) {
+    Cases cases = cases_to_compile(test_arena(), wants_primitives, SHARE_OF_VARIANTS);
     int cpu_count = 0;
     while (runnable_cpus()[cpu_count]) cpu_count++;
-    for (int first = 0, turn = 0; first < cases.count; first += BATCH_SIZE)
-        for (int i = 0; i < (is_thorough ? 2 * cpu_count : 1); i++, turn++)
+    for (int first = 0, turn = (int)(slice_number() % 1000); first < cases.count; first += BATCH_SIZE)
+        for (int i = 0; i < (is_thorough() ? 2 * cpu_count : 1); i++, turn++)
             check_batch((Batch){cases.items + first, MIN(BATCH_SIZE, cases.count - first),
                                 runnable_cpus()[turn / 2 % cpu_count], turn % 2, ORDINARY_N});
-}
-
-static void check_operators(bool wants_primitives) {
-    bool is_thorough = getenv("STEPJIT_THOROUGH");
-    check_cases(cases_to_compile(test_arena(), wants_primitives, is_thorough), is_thorough);
 }
 
 Test(compiled_operators, primitives_match_the_reference) {
@@ -111,13 +108,15 @@ Test(compiled_operators, composites_match_the_reference) {
     check_operators(false);
 }
 
-static void check_at(int n, bool is_thorough) {
+static void check_at(int n) {
     Arena *arena = test_arena();
     Examples examples = all_examples(arena);
     Cases cases = {0};
     FOR_EACH (example, examples) {
         if (example->must_fail || !example->is_first || repeats_examples(example->op)) continue;
-        if (!is_thorough && (example->op->compose || example->op->pointwise)) continue;
+        bool is_always_taken = !example->op->compose && !example->op->pointwise;
+        if (!is_always_taken && !is_in_slice(format(arena, "%s %d", example->op->name, n), SHARE_OF_SIZES))
+            continue;
         for (int is_differentiated = 0; is_differentiated < 2; is_differentiated++) {
             Variant variant = {is_differentiated ? SJ_F64 : SJ_F32, .is_differentiated = is_differentiated};
             if (is_accepted(*example, variant, FIRST_N) && is_accepted(*example, variant, n))
@@ -131,7 +130,7 @@ static void check_at(int n, bool is_thorough) {
 
 Test(compiled_operators, go_on_to_sizes_of_zero_one_and_several_vectors) {
     const int sizes[] = {0, 1, 37};
-    for (int i = 0; i < COUNT_OF(sizes); i++) check_at(sizes[i], getenv("STEPJIT_THOROUGH"));
+    for (int i = 0; i < COUNT_OF(sizes); i++) check_at(sizes[i]);
 }
 
 static void expect_no_undefined_symbol(Bytes object, const char *cpu) {

@@ -87,20 +87,20 @@ bool is_accepted(Example example, Variant variant, int n) {
     return result && (!variant.is_differentiated || (result->count && c->lists_only_finite));
 }
 
-Cases cases_to_compile(Arena *arena, bool wants_primitives, bool is_thorough) {
+Cases cases_to_compile(Arena *arena, bool wants_primitives, int share) {
     Examples examples = all_examples(arena);
     Cases cases = {0};
     FOR_EACH (example, examples) {
         const Op *op = example->op;
         if (example->must_fail || !op->compose != wants_primitives) continue;
-        bool takes_all = is_thorough || wants_primitives;
-        if (!takes_all && (!example->is_first || repeats_examples(op) || strstr(op->name, "_foreach_")))
-            continue;
+        bool needs_one = example->is_first && !repeats_examples(op) && !strstr(op->name, "_foreach_");
         Variants variants = variants_of(arena, *example);
         FOR_EACH (variant, variants) {
+            const char *name = format(arena, "%s %s", example_key(arena, *example), variant_name(*variant));
+            if (!(wants_primitives || needs_one || is_in_slice(name, share))) continue;
             if (!is_accepted(*example, *variant, FIRST_N)) continue;
             PUSH(arena, cases, case_make(arena, test_context(), *example, *variant, FIRST_N));
-            if (!takes_all) break;
+            needs_one = false;
         }
     }
     return cases;

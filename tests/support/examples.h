@@ -3,6 +3,7 @@
 
 #include "tests/support/files.h"
 #include "tests/support/support.h"
+#include "tests/support/thorough.h"
 #include "tools/operators/cases.h"
 
 // Fails the test, naming the case, and lets it go on.
@@ -24,6 +25,6 @@ bool is_accepted(Example example, Variant variant, int n);
 
 typedef Vec(Case *) Cases;
 
-// The primitives' cases or the composites'. The latter are made of the former, so unless it is thorough it
-// takes just one case of each.
-Cases cases_to_compile(Arena *arena, bool wants_primitives, bool is_thorough);
+// The primitives' cases or the composites'. The latter are made of the former, so it takes just one case of
+// each and a slice of the rest, one in `share`.
+Cases cases_to_compile(Arena *arena, bool wants_primitives, int share);

@@ -364,6 +364,8 @@ const Action actions[] = {
     {add_products, 2, KEEPS},
     {add_slices, 2, KEEPS},
     {refill, 2, ADDS, .aliases = true},
+    {host_value, 2, KEEPS},
+    {host_effect, 3, KEEPS, .aliases = true, .jumps = true},
     {smooth, 2, ROUNDS, .jumps = true},
     {statistic, 2, ROUNDS, .jumps = true},
     {normalize, 2, ROUNDS, .jumps = true},

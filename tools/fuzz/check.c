@@ -7,11 +7,22 @@
 #include "jit/runtime/function.h"
 #include "tools/fuzz/cpus.h"
 #include "tools/fuzz/fuzz.h"
+#include "tools/fuzz/host.h"
+
+// Each export runs the C compiler. It is a prime, so that exports meet all the settings.
+enum { SEEDS_AN_EXPORT = 11 };
 
 static uint64_t count_of(const char *const *names) {
     uint64_t count = 0;
     while (names[count]) count++;
     return count;
+}
+
+// An exported step takes its tensors apart.
+static bool can_be_exported(const Program *program) {
+    for (int i = 0; i < OPERANDS; i++)
+        if (program->operands[i].overlaps) return false;
+    return true;
 }
 
 // Every other round has all passes on, as users do.
@@ -25,18 +36,28 @@ Trial trial_generate(sj_context *context, const Oracle *oracle, uint64_t seed) {
                        seed % 2 ? SJ_DYNAMIC : SJ_AUTO, PICK(dice, int, 2, 2, 3, 8, 16)};
     // Static code is compiled again for a second sizing, with symbols for the sizes that differ.
     bool is_resized = setting.policy == SJ_DYNAMIC || !roll(dice, 8);
-    return (Trial){context, oracle, setting, program_generate(context, seed, is_resized ? SIZINGS : 1)};
+    Trial trial = {context, oracle, setting, program_generate(context, seed, is_resized ? SIZINGS : 1)};
+    trial.setting.is_exported = seed % SEEDS_AN_EXPORT == 0 && !oracle && can_be_exported(&trial.program);
+    return trial;
 }
 
 typedef struct Outcome {
     Inputs inputs;
     sj_data result;
+    uint64_t effects; // of its host calls; PyTorch does not tell them
+    bool knows_effects;
+    bool has_copies; // for results, and never views of its inputs
 } Outcome;
 
 static Outcome *outcome_create(Arena *arena, Inputs inputs) {
     Outcome *outcome = NEW(arena, Outcome, inputs);
     ARENA_OWN(arena, sj_data_release, &outcome->result);
     return outcome;
+}
+
+static void note_effects(Outcome *outcome) {
+    outcome->effects = host_take_effects();
+    outcome->knows_effects = true;
 }
 
 // Even a margin of 0 lets the signs of zeros differ, as sums in another order may.
@@ -89,6 +110,8 @@ static bool is_zero(const Array *reals) {
 // Without margins, their bits must be the same.
 static void compare(Arena *arena, const Outcome *actual, const Outcome *expected, const Margins *margins) {
     INVARIANT(actual->result.count == expected->result.count);
+    REQUIRE(!expected->knows_effects || actual->effects == expected->effects, SJ_ERROR_INTERNAL,
+            "the host calls saw other values, or came in another order");
     for (int i = 0; i < expected->result.count; i++) {
         const sj_data *x = &actual->result.items[i], *y = &expected->result.items[i];
         // PyTorch gives a gradient of zeros where every use of a leaf was overwritten, and stepjit gives
@@ -98,7 +121,7 @@ static void compare(Arena *arena, const Outcome *actual, const Outcome *expected
         if (x->kind != SJ_KIND_TENSOR) continue;
         double margin = !margins ? SAME_BITS : i < MOST_STEPS ? margins->results[i] : 0;
         compare_arrays(&x->tensor->array, &y->tensor->array, margin, format(arena, "result %d", i));
-        for (int input = 0; input < INPUTS; input++)
+        for (int input = 0; input < INPUTS && !actual->has_copies; input++)
             REQUIRE(position_in(x->tensor, actual->inputs.args[input].tensor) ==
                         position_in(y->tensor, expected->inputs.args[input].tensor),
                     SJ_ERROR_INTERNAL, "result %d lies elsewhere with respect to argument %d", i, input);
@@ -136,6 +159,7 @@ static const Outcome *expect(Arena *arena, const Trial *trial, int sizing) {
     Outcome *outcome = outcome_create(arena, inputs);
     require_ok(sj_evaluate(trial->context, program_run, program, inputs.args, INPUTS, &outcome->result) ==
                SJ_OK);
+    note_effects(outcome);
     return outcome;
 }
 
@@ -155,11 +179,50 @@ static void check_calls(sj_function *function, const Trial *trial, int sizing, c
             fenced_call(function, actual->inputs.args, INPUTS, &actual->result, fence);
         else
             require_ok(sj_call(function, actual->inputs.args, INPUTS, &actual->result) == SJ_OK);
+        note_effects(actual);
         compare(arena, actual, expected, i ? NULL : &margins);
         // At other sizes, symbolic code keeps the order in memory that it chose for these. PyTorch has orders
         // of its own for gradients, and for some results of odd operands.
         if (!sizing && !trial->oracle) compare_strides(actual, expected);
         expected = actual;
+    }
+}
+
+// An export bakes in the strides that are no products of sizes, and a size of 0 or 1 hides which those are.
+static bool keeps_its_strides(const Program *program) {
+    for (int i = 0; i < OPERANDS; i++) {
+        const Operand *operand = &program->operands[i];
+        if (operand->gap) return false;
+        for (int d = 0; d < operand->rank; d++)
+            if (program->sizes[0][operand->letters[d]] < 2 || !program->sizes[1][operand->letters[d]])
+                return false;
+    }
+    return true;
+}
+
+// At the second sizing, the step may have assumptions that do not hold.
+static void check_exported(sj_function *function, const Trial *trial, const Outcome *const *expected) {
+    SCRATCH_ARENA(arena);
+    const Program *program = &trial->program;
+    Inputs examples = inputs_fake(arena, program, 0);
+    const Exported *exported = exported_create(arena, function, &examples, expected[0]->result.count);
+    int sizings = trial->setting.policy == SJ_DYNAMIC && keeps_its_strides(program) ? program->sizings : 1;
+    for (int sizing = 0; sizing < sizings; sizing++) {
+        Margins margins = program_margins(function->context, program, sizing);
+        const Outcome *previous = expected[sizing];
+        for (Fence fence = FENCE_AFTER; fence <= FENCE_BEFORE; fence++) {
+            int threads = fence == FENCE_AFTER ? 1 : 3;
+            ERROR_PLACE((sj_site){0}, format(arena, "exported, sizing %d, %d threads", sizing, threads));
+            Outcome *actual =
+                NEW(arena, Outcome, inputs_create(arena, program, sizing, fence), .has_copies = true);
+            bool has_run = exported_call(arena, exported, &actual->inputs, threads, fence, &previous->result,
+                                         &actual->result);
+            REQUIRE(has_run || sizing, SJ_ERROR_INTERNAL, "the step refuses the sizes of its examples");
+            if (!has_run) return;
+            note_effects(actual);
+            compare(arena, actual, previous, fence == FENCE_AFTER ? &margins : NULL);
+            previous = actual;
+        }
     }
 }
 
@@ -184,5 +247,6 @@ bool trial_check(const Trial *trial) {
     function->disabled_passes = format(&function->arena, "winograd,%s", disabled ? disabled : "");
     for (int sizing = 0; sizing < program->sizings; sizing++)
         check_calls(function, trial, sizing, expected[sizing]);
+    if (trial->setting.is_exported) check_exported(function, trial, expected);
     return true;
 }

@@ -137,12 +137,24 @@ Oracle *oracle_start(Arena *arena, char *const *command);
 bool oracle_evaluate(Arena *arena, const Oracle *oracle, const char *source, const Inputs *inputs,
                      sj_data *result);
 
+// exported.c
+
+typedef struct Exported Exported;
+
+// The arena unloads it.
+Exported *exported_create(Arena *arena, sj_function *function, const Inputs *examples, int result_count);
+// All memory is fenced, and the arena owns the results, which have the kinds and sizes of `like`. False if
+// the step refuses these sizes.
+bool exported_call(Arena *arena, const Exported *exported, const Inputs *inputs, int threads, Fence fence,
+                   const sj_data *like, sj_data *result);
+
 // check.c
 
 typedef struct Setting {
     const char *cpu, *disabled_pass; // the latter may be NULL
     sj_policy policy;
-    int cores; // that it is planned for
+    int cores;        // that it is planned for
+    bool is_exported; // too
 } Setting;
 
 typedef struct Trial {

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "tools/fuzz/fuzz.h"
+#include "tools/fuzz/host.h"
 
 enum { USUAL_COUNT = 1000, EXIT_USAGE = 2 };
 
@@ -17,13 +18,14 @@ enum { USUAL_COUNT = 1000, EXIT_USAGE = 2 };
 typedef struct Seeds {
     sj_context *context;
     const Oracle *oracle;
-    uint64_t next, end, refused;
+    uint64_t next, end, refused, exported;
 } Seeds;
 
 static void check_seeds(void *argument) {
     for (Seeds *seeds = argument; seeds->next != seeds->end; seeds->next++) {
         alarm(SECONDS_TO_HANG);
         Trial trial = trial_generate(seeds->context, seeds->oracle, seeds->next);
+        seeds->exported += trial.setting.is_exported;
         seeds->refused += !trial_check(&trial);
     }
 }
@@ -38,6 +40,7 @@ static void shrink_next(void *argument) {
 static int check_all(sj_context *context, char *const *oracle, uint64_t first, uint64_t count) {
     TRY((printf("stepjit_fuzz: %s\n", sj_last_error()), EXIT_FAILURE));
     SCRATCH_ARENA(arena);
+    host_functions_register(context);
     Seeds *seeds = mmap(NULL, sizeof *seeds, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     REQUIRE(seeds != MAP_FAILED, SJ_ERROR_MEMORY, "cannot map a page: %s", strerror(errno));
     *seeds = (Seeds){context, oracle ? oracle_start(arena, oracle) : NULL, first, first + count};
@@ -48,7 +51,9 @@ static int check_all(sj_context *context, char *const *oracle, uint64_t first, u
         job_fails(shrink_next, seeds, true);
         failures++;
     }
-    printf("%" PRIu64 " graphs from seed %" PRIu64 ": %" PRIu64 " failed", count, first, failures);
+    printf("%" PRIu64 " graphs from seed %" PRIu64 ", of which %" PRIu64 " were also exported: %" PRIu64
+           " failed",
+           count, first, seeds->exported, failures);
     if (oracle) printf(", and PyTorch refused %" PRIu64, seeds->refused);
     printf("\n");
     return failures ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -37,6 +37,10 @@ sj_value indices(Move *m, Shape shape, sj_value limit);
 
 sj_value smooth(Move *m), statistic(Move *m), normalize(Move *m), attend(Move *m);
 
+// host.c
+
+sj_value host_value(Move *m), host_effect(Move *m);
+
 // network.c
 
 sj_value train(Move *m);

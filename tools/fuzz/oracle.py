@@ -59,8 +59,17 @@ def send_result(tensor: torch.Tensor | None, args: list[torch.Tensor]) -> None:
         replies.write(bytes_of(tensor))
 
 
+def call_host(name: str, x: torch.Tensor, tag: int = 0) -> torch.Tensor | None:
+    """The functions of host.c."""
+    if name == "fuzz.reverse_":
+        x.copy_(x.flip(tuple(range(x.ndim))))
+    return x.flip(tuple(range(x.ndim))).contiguous() if name == "fuzz.reversed" else None
+
+
 def call(name: str, *args: Any, **keywords: Any) -> Any:
     """Where a write overlaps what it reads, PyTorch refuses or depends on its order. stepjit reads first."""
+    if name.startswith("fuzz."):
+        return call_host(name, *args)
     _, operator, *overload = name.split(".")
     if operator == "convolution" and args[0].shape[1] == 0:
         raise ValueError("a convolution of no channels, whose result would have none either")

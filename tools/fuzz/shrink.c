@@ -25,6 +25,9 @@ static void shrink_setting(Trial *trial) {
     simpler.program.sizings = 1;
     adopt_if_it_fails(trial, &simpler);
     simpler = *trial;
+    simpler.setting.is_exported = false;
+    adopt_if_it_fails(trial, &simpler);
+    simpler = *trial;
     simpler.setting.disabled_pass = NULL;
     adopt_if_it_fails(trial, &simpler);
     simpler = *trial;

@@ -52,6 +52,7 @@ const char *operator_manual(Arena *arena) {
         "| Operator | Arguments and results | Forms |\n|---|---|---|\n",
         PREFACE);
     for (int i = 0; i < count; i++)
-        if (!repeats_examples(table[i])) add_row(&text, table[i], table, count);
+        if (!repeats_examples(table[i]) && !(table[i]->traits & OP_INTERNAL))
+            add_row(&text, table[i], table, count);
     return text_string(&text);
 }

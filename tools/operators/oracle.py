@@ -1,13 +1,21 @@
 """Records what eager PyTorch computes for the examples of the operator table.
 
 It reads the output of `stepjit_operators cases`, and prints the fixture of tests/lib/ops/pytorch_test.c: a
-line for each example, with a field for each variant. A tensor is recorded as its dtype, its sizes, its strides
-unless it is contiguous, and a weighted sum of its elements. With --show, it prints whole results instead.
+line for each example, with a field for each variant. With --show, it prints results and errors for people instead.
+
+A field has a word for each result, and then one for each argument's memory that was written:
+
+    f32[2,3]/1,2=1,-0.5,nan*4   dtype, sizes, strides unless it is contiguous, and the elements; `*4` repeats one
+    f32[2,3]=^1                 the elements are those of the line's list number 1, counting from 0
+    f32[2,3]                    the elements are random
+
+In place of the words, `!` says that PyTorch refuses the call, and `?` that it only lacks a kernel for the dtype,
+or a derivative.
 """
 
 import argparse
+import itertools
 import json
-import math
 import re
 import sys
 import warnings
@@ -29,8 +37,9 @@ SHORT_NAMES = {
     torch.float32: "f32",
     torch.float64: "f64",
 }
-DECIMALS = {torch.float64: 10, torch.float32: 6, torch.float16: 4, torch.bfloat16: 3}
+DIGITS = {torch.float64: 11, torch.float32: 7, torch.float16: 4, torch.bfloat16: 3}
 ABORTS_ON_INTEGERS = {"aten::smooth_l1_loss_backward"}
+LACKS_KERNEL = re.compile(r"not implemented for '\w+'|derivative for .* is not implemented|is not differentiable with")
 REFUSALS = (RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError)
 
 
@@ -58,26 +67,28 @@ class Arguments:
         return tensor.clone() if self.clones_leaves else tensor
 
 
-def compress(value: float) -> float:
-    """Brings elements of any magnitude to one scale."""
-    if isinstance(value, int):
-        return value % 1009
-    if math.isnan(value):
-        return 1000.0
-    return math.copysign(2000.0, value) if math.isinf(value) else math.asinh(value)
+def elements_of(tensor: torch.Tensor, lists: list[str]) -> str:
+    """`lists` are those that the line has spelled out so far."""
+    digits = DIGITS.get(tensor.dtype)
+    # The largest f64 would round up to infinity.
+    texts = (
+        f"{value:.{digits if abs(value) < 1e308 else 17}g}" if digits else str(int(value))
+        for value in tensor.flatten().tolist()
+    )
+    runs = ((text, len(list(run))) for text, run in itertools.groupby(texts))
+    text = ",".join(text if count == 1 else f"{text}*{count}" for text, count in runs)
+    if text in lists:
+        return f"^{lists.index(text)}"
+    lists.append(text)
+    return text
 
 
-def digest(tensor: torch.Tensor) -> str:
-    total = sum((16 + i * 7 % 17) * compress(value) for i, value in enumerate(tensor.flatten().tolist()))
-    return f"{total / 16:.{DECIMALS[tensor.dtype]}f}" if tensor.is_floating_point() else str(total)
-
-
-def describe(tensor: torch.Tensor, *, with_strides: bool, with_values: bool) -> str:
+def label_of(tensor: torch.Tensor, *, with_strides: bool) -> str:
     text = f"{SHORT_NAMES[tensor.dtype]}[{','.join(map(str, tensor.shape))}]"
     if with_strides and not tensor.is_contiguous():
         steps = (step if size > 1 else 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True))
         text += "/" + ",".join(map(str, steps))
-    return f"{text}={digest(tensor)}" if with_values else text
+    return text
 
 
 def leaves_of(result: Any) -> Iterator[torch.Tensor]:
@@ -127,18 +138,19 @@ def compute(op: Any, variant: str, specs: list[Any]) -> tuple[list[torch.Tensor]
     return list(leaves_of(result)), written
 
 
-def outcome(op: Any, variant: str, specs: list[Any], *, shows: bool) -> str:
+def outcome(op: Any, variant: str, specs: list[Any], lists: list[str], *, shows: bool) -> str:
     if op.name() in ABORTS_ON_INTEGERS and variant[0] in "iu":
-        return "!"
+        return "?"
     try:
         results, written = compute(op, variant, specs)
     except REFUSALS as error:
-        return f"! {error}" if shows else "!"
+        mark = "?" if LACKS_KERNEL.search(str(error)) else "!"
+        return f"{mark} {error}" if shows else mark
     if shows:
         return f"{results} {written}\n"
     is_fixed = torch.Tag.nondeterministic_seeded not in op.tags or not draws(op, specs)
-    words = [describe(x, with_strides=variant != "grad", with_values=is_fixed) for x in results]
-    return " ".join(words + [f"wrote={digest(memory)}" if is_fixed else "wrote" for memory in written])
+    words = [(label_of(x, with_strides=variant != "grad"), x) for x in results] + [("wrote", x) for x in written]
+    return " ".join(f"{label}={elements_of(x, lists)}" if is_fixed else label for label, x in words)
 
 
 def draws(op: Any, specs: list[Any]) -> bool:
@@ -179,7 +191,10 @@ def main() -> int:
         except AttributeError as error:
             faults.add(f"{example['schema']}: {error}")
             continue
-        fields = (f"{name}:{outcome(op, name, specs, shows=shows)}" for name, specs in example["variants"].items())
+        lists: list[str] = []
+        fields = [
+            f"{name}:{outcome(op, name, specs, lists, shows=shows)}" for name, specs in example["variants"].items()
+        ]
         print(example["key"], *fields, sep="|")
     for fault in sorted(faults):
         print(fault, file=sys.stderr)

@@ -19,6 +19,9 @@ ROOT = Path(__file__).resolve().parents[2]
 EXPORTED_TYPES = ROOT / "jit/aot/templates/types.h"
 LIBRARIES = {"libstepjit.so": "-D", "libstepjit.a": "-g", "libstepjit_mpi.so": "-D"}
 
+# The headers are written with these, and the manual shows no program that uses them itself.
+PLUMBING = ("SJ_API", "sj_site_at")
+
 Facts = dict[str, str]
 
 
@@ -27,7 +30,7 @@ def output(*command: str | Path) -> str:
 
 
 def is_public(name: str) -> bool:
-    return name.lower().startswith(("sj_", "sjx_")) and not re.search(r"_\d*$", name)
+    return name.lower().startswith(("sj_", "sjx_")) and not re.search(r"_\d*$", name) and name not in PLUMBING
 
 
 def parse(include: Path) -> TranslationUnit:

@@ -205,7 +205,8 @@ GRADIENT(hardtanh_gradient) {
 }
 
 COMPOSITE(hardtanh, "aten::hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor",
-          .traits = OP_HAS_IN_PLACE, .gradient = hardtanh_gradient, .examples = SAMPLES(", -0.5, 1.5")) {
+          .traits = OP_HAS_IN_PLACE | OP_REFUSES_BOOL, .gradient = hardtanh_gradient,
+          .examples = SAMPLES(", -0.5, 1.5")) {
     sj_dtype dtype = dtype_of(args[0]);
     return Clamp(args[0], Cast(args[1], dtype), Cast(args[2], dtype));
 }

@@ -55,7 +55,9 @@ COMPOSITE(mse_loss_backward,
 }
 
 COMPOSITE(l1_loss, "aten::l1_loss(Tensor self, Tensor target, int reduction=Mean) -> Tensor",
-          .examples = PAIRS("")) {
+          .traits = OP_REFUSES_BOOL, .examples = PAIRS("")) {
+    if (read_reduction(t, args[2]) == REDUCTION_MEAN && !dtype_is_real(dtype_of(args[1])))
+        require_real(t, args[0]);
     return reduced(t, Abs(difference(t, args)), args[2], args);
 }
 
@@ -125,7 +127,7 @@ static Value hinge(Trace *t, Value x) {
 COMPOSITE(margin_ranking_loss,
           "aten::margin_ranking_loss(Tensor input1, Tensor input2, Tensor target, float margin=0., int "
           "reduction=Mean) -> Tensor",
-          .examples = "x[n], x[n], const x[n]{1,-1}, 0.3") {
+          .traits = OP_REFUSES_BOOL, .examples = "x[n], x[n], const x[n]{1,-1}, 0.3") {
     return reduced(t, hinge(t, Sub(args[3], Mul(difference(t, args), args[2]))), args[4], args);
 }
 

@@ -268,6 +268,7 @@ COMPOSITE(feature_dropout, "aten::feature_dropout(Tensor input, float p, bool tr
 // For SELU: a dropped element takes its lower limit, and then the mean and the variance are restored.
 static Value alpha_dropout_of(Trace *t, const Op *op, const Value *args) {
     if (!drops_any(t, args)) return args[0];
+    require_real(t, args[0]);
     if (value_is(args[1], 1)) return Mul(args[0], 0);
     const double limit = -1.7580993408473766;
     Dims sizes = sizes_of(args[0]);

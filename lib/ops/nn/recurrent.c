@@ -25,6 +25,7 @@ typedef struct LstmGates {
 } LstmGates;
 
 static LstmGates lstm_gates(Trace *t, Value sums) {
+    require_real(t, sums);
     return (LstmGates){Sigmoid(gate(t, sums, 0, 4)), Sigmoid(gate(t, sums, 1, 4)), Tanh(gate(t, sums, 2, 4)),
                        Sigmoid(gate(t, sums, 3, 4))};
 }
@@ -36,6 +37,7 @@ static State lstm_step(Trace *t, Value from_input, Value from_state, State state
 }
 
 static State gru_step(Trace *t, Value from_input, Value from_state, State state) {
+    require_real(t, from_input);
     Value reset = Sigmoid(Add(gate(t, from_input, 0, 3), gate(t, from_state, 0, 3)));
     Value update = Sigmoid(Add(gate(t, from_input, 1, 3), gate(t, from_state, 1, 3)));
     Value candidate = Tanh(Add(gate(t, from_input, 2, 3), Mul(reset, gate(t, from_state, 2, 3))));

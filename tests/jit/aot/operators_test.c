@@ -1,13 +1,11 @@
 // The examples of the operator table, exported: run on AArch64 under qemu, and free of library calls on
 // every target. Many cases share one step, in which every tensor and every result is state.
-#include <stdlib.h>
-
 #include "lib/ops/compose.h"
 #include "lib/trace/handles.h"
 #include "tests/support/examples.h"
 #include "tests/support/exported.h"
 
-enum { BATCH_SIZE = 250 };
+enum { BATCH_SIZE = 250, SHARE_OF_VARIANTS = 120 };
 
 typedef struct Batch {
     Arena *arena;
@@ -84,7 +82,7 @@ static void run_on_arm(Cases cases) {
 }
 
 static void run_all_on_arm(bool wants_primitives) {
-    Cases cases = cases_to_compile(test_arena(), wants_primitives, getenv("STEPJIT_THOROUGH"));
+    Cases cases = cases_to_compile(test_arena(), wants_primitives, SHARE_OF_VARIANTS);
     cr_assert(cases.count);
     for (int first = 0; first < cases.count; first += BATCH_SIZE)
         run_on_arm((Cases){cases.items + first, MIN(BATCH_SIZE, cases.count - first)});
@@ -100,7 +98,7 @@ Test(exported_operators, composites_match_the_reference_on_aarch64) {
 
 // Composites add no instructions of their own, and strides no arithmetic.
 Test(exported_operators, call_no_library_on_any_level_of_x86) {
-    Cases all = cases_to_compile(test_arena(), true, false), cases = {0};
+    Cases all = cases_to_compile(test_arena(), true, SHARE_OF_VARIANTS), cases = {0};
     FOR_EACH (c, all)
         if (!(*c)->variant.has_odd_strides && !(*c)->variant.is_differentiated &&
             ((*c)->example.is_first || !(*c)->example.op->pointwise))

@@ -3,9 +3,10 @@
 usage: tools/dev opinfo [NAME ...] [--database NAME] [--samples N] [--part K/N] [--log FILE]
 
 An entry is *native* if all of its samples compile whole, *fallback* if some work is left to PyTorch, and *uncompiled*
-if there was neither compiled code nor a fallback. It is *refused* if a sample raises stepjit.UnsupportedError, and
-otherwise *wrong* or *crashed*. The exit status is 1 if any is one of the last three, or if a run of a whole database
-finds less than 70% of its entries in f32 native.
+if there was neither compiled code nor a fallback. It is *unchecked* if it compiles but no value could be compared, as
+when its results are uninitialised memory or eager mode rejects every sample. It is *refused* if a sample raises
+stepjit.UnsupportedError, and otherwise *wrong* or *crashed*. The exit status is 1 if any is one of the last three, or
+if a run of a whole database finds less than 70% of its entries in f32 native.
 """
 
 import argparse
@@ -22,7 +23,7 @@ import opinfo_optimizers
 from opinfo_oracle import check_entry
 
 DATABASES = {"operators": opinfo_operators, "modules": opinfo_modules, "optimizers": opinfo_optimizers}
-PASSES = ("native", "fallback", "uncompiled")
+PASSES = ("native", "fallback", "uncompiled", "unchecked")
 FAILURES = ("refused", "wrong", "crashed")
 SECONDS_AN_ENTRY = 900  # of CPU time, which a busy machine does not stretch
 LEAST_NATIVE = 0.7

@@ -86,7 +86,7 @@ def compare_leaf(ours, theirs, entry, find_exact):
 
 
 def check_scenario(entry, scenario, jit):
-    """Raises unless every call agrees with eager mode."""
+    """Raises unless every call agrees with eager mode. Gives whether any call gave values that were compared."""
     expected, actual = run(scenario, eager), run(scenario, jit)
     wide = functools.cache(lambda: run(scenario, eager, widen=True))
 
@@ -105,17 +105,19 @@ def check_scenario(entry, scenario, jit):
                 compare_leaf(*pair, entry, functools.partial(find_exact, call, index))
             except AssertionError as error:
                 raise AssertionError(f"call {call}, value {index}: {error}") from None
+    results = [tree_leaves(seen[0]) for seen, _ in expected]
+    return entry.compares_values and any(not isinstance(leaf, Raised) for leaves in results for leaf in leaves)
 
 
 def check_entry(entry, limit=None, jit=stepjit.jit):
     """Gives the verdict and its cause, from at most `limit` scenarios."""
-    before = stepjit.stats()
+    before, is_checked = stepjit.stats(), False
     with warnings.catch_warnings(action="ignore"):
         scenarios = entry.scenarios()
         count = len(scenarios)
         for index in sorted(random.Random(0).sample(range(count), min(limit or count, count))):
             try:
-                check_scenario(entry, scenarios[index], jit)
+                is_checked |= check_scenario(entry, scenarios[index], jit)
             except stepjit.UnsupportedError as error:
                 return "refused", f"sample {index}: {error}"
             except Exception as error:
@@ -123,7 +125,9 @@ def check_entry(entry, limit=None, jit=stepjit.jit):
     after = stepjit.stats()
     if added := collections.Counter(after.fallbacks) - collections.Counter(before.fallbacks):
         return "fallback", ", ".join(added)
-    return "native" if after.compiles > before.compiles else "uncompiled", ""
+    if after.compiles == before.compiles:
+        return "uncompiled", ""
+    return "native" if is_checked else "unchecked", ""
 
 
 def weights_for(output):

@@ -7,11 +7,12 @@ import opinfo
 import pytest
 import stepjit
 import torch
-from opinfo_oracle import check_entry
+from opinfo_oracle import Entry, attempt, check_entry
 from torch.utils._pytree import tree_map_only
 
 ENTRIES = {name: database.entries() for name, database in opinfo.DATABASES.items()}
 SLICE_SIZES = {"operators": 100, "modules": 24, "optimizers": 12}
+LEAST_NATIVE = {"operators": 70, "modules": 21, "optimizers": 12}
 
 
 @pytest.mark.parametrize("database", SLICE_SIZES)
@@ -19,7 +20,15 @@ def test_slice_equals_eager(database):
     entries = random.Random(0).sample(ENTRIES[database], SLICE_SIZES[database])
     outcomes = {(entry.name, entry.label): check_entry(entry, limit=2) for entry in entries}
     assert {key: outcome for key, outcome in outcomes.items() if outcome[0] in opinfo.FAILURES} == {}
-    assert sum(verdict == "native" for verdict, _ in outcomes.values()) >= len(entries) / 2
+    assert sum(verdict == "native" for verdict, _ in outcomes.values()) >= LEAST_NATIVE[database]
+
+
+def test_an_entry_whose_values_are_not_compared_is_not_native():
+    def rejected(jit, widen):
+        yield attempt(jit(lambda x: (x + 1).item()), torch.ones(2)), ()
+
+    assert check_entry(next(it for it in ENTRIES["operators"] if it.name == "empty_like"), limit=1)[0] == "unchecked"
+    assert check_entry(Entry("rejected", "f32", lambda: [rejected]))[0] == "unchecked"
 
 
 def keeps_the_first_arguments(step, first, arguments):
