@@ -111,16 +111,17 @@ static void add_guard(Export *x, Ref is_broken, const char *assumption, const Sy
     add_row(&x->guards, "{%d, %s}", store_once(x, is_broken), c_string(x->arena, text_string(&message)));
 }
 
-// The expressions themselves take their ranges for granted, so these are not made of them.
 static void guard_range(Export *x, const Symbol *symbol) {
     Range range = symbol->sym->range;
     bool has_low = range.low != INT64_MIN, has_high = range.high != INT64_MAX;
-    if (symbol->sym->type != NUMBER_INT || !(has_low || has_high)) return;
-    Ref value = compute_sym(x->frame, symbol->sym);
+    RangeGuards guards = sym_range_guards(x->arena, symbol->sym, ANY_INTEGER);
+    if (!guards.count) return;
+    Ref holds = compute_sym(x->frame, guards.items[0]);
+    if (guards.count > 1) holds = ssa_and(holds, compute_sym(x->frame, guards.items[1]));
     const char *assumption =
         format(x->arena, "%s%s%s", has_low ? format(x->arena, "%" PRId64 " <= ", range.low) : "",
                symbol->name, has_high ? format(x->arena, " <= %" PRId64, range.high) : "");
-    add_guard(x, ssa_or(ssa_lt(value, range.low), ssa_gt(value, range.high)), assumption, symbol->sym);
+    add_guard(x, ssa_not(holds), assumption, symbol->sym);
 }
 
 // Written so that a NaN breaks it.

@@ -55,7 +55,7 @@ static const Sym *make_facet(void *user, SymTable *table, const Facet *facet) {
     const sj_dimension *dimension = tracing->chooser.declared;
     bool is_named = dimension && dimension->name;
     const char *name = hyperparameter_name(tracing, facet);
-    const Setting *hyperparameter = hyperparameter_named(name);
+    const Setting *hyperparameter = hyperparameter_named(x->arena, name);
     if (hyperparameter) setting_check(hyperparameter, facet->value.real);
     if (!is_named)
         LAST(table->symbols).name = is_size ? format(x->arena, "%s_size%d", facet->input, origin.dim)

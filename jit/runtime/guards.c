@@ -73,14 +73,6 @@ static void add_condition(Extractor *x, Guards *guards, const Sym *sym, sj_site 
     PUSH(x->arena, guards->conditions, condition);
 }
 
-// The table would fold a comparison with a symbol's own bound, so this one is built outside it.
-static void add_bound(Extractor *x, Guards *guards, const Sym *less, const Sym *greater) {
-    const Sym **operands = arena_copy(x->scratch, (const Sym *[]){less, greater}, 2 * sizeof *operands);
-    add_condition(x, guards,
-                  NEW(x->scratch, Sym, less->table, SYM_LT, NUMBER_BOOL, .count = 2, .operands = operands),
-                  (sj_site){0});
-}
-
 // As sym_symbol and facet_symbol make them up: s0, zf1, offset2.
 static bool is_made_up(const Symbol *symbol) {
     size_t letters = strspn(symbol->name, "szf");
@@ -89,14 +81,12 @@ static bool is_made_up(const Symbol *symbol) {
 
 static void add_symbol(Extractor *x, Guards *guards, Symbol *symbol, const Cell *cell) {
     const Sym *sym = symbol->sym;
-    SymTable *table = sym->table;
     const char *name = origin_name(x->arena, guards->inputs[symbol->origin.input].name, symbol->origin);
     if (is_made_up(symbol)) symbol->name = name;
     PUSH(x->arena, guards->symbols, {symbol->origin, cell ? &cell->value : NULL, sym->hint, name});
-    if (sym->type != NUMBER_INT) return;
-    Range given = symbol->origin.facet == ORIGIN_VALUE ? ANY_INTEGER : ANY_SIZE;
-    if (sym->range.low > given.low) add_bound(x, guards, sym_int(table, sym->range.low - 1), sym);
-    if (sym->range.high < given.high) add_bound(x, guards, sym, sym_int(table, sym->range.high + 1));
+    RangeGuards range =
+        sym_range_guards(x->scratch, sym, symbol->origin.facet == ORIGIN_VALUE ? ANY_INTEGER : ANY_SIZE);
+    FOR_EACH (bound, range) add_condition(x, guards, *bound, (sj_site){0});
 }
 
 static void describe_argument(Text *text, const Guards *guards, const Input *input, bool is_written) {

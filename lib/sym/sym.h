@@ -154,6 +154,16 @@ void sym_assume(const Sym *condition);
 // The hint, guarded.
 Number sym_specialize(const Sym *sym);
 
+// What must be checked before a symbol's range may be taken for granted: `low <= symbol` and `symbol <=
+// high`, each unless `given` implies it. The table would fold these to true, so they belong to the arena, and
+// can only be evaluated, substituted into or printed.
+typedef struct RangeGuards {
+    int count;
+    const Sym *items[2];
+} RangeGuards;
+
+RangeGuards sym_range_guards(Arena *arena, const Sym *symbol, Range given);
+
 // With values[i] for symbol i. Total: a division by zero gives 0.
 Number sym_evaluate(const Sym *sym, const Number *values);
 // In Python's syntax.

@@ -235,3 +235,25 @@ Number sym_specialize(const Sym *sym) {
     sym_decide(sym_identical(sym, sym_constant(sym->table, sym->type, sym->hint)));
     return sym->hint;
 }
+
+static const Sym *unfolded_less(Arena *arena, const Sym *less, const Sym *greater) {
+    const Sym **operands = arena_copy(arena, (const Sym *[]){less, greater}, 2 * sizeof *operands);
+    return NEW(arena, Sym, less->table, SYM_LT, NUMBER_BOOL, .count = 2, .operands = operands);
+}
+
+// A constant that is not interned, as the symbol's table may be shared with other threads.
+static const Sym *loose_int(Arena *arena, SymTable *table, int64_t value) {
+    return NEW(arena, Sym, table, SYM_CONSTANT, NUMBER_INT, .hint = {value}, .range = {value, value});
+}
+
+RangeGuards sym_range_guards(Arena *arena, const Sym *symbol, Range given) {
+    RangeGuards guards = {0};
+    if (symbol->type != NUMBER_INT) return guards;
+    if (symbol->range.low > given.low)
+        guards.items[guards.count++] =
+            unfolded_less(arena, loose_int(arena, symbol->table, symbol->range.low - 1), symbol);
+    if (symbol->range.high < given.high)
+        guards.items[guards.count++] =
+            unfolded_less(arena, symbol, loose_int(arena, symbol->table, symbol->range.high + 1));
+    return guards;
+}

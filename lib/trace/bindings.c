@@ -106,13 +106,18 @@ const char *bindings_values_text(const Bindings *bindings, const Dims *dims) {
 
 static const char *broken_range(const Bindings *bindings, const Symbol *symbol) {
     const Sym *bound = bindings->of[symbol->sym->symbol];
-    Range range = symbol->sym->range;
     if (!bound || bound->type != NUMBER_INT) return NULL;
-    bool is_low = range.low > INT64_MIN && sym_decide(sym_lt(bound, sym_int(bindings->to, range.low)));
-    bool is_high = range.high < INT64_MAX && sym_decide(sym_lt(sym_int(bindings->to, range.high), bound));
-    if (!is_low && !is_high) return NULL;
-    return format(bindings->to->arena, "%s %s %" PRId64 ", but %s = %" PRId64, symbol->name,
-                  is_low ? ">=" : "<=", is_low ? range.low : range.high, symbol->name, bound->hint.integer);
+    Arena *arena = bindings->to->arena;
+    RangeGuards guards = sym_range_guards(arena, symbol->sym, ANY_INTEGER);
+    FOR_EACH (guard, guards) {
+        if (sym_decide(bindings_apply(bindings, *guard))) continue;
+        Range range = symbol->sym->range;
+        bool is_low = bound->hint.integer < range.low;
+        return format(arena, "%s %s %" PRId64 ", but %s = %" PRId64, symbol->name,
+                      is_low ? ">=" : "<=", is_low ? range.low : range.high, symbol->name,
+                      bound->hint.integer);
+    }
+    return NULL;
 }
 
 const char *bindings_broken_guard(const Bindings *bindings) {

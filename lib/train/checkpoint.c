@@ -147,7 +147,7 @@ static void walk_member(Walk *w, sj_optimizer *optimizer, Member *member, const 
 static void walk_group(Walk *w, sj_optimizer *optimizer, int index, const char *prefix) {
     Group *group = &optimizer->groups.items[index];
     const char *name = format(w->arena, "%s/group%d", prefix, index);
-    const Setting *known = optimizer->kind->settings;
+    const Setting *known = optimizer->defaults.known;
     // Rounding in a schedule may leave the learning rate, which comes first, just below zero.
     for (int i = 0; known[i].name; i++)
         visit_number(w, format(w->arena, "%s/%s", name, known[i].name), &group->cells[i]->value,

@@ -7,43 +7,63 @@
 // clang-format off
 #define STEP {"step", NULL, STATE_STEP}
 #define MOMENTS {"exp_avg"}, {"exp_avg_sq"}
-#define NUMBER(name, fallback) {name, DOMAIN_NOT_NEGATIVE, fallback}
-#define FLAG(name, fallback) {name, DOMAIN_FLAG, fallback}
-#define BETAS {"beta1", DOMAIN_BELOW_ONE, 0.9}, {"beta2", DOMAIN_BELOW_ONE, 0.999}, NUMBER("eps", 1e-8)
-#define TAKES(lr, weight_decay, ...) \
-    SETTING_TABLE(NUMBER("lr", lr), __VA_ARGS__, NUMBER("weight_decay", weight_decay), FLAG("maximize", false))
+#define LR(fallback) {"lr", DOMAIN_NOT_NEGATIVE, fallback}
 
-static const OptimizerKind KINDS[] = {
+const OptimizerKind optimizer_kinds[] = {
     {"sgd", "stepjit.sgd_", {{"momentum_buffer", "momentum"}, {"step", "momentum", STATE_STEP}},
-     TAKES(1e-3, 0, NUMBER("momentum", 0), {"dampening", DOMAIN_REAL}, FLAG("nesterov", false))},
-    {"adam", "stepjit.adam_", {MOMENTS, {"max_exp_avg_sq", "amsgrad"}, STEP},
-     TAKES(1e-3, 0, BETAS, FLAG("amsgrad", false), FLAG("decoupled_weight_decay", false))},
+     SETTING_TABLE(LR(1e-3))},
+    {"adam", "stepjit.adam_", {MOMENTS, {"max_exp_avg_sq", "amsgrad"}, STEP}, SETTING_TABLE(LR(1e-3))},
     {"adamw", "stepjit.adam_", {MOMENTS, {"max_exp_avg_sq", "amsgrad"}, STEP},
-     TAKES(1e-3, 1e-2, BETAS, FLAG("amsgrad", false), FLAG("decoupled_weight_decay", true))},
+     SETTING_TABLE(LR(1e-3), {"weight_decay", DOMAIN_NOT_NEGATIVE, 1e-2}, {"decoupled_weight_decay", DOMAIN_FLAG, true})},
     {"adagrad", "stepjit.adagrad_", {{"sum", NULL, STATE_ACCUMULATOR}, STEP},
-     TAKES(1e-2, 0, NUMBER("lr_decay", 0), NUMBER("initial_accumulator_value", 0), NUMBER("eps", 1e-10))},
+     SETTING_TABLE(LR(1e-2), {"initial_accumulator_value", DOMAIN_NOT_NEGATIVE})},
     {"rmsprop", "stepjit.rmsprop_", {{"square_avg"}, {"grad_avg", "centered"}, {"momentum_buffer", "momentum"}, STEP},
-     TAKES(1e-2, 0, NUMBER("alpha", 0.99), NUMBER("eps", 1e-8), NUMBER("momentum", 0), FLAG("centered", false))},
-    {"adadelta", "stepjit.adadelta_", {{"square_avg"}, {"acc_delta"}, STEP},
-     TAKES(1, 0, {"rho", DOMAIN_FRACTION, 0.9}, NUMBER("eps", 1e-6))},
-    {"adamax", "stepjit.adamax_", {{"exp_avg"}, {"exp_inf"}, STEP},
-     TAKES(2e-3, 0, BETAS)},
-    {"nadam", "stepjit.nadam_", {MOMENTS, {"mu_product", NULL, STATE_PRODUCT}, STEP},
-     TAKES(2e-3, 0, BETAS, NUMBER("momentum_decay", 4e-3), FLAG("decoupled_weight_decay", false))},
-    {"radam", "stepjit.radam_", {MOMENTS, STEP},
-     TAKES(1e-3, 0, BETAS, FLAG("decoupled_weight_decay", false))},
+     SETTING_TABLE(LR(1e-2))},
+    {"adadelta", "stepjit.adadelta_", {{"square_avg"}, {"acc_delta"}, STEP}, SETTING_TABLE(LR(1))},
+    {"adamax", "stepjit.adamax_", {{"exp_avg"}, {"exp_inf"}, STEP}, SETTING_TABLE(LR(2e-3))},
+    {"nadam", "stepjit.nadam_", {MOMENTS, {"mu_product", NULL, STATE_PRODUCT}, STEP}, SETTING_TABLE(LR(2e-3))},
+    {"radam", "stepjit.radam_", {MOMENTS, STEP}, SETTING_TABLE(LR(1e-3))},
 };
+const int optimizer_kind_count = COUNT_OF(optimizer_kinds);
 // clang-format on
 
-const Setting *hyperparameter_named(const char *name) {
-    for (int i = 0; i < COUNT_OF(KINDS); i++)
-        for (const Setting *known = KINDS[i].settings; known->name; known++)
-            if (same_string(known->name, name)) return known;
-    return NULL;
+static Domain domain_of(const Parameter *parameter) {
+    if (parameter->kind == PARAMETER_BOOL) return DOMAIN_FLAG;
+    if (same_string(parameter->name, "beta1") || same_string(parameter->name, "beta2"))
+        return DOMAIN_BELOW_ONE;
+    if (same_string(parameter->name, "rho")) return DOMAIN_FRACTION;
+    return same_string(parameter->name, "dampening") ? DOMAIN_REAL : DOMAIN_NOT_NEGATIVE;
+}
+
+static const Setting *find_setting(const Setting *table, const char *name) {
+    while (table->name && !same_string(table->name, name)) table++;
+    return table->name ? table : NULL;
+}
+
+const Setting *optimizer_settings(Arena *arena, const OptimizerKind *kind) {
+    Vec(Setting) all = {0};
+    for (const Setting *own = kind->own_settings; own->name; own++) PUSH(arena, all, *own);
+    const Op *op = op_named(kind->op);
+    for (const Parameter *each = op->parameters; each < op->parameters + op->parameter_count; each++) {
+        if (each->kind == PARAMETER_TENSOR || find_setting(kind->own_settings, each->name)) continue;
+        Number fallback = each->default_value.number;
+        PUSH(arena, all,
+             {each->name, domain_of(each),
+              each->kind == PARAMETER_BOOL ? (double)fallback.integer : fallback.real});
+    }
+    PUSH(arena, all, {NULL});
+    return all.items;
+}
+
+const Setting *hyperparameter_named(Arena *arena, const char *name) {
+    const Setting *found = NULL;
+    for (int i = 0; i < optimizer_kind_count && !found; i++)
+        found = find_setting(optimizer_settings(arena, &optimizer_kinds[i]), name);
+    return found;
 }
 
 static Cell *group_cell(const sj_optimizer *optimizer, const Group *group, const char *name) {
-    return group->cells[setting_index(optimizer->kind->settings, name)];
+    return group->cells[setting_index(optimizer->defaults.known, name)];
 }
 
 double group_get(const sj_optimizer *optimizer, const Group *group, const char *name) {
@@ -57,15 +77,13 @@ void group_set(const sj_optimizer *optimizer, const Group *group, const char *na
 }
 
 bool optimizer_takes(const sj_optimizer *optimizer, const char *name) {
-    const Setting *known = optimizer->kind->settings;
-    while (known->name && !same_string(known->name, name)) known++;
-    return known->name;
+    return find_setting(optimizer->defaults.known, name);
 }
 
 static void add_group(sj_optimizer *optimizer, const Settings *overrides) {
     Arena *arena = &optimizer->arena;
     Vec(Cell *) cells = {0};
-    const Setting *table = optimizer->kind->settings;
+    const Setting *table = optimizer->defaults.known;
     for (const Setting *known = table; known->name; known++)
         PUSH(arena, cells,
              arena_cell(arena, known->name, known->domain == DOMAIN_FLAG ? NUMBER_BOOL : NUMBER_REAL,
@@ -120,9 +138,10 @@ sj_optimizer *sj_optimizer_create(sj_module *module, const char *kind, const sj_
     sj_optimizer *optimizer = allocate_zeroed(sizeof *optimizer);
     optimizer->module = module;
     ON_FAILURE(sj_optimizer_destroy, optimizer);
-    optimizer->kind = FIND_NAMED(KINDS, kind, "optimizer");
+    optimizer->kind = FIND_NAMED(optimizer_kinds, kind, "optimizer");
     ERROR_PLACE((sj_site){0}, kind);
-    optimizer->defaults = settings_read(&optimizer->arena, optimizer->kind->settings, settings);
+    optimizer->defaults =
+        settings_read(&optimizer->arena, optimizer_settings(&optimizer->arena, optimizer->kind), settings);
     optimizer->revision = arena_cell(&optimizer->arena, "optimizer_revision", NUMBER_INT, (Number){0});
     gather_group(optimizer, "*", &optimizer->defaults);
     PUSH(&module->model->arena, module->model->optimizers, optimizer);
@@ -149,7 +168,7 @@ sj_status sj_optimizer_add_group(sj_optimizer *optimizer, const char *pattern, c
     ERROR_PLACE((sj_site){0}, optimizer->kind->name);
     REQUIRE(!optimizer->schedulers.count, SJ_ERROR_ARGUMENT, "add all groups before creating a scheduler");
     SCRATCH_ARENA(scratch);
-    Settings overrides = settings_read(scratch, optimizer->kind->settings, settings);
+    Settings overrides = settings_read(scratch, optimizer->defaults.known, settings);
     gather_group(optimizer, pattern, &overrides);
     return SJ_OK;
 }
@@ -163,7 +182,7 @@ static const Group *group_at(const sj_optimizer *optimizer, int group) {
 sj_status sj_optimizer_set(sj_optimizer *optimizer, int group, const char *name, double value) {
     BETWEEN_CALLS(sj_last_status());
     REQUIRE_GIVEN(optimizer);
-    const Setting *known = optimizer->kind->settings;
+    const Setting *known = optimizer->defaults.known;
     setting_check(&known[setting_index(known, name)], value);
     if (group != SJ_ALL_GROUPS)
         group_set(optimizer, group_at(optimizer, group), name, value);

@@ -19,8 +19,15 @@ enum { MAX_STATE_KINDS = 4 };
 typedef struct OptimizerKind {
     const char *name, *op;
     StateKind states[MAX_STATE_KINDS + 1]; // in the order of the operator's lists, up to a NULL key
-    const Setting *settings;               // the learning rate comes first
+    // Those that the operator's schema lacks, or has another default for. The learning rate comes first.
+    const Setting *own_settings;
 } OptimizerKind;
+
+extern const OptimizerKind optimizer_kinds[];
+extern const int optimizer_kind_count;
+
+// Its own, and then the numbers and switches of its operator's schema.
+const Setting *optimizer_settings(Arena *arena, const OptimizerKind *kind);
 
 typedef struct Group {
     Cell **cells;      // one for each of the kind's settings
@@ -46,7 +53,7 @@ struct sj_optimizer {
 };
 
 // The setting of this name, which means the same in every optimizer that has it, or NULL.
-const Setting *hyperparameter_named(const char *name);
+const Setting *hyperparameter_named(Arena *arena, const char *name);
 
 double group_get(const sj_optimizer *optimizer, const Group *group, const char *name);
 void group_set(const sj_optimizer *optimizer, const Group *group, const char *name, double value);
