@@ -256,18 +256,6 @@ sj_tensor *trial_stand_in(Trial *trial, const sj_tensor *captured, const char *n
                       captured->requires_grad);
 }
 
-void trial_jitter(Trial *trial, uint64_t seed) {
-    Dice dice = {seed};
-    FOR_EACH (reachable, trial->reachable) {
-        const Array *elements = &reachable->elements;
-        double rounding = elements->dtype == SJ_F64 ? 0x1p-52 : elements->dtype == SJ_F32 ? 0x1p-23 : 0x1p-10;
-        for (int64_t i = 0; dtype_is_real(elements->dtype) && i < elements->sizes[0]; i++)
-            array_store(elements, &i,
-                        (Number){.real = array_load(elements, &i, 1).real *
-                                         (1 + rounding * (double)(below(&dice, 9) - 4))});
-    }
-}
-
 void trial_describe(Text *text, const Trial *trial, const Theme *theme) {
     Theme own = {0};
     find_leaves(text->arena, &own, &trial->args);

@@ -41,11 +41,5 @@ void trial_draw(Trial *trial, const Theme *theme, uint64_t seed);
 void trial_free(Trial *trial);
 // A tensor like a captured one, on the trial's own copy of its memory.
 sj_tensor *trial_stand_in(Trial *trial, const sj_tensor *captured, const char *name);
-// Moves each real element by a few roundings.
-void trial_jitter(Trial *trial, uint64_t seed);
 // "x: f32[3, 4] with strides [1, 3], lr: 0.5"
 void trial_describe(Text *text, const Trial *trial, const Theme *theme);
-
-// compare.c: the first difference between the outcomes of one case, or NULL. A `tolerance` of 0 is the
-// default.
-const char *trials_differ(Arena *arena, const Trial *actual, const Trial *expected, double tolerance);

@@ -1,17 +1,25 @@
-// Compares two outcomes of one case: the results, and every element of the memory that the call could reach,
-// so that a write between or beyond a tensor's own elements shows too.
+#include "jit/stress/compare.h"
+
 #include <inttypes.h>
 #include <math.h>
 
-#include "jit/stress/cases.h"
+#include "jit/stress/noise.h"
+
+// An element may be this many times as far from the reference as the farthest noisy trial is.
+enum { SPREADS_ALLOWED = 2 };
+
+// One result, or one piece of memory, as each trial has it.
+typedef struct Counterparts {
+    Array actual, exact, noisy[MOST_NOISY_TRIALS];
+} Counterparts;
 
 typedef struct Comparison {
     Arena *arena;
-    double tolerance;
+    const Expectation *expected;
 } Comparison;
 
 static double tolerance_for(const Comparison *c, sj_dtype dtype) {
-    if (c->tolerance) return c->tolerance;
+    if (c->expected->tolerance) return c->expected->tolerance;
     return dtype == SJ_F64 ? 1e-9 : dtype == SJ_F32 ? 1e-4 : dtype == SJ_F16 ? 1e-2 : 5e-2;
 }
 
@@ -26,54 +34,80 @@ static double largest_finite(const Array *array) {
     return largest;
 }
 
-static bool is_close(double actual, double expected, double allowance) {
-    return actual == expected || fabs(actual - expected) <= allowance || (isnan(actual) && isnan(expected));
+// Infinite if only one of the two is finite.
+static double distance(NumberType type, Number a, Number b) {
+    if (type != NUMBER_REAL)
+        return a.integer == b.integer ? 0 : MAX(1, fabs((double)a.integer - (double)b.integer));
+    if (a.real == b.real || (isnan(a.real) && isnan(b.real))) return 0;
+    return isfinite(a.real) && isfinite(b.real) ? fabs(a.real - b.real) : INFINITY;
 }
 
-static const char *numbers_differ(const Comparison *c, NumberType type, Number actual, Number expected,
-                                  double allowance) {
-    if (type == NUMBER_REAL ? is_close(actual.real, expected.real, allowance)
-                            : actual.integer == expected.integer)
-        return NULL;
-    return format(c->arena, "is %s, not %s", describe(c->arena, value_number(type, actual)),
-                  describe(c->arena, value_number(type, expected)));
-}
-
-static const char *arrays_differ(const Comparison *c, const Array *actual, const Array *expected) {
-    if (actual->dtype != expected->dtype || !array_same_sizes(actual, expected))
+// `precision` is the dtype whose tolerance applies.
+static const char *elements_differ(const Comparison *c, const Counterparts *all, sj_dtype precision) {
+    const Array *exact = &all->exact;
+    if (all->actual.dtype != exact->dtype || !array_same_sizes(&all->actual, exact))
         return "has another dtype or other sizes";
-    NumberType type = dtype_category(expected->dtype);
-    double allowance =
-        type == NUMBER_REAL ? tolerance_for(c, expected->dtype) * (1 + largest_finite(expected)) : 0;
+    NumberType type = dtype_category(exact->dtype);
+    double allowance = type == NUMBER_REAL ? tolerance_for(c, precision) * (1 + largest_finite(exact)) : 0;
+    // Whoever sets a tolerance below the noise wants to be told of rounding.
+    bool is_strict = type == NUMBER_REAL && tolerance_for(c, precision) < noise_level(precision);
     int64_t position = 0;
-    FOR_POSITIONS (index, expected) {
-        const char *difference = numbers_differ(c, type, array_load(actual, index, actual->rank),
-                                                array_load(expected, index, expected->rank), allowance);
-        if (difference) return format(c->arena, "element %" PRId64 " %s", position, difference);
+    FOR_POSITIONS (index, exact) {
+        Number got = array_load(&all->actual, index, exact->rank),
+               wanted = array_load(exact, index, exact->rank);
+        double spread = 0;
+        for (int i = 0; i < c->expected->noisy_count && !is_strict; i++)
+            spread = MAX(spread, distance(type, array_load(&all->noisy[i], index, exact->rank), wanted));
+        if (distance(type, got, wanted) > allowance + SPREADS_ALLOWED * spread)
+            return format(c->arena, "%sis %s, not %s",
+                          exact->rank ? format(c->arena, "element %" PRId64 " ", position) : "",
+                          describe(c->arena, value_number(type, got)),
+                          describe(c->arena, value_number(type, wanted)));
         position++;
     }
     return NULL;
 }
 
-static const char *results_differ(const Comparison *c, const sj_data *actual, const sj_data *expected) {
+// A number counts as a 0-d array.
+static Array array_of_result(Arena *arena, const sj_data *result) {
+    if (result->kind == SJ_KIND_TENSOR) return result->tensor->array;
     NumberType type;
-    Number a, b;
-    if (actual->kind != expected->kind || actual->count != expected->count) return "has another structure";
-    if (expected->kind == SJ_KIND_TENSOR)
-        return arrays_differ(c, &actual->tensor->array, &expected->tensor->array);
-    if (expected->kind == SJ_KIND_HANDLE) return NULL; // each run may make its own
-    if (data_as_number(actual, &type, &a) &&
-        data_as_number(expected, &type, &b)) // a float may have been an f32
-        return numbers_differ(c, type, a, b,
-                              isfinite(b.real) ? tolerance_for(c, SJ_F32) * (1 + fabs(b.real)) : 0);
-    for (int i = 0; i < expected->count; i++) {
-        const char *difference = results_differ(c, &actual->items[i], &expected->items[i]);
+    Number *number = NEW(arena, Number, 0);
+    INVARIANT(data_as_number(result, &type, number));
+    return (Array){number, dtype_widest(type)};
+}
+
+bool results_are_alike(const sj_data *a, const sj_data *b) {
+    if (a->kind != b->kind || a->count != b->count) return false;
+    if (a->kind == SJ_KIND_TENSOR)
+        return a->tensor->array.dtype == b->tensor->array.dtype &&
+               array_same_sizes(&a->tensor->array, &b->tensor->array);
+    for (int i = 0; i < a->count; i++)
+        if (!results_are_alike(&a->items[i], &b->items[i])) return false;
+    return true;
+}
+
+static const char *results_differ(const Comparison *c, const sj_data *actual, const sj_data *exact,
+                                  const sj_data *const *noisy) {
+    if (actual->kind != exact->kind || actual->count != exact->count) return "has another structure";
+    if (exact->kind == SJ_KIND_NONE || exact->kind == SJ_KIND_HANDLE)
+        return NULL; // a run makes its own handles
+    if (!kind_is_nest(exact->kind)) {
+        Counterparts all = {array_of_result(c->arena, actual), array_of_result(c->arena, exact)};
+        for (int k = 0; k < c->expected->noisy_count; k++) all.noisy[k] = array_of_result(c->arena, noisy[k]);
+        // A float may have been an f32.
+        return elements_differ(c, &all, exact->kind == SJ_KIND_TENSOR ? all.exact.dtype : SJ_F32);
+    }
+    for (int i = 0; i < exact->count; i++) {
+        const sj_data *items[MOST_NOISY_TRIALS];
+        for (int k = 0; k < c->expected->noisy_count; k++) items[k] = &noisy[k]->items[i];
+        const char *difference = results_differ(c, &actual->items[i], &exact->items[i], items);
         if (difference) return format(c->arena, "item %d %s", i, difference);
     }
     return NULL;
 }
 
-// The arguments come first in both trials. What only one has captured, the other has left as it was.
+// The arguments come first in all trials. What only one has captured, another has left as it was.
 static Array counterpart(const Trial *trial, int index, const Trial *other) {
     const Reachable *own = &trial->reachable.items[index];
     if (!own->original) return other->reachable.items[index].elements;
@@ -83,26 +117,32 @@ static Array counterpart(const Trial *trial, int index, const Trial *other) {
     return elements;
 }
 
-static const char *memory_differs(const Comparison *c, const Trial *actual, const Trial *expected) {
-    for (int side = 0; side < 2; side++) {
-        const Trial *trial = side ? expected : actual, *other = side ? actual : expected;
-        for (int i = 0; i < trial->reachable.count; i++) {
-            const Reachable *own = &trial->reachable.items[i];
-            if (side && (!own->original || map_get(&other->stand_ins, own->original))) continue;
-            Array pair[] = {own->elements, counterpart(trial, i, other)};
-            const char *difference = arrays_differ(c, &pair[side], &pair[!side]);
-            if (difference) return format(c->arena, "in the memory of %s, %s", own->name, difference);
-        }
+// Compares the memory that `trial` reaches, unless `done`, which may be NULL, reaches it too.
+static const char *memory_differs(const Comparison *c, const Trial *actual, const Trial *trial,
+                                  const Trial *done) {
+    for (int i = 0; i < trial->reachable.count; i++) {
+        const Reachable *own = &trial->reachable.items[i];
+        if (done && (!own->original || map_get(&done->stand_ins, own->original))) continue;
+        Counterparts all = {counterpart(trial, i, actual), counterpart(trial, i, c->expected->exact)};
+        for (int k = 0; k < c->expected->noisy_count; k++)
+            all.noisy[k] = counterpart(trial, i, c->expected->noisy[k]);
+        const char *difference = elements_differ(c, &all, all.exact.dtype);
+        if (difference) return format(c->arena, "in the memory of %s, %s", own->name, difference);
     }
     return NULL;
 }
 
-const char *trials_differ(Arena *arena, const Trial *actual, const Trial *expected, double tolerance) {
-    const Comparison c = {arena, tolerance};
-    if (actual->failure && !expected->failure)
+const char *trial_difference(Arena *arena, const Trial *actual, const Expectation *expected) {
+    const Comparison c = {arena, expected};
+    const Trial *exact = expected->exact;
+    if (actual->failure && !exact->failure)
         return format(arena, "only the compiled call fails: %s", actual->failure);
-    if (expected->failure && !actual->failure)
-        return format(arena, "only the reference fails: %s", expected->failure);
-    const char *difference = results_differ(&c, &actual->result, &expected->result);
-    return difference ? format(arena, "in the result, %s", difference) : memory_differs(&c, actual, expected);
+    if (exact->failure && !actual->failure)
+        return format(arena, "only the reference fails: %s", exact->failure);
+    const sj_data *noisy[MOST_NOISY_TRIALS];
+    for (int k = 0; k < expected->noisy_count; k++) noisy[k] = &expected->noisy[k]->result;
+    const char *difference = results_differ(&c, &actual->result, &exact->result, noisy);
+    if (difference) return format(arena, "in the result, %s", difference);
+    difference = memory_differs(&c, actual, actual, NULL);
+    return difference ? difference : memory_differs(&c, actual, exact, actual);
 }

@@ -4,19 +4,21 @@
 // The reference is a new trace of the function for each case, so it knows nothing of variants or guards.
 #include "jit/stress/storm.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "jit/stress/cases.h"
+#include "jit/stress/compare.h"
+#include "jit/stress/noise.h"
 #include "lib/base/context.h"
 #include "lib/base/options.h"
 #include "lib/ops/nn/generator.h"
 #include "lib/trace/replay.h"
 
 enum { DEFAULT_THREADS = 4, MOST_THREADS = 1024, SMALLEST_ROUND = 32, READINGS_PER_RUN = 10 };
-enum { MOST_DRAWS = 4, REFUSALS_KEPT_ONE_IN = 4, JITTERS = 8 };
+enum { MOST_DRAWS = 4, REFUSALS_KEPT_ONE_IN = 4 };
 enum { STREAM_CHANGE = MOST_DRAWS }; // those below it seed a case's draws
 
 typedef struct Case {
@@ -50,23 +52,27 @@ static void pin_inputs(Trial *trial, Graph *graph) {
     }
 }
 
-static bool try_reference(const Run *run, Trial *trial, uint64_t jitter) {
+// `noise` is a seed, or 0 for none.
+static bool try_reference(const Run *run, Trial *trial, uint64_t noise) {
     TRY(false);
     SCRATCH_ARENA(arena);
     const sj_data *args = trial->args.items;
     Graph *graph = trace_uniformly(arena, run->function, SJ_STATIC, args, trial->args.count);
     pin_inputs(trial, graph);
-    if (jitter) trial_jitter(trial, jitter);
     Trace *t = trace_create(run->function->context, graph_create(arena, NULL));
     t->is_real = true;
+    if (noise) {
+        FOR_EACH (reachable, trial->reachable) add_noise(&reachable->elements, noise);
+        trace_with_noise(t, noise);
+    }
     real_result_to_data(&trial->result, graph_replay(t, graph, trace_arguments(t, args, trial->args.count)));
     return true;
 }
 
 // A compiled call that fails must have changed nothing, while the reference stops wherever it is.
-static void evaluate(const Run *run, Trial *trial, uint64_t seed, uint64_t jitter) {
+static void evaluate(const Run *run, Trial *trial, uint64_t seed, uint64_t noise) {
     trial_draw(trial, &run->theme, seed);
-    if (try_reference(run, trial, jitter)) return;
+    if (try_reference(run, trial, noise)) return;
     trial_free(trial);
     trial_draw(trial, &run->theme, seed);
     trial->failure = arena_string(&trial->arena, sj_last_error());
@@ -115,24 +121,29 @@ static void call_case(const Run *run, Case *c) {
     if (!try_call(run->function, c)) c->actual.failure = arena_string(&c->actual.arena, sj_last_error());
 }
 
-// Where a ReLU's input is within a rounding of zero, say, the reference does not agree with itself either.
-static bool is_ill_conditioned(const Run *run, const Case *c) {
-    if (c->actual.failure || c->expected.failure) return false;
-    for (uint64_t jitter = 1; jitter <= JITTERS; jitter++) {
-        Trial trial = {0};
-        DEFER(trial_free, &trial);
-        evaluate(run, &trial, c->seed, jitter);
-        if (trials_differ(&trial.arena, &trial, &c->expected, run->storm->options.tolerance) &&
-            !trials_differ(&trial.arena, &c->actual, &trial, run->storm->options.tolerance))
-            return true;
-    }
-    return false;
+// Noise must not be credited with what a counter in the traced function or in a leaf does.
+static bool reference_repeats(const Run *run, const Case *c) {
+    Trial again = {0};
+    DEFER(trial_free, &again);
+    evaluate(run, &again, c->seed, 0);
+    return !trial_difference(&again.arena, &again, &(Expectation){&c->expected, DBL_MIN});
 }
 
+// Most differences that rounding explains need only a few noisy trials, so they are added one at a time.
 static void judge_case(const Run *run, Case *c) {
-    c->mismatch = trials_differ(&c->actual.arena, &c->actual, &c->expected, run->storm->options.tolerance);
-    c->is_ill_conditioned = c->mismatch && is_ill_conditioned(run, c);
-    if (c->is_ill_conditioned) c->mismatch = NULL;
+    SCRATCH_ARENA(scratch);
+    Expectation expected = {&c->expected, run->storm->options.tolerance};
+    c->mismatch = trial_difference(&c->actual.arena, &c->actual, &expected);
+    if (!c->mismatch || c->actual.failure || c->expected.failure || !reference_repeats(run, c)) return;
+    for (uint64_t noise = 1; c->mismatch && noise <= MOST_NOISY_TRIALS; noise++) {
+        Trial *trial = NEW(scratch, Trial, 0);
+        ARENA_OWN(scratch, trial_free, trial);
+        evaluate(run, trial, c->seed, noise);
+        if (trial->failure || !results_are_alike(&trial->result, &c->expected.result)) continue;
+        expected.noisy[expected.noisy_count++] = trial;
+        c->mismatch = trial_difference(&c->actual.arena, &c->actual, &expected);
+        c->is_ill_conditioned = !c->mismatch;
+    }
 }
 
 // Threads

@@ -62,7 +62,7 @@ static Subject classifier(Cli *cli) {
     net->first = made(sj_add_linear(net->model, "first", FEATURES, HIDDEN, NULL));
     net->mixer = made(sj_add_dropout(net->model, "dropout", SJ_SETTINGS({"p", 0.25})));
     net->last = made(sj_add_linear(net->model, "last", HIDDEN, CLASSES, NULL));
-    net->optimizer = made(sj_optimizer_create(net->model, "adam", SJ_SETTINGS({"lr", 0.1}, {"eps", 1e-2})));
+    net->optimizer = made(sj_optimizer_create(net->model, "adam", SJ_SETTINGS({"lr", 0.1})));
     cli_check(sj_optimizer_add_group(net->optimizer, "*.bias", SJ_SETTINGS({"lr", 0.3})) == SJ_OK);
     net->scheduler = made(sj_scheduler_create(net->optimizer, "warm_restarts", SJ_SETTINGS({"T_0", 7})));
     return (Subject){"classifier", classifier_step, net,

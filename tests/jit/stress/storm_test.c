@@ -1,6 +1,8 @@
 // Storms on a user's function.
 #include "jit/runtime/function.h"
+#include "jit/stress/storm.h"
 #include "tests/support/functions.h"
+#include "tests/support/thorough.h"
 
 typedef struct Counter {
     sj_tensor *total;
@@ -118,4 +120,60 @@ Test(storm, a_call_that_fails_on_both_sides_is_no_mismatch) {
     const char *report = keep_text(sj_storm_report(storm));
     cr_assert_eq(sj_storm_mismatches(storm), 0, "%s", report);
     assert_contains(report, "4 refused by both sides");
+}
+
+typedef enum Fault { SOUND, STALE_NUMBER, WRONG_TAIL, LOST_WRITE, FAULT_COUNT } Fault;
+
+// The first bias has a true gradient of zero, so Adam moves it by a whole step of rounding error.
+typedef struct NormedNet {
+    sj_module *first, *norm, *last;
+    sj_optimizer *adam;
+    Fault fault; // in what is traced now
+} NormedNet;
+
+TRACED(normed_step) {
+    const NormedNet *net = user;
+    sj_value logits = sj_linear(net->last, sj_relu(sj_batch_norm(net->norm, sj_linear(net->first, args[0]))));
+    sj_value labels = args[1];
+    if (net->fault == WRONG_TAIL) { // the last row counts in the loss, but not in the gradient
+        sj_value rows = sj_op("aten.unsqueeze", sj_op("aten.arange", sj_size(logits, 0)), 1);
+        logits = sj_where(sj_lt(rows, sj_sub(sj_size(logits, 0), 1)), logits, sj_detach(logits));
+    }
+    sj_value loss = sj_cross_entropy(logits, labels);
+    sj_backward(sj_mul(loss, net->fault == STALE_NUMBER ? sj_float(0.5) : args[2]));
+    if (net->fault != LOST_WRITE) sj_optimizer_step(t, net->adam);
+    return loss;
+}
+
+// The fault is only in the variant that the examples have compiled. The reference never has it.
+static const sj_storm *storm_normed_net(Fault fault, int64_t calls) {
+    sj_module *model = sj_model_create(test_context());
+    keep_object((void (*)(void *))sj_model_destroy, model);
+    NormedNet net = {sj_add_linear(model, "first", 6, 8, NULL), sj_add_batch_norm(model, "norm", 8, NULL)};
+    net.last = sj_add_linear(model, "last", 8, 3, NULL);
+    net.adam = sj_optimizer_create(model, "adam", SJ_SETTINGS({"lr", 0.01}));
+    sj_function *function = function_with(
+        normed_step, &net, SJ_JIT_OPTIONS(.policy = SJ_DYNAMIC, .recompile_limit = SJ_NO_LIMIT));
+    const sj_data args[] = {RANDOM("x", 6, 6),
+                            sj_data_tensor(tensor_of(SJ_I64, SIZES(6), VALUES(0, 1, 2, 2, 1, 0))),
+                            sj_data_float(0.5)};
+    net.fault = fault;
+    ASSERT_OK(sj_call(function, args, COUNT_OF(args), NULL));
+    net.fault = SOUND;
+    sj_storm *storm = storm_with(SJ_STORM_OPTIONS(.threads = 2));
+    ASSERT_OK(sj_storm_run(storm, function, args, COUNT_OF(args), calls, NULL, NULL));
+    return storm;
+}
+
+Test(storm, does_not_blame_rounding_that_adam_magnifies) {
+    const sj_storm *storm = storm_normed_net(SOUND, is_thorough() ? 10000 : 100);
+    cr_assert_eq(sj_storm_mismatches(storm), 0, "%s", sj_storm_report(storm));
+    cr_assert_gt(storm->ill_conditioned, storm->calls / 4, "%s", sj_storm_report(storm));
+}
+
+Test(storm, finds_faults_beside_such_rounding) {
+    for (Fault fault = STALE_NUMBER; fault < FAULT_COUNT; fault++) {
+        const sj_storm *storm = storm_normed_net(fault, 12);
+        cr_expect_geq(sj_storm_mismatches(storm), 3, "fault %d: %s", fault, sj_storm_report(storm));
+    }
 }
