@@ -95,13 +95,7 @@ sj_status sj_graph_save(const sj_graph *graph, const char *path) {
     TRY_STATUS();
     REQUIRE_GIVEN(graph);
     SCRATCH_ARENA(scratch);
-    Text text = {scratch};
-    graph_print(&text, graph->graph);
     Safetensors constants = graph_constants(scratch, graph->graph);
-    Draft *draft = draft_begin(scratch, path);
-    file_write(draft->file, text.characters, text.length);
-    draft_finish(draft);
-    if (constants.tensors.count) safetensors_save(&constants, constants_path(scratch, path));
-    draft_commit(draft);
+    graph_save(graph->graph, &constants, path);
     return SJ_OK;
 }

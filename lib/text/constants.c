@@ -96,3 +96,28 @@ void graph_load_constants(Graph *graph, const char *text_path) {
     Safetensors constants = safetensors_open(scratch, path);
     graph_bind_constants(graph, &constants);
 }
+
+// Another process would follow it into memory that means something else.
+static void refuse_addresses(const Graph *graph) {
+    FOR_NODES (node, graph) {
+        if (node->op != op_named("stepjit.handle") || value_is(node->args.items[0], 0)) continue;
+        ERROR_PLACE(node->site, NULL);
+        fail(SJ_ERROR_UNSUPPORTED,
+             "the graph holds an address, which a file cannot keep; pass the handle as an argument");
+    }
+    SCRATCH_ARENA(scratch);
+    Subgraphs subgraphs = subgraphs_of(scratch, graph);
+    FOR_EACH (subgraph, subgraphs) refuse_addresses((*subgraph)->owner->graph);
+}
+
+void graph_save(const Graph *graph, const Safetensors *beside, const char *path) {
+    refuse_addresses(graph);
+    SCRATCH_ARENA(scratch);
+    Text text = {scratch};
+    graph_print(&text, graph);
+    Draft *draft = draft_begin(scratch, path);
+    file_write(draft->file, text.characters, text.length);
+    draft_finish(draft);
+    if (beside->tensors.count) safetensors_save(beside, constants_path(scratch, path));
+    draft_commit(draft);
+}

@@ -40,3 +40,7 @@ Safetensors graph_constants(Arena *arena, const Graph *graph);
 void graph_bind_constants(Graph *graph, const Safetensors *constants);
 // Those of the file beside the text, if there is one and some attribute has no data.
 void graph_load_constants(Graph *graph, const char *text_path);
+// The key of the metadata by which such a file says that it also has values for some of the graph's inputs.
+#define HOLDS_INPUTS "stepjit.inputs"
+// Writes the text and, if there are any, these tensors beside it. Neither file is ever left half written.
+void graph_save(const Graph *graph, const Safetensors *beside, const char *path);

@@ -1,6 +1,7 @@
 // Reads a command's graph, and finds or makes up its arguments.
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "lib/base/context.h"
 #include "lib/text/samples.h"
@@ -41,14 +42,25 @@ sj_graph *cli_read_graph(Cli *cli, const char *path) {
     return graph;
 }
 
-// The inputs' file prevails, as it is the one to hold what an earlier run has changed.
-static void find_constants(Cli *cli, Graph *graph, const Safetensors *inputs) {
+static bool needs_numbers(const Graph *graph) {
+    FOR_EACH (input, graph->inputs) {
+        const Node *node = input->node;
+        if (node->declared && node->declared->kind == TYPE_SYM && !node->args.count) return true;
+    }
+    return false;
+}
+
+// Gives the constants' file if it may also hold inputs. The inputs' file prevails, as it is the one to hold
+// what an earlier run has changed.
+static Safetensors find_constants(Cli *cli, Graph *graph, const Safetensors *inputs) {
+    Safetensors constants = {cli->arena};
     const char *path = cli_option(cli, "constants");
     if (path) {
-        Safetensors constants = safetensors_read(cli->arena, cli_open(cli, path));
+        constants = safetensors_read(cli->arena, cli_open(cli, path));
         graph_bind_constants(graph, &constants);
     } else if (!same_string(cli->graph_path, "-")) {
         path = constants_path(cli->arena, cli->graph_path);
+        if (needs_numbers(graph) && access(path, F_OK) == 0) constants = safetensors_open(cli->arena, path);
     }
     graph_bind_constants(graph, inputs);
     FOR_EACH (input, graph->inputs) {
@@ -57,6 +69,7 @@ static void find_constants(Cli *cli, Graph *graph, const Safetensors *inputs) {
                 "there is no data for the constant '%s'; it belongs in %s", input->node->name,
                 path ? path : "the file that --constants names");
     }
+    return safetensors_metadata(&constants, HOLDS_INPUTS) ? constants : (Safetensors){cli->arena};
 }
 
 // Without an annotation or a default, an input is a number if some operator takes nothing else in its place.
@@ -76,6 +89,23 @@ static sj_data default_of(const Node *node) {
     return is_none(value) ? (sj_data){0} : data_number(dtype_category(dtype_of(value)), value.number);
 }
 
+static sj_data stored_input(Cli *cli, const Node *node, sj_tensor *tensor) {
+    const Array *array = &tensor->array;
+    if (array_count(array) != 1 || !takes_number(node))
+        return sj_data_tensor(with_declared_strides(cli->arena, node, tensor));
+    return data_number(dtype_category(array->dtype), element_load(array->data, array->dtype, 0));
+}
+
+// Such as the step counts and hyperparameters of a step that was saved from PyTorch.
+static void take_stored_inputs(Cli *cli, const Graph *graph, const Safetensors *stored,
+                               sj_data *placeholders) {
+    FOR_EACH (input, graph->inputs) {
+        const Node *node = input->node;
+        sj_tensor *tensor = node->kind == NODE_PLACEHOLDER ? safetensors_find(stored, node->name) : NULL;
+        if (tensor) placeholders[node->input] = stored_input(cli, node, tensor);
+    }
+}
+
 static void make_up_inputs(Cli *cli, const Graph *graph, sj_data *placeholders, uint64_t seed) {
     Vec(SymbolChoice) choices = {0};
     FOR_EACH (setting, cli->settings) {
@@ -90,6 +120,7 @@ static void make_up_inputs(Cli *cli, const Graph *graph, sj_data *placeholders, 
     FOR_EACH (input, graph->inputs) {
         const Node *node = input->node;
         if (node->kind != NODE_PLACEHOLDER) break;
+        if (placeholders[node->input].kind != SJ_KIND_NONE) continue;
         ERROR_PLACE(node->site, NULL);
         REQUIRE(
             node->declared || node->args.count, SJ_ERROR_ARGUMENT,
@@ -99,13 +130,6 @@ static void make_up_inputs(Cli *cli, const Graph *graph, sj_data *placeholders, 
                                     : node->args.count ? default_of(node)
                                                        : sample_input(cli->arena, node, symbols, 0, seed);
     }
-}
-
-static sj_data stored_input(Cli *cli, const Node *node, sj_tensor *tensor) {
-    const Array *array = &tensor->array;
-    if (array_count(array) != 1 || !takes_number(node))
-        return sj_data_tensor(with_declared_strides(cli->arena, node, tensor));
-    return data_number(dtype_category(array->dtype), element_load(array->data, array->dtype, 0));
 }
 
 // torch.compile makes an input of each dynamic size. Those need not be in the file, as the tensors tell them.
@@ -132,6 +156,7 @@ static void take_inputs(Cli *cli, const Graph *graph, const Safetensors *inputs,
         if (tensor) map_set(cli->arena, &taken, tensor, node);
         if (node->kind != NODE_PLACEHOLDER) continue;
         sj_data *data = &placeholders[node->input];
+        if (!tensor && data->kind != SJ_KIND_NONE) continue;
         if (input->twin) {
             *data = placeholders[input->twin->input];
         } else if (tensor || node->args.count) {
@@ -167,9 +192,10 @@ Step cli_step(Cli *cli) {
     Graph *graph = owner->graph;
     File file = cli_option(cli, "inputs") ? cli_open(cli, cli_option(cli, "inputs")) : (File){0};
     Safetensors inputs = file.stream ? safetensors_read(cli->arena, file) : (Safetensors){cli->arena};
-    find_constants(cli, graph, &inputs);
+    Safetensors constants = find_constants(cli, graph, &inputs);
 
     sj_data *placeholders = NEW_ARRAY(cli->arena, sj_data, graph->inputs.count);
+    take_stored_inputs(cli, graph, &constants, placeholders);
     if (file.stream)
         take_inputs(cli, graph, &inputs, file.name, placeholders);
     else

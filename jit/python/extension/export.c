@@ -1,7 +1,10 @@
-// sj_export, for a graph that comes from Python.
+// sj_export and sj_graph_save, for a graph that comes from Python.
+#include "jit/python/extension/extension.h"
+
 #include <stepjit/export.h>
 
-#include "jit/python/extension/extension.h"
+#include "jit/runtime/function.h"
+#include "lib/text/text.h"
 #include "lib/trace/handles.h"
 
 typedef struct Request {
@@ -99,5 +102,65 @@ PyObject *export_step(PyObject *module, PyObject *args) {
     declare(function, dimensions);
     check(
         sj_export_at((sj_site){0}, function, path, named_data(&request, arguments), request.count, &options));
+    Py_RETURN_NONE;
+}
+
+// Saving a graph
+
+// Numbers and declared sizes are symbols, and all else is baked in.
+static const Sym *saved_facet(void *chooser, SymTable *table, const Facet *facet) {
+    if (facet->origin.facet == ORIGIN_VALUE) return facet_symbol(table, facet, NULL);
+    return facet->origin.facet == ORIGIN_SIZE ? choose_facet(chooser, table, facet)
+                                              : sym_constant(table, facet->type, facet->value);
+}
+
+// Its value as a tensor.
+static void store_default(Safetensors *file, const char *name, const sj_data *input) {
+    NumberType type;
+    Number number;
+    if (!data_as_number(input, &type, &number)) {
+        safetensors_add(file, name, input->tensor);
+        return;
+    }
+    sj_tensor *tensor = tensor_zeros(dtype_widest(type), 0, NULL);
+    DEFER(sj_tensor_release, tensor);
+    element_store(tensor->array.data, tensor->array.dtype, 0, number);
+    safetensors_add(file, name, tensor);
+}
+
+// `lower` takes the inputs and then the constants. The inputs from `first_stored` on are stored too.
+PyObject *save_graph(PyObject *module, PyObject *args) {
+    const char *path;
+    PyObject *lower, *input_list, *constant_list, *dimensions;
+    int first_stored;
+    if (!PyArg_ParseTuple(args, "yOO!iO!O!", &path, &lower, &PyList_Type, &input_list, &first_stored,
+                          &PyList_Type, &constant_list, &PyList_Type, &dimensions))
+        return NULL;
+    TRY(raise_failure(sj_last_status()));
+    SCRATCH_ARENA(arena);
+    Request request = {arena, lower};
+    const sj_data *inputs = named_data(&request, input_list),
+                  *constants = named_data(&request, constant_list);
+    int input_count = (int)PyList_GET_SIZE(input_list), constant_count = (int)PyList_GET_SIZE(constant_list);
+    sj_function *function =
+        sj_jit(shared.context, trace_request, &request, SJ_JIT_OPTIONS(.policy = SJ_STATIC));
+    check(function ? SJ_OK : sj_last_status());
+    DEFER(sj_function_destroy, function);
+    declare(function, dimensions);
+
+    Trace *t = trace_create(shared.context, graph_create(arena, NULL));
+    t->make_facet = saved_facet;
+    t->dynamic_user = &(Chooser){&function->policy};
+    Value placeholders = trace_arguments(t, inputs, input_count),
+          all = value_nest(arena, VALUE_TUPLE, NULL, input_count + constant_count);
+    for (int i = 0; i < input_count; i++) all.items[i] = placeholders.items[i];
+    for (int i = 0; i < constant_count; i++)
+        all.items[input_count + i] = trace_capture(t, constants[i].tensor, constants[i].key);
+    trace_finish(t, trace_with_python(t, lower, all));
+
+    Safetensors stored = graph_constants(arena, t->graph);
+    for (int i = first_stored; i < input_count; i++) store_default(&stored, inputs[i].key, &inputs[i]);
+    safetensors_add_metadata(&stored, HOLDS_INPUTS, "1");
+    graph_save(t->graph, &stored, path);
     Py_RETURN_NONE;
 }

@@ -17,7 +17,7 @@ typedef struct Shared {
     PyObject *error, *data_error, *unsupported; // exception classes
     PyObject *missing;                          // a sentinel
     PyObject *dtypes;                           // torch's, in the order of sj_dtype
-    int64_t compiles;
+    int64_t compiles, evictions;
     double compile_seconds;
 } Shared;
 
@@ -80,6 +80,11 @@ sj_status function_call(Compiled *self, PyObject *lower, const sj_data *args, in
 // export.c
 
 PyObject *export_step(PyObject *module, PyObject *args);
+PyObject *save_graph(PyObject *module, PyObject *args);
+
+// optimizers.c
+
+PyObject *list_optimizers(PyObject *module, PyObject *unused);
 
 // introspection.c
 

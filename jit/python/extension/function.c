@@ -1,7 +1,8 @@
 // A compiled function whose graphs come from Python.
+#include "jit/python/extension/extension.h"
+
 #include <stepjit/function.h>
 
-#include "jit/python/extension/extension.h"
 #include "jit/runtime/function.h"
 #include "lib/trace/handles.h"
 
@@ -9,7 +10,7 @@ struct Compiled {
     PyObject_HEAD sj_function *function;
     Arena arena;
     Vec(Origin) dynamic_sizes;
-    long long compiles; // these two as far as they are counted in `shared`
+    long long compiles, evictions; // these three as far as they are counted in `shared`
     double compile_seconds;
 };
 
@@ -34,6 +35,9 @@ static void count_compiles(Compiled *self) {
     double seconds = sj_function_compile_seconds(self->function);
     shared.compiles += compiles - self->compiles;
     shared.compile_seconds += seconds - self->compile_seconds;
+    int64_t evictions = sj_function_count(self->function, SJ_COUNT_EVICTIONS);
+    shared.evictions += evictions - self->evictions;
+    self->evictions = evictions;
     self->compiles = compiles;
     self->compile_seconds = seconds;
 }

@@ -2,9 +2,9 @@
 //
 // A key is a tuple of the function, a string of words, and the arguments that must be compared as objects.
 // Tensors count by their register and layout, so equal keys along a path mean an equal flow of data.
-#include <math.h>
-
 #include "jit/python/extension/follower.h"
+
+#include <math.h>
 
 enum { INLINE_WORDS = 512, FIRST_TABLE_SIZE = 512 };
 #define LARGEST_HALF 65504.0 // some kernels refuse a number that their dtype cannot hold

@@ -92,6 +92,10 @@ static PyObject *totals(PyObject *module, PyObject *unused) {
     return Py_BuildValue("Ld", (long long)shared.compiles, shared.compile_seconds);
 }
 
+static PyObject *evictions(PyObject *module, PyObject *unused) {
+    return PyLong_FromLongLong(shared.evictions);
+}
+
 static PyMethodDef functions[] = {
     {"connect", connect_torch, METH_VARARGS},
     {"find_internals", find_internals, METH_VARARGS},
@@ -105,8 +109,11 @@ static PyMethodDef functions[] = {
     {"signature", signature, METH_VARARGS},
     {"pack", pack, METH_VARARGS},
     {"export", export_step, METH_VARARGS},
+    {"save_graph", save_graph, METH_VARARGS},
+    {"optimizers", list_optimizers, METH_NOARGS},
     {"draw_mask", draw_mask, METH_VARARGS},
     {"trim_heap", trim_heap, METH_NOARGS},
+    {"evictions", evictions, METH_NOARGS},
     {"totals", totals, METH_NOARGS},
     {0},
 };

@@ -12,6 +12,7 @@ from ._fx import compile_fx
 from ._native import DataError, Error, UnsupportedError, __version__
 from ._stats import FallbackWarning, Stats, stats
 from ._step import Step, jit
+from ._stress.report import StressReport
 
 __all__ = [
     "DataError",
@@ -20,6 +21,7 @@ __all__ = [
     "FallbackWarning",
     "Stats",
     "Step",
+    "StressReport",
     "UnsupportedError",
     "__version__",
     "compile_fx",
@@ -28,5 +30,5 @@ __all__ = [
 ]
 
 # Pickles and messages then name these by their public paths.
-for _public in (Dim, FallbackWarning, Stats, Step, compile_fx, jit, stats):
+for _public in (Dim, FallbackWarning, Stats, Step, StressReport, compile_fx, jit, stats):
     _public.__module__ = __name__

@@ -58,6 +58,23 @@ def trim_heap() -> None:
 def totals() -> tuple[int, float]:
     """The number of compiles, and their seconds."""
 
+def optimizers() -> list[tuple[str, int, list[tuple[str, bool]]]]:
+    """Each one's operator, its number of states, and the names of its settings with whether they are switches."""
+
+def evictions() -> int:
+    """The number of variants that have made room for others."""
+
+def save_graph(
+    path: bytes,
+    lower: Callable[[Tracer, tuple[Value, ...]], list[Value]],
+    inputs: list[tuple[str, object]],
+    first_stored: int,
+    constants: list[tuple[str, object]],
+    dimensions: list[tuple[str, int, str, int, int, int]],
+    /,
+) -> None:
+    """`lower` takes the inputs and then the constants. The inputs from `first_stored` on are stored with the latter."""
+
 def export(
     path: bytes,
     lower: Callable[[Tracer, tuple[Value, ...]], list[Value]],

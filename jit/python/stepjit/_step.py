@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
@@ -19,7 +19,9 @@ from ._deferring.memory import Memory
 from ._deferring.run import Run
 from ._export.dimensions import Dim
 from ._native import Error
+from ._rewriting import Rewrite, rewritten, rules_for
 from ._skipping.skipper import Skipper
+from ._stress.report import StressReport
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -39,14 +41,20 @@ class Step(_native.Dispatcher, Generic[P, R]):
     __wrapped__: Callable[P, R]
     _skipped_calls = 0  # as of the latest call whose Python ran
 
-    def __init__(self, function: Callable[P, R], state: tuple[object, ...], strict: bool) -> None:
+    def __init__(
+        self, function: Callable[P, R], state: tuple[object, ...], strict: bool, rewrites: Iterable[Rewrite] = ()
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._name = getattr(function, "__name__", type(function).__name__)
         self._roots = _name_roots(state)
         self._strict = strict
+        self._rules = rules_for(rewrites)
+        self._rewrites = [rule.rewrite for rule in self._rules]
+        self._function = rewritten(function, self._rules)
         hooks.install()
         self._memory = Memory(self._name, strict)
         self._skipper = Skipper(self._entries, self._memory.programs)
+        self._skipper.is_enabled = not self._rules  # no proof covers the matching
 
     if TYPE_CHECKING:
 
@@ -62,7 +70,7 @@ class Step(_native.Dispatcher, Generic[P, R]):
         name: str = vars(self).get("__qualname__", "")
         if _look_up(self.__module__, name) is self:
             return name  # as a decorator, it has taken the function's place
-        return Step, (self.__wrapped__, tuple(self._roots.values()), self._strict)
+        return Step, (self.__wrapped__, tuple(self._roots.values()), self._strict, self._rewrites)
 
     def explain(self, *, profile: bool = False, trace: str | os.PathLike[str] | None = None) -> str:
         """Describes the compiled fragments, what kept calls from a faster tier, and what is left to PyTorch.
@@ -89,6 +97,7 @@ class Step(_native.Dispatcher, Generic[P, R]):
             Path(trace).write_text(
                 max(families, key=lambda it: len(it.first.operations)).program.function.profile(True)
             )
+        lines += [f"pattern {rule.name}: matches {rule.matches}" for rule in self._rules]
         lines += self._skipper.explain()
         lines += ["not followed:", *(f"  {text}" for text in memory.paths.obstacles or ["none"])]
         lines += ["fallbacks:", *(f"  {text}" for text in memory.report.lines.values() or ["none"])]
@@ -116,6 +125,7 @@ class Step(_native.Dispatcher, Generic[P, R]):
         with _exporting:
             export(
                 self.__wrapped__,
+                self._rules,
                 self._roots,
                 path,
                 example_args,
@@ -124,11 +134,35 @@ class Step(_native.Dispatcher, Generic[P, R]):
                 (name, target, cpu, embed_state),
             )
 
+    def save_graph(
+        self, path: str | os.PathLike[str], *example_args: Any, dynamic: Mapping[str, Mapping[int, Dim]] | None = None
+    ) -> None:
+        """Writes the step as graph text for the command line, and its present state beside it as NAME.safetensors.
+
+        The graph's inputs are the arguments, the hyperparameters and the step counts. It takes the steps that `export`
+        takes, and `dynamic` is as there. Nothing is trained or changed.
+        """
+        from ._export.graphs import save_graph  # slow to import
+
+        with _exporting:
+            save_graph(self.__wrapped__, self._rules, self._roots, path, example_args, dynamic or {})
+
+    def stress(self, *example_args: Any, calls: int = 1000, threads: int = 4, seed: int = 0) -> StressReport:
+        """Holds that many compiled calls to the function in eager mode, with variations on the examples.
+
+        Sizes, strides, aliasing and numbers vary, and between calls so do hyperparameters, train and eval mode, frozen
+        parameters and groups. Afterwards all is as it was. A mismatch is counted and shrunk, and raises nothing.
+        """
+        from ._stress.storm import stress
+
+        new_step = functools.partial(Step, self.__wrapped__, (), False, self._rewrites)
+        return stress(self.__wrapped__, new_step, self._roots, example_args, calls, threads, seed)
+
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         if torch.compiler.is_dynamo_compiling():  # a caller is under torch.compile, which must not trace stepjit
             return torch._compile._disable_dynamo(Step._miss)(self, args, kwargs)
         if threads.current_run() or self._memory.takes_a_rest():  # an outer step takes this one's work as its own
-            return self.__wrapped__(*args, **(kwargs or {}))
+            return self._function(*args, **(kwargs or {}))
         if self._skipped_calls != (skipped := self._skipper.skipped_calls if self._entries else 0):
             self._skipped_calls = skipped
             self._memory.note_skipped_calls()
@@ -139,8 +173,8 @@ class Step(_native.Dispatcher, Generic[P, R]):
             with without_dynamo:
                 try:
                     if run.is_whole:
-                        return self._skipper.watch(run, self.__wrapped__, args, kwargs or {}, signature)
-                    return run.run_step(self.__wrapped__, args, kwargs or {})
+                        return self._skipper.watch(run, self._function, args, kwargs or {}, signature)
+                    return run.run_step(self._function, args, kwargs or {})
                 finally:
                     run.close()
         finally:
@@ -166,21 +200,27 @@ def _name_roots(state: tuple[object, ...]) -> dict[str, object]:
 
 @overload
 def jit(
-    function: Callable[P, R], /, *modules_and_optimizers: torch.nn.Module | torch.optim.Optimizer, strict: bool = False
+    function: Callable[P, R],
+    /,
+    *modules_and_optimizers: torch.nn.Module | torch.optim.Optimizer,
+    strict: bool = False,
+    rewrites: Iterable[Rewrite] = (),
 ) -> Step[P, R]: ...
 @overload
-def jit(*, strict: bool = False) -> Callable[[Callable[P, R]], Step[P, R]]: ...
-def jit(function: Any = None, /, *modules_and_optimizers: object, strict: bool = False) -> Any:
+def jit(*, strict: bool = False, rewrites: Iterable[Rewrite] = ()) -> Callable[[Callable[P, R]], Step[P, R]]: ...
+def jit(
+    function: Any = None, /, *modules_and_optimizers: object, strict: bool = False, rewrites: Iterable[Rewrite] = ()
+) -> Any:
     """Compiles a training step, or any other function of CPU tensors.
 
     It gives eager mode's results, effects and exceptions. With `strict`, work that would be left to PyTorch raises
-    `stepjit.UnsupportedError`.
+    `stepjit.UnsupportedError`. Each of `rewrites` is a pattern and its replacement, as two plain functions.
     Without a function, this gives a decorator.
     """
     if function is None and not modules_and_optimizers:
-        return functools.partial(jit, strict=strict)
+        return functools.partial(jit, strict=strict, rewrites=rewrites)
     if any(is_lazy(function) for is_lazy in _LAZY_KINDS):
         raise TypeError("stepjit.jit takes a plain function, not a generator or a coroutine")
     if not callable(function):
         raise TypeError(f"stepjit.jit takes a function first, not {type(function).__name__}")
-    return Step(function, modules_and_optimizers, strict)
+    return Step(function, modules_and_optimizers, strict, rewrites)

@@ -29,12 +29,33 @@ Stats.compiles
 Stats.fallbacks
 Step.explain(self, *, profile=False, trace=None)
 Step.export(self, path, *example_args, dynamic=None, results=(), name=None, target=None, cpu=None, embed_state=False)
+Step.save_graph(self, path, *example_args, dynamic=None)
+Step.stress(self, *example_args, calls=1000, threads=4, seed=0)
+StressReport.call_seconds
+StressReport.calls
+StressReport.compile_seconds
+StressReport.compiles
+StressReport.compiles_by_reason
+StressReport.evictions
+StressReport.fallbacks
+StressReport.first_mismatch
+StressReport.hit_rate
+StressReport.ill_conditioned
+StressReport.json(self)
+StressReport.mapping_growth
+StressReport.memory
+StressReport.mismatches
+StressReport.program
+StressReport.refused
+StressReport.rss_growth_bytes
+StressReport.threads
 UnsupportedError is Error
 __version__
 compile_fx(graph_module, example_inputs, *, strict=False)
-jit(function=None, /, *modules_and_optimizers, strict=False)
+jit(function=None, /, *modules_and_optimizers, strict=False, rewrites=())
 stats()
 """
+MADE_BY_THE_PACKAGE = (stepjit.Stats, stepjit.Step, stepjit.StressReport)
 
 
 def public(names):
@@ -44,7 +65,7 @@ def public(names):
 def describe(name, value):
     if isinstance(value, type) and issubclass(value, Exception):
         yield f"{name} is {', '.join(base.__name__ for base in value.__bases__)}"
-    elif callable(value) and value not in (stepjit.Stats, stepjit.Step):  # which only the package makes
+    elif callable(value) and value not in MADE_BY_THE_PACKAGE:
         parameters = inspect.signature(value).parameters.values()
         yield name + str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
     elif not callable(value):

@@ -153,3 +153,14 @@ Test(print, graphviz_draws_any_label) {
     assert_contains(picture, "&lt;&amp;&quot;&gt;");
     cr_assert_str_eq(assert_succeeds(shell("gc -n -e g.dot | awk '{print $1, $2}'")), "4 4\n");
 }
+
+TRACED(gives_an_address) {
+    return sj_tuple(sj_neg(args[0]), sj_handle(user));
+}
+
+Test(print, a_saved_graph_never_holds_an_address) {
+    sj_graph *graph = traced(SJ_TRACE_FAKE, gives_an_address, &(int){0}, ARGS(F32(2)));
+    assert_fails(sj_graph_save(graph, test_path("g.fx")), SJ_ERROR_UNSUPPORTED, "holds an address");
+    assert_succeeds(shell("test ! -e g.fx"));
+    reloaded(traced(SJ_TRACE_FAKE, gives_an_address, NULL, ARGS(F32(2))));
+}

@@ -6,12 +6,13 @@ calls for a parameter group, such as `torch.optim.adam.adam`, is replaced, and o
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._dispatcher import past_trap
 from .._recording.recorder import Recorder
 from .._tape import Operation, Slot
@@ -24,24 +25,22 @@ class Rule(NamedTuple):
     name: str
     lists: int  # how many lists of tensors it takes first: parameters, gradients and then states
     numbers: tuple[str, ...]
-    switches: tuple[str, ...] = ()
+    switches: tuple[str, ...]
 
     @property
     def module(self) -> Any:
         return sys.modules[f"torch.optim.{self.name}"]
 
 
-_BETAS = ("beta1", "beta2", "eps")
-RULES = (
-    Rule("sgd", 3, ("momentum", "dampening"), ("nesterov",)),
-    Rule("adam", 6, _BETAS, ("amsgrad", "decoupled_weight_decay")),
-    Rule("adagrad", 4, ("lr_decay", "eps")),
-    Rule("rmsprop", 6, ("alpha", "eps", "momentum"), ("centered",)),
-    Rule("adadelta", 5, ("rho", "eps")),
-    Rule("adamax", 5, _BETAS),
-    Rule("nadam", 6, (*_BETAS, "momentum_decay"), ("decoupled_weight_decay",)),
-    Rule("radam", 5, _BETAS, ("decoupled_weight_decay",)),
-)
+def _rules() -> Iterator[Rule]:
+    """One for each of the library's operators. Only its SGD counts steps where PyTorch's does not."""
+    for operator, states, settings in {it[0]: it for it in _native.optimizers()}.values():
+        name = operator.removeprefix("stepjit.").removesuffix("_")
+        numbers, switches = (tuple(it[0] for it in settings if it[1] == is_switch) for is_switch in (False, True))
+        yield Rule(name, 2 + states - (name == "sgd"), numbers, switches)
+
+
+RULES = tuple(_rules())
 
 
 def is_stock(function: Any, module: Any) -> bool:
@@ -101,11 +100,11 @@ class Update:
             tape.variables.add(slot := tape.literal(value if type(value) is float else float(value)))
             return slot
 
-        slots = {name: number(settings[name]) for name in ("lr", "weight_decay", *rule.numbers)}
+        slots = {name: number(settings[name]) for name in rule.numbers}
         # The operator leaves out a decay that it can see to be 0, and would be compiled again when that changes.
         decay = call(torch.ops.aten.scalar_tensor.default, slots["weight_decay"], dtype=torch.float64)
         slots["weight_decay"] = call(torch.ops.aten._local_scalar_dense.default, decay)
-        slots |= {name: tape.literal(bool(settings.get(name))) for name in ("maximize", *rule.switches)}
+        slots |= {name: tape.literal(bool(settings.get(name))) for name in rule.switches}
         if settings.get("found_inf") is not None:
             slots["found_inf"] = recorder.slot_of(settings["found_inf"])
         args = recorder.encode(lists)

@@ -15,6 +15,7 @@ from .._compiling.lowering import Lowering
 from .._deferring import hooks, threads
 from .._deferring.compilers import without_dynamo
 from .._native import Error, Tracer, Value
+from .._rewriting import Rule
 from .._sites import Site
 from .._tape import Operation, Slot, Tape
 from .checkpoints import call_without_checkpoint
@@ -128,8 +129,26 @@ class _Export:
         return results
 
 
+def prepare(
+    function: Callable[..., Any],
+    rules: list[Rule],
+    roots: Roots,
+    args: tuple[Any, ...],
+    dynamic: Mapping[str, Mapping[int, Dim]],
+) -> _Export:
+    if threads.current_run():
+        raise Error("a step cannot be exported from within a compiled step")
+    examples = Examples(function, args, dynamic)
+    hooks.install()
+    with torch.random.fork_rng(devices=()), without_dynamo, Loan() as loan:
+        random_state = torch.empty(2, dtype=torch.int64, device="cpu").random_()
+        loan.replace(vars(torch.utils.checkpoint), "_checkpoint_impl", call_without_checkpoint)
+        return contextvars.copy_context().run(_Export, Subject(function, roots, loan, rules), examples, random_state)
+
+
 def export(
     function: Callable[..., Any],
+    rules: list[Rule],
     roots: Roots,
     path: str | os.PathLike[str],
     args: tuple[Any, ...],
@@ -139,14 +158,7 @@ def export(
 ) -> None:
     if isinstance(results, str):
         raise TypeError(f"results takes a list of names, such as [{results!r}]")
-    if threads.current_run():
-        raise Error("a step cannot be exported from within a compiled step")
-    examples = Examples(function, args, dynamic)
-    hooks.install()
-    with torch.random.fork_rng(devices=()), without_dynamo, Loan() as loan:
-        random_state = torch.empty(2, dtype=torch.int64, device="cpu").random_()
-        loan.replace(vars(torch.utils.checkpoint), "_checkpoint_impl", call_without_checkpoint)
-        it = contextvars.copy_context().run(_Export, Subject(function, roots, loan), examples, random_state)
+    it = prepare(function, rules, roots, args, dynamic)
     names = [*results, *(name for name, _ in it.recording.results[len(results) :])]
     _native.export(
         os.fsencode(path), it.lower, it.arguments, [*it.state.tensors.items()], it.dimensions(), names, *options

@@ -21,7 +21,7 @@ from . import collectives
 from .examples import identifier
 
 # The settings that are reals even where they are written as 0.
-_REAL_SETTINGS = frozenset(("lr", "weight_decay", "betas", *(name for rule in RULES for name in rule.numbers)))
+_REAL_SETTINGS = frozenset(("betas", *(name for rule in RULES for name in rule.numbers)))
 _USUAL_NAMES = {"betas_0": "beta1", "betas_1": "beta2"}
 
 

@@ -22,6 +22,7 @@ from .._compiling.fragments import Fragment, extract
 from .._dispatcher import Bare
 from .._following.modes import Modes, unusual_mode
 from .._recording.operators import operator_of
+from .._rewriting import Rule, rewritten
 from .._sites import NOWHERE, Site, refusal
 from .._skipping.sources import Source, is_atom, is_number
 from .._skipping.tensors import GRAD, REQUIRES_GRAD
@@ -115,8 +116,8 @@ def _without_tracer() -> Iterator[None]:
 class Subject:
     """A step that is being exported."""
 
-    def __init__(self, function: Callable[..., Any], roots: Roots, loan: Loan) -> None:
-        self.function, self.roots, self.loan = function, roots, loan
+    def __init__(self, function: Callable[..., Any], roots: Roots, loan: Loan, rules: list[Rule]) -> None:
+        self.function, self.roots, self.loan, self.rules = function, roots, loan, rules
         code = getattr(function, "__code__", None)
         self.site = Site(code.co_filename, code.co_firstlineno) if code else NOWHERE
         if not _native.KNOWS_FRAMES:
@@ -135,10 +136,11 @@ class Subject:
     def watch(self, args: tuple[Any, ...]) -> Recording:
         run, modes = DryRun(DryQueue(), tensors_among(args)), Modes.current()
         watch = HaltingWatch(run, self.loan, self.site)
+        watch.calls.tensors.callbacks.update(id(getattr(rule.rewrite[1], "__code__", None)) for rule in self.rules)
         try:
             watch.attempt(self._hold_roots, watch.lender, args)
             with _without_tracer(), modes.entered(), contextlib.closing(watch.numbers):
-                call = run_dry(run, watch.call, (self.function, args, {}), self.site)
+                call = run_dry(run, rewritten(watch.call, self.rules), (self.function, args, {}), self.site)
                 has_changed_modes = Modes.current() != modes or watch.calls.changed_settings()
         except Halt as halt:
             problem = f"the step {halt.obstacle}, which an exported step cannot do"

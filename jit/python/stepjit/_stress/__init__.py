@@ -1,0 +1,1 @@
+"""Holds compiled code to eager mode: `Step.stress`, and the launcher's `--check`."""
