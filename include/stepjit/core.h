@@ -61,6 +61,7 @@ typedef SJ_ENUM_(sj_status) {
     SJ_ERROR_MEMORY,      // an allocation failed
     SJ_ERROR_UNSUPPORTED, // valid, but beyond what stepjit does or past one of its limits
     SJ_ERROR_INTERNAL,    // a fault in stepjit
+    SJ_ERROR_INTERRUPTED, // by sj_context_interrupt
 } sj_status;
 
 // The message of the calling thread's latest failure, such as
@@ -92,6 +93,10 @@ typedef struct sj_context sj_context;
 
 SJ_API sj_context *sj_context_create(void);
 SJ_API void sj_context_destroy(sj_context *context);
+
+// Makes the loops that are running in this context fail after their present turn, with SJ_ERROR_INTERRUPTED.
+// Any thread may call it, and so may a signal handler.
+SJ_API void sj_context_interrupt(sj_context *context);
 
 // Receives one message, without a final newline, on the thread that caused it.
 typedef void sj_log_fn(const char *topic, const char *message, void *user);

@@ -3,6 +3,7 @@
 #define STEPJIT_STEPJIT_H
 
 #include <stepjit/checkpoint.h>
+#include <stepjit/control.h>
 #include <stepjit/core.h>
 #include <stepjit/data.h>
 #include <stepjit/distributed.h>

@@ -69,6 +69,7 @@ static Graph *trace_once(Export *x, const sj_function *function, Policy *policy,
     Tracing tracing = {x, function, {policy, NULL, starts_dynamic, &tracing}, examples};
     x->provenances.count = 0;
     Trace *t = trace_create(function->context, graph_create(x->arena, NULL));
+    t->is_exported = true;
     t->make_facet = make_facet;
     t->dynamic_user = &tracing;
     trace_finish(t, trace_run(t, function->fn, function->user, trace_arguments(t, args, count)));

@@ -1,6 +1,7 @@
 #include "lib/base/context.h"
 
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,10 +21,19 @@ struct sj_context {
     const char *topics;
     sj_log_fn *log;
     void *log_user;
+    atomic_uint interrupts;
 };
 
 const char *sj_version(void) {
     return SJ_VERSION;
+}
+
+void sj_context_interrupt(sj_context *context) {
+    if (context) context->interrupts++;
+}
+
+unsigned context_interrupts(const sj_context *context) {
+    return context->interrupts;
 }
 
 sj_context *sj_context_create(void) {

@@ -6,6 +6,9 @@
 bool log_enabled(const sj_context *context, const char *topic);
 PRINTF_LIKE(3) void log_message(const sj_context *context, const char *topic, const char *format, ...);
 
+// The number of calls of sj_context_interrupt so far.
+unsigned context_interrupts(const sj_context *context);
+
 // Describes state of which a context has at most one, such as the linker. Its address is its identity.
 typedef struct Service {
     void *(*create)(sj_context *context); // may ask for other services

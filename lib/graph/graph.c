@@ -45,6 +45,12 @@ void graph_unlink(Graph *graph, Node *node) {
     *(node->next ? &node->next->previous : &graph->last) = node->previous;
 }
 
+bool graph_has_trait(const Graph *graph, unsigned trait) {
+    FOR_NODES (node, graph)
+        if (node->op && node->op->traits & trait) return true;
+    return false;
+}
+
 bool graph_is_typed(const Graph *graph) {
     FOR_NODES (node, graph)
         if (node->kind == NODE_PLACEHOLDER || node->op) return node->type;

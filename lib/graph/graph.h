@@ -85,6 +85,8 @@ void graph_unlink(Graph *graph, Node *node);
 // Unlinks the nodes that `may_go` accepts and that no remaining node uses.
 void graph_remove_unused(Graph *graph, bool may_go(const Node *node));
 
+// Whether one of its operators has the Trait.
+bool graph_has_trait(const Graph *graph, unsigned trait);
 bool graph_is_typed(const Graph *graph);
 // Clears what autograd has left in a finished graph, so that it can be edited.
 void graph_forget_tracing(Graph *graph);

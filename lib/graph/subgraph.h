@@ -6,6 +6,8 @@
 
 #include "lib/graph/owner.h"
 
+enum { MAX_GRAPH_DEPTH = 16 }; // the outermost graph included
+
 typedef sj_status SubgraphCall(const Subgraph *subgraph, const sj_data *args, int count, sj_data *result);
 
 struct Subgraph {

@@ -8,15 +8,14 @@
 #include "lib/base/context.h"
 #include "lib/text/samples.h"
 #include "lib/text/text.h"
-#include "lib/trace/bindings.h"
-#include "lib/trace/trace.h"
+#include "lib/trace/replay.h"
 
 typedef struct Inference {
     Trace *t;
     Bindings bindings;
     Value *values;  // by node id
     bool *is_known; // likewise
-    bool lacks_operand;
+    bool may_copy_views, lacks_operand;
 } Inference;
 
 static Dims bound_dims(const Inference *inference, Dims dims) {
@@ -48,7 +47,8 @@ static sj_status try_call(Inference *inference, const Node *node, Value args) {
     TRY_STATUS();
     ERROR_PLACE(node->site, node->op->short_name);
     inference->t->hidden = 0; // as a failure may have left it
-    inference->values[node->id] = trace_apply(inference->t, node->op, args.items, args.count);
+    inference->values[node->id] =
+        replay_call(&(Replay){inference->t, .may_copy_views = inference->may_copy_views}, node, args);
     return SJ_OK;
 }
 
@@ -91,7 +91,7 @@ bool graph_try_infer(sj_context *context, const Graph *graph, const Number *symb
     Trace *t = trace_create(context, graph_create(scratch, NULL));
     Inference inference = {t, bindings_create(scratch, graph->symbols, t->symbols),
                            NEW_ARRAY(scratch, Value, graph->node_count),
-                           NEW_ARRAY(scratch, bool, graph->node_count)};
+                           NEW_ARRAY(scratch, bool, graph->node_count), may_copy_views(graph)};
     for (int i = 0; i < graph->symbols->symbols.count; i++) {
         const Symbol *symbol = &graph->symbols->symbols.items[i];
         inference.bindings.of[i] = sym_symbol(t->symbols, symbol->name, symbol->sym->type, symbols[i],

@@ -1,14 +1,14 @@
-// Indentation means nothing here, as pasting tends to spoil it. FX prints an inner graph as a class after the
-// function that names it, depth first, and that tells which class belongs to which.
+// FX prints an inner graph as an indented class after the function that it belongs to, depth first, even if
+// that function no longer uses it. Where pasting has spoilt the indentation, the names tell which class
+// belongs to which.
 #include "lib/text/outline.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "lib/base/strings.h"
+#include "lib/graph/subgraph.h"
 #include "lib/text/syntax.h"
-
-enum { MAX_GRAPH_DEPTH = 16 };
 
 typedef struct Attribute {
     const char *name;
@@ -24,6 +24,7 @@ typedef struct Scanner {
     Outline next;    // what is known so far of the next function
     Outline *latest; // function
     bool is_in_body, is_forward;
+    bool is_apart; // other text has come since the latest function
 } Scanner;
 
 static bool has_name(const void *attribute, const void *name) {
@@ -44,22 +45,40 @@ static const char *name_at(Scanner *s, const char *at) {
     return parse_name(&(Parser){s->arena, s->source, at});
 }
 
+static Outline *outer_by_indentation(const Scanner *s, const Outline *outline) {
+    Outline *outer = s->is_apart ? NULL : s->latest;
+    while (outer && outer->column >= outline->column) outer = outer->outer;
+    bool is_another_graph = outer && !outer->outer && same_string(outer->name, outline->name);
+    return is_another_graph ? NULL : outer;
+}
+
+static Attribute *attribute_without_graph(const Outline *outer, const char *name) {
+    Attribute *attribute = attribute_named(outer, name);
+    return attribute && !attribute->graph ? attribute : NULL;
+}
+
+static void find_outer(const Scanner *s, Outline *outline) {
+    outline->outer = outer_by_indentation(s, outline);
+    for (Outline *outer = s->latest; outer && !outline->outer; outer = outer->outer)
+        if (attribute_without_graph(outer, outline->name)) outline->outer = outer;
+    if (!outline->outer) return;
+    outline->depth = outline->outer->depth + 1;
+    Attribute *attribute = attribute_without_graph(outline->outer, outline->name);
+    if (attribute) attribute->graph = outline;
+}
+
 static void begin_function(Scanner *s, const char *at) {
     Outline *outline = arena_copy(s->arena, &s->next, sizeof *outline);
     outline->at = at;
+    outline->column = (int)(at - line_start(s->source, at));
     s->next = (Outline){.heading = at};
-    for (Outline *outer = s->latest; outer && outline->name && !outline->outer; outer = outer->outer) {
-        Attribute *attribute = attribute_named(outer, outline->name);
-        if (!attribute || attribute->graph) continue;
-        attribute->graph = outline;
-        outline->outer = outer;
-        outline->depth = outer->depth + 1;
-    }
+    if (outline->name) find_outer(s, outline);
     EXPECT(outline->depth < MAX_GRAPH_DEPTH, s->source, at, "graphs are nested more than %d deep",
            MAX_GRAPH_DEPTH);
     if (!outline->outer) PUSH(s->arena, s->found, outline);
     s->latest = outline;
     s->is_in_body = true;
+    s->is_apart = false;
     s->is_forward = same_string(name_at(s, at), "forward");
     outline->is_printed = same_string(name_at(s, at), LISTED_FUNCTION);
 }
@@ -89,6 +108,9 @@ static void scan_line(Scanner *s, const char *at, const char *line) {
         s->is_in_body = false;
     } else if (title && strstr(title, " =====")) {
         s->next.title = format(s->arena, "%.*s", (int)(strstr(title, " =====") - title), title);
+        s->is_apart = true;
+    } else {
+        s->is_apart |= *line && !s->is_in_body;
     }
     if (!s->is_in_body) return;
     scan_body(s, line);

@@ -12,7 +12,7 @@ typedef struct Outline {
     bool is_printed;     // it looks as if FX had printed it, and not as if a person had written it
     Table attributes;    // the names after `self.` in it, as Attribute
     struct Outline *outer;
-    int depth;
+    int depth, column;
 } Outline;
 
 // The graph that `choice` names or numbers. It may be NULL if there is only one.

@@ -156,6 +156,7 @@ const char *spelling_annotation(Spelling *spelling, const Node *node) {
 const PythonModule python_modules[PYTHON_MODULE_COUNT] = {
     {"functional.", "torch.nn.functional."},
     {"autocast_mode.", "torch.amp.autocast_mode."},
+    {"grad_mode.", "torch.autograd.grad_mode."},
     {"Tensor.", "torch.Tensor."},
     {"_C.", "torch._C."},
     {"torch.", "torch."},

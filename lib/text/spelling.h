@@ -34,7 +34,7 @@ typedef struct PythonModule {
     const char *space, *module; // each with its dot
 } PythonModule;
 
-enum { PYTHON_MODULE_COUNT = 8 };
+enum { PYTHON_MODULE_COUNT = 9 };
 extern const PythonModule python_modules[PYTHON_MODULE_COUNT];
 
 // As Python names it: "torch.ops.aten.add.Tensor", "operator.add".

@@ -135,6 +135,8 @@ Value autograd_seed(Trace *t, Value output) {
 }
 
 void autograd_backward(Trace *t, Value loss) {
+    REQUIRE(!t->inner_depth, SJ_ERROR_ARGUMENT,
+            "gradients cannot be accumulated in a branch or a loop; use sj_gradient there");
     Value seed = autograd_seed(t, loss), leaves = value_nest(t->arena, VALUE_LIST, NULL, t->leaves.count);
     for (int i = 0; i < leaves.count; i++) leaves.items[i] = value_node(t->leaves.items[i]);
     bool was_enabled = t->grad_enabled;

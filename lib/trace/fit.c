@@ -149,12 +149,6 @@ static bool *find_entangled(Arena *arena, const Replay *replay) {
     return is_entangled;
 }
 
-static bool has_trait(const Graph *graph, Trait trait) {
-    FOR_NODES (node, graph)
-        if (node->op && node->op->traits & trait) return true;
-    return false;
-}
-
 // The strides that a traced tensor had, if they differ from the value's. A written annotation promises none.
 static bool expects_other_strides(const Replay *replay, const Node *node, Dims *strides) {
     if (!node->type || node->type->kind != TYPE_TENSOR) return false;
@@ -178,7 +172,7 @@ static void fit_layout(Replay *replay, const Input *input, const Effects *effect
     if (is_read_only && strides_are_injective(&type_of(*value)->sizes, &strides))
         *value = Call("stepjit.copy", *value, strides);
     else
-        REQUIRE(!has_trait(replay->graph, OP_ADDRESSES), SJ_ERROR_SHAPE,
+        REQUIRE(!graph_has_trait(replay->graph, OP_ADDRESSES), SJ_ERROR_SHAPE,
                 "the graph addresses its input '%s' by the strides %s, but it got %s",
                 name_of(replay, input->node), Describe(strides), Describe(type_of(*value)->strides));
 }

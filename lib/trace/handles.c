@@ -40,7 +40,8 @@ Value handle_value(Trace *t, sj_value handle) {
             "this value belongs to another trace, or to one that has ended; pass it in as an argument");
     Value value = *(const Value *)handle.value_;
     REQUIRE(t->hidden || !has_hidden(value), SJ_ERROR_ARGUMENT,
-            "this value was made while recording was paused, so the graph does not have it");
+            "this value was made while recording was paused, or inside a branch or a loop, so the graph does "
+            "not have it");
     return value;
 }
 

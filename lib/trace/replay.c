@@ -1,6 +1,7 @@
 #include "lib/trace/replay.h"
 
 #include "lib/graph/subgraph.h"
+#include "lib/trace/call.h"
 #include "lib/trace/leaf.h"
 
 const char *replay_string(Replay *replay, const char *text) {
@@ -22,8 +23,28 @@ Value replay_translate(Replay *replay, Value value) {
     return value_keyed(key, copy);
 }
 
+bool may_copy_views(const Graph *graph) {
+    return !graph_is_typed(graph) && !graph_has_trait(graph, OP_MUTATES);
+}
+
+// PyTorch could take these views. We may not, as a text seldom says what strides its inputs had, and as no
+// view can start at a position that is computed.
+static bool take_view_or_copy(Trace *t, const Op *op, Value args, Value *result) {
+    const Value *arg = args.items;
+    if (op == op_named("aten.view.default") || op == op_named("aten._unsafe_view.default")) {
+        *result = Reshape(arg[0], arg[1]);
+        return true;
+    }
+    if (op != op_named("aten.select.int") || !is_stored(arg[2]) || is_tensor(arg[2])) return false;
+    Value index = Full((Dims){0}, arg[2], SJ_I64);
+    *result = Call("aten.index.Tensor", Call("aten.movedim.int", arg[0], arg[1], 0), List(index));
+    return true;
+}
+
 Value replay_call(Replay *replay, const Node *node, Value args) {
     Trace *t = replay->t;
+    Value result;
+    if (replay->may_copy_views && take_view_or_copy(t, node->op, args, &result)) return result;
     if (!(node->op->traits & OP_UNKNOWN)) return trace_apply(t, node->op, args.items, args.count);
     // Its name may have been registered since, with a schema that takes the arguments as they were written.
     args = as_written(t->arena, node->op, args);
@@ -54,6 +75,7 @@ Value replay_run(Replay *replay, Value args) {
     replay->values = NEW_ARRAY(t->arena, Value, graph->node_count);
     replay->bindings = bindings_create(t->arena, graph->symbols, t->symbols);
     replay_bind_inputs(replay, args);
+    replay->may_copy_views = !t->is_untyped && may_copy_views(graph);
     t->graph->relies_on_overlaps |= graph->relies_on_overlaps;
 
     sj_site site = t->site;

@@ -19,6 +19,7 @@ struct Replay {
     void *user;
     bool ignores_sizes; // and the dtypes and strides that the inputs declare, as a replacement does
 
+    bool may_copy_views;
     Value *values; // by node id
     Bindings bindings;
     Table strings; // the graph's -> the trace's copies
@@ -30,6 +31,9 @@ Value replay_call(Replay *replay, const Node *node, Value args);
 // One of the graph's values or strings, in the trace. The string may be NULL.
 Value replay_translate(Replay *replay, Value value);
 const char *replay_string(Replay *replay, const char *text);
+
+// Whether the graph is untyped and writes nothing, so that it cannot tell a view from a copy.
+bool may_copy_views(const Graph *graph);
 
 Value graph_replay(Trace *t, const Graph *graph, Value args);
 

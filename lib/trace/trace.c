@@ -150,6 +150,11 @@ Value trace_unpack(Trace *t, Node *node) {
     return unpack(t, node, t->graph->storage_count);
 }
 
+void trace_catch_up(Trace *t, Node *node) {
+    trace_unpack(t, node);
+    if (computes(t) && node->op->evaluate) node->op->evaluate(node->op, node->args.items, node->type);
+}
+
 static void release_hidden_memory(Trace *t, int first_held) {
     int kept = first_held;
     for (int i = first_held; i < t->holding.count; i++) {
@@ -161,6 +166,14 @@ static void release_hidden_memory(Trace *t, int first_held) {
     t->holding.count = kept;
 }
 
+// The random state is advanced where a branch or a loop is inlined.
+static bool writes_outside(const Trace *t, const Op *op, Value args) {
+    if (!t->inner_depth || !(op->traits & OP_MUTATES) || !is_stored(args.items[0])) return false;
+    const Storage *storage = type_of(args.items[0])->storage;
+    const Input *input = storage_input(t->graph, storage);
+    return input ? !input->is_random_state : storage->id < t->first_writable;
+}
+
 static Value record(Trace *t, const Op *op, Value args) {
     int first_storage = t->graph->storage_count, first_held = t->holding.count;
     if (op->infer) {
@@ -169,6 +182,9 @@ static Value record(Trace *t, const Op *op, Value args) {
                 SJ_ERROR_ARGUMENT, "a tensor of the graph cannot be written while recording is paused");
         REQUIRE(!is_write || !type_of(args.items[0])->storage->is_read_only, SJ_ERROR_ARGUMENT,
                 "it writes to a tensor that is read-only");
+        REQUIRE(
+            !writes_outside(t, op, args), SJ_ERROR_ARGUMENT,
+            "a branch or a loop may write only to tensors that it has made; give the new value as a result");
         Node *node = add_call(t, op, args, op->infer(t, op, args.items));
         Value result = unpack(t, node, first_storage);
         if (!computes(t) || !op->evaluate) return result;
@@ -214,7 +230,7 @@ static void refuse_bools(Trace *t, Value args) {
 Value trace_call(Trace *t, const Op *op, Value args) {
     if (t->autocast.is_on && !t->is_untyped && (!(op->traits & OP_INLINE) || autocast_applies(op)))
         return call_under_autocast(t, op, args);
-    t->traits_met |= op->traits;
+    if (!op->compose) t->traits_met |= op->traits;
     Value result;
     if (op->pointwise && op->pointwise->fold(t, op, args.items, &result)) return result;
     if (t->is_untyped) return record_untyped(t, op, args);

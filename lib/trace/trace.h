@@ -45,8 +45,9 @@ struct sj_trace {
     Graph *graph;
 
     // Set before anything is recorded
-    bool is_real;    // evaluates what it records
-    bool is_untyped; // infers nothing
+    bool is_real;     // evaluates what it records
+    bool is_untyped;  // infers nothing
+    bool is_exported; // its code will run without the library, so loops are unrolled
     OpFilter *decomposes;
     Table decompositions;      // the user's, by operator
     DynamicFilter *is_dynamic; // NULL bakes in everything
@@ -61,6 +62,8 @@ struct sj_trace {
     const char *subject;
     int hidden, auxiliary;  // depths of nesting in which nodes are marked so
     int inferring;          // and in which nothing is evaluated
+    int inner_depth;        // and of branches and loops
+    int first_writable;     // the id of the first storage that the innermost of those has made
     bool is_paused;         // by the user, which counts as a depth of `hidden`
     Table captured;         // tensor or cell -> Node
     Vec(Storage *) holding; // those with real memory
@@ -70,7 +73,7 @@ struct sj_trace {
     const char *replayed_range; // of the node that is being replayed, which prevails
 
     Autocast autocast;
-    unsigned traits_met; // of all the operators that were applied, hidden ones too
+    unsigned traits_met; // of all the primitives that were applied, hidden ones too; OP_RANDOM after a draw
 
     bool grad_enabled;
     Vec(struct Record *) tape;
@@ -108,6 +111,9 @@ Value trace_apply(Trace *t, const Op *op, const Value *args, int count);
 Value trace_infer(Trace *t, const Op *op, Value args);
 // The value of a typed node, as operators take it. For a nest, that takes new getitem nodes.
 Value trace_unpack(Trace *t, Node *node);
+// Gives data to a primitive's tensor that was recorded while nothing was evaluated, if the trace now
+// evaluates.
+void trace_catch_up(Trace *t, Node *node);
 const Type *type_of_result(Trace *t, Value result);
 
 // A node at the present place. Inputs and the output are never hidden.

@@ -50,6 +50,23 @@ def control(x, layer):
     return scan(lambda carry, row: (carry + row, carry * row), torch.ones(4), x)[1]
 
 
+def nested(x, layer):
+    def inner(x):
+        return torch.cond(x[0, 0] > 0, layer, lambda x: x * 2, (x,))
+
+    with torch.inference_mode():
+        scale = x.cos()
+    return torch.cond(x.abs().mean() > 0, inner, lambda x: layer(x).tanh(), (x * scale.clone(),))
+
+
+def recurrence(x, layer):
+    def turn(h, row):
+        h = layer(h + row).tanh()
+        return h, h.clone()
+
+    return scan(turn, torch.zeros(2, 4), x, dim=1, reverse=True)[1]
+
+
 def counting(x):
     return torch.while_loop(lambda i, x: x.abs().sum() < 50, lambda i, x: (i + 1, x * 2), (torch.tensor(0), x))
 
@@ -97,6 +114,9 @@ def small_models():
         "subscripts": (Apply(subscripts, nn.Linear(4, 4)), x),
         "modes": (Apply(modes, nn.Linear(4, 4)), x),
         "control": (Apply(control, nn.Linear(4, 4)), x),
+        "nested": (Apply(nested, nn.Linear(4, 4)), x),
+        "recurrence": (Apply(recurrence, nn.Linear(4, 4)), torch.randn(2, 5000, 4)),
+        "attention": (Apply(lambda x, f: f(x, x, x)[0], nn.MultiheadAttention(4, 2, batch_first=True)), sequence),
         "counting": (Apply(counting), x),
         "map": (Apply(lambda x: map_rows(lambda row, y: row.sin() + y, x, x[0].clone())), x),
         "checkpoint": (

@@ -1,5 +1,6 @@
 #include "manual.h"
 
+#include "Branches_and_loops.h"
 #include "Decompositions.h"
 #include "Editing.h"
 #include "Interpreting.h"
@@ -34,6 +35,10 @@ int main(void) {
     EXPECT(traced && !has(rerun, "aten.sub"));
 #include "Editing.inc"
     EXPECT(first_of(context, sj_graph_run, graph, args, 2) == 0.5);
+    sj_data state = sj_data_tensor(sj_tensor_create(SJ_F32, 2, (int64_t[]){1, 1})),
+            inputs = sj_data_tensor(sj_tensor_create(SJ_F32, 3, (int64_t[]){5, 1, 1}));
+    EXPECT(sj_evaluate(context, recurrence, NULL, (sj_data[]){state, inputs, state}, 3, &result) == SJ_OK &&
+           sj_tensor_numel(result.tensor) == 5);
 
     sj_module *model = sj_model_create(context);
     sj_add_linear(model, "layer", 2, 2, NULL);

@@ -4,10 +4,11 @@
 #include "tools/bench/bench.h"
 
 extern const Benchmark aot_benchmark, demo_benchmark, matmul_benchmark, guards_benchmark, peak_benchmark,
-    recompiles_benchmark;
+    recompiles_benchmark, loops_benchmark;
 
 static const Benchmark *const benchmarks[] = {&peak_benchmark, &demo_benchmark,   &matmul_benchmark,
-                                              &aot_benchmark,  &guards_benchmark, &recompiles_benchmark};
+                                              &aot_benchmark,  &guards_benchmark, &recompiles_benchmark,
+                                              &loops_benchmark};
 
 static const Benchmark *benchmark_named(const char *name) {
     for (int i = 0; i < COUNT_OF(benchmarks); i++)

@@ -55,6 +55,7 @@ Value random_bits_of(Trace *t, Value seed, Value draw, Dims sizes) {
 }
 
 Value draw_bits(Trace *t, Dims sizes) {
+    t->traits_met |= OP_RANDOM;
     Value state = random_state(t), seed = View(Narrow(state, 0, SEED, 1), (Dims){0});
     Value bits = random_bits_of(t, seed, View(Narrow(state, 0, DRAWS, 1), (Dims){0}), sizes);
     Assign(state, Add(state, positions(t, size_of(state, 0), 0, 1))); // 0 to the seed, 1 to the draws

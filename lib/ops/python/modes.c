@@ -8,6 +8,17 @@ SWITCH(set_grad_enabled, "_C::_set_grad_enabled(bool mode) -> ()") {
     return NONE;
 }
 
+// Gives whether gradients were recorded.
+SWITCH(enter_inference_mode, "grad_mode::_enter_inference_mode(bool mode) -> bool") {
+    bool was_enabled = t->grad_enabled;
+    t->grad_enabled = !hint_of(args[0]);
+    return value_bool(was_enabled);
+}
+
+SWITCH(exit_inference_mode, "grad_mode::_exit_inference_mode(bool outer) -> ()") {
+    return Call("_C._set_grad_enabled", args[0]);
+}
+
 // Gives the dtype that was in force, or None.
 SWITCH(enter_autocast, "autocast_mode::_enter_autocast(str device_type, ScalarType? dtype=None, bool "
                        "enabled=True, bool? cache_enabled=None) -> Any") {

@@ -61,7 +61,7 @@ Test(control, a_nan_in_the_other_branch_spoils_no_gradient) {
 }
 
 Test(control, refuses_branches_that_write_draw_or_differ) {
-    const char *const cases[][2] = {{"x.add_(1)", "read-only"},
+    const char *const cases[][2] = {{"x.add_(1)", "may write only to tensors that it has made"},
                                     {"torch.rand_like(x)", "random numbers"},
                                     {"x[1:]", "must agree in dtypes and sizes"}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -107,6 +107,8 @@ Test(control, no_gradient_flows_through_what_a_graph_does_without_one) {
     const char *const texts[] = {
         "def f(x, i):\n torch._C._set_grad_enabled(False)\n y = x * x\n torch._C._set_grad_enabled(True)\n "
         "return x * y",
+        "def f(x, i):\n m = torch.autograd.grad_mode._enter_inference_mode(True)\n y = x * x\n"
+        " torch.autograd.grad_mode._exit_inference_mode(m)\n return x * y",
         "def f(self, x, i):\n return x * torch.ops.higher_order.wrap_with_set_grad_enabled(False, self.g, "
         "x)\n"
         "class g:\n def forward(self, x):\n  return x * x",
@@ -133,4 +135,24 @@ Test(control, the_constants_of_inner_graphs_are_saved_under_their_paths) {
     sj_data x = sj_data_tensor(VECTOR(3));
     cr_assert(first_of(function, ARGS(x, index_of(0))) == 6 &&
               first_of(function, ARGS(x, index_of(2))) == 10);
+}
+
+static double value_of(const char *text, const sj_data *args, int count) {
+    return first_of(compiled(parsed(text)), args, count);
+}
+
+Test(control, a_graph_that_is_no_longer_used_takes_no_other_ones_place) {
+    const char *text = "class M:\n def forward(self, x):\n  return self.a(x) + self.b(x)\n"
+                       " class a:\n  def forward(self, x):\n   return x * 10\n"
+                       "  class b:\n   def forward(self, x):\n    return x * 1000\n"
+                       " class b:\n  def forward(self, x):\n   return x\n";
+    cr_assert_eq(value_of(text, ARGS(sj_data_tensor(VECTOR(2)))), 22);
+}
+
+Test(control, a_view_that_we_cannot_take_is_a_copy_unless_the_graph_writes) {
+    sj_data x = sj_data_tensor(tensor_of(SJ_F32, SIZES(2, 2), VALUES(1, 2, 3, 4)));
+    cr_assert_eq(value_of("def f(x, i):\n return x.t().view(4).select(0, i.item())", ARGS(x, index_of(-2))),
+                 2);
+    assert_fails(sj_call(compiled(parsed("def f(x):\n return x.t().view(4).add_(1)")), ARGS(x), NULL),
+                 SJ_ERROR_SHAPE, "cannot be viewed");
 }
