@@ -204,10 +204,34 @@ static void learn_all(SymTable *table, const Sym *fact) {
     }
 }
 
+// From symbol * factor == other, where the factor divides `other` and is not 0 now: symbol == other / factor.
+// NULL if it has no such symbol. The newest is tried first.
+static const Sym *solved_for_factor(const Sym *product, const Sym *other) {
+    for (int i = product->kind == SYM_MUL ? product->count - 1 : -1; i >= 0; i--) {
+        const Sym *symbol = product->operands[i];
+        const Sym *factor = symbol->kind == SYM_SYMBOL ? sym_exact_div(product, symbol) : NULL;
+        const Sym *quotient = factor && factor->hint.integer ? sym_exact_div(other, factor) : NULL;
+        if (quotient && !mentions(quotient, symbol)) return sym_eq(symbol, quotient);
+    }
+    return NULL;
+}
+
+// A reshape equates two counts of elements. What implies that and removes a symbol is guarded in its place,
+// though it asks for more where both counts are 0.
+static const Sym *as_replacement(const Sym *fact) {
+    if (fact->kind != SYM_EQ || fact->operands[0]->type != NUMBER_INT || !fact->hint.integer) return fact;
+    const Sym *older = fact->operands[0], *newer = fact->operands[1];
+    if (older->kind != SYM_MUL || newer->kind != SYM_MUL) return fact;
+    const Sym *solved = solved_for_factor(newer, older);
+    if (!solved) solved = solved_for_factor(older, newer);
+    return solved ? solved : fact;
+}
+
 void sym_assume(const Sym *condition) {
     SymTable *table = condition->table;
     const Sym *fact = sym_resolve(condition);
     if (sym_known(fact)) return;
+    fact = as_replacement(fact);
     PUSH(table->arena, table->guards, {fact, table->site});
     learn_all(table, fact);
 }

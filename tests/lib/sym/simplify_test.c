@@ -259,6 +259,18 @@ Test(simplify, a_guard_is_recorded_once_and_an_equality_removes_a_symbol) {
     cr_assert(sym_specialize(a).integer == 3 && sym_is(sum, 9));
 }
 
+Test(simplify, equal_counts_of_elements_remove_a_symbol) {
+    SymTable *table = sym_table_create(test_arena());
+    const Sym *batch = size_symbol(table, 3), *length = size_symbol(table, 5),
+              *heads = size_symbol(table, 12);
+    cr_assert(
+        sym_decide(sym_eq(sym_scale(sym_mul(batch, length), 128), sym_scale(sym_mul(heads, length), 32))));
+    cr_assert(sym_same(heads, sym_scale(batch, 4)));
+    const Sym *none = size_symbol(table, 0), *other = size_symbol(table, 7);
+    cr_assert(sym_decide(sym_eq(sym_mul(none, length), sym_mul(none, other))));
+    cr_assert(!sym_same(length, other));
+}
+
 Test(simplify, an_expression_that_a_guard_settles_stays_settled) {
     SymTable *table = sym_table_create(test_arena());
     const Sym *a = size_symbol(table, 3), *b = size_symbol(table, 3), *c = size_symbol(table, 3),
