@@ -33,6 +33,7 @@ typedef enum Trait {
     OP_STARTS = 1 << 22,       // a collective that goes on until a later one waits for it
     OP_HAS_BYPRODUCTS = 1 << 24, // its gradient rule holds only if nothing flows back to its later results
     OP_SCALES = 1 << 25,         // in half precision, a second operand of one element is not rounded first
+    OP_SCATTERS = 1 << 26,       // gives its first argument, with an element changed for each of its fourth
 } Trait;
 
 typedef enum ParameterKind {

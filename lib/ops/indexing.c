@@ -145,7 +145,7 @@ GRADIENT(scatter_gradient) {
 
 // A copy of `self` into which the elements of `src` are combined, in the order of `dim`.
 PRIMITIVE(scatter, "stepjit::scatter(Tensor self, int dim, Tensor index, Tensor src, str combine) -> Tensor",
-          .evaluate = scatter_evaluate, .gradient = scatter_gradient,
+          .traits = OP_SCATTERS, .evaluate = scatter_evaluate, .gradient = scatter_gradient,
           .examples = "x[n,4], 1, i64[1,6](0..4), x[n,6], 'sum'; x[4], 0, i64[2]{-3,9}, x[2], 'replace'") {
     Dims sizes = indexed_sizes(t, args[0], args[1], args[2]);
     scatter_combiner(args[4].text);

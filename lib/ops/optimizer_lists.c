@@ -55,14 +55,18 @@ static Value operand(Trace *t, Value x, bool is_fused) {
     return is_none(x) || !is_fused ? x : Cast(x, dtype_arithmetic(dtype_of(x)));
 }
 
-// Whether it is likely to be mostly zeros, as an embedding's gradient is: a few elements scattered into many.
-static bool is_sparse(Value grad) {
-    enum { FEWEST_ZEROS_AN_ELEMENT = 2 };
+// The share of a gradient's elements that are likely to be other than 0. An embedding's has few.
+static double density_of(Value grad) {
     const Node *node = grad.node;
     while (node->op && node->op->traits & (OP_COPY | OP_ALIASES)) node = node->args.items[0].node;
-    if (node->op != op_named("stepjit.scatter")) return false;
+    if (!node->op || !(node->op->traits & OP_SCATTERS)) return 1;
     const Value *args = node->args.items;
-    return numel_of(args[3])->hint.integer < numel_of(args[0])->hint.integer / FEWEST_ZEROS_AN_ELEMENT;
+    return (double)numel_of(args[3])->hint.integer / (double)MAX(1, numel_of(args[0])->hint.integer);
+}
+
+// An element that is updated on its own costs about twice as much, as the hardware does not prefetch it.
+static bool pays_to_skip_zeros(Value grad) {
+    return 2 * density_of(grad) < 1;
 }
 
 // Says that an element without a gradient keeps its old value, so that compiled code need not touch it.
@@ -91,7 +95,7 @@ static void update_row(Trace *t, Update u, UpdateRule *rule, bool is_fused, Valu
 
     const Update before = u;
     rule(t, &u);
-    if (!is_none(u.rests) && is_sparse(row.items[GRADS])) spare_resting(t, &u, &before);
+    if (!is_none(u.rests) && pays_to_skip_zeros(row.items[GRADS])) spare_resting(t, &u, &before);
     row.items[PARAMETERS] = u.parameter;
     for (int i = 0; i < steps - FIRST_STATE; i++)
         if (!value_equal(u.states[i], before.states[i])) row.items[FIRST_STATE + i] = u.states[i];
