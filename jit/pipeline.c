@@ -36,6 +36,10 @@ static void run_concat_slices(Compilation *c, bool enabled) {
     if (enabled) c->graph = concatenate_slices(c->context, c->graph);
 }
 
+static void run_skip_rows(Compilation *c, bool enabled) {
+    if (enabled) c->graph = skip_rows(c->context, c->graph, c->target.long_side, is_not_lowered);
+}
+
 static void run_concat_k(Compilation *c, bool enabled) {
     if (enabled) c->graph = concatenate_along_k(c->context, c->graph);
 }
@@ -95,17 +99,18 @@ static const struct Pass {
     {"cse", STAGE_PRIMITIVES, true, run_cse},                           // equal calls become one
     {"dce", STAGE_PRIMITIVES, true, run_dce},                           // unused calls go
     {"concat_slices", STAGE_PRIMITIVES, true, run_concat_slices},       // padded slices are concatenated
-    {"split_k", STAGE_PRIMITIVES, true, run_split_k},                   // deep products split in pieces
-    {"concat_k", STAGE_PRIMITIVES, true, run_concat_k},                 // sums of products become one
-    {"rematerialize", STAGE_PRIMITIVES, true, run_rematerialize},       // cheap values are computed again
-    {"winograd", STAGE_PLAN, true, run_winograd},                       // 3x3 convolutions multiply less
-    {"lower", STAGE_PLAN, false, run_lower},      // nodes become statements over buffers
-    {"in_place", STAGE_PLAN, true, run_in_place}, // some temporaries become their inputs
-    {"fuse", STAGE_PLAN, true, run_fuse},         // statements share kernels
-    {"chain", STAGE_PLAN, true, run_chain},       // kernels share rows, between barriers
-    {"localize", STAGE_PLAN, true, run_localize}, // what stays in a chain keeps one block
-    {"reuse", STAGE_PLAN, true, run_reuse},       // temporaries share memory
-    {"generate", STAGE_SSA, false, run_generate}, // kernels become functions
+    {"skip_rows", STAGE_PRIMITIVES, true, run_skip_rows},         // products leave out what is not needed
+    {"split_k", STAGE_PRIMITIVES, true, run_split_k},             // deep products split in pieces
+    {"concat_k", STAGE_PRIMITIVES, true, run_concat_k},           // sums of products become one
+    {"rematerialize", STAGE_PRIMITIVES, true, run_rematerialize}, // cheap values are computed again
+    {"winograd", STAGE_PLAN, true, run_winograd},                 // 3x3 convolutions multiply less
+    {"lower", STAGE_PLAN, false, run_lower},                      // nodes become statements over buffers
+    {"in_place", STAGE_PLAN, true, run_in_place},                 // some temporaries become their inputs
+    {"fuse", STAGE_PLAN, true, run_fuse},                         // statements share kernels
+    {"chain", STAGE_PLAN, true, run_chain},                       // kernels share rows, between barriers
+    {"localize", STAGE_PLAN, true, run_localize},                 // what stays in a chain keeps one block
+    {"reuse", STAGE_PLAN, true, run_reuse},                       // temporaries share memory
+    {"generate", STAGE_SSA, false, run_generate},                 // kernels become functions
 };
 
 static void print_stage(const Compilation *c, Stage stage, Text *text) {

@@ -11,6 +11,9 @@ extern const Routine product_routine;
 // Whether the product would copy its b into panels. A matrix that is packed already may take its place.
 bool product_packs_b(const Statement *statement, const Target *target);
 
+// Lists the elements of a row or a column of bools: how many are true, their places, and then the others'.
+extern const Routine listing_routine;
+
 // Packs a matrix [depth, columns] as [panels, depth, columns of a panel], as the tile reads it.
 extern const Routine packing_routine;
 Dims packed_sizes(const MemRef *matrix, const Target *target);

@@ -1,6 +1,7 @@
 #include "jit/lower/lower.h"
 
 #include "jit/kernels/pointwise.h"
+#include "jit/kernels/routines.h"
 #include "lib/distributed/collectives.h"
 
 // Limits on an expression's cost, in instructions, up to which it is computed again and not stored.
@@ -22,6 +23,7 @@ typedef struct NodeState {
     int view_depth;
     bool is_written_back; // to an input, so it is in memory anyway
     bool takes_epilogue;
+    const MemRef *list; // of a mask, which all its products share
 } NodeState;
 
 struct Lowerer {
@@ -278,6 +280,18 @@ MemRef lowered_in_memory(Lowerer *l, Value tensor) {
     if (!expr_is_plain_load(expr) || expr->dtype != tensor.node->type->dtype)
         return lowered_as_typed(l, tensor);
     return (MemRef){*expr->access, tensor.node->type->sizes};
+}
+
+MemRef lowered_as_list(Lowerer *l, Value mask) {
+    const MemRef **list = &l->nodes[mask.node->id].list;
+    if (*list) return **list;
+    Dims sizes = {1, {sym_offset(numel_of(mask), 1)}}, strides = strides_contiguous(&sizes);
+    Statement statement = {STATEMENT_ROUTINE, mask.node, sizes, .routine = &listing_routine};
+    PUSH(l->arena, statement.inputs, lowered_in_memory(l, mask));
+    PUSH(l->arena, statement.outputs, temporary_memref(l, SJ_I64, &sizes, &strides));
+    add_statement(l, statement);
+    *list = statement.outputs.items;
+    return **list;
 }
 
 const Expr *apply_pointwise(Lowerer *l, const Op *op, const Expr *const *operands) {

@@ -47,6 +47,8 @@ const Expr *lowered_over(Lowerer *l, Value value, const Dims *sizes);
 MemRef lowered_in_memory(Lowerer *l, Value tensor);
 // A tensor in memory, with the strides of its type.
 MemRef lowered_as_typed(Lowerer *l, Value tensor);
+// A mask along one of its dimensions, as the list that listing_routine makes of it.
+MemRef lowered_as_list(Lowerer *l, Value mask);
 
 // The memory for a new tensor that a statement is about to write, with the strides of its type.
 MemRef result_memref(Lowerer *l, const Type *type);
@@ -85,6 +87,7 @@ MemRef with_outer_dim(MemRef memref, const Sym *size, const Sym *stride);
 // products.c
 
 const Expr *lower_product(Lowerer *l, const Node *node);
+const Expr *lower_masked_product(Lowerer *l, const Node *node);
 const Expr *lower_piecewise_product(Lowerer *l, const Node *node);
 const Expr *lower_contract(Lowerer *l, const Node *node);
 const Expr *lower_attend(Lowerer *l, const Node *node);

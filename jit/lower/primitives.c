@@ -233,6 +233,7 @@ static const Lowering lowerings[] = {
     {"stepjit.argsort.default", lower_argsort},
     {"stepjit.product.default", lower_product},
     {"stepjit.wide_product.default", lower_product},
+    {"stepjit.masked_product.default", lower_masked_product},
     {"stepjit.piecewise_product.default", lower_piecewise_product},
     {"stepjit.contract.default", lower_contract},
     {"stepjit.attend.default", lower_attend},

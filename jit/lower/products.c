@@ -29,6 +29,18 @@ const Expr *lower_product(Lowerer *l, const Node *node) {
     return add_routine(l, node, &product_routine, operands, 2);
 }
 
+const Expr *lower_masked_product(Lowerer *l, const Node *node) {
+    const Value *args = node->args.items;
+    MemRef result = result_memref(l, node->type);
+    Statement statement = {STATEMENT_ROUTINE, node, result.sizes, .routine = &product_routine,
+                           .listed = as_dim(args[3], 2) ? LISTED_DEPTH : LISTED_ROWS};
+    for (int i = 0; i < 3; i++)
+        PUSH(arena_of(l), statement.inputs, (i < 2 ? lowered_in_memory : lowered_as_list)(l, args[i]));
+    PUSH(arena_of(l), statement.outputs, result);
+    add_statement(l, statement);
+    return expr_load(arena_of(l), result.access);
+}
+
 // A batch of products, whose operands may reach past their buffers in the last one.
 const Expr *lower_piecewise_product(Lowerer *l, const Node *node) {
     MemRef result = result_memref(l, node->type);

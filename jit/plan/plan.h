@@ -46,6 +46,9 @@ typedef enum StatementKind {
     STATEMENT_HOST,    // the same, by the node's own evaluation on the calling thread
 } StatementKind;
 
+// What a product takes through a list, which leaves some out.
+typedef enum Listed { LISTED_NOTHING, LISTED_ROWS, LISTED_DEPTH } Listed;
+
 typedef struct Statement {
     StatementKind kind;
     const Node *node; // that it comes from
@@ -58,6 +61,7 @@ typedef struct Statement {
     const Routine *routine;
     Vec(MemRef) inputs, outputs;
     const Sym *total_depth; // of a batch of products that are pieces of one, so that the last may be shorter
+    Listed listed;          // of a product, whose last input is then the list
     bool is_late;           // it is to run no earlier than its result is needed, so as to save memory
     bool is_virtual;        // its value is used only inside its kernel, so it is never stored
     bool is_concat_part;    // of a concatenation, so it writes no element that another part does

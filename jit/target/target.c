@@ -16,6 +16,9 @@ enum { ASSUMED_CORES = 16 };
 // Larger values are rematerialized to save memory, even where an L2 cache could hold one of them.
 enum { MOST_SMALL_BYTES = 512 << 10 };
 
+// Copying an element takes about as long as a few multiply-adds of whole vectors do.
+enum { LONG_SIDE = 64 };
+
 static Target target_of(const Architecture *architecture, const Platform *platform, const Cpu *cpu,
                         Core core) {
     return (Target){architecture,
@@ -25,7 +28,8 @@ static Target target_of(const Architecture *architecture, const Platform *platfo
                     core,
                     cpu->tune ? cpu->tune : cpu->name,
                     platform->is_standalone ? 1 : ASSUMED_CORES,
-                    MIN(core.l2_bytes, MOST_SMALL_BYTES)};
+                    MIN(core.l2_bytes, MOST_SMALL_BYTES),
+                    .long_side = LONG_SIDE};
 }
 
 static const Cpu *find_cpu(const Architecture *architecture, const char *name) {

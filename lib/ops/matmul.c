@@ -77,6 +77,43 @@ PRIMITIVE(wide_product, "stepjit::wide_product(Tensor self, Tensor other) -> Ten
     return fresh_tensor(t, dtype_arithmetic(dtype_of(args[0])), &sizes, NULL);
 }
 
+EVALUATE(masked_product_evaluate) {
+    Array a = array_of(type_of(args[0])), b = array_of(type_of(args[1])), mask = array_of(type_of(args[2])),
+          out = array_of(result);
+    int dim = as_dim(args[3], 2);
+    FOR_POSITIONS (index, &out) {
+        Number total = {.real = 0};
+        for (int64_t k = 0; k < a.sizes[1]; k++)
+            if (element_load(mask.data, SJ_BOOL, (dim ? k : index[0]) * mask.strides[dim]).integer)
+                total.real += dot(&a, index[0] * a.strides[0] + k * a.strides[1], &b,
+                                  k * b.strides[0] + index[1] * b.strides[1], 1)
+                                  .real;
+        array_store(&out, index, total);
+    }
+}
+
+// The product of two matrices of reals, without the rows (`dim` is 0) or the columns (1) of `self` that the
+// mask hides. Those are never read, and a hidden row gives zeros. `is_wide` is as for wide_product.
+PRIMITIVE(masked_product,
+          "stepjit::masked_product(Tensor self, Tensor other, Tensor mask, int dim, bool is_wide) -> Tensor",
+          .evaluate = masked_product_evaluate,
+          .examples =
+              "const f32[n,4], const f32[4,5], b8[n,1], 0, False; const f32[3,n]@10, const f32[n,5], "
+              "b8[1,n], 1, False; const bf16[5,n], const bf16[n,2], b8[1,n], 1, True; const f64[2,1], "
+              "const f64[1,1], b8[2,1], 0, False; ! f32[2,3], f32[3,2], b8[2,3], 0, False") {
+    require_rank(t, args[0], 2, "the first operand");
+    require_real(t, args[0]);
+    require_rank(t, args[2], 2, "the mask");
+    Dims sizes = product_sizes(t, args[0], args[1]);
+    int dim = as_dim(args[3], 2);
+    REQUIRE(dtype_of(args[2]) == SJ_BOOL && sym_equal(size_of(args[2], !dim), sym_int(t->symbols, 1)) &&
+                sym_equal(size_of(args[2], dim), size_of(args[0], dim)),
+            SJ_ERROR_SHAPE, "%s is no mask for dimension %d of %s", Describe(args[2]), dim,
+            Describe(args[0]));
+    sj_dtype dtype = dtype_of(args[0]);
+    return fresh_tensor(t, value_is(args[4], true) ? dtype_arithmetic(dtype) : dtype, &sizes, NULL);
+}
+
 EVALUATE(piecewise_product_evaluate) {
     Array a = array_of(type_of(args[0])), b = array_of(type_of(args[1])), out = array_of(result);
     int64_t length = args[2].number.integer;

@@ -25,6 +25,9 @@ void eliminate_dead_code(Graph *graph);
 
 // Lets a window on an overwrite read what was written there, or what was there before.
 Graph *forward_stores(sj_context *context, Graph *graph);
+// Masks the products of which only some rows are needed, or some steps of depth are not zero, if their other
+// sides have at least `long_side` elements. `decomposes` accepts the operators that the result may not have.
+Graph *skip_rows(sj_context *context, Graph *graph, int64_t long_side, OpFilter *decomposes);
 // Turns a sum of shallow matrix products into one deep product.
 Graph *concatenate_along_k(sj_context *context, Graph *graph);
 // Turns a deep product with a small result into a sum of the products of pieces of its depth.

@@ -221,6 +221,12 @@ static sj_value product(Move *m) {
     return sj_op("aten.linear", a, b, cut(m, SHAPE(width), sj_dtype_of(a)));
 }
 
+static sj_value product_with_hidden_rows(Move *m) {
+    m->terms = sj_size(m->a, -1);
+    sj_value width = any_size(m), weight = cut(m, SHAPE(width, m->terms), sj_dtype_of(m->a));
+    return hide_rows(m, sj_op("aten.linear", m->a, weight), m->a);
+}
+
 static sj_value matrix(Move *m, sj_value rows, sj_value columns, sj_dtype dtype) {
     return ROLL(2) ? cut(m, SHAPE(rows, columns), dtype)
                    : sj_transpose(cut(m, SHAPE(columns, rows), dtype), 0, 1);
@@ -358,6 +364,7 @@ const Action actions[] = {
     {along_line, 2, KEEPS},
     {center, 3, KEEPS},
     {product, 7, MULTIPLIES},
+    {product_with_hidden_rows, 4, MULTIPLIES, .jumps = true},
     {convolve, 7, MULTIPLIES},
     {pool, 2, KEEPS},
     {update_chunks, 2, KEEPS},

@@ -240,8 +240,10 @@ bool trial_check(const Trial *trial) {
     DEFER(sj_function_destroy, function);
     function->target = runnable_target(&function->arena, trial->setting.cpu);
     function->target.cores = trial->setting.cores;
-    if (trial->setting.cores > 2)
-        function->target.large_bytes = 16; // so that small graphs are planned like large ones
+    if (trial->setting.cores > 2) { // so that small graphs are planned like large ones
+        function->target.large_bytes = 16;
+        function->target.long_side = 1;
+    }
     // Winograd's method rounds even whole numbers, so it has a fuzzer of its own among the tests.
     const char *disabled = trial->setting.disabled_pass;
     function->disabled_passes = format(&function->arena, "winograd,%s", disabled ? disabled : "");

@@ -73,3 +73,18 @@ sj_value some_dims(Move *m) {
     }
     return list_of(&dims);
 }
+
+sj_value hide_rows(Move *m, sj_value x, sj_value source) {
+    int rank = sj_rank(x);
+    if (rank < 2 || sj_rank(source) != rank) return x;
+    int threshold = PICK(&m->dice, int, 0, 0, 0, 2, INT32_MIN, INT32_MAX), dim = ROLL(rank - 1);
+    sj_value sums = sj_op("aten.sum.dim_IntList", sj_detach(source), repeated(-1, 1), true),
+             keeps = sj_op("aten.gt.Scalar", sums, threshold), rows = sj_size(x, dim);
+    switch (ROLL(5)) {
+    case 0: return sj_neg(sj_mul(x, keeps));
+    case 1: return sj_op("aten.masked_fill.Scalar", x, keeps, 0);
+    case 2: return sj_neg(sj_op("aten.slice.Tensor", x, dim, 1, -ROLL(3)));
+    case 3: return sj_op("aten.index_select", x, dim, indices(m, SHAPE(sj_int(1 + dim)), rows));
+    default: return sj_neg(sj_op("aten.slice.Tensor", sj_op("aten.masked_fill.Scalar", x, keeps, 0), dim, 1));
+    }
+}

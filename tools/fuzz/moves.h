@@ -33,6 +33,10 @@ sj_value small_real_leaf(Move *m);
 // In [0, limit), with repeats.
 sj_value indices(Move *m, Shape shape, sj_value limit);
 
+// `x` without some of its rows, or with zeros there. The rows of `source`, which it shares, say which: none,
+// all or any.
+sj_value hide_rows(Move *m, sj_value x, sj_value source);
+
 // rounding.c
 
 sj_value smooth(Move *m), statistic(Move *m), normalize(Move *m), attend(Move *m);

@@ -38,6 +38,7 @@ sj_value train(Move *m) {
     Network n = {m, m->rank == 4 && ROLL(2), .leaves = {x}, 1};
     n.width = ROLL(4) ? sj_int(PICK(&m->dice, int, 2, 5, 8, 16, 20, 32, 48, 64)) : any_size(m);
     bool is_recurrent = !ROLL(3), differentiates_input = !ROLL(3);
+    const sj_value input = x;
     if (!differentiates_input) x = sj_detach(x);
     for (int i = 0, layers = 2 + ROLL(is_recurrent ? MOST_LAYERS - 1 : 2); i < layers; i++) {
         if (i == layers - 1 && !is_recurrent && ROLL(2)) n.width = sj_int(1 + ROLL(10));
@@ -45,6 +46,7 @@ sj_value train(Move *m) {
         if (is_recurrent && i && !n.convolves && ROLL(2)) y = sj_add(y, x);
         x = sj_op("aten.clamp", y, ROLL(2) ? 0 : -ACTIVATION_BOUND, ACTIVATION_BOUND);
     }
+    if (!n.convolves && ROLL(2)) x = hide_rows(m, x, input);
     sj_backward(sj_sum(sj_mul(x, cut_constant(m, shape_of(x), sj_dtype_of(x)))));
     bool descends = ROLL(2);
     for (int i = !differentiates_input; i < n.count; i++) {

@@ -17,6 +17,8 @@ typedef struct Block {
     Ref zero, one;
     Interval rows, columns; // of the left side and of the right side
     Slab slab;
+    Ref depth; // of a run
+    Ref list;  // the places of the listed rows or steps; may be NULL
 
     const Access *direct; // where whole panels of sums are stored as they are; may be NULL
 
@@ -52,6 +54,8 @@ void for_rows(Block *b, Interval range, RowBody *body, void *context);
 
 // The start of the current matrix, for an access over the result's dimensions.
 Ref matrix_start(const Block *b, const Access *access);
+// The list from its side's row `first` on, if the side is listed; else NULL.
+Ref rows_from(const Block *b, const Side *side, Ref first);
 // The slab of a side where it lies, from row or column `first` on.
 Panel in_place(const Block *b, const Side *side, Ref first);
 int64_t rows_packed_together(const Schedule *s);

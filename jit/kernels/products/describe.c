@@ -41,6 +41,8 @@ Product describe_matrices(const Statement *statement) {
                  .b_along = b->access.strides.at[row],
                  .pieces = sym_int(a->access.offset->table, 1),
                  .total_depth = statement->total_depth,
+                 .listed = statement->listed,
+                 .list = statement->listed ? &LAST(statement->inputs) : NULL,
                  .is_b_packed = b->sizes.rank > a->sizes.rank};
     for (int d = 0; d <= row; d++) span_add(d < row ? &p.batch : &p.rows, &p, d, statement->sizes.at[d]);
     return p;
@@ -97,7 +99,7 @@ Product describe_contraction(const MemRef *a, const MemRef *b, const MemRef *res
 bool product_packs_b(const Statement *statement, const Target *target) {
     Product p = describe_matrices(statement);
     Schedule plain = schedule_plainly(&p, target, false);
-    return !p.batch.sizes.rank && plain.right.source == IN_PANELS &&
+    return !p.batch.sizes.rank && p.listed != LISTED_DEPTH && plain.right.source == IN_PANELS &&
            expected(plain.right.size) >= plain.tile.lanes &&
            schedule_product(&p, target).tile.kind != &dot_tiles;
 }
@@ -158,6 +160,7 @@ static void print_schedule(Text *text, const Kernel *kernel) {
     text_add(text, "%dx%d %s tile, %c %s, %c %s, slabs of %d", s->tile.rows, tile_width(s->tile),
              s->tile.kind->name, s->is_swapped ? 'b' : 'a', sources[s->left.source],
              s->is_swapped ? 'a' : 'b', sources[s->right.source], (int)s->slab);
+    if (s->product.listed) text_add(text, ", listed %s", s->product.listed == LISTED_ROWS ? "rows" : "depth");
     if (!s->division.by_rows)
         text_add(text, ", units of %dx%d", (int)s->division.band, (int)s->division.stripe);
 }

@@ -10,6 +10,7 @@ static const double WORTH_MORE_BANDS = 0.03;
 
 bool suits_division_by_rows(const Product *p, const Target *target, int cores) {
     int64_t first = p->result->sizes.at[0]->hint.integer;
+    if (p->listed == LISTED_ROWS) return false;
     if (p->is_gathered && p->batch.sizes.rank) return sym_is(p->pieces, 1) && first >= ENOUGH_SAMPLES;
     if (p->is_gathered)
         return p->rows.dims.rank && p->rows.dims.at[0] == 0 && first >= ENOUGH_SAMPLES &&

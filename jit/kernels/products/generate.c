@@ -3,8 +3,7 @@
 //     for each block of the left side's rows and the right side's columns
 //         for each slab of depth
 //             pack the right side                   it stays in L2
-//             for each strip of rows                packed first if need be, or found through lists of
-//             offsets
+//             for each strip of rows                packed first if need be, or found by their offsets
 //                 for each panel of columns
 //                     prefetch a share of what comes next
 //                     multiply the strip by the panel
@@ -44,7 +43,8 @@ static void multiply_panel(const Block *b, const Strip *strip, Tile tile, Panel 
 // granule.
 static bool cuts_panels(const Block *b) {
     const Schedule *s = b->s;
-    return s->division.by_rows && s->right.dim == 0 && b->at.e->kernel->alignment % tile_width(s->tile);
+    return s->right.is_listed ||
+           (s->division.by_rows && s->right.dim == 0 && b->at.e->kernel->alignment % tile_width(s->tile));
 }
 
 // The columns in whole panels.
@@ -110,8 +110,9 @@ static void multiply_slab(Block *b) {
 // A matrix product has one run, so its slabs need no division to be found.
 static void multiply_run(Block *b) {
     const Product *p = &b->s->product;
-    Ref depth = emit_sym(b->at.e, p->depth);
-    Ref slab = sym_is_constant(p->depth) ? number(b, b->s->slab) : even_chunk(depth, b->s->slab, 4);
+    Ref depth = b->depth;
+    Ref slab = sym_is_constant(p->depth) && p->listed != LISTED_DEPTH ? number(b, b->s->slab)
+                                                                      : even_chunk(depth, b->s->slab, 4);
     if (p->total_depth && !sym_exact_div(p->total_depth, p->depth))
         depth = ssa_min(depth, ssa_sub(emit_sym(b->at.e, p->total_depth), ssa_mul(b->at.index[0], depth)));
     int64_t known = 0;
@@ -162,7 +163,7 @@ static Blocks blocks_of(const Block *b, const Side *side, Interval range) {
     const Schedule *s = b->s;
     int64_t size = side->size->hint.integer,
             most = side->memref == s->product.a && !s->division.by_rows ? MIN(size, s->division.band) : size;
-    if (sym_is_constant(side->size) && size > 0 && most <= side->block)
+    if (sym_is_constant(side->size) && !side->is_listed && size > 0 && most <= side->block)
         return (Blocks){b->one, number(b, side->block)};
     return (Blocks){range.count, even_chunk(range.count, side->block, side->unit)};
 }
@@ -208,25 +209,55 @@ static void emit_by_rows(Block *b) {
     }
 }
 
-// The range has some stripes of its first and last bands, and all of those between.
-static void emit_by_bands(Block *b) {
+// Units `begin` to `end` have some stripes of their first and last bands, and all of those between.
+static void multiply_bands(Block *b, Interval rows, Ref bands, Ref begin, Ref end) {
     Emitter *e = b->at.e;
     const Product *p = &b->s->product;
     Division division = b->s->division;
-    Interval rows = all_of(b, span_count(p, &p->rows)), columns = all_of(b, p->result->sizes.at[p->column]);
+    Interval columns = all_of(b, p->result->sizes.at[p->column]);
     Ref stripes = ssa_max(ssa_ceil_div(columns.count, division.stripe), 1),
-        bands = ssa_max(ssa_ceil_div(rows.count, division.band), 1),
         groups = ssa_max(emit_sym(e, span_count(p, &p->groups)), 1);
-    Ref height = even_chunk(rows.count, division.band, band_unit(b->s));
-    SSA_FOR (line, ssa_div(e->begin, stripes), ssa_ceil_div(e->end, stripes), 1) {
+    int64_t unit = band_unit(b->s);
+    Ref height = ssa_mul(ssa_ceil_div(ssa_ceil_div(ssa_max(rows.count, 1), bands), unit), unit);
+    SSA_FOR (line, ssa_div(begin, stripes), ssa_ceil_div(end, stripes), 1) {
         Ref band = ssa_div(line, groups), before = ssa_mul(line, stripes);
         span_offsets(e, &p->batch, ssa_div(band, bands), b->at.index);
-        Ref first = ssa_mul(ssa_max(ssa_sub(e->begin, before), 0), division.stripe),
-            end = ssa_mul(ssa_sub(e->end, before), division.stripe);
+        Ref first = ssa_mul(ssa_max(ssa_sub(begin, before), 0), division.stripe),
+            below = ssa_mul(ssa_sub(end, before), division.stripe);
         multiply_ranges(b, part_of(rows, ssa_mul(ssa_rem(band, bands), height), height),
                         (Interval){ssa_rem(line, groups), b->one},
-                        part_of(columns, first, ssa_sub(end, first)));
+                        part_of(columns, first, ssa_sub(below, first)));
     }
+}
+
+// The rows that are listed first are multiplied, and the others then go through the same loops with a depth
+// of 0. Either part may fill fewer bands than the extent has, so the thread's range shrinks in proportion.
+static void multiply_listed(Block *b, Interval all, Ref all_bands, Ref count) {
+    Emitter *e = b->at.e;
+    const Schedule *s = b->s;
+    Ref depth = b->depth;
+    SSA_FOR (part, b->zero, 2, 1) {
+        Ref is_first = ssa_eq(part, 0);
+        Interval rows = {ssa_select(is_first, 0, count),
+                         ssa_select(is_first, count, ssa_sub(all.count, count))};
+        b->depth = ssa_select(is_first, depth, 0);
+        Ref blocks = ssa_ceil_div(rows.count, s->left.block);
+        Ref bands = ssa_min(all_bands, ssa_mul(blocks, MAX(1, s->left.block / s->division.band)));
+        Ref begin = ssa_div(ssa_mul(e->begin, bands), all_bands),
+            end = ssa_div(ssa_mul(e->end, bands), all_bands);
+        SSA_IF (ssa_lt(begin, end)) multiply_bands(b, rows, ssa_max(bands, 1), begin, end);
+    }
+}
+
+static void emit_by_bands(Block *b) {
+    Emitter *e = b->at.e;
+    const Product *p = &b->s->product;
+    Interval rows = all_of(b, span_count(p, &p->rows));
+    Ref bands = ssa_max(ssa_ceil_div(rows.count, b->s->division.band), 1);
+    if (p->listed == LISTED_ROWS)
+        multiply_listed(b, rows, bands, listed(b->list, number(b, -1)));
+    else
+        multiply_bands(b, rows, bands, e->begin, e->end);
 }
 
 void generate_product(Emitter *e) {
@@ -242,6 +273,8 @@ void generate_product(Emitter *e) {
                    ssa_index(e->f, 0),
                    ssa_index(e->f, 1)};
     for (int d = 0; d < p->result->sizes.rank; d++) block.at.index[d] = block.zero;
+    if (p->list) block.list = ssa_at(emit_base(e, &p->list->access), 1, I64); // past its count
+    block.depth = p->listed == LISTED_DEPTH ? listed(block.list, number(&block, -1)) : emit_sym(e, p->depth);
     reserve_operands(&block);
     reserve_sums(&block);
     (s.division.by_rows ? emit_by_rows : emit_by_bands)(&block);

@@ -57,14 +57,20 @@ static Ref operand_start(const Block *b, const Side *side) {
     return move_along(b, start, &p->groups, is_a ? &p->groups.a_strides : &p->groups.b_strides, p->dtype);
 }
 
+Ref rows_from(const Block *b, const Side *side, Ref first) {
+    return side->is_listed ? ssa_at(b->list, first, I64) : NULL;
+}
+
 // Only b has several runs and is not gathered.
 static Panel run_in_place(const Block *b, const Side *side, Ref first, Ref run) {
     Emitter *e = b->at.e;
     Element element = memory_element(b->s->product.dtype);
     Ref across = sym_is(side->size, 1) ? b->one : emit_sym(e, side->across), along = emit_sym(e, side->along);
     Ref start = ssa_at(operand_start(b, side), span_offsets(e, &b->s->product.runs, run, NULL).b, element);
-    start = ssa_at(start, ssa_mul(b->slab.steps.first, along), element);
-    return (Panel){ssa_at(start, ssa_mul(first, across), element), across, along};
+    Ref steps = b->s->product.listed == LISTED_DEPTH ? ssa_at(b->list, b->slab.steps.first, I64) : NULL;
+    if (!steps) start = ssa_at(start, ssa_mul(b->slab.steps.first, along), element);
+    if (!side->is_listed) start = ssa_at(start, ssa_mul(first, across), element);
+    return (Panel){start, across, along, .across_list = rows_from(b, side, first), .along_list = steps};
 }
 
 Panel in_place(const Block *b, const Side *side, Ref first) {

@@ -95,10 +95,6 @@ static void multiply_run(const Body *m, Sums sums, const Ref *a_rows, Ref a_offs
     multiply_steps(m, sums, a_rows, a_offset, b, unrolled, m->depth, 1);
 }
 
-static Ref listed(Ref offsets, Ref index) {
-    return ssa_read(scalar_of(I64), ssa_at(offsets, index, I64), NULL);
-}
-
 // A row past the last repeats the last, which costs less than code for each remainder.
 static Ref existing_row(const Body *m, Ref first_row, int r) {
     return ssa_min(ssa_add(first_row, r), ssa_sub(m->rows, 1));

@@ -16,8 +16,8 @@ typedef struct Packing {
 
 static Ref source_at(const Packing *p, Ref across, Ref k) {
     Element element = memory_element(p->dtype);
-    return ssa_at(ssa_at(p->from.start, ssa_mul(across, p->from.across), element), ssa_mul(k, p->from.along),
-                  element);
+    Ref line = ssa_at(p->from.start, ssa_mul(listed(p->from.across_list, across), p->from.across), element);
+    return ssa_at(line, ssa_mul(listed(p->from.along_list, k), p->from.along), element);
 }
 
 static void put(const Packing *p, Ref value, Ref panel, Ref column, Ref k) {
@@ -137,7 +137,10 @@ static void prefetch_rows(const Packing *p, Ref first_row, int lanes, int group,
     int elements = 1 + moves_pairs(p), step_bytes = group * elements * (int)sj_dtype_size(p->dtype);
     int count = MAX(1, lanes * step_bytes / CACHE_LINE);
     Ref row = ssa_add(first_row, ssa_and(ssa_mul(ssa_lshr(k, __builtin_ctz(group)), count), lanes - 1));
-    for (int i = 0; i < count; i++) ssa_prefetch(source_at(p, ssa_add(row, i), ssa_mul(k, elements)));
+    for (int i = 0; i < count; i++) {
+        Ref next = p->from.across_list ? ssa_min(ssa_add(row, i), ssa_sub(p->count, 1)) : ssa_add(row, i);
+        ssa_prefetch(source_at(p, next, ssa_mul(k, elements)));
+    }
 }
 
 static void pack_by_rows(const Packing *p, Ref panel, bool is_contiguous) {
@@ -161,7 +164,10 @@ static void pack_by_rows(const Packing *p, Ref panel, bool is_contiguous) {
 
 static const Function *pack_function(Module *module, Packing p, Contiguity contiguity) {
     static const char *const names[] = {[ACROSS] = "pack", [ALONG] = "transpose", [NEITHER] = "gather"};
-    const char *name = format(module->arena, "%s_%s_%dx%d_by_%d", names[contiguity],
+    const char *name = format(module->arena, "%s%s_%s_%dx%d_by_%d", names[contiguity],
+                              p.from.across_list  ? "_rows"
+                              : p.from.along_list ? "_steps"
+                                                  : "",
                               tile_steps(p.tile) > 1 ? "pairs" : sj_dtype_name(p.dtype), p.tile.vectors,
                               p.tile.lanes, p.step);
     const Function *known = function_named(module, name);
@@ -171,6 +177,8 @@ static const Function *pack_function(Module *module, Packing p, Contiguity conti
     Ref *parameters[] = {&p.from.start, &p.to,    &p.from.across, &p.from.along,
                          &p.count,      &p.depth, &p.pitch,       &p.panel_pitch};
     for (int i = 0; i < COUNT_OF(parameters); i++) *parameters[i] = ssa_parameter(f, i < 2 ? PTR : I64);
+    if (p.from.across_list) p.from.across_list = ssa_parameter(f, PTR);
+    if (p.from.along_list) p.from.along_list = ssa_parameter(f, PTR);
     if (contiguity != NEITHER) *(contiguity == ACROSS ? &p.from.across : &p.from.along) = ssa_index(f, 1);
     if (contiguity == ACROSS) {
         pack_across(&p);
@@ -182,9 +190,14 @@ static const Function *pack_function(Module *module, Packing p, Contiguity conti
 
 static void call_pack(Packing p) {
     Ref one = ssa_index(function_of(p.to), 1);
-    Contiguity contiguity = p.from.across == one ? ACROSS : p.from.along == one ? ALONG : NEITHER;
-    ssa_call(pack_function(function_of(p.to)->module, p, contiguity), p.from.start, p.to, p.from.across,
-             p.from.along, p.count, p.depth, p.pitch, p.panel_pitch);
+    Contiguity contiguity = p.from.across == one && !p.from.across_list ? ACROSS
+                            : p.from.along == one && !p.from.along_list ? ALONG
+                                                                        : NEITHER;
+    Ref list = p.from.across_list ? p.from.across_list : p.from.along_list;
+    Ref operands[] = {p.from.start, p.to,    p.from.across, p.from.along, p.count,
+                      p.depth,      p.pitch, p.panel_pitch, list};
+    ssa_call_with(pack_function(function_of(p.to)->module, p, contiguity), operands,
+                  COUNT_OF(operands) - !list);
 }
 
 void emit_pack(Tile tile, sj_dtype dtype, Panel from, Ref count, Ref depth, Ref to, Ref pitch) {

@@ -6,12 +6,14 @@
 
 enum { LEAST_DEPTH_AHEAD = 64, LEAST_PANELS_AHEAD = 4 };
 
-// `lines` lines, `pitch` elements apart, of `length` elements each.
-static void prefetch(const Block *b, Ref start, sj_dtype dtype, Ref pitch, Ref lines, Ref length) {
+// `lines` lines across `from`, of `length` contiguous elements each.
+static void prefetch(const Block *b, Panel from, sj_dtype dtype, Ref lines, Ref length) {
     Element element = memory_element(dtype);
     SSA_FOR (line, b->zero, lines, 1)
         SSA_FOR (i, b->zero, length, CACHE_LINE / element_bytes(element))
-            ssa_prefetch(ssa_at(ssa_at(start, ssa_mul(line, pitch), element), i, element));
+            ssa_prefetch(
+                ssa_at(ssa_at(from.start, ssa_mul(listed(from.across_list, line), from.across), element), i,
+                       element));
 }
 
 static bool is_in_memory(const Kernel *kernel, const Buffer *buffer) {
@@ -38,25 +40,32 @@ static void prefetch_epilogue(const Block *b, Interval strip, Ref first_column) 
             continue;
         map_set(scratch, &seen, access->buffer, access->buffer);
         Ref pitch = emit_sym(e, access->strides.at[s->left.dim]);
-        Ref start = ssa_at(matrix_start(b, access), ssa_add(ssa_mul(strip.first, pitch), first_column),
+        Ref list = rows_from(b, &s->left, strip.first);
+        Ref start = ssa_at(matrix_start(b, access),
+                           ssa_add(ssa_mul(list ? b->zero : strip.first, pitch), first_column),
                            memory_element(access->buffer->dtype));
-        prefetch(b, start, access->buffer->dtype, pitch, strip.count, number(b, tile_width(s->tile)));
+        prefetch(b, (Panel){start, pitch, .across_list = list}, access->buffer->dtype, strip.count,
+                 number(b, tile_width(s->tile)));
     }
 }
 
 // `count` rows or columns of a slab are fetched over `turns` turns. This is the share of one.
-static void prefetch_share(const Block *b, Panel next, int64_t count, Ref turn, Ref turns) {
+static void prefetch_share(const Block *b, Panel next, Ref count, Ref turn, Ref turns) {
     const Schedule *s = b->s;
     Element element = memory_element(s->product.dtype);
-    int64_t unit = next.along == b->one ? CACHE_LINE / element_bytes(element) : 1;
+    bool is_along = next.along == b->one && !next.along_list;
+    int64_t unit = is_along ? CACHE_LINE / element_bytes(element) : 1;
     Ref share = ssa_mul(ssa_ceil_div(b->slab.steps.count, ssa_mul(turns, unit)), unit),
         k = ssa_mul(turn, share);
-    Ref depth = ssa_min(ssa_sub(b->slab.steps.count, k), share),
-        start = ssa_at(next.start, ssa_mul(k, next.along), element);
-    if (next.along == b->one)
-        prefetch(b, start, s->product.dtype, next.across, number(b, count), depth);
-    else if (next.across == b->one)
-        prefetch(b, start, s->product.dtype, next.along, depth, number(b, count));
+    Ref depth = ssa_min(ssa_sub(b->slab.steps.count, k), share);
+    if (next.along_list)
+        next.along_list = ssa_at(next.along_list, k, I64);
+    else
+        next.start = ssa_at(next.start, ssa_mul(k, next.along), element);
+    if (is_along)
+        prefetch(b, next, s->product.dtype, count, depth);
+    else if (next.across == b->one && !next.across_list)
+        prefetch(b, flipped(next), s->product.dtype, depth, count);
 }
 
 static bool outgrows_cache(const Block *b, int64_t elements) {
@@ -72,7 +81,8 @@ static void prefetch_right(const Block *b, const Strip *strip, Ref column) {
                    ssa_sub(ssa_mul(b->columns.count, next.across), ssa_mul(b->slab.steps.first, next.along)),
                    ssa_mul(b->slab.steps.count, next.along));
     next.start = ssa_at(next.start, further, memory_element(s->product.dtype));
-    prefetch_share(b, next, tile_width(s->tile), ssa_div(ssa_sub(strip->rows.first, b->rows.first), s->strip),
+    prefetch_share(b, next, number(b, tile_width(s->tile)),
+                   ssa_div(ssa_sub(strip->rows.first, b->rows.first), s->strip),
                    ssa_max(ssa_ceil_div(b->rows.count, s->strip), 1));
 }
 
@@ -90,14 +100,16 @@ void prefetch_ahead(const Block *b, const Strip *strip, Ref column) {
         }
         Panel sums = sums_at(b, strip, column);
         SSA_IF (ssa_gt(b->slab.steps.first, b->direct ? -1 : 0))
-            prefetch(b, sums.start, s->tile.dtype, sums.along, strip->rows.count, number(b, width));
+            prefetch(b, flipped(sums), s->tile.dtype, strip->rows.count, number(b, width));
     }
     if (s->prefetches_right) prefetch_right(b, strip, column);
     if (!outgrows_cache(b, rows * depth) || columns < LEAST_PANELS_AHEAD * width) return;
     int64_t together = rows_packed_together(s);
     Ref turns = ssa_max(ssa_ceil_div(b->columns.count, width), 1);
     Ref strips_before = ssa_div(ssa_sub(strip->rows.first, strip->packed.first), s->strip);
-    prefetch_share(b, in_place(b, &s->left, ssa_add(strip->packed.first, together)), together,
+    Ref first = ssa_add(strip->packed.first, together), count = number(b, together);
+    if (s->left.is_listed) count = ssa_min(count, ssa_sub(emit_sym(b->at.e, s->left.size), first));
+    prefetch_share(b, in_place(b, &s->left, first), count,
                    ssa_add(ssa_mul(strips_before, turns), ssa_div(column, width)),
                    ssa_mul(turns, together / s->strip));
 }

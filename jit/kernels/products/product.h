@@ -31,6 +31,11 @@ typedef struct Product {
     // `total_depth`, unless it is NULL, says where the last ends.
     const Sym *pieces, *total_depth;
 
+    // A matrix product may multiply only the rows, or the steps of depth, that come first in a list. The
+    // other rows have sums of 0.
+    Listed listed;
+    const MemRef *list;
+
     bool is_gathered; // a's rows and runs are found through lists of offsets, so they may overlap
     bool is_lanewise; // and a varies along the columns too, as in a depthwise convolution
     bool is_b_packed; // by an earlier kernel
@@ -51,6 +56,7 @@ typedef struct Side {
     int dim; // of the result, which it spans; the last one if there are several, and -1 if there is none
     const Sym *size, *across, *along; // its rows or columns, their stride, and the stride of depth
     Source source;
+    bool is_listed;      // its rows are, so they are counted in the list's order
     int64_t block, unit; // the most rows or columns that are taken at a time, and a divisor of that
 } Side;
 

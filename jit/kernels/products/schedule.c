@@ -42,7 +42,8 @@ int64_t small_operand_bytes(const Core *core) {
 Tile last_tile(const Schedule *s) {
     Tile tile = s->tile;
     int64_t columns = hint(s->right.size), width = tile_width(tile);
-    if (sym_is_constant(s->right.size) && columns < MANY_PANELS * width && columns % width)
+    if (sym_is_constant(s->right.size) && !s->right.is_listed && columns < MANY_PANELS * width &&
+        columns % width)
         tile.vectors = (int)ceil_div(columns % width, tile.lanes);
     return tile;
 }
@@ -79,11 +80,13 @@ static void choose_sources(Schedule *s) {
         return;
     }
     int width = tile_width(s->tile);
-    bool is_single = tile_steps(s->tile) == 1;
-    if (!holds_elements(s, left) || (is_single && is_far(s, left) && expected(right->size) > width))
-        left->source = is_single && sym_is(left->along, 1) ? IN_LINES : IN_PANELS;
+    bool is_single = tile_steps(s->tile) == 1, lists_depth = s->product.listed == LISTED_DEPTH;
+    if (!holds_elements(s, left) || left->is_listed || lists_depth ||
+        (is_single && is_far(s, left) && expected(right->size) > width))
+        left->source = is_single && sym_is(left->along, 1) && !lists_depth ? IN_LINES : IN_PANELS;
     if (right->source == PREPACKED) return;
-    if (s->tile.dtype != s->product.dtype || !(sym_is(right->across, 1) || sym_is(right->size, 1)) ||
+    if (s->tile.dtype != s->product.dtype || right->is_listed || lists_depth ||
+        !(sym_is(right->across, 1) || sym_is(right->size, 1)) ||
         (is_far(s, right) && expected(left->size) > 2 * s->tile.rows) || expected(right->size) < width)
         right->source = IN_PANELS;
 }
@@ -109,7 +112,8 @@ static void choose_right_block(Schedule *s, int64_t depth) {
     right->unit = s->tile.kind == &dot_tiles ? COLUMNS_TOGETHER : tile_width(s->tile);
     // With few rows to a block, packing it would spend too large a share of the time waiting for memory.
     int64_t room = block_room(s->tile);
-    s->prefetches_right = !s->division.by_rows && right->source == IN_PANELS && sym_is(right->across, 1) &&
+    s->prefetches_right = !s->division.by_rows && !right->is_listed && s->product.listed != LISTED_DEPTH &&
+                          right->source == IN_PANELS && sym_is(right->across, 1) &&
                           expected(left->size) > ROWS_TOGETHER && expected(left->size) <= FEW_ROWS &&
                           expected(right->size) * expected(s->product.depth) > room;
     if (s->prefetches_right) room /= left->source == IN_PLACE ? 4 : 2;
@@ -201,7 +205,12 @@ static void arrange_gathered(Schedule *s, const Target *target) {
 static Schedule arranged(const Product *p, const Target *target, bool by_rows, const TileKind *kind,
                          bool is_swapped) {
     int row = p->rows.dims.rank ? p->rows.dims.at[p->rows.dims.rank - 1] : -1;
-    Side a = {p->a, row, span_count(p, &p->rows), row < 0 ? NULL : p->a->access.strides.at[row], p->a_along};
+    Side a = {p->a,
+              row,
+              span_count(p, &p->rows),
+              row < 0 ? NULL : p->a->access.strides.at[row],
+              p->a_along,
+              .is_listed = p->listed == LISTED_ROWS};
     Side b = {p->b,
               p->column,
               p->result->sizes.at[p->column],
@@ -232,6 +241,8 @@ Schedule schedule_product(const Product *p, const Target *target) {
         bool is_swapped = way % 2;
         if (!kind->accepts(p->dtype, is_swapped ? p->b_along : p->a_along)) continue;
         Schedule s = arranged(p, target, by_rows, kind, is_swapped);
+        // A list is read as the operands are packed, and the epilogue takes listed rows one at a time.
+        if (p->listed && (kind != &outer_tiles || s.sweeps_left != is_swapped)) continue;
         double cycles = schedule_cycles(&s);
         if (cycles < least) best = s, least = cycles;
     }

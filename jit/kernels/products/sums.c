@@ -14,7 +14,7 @@ static const Access *direct_target(const Kernel *kernel, const Schedule *s) {
     const Access *target = is_copy ? &last->target : &p->result->access;
     bool fits = target->buffer->dtype == s->tile.dtype && p->dtype == s->tile.dtype && !target->indirect &&
                 sym_is(target->strides.at[p->column], 1) && !s->is_swapped && !p->is_gathered &&
-                s->tile.kind == &outer_tiles;
+                p->listed != LISTED_ROWS && s->tile.kind == &outer_tiles;
     return fits && (is_copy || (last == product && !product->is_virtual)) ? target : NULL;
 }
 
@@ -90,8 +90,9 @@ void finish_strip(Block *b, Interval rows, Interval columns, Ref sums) {
         for_rows(b, rows, finish_line, &lines);
         return;
     }
+    const Side *side = s->sweeps_left ? &s->right : &s->left;
     SSA_FOR (line, b->zero, crossed.count, 1) {
-        b->at.index[(s->sweeps_left ? &s->right : &s->left)->dim] = ssa_add(crossed.first, line);
+        b->at.index[side->dim] = listed(rows_from(b, side, b->zero), ssa_add(crossed.first, line));
         finish_line(b, &lines, line, NULL);
     }
 }

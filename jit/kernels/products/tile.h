@@ -24,7 +24,14 @@ typedef struct Tile {
 typedef struct Panel {
     Ref start, across, along;
     bool is_padded; // it is a packed copy, so a tile may read all of a step, past the last row
+    // Lists of i64, which give the place of each row or step in strides. Only packing takes them.
+    Ref across_list, along_list;
 } Panel;
+
+// Entry `index` of a list, or `index` itself if that is NULL.
+static inline Ref listed(Ref list, Ref index) {
+    return list ? ssa_read(scalar_of(I64), ssa_at(list, index, I64), NULL) : index;
+}
 
 // Two lists of i64 offsets, which say where a left operand's rows and its runs of depth start.
 typedef struct Gather {
@@ -107,7 +114,8 @@ static inline Ref even_chunk(Ref total, int64_t most, int64_t unit) {
 }
 
 static inline Panel flipped(Panel panel) {
-    return (Panel){panel.start, panel.along, panel.across};
+    return (Panel){panel.start, panel.along, panel.across, .across_list = panel.along_list,
+                   .along_list = panel.across_list};
 }
 
 // pack.c
