@@ -141,7 +141,20 @@ def gradients(work):
 
 
 @pytest.mark.parametrize("name", [*WORKLOADS, *MODELS])
-def test_accuracy(name):
+def test_accuracy(name, monkeypatch):
+    if name == "resnet":  # whose Winograd convolutions have the next test
+        monkeypatch.setenv("STEPJIT_DISABLE", "winograd")
+    assert_accurate(name)
+
+
+def test_accuracy_with_winograd(monkeypatch):
+    """One ReLU input in millions that rounds across 0 outweighs all other errors a thousandfold, here and in eager
+    mode, and Winograd's method makes that chance larger. A smooth activation leaves the arithmetic to be compared."""
+    monkeypatch.setattr(torch.nn.functional, "relu", lambda x, inplace=False: torch.nn.functional.softplus(x, beta=4))
+    assert_accurate("resnet")
+
+
+def assert_accurate(name):
     """Training amplifies rounding by chance, so all three take each step from the same state: the compiled run's."""
     ours, theirs, exact = build(name), build(name), in_float64(build(name))
     step = stepjit.jit(ours.step, ours.model, ours.optimizer, strict=True)
