@@ -22,6 +22,7 @@ if(STEPJIT_SANITIZE)
         add_executable(fuzz_${reader} fuzz/readers/${reader}.c)
         target_link_libraries(fuzz_${reader} PRIVATE stepjit_objects -fsanitize=fuzzer)
     endforeach()
+    target_link_libraries(fuzz_archive PRIVATE ZLIB::ZLIB)
 endif()
 
 # The examples of the operator table, for the tests and for `tools/dev operators`.
