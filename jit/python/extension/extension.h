@@ -61,12 +61,21 @@ extern PyTypeObject follower_type;
 
 PyObject *configure_following(PyObject *module, PyObject *args);
 
+// path.c
+
+extern PyTypeObject path_type;
+
+// (kind, a, b) -> the value of a term
+PyObject *apply_term(PyObject *module, PyObject *args);
+
 // tracer.c
 
 extern PyTypeObject tracer_type, value_type;
 
 // Calls `lower(tracer, arguments)` and gives its result. Takes the GIL, and fails as the library does.
 Value trace_with_python(Trace *t, PyObject *lower, Value arguments);
+// (function) -> None. Calls `function(tracer, ())` in a trace that is then dropped.
+PyObject *trace_aside(PyObject *module, PyObject *function);
 
 // function.c
 

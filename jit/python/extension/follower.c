@@ -8,18 +8,13 @@ Following following;
 
 PyObject *configure_following(PyObject *module, PyObject *args) {
     Following given;
-    if (!PyArg_ParseTuple(args, "O!O!O!O!OO", &PyDict_Type, &given.handlers, &PyTuple_Type, &given.modes,
+    if (!PyArg_ParseTuple(args, "O!O!O!O!OOO!O", &PyDict_Type, &given.handlers, &PyTuple_Type, &given.modes,
                           &PyTuple_Type, &given.atoms, &PyTuple_Type, &given.plain, &given.allocate,
-                          &given.skip_trap))
+                          &given.skip_trap, &PyTuple_Type, &given.terms, &given.traits))
         return NULL;
     Py_INCREF(args); // which keeps them all
     following = given;
     Py_RETURN_NONE;
-}
-
-static bool succeeded(PyObject *outcome) {
-    Py_XDECREF(outcome);
-    return outcome != NULL;
 }
 
 // For what must be done whether or not an exception is on its way.
@@ -31,83 +26,111 @@ static void call_regardless(PyObject *function, PyObject *argument) {
     PyErr_Restore(type, value, traceback);
 }
 
-static bool register_results(Follower *self, PyObject *result) {
-    if (is_torch_tensor(result)) {
-        if (register_of(self, result) >= 0) return true;
-        set_trap(result, true);
-        return add_register(self, result) >= 0;
-    }
-    bool is_done = true;
-    if (PyTuple_Check(result) || PyList_Check(result))
-        for (Py_ssize_t i = 0; is_done && i < PySequence_Fast_GET_SIZE(result); i++)
-            is_done = register_results(self, PySequence_Fast_GET_ITEM(result, i));
-    return is_done;
-}
-
-static PyObject *call_past_trap(PyObject *function, PyObject *args, PyObject *kwargs) {
+PyObject *call_past_trap(PyObject *function, PyObject *args, PyObject *kwargs) {
     if (!succeeded(PyObject_CallOneArg(following.skip_trap, Py_True))) return NULL;
     PyObject *result = PyObject_Call(function, args, kwargs);
     call_regardless(following.skip_trap, Py_False);
     return result;
 }
 
-// Gives MISSING if the call turns out not to fit.
-static PyObject *follow(Follower *self, PyObject *call, PyObject *function, PyObject *args,
-                        PyObject *kwargs) {
-    PyObject *shortcut = PyObject_GetAttr(call, NAME("shortcut"));
-    if (!shortcut) return NULL;
-    if (shortcut == Py_None) {
-        Py_DECREF(shortcut);
-        return PyObject_CallMethodObjArgs((PyObject *)self, NAME("_follow"), call, function, args,
-                                          kwargs ? kwargs : Py_None, NULL);
-    }
-    PyObject *result =
-        shortcut == Py_True ? call_past_trap(function, args, kwargs) : make_results(self, shortcut);
-    Py_DECREF(shortcut);
-    if (!result && PyErr_ExceptionMatches(PyExc_Exception)) return PyErr_Clear(), Py_NewRef(shared.missing);
-    PyObject *next = result ? PyObject_GetAttr(call, NAME("branches")) : NULL;
-    if (next) Py_SETREF(self->branches, next);
-    if (!next || !register_results(self, result) || PyList_Append(self->log, call) < 0) Py_CLEAR(result);
+// A call's last word stands for all that it did, so a run changes only to a path on which it did the same.
+static bool finish_call(Follower *self, PyObject *result, bool has_run) {
+    Py_ssize_t checkpoint = 2 * self->position + 1, next = 0;
+    const Checkpoint *end = &self->path->checkpoints[checkpoint];
+    if ((has_run && !describe_result(self, result)) ||
+        !put_word(self, WORD_FIXED, self->path->words[end->words - 1]))
+        return false;
+    bool fits = end->words == self->words.count && take_path(self, self->path, checkpoint);
+    if (!(fits || take_any_path(self, checkpoint, &next)) || !register_results(self, result)) return false;
+    self->position++;
+    return true;
+}
+
+// A read may raise for the value that it finds, and has then been made all the same. Any other failure comes
+// again once the path is left.
+static PyObject *run_for_real(Follower *self, PyObject *function, PyObject *args, PyObject *kwargs) {
+    PyObject *result = call_past_trap(function, args, kwargs), *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    if (finish_call(self, result ? result : Py_None, true) ||
+        (type && !PyErr_GivenExceptionMatches(type, PyExc_Exception)))
+        return PyErr_Restore(type, value, traceback), result;
+    PyObject *dropped[] = {result, type, value, traceback};
+    for (int i = 0; i < COUNT_OF(dropped); i++) Py_XDECREF(dropped[i]);
+    return PyErr_Occurred() ? NULL : Py_NewRef(shared.missing);
+}
+
+static PyObject *make_by_recipe(Follower *self, PyObject *recipe) {
+    PyObject *result = make_results(self, recipe);
+    if (result && !finish_call(self, result, false)) Py_CLEAR(result);
     return result;
 }
 
-// Borrowed. Where the numbers decide what a call does, the key leads to a dict that goes by them.
-static PyObject *find_call(const Follower *self, PyObject *key, Py_ssize_t first_number) {
-    PyObject *call = key == Py_None ? NULL : PyDict_GetItemWithError(self->branches, key);
-    if (!call || !PyDict_CheckExact(call)) return call;
-    PyObject *list = PyList_GetSlice(self->numbers, first_number, PY_SSIZE_T_MAX);
-    PyObject *numbers = list ? PyList_AsTuple(list) : NULL;
-    call = numbers ? PyDict_GetItemWithError(call, numbers) : NULL;
-    Py_XDECREF(list);
-    Py_XDECREF(numbers);
-    return call;
-}
-
-// Gives the call's result, or else MISSING, and then its key if it has been described.
-static PyObject *try_path(Follower *self, PyObject *function, PyObject *args, PyObject *kwargs,
-                          PyObject **key) {
-    if (self->branches == Py_None) return Py_NewRef(shared.missing);
-    Py_ssize_t first_register = PyList_GET_SIZE(self->registers),
-               first_number = PyList_GET_SIZE(self->numbers);
-    if (!(*key = key_of_call(self, function, args, kwargs))) return NULL;
-    PyObject *call = Py_XNewRef(find_call(self, *key, first_number));
-    if (!call) return PyErr_Occurred() ? NULL : Py_NewRef(shared.missing);
-    for (Py_ssize_t i = first_register; i < PyList_GET_SIZE(self->registers); i++)
-        set_trap(tensor_in(self, i), true);
-    PyObject *result = follow(self, call, function, args, kwargs);
+// Makes the next call of the run's path. Gives MISSING if it turns out not to fit.
+static PyObject *follow(Follower *self, PyObject *function, PyObject *args, PyObject *kwargs) {
+    PyObject *shortcut = PyTuple_GET_ITEM(self->path->shortcuts, self->position);
+    if (shortcut == Py_True) return run_for_real(self, function, args, kwargs);
+    if (shortcut != Py_None) return make_by_recipe(self, shortcut);
+    PyObject *call = Py_NewRef(PyTuple_GET_ITEM(self->path->calls, self->position));
+    PyObject *result = PyObject_CallMethodOneArg((PyObject *)self, NAME("_prepare"), call);
+    if (result == Py_True)
+        Py_SETREF(result, run_for_real(self, function, args, kwargs));
+    else if (result && result != shared.missing && !finish_call(self, result, false))
+        Py_CLEAR(result);
+    if (result && result != shared.missing && result != Py_None &&
+        !succeeded(PyObject_CallMethodObjArgs((PyObject *)self, NAME("_hold_leaves"), call, result, NULL)))
+        Py_CLEAR(result);
     Py_DECREF(call);
     return result;
 }
 
-static PyObject *call_function(Follower *self, PyObject *function, PyObject *args, PyObject *kwargs) {
+// Tries each path that fits the call's words, the run's own first.
+static PyObject *follow_any(Follower *self, PyObject *function, PyObject *args, PyObject *kwargs) {
+    Py_ssize_t checkpoint = 2 * self->position, words = self->words.count, next = 0;
+    bool fits = self->path && checkpoint < 2 * PyTuple_GET_SIZE(self->path->calls) &&
+                self->path->checkpoints[checkpoint].words == words && take_path(self, self->path, checkpoint);
+    for (; fits || take_any_path(self, checkpoint, &next); fits = false) {
+        PyObject *result = follow(self, function, args, kwargs);
+        if (result != shared.missing) return result;
+        Py_DECREF(result);
+        self->words.count = words;
+    }
+    return Py_NewRef(shared.missing);
+}
+
+// After a call that has not fitted, the run is on the path that it was on before, for the replay.
+static void go_back_to(Follower *self, Path *path) {
+    Py_CLEAR(self->path);
+    if (path && self->position) take_path(self, path, 2 * self->position - 1);
+}
+
+// Gives the call's result, or else MISSING. `*description` tells whether words could describe it, if that
+// was tried.
+static PyObject *try_paths(Follower *self, PyObject *function, PyObject *args, PyObject *kwargs,
+                           PyObject **description) {
+    if (self->paths == Py_None) return Py_NewRef(shared.missing);
+    Py_ssize_t first_register = PyList_GET_SIZE(self->registers), position = self->position;
+    *description = describe_call(self, function, args, kwargs) ? Py_True : Py_False;
+    if (*description == Py_False) return PyErr_Occurred() ? NULL : Py_NewRef(shared.missing);
+    Py_ssize_t registers = PyList_GET_SIZE(self->registers);
+    for (Py_ssize_t i = first_register; i < registers; i++) set_trap(tensor_in(self, i), true);
+    Path *before = (Path *)Py_XNewRef(self->path);
+    PyObject *result = follow_any(self, function, args, kwargs);
+    if (self->position == position) {
+        go_back_to(self, before);
+        for (Py_ssize_t i = first_register; i < registers; i++) set_trap(tensor_in(self, i), false);
+    }
+    Py_XDECREF(before);
+    return result;
+}
+
+static PyObject *call_function(Follower *self, PyObject *function, PyObject *args, PyObject *kwargs,
+                               PyObject *otherwise) {
     if (!succeeded(PyObject_CallMethodNoArgs(self->lock, NAME("acquire")))) return NULL;
-    PyObject *key = NULL, *result = try_path(self, function, args, kwargs, &key);
+    PyObject *description = Py_None, *result = try_paths(self, function, args, kwargs, &description);
     call_regardless(self->lock, NULL);
     if (result == shared.missing)
-        Py_SETREF(result,
-                  PyObject_CallMethodObjArgs((PyObject *)self, NAME("defer"), function, args,
-                                             kwargs ? kwargs : Py_None, key ? key : shared.missing, NULL));
-    Py_XDECREF(key);
+        Py_SETREF(result, PyObject_CallMethodObjArgs((PyObject *)self, otherwise, function, args,
+                                                     kwargs ? kwargs : Py_None, description, NULL));
     return result;
 }
 
@@ -122,33 +145,58 @@ static PyObject *follower_torch_function(Follower *self, PyObject *const *given,
         return PyErr_Format(PyExc_TypeError, "__torch_function__ takes a function, types and arguments");
     PyObject *function = given[0], *types = given[1], *args = given[2];
     PyObject *kwargs = count > 3 && PyDict_Check(given[3]) ? given[3] : NULL;
-    if (!are_plain(types)) {
+    if (!self->is_idle && !are_plain(types)) {
         PyObject *yields = PyObject_CallMethodOneArg((PyObject *)self, NAME("_yields_to"), types);
         Py_XDECREF(yields);
         if (yields != Py_False) return yields ? Py_NewRef(Py_NotImplemented) : NULL;
     }
     PyObject *handler = PyDict_GetItemWithError(following.handlers, function);
-    if (handler == Py_True && (self->branches == Py_None || PyList_GET_SIZE(self->registers))) handler = NULL;
-    if (handler == Py_None || handler == Py_True) return PyObject_Call(function, args, kwargs);
-    if (handler)
+    if (handler == Py_None && !self->is_idle) return PyObject_Call(function, args, kwargs);
+    if (!handler && PyErr_Occurred()) return NULL;
+    PyObject *result = watch_call(self, function, args, kwargs, handler == Py_None);
+    if (result != shared.missing) return result;
+    Py_DECREF(result);
+    if (handler == Py_True && self->paths != Py_None && !PyList_GET_SIZE(self->registers))
+        return PyObject_Call(function, args, kwargs);
+    if (handler && handler != Py_True)
         return PyObject_CallFunctionObjArgs(handler, self, function, args, kwargs ? kwargs : Py_None, NULL);
-    return PyErr_Occurred() ? NULL : call_function(self, function, args, kwargs);
+    return call_function(self, function, args, kwargs, NAME("defer"));
 }
 
 static PyObject *follower_call(Follower *self, PyObject *call) {
-    PyObject *function, *args, *kwargs;
-    if (!PyArg_ParseTuple(call, "OO!O", &function, &PyTuple_Type, &args, &kwargs)) return NULL;
-    return call_function(self, function, args, PyDict_Check(kwargs) ? kwargs : NULL);
+    PyObject *function, *args, *kwargs, *otherwise = NAME("defer");
+    if (!PyArg_ParseTuple(call, "OO!O|U", &function, &PyTuple_Type, &args, &kwargs, &otherwise)) return NULL;
+    return call_function(self, function, args, PyDict_Check(kwargs) ? kwargs : NULL, otherwise);
+}
+
+static PyObject *as_answer(bool is_done) {
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(is_done);
 }
 
 static PyObject *follower_describe(Follower *self, PyObject *call) {
     PyObject *function, *args, *kwargs;
     if (!PyArg_ParseTuple(call, "OO!O!", &function, &PyTuple_Type, &args, &PyDict_Type, &kwargs)) return NULL;
-    return key_of_call(self, function, args, kwargs);
+    return as_answer(describe_call(self, function, args, kwargs));
 }
 
-static PyObject *follower_register(Follower *self, PyObject *result) {
-    return register_results(self, result) ? Py_NewRef(Py_None) : NULL;
+static PyObject *follower_finish_recorded(Follower *self, PyObject *call) {
+    PyObject *result;
+    int has_run;
+    if (!PyArg_ParseTuple(call, "Op", &result, &has_run)) return NULL;
+    return as_answer((!has_run || describe_result(self, result)) && put_word(self, WORD_FIXED, 0) &&
+                     register_results(self, result));
+}
+
+static PyObject *follower_words(Follower *self, PyObject *unused) {
+    const Words *words = &self->words;
+    return Py_BuildValue("y#y#", words->values, words->count * sizeof *words->values, words->kinds,
+                         words->count);
+}
+
+static PyObject *follower_note_write(Follower *self, PyObject *tensor) {
+    StorageUse *use = is_torch_tensor(tensor) ? storage_use(self, tensor) : NULL;
+    if (use) use->is_written = true;
+    Py_RETURN_NONE;
 }
 
 static PyObject *follower_register_of(Follower *self, PyObject *tensor) {
@@ -165,21 +213,30 @@ static PyObject *follower_has_dropped(Follower *self, PyObject *slots) {
     Py_RETURN_TRUE;
 }
 
+static PyObject *follower_are_gone(Follower *self, PyObject *results) {
+    if (!PyList_Check(results)) return PyErr_Format(PyExc_TypeError, "expected a list");
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(results); i++) {
+        PyObject **pair = PySequence_Fast_ITEMS(PyList_GET_ITEM(results, i));
+        PyObject *tensor = tensor_in(self, PyLong_AsSsize_t(pair[0]));
+        if (!tensor) continue;
+        int own =
+            (PyDict_GetItem(self->held, pair[0]) == tensor) + (PyDict_GetItem(self->made, pair[1]) == tensor);
+        if (Py_REFCNT(tensor) != own) Py_RETURN_FALSE;
+    }
+    Py_RETURN_TRUE;
+}
+
 static bool empty_list(PyObject *list) {
     return PyList_SetSlice(list, 0, PY_SSIZE_T_MAX, NULL) == 0;
 }
 
 static PyObject *follower_forget(Follower *self, PyObject *unused) {
-    if (!PyList_GET_SIZE(self->registers) && !PyList_GET_SIZE(self->numbers) && !PyList_GET_SIZE(self->log) &&
-        !PyDict_GET_SIZE(self->made))
-        Py_RETURN_NONE;
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(self->registers); i++)
-        if (tensor_in(self, i)) set_trap(tensor_in(self, i), false);
-    if (self->by_address) memset(self->by_address, 0, self->table_size * sizeof *self->by_address);
-    if (!empty_list(self->registers) || !return_loans(self)) return NULL;
+    Py_CLEAR(self->path);
+    self->position = self->words.count = 0;
+    if (!clear_registers(self) || !return_loans(self)) return NULL;
     PyDict_Clear(self->held);
     PyDict_Clear(self->made);
-    PyObject *lists[] = {self->leaves, self->numbers, self->log, self->loans};
+    PyObject *lists[] = {self->leaves, self->numbers, self->loans};
     for (int i = 0; i < COUNT_OF(lists); i++)
         if (!empty_list(lists[i])) return NULL;
     Py_RETURN_NONE;
@@ -188,26 +245,27 @@ static PyObject *follower_forget(Follower *self, PyObject *unused) {
 static PyObject *follower_create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     Follower *self = (Follower *)type->tp_alloc(type, 0);
     if (!self) return NULL;
-    self->branches = Py_NewRef(Py_None);
+    self->paths = Py_NewRef(Py_None);
     self->lock = Py_NewRef(Py_None);
     if ((self->registers = PyList_New(0)) && (self->leaves = PyList_New(0)) &&
-        (self->numbers = PyList_New(0)) && (self->log = PyList_New(0)) && (self->loans = PyList_New(0)) &&
-        (self->held = PyDict_New()) && (self->made = PyDict_New()))
+        (self->numbers = PyList_New(0)) && (self->loans = PyList_New(0)) && (self->held = PyDict_New()) &&
+        (self->made = PyDict_New()))
         return (PyObject *)self;
     Py_DECREF(self);
     return NULL;
 }
 
-// A follower lives for one call and is emptied at its end, so it takes no part in cycles.
+// A follower is emptied at the end of each path, so it takes no part in cycles.
 static void follower_destroy(Follower *self) {
-    PyObject *fields[] = {self->branches, self->registers, self->loans, self->held, self->leaves,
-                          self->numbers,  self->made,      self->log,   self->lock};
+    PyObject *fields[] = {self->paths,  (PyObject *)self->path, self->registers, self->loans, self->held,
+                          self->leaves, self->numbers,          self->made,      self->lock};
     for (int i = 0; i < COUNT_OF(fields); i++) Py_XDECREF(fields[i]);
-    PyMem_Free(self->by_address);
+    void *blocks[] = {self->by_address, self->storages, self->words.values, self->words.kinds, self->terms};
+    for (int i = 0; i < COUNT_OF(blocks); i++) PyMem_Free(blocks[i]);
     Py_TYPE(self)->tp_free(self);
 }
 
-#define FIELD(name, flags) {#name, T_OBJECT_EX, offsetof(Follower, name), flags}
+#define FIELD(name, type, flags) {#name, type, offsetof(Follower, name), flags}
 
 PyTypeObject follower_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL)},
@@ -220,19 +278,34 @@ PyTypeObject follower_type = {
                                    METH_FASTCALL},
                                   {"call", (PyCFunction)follower_call, METH_VARARGS},
                                   {"describe", (PyCFunction)follower_describe, METH_VARARGS},
-                                  {"register", (PyCFunction)follower_register, METH_O},
+                                  {"finish_recorded", (PyCFunction)follower_finish_recorded, METH_VARARGS},
+                                  {"words", (PyCFunction)follower_words, METH_NOARGS},
+                                  {"note_write", (PyCFunction)follower_note_write, METH_O},
+                                  {"fill", (PyCFunction)fill_terms, METH_O},
                                   {"make", (PyCFunction)make_results, METH_O},
                                   {"register_of", (PyCFunction)follower_register_of, METH_O},
                                   {"has_dropped", (PyCFunction)follower_has_dropped, METH_O},
+                                  {"are_gone", (PyCFunction)follower_are_gone, METH_O},
                                   {"forget", (PyCFunction)follower_forget, METH_NOARGS},
                                   {0}},
-    .tp_members = (PyMemberDef[]){FIELD(branches, 0),
-                                  FIELD(lock, 0),
-                                  FIELD(registers, READONLY),
-                                  FIELD(held, READONLY),
-                                  FIELD(leaves, READONLY),
-                                  FIELD(numbers, READONLY),
-                                  FIELD(made, READONLY),
-                                  FIELD(log, READONLY),
+    .tp_members = (PyMemberDef[]){FIELD(paths, T_OBJECT_EX, 0),
+                                  FIELD(path, T_OBJECT, READONLY),
+                                  FIELD(position, T_PYSSIZET, READONLY),
+                                  {"word_count", T_PYSSIZET, offsetof(Follower, words.count), READONLY},
+                                  FIELD(lock, T_OBJECT_EX, 0),
+                                  FIELD(registers, T_OBJECT_EX, READONLY),
+                                  FIELD(held, T_OBJECT_EX, READONLY),
+                                  FIELD(leaves, T_OBJECT_EX, READONLY),
+                                  FIELD(numbers, T_OBJECT_EX, READONLY),
+                                  FIELD(made, T_OBJECT_EX, READONLY),
+                                  FIELD(depth, T_INT, 0),
+                                  FIELD(is_idle, T_BOOL, 0),
+                                  FIELD(is_alert, T_BOOL, 0),
+                                  FIELD(sets_aside, T_BOOL, 0),
+                                  FIELD(has_had_grad, T_BOOL, 0),
+                                  FIELD(is_timed, T_BOOL, 0),
+                                  FIELD(is_watcher, T_BOOL, 0),
+                                  FIELD(patience, T_LONGLONG, 0),
+                                  FIELD(plain_seconds, T_DOUBLE, 0),
                                   {0}},
 };

@@ -104,6 +104,8 @@ static PyMethodDef functions[] = {
     {"is_trapped", ask_is_trapped, METH_O},
     {"set_trap", change_trap, METH_VARARGS},
     {"configure_following", configure_following, METH_VARARGS},
+    {"apply_term", apply_term, METH_VARARGS},
+    {"trace_aside", trace_aside, METH_O},
     {"has_operator", has_operator, METH_O},
     {"layout", layout, METH_O},
     {"signature", signature, METH_VARARGS},
@@ -134,7 +136,7 @@ static bool add_exception(PyObject *module, const char *name, PyObject **slot, P
 
 static bool populate(PyObject *module) {
     PyTypeObject *types[] = {&tracer_type,     &value_type,  &function_type, &entry_type,
-                             &dispatcher_type, &buffer_type, &follower_type};
+                             &dispatcher_type, &buffer_type, &follower_type, &path_type};
     for (int i = 0; i < COUNT_OF(types); i++)
         if (PyModule_AddType(module, types[i]) < 0) return false;
     PyObject *object = (PyObject *)&PyBaseObject_Type;

@@ -15,7 +15,11 @@ static PyObject *make_fresh(Follower *self, PyObject *recipe) {
         Py_SET_SIZE(spares, PyList_GET_SIZE(spares) - 1);
         tensor = PySequence_Fast_ITEMS(spares)[PyList_GET_SIZE(spares)];
     } else {
-        tensor = PyObject_Vectorcall(following.allocate, fields + FRESH_SIZES, 2, keywords);
+        PyObject *args[] = {fill_terms(self, fields[FRESH_SIZES]), fill_terms(self, fields[FRESH_STRIDES]),
+                            fields[FRESH_DTYPE], fields[FRESH_REQUIRES_GRAD]};
+        tensor = args[0] && args[1] ? PyObject_Vectorcall(following.allocate, args, 2, keywords) : NULL;
+        Py_XDECREF(args[0]);
+        Py_XDECREF(args[1]);
     }
     if (tensor && (PyDict_SetItem(self->made, fields[FRESH_ROOT], tensor) < 0 ||
                    (spares != Py_None && PyList_Append(self->loans, recipe) < 0)))
@@ -38,8 +42,11 @@ static PyObject *make_items(Follower *self, PyObject *recipe) {
 PyObject *make_results(Follower *self, PyObject *recipe) {
     if (recipe == Py_None) return Py_NewRef(recipe);
     if (PyLong_Check(recipe)) return Py_NewRef(tensor_in(self, PyLong_AsSsize_t(recipe)));
-    if (!PyTuple_Check(recipe)) return PyObject_CallOneArg(recipe, self->made);
-    return PyTuple_GET_SIZE(recipe) == FRESH_FIELDS ? make_fresh(self, recipe) : make_items(self, recipe);
+    if (PyTuple_GET_SIZE(recipe) == FRESH_FIELDS) return make_fresh(self, recipe);
+    if (PyTuple_GET_SIZE(recipe) == ITEMS_FIELDS) return make_items(self, recipe);
+    PyObject *part = fill_terms(self, recipe), *tensor = part ? PyObject_CallOneArg(part, self->made) : NULL;
+    Py_XDECREF(part);
+    return tensor;
 }
 
 bool is_dropped(PyObject *tensor) {

@@ -126,7 +126,51 @@ static PyObject *tracer_use_random_state(Tracer *self, PyObject *state) {
     Py_RETURN_NONE;
 }
 
+static PyObject *tracer_symbol(Tracer *self, PyObject *args) {
+    long long hint, least;
+    if (!PyArg_ParseTuple(args, "LL", &hint, &least)) return NULL;
+    TRY(raise_failure(sj_last_status()));
+    const Sym *symbol = sym_symbol(live_trace(self)->symbols, NULL, NUMBER_INT, (Number){hint},
+                                   (Range){least, INT64_MAX}, (Origin){0});
+    return to_python(self, value_sym(symbol));
+}
+
+// A kind, and then a constant's value, a symbol's index or the operands. None if it is about reals.
+static PyObject *formula_of(const Sym *sym) {
+    if (sym->type == NUMBER_REAL) Py_RETURN_NONE;
+    if (!sym->count)
+        return Py_BuildValue("iL", sym->kind,
+                             (long long)(sym->kind == SYM_SYMBOL ? sym->symbol : sym->hint.integer));
+    PyObject *formula = PyTuple_New(sym->count + 1);
+    for (int i = 0; formula && i <= sym->count; i++) {
+        PyObject *item = i ? formula_of(sym->operands[i - 1]) : PyLong_FromLong(sym->kind);
+        PyTuple_SET_ITEM(formula, i, item);
+        if (!item) Py_CLEAR(formula);
+    }
+    return formula;
+}
+
+static PyObject *formulas_of(const Sym *const *syms, int count) {
+    PyObject *formulas = PyTuple_New(count);
+    for (int i = 0; formulas && i < count; i++) {
+        PyObject *formula = formula_of(syms[i]);
+        PyTuple_SET_ITEM(formulas, i, formula);
+        if (!formula) Py_CLEAR(formulas);
+    }
+    return formulas;
+}
+
+static PyObject *tracer_guards(Tracer *self, PyObject *unused) {
+    TRY(raise_failure(sj_last_status()));
+    Trace *t = live_trace(self);
+    const Sym **conditions = NEW_ARRAY(t->arena, const Sym *, t->symbols->guards.count);
+    for (int i = 0; i < t->symbols->guards.count; i++) conditions[i] = t->symbols->guards.items[i].condition;
+    return formulas_of(conditions, t->symbols->guards.count);
+}
+
 static PyMethodDef tracer_methods[] = {
+    {"symbol", (PyCFunction)tracer_symbol, METH_VARARGS},
+    {"guards", (PyCFunction)tracer_guards, METH_NOARGS},
     {"apply", (PyCFunction)(void (*)(void))tracer_apply, METH_VARARGS | METH_KEYWORDS},
     {"locate", (PyCFunction)tracer_locate, METH_VARARGS},
     {"arrange", (PyCFunction)tracer_arrange, METH_VARARGS},
@@ -150,6 +194,14 @@ static PyObject *traced_layout(Traced *self, PyObject *unused) {
                          integer_tuple(array.sizes, array.rank), integer_tuple(array.strides, array.rank));
 }
 
+static PyObject *traced_sizes(Traced *self, PyObject *unused) {
+    TRY(raise_failure(sj_last_status()));
+    live_trace(self->tracer);
+    if (!is_tensor(self->value)) Py_RETURN_NONE;
+    const Dims *sizes = &type_of(self->value)->sizes;
+    return formulas_of(sizes->at, sizes->rank);
+}
+
 static void traced_destroy(Traced *self) {
     Py_DECREF(self->tracer);
     PyObject_Free(self);
@@ -160,7 +212,9 @@ PyTypeObject value_type = {
     .tp_name = "stepjit._native.Value",
     .tp_basicsize = sizeof(Traced),
     .tp_dealloc = (destructor)traced_destroy,
-    .tp_methods = (PyMethodDef[]){{"layout", (PyCFunction)traced_layout, METH_NOARGS}, {0}},
+    .tp_methods = (PyMethodDef[]){{"layout", (PyCFunction)traced_layout, METH_NOARGS},
+                                  {"sizes", (PyCFunction)traced_sizes, METH_NOARGS},
+                                  {0}},
 };
 
 static void end_trace(Tracer *tracer) {
@@ -181,4 +235,12 @@ Value trace_with_python(Trace *t, PyObject *lower, Value arguments) {
     DEFER(Py_DecRef, result);
     REQUIRE(result != Py_None, SJ_ERROR_SHAPE, "the step must be recorded for these sizes");
     return from_python(t, result);
+}
+
+PyObject *trace_aside(PyObject *module, PyObject *function) {
+    TRY(raise_failure(sj_last_status()));
+    SCRATCH_ARENA(scratch);
+    Trace *t = trace_create(shared.context, graph_create(scratch, sym_table_create(scratch)));
+    trace_with_python(t, function, value_nest(scratch, VALUE_TUPLE, NULL, 0));
+    Py_RETURN_NONE;
 }

@@ -1,20 +1,18 @@
-"""stepjit compiles a whole PyTorch training step into CPU machine code.
+"""stepjit compiles PyTorch's training steps into CPU machine code.
 
+    python -m stepjit train.py
     step = stepjit.jit(train_step, model, optimizer)
 
 The names in `__all__` are the public API. Every module of the package is private.
 """
 
-import torch as _torch  # noqa: F401  # first, so that the extension shares its OpenMP runtime
+import importlib as _importlib
+import typing as _typing
 
-from ._export.dimensions import Dim
-from ._fx import compile_fx
-from ._native import DataError, Error, UnsupportedError, __version__
-from ._stats import FallbackWarning, Stats, stats
-from ._step import Step, jit
-from ._stress.report import StressReport
+if _typing.TYPE_CHECKING:
+    from ._api import *  # noqa: F403
 
-__all__ = [
+__all__ = [  # noqa: F405
     "DataError",
     "Dim",
     "Error",
@@ -25,10 +23,23 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "compile_fx",
+    "install",
     "jit",
+    "load_ipython_extension",
     "stats",
+    "uninstall",
+    "unload_ipython_extension",
 ]
 
-# Pickles and messages then name these by their public paths.
-for _public in (Dim, FallbackWarning, Stats, Step, StressReport, compile_fx, jit, stats):
-    _public.__module__ = __name__
+
+# PyTorch is imported when a name is first used, since a program under `python -m stepjit` may have variables to set.
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    api = _importlib.import_module("._api", __name__)
+    globals().update({public: getattr(api, public) for public in __all__})
+    return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from ._following.paths import Call
 from ._skipping.script import Instruction
 
 _T = TypeVar("_T")
@@ -37,9 +38,15 @@ def configure_following(
     plain: tuple[type, ...],
     allocate: Callable[..., torch.Tensor],
     skip_trap: Callable[[bool], None],
+    terms: tuple[type, type],
+    traits: dict[Any, int],
     /,
 ) -> None:
     """See `Following` in follower.h."""
+
+def apply_term(kind: int, a: int, b: int, /) -> int: ...
+def trace_aside(function: Callable[[Tracer, tuple[Value, ...]], list[Value]], /) -> None:
+    """Calls it in a trace that is then dropped."""
 
 def has_operator(name: str, /) -> bool: ...
 def layout(tensor: torch.Tensor, /) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
@@ -96,7 +103,14 @@ class Value:
     def layout(self) -> tuple[torch.dtype, tuple[int, ...], tuple[int, ...]] | None:
         """For the arguments that are being traced. None for a number."""
 
+    def sizes(self) -> tuple[Any, ...] | None:
+        """As formulas: a SymKind, then a constant's value, a symbol's index or the operands. One of reals is None."""
+
 class Tracer:
+    def symbol(self, hint: int, least: int, /) -> Value: ...
+    def guards(self) -> tuple[Any, ...]:
+        """As formulas."""
+
     def apply(self, name: str, /, *args: object, **kwargs: object) -> Any:
         """Records nothing if it raises."""
 
@@ -118,29 +132,67 @@ class Function:
 
     def profile(self, as_trace: bool, /) -> str: ...
 
+class Path:
+    """follower.h describes the tables."""
+
+    calls: tuple[Call, ...]
+    def __new__(
+        cls,
+        calls: tuple[Call, ...],
+        shortcuts: tuple[object, ...],
+        words: bytes,
+        is_fixed: bytes,
+        checkpoints: bytes,
+        terms: bytes,
+        /,
+    ) -> Path: ...
+
 class Follower:
     """follower.h describes the fields."""
 
-    branches: dict[Any, Any] | None
+    paths: list[Path] | None
+    path: Path | None
+    position: int
+    word_count: int
     lock: Any
+    depth: int
     registers: list[weakref.ref[torch.Tensor]]
     held: dict[int, torch.Tensor]
     leaves: list[torch.Tensor]
     numbers: list[Any]
     made: dict[int, torch.Tensor]
-    log: list[Any]
+    is_idle: bool
+    is_alert: bool
+    sets_aside: bool
+    is_timed: bool
+    has_had_grad: bool
+    is_watcher: bool
+    patience: int
+    plain_seconds: float
     def __torch_function__(self, function: Any, types: tuple[type, ...], args: Any, kwargs: Any = None, /) -> Any: ...
-    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None, /) -> Any:
-        """Follows the call, or else gives it to `self.defer`."""
+    def call(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None, otherwise: str = "defer", /
+    ) -> Any:
+        """Follows the call, or else gives it to the method of that name."""
 
-    def describe(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> tuple[Any, ...] | None: ...
-    def register(self, result: object, /) -> None:
-        """Gives a register to each new tensor in it, and sets its trap."""
+    def describe(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> bool: ...
+    def finish_recorded(self, result: object, has_run: bool, /) -> bool:
+        """Adds a call's last words. Gives a register to each new tensor in its result, and sets its trap."""
+
+    def words(self) -> tuple[bytes, bytes]:
+        """Their values and their kinds."""
+
+    def note_write(self, tensor: torch.Tensor, /) -> None: ...
+    def fill(self, nest: _T, /) -> _T:
+        """With values in place of the terms of the run's path."""
 
     def make(self, recipe: object, /) -> Any: ...
     def register_of(self, tensor: torch.Tensor, /) -> int | None: ...
     def has_dropped(self, slots: tuple[int, ...], /) -> bool:
         """Whether nothing but `made` reaches the memory of these."""
+
+    def are_gone(self, results: list[tuple[int, int | None]], /) -> bool:
+        """Whether nothing but the follower holds these registers. Each comes with its root."""
 
     def forget(self) -> None:
         """Clears the traps, and empties all the fields."""

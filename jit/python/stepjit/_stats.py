@@ -36,7 +36,7 @@ def count_fallback(name: str) -> None:
 
 class Fallbacks:
     def __init__(self, is_strict: bool) -> None:
-        self.is_strict = is_strict
+        self.is_strict, self.is_silent = is_strict, False
         self.lines: dict[tuple[str, Site], str] = {}
         self._warned: set[str] = set()
 
@@ -44,7 +44,7 @@ class Fallbacks:
         if self.is_strict:
             raise refusal(f"{name} cannot be compiled: {reason}", "without strict=True it runs in PyTorch", site)
         self.lines[name, site] = f"{site}: {name} runs in PyTorch: {reason}"
-        if name not in self._warned:
+        if name not in self._warned and not self.is_silent:
             self._warned.add(name)
             warnings.warn_explicit(f"{name} runs in PyTorch: {reason}", FallbackWarning, site.file, site.line)
 

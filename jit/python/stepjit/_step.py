@@ -99,7 +99,7 @@ class Step(_native.Dispatcher, Generic[P, R]):
             )
         lines += [f"pattern {rule.name}: matches {rule.matches}" for rule in self._rules]
         lines += self._skipper.explain()
-        lines += ["not followed:", *(f"  {text}" for text in memory.paths.obstacles or ["none"])]
+        lines += ["not followed:", *(f"  {text}" for text in memory.atlas.obstacles or ["none"])]
         lines += ["fallbacks:", *(f"  {text}" for text in memory.report.lines.values() or ["none"])]
         return "\n".join(lines)
 
@@ -161,6 +161,8 @@ class Step(_native.Dispatcher, Generic[P, R]):
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         if torch.compiler.is_dynamo_compiling():  # a caller is under torch.compile, which must not trace stepjit
             return torch._compile._disable_dynamo(Step._miss)(self, args, kwargs)
+        if watcher := threads.current_watcher():  # a step that has been wrapped may have its Python skipped
+            watcher.rest()
         if threads.current_run() or self._memory.takes_a_rest():  # an outer step takes this one's work as its own
             return self._function(*args, **(kwargs or {}))
         if self._skipped_calls != (skipped := self._skipper.skipped_calls if self._entries else 0):

@@ -1,6 +1,6 @@
 """Holds stepjit.jit to eager mode on small random programs.
 
-usage: tools/dev fuzz --programs [N [SEED]] [--without KIND ...] [--shrink N] [--show]
+usage: tools/dev fuzz --programs [N [SEED]] [--watched] [--without KIND ...] [--shrink N] [--show]
 
 Each program runs twice. After every call the two runs must agree on the result or the exception's class, on the
 arguments, on all state and gradients, on which tensors share memory, and on the generators. The first failures are
@@ -25,7 +25,7 @@ import programs
 import stepjit
 import torch
 from raised import Raised
-from support import eager
+from support import eager, watched
 
 PASSES = ("compiled", "with a fallback", "not compiled")
 FAILURES = ("wrong", "crashed", "invalid")  # an invalid program is the generator's fault
@@ -105,6 +105,16 @@ def run(program, jit):
     return seen
 
 
+def watching(function):
+    """In place of `jit`, for a program that runs under a watcher."""
+    return function
+
+
+def run_watched(program):
+    with watched(defers=program.seed % 4 == 0):
+        return run(program, eager)
+
+
 def until_bad_index(seen, count):
     """A bad index surfaces when its fragment runs, and Python has gone on by then. What must hold is the exception, and
     that no parameter or optimizer state has changed."""
@@ -133,7 +143,7 @@ def check(program, jit=stepjit.jit):
         return "invalid", repr(error)
     before = stepjit.stats()
     try:
-        cause = compare(run(program, jit), expected)
+        cause = compare(run_watched(program) if jit is watching else run(program, jit), expected)
     except Exception as error:
         cause = f"{error!r} outside the step"
     after = stepjit.stats()
@@ -171,13 +181,13 @@ def shrink(program, outcome, jit=stepjit.jit):
     return program
 
 
-def print_shrunk(program):
-    outcome = check_apart(program, stepjit.jit)
+def print_shrunk(program, jit):
+    outcome = check_apart(program, jit)
     if outcome.verdict not in FAILURES:
         print(f"# Seed {program.seed} fails only after the programs before it.", flush=True)
         return
-    program = shrink(program, outcome)
-    print(f"# Seed {program.seed}, shrunk: {check_apart(program, stepjit.jit).cause}")
+    program = shrink(program, outcome, jit)
+    print(f"# Seed {program.seed}, shrunk: {check_apart(program, jit).cause}")
     print(PROLOGUE + program.source(), flush=True)
 
 
@@ -197,6 +207,7 @@ def parse_options():
     parser.add_argument("count", nargs="?", type=int, default=1000, help="how many programs")
     parser.add_argument("seed", nargs="?", type=int, default=0, help="that of the first; the others follow it")
     parser.add_argument("--without", nargs="+", default=(), choices=programs.KINDS, help="statements to leave out")
+    parser.add_argument("--watched", action="store_true", help="as under python -m stepjit, and not under jit")
     parser.add_argument("--shrink", type=int, default=3, help="how many failures to shrink and print")
     parser.add_argument("--show", action="store_true", help="print the programs, and run nothing")
     return parser.parse_args()
@@ -205,22 +216,23 @@ def parse_options():
 def main():
     options = parse_options()
     seeds = range(options.seed, options.seed + options.count)
+    generate, jit = (programs.watched, watching) if options.watched else (programs.generate, stepjit.jit)
     if options.show:
-        print(*(PROLOGUE + programs.generate(seed, options.without).source() for seed in seeds), sep="\n")
+        print(*(PROLOGUE + generate(seed, options.without).source() for seed in seeds), sep="\n")
         return 0
     warm_up()
     counts, seconds, failed = collections.defaultdict(collections.Counter), 0.0, 0
     for seed, outcome in isolation.outcomes(
-        lambda seed: check(programs.generate(seed, options.without)), seeds, SECONDS_A_PROGRAM
+        lambda seed: check(generate(seed, options.without), jit), seeds, SECONDS_A_PROGRAM
     ):
-        program = programs.generate(seed, options.without)
+        program = generate(seed, options.without)
         counts[program.style][outcome.verdict] += 1
         seconds += outcome.seconds
         if outcome.verdict in FAILURES:
             failed += 1
             print(f"# {outcome.verdict}: seed {seed}: {outcome.cause}", flush=True)
             if failed <= options.shrink:
-                print_shrunk(program)
+                print_shrunk(program, jit)
     total = sum(counts.values(), collections.Counter())
     for style, count in [*sorted(counts.items()), ("all", total)]:
         print(f"{style}: {count.total()} programs:", ", ".join(f"{count[key]} {key}" for key in PASSES + FAILURES))

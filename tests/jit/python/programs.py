@@ -17,6 +17,7 @@ STYLES = {"pure": [PURE], "plain": [PURE, EFFECTS], "mixed": [PURE, EFFECTS, IND
 KINDS = sorted({*PURE, *EFFECTS, *INDIRECT, *TRAINING, *USES, "change", "bad_index"})
 IMPURE_UPDATES = re.compile(r"scheduler|\] = |\.item\(")
 EQUAL_CALLS = 4
+ROWS = ("3", "3", "3", "2 + call * 3 % 7")
 
 TEMPLATE = """\
 import copy, math, random
@@ -38,7 +39,7 @@ def step(x, y, labels, rate, column):
 {body}
 
 for call in range({calls}):
-    (x, y, labels), rate, column = batch(3), 0.5, 1
+    (x, y, labels), rate, column = batch({rows}), 0.5, 1
 {before}
     try:
         result = step(x, y, labels, rate, column)
@@ -67,6 +68,7 @@ class Program:
     definitions: dict[str, str]
     start: str
     statements: tuple[Statement, ...]
+    rows: str = "3"
 
     def text(self, place):
         return "\n".join(statement.text for statement in self.statements if statement.place == place)
@@ -83,6 +85,7 @@ class Program:
         source = TEMPLATE.format(
             seed=self.seed,
             calls=self.calls,
+            rows=self.rows,
             definitions="\n".join(self.definitions[name] for name in needed),
             body=textwrap.indent(body, " " * 4),
             before=textwrap.indent(self.text("before"), " " * 4),
@@ -174,4 +177,15 @@ def generate(seed, without=()):
     body = "\n".join([start, *(statement.text for statement in statements)])
     statements += writer.changes(body)
     chosen = tuple(statement for statement in statements if statement.kind not in without)
-    return Program(seed, writer.style, writer.calls, writer.definitions(body), start, chosen)
+    definitions, rows = writer.definitions(body), writer.random.choice(ROWS)
+    return Program(seed, writer.style, writer.calls, definitions, start, chosen, rows)
+
+
+def watched(seed, without=()):
+    """For a watcher, which needs more calls to come to a path, and has no end of a step at which a bad index is due."""
+    program = generate(seed, (*without, "bad_index"))
+    source = {"call ==": "call - 5 ==", "call >=": "call - 5 >="}
+    statements = [
+        it._replace(text=re.sub("call [=>]=", lambda match: source[match[0]], it.text)) for it in program.statements
+    ]
+    return dataclasses.replace(program, calls=program.calls + 5, statements=tuple(statements))

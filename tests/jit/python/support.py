@@ -5,11 +5,14 @@ import copy
 import linecache
 import re
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import stepjit
 import torch
 import torch.nn.functional as F
+from stepjit._automatic import costs
+from stepjit._deferring import threads
 from torch import nn
 
 
@@ -78,6 +81,18 @@ def matches_eager(compiles=None, recordings=None):
         return test
 
     return decorate
+
+
+@contextlib.contextmanager
+def watched(defers=False):
+    """Installs stepjit, and makes it find even a test's small stretches worth following, or worth deferring."""
+    prices = {"_FOLLOWED_PATH": 0, "_FOLLOWED_CALL": 0, "_FOLLOWED_FRAGMENT": 0, "_COMPILED_OPERATOR": 0}
+    with mock.patch.multiple(costs, **prices, _COMPILED_FRAGMENT=0, _DEFERRED_OPERATOR=0 if defers else 70):
+        stepjit.install()
+        try:
+            yield threads.current_watcher()
+        finally:
+            stepjit.uninstall()
 
 
 @contextlib.contextmanager

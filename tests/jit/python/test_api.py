@@ -52,8 +52,12 @@ StressReport.threads
 UnsupportedError is Error
 __version__
 compile_fx(graph_module, example_inputs, *, strict=False)
+install(*, report=False)
 jit(function=None, /, *modules_and_optimizers, strict=False, rewrites=())
+load_ipython_extension(shell)
 stats()
+uninstall()
+unload_ipython_extension(shell)
 """
 MADE_BY_THE_PACKAGE = (stepjit.Stats, stepjit.Step, stepjit.StressReport)
 

@@ -389,3 +389,28 @@ def test_the_cpu_as_the_default_device(is_pure):
             yield result, state_of(net.model)
 
     compare(scenario, recordings=4)
+
+
+@matches_eager()
+def test_a_tensor_that_stands_for_a_number_is_read_each_time(jit):
+    data = torch.arange(8.0)
+    for use in (lambda k: data.add(data, alpha=k), lambda k: data[k] * 2, lambda k: data[:k].sum()):
+        step = jit(logged(use, []))
+        for k in range(2, 8):
+            yield step(torch.tensor(k))
+
+
+@matches_eager(recordings=2)
+def test_a_graph_that_outlives_an_optimizers_step(jit):
+    actor, critic = classifier(torch.optim.Adam), classifier(torch.optim.Adam)
+
+    def step(x, y):
+        loss = F.cross_entropy(actor.model(x), y)
+        other = critic.step(x, y)
+        actor.optimizer.zero_grad()
+        (loss * other).backward()
+        actor.optimizer.step()
+
+    step = jit(logged(step, []))
+    for _ in range(10):
+        yield step(*batch()), state_of(actor.model, critic.model)

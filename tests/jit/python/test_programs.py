@@ -24,6 +24,12 @@ def test_slice_equals_eager():
     assert sum(verdict == "not compiled" for verdict, _ in outcomes.values()) < len(SLICE) / 10
 
 
+def test_slice_equals_eager_under_a_watcher():
+    outcomes = {seed: fuzz_programs.check(programs.watched(seed), fuzz_programs.watching) for seed in range(40)}
+    assert {seed: cause for seed, (verdict, cause) in outcomes.items() if verdict in fuzz_programs.FAILURES} == {}
+    assert sum(verdict == "not compiled" for verdict, _ in outcomes.values()) < len(outcomes) / 2
+
+
 def test_slice_has_every_kind_of_statement():
     assert {statement.kind for program in SLICE for statement in program.statements} >= set(programs.KINDS)
 

@@ -1,5 +1,7 @@
 """Sizes that change from call to call."""
 
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -83,3 +85,68 @@ def test_a_window_that_runs_off_the_end(jit):
     function = jit(lambda i: data[i : i + 4] / len(data[i : i + 4]))
     for i in (1, 2, 3, 8, 0, 9, -3):
         yield function(i)
+
+
+def impure(function):
+    """So that its Python is not skipped."""
+    return lambda *args: (random.random(), function(*args))[1]
+
+
+def test_a_new_length_needs_no_recording():
+    def scenario(jit):
+        embedding, layer = nn.Embedding(9, 8), nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+        optimizer = torch.optim.SGD([*embedding.parameters(), *layer.parameters()], lr=0.1)
+
+        def step(ids, unread):
+            optimizer.zero_grad()
+            y = layer(embedding(ids) + torch.arange(ids.shape[1])[:, None] / len(ids))
+            loss = F.cross_entropy(y[:, :-1].flatten(0, 1), ids[:, 1:].flatten() % 8)
+            loss.backward()
+            optimizer.step()
+            return loss.item(), y.shape, y.stride()
+
+        step = jit(impure(step))
+        for n, length in [(3, 5), (4, 7), (5, 12), (7, 4), (6, 6), (2, 11), (8, 8), (2, 3), (16, 40)]:
+            yield step(torch.randint(9, (n, length)), torch.ones(n + length)), state_of(layer)
+
+    compare(scenario, compiles=2, recordings=3)
+
+
+ROUNDED_SIZES = {
+    "strided convolution": lambda x: F.conv1d(x, torch.ones(2, 3, 3), stride=4).relu(),
+    "pooling": lambda x: F.avg_pool1d(x, 8, ceil_mode=True) * 2,
+    "interpolation": lambda x: F.interpolate(x, scale_factor=0.1) * 2,
+    "slice that takes all": lambda x: x[..., :40] * 2,
+    "assignment that takes all": lambda x: (y := x * 2, y.__setitem__((..., slice(40)), 0))[0],
+    "chunks": lambda x: x.chunk(8, -1)[0] * 2,
+    "range with a step": lambda x: torch.arange(0, x.shape[-1], 8) * 2,
+    "largest few": lambda x: x.topk(min(36, x.shape[-1])).values,
+    "chain of products": lambda x: torch.linalg.multi_dot([x[0], x[1].t(), torch.ones(3, 36)]),
+}
+
+
+@pytest.mark.parametrize("name", ROUNDED_SIZES)
+def test_sizes_that_stay_the_same_only_for_a_while(name):
+    def scenario(jit):
+        function = jit(impure(lambda x: ((y := ROUNDED_SIZES[name](x)).shape, y + 1)))
+        for length in (33, 34, 33, 34, 50, 40, 41, 12, 90):
+            yield function(torch.randn(2, 3, length))
+
+    compare(scenario)
+
+
+@matches_eager()
+def test_a_size_at_which_a_followed_call_raises(jit):
+    function = jit(impure(lambda x: (F.conv1d(x, torch.ones(2, 3, 5)).sum(), random.random() < 1)))
+    for length in (9, 12, 7, 5, 20):
+        yield function(torch.randn(2, 3, length))
+    with pytest.raises(RuntimeError, match="Kernel size"):
+        function(torch.randn(2, 3, 4))
+
+
+@matches_eager()
+def test_a_product_of_sizes_that_is_constant_at_first(jit):
+    weight = torch.randn(3, 3, requires_grad=True)
+    function = jit(impure(lambda x: torch.autograd.grad((x @ weight).tanh().mean(), weight)))
+    for n, length in [(2, 12), (4, 6), (3, 8), (5, 7), (6, 2)]:
+        yield function(torch.randn(n, length, 3))

@@ -14,7 +14,7 @@ from .. import _native
 from .._native import Tracer, Value
 from .._sites import Site
 from .._stats import Fallbacks, count_fallback
-from .._tape import Number, Operation, Slot, Tape
+from .._tape import ADOPT, Number, Operation, Slot, Tape
 from .fallback import Fallback
 from .lowering import Lowering, Quantity
 
@@ -64,6 +64,7 @@ class Family:
     program: Program
     has_fallbacks: bool = False
     sightings: int = 0
+    is_wanted: bool = False  # whether a watcher has found it in a stretch that would gain
     obstacle: str | None = None  # why it cannot be compiled
 
 
@@ -114,6 +115,8 @@ class Programs:
         family = self.families.pop(identity, None)
         if family is None:
             family = Family(tape, self._program(tape, [[slot] for slot in sorted(tape.variables)]))
+            names = {operation.name for operation in tape.operations} - {ADOPT}
+            family.has_fallbacks = not all(map(_native.has_operator, names))
         self.families[identity] = family
         if len(self.families) > _MAX_FAMILIES:
             del self.families[next(iter(self.families))]

@@ -1,11 +1,14 @@
 """The functions of torch that need more than to run under the dispatch mode."""
 
+import re
+import types
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._recording.operators import aten
+from .._sites import is_library_module
 
 _BASE = vars(torch._C.TensorBase)
 
@@ -85,3 +88,25 @@ INDEXING = frozenset(_methods("__getitem__", "__setitem__"))
 BACKWARD = frozenset((Tensor.backward, torch.autograd.backward, torch.autograd.grad))
 # PyTorch asks this just before it packs a padded batch, which it would not do if it saw a torch function mode.
 PACKS = torch._nested_tensor_from_mask_left_aligned
+
+_WRITES_NOTHING, _MAY_END_PATH, _ALERTS_WATCHER = 1, 2, 4  # as CallTraits in extension/follower.h
+_NATIVE = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType, types.MethodWrapperType)
+# PyTorch's names say which functions work in place, but for those that keep statistics or noise in an argument.
+_WRITING = re.compile(r"[^_]_$|^__(i(?!nvert)|set|del)|norm|_obs_|rrelu")
+
+
+class Traits(dict[Any, int]):
+    """What a watcher must know of each function."""
+
+    def __missing__(self, function: Any) -> int:
+        name = getattr(function, "__name__", "")
+        is_known = isinstance(function, _NATIVE) or (name.startswith("__") and getattr(Tensor, name, None) is function)
+        takes_values = function in READS or function in ESCAPES
+        traits = (
+            _WRITES_NOTHING * (function in READS or (is_known and not takes_values and not _WRITING.search(name)))
+            | _MAY_END_PATH * takes_values
+            | _ALERTS_WATCHER * (takes_values or function in BACKWARD or function is torch._C._set_grad_enabled)
+        )
+        if is_known or takes_values or is_library_module(getattr(function, "__module__", "")):
+            self[function] = traits
+        return traits

@@ -7,8 +7,7 @@ is rewritten as PyTorch's kernel does it: an independent draw, and then arithmet
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,13 +22,13 @@ _FILLS = ("bernoulli_", "cauchy_", "exponential_", "geometric_", "log_normal_", 
 _FUNCTIONAL_FILLS = ("cauchy", "exponential", "geometric", "log_normal", "normal_functional", "random", "uniform")
 
 
-@dataclass(frozen=True)
-class Draw:
+class Draw(NamedTuple):
     generator: torch.Generator
-    function: Callable[[], Tensor]
+    function: Callable[..., Tensor]
+    args: tuple[Any, ...]
 
     def __call__(self) -> Tensor:
-        return self.function()
+        return self.function(*self.args)
 
 
 def _mask(generator: torch.Generator, layout: Layout, p: float) -> Tensor:
@@ -53,8 +52,8 @@ def _has_our_masks() -> bool:
     return torch.equal(*masks) and torch.equal(ours.get_state(), theirs.get_state())
 
 
-def _on_layout(operator: Operator, layout: Layout, rest: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
-    return operator.overload(layout.allocate(), *rest, **kwargs)  # type: ignore[no-any-return]
+def _on_layout(overload: Any, layout: Layout | None, rest: tuple[Any, ...], keywords: Any) -> Tensor:
+    return overload(*([layout.allocate()] if layout else []), *rest, **dict(keywords))  # type: ignore[no-any-return]
 
 
 def independent_draw(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Draw | None:
@@ -62,7 +61,7 @@ def independent_draw(operator: Operator, args: tuple[Any, ...], kwargs: dict[str
     generator = operator.bind(args, kwargs).get("generator") or torch.default_generator
     count = sum(1 for _ in tensors_in((args, kwargs)))
     if count == 0:
-        return Draw(generator, functools.partial(operator.overload, *args, **kwargs))
+        return Draw(generator, _on_layout, (operator.overload, None, args, tuple(kwargs.items())))
     is_fill = operator.overload._opname in _FILLS + _FUNCTIONAL_FILLS
     if count > 1 or not (is_fill or operator.reads_only_layout or operator.overload is aten.bernoulli.p):
         return None
@@ -70,8 +69,8 @@ def independent_draw(operator: Operator, args: tuple[Any, ...], kwargs: dict[str
     if operator.overload is aten.bernoulli_.float:
         p = operator.bind(args, kwargs).get("p", 0.5)
         if 0 <= p <= 1 and torch.ops.aten.is_non_overlapping_and_dense(args[0]) and _has_our_masks():
-            return Draw(generator, functools.partial(_mask, generator, layout, p))
-    return Draw(generator, functools.partial(_on_layout, operator, layout, args[1:], kwargs))
+            return Draw(generator, _mask, (generator, layout, p))
+    return Draw(generator, _on_layout, (operator.overload, layout, args[1:], tuple(kwargs.items())))
 
 
 def _bernoulli_into(out: Tensor, p: Tensor, *, generator: torch.Generator | None = None) -> Tensor:

@@ -17,6 +17,7 @@ from torch.overrides import redispatch_function
 
 from .._dispatcher import Bare, past_trap, untrapped
 from .._following import graphs
+from .._following.paths import may_end, should_end
 from .._following.rules import name_of
 from .._native import is_plain
 from .._recording.operators import aten, operator_of, without_onednn
@@ -45,7 +46,12 @@ def hand_over() -> None:
     """A call that runs all that waits, since another thread is about to be given work."""
 
 
-FLUSHES = {check_data: Queue.check_data, hand_over: Queue.flush}
+FLUSHES: dict[Callable[[], None], Callable[[Queue], None]] = {
+    check_data: Queue.check_data,
+    hand_over: Queue.flush,
+    should_end: Queue.flush,
+    may_end: lambda queue: None,
+}
 
 
 def announce(run: Run, flush: Callable[[], None]) -> None:
@@ -58,15 +64,15 @@ def announce(run: Run, flush: Callable[[], None]) -> None:
 
 
 def differentiate(run: Run, function: Any, args: Args, kwargs: Kwargs | None) -> Any:
-    if run.depth or not (run.builder or run.branches is not None):
-        return run.defer(function, args, kwargs, None)
+    if run.depth or not (run.builder or run.paths is not None):
+        return run.defer(function, args, kwargs, False)
     leaves = run.leaves.copy()
     if run.builder:
         for leaf in filter(run.mode.queue.has_value, leaves):
             graphs.inspect_accumulator(leaf)
     if not all(map(graphs.is_plain_leaf, leaves)):
         run.leave_path("a leaf has hooks")
-        return run.defer(function, args, kwargs, None)
+        return run.defer(function, args, kwargs, False)
     before = list(map(grad_of, leaves))
     result, after = run.call(graphs.differentiate, (function, args, kwargs or {}, leaves, before), None)
     for leaf, old, new in zip(leaves, before, after, strict=True):

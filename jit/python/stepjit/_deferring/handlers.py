@@ -57,13 +57,14 @@ def _catches(code: CodeType, offset: int) -> bool:
     return False
 
 
-def is_caught() -> bool:
+def is_caught(outer_frames: int) -> bool:
+    """The error would surface inside the frames that enclose all of a loop's turns, but for the innermost of them."""
+    frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe(1)
-    while frame:
-        code = frame.f_code
-        if code.co_name == "run_step" and is_own_file(code.co_filename):
-            return False
-        if code.co_exceptiontable and not is_library_file(code.co_filename) and _catches(code, frame.f_lasti):
-            return True
+    while frame and not (frame.f_code.co_name == "run_step" and is_own_file(frame.f_code.co_filename)):
+        frames.append(frame)
         frame = frame.f_back
-    return False
+    places = [(frame.f_code, frame.f_lasti) for frame in frames[: len(frames) - max(outer_frames - 1, 0)]]
+    return any(
+        code.co_exceptiontable and not is_library_file(code.co_filename) and _catches(code, at) for code, at in places
+    )

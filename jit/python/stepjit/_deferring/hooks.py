@@ -17,6 +17,7 @@ from torch import Tensor
 from .. import _native
 from .._dispatcher import TRAP, install_trap, past_trap
 from .._following import modes
+from .._following.terms import RealTerm, Term
 from .._recording.operators import aten, operator_of
 from .._sites import current_site
 from .._tensors import storage_of, tensors_in
@@ -30,7 +31,7 @@ def _on_trap(overload: Any, /, *args: Any, **kwargs: Any) -> Any:
     with past_trap(), torch._C.DisableTorchFunction():
         operator, run = operator_of(overload), threads.current_run()
         trapped = [tensor for tensor in tensors_in((args, kwargs)) if _native.is_trapped(tensor)]
-        if run and run.branches is None and overload in (aten.view_as.default, aten.view.default):
+        if run and run.paths is None and overload in (aten.view_as.default, aten.view.default):
             return run.call(overload, args, kwargs)  # autograd.Function returns an argument
         threads.make_way(
             trapped, writes=bool(operator.written) or not operator.is_aten or overload is _ON_THE_WAY_TO_NUMPY
@@ -104,6 +105,8 @@ def install() -> None:
         (Tensor, torch.nn.Parameter),
         torch.empty_strided,
         functools.partial(torch._C._dispatch_tls_set_dispatch_key_excluded, TRAP),
+        (Term, RealTerm),
+        calls.Traits(),
     )
     install_trap(_on_trap)
     _native.observe_method(vars(torch._C._FunctionBase)["apply"], _before_native_autograd)

@@ -1,7 +1,7 @@
 """What a step keeps from one call to the next."""
 
 from .._compiling.programs import Family, Programs
-from .._following.paths import Paths
+from .._following.atlas import Atlas
 from .._sites import current_site
 from .._stats import Fallbacks
 from .pages import Pages
@@ -20,7 +20,7 @@ class Memory:
     def __init__(self, name: str, is_strict: bool) -> None:
         self.report = Fallbacks(is_strict)
         self.programs = Programs(name, self.report)
-        self.paths, self.pages = Paths(), Pages()
+        self.atlas, self.pages = Atlas(), Pages()
         self.calls = self.followed_calls = self.deferred_calls = 0
         self._restless_calls = self._new_fragments = 0
         self._patience, self._rest, self._next_rest = _PATIENCE, 0, _FIRST_REST
@@ -50,6 +50,10 @@ class Memory:
         self._rest -= 1
         self.report.note("the whole step", current_site(), "its operators are too small to pay for deferring them")
         return True
+
+    def awaits_code(self) -> bool:
+        """A step runs compiled code however little it does, even if it only takes views."""
+        return not self.programs.families
 
     def reason_not_to_compile(self, family: Family) -> str | None:
         if family.obstacle or family.sightings > 1:

@@ -54,6 +54,7 @@ class Mode:
         self.reads: list[Read] = []
         self.is_whole = False  # whether the tape should say all that a call does
         self.probe: Callable[..., Probe] = Probe
+        self.outer_frames = 0  # of the stack, whose handlers are too far out to matter
         self.nesting = 0  # of the operators that are being dispatched
 
     def __enter__(self) -> None:
@@ -223,7 +224,7 @@ class Mode:
         result = self._enqueue(operator, args, kwargs, targets, forecast)
         if queue.waiting and _may_fail_on_data(operator, args):
             queue.fallible.add(queue.waiting[-1].position)
-            if is_caught():
+            if is_caught(self.outer_frames):
                 queue.flush()
         return result
 
@@ -279,6 +280,7 @@ class Mode:
                     tensors = []
                 slots = tuple(map(queue.slot_of, tensors)) if self.is_whole else ()
                 queue.compute(tensors)
+                queue.reads += 1
         value = function(*args, **kwargs)
         if self.is_whole:
             self.reads.append(Read(len(queue.tape.operations), function, slots, value))

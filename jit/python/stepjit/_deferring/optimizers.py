@@ -5,12 +5,13 @@ hide the run from those, and only where the function and all that it calls are P
 nothing.
 """
 
+import contextlib
 import functools
 import inspect
 import sys
 import types
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -19,10 +20,14 @@ from torch.optim import Optimizer
 from torch.overrides import handle_torch_function
 
 from .._dispatcher import past_trap
+from .._following.paths import should_end
 from .._native import DataError
 from . import functions, stack, threads
 from .run import Run
 from .updates import RULES, Update, is_stock, start_momentum, updates
+
+if TYPE_CHECKING:
+    from .._automatic.watcher import Watcher
 
 _base = sys.modules[Optimizer.__module__]
 _clipping = sys.modules["torch.nn.utils.clip_grad"]
@@ -37,6 +42,12 @@ def _active_run() -> Run | None:
     return run if run and not run.aside and not has_other_mode else None
 
 
+def _idle_watcher() -> "Watcher | None":
+    if not threads.watchers or torch.compiler.is_compiling() or threads.current_run():
+        return None
+    return threads.current_watcher()
+
+
 def _run_on_top() -> Run | None:
     """The thread's run, if no other mode or observer would miss the calls that are hidden from it."""
     run = _active_run()
@@ -45,23 +56,39 @@ def _run_on_top() -> Run | None:
     return run if torch._C._len_torch_function_stack() == 1 and torch._C._is_torch_function_mode_enabled() else None
 
 
-def _before_step(optimizer: Optimizer, *call: object) -> None:
+def _alone(watcher: "Watcher | None") -> Run | None:
+    """An idle watcher, on the same terms."""
+    if not watcher or torch._C._autograd._profiler_enabled() or torch._C._len_torch_dispatch_stack():
+        return None
+    modes = torch._C._len_torch_function_stack()
+    return watcher if modes == 0 or (modes == 1 and torch._C._get_function_stack_at(0) is watcher) else None
+
+
+def _before_step(optimizer: Optimizer, *call: Any) -> None:
     """Any Python but a stock step's may change the optimizer's state, which a bad label must leave as it is."""
     if run := _active_run():
         run.state_sizes[optimizer] = len(optimizer.state)
         if type(optimizer).step not in _stock_steps and not run.depth:
             functions.announce(run, functions.check_data)
+    elif watcher := _idle_watcher():
+        watcher.is_alert = type(optimizer).step not in _stock_steps or _has_closure(*call)
+
+
+def _has_closure(args: Any, kwargs: Any) -> bool:
+    return len(args) > 1 or bool(kwargs)
 
 
 def _after_step(optimizer: Optimizer, *call: object) -> None:
     if run := _active_run():
         with torch._C.DisableTorchFunction():
             _end_path(run, optimizer, run.state_sizes.pop(optimizer, len(optimizer.state)))
+    if watcher := _idle_watcher():
+        watcher.after_step()
 
 
 def _end_path(run: Run, optimizer: Optimizer, state_size: int) -> None:
     try:
-        run.end_path()
+        run.end_path(should_end)
     except DataError:  # eager mode would not have come to make new state
         for parameter in list(optimizer.state)[state_size:]:
             del optimizer.state[parameter]
@@ -75,17 +102,24 @@ def _replace(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
 def _replace_update(update: Update) -> None:
     stock, is_sgd = update.stock, update.rule.name == "sgd"
 
+    def is_node(lists: Any, settings: dict[str, Any]) -> bool:
+        return update.is_stock() and (not is_sgd or start_momentum(lists, settings))
+
     def replacement(*lists: Any, **settings: Any) -> Any:
         run = _active_run()
+        if not run and (watcher := _idle_watcher()) and lists and lists[0] and is_node(lists, settings):
+            return watcher.update(replacement, stock, lists, settings)
         if not run or run.depth or torch._C._is_torch_function_all_disabled():
             return stock(*lists, **settings)
-        is_node = update.is_stock() and (not is_sgd or start_momentum(lists, settings))
-        if torch._C._len_torch_function_stack():
-            return handle_torch_function(replacement, (), *lists, **settings) if is_node else stock(*lists, **settings)
-        if is_node:  # the step has hidden the run
-            return run.call(replacement, lists, settings)
-        with stack.pushed(run):
-            return stock(*lists, **settings)
+        is_hidden = not torch._C._len_torch_function_stack()  # by the step
+        if not is_node(lists, settings):
+            with stack.pushed(run) if is_hidden else contextlib.nullcontext():
+                return stock(*lists, **settings)
+        return (
+            run.call(replacement, lists, settings)
+            if is_hidden
+            else handle_torch_function(replacement, (), *lists, **settings)
+        )
 
     updates[replacement] = update
     _replace(update.rule.module, update.rule.name, replacement)
@@ -120,18 +154,23 @@ def _replace_step(kind: Any, update: Update) -> None:
         return now == parts and update.is_stock() and not optimizer.defaults.get("differentiable")
 
     def replacement(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        run = None if args or kwargs else _run_on_top()
+        run = None if args or kwargs else _run_on_top() or _alone(_idle_watcher())
         if not run or not is_plain(optimizer):
             return stock(optimizer, *args, **kwargs)
         had_grad, state_size = torch.is_grad_enabled(), len(optimizer.state)
-        _pop_torch_function_stack()
+        is_on_stack = torch._C._len_torch_function_stack()
+        if is_on_stack:
+            _pop_torch_function_stack()
         try:
             _set_grad_enabled(False)
             body(optimizer)
             _end_path(run, optimizer, state_size)
         finally:
             _set_grad_enabled(had_grad)
-            _push_on_torch_function_stack(run)
+            if is_on_stack:
+                _push_on_torch_function_stack(run)
+        if watcher := _idle_watcher():
+            watcher.after_step()
         return None
 
     _replace(kind, "step", replacement)
@@ -142,7 +181,7 @@ def _replace_zero_grad() -> None:
     stock = Optimizer.zero_grad
 
     def replacement(optimizer: Optimizer, set_to_none: bool = True) -> None:
-        if not set_to_none or not _run_on_top():
+        if not set_to_none or not (_run_on_top() or _alone(_idle_watcher())):
             return stock(optimizer, set_to_none)
         with torch._C.DisableTorchFunction():
             for group in optimizer.param_groups:

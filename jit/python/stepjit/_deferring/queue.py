@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .._compiling.fragments import Fragment, Interrupted, extract, interpret
-from .._compiling.programs import Binding
+from .._compiling.programs import Family
 from .._dispatcher import Bare
 from .._native import DataError, Error, is_plain, is_trapped, set_trap
 from .._recording.recorder import Recorder
@@ -40,7 +40,8 @@ class Flush(NamedTuple):
     """A fragment that has run."""
 
     fragment: Fragment
-    binding: Binding | None  # unless PyTorch ran it
+    family: Family | None  # unless the run is dry
+    is_compiled: bool  # or else PyTorch ran it
     dropped: tuple[Slot, ...]  # the roots that nothing could see any more
     snapshots: frozenset[Slot]  # the inputs for which it took those
     tape_length: int
@@ -57,7 +58,7 @@ class Queue(Recorder):
         super().start_tape()
         self.values: dict[Slot, Tensor] = {}  # of each root: an alias that is ours alone
         self.originals: dict[Slot, Tensor] = {}  # of each input
-        self.supplies: dict[Slot, Callable[[], Tensor]] = {}  # of the inputs that calls make for themselves
+        self.supplies: dict[Slot, Draw | Callable[[], Tensor]] = {}  # of the inputs that calls make for themselves
         self.constants: dict[int, Tensor] = {}  # by storage: a copy of each such input that is always the same
         self.generator_states: dict[Slot, tuple[torch.Generator, Tensor]] = {}  # before each draw
         self.shared: set[Slot] = set()  # inputs that NumPy may change
@@ -68,6 +69,7 @@ class Queue(Recorder):
         self.fallible: set[int] = set()  # the positions of the operations that may fail on their data
         self.flushes: list[Flush] = []
         self.input_bytes = 0
+        self.reads = 0  # of values, by Python or by PyTorch
         self._trapped: list[weakref.ref[Tensor]] = []
 
     # Tensors
@@ -223,10 +225,10 @@ class Queue(Recorder):
             self.memory.pages.provide(
                 self.values[slot] for slot in sorted(outputs) if self.values[slot].nbytes >= LARGE_BYTES
             )
-            binding = self._execute(fragment, inputs)
-        self.flushes.append(Flush(fragment, binding, dropped, frozenset(self.snapshots), len(operations)))
+            family, is_compiled = self._execute(fragment, inputs)
+        self.flushes.append(Flush(fragment, family, is_compiled, dropped, frozenset(self.snapshots), len(operations)))
 
-    def _execute(self, fragment: Fragment, inputs: list[Tensor]) -> Binding | None:
+    def _execute(self, fragment: Fragment, inputs: list[Tensor]) -> tuple[Family | None, bool]:
         """Compiled code that fails has changed nothing. PyTorch then gets as far as eager mode would have."""
         binding = self.memory.programs.bind(fragment.tape)
         failure: BaseException | None = None
@@ -237,7 +239,7 @@ class Queue(Recorder):
             except BaseException as error:
                 failure = error
             else:
-                return binding
+                return binding.family, True
         try:
             interpret(fragment, inputs)
         except Interrupted as interruption:
@@ -250,7 +252,7 @@ class Queue(Recorder):
         if failure is not None and not isinstance(failure, DataError):
             binding.family.obstacle = str(failure)
         self.memory.report.note("a fragment", fragment.tape.sites[0], reason or str(failure))
-        return None
+        return binding.family, False
 
     def _abandon(self, position: int) -> None:
         """Eager mode would have raised at this operation, and never come to the later ones."""

@@ -17,8 +17,9 @@ from torch import Tensor
 from .._dispatcher import Bare, past_trap
 from .._following.builder import Builder
 from .._following.follower import Follower
+from .._following.paths import Recording, may_end, must_end
 from .._following.rules import Unfollowable, name_of
-from .._native import MISSING, is_plain, is_trapped
+from .._native import is_plain, is_trapped
 from .._sites import current_site
 from .._tensors import storage_of, tensors_in
 from . import calls, functions, stack, threads
@@ -27,18 +28,15 @@ from .memory import Memory
 from .mode import Args, Kwargs, Mode
 from .queue import Queue
 
-_MAX_OBSTACLES = 16
-
 
 class Run(Follower):
     builder: Builder | None = None
-    depth = 0  # of the calls that are being deferred
     aside: Any = None  # once the rest of the call is left to PyTorch, the guard that hides the run
     has_deferred = False  # whether it has left a path
 
     def __init__(self, memory: Memory, is_whole: bool = False) -> None:
         """With `is_whole`, one tape says all that the call does unless `mode.cuts` says why not."""
-        self.memory, self.is_whole = memory, is_whole
+        self.memory, self.atlas, self.is_whole = memory, memory.atlas, is_whole
         self.lock, self.thread = threading.RLock(), threading.get_ident()
         self.interrupts = Interrupts(self.lock, self.thread)
         self.generator_states = {}
@@ -55,7 +53,7 @@ class Run(Follower):
         self.memory.start_call()
         torch.get_num_threads()  # asking makes PyTorch pass its setting on to OpenMP, which keeps one for each thread
         threads.runs[self.thread] = self
-        self.branches = None if self.is_whole else self.memory.paths.start()
+        self.paths = None if self.is_whole else self.atlas.paths
         stack.push_lowest(self)
         try:
             return function(*args, **kwargs)
@@ -64,15 +62,15 @@ class Run(Follower):
                 if self.aside:
                     self.aside.__exit__(None, None, None)
                 stack.remove(self)
-                if self.branches is None or self.log:
+                if self.paths is None or self.position:
                     with torch._C.DisableTorchFunction():
-                        self.end_path(is_last=True)
+                        self.end_path(must_end)
 
     def close(self) -> None:
         with self.lock:
             threads.runs.pop(self.thread, None)
             self.memory.end_call(self.has_deferred, self.is_whole)
-            self.branches = None
+            self.paths = None
             self._drop_path()
             if "mode" in vars(self):
                 self.mode.queue.end_tape()
@@ -87,47 +85,68 @@ class Run(Follower):
     def leave_path(self, reason: str | None = None) -> None:
         """With a reason, the rest of this path is not recorded either."""
         with self.lock:
-            if self.branches is not None:
+            if self.paths is not None:
                 queue = self.mode.queue
-                self.builder, self.branches, self.has_deferred = Builder(self, queue, self.branches), None, True
-                if self.log or self.made:
+                self.builder, self.paths, self.has_deferred = Builder(self, queue), None, True
+                if self.position or self.made:
                     self.replay(queue, self.builder, self._call_deferred)
             if reason and self.builder:
                 self._give_up(reason)
 
     def _give_up(self, reason: str) -> None:
-        obstacles = self.memory.paths.obstacles
-        obstacles[f"{current_site()}: {reason}"] = None
-        if len(obstacles) > _MAX_OBSTACLES:
-            del obstacles[next(iter(obstacles))]
+        self.atlas.note_obstacle(current_site(), reason)
         tensors = [tensor for reference in self.registers if (tensor := reference()) is not None and is_trapped(tensor)]
         self._drop_path()
         for tensor in tensors:
             self.mode.queue.trap(tensor)
 
-    def end_path(self, is_last: bool = False) -> None:
-        """Runs all that waits."""
+    def end_path(self, boundary: Callable[[], None]) -> None:
+        """Runs all that waits, unless the boundary is `may_end` and the path goes on."""
         with self.lock:
-            if self.branches is None or (self.log and not self.finish_path()):
-                self.leave_path()
-                self._end_deferring(is_last)
+            if self.depth:
+                self.leave_path("an optimizer steps inside another call")
+            if self.paths is None or self.position:
+                has_ended = self.call(boundary, (), None, "_defer_boundary")
+                if not (self.finish_path() if has_ended is None else has_ended):
+                    return
             if not self.is_whole:
                 self._drop_path()
-                self.branches = None if self.depth or self.aside else self.memory.paths.start()
+                self._after_path()
 
-    def _end_deferring(self, is_last: bool) -> None:
-        queue = self.mode.queue
-        if is_last and not queue.waiting and not self.memory.programs.families and not self.mode.cuts:
-            queue.run_views()
-        queue.flush()
-        if self.builder:
-            try:
-                with past_trap():
-                    self.builder.finish()
-            except Unfollowable as obstacle:
-                self._give_up(str(obstacle))
-        if not self.is_whole:
-            queue.end_tape()
+    def _after_path(self) -> None:
+        self.paths = None if self.depth or self.aside else self.atlas.paths
+
+    def _defer_boundary(self, boundary: Any, args: Args, kwargs: None, is_described: bool | None) -> bool:
+        """Gives False if the path goes on."""
+        with torch._C.DisableTorchFunction():
+            self.leave_path()
+            queue = self.mode.queue
+            if self.builder and is_described is None:
+                self.describe(boundary, (), {})
+            if self.builder and boundary is not must_end and self.builder.has_live_graph():
+                with stack.without(self):
+                    self.defer(boundary, (), None, True)
+                if self.builder or boundary is may_end:
+                    return False
+            if boundary is must_end and not queue.waiting and self.memory.awaits_code() and not self.mode.cuts:
+                queue.run_views()
+            queue.flush()
+            if self.builder:
+                try:
+                    with past_trap():
+                        self._keep(self.builder.finish(boundary))
+                except Unfollowable as obstacle:
+                    self._give_up(str(obstacle))
+            if not self.is_whole:
+                queue.end_tape()
+        return True
+
+    def _keep(self, recording: Recording) -> None:
+        self.atlas.add(recording)
+
+    def _stops_deferring(self) -> bool:
+        """Gives True if it has ended the path, and leaves what follows to PyTorch."""
+        return False
 
     def settle(self, reason: str) -> None:
         """Runs all that waits, at a place where no path can end."""
@@ -159,8 +178,8 @@ class Run(Follower):
         has_own = any(kind is not Tensor and kind.__torch_function__ is not disabled for kind in types)  # type: ignore[attr-defined]
         return has_own and torch._C._is_torch_function_enabled()
 
-    def defer(self, function: Any, args: Args, kwargs: Kwargs | None, key: Any) -> Any:
-        """For a call that no path has. Its key is MISSING unless it has been described."""
+    def defer(self, function: Any, args: Args, kwargs: Kwargs | None, is_described: bool | None) -> Any:
+        """For a call that no path has. `is_described` is None if that has not been tried."""
         kwargs = kwargs or {}
         if self.aside or threading.get_ident() != self.thread:
             return function(*args, **kwargs)
@@ -172,7 +191,10 @@ class Run(Follower):
         queue, builder = self.mode.queue, self.builder
         with self._recording(function):
             if builder:
-                builder.before(self.describe(function, args, kwargs) if key is MISSING else key, function, args, kwargs)
+                is_described = self.describe(function, args, kwargs) if is_described is None else is_described
+                builder.before(is_described, function, args, kwargs)
+        if self._stops_deferring():
+            return function(*args, **kwargs)
         try:
             result = self._call_deferred(function, args, kwargs)
         except BaseException:

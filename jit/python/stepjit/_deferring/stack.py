@@ -22,12 +22,14 @@ def push_lowest(mode: object) -> None:
         _push_on_torch_function_stack(others.pop())
 
 
-def remove(mode: object) -> None:
-    others = []
+def remove(mode: object) -> bool:
+    """Gives False if it was not there."""
+    others, top = [], None
     while _len_torch_function_stack() and (top := _pop_torch_function_stack()) is not mode:
         others.append(top)
     while others:
         _push_on_torch_function_stack(others.pop())
+    return top is mode
 
 
 @contextlib.contextmanager

@@ -12,16 +12,22 @@ from .._native import is_plain
 from .._tensors import storage_of
 
 if TYPE_CHECKING:
+    from .._automatic.watcher import Watcher
     from .run import Run
 
 _POLL_SECONDS = 0.01
 
 runs: dict[int, Run] = {}  # by thread
+watchers: dict[int, Watcher] = {}  # likewise; each is among the runs only while it is on a stretch
 _awaited: dict[int, int] = {}  # for each thread that waits for a run's lock, the thread of that run
 
 
 def current_run() -> Run | None:
     return runs.get(threading.get_ident())
+
+
+def current_watcher() -> Watcher | None:
+    return watchers.get(threading.get_ident())
 
 
 def make_way(tensors: Iterable[Tensor], writes: bool) -> None:

@@ -20,6 +20,7 @@ from .._deferring.mode import Args, Kwargs, Mode
 from .._deferring.queue import Queue, Waiting
 from .._deferring.run import Run
 from .._dispatcher import Bare
+from .._following.paths import must_end
 from .._native import distinct
 from .._recording.operators import Operator, aten, decomposition_of, operator_of
 from .._sites import Site, current_site, refusal
@@ -101,12 +102,13 @@ class DryQueue(Queue):
             self.copied.add(slot)
         super()._run(chosen)
 
-    def _execute(self, fragment: Fragment, inputs: list[Tensor]) -> None:
+    def _execute(self, fragment: Fragment, inputs: list[Tensor]) -> tuple[None, bool]:
         try:
             interpret(fragment, inputs)
         except Interrupted as interruption:
             assert interruption.__cause__
             raise interruption.__cause__ from None
+        return None, False
 
 
 class DryMode(Mode):
@@ -200,8 +202,8 @@ class DryRun(Run):
         self.mode = self.dry_mode = mode_type(queue, self.lock, arguments)
         self.collectives = Collectives(queue)
 
-    def end_path(self, is_last: bool = False) -> None:
-        if is_last:
+    def end_path(self, boundary: Callable[[], None]) -> None:
+        if boundary is must_end:
             self.collectives.finish()
 
     def make_way(self, storages: set[int], writes: bool) -> None:

@@ -1,8 +1,7 @@
-"""Adds a path to the tree, from calls as they are deferred.
+"""Makes a recording of calls as they are deferred."""
 
-Nothing enters the tree until the path has ended, so a stretch that can never be followed costs later calls one lookup.
-"""
-
+import array
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -13,13 +12,16 @@ from .._deferring.pages import LARGE_BYTES
 from .._deferring.queue import Flush, Queue
 from .._native import Follower
 from .._sites import NOWHERE, current_site
-from .._tape import Number, Operation, Slot
+from .._tape import Operation, Slot
 from .._tensors import is_leaf, node_of, span_of, storage_of, tensors_in
 from . import graphs, rules
 from .modes import Modes, unusual_mode
-from .paths import END, Branches, Call, Fresh, Items, NumberAt, Part, Plan, Register
-from .plans import add_plan
+from .paths import Call, Extent, Fresh, Items, NumberAt, Part, Plan, Recording, Register, should_end
 from .rules import Unfollowable
+
+# Limits on a path that cannot end, since some graph is always alive.
+_MAX_CALLS = 1 << 15
+_MAX_PASSED_STEPS = 8
 
 
 class _Marks(NamedTuple):
@@ -30,32 +32,31 @@ class _Marks(NamedTuple):
     inputs: int
     flushes: int
     comparisons: int
-
-
-class _Step(NamedTuple):
-    key: Any
-    numbers: tuple[Number, ...] | None  # unless the call takes any
-    call: Call
-    plan: Plan | None
+    reads: int
 
 
 class Builder:
-    def __init__(self, follower: Follower, queue: Queue, branches: Branches) -> None:
+    def __init__(self, follower: Follower, queue: Queue) -> None:
         self.follower, self.queue, self.tape = follower, queue, queue.tape
-        self.start = branches
-        self.steps: list[_Step] = []
+        self.calls: list[Call] = []
+        self.is_compiled = True
+        self.has_backward = False
+        self.passed_steps = 0  # of optimizers, at which the path could not end
         self.sources: dict[Slot, int] = {}
-        self.producers: dict[int, Call] = {}  # by register
         self.versions: dict[int, int] = {}  # of the held registers, when they were first seen
         self.graphed: dict[int, Slot | None] = {}  # the registers that have had a `grad_fn`, with their roots
-        self.free_numbers: set[int] = set()
         self.registers = self.numbers = 0  # as far as earlier calls account for them
         self._mark()
 
     def _mark(self) -> None:
         queue, tape = self.queue, self.tape
         self.marks = _Marks(
-            tape.slot_count, len(tape.operations), len(tape.inputs), len(queue.flushes), len(queue.compared)
+            tape.slot_count,
+            len(tape.operations),
+            len(tape.inputs),
+            len(queue.flushes),
+            len(queue.compared),
+            queue.reads,
         )
         self.handed_out: set[Slot] = set()  # the roots that the call's results lie on
 
@@ -64,10 +65,12 @@ class Builder:
             if register not in self.versions:
                 self.versions[register] = 0 if tensor.is_inference() else tensor._version
 
-    def before(self, key: Any, function: Any, args: Any, kwargs: Any) -> None:
-        """For a call that has just been described."""
-        if key is None or (mode := unusual_mode()):
-            raise Unfollowable(f"it is called under {mode}" if key else "an argument cannot be matched")
+    def before(self, is_described: bool, function: Any, args: Any, kwargs: Any) -> None:
+        """For a call that the follower has just tried to describe."""
+        if not is_described or (mode := unusual_mode()):
+            raise Unfollowable(f"it is called under {mode}" if is_described else "an argument cannot be matched")
+        if len(self.calls) > _MAX_CALLS or self.passed_steps > _MAX_PASSED_STEPS:
+            raise Unfollowable("a result always has a graph that can still be differentiated")
         follower = self.follower
         for register in range(self.registers, len(follower.registers)):
             if function is graphs.differentiate and follower.held[register].requires_grad:
@@ -77,9 +80,9 @@ class Builder:
         self.note_versions()
         self.required_grad = bool(args) and isinstance(args[0], Tensor) and args[0].requires_grad
         positions = iter(range(self.numbers, len(follower.numbers)))
-        self.key = key
-        args, kwargs = self._template(args, positions), self._template(kwargs, positions)
-        self.call = Call(function, args, kwargs, Modes.current(), current_site())
+        templates = self._template(args, positions), self._template(kwargs, positions)
+        self.call = Call(function, *templates, Modes.current(), current_site(), bounds=rules.bounds_of(function, args))
+        self.argument_words = follower.word_count
 
     def _template(self, value: Any, positions: Any) -> Any:
         if isinstance(value, Tensor):
@@ -97,12 +100,13 @@ class Builder:
         return value
 
     def after(self, arguments: list[Tensor], result: Any, is_read: bool) -> None:
-        follower, queue, key, call = self.follower, self.queue, self.key, self.call
+        follower, queue, call = self.follower, self.queue, self.call
         if queue.tape is not self.tape:
             raise Unfollowable("it ends the tape")
         operations, flushes = self.tape.operations[self.marks.operations :], queue.flushes[self.marks.flushes :]
         call.really_runs = all(map(rules.is_view, operations))
-        if len(flushes) > 1 or any(it.tape_length != len(self.tape.operations) for it in flushes):
+        has_read = queue.reads > self.marks.reads and not is_read  # as of a tensor that stands for a number
+        if has_read or len(flushes) > 1 or any(it.tape_length != len(self.tape.operations) for it in flushes):
             raise Unfollowable("it reads a value on its way")
         if call.really_runs and not is_read and not self._is_harmless(call, arguments, result):
             raise Unfollowable("it does more than compute")
@@ -113,11 +117,14 @@ class Builder:
         self._add_inputs(call, self.tape.inputs[self.marks.inputs :])
         compared = dict.fromkeys(queue.compared[self.marks.comparisons :])
         call.snapshots = [(slot, self.sources[slot]) for slot in compared]
-        call.is_free = not call.supplies and rules.takes_any_numbers(operations)
-        call.slot_count, call.plans = self.tape.slot_count, [] if flushes else None
-        numbers = None if call.is_free else tuple(follower.numbers[self.numbers :])
-        self.steps.append(_Step(key, numbers, call, self._plan(flushes[0]) if flushes else None))
-        follower.register(result)
+        written = {self.tape.root(slot) for operation in operations for slot in operation.writes}
+        call.written = [self.sources[slot] for slot in sorted(written) if slot in self.sources]
+        for source in call.written:
+            follower.note_write(follower.held[source])
+        call.plan = self._plan(flushes[0]) if flushes else None
+        if not follower.finish_recorded(result, call.really_runs):
+            raise Unfollowable("its result cannot be matched")
+        call.extent = Extent(self.argument_words, follower.word_count, self.tape.slot_count, len(self.tape.operations))
         for tensor in tensors_in(result):
             register = follower.register_of(tensor)
             assert register is not None
@@ -126,7 +133,6 @@ class Builder:
         self.advance(call, len(follower.numbers))
 
     def note_result(self, call: Call, register: int, tensor: Tensor) -> None:
-        self.producers.setdefault(register, call)
         if node_of(tensor) is not None and register not in self.follower.held:
             self.graphed[register] = self.queue.made.get(storage_of(tensor))
         elif tensor.requires_grad and is_leaf(tensor) and not any(tensor is leaf for leaf in self.follower.leaves):
@@ -135,12 +141,27 @@ class Builder:
             self.follower.leaves.append(tensor)
 
     def advance(self, call: Call, numbers: int) -> None:
+        self.calls.append(call)
         self.sources |= call.sources
-        self.graphed |= dict.fromkeys(call.gain_grad)
-        if call.is_free:
-            self.free_numbers.update(range(self.numbers, numbers))
+        self.graphed |= call.gain_grad
+        self.has_backward |= call.function is graphs.differentiate
+        self.passed_steps += call.function is should_end
         self.numbers = numbers
         self._mark()
+
+    def advance_followed(self, call: Call, numbers: int) -> None:
+        """For a call of the follower's path, which has been replayed."""
+        fill, plan = self.follower.fill, call.plan
+        self.advance(
+            dataclasses.replace(
+                call,
+                results=fill(call.results),
+                bounds=fill(call.bounds),
+                supplies=fill(call.supplies),
+                plan=plan and dataclasses.replace(plan, made=fill(plan.made)),
+            ),
+            numbers,
+        )
 
     def _is_harmless(self, call: Call, arguments: list[Tensor], result: Any) -> bool:
         """Whether running it again, on a path and then in a replay, does no more than it did now."""
@@ -166,22 +187,21 @@ class Builder:
         is_first = root >= self.marks.slots and root not in self.handed_out
         self.handed_out.add(root)
         if is_first and span_of(result) == result.numel() == math.prod(layout.sizes):
-            spares = self.queue.memory.paths.spares_for(result)
-            return Fresh(root, sizes, strides, result.dtype, result.requires_grad, spares)
+            return Fresh(root, sizes, strides, result.dtype, result.requires_grad)
         return Part(root, layout, (sizes, strides, int(result.storage_offset())), result.requires_grad)
 
-    def _gaining(self, operations: list[Operation]) -> list[int]:
-        """The earlier results that a write has made part of a graph."""
+    def _gaining(self, operations: list[Operation]) -> dict[int, Slot | None]:
+        """The earlier results that a write has made part of a graph, with their roots."""
         roots = {self.tape.root(slot) for operation in operations for slot in operation.writes}
         if not roots or not torch.is_grad_enabled():
-            return []
+            return {}
         tensors = ((register, reference()) for register, reference in enumerate(self.follower.registers))
-        return [
-            register
+        return {
+            register: root
             for register, tensor in tensors
             if tensor is not None and register not in self.graphed and node_of(tensor) is not None
-            if self.queue.made.get(storage_of(tensor)) in roots
-        ]
+            if (root := self.queue.made.get(storage_of(tensor))) in roots
+        }
 
     def _check_graph(self, call: Call, arguments: list[Tensor], result: Any) -> None:
         """A graph from outside the path, or one that reaches out of it, needs real nodes."""
@@ -205,8 +225,7 @@ class Builder:
             if register is not None:
                 call.sources[slot] = register
                 if register not in follower.held:  # a view that is not on the tape
-                    producer = self.producers[register]
-                    producer.holds, producer.shortcut = True, None
+                    call.keeps.append(register)
                     follower.held[register] = queue.originals[slot]
             elif slot in queue.supplies:
                 call.supplies.append((slot, queue.supplies[slot]))
@@ -215,9 +234,10 @@ class Builder:
         self.sources |= call.sources
 
     def _plan(self, flush: Flush) -> Plan:
-        follower, fragment, binding = self.follower, flush.fragment, flush.binding
-        if binding is None:
+        fragment = flush.fragment
+        if not flush.family or flush.family.obstacle:
             raise Unfollowable("a fragment runs in PyTorch")
+        self.is_compiled &= flush.is_compiled
         origins = [fragment.origins[slot] for slot in fragment.tape.inputs]
         is_held = [slot in self.sources and slot not in flush.snapshots for slot in origins]
         places = sorted(range(len(origins)), key=lambda place: not is_held[place])
@@ -225,10 +245,9 @@ class Builder:
         outputs = [fragment.origins[root] for root in sorted(fragment.outputs)]
         written = {fragment.origins[fragment.tape.root(slot)] for it in fragment.tape.operations for slot in it.writes}
         return Plan(
-            follower.numbers.copy(),
-            frozenset(self.free_numbers.union(range(self.numbers, len(follower.numbers)))),
-            binding,
+            flush.family,
             fragment.indices,
+            fragment.origins,
             held=[self.sources[origins[place]] for place in places if is_held[place]],
             made=[(slot, layout, (*layout.sizes, *layout.strides)) for slot, layout in made],
             order=sorted(range(len(places)), key=places.__getitem__),
@@ -237,51 +256,41 @@ class Builder:
             large=[slot for slot in outputs if self.queue.values[slot].nbytes >= LARGE_BYTES],
         )
 
-    def finish(self) -> None:
-        """To be called once all has run."""
+    def has_live_graph(self) -> bool:
+        """Whether Python holds a result that could still be differentiated."""
+        follower, verdicts = self.follower, dict[Any, bool]()
+        tensors = (
+            follower.registers[register]() for register in reversed(self.graphed) if register not in follower.held
+        )
+        return any(x is not None and not (self.has_backward and graphs.is_spent(x, verdicts)) for x in tensors)
+
+    def finish(self, boundary: Any) -> Recording:
+        """To be called once the boundary has been described, and all has run."""
         follower, queue = self.follower, self.queue
         if queue.tape is not self.tape:
             raise Unfollowable("the tape has ended")
+        if self.has_live_graph():
+            raise Unfollowable("a result outlives the path with a graph that can still be differentiated")
         flushes = queue.flushes[self.marks.flushes :]
-        end = Call(END, None, None, Modes.current(), NOWHERE, plans=[])
-        plan = self._plan(flushes[0]) if flushes else Plan(follower.numbers.copy(), frozenset(self.free_numbers))
+        plan = self._plan(flushes[0]) if flushes else Plan()
         held = follower.held
+        plan.ends = True
         plan.counted = [
             register
             for register, version in self.versions.items()
             for _ in range(0 if held[register].is_inference() else held[register]._version - version)
         ]
-        verdicts: dict[Any, bool] = {}
         for register, root in self.graphed.items():
             tensor = follower.registers[register]()
             if tensor is None or register in held:
-                plan.gone += [] if root in plan.dropped else [register]
-            elif graphs.is_spent(tensor, verdicts):
-                plan.spent.append((register, type(tensor.grad_fn).__name__))
+                plan.gone += [] if root in plan.dropped else [(register, root)]
             else:
-                raise Unfollowable("a result outlives the path with a graph that can still be differentiated")
-        self._insert([*self.steps, _Step(END, None, end, plan)])
-
-    def _insert(self, steps: list[_Step]) -> None:
-        branches, paths = self.start, self.queue.memory.paths
-        for key, numbers, call, plan in steps:
-            if numbers is not None:
-                if not isinstance(branches.get(key), dict):
-                    branches[key] = {}
-                branches, key = branches[key], numbers
-            known = branches.get(key)
-            if (
-                not isinstance(known, Call)
-                or (known.plans is None) != (plan is None)
-                or (known.holds, known.slot_count) != (call.holds, call.slot_count)
-            ):
-                known = branches[key] = call
-                call.shortcut = _shortcut(call)
-                paths.calls += 1
-            branches = known.branches if known.plans is None or plan is None else add_plan(known.plans, plan).branches
-
-
-def _shortcut(call: Call) -> Any:
-    if call.plans is not None or call.holds or call.supplies or call.snapshots or call.gain_grad:
-        return None
-    return True if call.really_runs else call.results
+                plan.spent.append((register, type(tensor.grad_fn).__name__))
+        follower.finish_recorded(None, False)
+        extent = Extent(follower.word_count - 1, follower.word_count, self.tape.slot_count, len(self.tape.operations))
+        calls = [*self.calls, Call(boundary, None, None, Modes.current(), NOWHERE, extent, really_runs=True, plan=plan)]
+        values, kinds = follower.words()
+        words = array.array("q", values)
+        for call in calls:
+            words[call.extent.words - 1] = call.outcome()
+        return Recording(words, kinds, calls, self.tape, self.is_compiled)

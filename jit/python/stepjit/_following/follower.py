@@ -1,10 +1,9 @@
 """Follows the calls that the extension does not answer by itself, and replays a path that has been left.
 
-Following makes no tape and no autograd graph. When a call is not in the tree, those before it are made again, for
+Following makes no tape and no autograd graph. When no path has a call, those before it are made again, for
 real and deferred, on the memory that they were given. Python's tensors then take over the new ones' identities.
 """
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -17,115 +16,99 @@ from .._deferring import sharing, threads
 from .._deferring.draws import Draw
 from .._deferring.memory import Memory
 from .._deferring.queue import Queue
-from .._dispatcher import Bare, past_trap
+from .._dispatcher import Bare
 from .._native import MISSING, Error
 from .._tape import Slot
 from .._tensors import grad_of, is_leaf, node_of, storage_of, tensors_in
 from . import graphs
 from .builder import Builder
 from .modes import usual_modes
-from .paths import END, Call, Items, NumberAt, Plan, Register
+from .paths import Call, Items, NumberAt, Plan, Register
 
 
 class Follower(_native.Follower):
-    """Its log holds calls, each followed by its plan if it ran one."""
-
     memory: Memory
     generator_states: dict[Slot, tuple[torch.Generator, Tensor]]
 
-    def _follow(self, call: Call, function: Any, args: Any, kwargs: Any) -> Any:
-        """Gives MISSING if the call does not fit after all. What it has drawn then stays in `made`."""
-        if (call.supplies or call.snapshots) and not self._supply(call):
+    def _prepare(self, call: Call) -> Any:
+        """Gives the call's result, True if it is to run for real, or MISSING if it does not fit after all.
+
+        What it has drawn then stays in `made`.
+        """
+        if (call.supplies or call.snapshots or call.keeps) and not self._supply(call):
             return MISSING
-        result = None if call.really_runs else self.make(call.results)
-        plan = None
-        if call.plans is not None and not (plan := self._run(call.plans)):
+        result = True if call.really_runs else self.make(call.results)
+        if call.plan and not self._run(call.plan):
             return MISSING
-        self.log.extend((call, plan) if plan else (call,))
-        self.branches = (plan or call).branches
-        if call.really_runs:
-            with past_trap():
-                result = function(*args, **(kwargs or {}))
-        self.register(result)
+        for register in call.written:
+            self.note_write(self.held[register])
         for register in call.gain_grad:
             if (tensor := self.registers[register]()) is not None and not tensor._is_view():
                 tensor.requires_grad = True
-        if call.holds:
-            self._hold(result)
         return result
 
     def _supply(self, call: Call) -> bool:
         made = self.made
+        for register in call.keeps:
+            self.held[register] = self.registers[register]()  # type: ignore[assignment]  # it is an argument
         with Bare():
             for slot, register in call.snapshots:
                 if slot not in made:
                     made[slot] = sharing.snapshot(self.held[register])
                 elif not sharing.is_current(made[slot], self.held[register]):
                     return False
-            for slot, supply in call.supplies:
+            for slot, supply in self.fill(call.supplies):
+                if slot in made:
+                    continue
                 if isinstance(supply, Draw):
                     self.generator_states[slot] = supply.generator, supply.generator.get_state()
                 made[slot] = supply()
         return True
 
-    def _hold(self, result: Any) -> None:
-        for tensor in tensors_in(result):
+    def _hold_leaves(self, call: Call, result: Any) -> None:
+        for tensor in tensors_in(result) if call.holds else ():
             register = self.register_of(tensor)
             assert register is not None
             self.held[register] = tensor
             if tensor.requires_grad and is_leaf(tensor) and not any(tensor is leaf for leaf in self.leaves):
                 self.leaves.append(tensor)
 
-    def _is_gone(self, register: int) -> bool:
-        tensor = self.registers[register]()
-        if tensor is None:
-            return True
-        own = (register in self.held) + any(tensor is root for root in self.made.values())
-        return sys.getrefcount(tensor) == 2 + own
-
-    def _run(self, plans: list[Plan]) -> Plan | None:
+    def _run(self, plan: Plan) -> bool:
         """Compiled code that fails has changed nothing, and the failure comes again once the path is left."""
-        numbers, held, made = self.numbers, self.held, self.made
-        for plan in plans:
-            if plan.fits(numbers) and self.has_dropped(plan.dropped) and all(map(self._is_gone, plan.gone)):
-                break
-        else:
-            return None
-        binding = plan.binding
-        if binding is None:
-            return plan
+        if not self.has_dropped(plan.dropped) or not self.are_gone(plan.gone):
+            return False
+        if plan.program is None:
+            return True
+        held, made = self.held, self.made
         tensors: list[object] = [held[register] for register in plan.held]
-        for slot, layout, geometry in plan.made:
+        for slot, layout, geometry in self.fill(plan.made):
             if slot not in made:
                 made[slot] = layout.allocate()
             tensors.append((made[slot], geometry))
         if plan.large:
             self.memory.pages.provide([made[slot] for slot in plan.large])
-        passed = binding.numbers
-        if plan.literals:
-            passed = [
-                type(value)(numbers[plan.literals[group[0]]]) if group[0] in plan.literals else value
-                for group, value in zip(binding.program.passed, passed, strict=True)
-            ]
         if len(threads.runs) > 1:
             threads.make_way([held[register] for register in plan.written], writes=True)
         try:
-            binding.program.function(decline, *[tensors[place] for place in plan.order], *passed)
+            plan.program.function(decline, *[tensors[place] for place in plan.order], *self.fill(plan.numbers))
         except Exception:
-            return None
-        return plan
+            return False
+        return True
 
     def finish_path(self) -> bool:
-        """Gives False if the path does not end here."""
-        assert self.branches is not None
-        end = self.branches.get(END)
-        plan = end and self._run(end.plans)
-        if not plan:
+        """For a boundary that has been followed. Gives False if the path goes on."""
+        path, paths = self.path, self.paths
+        assert path and paths is not None
+        plan = path.calls[self.position - 1].plan
+        if not plan or not plan.ends:
             return False
+        if paths and paths[0] is not path and path in paths:  # the latest is the first to be tried
+            paths.remove(path)
+            paths.insert(0, path)
         if plan.counted:
             torch._C._increment_version([self.held[register] for register in plan.counted])
         spent = [(self.registers[register], name) for register, name in plan.spent]
-        self.branches = None
+        self.paths = None
         self.forget()
         self.memory.pages.end_tape()
         for reference, name in spent:
@@ -134,7 +117,7 @@ class Follower(_native.Follower):
         return True
 
     def replay(self, queue: Queue, builder: Builder, defer: Callable[[Any, Any, Any], Any]) -> None:
-        """Brings a new queue and builder to where they would be had the logged calls been deferred."""
+        """Brings a new queue and builder to where they would be had the followed calls been deferred."""
         with usual_modes():
             queue.preset = {slot: tensor.data for slot, tensor in self.made.items()}
             queue.generator_states |= self.generator_states
@@ -153,7 +136,6 @@ class Follower(_native.Follower):
                 for leaf, grad in grads:
                     if grad_of(leaf) is not grad:
                         leaf.grad = grad
-        self.log.clear()
 
 
 class _Replay:
@@ -165,21 +147,21 @@ class _Replay:
         self.numbers = 0
 
     def run(self) -> None:
-        for entry in self.follower.log:
-            if isinstance(entry, Plan):
-                self.queue.mark_done(entry.positions)
-                continue
+        path = self.follower.path
+        for entry in path.calls[: self.follower.position] if path else ():
             args, kwargs = self._fill(entry.args), self._fill(entry.kwargs)
             self.queue.site = entry.site
             with entry.modes.entered():
                 result = self.defer(entry.function, args, kwargs)
-            if self.queue.tape.slot_count != entry.slot_count:
+            if self.queue.tape.slot_count != entry.extent.slots:
                 raise Error(
                     f"{entry.site}: internal error: a call dispatches other operators than when it was recorded"
                 )
             for tensor in tensors_in(result):
                 self._take_over(entry, tensor)
-            self.builder.advance(entry, self.numbers)
+            if entry.plan:
+                self.queue.mark_done(entry.plan.positions)
+            self.builder.advance_followed(entry, self.numbers)
         self.builder.registers = len(self.tensors)
 
     def _fill(self, template: Any) -> Any:

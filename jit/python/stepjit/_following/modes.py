@@ -38,6 +38,7 @@ _SWITCHES: dict[Callable[[], bool], Callable[[bool], None]] = {
 UNUSUAL: dict[str, tuple[Callable[[], object], object]] = {
     "a dispatch mode": (torch._C._len_torch_dispatch_stack, 0),
     "a torch function mode": (_count_function_modes, 0),
+    "torch.jit.trace": (torch._C._is_tracing, False),
     "anomaly detection": (torch.is_anomaly_enabled, False),
     "a transform of torch.func": (torch._C._are_functorch_transforms_active, False),
     "hooks on saved tensors": (_top_hooks, None),
@@ -45,9 +46,9 @@ UNUSUAL: dict[str, tuple[Callable[[], object], object]] = {
     "DistributedDataParallel": (functools.partial(getattr, DistributedDataParallel, "_active_ddp_module"), None),
 }
 GETTERS = (
+    torch.is_grad_enabled,
     (torch._C._is_any_autocast_enabled, _autocast),
     (_len_torch_function_stack, _count_function_modes),
-    torch.is_grad_enabled,
     torch.is_inference_mode_enabled,
     torch.get_default_dtype,
     *_SWITCHES,

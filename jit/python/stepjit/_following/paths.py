@@ -1,33 +1,37 @@
-"""The tree of paths: the sequences of calls into torch that a step has made, with what each came to.
+"""Paths: the sequences of calls into torch that a step has made, with what each came to.
 
-A *path* starts with a call of the step or after an optimizer's step, and ends at the next such place. Along it, each
-tensor that a call takes or gives has a *register*, numbered in order, and the calls' numbers go on one list. A call is
-found by its key (extension/keys.c). Slots are those of the tape that the same calls make when they are deferred.
+A path begins with a call of the step or where the last one ended, and ends at a *boundary*, such as an optimizer's
+step, if no graph is left that could still be differentiated. Along it, each tensor that a call takes or gives has a
+*register*, numbered in order, and the calls' numbers go on one list. Slots are those of the tape that the same calls
+make when they are deferred.
+
+The extension describes calls as *words* (extension/words.c). A *recording* has one value for each word. A path that is
+made of several recordings leaves the words in which they differ open, and has *terms* over those wherever a recording
+has a size or a number.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._compiling.programs import Binding
+from .._compiling.programs import Family, Program
 from .._dispatcher import past_trap
 from .._sites import Site
-from .._tape import Layout, Number, Slot
+from .._tape import Layout, Number, Slot, Tape
 from .modes import Modes
 
-END = "end"  # the key of the last call of a path, which is no function's
+FIXED, SIZE, STRIDE, INTEGER, REAL = range(5)  # the kinds of word
 
-_MAX_CALLS = 1 << 16
-_MAX_SPARE_BYTES = 1 << 16  # beyond it, allocating a result costs little beside computing it
-_MAX_ALL_SPARE_BYTES = 1 << 26
 
-# By key: a call, or a dict of calls by their numbers.
-Branches = dict[Any, Any]
+# The boundaries are calls too. Where the path goes on, the first does nothing, and the second runs all that waits.
+def may_end() -> None: ...
+def should_end() -> None: ...
+def must_end() -> None: ...
 
 
 class Register(NamedTuple):
@@ -46,11 +50,10 @@ class Fresh(NamedTuple):
     strides: tuple[int, ...]
     dtype: torch.dtype
     requires_grad: bool
-    spares: list[Tensor] | None  # that earlier calls have dropped, unless it is too large to keep
+    spares: list[Tensor] | None = None  # that earlier calls have dropped, if it is small and of one size
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """The recipe of any other result on a root's memory."""
 
     root: Slot
@@ -74,34 +77,35 @@ class Items(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Plan:
-    """One way to run what waits."""
+    """How a call runs what waits."""
 
-    numbers: list[Number]  # of the path, as recorded
-    free_numbers: frozenset[int]  # the positions of those that the keys leave open
-    binding: Binding | None = None  # unless nothing waits
+    family: Family | None = None  # unless nothing waits
     positions: Sequence[int] = ()  # of its operations on the tape
-    # Its arguments are these registers and these roots, which get memory unless they have some, permuted by `order`.
+    origins: Sequence[Slot] = ()  # of the fragment's slots
+    # Its tensors are these registers and these roots, which get memory unless they have some, permuted by `order`.
     held: Sequence[int] = ()
     made: Sequence[tuple[Slot, Layout, tuple[int, ...]]] = ()  # with the layout also as the extension takes it
     order: Sequence[int] = ()
     dropped: tuple[Slot, ...] = ()  # the roots that it does not compute, so nothing may hold them
     written: Sequence[int] = ()  # the registers of the inputs that it writes to
     large: Sequence[Slot] = ()  # among its results
-    # Positions among the numbers that vary, those of a group together, and the literals that take their values.
-    groups: list[list[int]] = field(default_factory=list)
-    literals: dict[Slot, int] = field(default_factory=dict)
-    # Only at the end of a path:
+    # Only on a path:
+    program: Program | None = None
+    numbers: Sequence[Number] = ()  # that follow its tensors
+    # Only at the end:
+    ends: bool = False
     counted: list[int] = field(default_factory=list)  # the registers whose versions go up, once for each time
     spent: list[tuple[int, str]] = field(default_factory=list)  # those with a spent graph, and its name
-    gone: list[int] = field(default_factory=list)  # others that have a graph, so nothing may hold them
-    branches: Branches = field(default_factory=dict)
+    gone: list[tuple[int, Slot | None]] = field(default_factory=list)  # others with a graph, which nothing may hold
 
-    def fits(self, numbers: list[Number]) -> bool:
-        expected = self.numbers.copy() if self.groups else self.numbers
-        for group in self.groups:
-            for position in group:
-                expected[position] = numbers[group[0]]
-        return expected == numbers
+
+class Extent(NamedTuple):
+    """How far a recording has got after a call."""
+
+    argument_words: int  # before its result's
+    words: int
+    slots: int
+    operations: int
 
 
 @dataclass(eq=False, slots=True)
@@ -111,33 +115,37 @@ class Call:
     kwargs: Any
     modes: Modes
     site: Site
+    extent: Extent = Extent(0, 0, 0, 0)  # noqa: RUF009  # it is immutable
     results: Any = None  # a recipe: a Fresh, a Part, a register, None, or Items of those
     really_runs: bool = False  # as it only takes views or reads values
-    shortcut: Any = None  # for the extension: True if it only runs, or its recipe if that is all
+    holds: bool = False  # whether a result is a new leaf, which must stay alive
+    bounds: Sequence[tuple[int, int]] = ()  # the end of each slice from 0 in its index, with the size that it slices
     sources: dict[Slot, int] = field(default_factory=dict)  # the registers of the inputs that it adds
+    keeps: list[int] = field(default_factory=list)  # those of them that are views, and not on the tape
+    written: list[int] = field(default_factory=list)  # the registers of the inputs that it writes to
     supplies: list[tuple[Slot, Callable[[], Tensor]]] = field(default_factory=list)
     snapshots: list[tuple[Slot, int]] = field(default_factory=list)  # to take or check: a slot and its register
-    gain_grad: list[int] = field(default_factory=list)  # registers that require a gradient after its write
-    slot_count: int = 0  # of the tape, after it
-    is_free: bool = False  # whether other numbers would make the same operations
-    holds: bool = False  # whether its results must stay alive
-    plans: list[Plan] | None = None  # if something runs, one of these does, and says what follows
-    branches: Branches = field(default_factory=dict)
+    # The registers that require a gradient after its write, with their roots.
+    gain_grad: dict[int, Slot | None] = field(default_factory=dict)
+    plan: Plan | None = None
+
+    def outcome(self) -> int:
+        """Its last word, which tells calls apart that leave a run in different states."""
+        plan = self.plan
+        ran = plan and (tuple(plan.positions), plan.dropped, plan.ends)
+        return hash((self.extent.slots, self.holds, ran or 0))
 
 
-class Paths:
-    def __init__(self) -> None:
-        self.root: Branches = {}
-        self.calls = self.spare_bytes = 0
-        self.obstacles: dict[str, None] = {}  # why some stretches cannot be followed
+@dataclass(eq=False)
+class Recording:
+    words: Sequence[int]
+    kinds: bytes  # by word
+    calls: list[Call]
+    tape: Tape
+    is_compiled: bool  # whether compiled code has run all of its fragments
 
-    def spares_for(self, tensor: Tensor) -> list[Tensor] | None:
-        if tensor.nbytes > _MAX_SPARE_BYTES or self.spare_bytes > _MAX_ALL_SPARE_BYTES:
-            return None
-        self.spare_bytes += tensor.nbytes
-        return []
-
-    def start(self) -> Branches:
-        if self.calls > _MAX_CALLS:
-            self.root, self.calls, self.spare_bytes = {}, 0, 0
-        return self.root
+    def structure(self) -> Hashable:
+        """All that the recordings of one path have in common."""
+        fixed = tuple([word for word, kind in zip(self.words, self.kinds, strict=True) if kind == FIXED])
+        plans = tuple([(plan.family, *plan.gone, *plan.spent) for call in self.calls if (plan := call.plan)])
+        return self.kinds, fixed, plans, tuple(self.tape.operations)

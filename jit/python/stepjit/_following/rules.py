@@ -39,6 +39,26 @@ def takes_any_numbers(operations: list[Operation]) -> bool:
     return bool(operations) and (is_indexing or all(map(_is_pointwise, operations)))
 
 
+def chooses_by_size(function: Any, operand_count: int) -> bool:
+    """Whether other sizes may make other operations, with the same result."""
+    name = name_of(function)
+    return name in ("linalg_multi_dot", "chain_matmul", "cdist") or (name == "einsum" and operand_count > 2)
+
+
+def bounds_of(function: Any, args: Any) -> list[tuple[int, int]]:
+    """Indexing leaves out a slice that takes all there is. This pairs the end of each that might with its size."""
+    if function is not Tensor.__getitem__ and function is not Tensor.__setitem__:
+        return []
+    parts = [part for part in (args[1] if type(args[1]) is tuple else (args[1],)) if part is not None]
+    bounds, sizes, first = [], args[0].shape, 0
+    for dim, part in enumerate(parts):
+        if part is ...:
+            first = len(sizes) - len(parts)
+        elif type(part) is slice and type(part.stop) is int and (part.start is None or type(part.start) is int):
+            bounds += [(part.stop, size) for size in sizes[first + dim :][:1] if not part.start]
+    return bounds
+
+
 def name_of(function: Any) -> str:
     """An attribute's getter and setter go by the attribute."""
     name = getattr(function, "__name__", None)

@@ -20,6 +20,7 @@ from .operators import Operator, decomposition_of, functional_form, operator_of
 
 _TRIM_BYTES = 1 << 20  # pending tensors would take the place of larger dummies, and keep their pages resident
 _MAX_FORECASTS = 1 << 16
+_OFFSETS = "offs"  # where groups end, for which zeros and ones are sound
 _LARGEST_HALF = 65504.0  # some kernels refuse a number that their dtype cannot hold
 
 
@@ -163,7 +164,10 @@ class Probe:
             return known
         operands = list(tensors_in((self.args, self.kwargs)))
         is_risky = not self.operator.is_native and not decomposition_of(self.operator.overload)
-        if is_risky and not all(tensor.is_floating_point() or has_values(tensor) for tensor in operands):
+        indices = tensors_in(
+            [it for name, it in self.operator.bind(self.args, self.kwargs).items() if name != _OFFSETS]
+        )
+        if is_risky and not all(tensor.is_floating_point() or has_values(tensor) for tensor in indices):
             return None  # a kernel that trusts its indices might crash on dummies
         attempts = [(0, has_values), (1, has_values)] if is_risky else [(0, has_values), (0, _never), (1, _never)]
         for attempt in attempts:

@@ -50,7 +50,7 @@ class Storages:
         self._written = {queue.tape.root(slot) for operation in queue.tape.operations for slot in operation.writes}
         for slot, supply in queue.supplies.items():
             if isinstance(supply, Draw):
-                self.draws.append((Source(Opcode.CALL, (supply.function,), None, "a random draw"), supply))
+                self.draws.append((Source(Opcode.CALL, (supply.function, *supply.args), None, "a random draw"), supply))
                 self._supplied[storage_of(queue.values[slot])] = self.draws[-1][0], window_of(queue.values[slot])
 
     def changing_inputs(self) -> set[Slot]:

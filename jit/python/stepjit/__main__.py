@@ -1,0 +1,5 @@
+"""`python -m stepjit`."""
+
+from ._automatic.launcher import main
+
+main()

@@ -1,0 +1,247 @@
+"""Programs that wrap nothing, under `stepjit.install()`."""
+
+import copy
+import gc
+import io
+import pickle
+import warnings
+
+import pytest
+import stepjit
+import torch
+import torch.nn.functional as F
+from support import assert_same, batch, classifier, frozen, state_of, watched
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+
+def compare(program, defers=False):
+    """`program()` is a generator. Gives the watcher's stretches, the most followed first."""
+
+    def run():
+        torch.manual_seed(0)
+        return [*map(frozen, program()), torch.get_rng_state()]
+
+    expected = run()
+    with watched(defers) as watcher, warnings.catch_warnings(action="error"):
+        actual = run()
+    assert_same(actual, expected)
+    assert not torch._C._len_torch_function_stack()
+    return sorted(watcher.stretches.values(), key=lambda stretch: -stretch.followed)
+
+
+def test_a_loop_over_a_data_loader():
+    def program():
+        net = classifier(torch.optim.AdamW, nn.Dropout)
+        loader = DataLoader(TensorDataset(*batch(50)), batch_size=4, shuffle=True)
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(net.optimizer, 0.9)
+        for _ in range(2):
+            for x, y in loader:
+                loss = net.step(x, y)
+                scheduler.step()
+                yield loss.item()
+        yield state_of(net.model, net.optimizer)
+
+    before = stepjit.stats().compiles
+    assert compare(program)[0].followed >= 19
+    assert 0 < stepjit.stats().compiles - before <= 3
+
+
+def test_accumulation_at_varying_sizes():
+    def program():
+        net = classifier(torch.optim.Adam)
+        for step in range(30):
+            x, y = batch(2 + step * 5 % 13)
+            loss = F.cross_entropy(net.model(x), y)
+            loss.backward()
+            if step % 2:
+                nn.utils.clip_grad_norm_(net.model.parameters(), 0.5)
+                net.optimizer.step()
+                net.optimizer.zero_grad()
+            yield loss.item()
+        yield state_of(net.model, net.optimizer)
+
+    stretch = compare(program)[0]
+    assert stretch.followed >= 22 and stretch.recorded <= 5
+
+
+def test_an_evaluation_that_reads_nothing_until_its_end():
+    def program():
+        model, total = classifier().model, torch.zeros(())
+        with torch.no_grad():
+            for _ in range(20):
+                x, y = batch()
+                total += (model(x).argmax(1) == y).sum()
+        yield total
+
+    assert compare(program)[0].followed >= 15
+
+
+def test_generation_with_a_growing_cache():
+    def program():
+        embedding, head = nn.Embedding(11, 8), nn.Linear(8, 11)
+        token, cache = torch.tensor([[1], [2]]), torch.randn(2, 2, 8)
+        with torch.inference_mode():
+            for _ in range(30):
+                cache = torch.cat([cache, query := embedding(token)], 1)
+                token = head((query @ cache.mT).softmax(-1) @ cache).argmax(-1)
+                yield token.tolist()
+        yield cache
+
+    stretch = compare(program)[0]
+    assert stretch.followed >= 24 and stretch.recorded <= 3
+
+
+def test_a_rollout_that_fills_a_buffer():
+    def program():
+        model, actions = classifier().model, torch.zeros(20, 6, dtype=torch.long)
+        for t in range(20):
+            with torch.no_grad():
+                action = model(torch.from_numpy(torch.randn(6, 4).numpy())).softmax(-1).multinomial(1)[:, 0]
+            actions[t] = action
+            yield action.numpy().tolist()
+        yield actions
+
+    assert compare(program)[0].followed >= 14
+
+
+def test_work_on_other_data_runs_at_once_but_overtakes_nothing():
+    def program():
+        net, store = classifier(), torch.randn(12, 4)
+        older_view, flat = store[:6], net.model[0].weight.detach().view(-1)
+        for _ in range(10):
+            with torch.no_grad():
+                before = net.model(store[:6])
+                mean = older_view.mean()
+                older_view.mul_(0.5).add_(1)
+                net.model[0].weight.mul_(0.9)
+                seen = flat.sum()
+            yield before, mean, seen
+
+    assert compare(program)[0].followed >= 5
+
+
+class Surrogate(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: (x > 0).float())
+    backward = staticmethod(lambda context, gradient: gradient / 2)
+
+
+def surrogate_program():
+    net = classifier(torch.optim.Adam)
+    net.model[1].forward = Surrogate.apply
+    for _ in range(40):
+        yield net.step(*batch())
+    yield state_of(net.model, net.optimizer)
+
+
+def test_what_cannot_be_followed_is_seldom_tried_and_keeps_a_compiled_update():
+    update, model = compare(surrogate_program)[:2]
+    assert update.followed >= 34
+    assert (model.followed, model.recorded) == (0, 0) and "autograd.Function" in model.reason
+
+
+def test_what_cannot_be_followed_is_deferred_if_its_operators_are_large():
+    before = stepjit.stats().compiles
+    assert max(stretch.deferred for stretch in compare(surrogate_program, defers=True)) >= 36
+    assert stepjit.stats().compiles > before
+
+
+def test_a_program_whose_operators_keep_changing_is_left_alone():
+    def program():
+        net = classifier()
+        for step in range(60):
+            x, y = batch()
+            logits = net.model(x)
+            for _ in range(step):
+                logits = logits.sin()
+            F.cross_entropy(logits, y).backward()
+            net.optimizer.step()
+        yield state_of(net.model)
+
+    assert sum(stretch.recorded for stretch in compare(program) if not stretch.followed) < 20
+
+
+def test_saving_and_copying_in_the_middle():
+    def program():
+        net = classifier(torch.optim.Adam)
+        for step in range(20):
+            x, y = batch()
+            logits = net.model(x)
+            if step % 6 == 5:
+                torch.save((net.model.state_dict(), logits), file := io.BytesIO())
+                file.seek(0)
+                yield torch.load(file), pickle.loads(pickle.dumps(logits)), copy.deepcopy(net.model).state_dict()
+            F.cross_entropy(logits, y).backward()
+            net.optimizer.step()
+            net.optimizer.zero_grad()
+        yield state_of(net.model)
+
+    assert compare(program)[0].followed >= 8
+
+
+def test_a_bad_label_changes_no_parameter_and_training_goes_on():
+    net = classifier(torch.optim.Adam)
+    with watched() as watcher:
+        for _ in range(8):
+            net.step(*batch())
+        before = frozen([net.model.state_dict(), net.optimizer.state_dict()])
+        with pytest.raises(IndexError):
+            net.step(torch.randn(6, 4), torch.full((6,), 7))
+        assert_same(frozen([net.model.state_dict(), net.optimizer.state_dict()]), before)
+        followed = sum(stretch.followed for stretch in watcher.stretches.values())
+        assert followed and all(net.step(*batch()).isfinite() for _ in range(3))
+        assert sum(stretch.followed for stretch in watcher.stretches.values()) > followed
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_pytorchs_own_compilers_and_fast_paths():
+    def program():
+        net = classifier()
+        layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+        encoder = nn.TransformerEncoder(layer, 1, mask_check=False).eval()
+        with warnings.catch_warnings(action="ignore"):
+            models = torch.compile(net.model, backend="eager"), torch.jit.script(net.model)
+            for step in range(8):
+                x, y = batch()
+                yield net.step(x, y), [model(x) for model in models]
+                if step > 5:
+                    yield torch.jit.trace(net.model, x)(x), torch.export.export(net.model, (x,)).module()(x)
+                with torch.no_grad():
+                    yield encoder(x.view(2, 3, 4), src_key_padding_mask=torch.tensor([[0, 0, 1], [0, 0, 0]]).bool())
+
+    assert compare(program)[0].followed
+
+
+def test_a_wrapped_step_is_still_skipped():
+    net = classifier()
+    with watched():
+        step = stepjit.jit(net.step)
+        for _ in range(6):
+            step(*batch())
+    assert step._skipper.skipped_calls == 4
+
+
+def test_watching_stops_where_nothing_repeats_and_starts_again_for_training():
+    net, x = classifier(), torch.ones(3)
+    with watched() as watcher:
+        for _ in range(40_000):
+            x.dim()
+        assert watcher.is_resting and not torch._C._len_torch_function_stack()
+        for _ in range(10):
+            net.step(*batch())
+        assert not watcher.is_resting and any(stretch.followed for stretch in watcher.stretches.values())
+
+
+def test_nothing_grows_with_steps_or_sizes():
+    net = classifier(torch.optim.Adam)
+
+    def objects_after(sizes):
+        for n in sizes:
+            net.step(*batch(n)).item()
+        gc.collect()
+        return len(gc.get_objects())
+
+    with watched() as watcher:
+        early, late = objects_after(range(2, 40)), objects_after(range(40, 340))
+    assert late - early < 50
+    assert max(stretch.followed for stretch in watcher.stretches.values()) > 320
