@@ -142,6 +142,7 @@ static bool is_disabled(const Compilation *c, const struct Pass *pass) {
 }
 
 void pipeline_run(Compilation *c, Stage stage) {
+    if (c->next_pass == 0) finish_stage(c, STAGE_GRAPH);
     for (; c->next_pass < COUNT_OF(passes) && passes[c->next_pass].stage <= stage; c->next_pass++) {
         const struct Pass *pass = &passes[c->next_pass];
         double start = monotonic_seconds();

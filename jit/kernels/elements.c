@@ -213,8 +213,10 @@ void emit_epilogue(Position *at, Ref value) {
 static int round_bytes(const Emitter *e, int loop) {
     enum { LONG_FORMULA = 20 };
     const Kernel *kernel = e->kernel;
-    // Reducing columns walks down them, and sparse stores skip ahead: both take a whole cache line at a time.
-    if ((kernel->ordered && !dim_in(kernel->ordered, loop)) || stores_sparsely(kernel)) return CACHE_LINE;
+    // Reductions of columns and tiled loops walk down them, and sparse stores skip ahead: all take a whole
+    // cache line at a time.
+    if ((kernel->ordered && !dim_in(kernel->ordered, loop)) || kernel->tiled || stores_sparsely(kernel))
+        return CACHE_LINE;
     // Each step of a polynomial waits for the last, so two vectors side by side take little longer than one.
     int cost = 0, pair = MIN(2 * e->target->isa.vector_bytes, CACHE_LINE);
     FOR_EACH (statement, kernel->statements)

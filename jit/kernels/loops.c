@@ -2,7 +2,7 @@
 //
 // The free loops are outside, the ordered ones inside, and the loop that is innermost in memory is in
 // vectors. If that one is free, each lane reduces a column of its own; if it is ordered, the lanes are folded
-// at the end.
+// at the end. A scatter has no accumulators, so its loops stay in the order of memory.
 #include "jit/kernels/elements.h"
 #include "jit/kernels/pointwise.h"
 #include "jit/kernels/routines.h"
@@ -18,6 +18,7 @@ typedef struct Nest {
     Sweep sweep;
     Mutable **accumulators[2]; // by statement: for vectors, and for a tail of single elements
     bool has_single_elements;
+    Ref run_begin, run_end; // of the tiled loop
 } Nest;
 
 typedef struct Level {
@@ -67,9 +68,23 @@ static void sweep_body(void *context, Ref index, Lanes lanes) {
     emit_level(level->nest, level->depth + 1);
 }
 
+static void emit_run(Nest *nest) {
+    Position *at = &nest->at;
+    int loop = __builtin_ctz(at->e->kernel->tiled);
+    SSA_FOR (index, nest->run_begin, nest->run_end, 1) {
+        at->index[loop] = index;
+        emit_statements(at, NULL);
+    }
+    at->index[loop] = NULL;
+}
+
 static void emit_loop(Nest *nest, int depth) {
     Position *at = &nest->at;
     Emitter *e = at->e;
+    if (depth == nest->loops.rank && e->kernel->tiled) {
+        emit_run(nest);
+        return;
+    }
     if (depth == nest->loops.rank) {
         bool is_single = nest->accumulators[1] && at->lanes.count == 1;
         nest->has_single_elements |= is_single;
@@ -86,6 +101,11 @@ static void emit_loop(Nest *nest, int depth) {
             !is_split || chain_is_whole(e->kernel->chain) || e->kernel->alignment % sweep.lanes == 0;
         emit_sweep(sweep, sweep_body, &(Level){nest, depth, sweep.below});
         at->lanes = (Lanes){1};
+    } else if (dim_in(e->kernel->tiled, loop)) {
+        SSA_FOR (first, sweep.from, sweep.below, TRANSPOSED_RUN) {
+            nest->run_begin = first, nest->run_end = ssa_min(ssa_add(first, TRANSPOSED_RUN), sweep.below);
+            emit_level(nest, depth + 1);
+        }
     } else {
         SSA_FOR (index, sweep.from, sweep.below, 1) {
             at->index[loop] = index;
@@ -114,8 +134,6 @@ static void emit_own_rows(Nest *nest) {
     Emitter *e = at->e;
     const Statement *scatter = e->kernel->statements.items[0];
     Ref zero = ssa_index(e->f, 0), pitch = emit_sym(e, scatter->row_pitch);
-    nest->loops = order_identity(2);
-    nest->free_count = -1;
     SSA_FOR (row, zero, emit_sym(e, e->kernel->sizes.at[0]), 1) {
         at->index[0] = row, at->index[1] = zero;
         Ref place = ssa_sub(emit_expr(at, scatter->target.indirect), ssa_mul(e->begin, pitch));
@@ -143,6 +161,8 @@ void generate_loops(Emitter *e) {
     nest.free_count = nest.loops.rank;
     for (int d = 0; d < rank; d++)
         if (dim_in(kernel->ordered, d)) nest.loops.at[nest.loops.rank++] = d;
+    if (kernel->statements.items[0]->kind == STATEMENT_SCATTER)
+        nest.loops = order_identity(rank), nest.free_count = -1;
     if (rank) nest.sweep = sweep_for(e, rank - 1);
     if (kernel->collapses)
         emit_collapsed(&nest);

@@ -76,6 +76,8 @@ typedef struct Use {
     const Sym *pitch;    // unit i of the kernel's extent touches only the i-th run of so many; or NULL
 } Use;
 
+enum { TRANSPOSED_RUN = CACHE_LINE / sizeof(float) };
+
 struct Kernel {
     int id;
     Vec(Statement *) statements; // in order; a routine or a host call is the first
@@ -88,6 +90,9 @@ struct Kernel {
     const Sym *extent;
     int64_t granule;
     bool collapses; // the extent counts through its two outermost loops, since the first is too short
+    // At most one loop, which goes innermost TRANSPOSED_RUN rounds at a time. Some access has its cache lines
+    // along that loop, and not along the vectors.
+    DimSet tiled;
     Cost cost;
     const void *schedule; // what its routine has decided, for its generator
     const Sym *flops;     // of a routine's matrix arithmetic, for profiles; may be NULL
@@ -193,7 +198,8 @@ DimSet statement_ordered_loops(const Statement *statement);
 // Whether it is a scatter of a few whole rows. Threads then share out the target's rows, and each goes
 // through all the indices to find its own. So it can be chained with what fills the target and what reads it.
 bool kernel_splits_target(const Kernel *kernel);
-// The outermost loop that is not ordered; -1 if there is none, or the target is split.
+// The outermost loop that is neither ordered, nor tiled and short; -1 if there is none, or the target is
+// split.
 int kernel_split_loop(const Kernel *kernel);
 // Sets its extent, granule, cost and uses.
 void kernel_split(const Plan *plan, Kernel *kernel);

@@ -4,6 +4,7 @@
 // Bytes that one core moves through its caches in a cycle, and instructions that it retires.
 static const double BYTES_A_CYCLE = 16, INSTRUCTIONS_A_CYCLE = 2;
 enum { CALL_CYCLES = 20 };
+enum { FEWEST_RUNS = 4 }; // of a tiled loop, for threads to share that one
 
 // When threads split a scatter's target, each block of it scans all the indices. That pays only with few
 // indices and long blocks; and if the number of indices is symbolic, only with a small target.
@@ -24,8 +25,11 @@ bool kernel_splits_target(const Kernel *kernel) {
 
 int kernel_split_loop(const Kernel *kernel) {
     if (kernel_splits_target(kernel)) return -1;
-    for (int d = 0; d < kernel->sizes.rank; d++)
-        if (!dim_in(kernel->ordered, d)) return d;
+    for (int d = 0; d < kernel->sizes.rank; d++) {
+        bool is_few_runs =
+            dim_in(kernel->tiled, d) && kernel->sizes.at[d]->hint.integer < FEWEST_RUNS * TRANSPOSED_RUN;
+        if (!dim_in(kernel->ordered, d) && !is_few_runs) return d;
+    }
     return -1;
 }
 
@@ -114,7 +118,7 @@ static void split_target(Kernel *kernel) {
 static bool gains_by_collapsing(const Plan *plan, const Kernel *kernel) {
     const Sym *const *sizes = kernel->sizes.at;
     int cores = plan->target->cores;
-    if (kernel->sizes.rank < 3 || kernel->ordered & 3 ||
+    if (kernel->sizes.rank < 3 || kernel->ordered & 3 || kernel->tiled ||
         kernel->statements.items[0]->kind >= STATEMENT_ROUTINE || sizes[0]->hint.integer >= cores)
         return false;
     return cost_of_not_chaining(
@@ -122,12 +126,43 @@ static bool gains_by_collapsing(const Plan *plan, const Kernel *kernel) {
            cost_duration(kernel->cost, sizes[0]->hint.integer, cores);
 }
 
+// The loop along which an access has its cache lines, if each lane has a line of its own, and too many lines
+// pass before the loops come back to one for it to be in L1 still. Large strides leave L1 few of its sets.
+static DimSet loop_to_tile(const Access *access, const Dims *sizes, int64_t l1_bytes) {
+    int64_t line = CACHE_LINE / (int64_t)sj_dtype_size(access->buffer->dtype), least = line, lines = 1;
+    int last = sizes->rank - 1, loop = -1;
+    if (access->strides.at[last]->hint.integer < line) return 0;
+    for (int d = 0; d < last; d++) {
+        int64_t stride = access->strides.at[d]->hint.integer;
+        if (stride > 0 && stride < least) least = stride, loop = d;
+    }
+    for (int d = loop + 1; d <= last; d++) lines *= sizes->at[d]->hint.integer;
+    return loop >= 0 && lines * CACHE_LINE >= l1_bytes / 4 ? 1U << loop : 0;
+}
+
+static DimSet tiled_loops(const Plan *plan, const Kernel *kernel) {
+    if (kernel->sizes.rank < 2 || kernel->ordered) return 0;
+    SCRATCH_ARENA(scratch);
+    DimSet tiled = 0;
+    FOR_EACH (statement, kernel->statements) {
+        if ((*statement)->kind != STATEMENT_STORE || (*statement)->condition) return 0;
+        Accesses accesses = statement_accesses(scratch, *statement);
+        FOR_EACH (access, accesses)
+            if (!tiled && (*access)->buffer && !is_virtual(kernel, (*access)->buffer))
+                tiled = loop_to_tile(*access, &kernel->sizes,
+                                     MIN(plan->target->core.l1_bytes, plan->target->large_bytes));
+    }
+    return tiled;
+}
+
 void kernel_split(const Plan *plan, Kernel *kernel) {
     const Statement *first = kernel->statements.items[0];
+    kernel->tiled = tiled_loops(plan, kernel);
     int loop = first->kind == STATEMENT_HOST ? -1 : kernel_split_loop(kernel);
     kernel->extent = loop < 0 ? sym_int(plan->graph->symbols, 1) : kernel->sizes.at[loop];
-    // Threads that split the innermost loop keep to whole vectors and cache lines.
-    kernel->granule = loop >= 0 && loop == kernel->sizes.rank - 1 ? CACHE_LINE / sizeof(float) : 1;
+    // Threads that split the innermost loop, or a tiled one, keep to whole vectors and cache lines.
+    bool spans_lines = loop >= 0 && (loop == kernel->sizes.rank - 1 || dim_in(kernel->tiled, loop));
+    kernel->granule = spans_lines ? CACHE_LINE / sizeof(float) : 1;
     if (first->routine) {
         first->routine->plan(plan->arena, kernel, plan->target);
         loop = first->outputs.items[0].follows_rows ? 0 : -1;

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "tests/support/compiled.h"
+#include "tests/support/plans.h"
 #include "tools/fuzz/fences.h"
 
 #define REALS(...) sj_data_tensor(random_tensor(SJ_F32, -2, 2, SIZES(__VA_ARGS__)))
@@ -117,4 +117,19 @@ Test(loops, a_choice_reads_nothing_past_its_operands) {
             sj_data_release(&result);
         }
     }
+}
+
+// A filter from PyTorch's order to a contraction's, and back with an update.
+TRACED(transposes) {
+    sj_value taps_first = sj_op("aten.contiguous", sj_op("aten.permute", args[0], sj_list(2, 1, 0)));
+    return sj_tuple(taps_first, sj_add(args[0], sj_op("aten.permute", args[1], sj_list(2, 1, 0))));
+}
+
+Test(loops, transposes_go_a_cache_line_at_a_time) {
+    sj_data args[] = {sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(75, 21, 9))),
+                      sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(9, 21, 75)))};
+    const Plan *plan = plan_of(transposes, args, 2);
+    cr_assert_eq(plan->kernels.count, 2);
+    FOR_EACH (kernel, plan->kernels) cr_assert((*kernel)->tiled);
+    assert_compiles(transposes, NULL, args, 2, 0);
 }
