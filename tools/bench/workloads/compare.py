@@ -1,13 +1,15 @@
 """Times the workloads under stepjit and its peers, side by side.
 
-Every measurement is a fresh process. Rounds are interleaved, and the best round's median is kept. The first two
-steps are timed with empty caches, so they come from the first round.
+Every measurement is a fresh process. Rounds are interleaved, and the best round's median is kept. The first steps
+are timed with empty caches, so they and the peak memory come from the first round.
 """
 
 import argparse
+import importlib
 import json
 import os
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -19,10 +21,11 @@ from typing import Any
 
 import torch
 from report import Result, Row, chart, table
-from workloads import WORKLOADS, Workload
+from workloads import Workload
 
 ENGINES = ("stepjit", "eager", "eager-tuned", "inductor", "jax")
 CHECKED_STEPS = 5
+FIRST_STEPS = {"workloads": 2, "models": 3}  # by the module that has the suite
 
 
 def tune(work: Workload) -> None:
@@ -45,8 +48,8 @@ def step_under(engine: str, work: Workload) -> Callable[..., Any]:
     return work.step
 
 
-def measure(name: str, engine: str) -> dict[str, Any]:
-    work = WORKLOADS[name]()
+def measure(suite: str, name: str, engine: str) -> dict[str, Any]:
+    work = importlib.import_module(suite).WORKLOADS[name]()
     step = step_under(engine, work)
     times: list[float] = []
     losses: list[float] = []
@@ -59,11 +62,16 @@ def measure(name: str, engine: str) -> dict[str, Any]:
             losses.append(float(loss))
         else:
             timed += times[-1]
-    return {"first": sum(times[:2]), "step": statistics.median(times[CHECKED_STEPS:]), "losses": losses}
+    return {
+        "first": sum(times[: FIRST_STEPS[suite]]),
+        "step": statistics.median(times[CHECKED_STEPS:]),
+        "losses": losses,
+        "memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    }
 
 
-def in_fresh_process(name: str, engine: str, cache: str) -> Result | None:
-    command = [sys.executable, "-B", __file__, name, "--only", engine]
+def in_fresh_process(suite: str, name: str, engine: str, cache: str) -> Result | None:
+    command = [sys.executable, "-B", __file__, name, "--suite", suite, "--only", engine]
     if engine == "jax":
         command = [sys.executable, "-B", str(Path(__file__).with_name("workloads_jax.py")), name]
     env = os.environ | {"STEPJIT_CACHE_DIR": f"{cache}/stepjit", "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor"}
@@ -80,14 +88,14 @@ def fma_peak(program: Path) -> float:
     return max(map(float, re.findall(r"([\d.]+) GFLOP/s", output)))
 
 
-def compare(name: str, engines: list[str], rounds: int, peak_program: Path | None) -> Row:
+def compare(suite: str, name: str, engines: list[str], rounds: int, peak_program: Path | None) -> Row:
     row = Row(name)
     with tempfile.TemporaryDirectory() as cache:
         for turn in range(rounds):
             if peak_program:
                 row.peak = max(row.peak, fma_peak(peak_program))
             for engine in engines if turn == 0 else list(row.results):
-                if result := in_fresh_process(name, engine, cache):
+                if result := in_fresh_process(suite, name, engine, cache):
                     kept = row.results.setdefault(engine, result)
                     kept.step = min(kept.step, result.step)
     if peak_program:
@@ -102,23 +110,25 @@ def compare(name: str, engines: list[str], rounds: int, peak_program: Path | Non
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {', '.join(WORKLOADS)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="by default all of the suite")
+    parser.add_argument("--suite", choices=FIRST_STEPS, default="workloads")
     parser.add_argument("--engines", default=",".join(ENGINES))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peak", type=Path, help="the program stepjit_bench, to measure the FMA peak with")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
     parser.add_argument("--only", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if unknown := set(args.names) - set(WORKLOADS):
-        parser.error(f"there is no workload {', '.join(sorted(unknown))}")
+    known = importlib.import_module(args.suite).WORKLOADS
+    if unknown := set(args.names) - set(known):
+        parser.error(f"there is no workload {', '.join(sorted(unknown))}; there are {', '.join(known)}")
     if args.only:
-        print(json.dumps(measure(args.names[0], args.only)))
+        print(json.dumps(measure(args.suite, args.names[0], args.only)))
         return
     engines, rows = args.engines.split(","), []
-    for name in args.names or WORKLOADS:
-        rows.append(compare(name, engines, args.rounds, args.peak))
+    for name in args.names or known:
+        rows.append(compare(args.suite, name, engines, args.rounds, args.peak))
         print(rows[-1], file=sys.stderr, flush=True)
-    print(table(rows, engines))
+    print(table(rows, engines, FIRST_STEPS[args.suite]))
     if args.chart:
         args.chart.write_text(chart(rows))
 

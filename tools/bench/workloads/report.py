@@ -10,9 +10,10 @@ MATRIX_GFLOP = {"ppo": 0.004, "mlp": 0.31, "lstm": 0.53, "recsys": 0.16, "resnet
 
 @dataclass
 class Result:
-    first: float  # seconds for the first two steps
+    first: float  # seconds for the first steps
     step: float
     losses: list[float] = field(default_factory=list, repr=False)
+    memory: float = 0  # the most that was resident, in MiB
 
 
 @dataclass
@@ -32,13 +33,17 @@ class Row:
         return f"{MATRIX_GFLOP[self.name] / self.results['stepjit'].step / self.peak:.0%} of {self.peak:.0f}"
 
 
+def _rounded(figure: float) -> str:
+    return f"{figure:.3g}" if figure < 999 else f"{figure:,.0f}"
+
+
 def _markdown(heading: list[str], lines: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [heading, ["---"] * len(heading), *lines])
 
 
-def table(rows: list[Row], engines: list[str]) -> str:
+def table(rows: list[Row], engines: list[str], first_steps: int) -> str:
     def cells(row: Row, figure: Callable[[Result], float]) -> list[str]:
-        return [row.name, *(f"{figure(row.results[e]):.3g}" if e in row.results else "-" for e in engines)]
+        return [row.name, *(_rounded(figure(row.results[e])) if e in row.results else "-" for e in engines)]
 
     ratios = [row.speedup() for row in rows]
     steps = [
@@ -48,13 +53,17 @@ def table(rows: list[Row], engines: list[str]) -> str:
     parts = [_markdown(["Step, ms", *engines, "Over the fastest peer", "Share of peak GFLOP/s"], steps)]
     if any(ratios):
         parts.append(f"The geometric mean of the ratios is {statistics.geometric_mean(filter(None, ratios)):.2f}x.")
-    parts.append(_markdown(["First two steps, s", *engines], [cells(row, lambda result: result.first) for row in rows]))
+    firsts = [cells(row, lambda result: result.first) for row in rows]
+    parts.append(_markdown([f"First {first_steps} steps, s", *engines], firsts))
+    if all(result.memory for row in rows for result in row.results.values()):
+        peaks = [cells(row, lambda result: result.memory / 1024) for row in rows]
+        parts.append(_markdown(["Peak memory, GiB", *engines], peaks))
     return "\n\n".join(parts)
 
 
 def chart(rows: list[Row]) -> str:
     ratios = {row.name: ratio for row in rows if (ratio := row.speedup())}
-    left, top, pitch, unit = 70, 36, 26, 440 / max([1, *ratios.values()])
+    left, top, pitch, unit = 90, 36, 26, 440 / max([1, *ratios.values()])
     bottom = top + pitch * len(ratios)
     shapes = ['<text x="10" y="20">Steps a second, over the fastest peer (the dashed line)</text>']
     for index, (name, ratio) in enumerate(ratios.items()):
@@ -65,5 +74,5 @@ def chart(rows: list[Row]) -> str:
             f'<text x="{left + unit * max(ratio, 1) + 6:.0f}" y="{y + 14}">{ratio:.2f}x</text>',
         ]
     shapes.append(f'<path d="M{left + unit:.0f} {top - 5}V{bottom}" stroke="black" stroke-dasharray="3"/>')
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="570" height="{bottom + 8}" font-family="sans-serif">'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="590" height="{bottom + 8}" font-family="sans-serif">'
     return "\n".join([opening, '<rect width="100%" height="100%" fill="white"/>', *shapes, "</svg>\n"])

@@ -37,13 +37,17 @@ class Workload:
 WORKLOADS: dict[str, Callable[[], Workload]] = {}
 
 
-def workload(build: Callable[[], Workload]) -> Callable[[], Workload]:
-    def seeded() -> Workload:
+def seeded(build: Callable[[], Workload]) -> Callable[[], Workload]:
+    def build_alike() -> Workload:
         torch.manual_seed(0)
         return build()
 
-    WORKLOADS[build.__name__] = seeded
-    return seeded
+    return build_alike
+
+
+def workload(build: Callable[[], Workload]) -> Callable[[], Workload]:
+    WORKLOADS[build.__name__] = seeded(build)
+    return WORKLOADS[build.__name__]
 
 
 def stack(*widths: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
