@@ -95,6 +95,11 @@ PyObject *save_graph(PyObject *module, PyObject *args);
 
 PyObject *list_optimizers(PyObject *module, PyObject *unused);
 
+// intercept.c
+
+PyObject *intercept(PyObject *module, PyObject *args);
+PyObject *stop_intercepting(PyObject *module, PyObject *function);
+
 // introspection.c
 
 // Whether this is a CPython whose frames and dicts are known. No Python is skipped on any other.

@@ -104,6 +104,8 @@ static PyMethodDef functions[] = {
     {"is_trapped", ask_is_trapped, METH_O},
     {"set_trap", change_trap, METH_VARARGS},
     {"configure_following", configure_following, METH_VARARGS},
+    {"intercept", intercept, METH_VARARGS},
+    {"stop_intercepting", stop_intercepting, METH_O},
     {"apply_term", apply_term, METH_VARARGS},
     {"trace_aside", trace_aside, METH_O},
     {"has_operator", has_operator, METH_O},

@@ -170,17 +170,10 @@ class Step(_native.Dispatcher, Generic[P, R]):
             self._memory.note_skipped_calls()
         signature = _native.signature(args, kwargs)
         run = Run(self._memory, is_whole=self._skipper.wants_to_watch(signature))
-        try:
-            run.interrupts.start()
-            with without_dynamo:
-                try:
-                    if run.is_whole:
-                        return self._skipper.watch(run, self._function, args, kwargs or {}, signature)
-                    return run.run_step(self._function, args, kwargs or {})
-                finally:
-                    run.close()
-        finally:
-            run.interrupts.stop()
+        with run.under_way(), without_dynamo:
+            if run.is_whole:
+                return self._skipper.watch(run, self._function, args, kwargs or {}, signature)
+            return run.run_step(self._function, args, kwargs or {})
 
 
 def _look_up(module: str, qualified_name: str) -> object:

@@ -111,7 +111,7 @@ def watching(function):
 
 
 def run_watched(program):
-    with watched(defers=program.seed % 4 == 0):
+    with watched(defers=program.seed % 4 == 0, skips=program.seed % 2 == 1):
         return run(program, eager)
 
 

@@ -6,7 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from case_support import Box
-from skipping_support import assert_noticed, assign, examples
+from skipping_support import against_eager, assert_noticed, assign, examples, skipped
+from support import classifier
 from torch import nn
 
 CHANGES = {}
@@ -145,3 +146,31 @@ def function_of_a_module():
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_change_is_noticed(name):
     assert_noticed(CHANGES[name])
+
+
+@pytest.mark.filterwarnings("ignore:aten._new_zeros_with_same_feature_meta")
+def test_transforms_are_skipped_and_what_they_close_over_is_guarded():
+    def scenario(jit):
+        net, box = classifier(), Box(scale=2.0, dims=[0])
+
+        def energy(row):
+            return (box.scale * net.model(row)).tanh().sum()
+
+        box.made = torch.func.vmap(torch.func.grad(energy))
+
+        @jit
+        def step(x):
+            net.optimizer.zero_grad()
+            curvature = torch.func.vmap(torch.func.hessian(energy), in_dims=tuple(box.dims))(x)
+            loss = box.made(x).square().sum() + curvature[0].square().sum()
+            loss.backward()
+            net.optimizer.step()
+            return loss.item()
+
+        changes = {4: {"scale": 0.5}, 9: {"dims": [1]}, 14: {"made": torch.func.vmap(energy, in_dims=1)}}
+        for call in range(24):
+            vars(box).update(changes.get(call, {}))
+            yield step(torch.randn(4, 4))
+
+    (step,) = against_eager(scenario)
+    assert skipped(step) >= 8, step.explain()

@@ -4,6 +4,8 @@ import copy
 import gc
 import io
 import pickle
+import random
+import sys
 import warnings
 
 import pytest
@@ -15,18 +17,25 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 
-def compare(program, defers=False):
-    """`program()` is a generator. Gives the watcher's stretches, the most followed first."""
+def watchers_of(program, defers=False):
+    """Holds the generator `program()` to eager mode, under a watcher that skips no Python and under one that does."""
 
     def run():
         torch.manual_seed(0)
         return [*map(frozen, program()), torch.get_rng_state()]
 
     expected = run()
-    with watched(defers) as watcher, warnings.catch_warnings(action="error"):
-        actual = run()
-    assert_same(actual, expected)
-    assert not torch._C._len_torch_function_stack()
+    for skips in (False, True):
+        with watched(defers, skips) as watcher, warnings.catch_warnings(action="error"):
+            actual = run()
+        assert_same(actual, expected)
+        assert not torch._C._len_torch_function_stack()
+        yield watcher
+
+
+def compare(program, defers=False):
+    """Gives the first watcher's stretches, the most followed first."""
+    watcher, _ = watchers_of(program, defers)
     return sorted(watcher.stretches.values(), key=lambda stretch: -stretch.followed)
 
 
@@ -44,7 +53,7 @@ def test_a_loop_over_a_data_loader():
 
     before = stepjit.stats().compiles
     assert compare(program)[0].followed >= 19
-    assert 0 < stepjit.stats().compiles - before <= 3
+    assert 0 < stepjit.stats().compiles - before <= 2 * 3  # under two watchers
 
 
 def test_accumulation_at_varying_sizes():
@@ -245,3 +254,106 @@ def test_nothing_grows_with_steps_or_sizes():
         early, late = objects_after(range(2, 40)), objects_after(range(40, 340))
     assert late - early < 50
     assert max(stretch.followed for stretch in watcher.stretches.values()) > 320
+
+
+needs_skipping = pytest.mark.skipif(
+    not (3, 12) <= sys.version_info < (3, 14), reason="other Pythons have no hook for calls, or unknown frames"
+)
+
+
+class Spike(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return (x > 0).float()
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient / (1 + context.saved_tensors[0].abs())
+
+
+def skipped_calls(program):
+    _, watcher = watchers_of(program)
+    return {step.function.__name__: step.skipper.skipped_calls for step in watcher.steps.values()}
+
+
+@needs_skipping
+def test_the_function_around_a_stretch_is_found_and_skipped_until_what_it_reads_changes():
+    def program():
+        net, settings = classifier(), {"scale": 1.0, "log": None}
+
+        def train_step(x, y):
+            net.optimizer.zero_grad()
+            with torch.no_grad():
+                x = x * settings["scale"]
+            loss = nn.functional.cross_entropy(Spike.apply(net.model(x)), y)
+            loss.backward()
+            net.optimizer.step()
+            if settings["log"] is not None:
+                settings["log"].append(loss.item())
+            return loss.item()
+
+        code = train_step.__code__
+        for step in range(40):
+            settings.update({15: {"scale": 3.0}, 30: {"log": []}}.get(step, {}))
+            yield train_step(*batch(5 if step == 20 else 6))
+        assert train_step.__code__ is code
+        yield settings["log"], list(net.model.parameters())
+
+    assert skipped_calls(program)["train_step"] >= 18
+
+
+@needs_skipping
+def test_a_policy_is_skipped_while_it_acts_and_followed_while_it_learns():
+    def program():
+        net = classifier()
+
+        def act(x):
+            return net.model(x).softmax(-1)
+
+        for _ in range(6):
+            with torch.no_grad():
+                for _ in range(10):
+                    yield act(batch()[0]).tolist()
+            net.optimizer.zero_grad()
+            act(batch()[0]).square().sum().backward()
+            net.optimizer.step()
+
+    assert skipped_calls(program)["act"] >= 50
+
+
+def test_the_watcher_takes_over_from_a_long_function_that_cannot_be_proved():
+    def program():
+        net, probe = classifier(), nn.Linear(4, 1)
+
+        def epoch():
+            first = probe(batch()[0]).sum().item()
+            random.random()
+            return first, [net.step(*batch()) for _ in range(20)]
+
+        for _ in range(8):
+            yield epoch()
+
+    _, watcher = watchers_of(program)
+    in_all = sum(it.followed + it.recorded + it.left for it in watcher.stretches.values())
+    assert in_all + sum(step.skipper.skipped_calls for step in watcher.steps.values()) >= 150
+
+
+def test_results_that_numpy_takes_in_the_middle_of_a_step():
+    def program():
+        net, kept = classifier(), []
+        for step in range(16):
+            x, y = batch()
+            net.optimizer.zero_grad()
+            logits = net.model(x)
+            weights = logits.detach().softmax(-1) + 1
+            before, array = weights * 2, weights.numpy()
+            array *= step
+            after = weights * 2
+            array += 1
+            kept += [array] * (step % 2)
+            (nn.functional.cross_entropy(logits, y) + (logits * (before + after)).mean()).backward()
+            net.optimizer.step()
+        yield [torch.tensor(array) for array in kept], list(net.model.parameters())
+
+    assert compare(program)[0].followed >= 8

@@ -32,6 +32,11 @@ class Costs(NamedTuple):
         return self.eager - self.followed
 
     @property
+    def is_light(self) -> bool:
+        """Whether the operators are so small that the Python around them matters."""
+        return self.eager <= self.deferring / 2
+
+    @property
     def deferring_pays(self) -> bool:
         """Whether the operators are so large that they gain from compiled code even off all paths."""
         return self.gain > 2 * self.deferring

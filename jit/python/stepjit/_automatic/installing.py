@@ -34,6 +34,8 @@ def uninstall() -> None:
             watcher.rest()
         finally:
             without_dynamo.__exit__()
+            for step in watcher.steps.values():
+                step.stop()
             if watcher.is_timed:
                 print(report_on(watcher), file=sys.stderr)
 

@@ -15,9 +15,8 @@ _WIDTH = 110
 
 # By a pattern in the reason.
 _ADVICE = {
-    "autograd.Function|hooks": "Plain operators in its place would compile. Under stepjit.jit, Python like this can be "
-    "skipped.",
-    "torch.func|forward-mode|older than|outlives|always has a graph": "Under stepjit.jit the step may compile.",
+    "autograd.Function|hooks|torch.func|forward-mode|older than|outlives|always has a graph": "It compiles if the "
+    "whole step is one function without logging or other effects; stepjit.jit's explain() says what is in the way.",
     "DistributedDataParallel": "Only its updates are compiled, unless its operators are large.",
     "keep changing|sizes are rare": "Fixed loop counts, or padding to a few sizes, would let its code be used again.",
     "depend on data": "Masks of a fixed size, as with torch.where, would compile.",
@@ -59,7 +58,9 @@ def report_on(watcher: Watcher) -> str:
     compiled = sorted(
         (it for it in stretches if it.followed + it.deferred), key=lambda it: -it.followed * it.costs.eager
     )
-    lines += ["Compiled:" if compiled else "Nothing came to run compiled."]
+    steps = sorted(((it.skipper.skipped_calls, it.site) for it in watcher.steps.values()), reverse=True)
+    skipped = [f"        {_place(site)}: {calls} calls, with their Python skipped" for calls, site in steps if calls]
+    lines += ["Compiled:" if compiled or skipped else "Nothing came to run compiled.", *skipped[:_MAX_PLACES]]
     for it in compiled[:_MAX_PLACES]:
         passes = it.followed + it.deferred
         lines += [f"        {_place(it.site)}: {passes} of {passes + it.recorded + it.left} times from here"]

@@ -5,13 +5,14 @@ policy. It has an account. Recording and compiling are paid from it, and followi
 share of the time in PyTorch, which bounds what is lost on a stretch that never comes to pay.
 """
 
-from types import FrameType
+from types import FrameType, FunctionType
 
 from .._following.atlas import Atlas
 from .._sites import Site
 from .costs import Costs
+from .steps import common_function
 
-_FREE_RECORDINGS, _FREE_COMPILES = 6, 2  # that a stretch may owe
+_FREE_RECORDINGS, _FREE_COMPILES = 8, 4  # that a stretch may owe
 _SHARE_FOR_TRYING = 0.04  # of its time in PyTorch
 _FIRST_PAUSE, _PAUSE_GROWTH = 16, 8  # in passes, after it could not be followed
 _FREQUENT_MISSES, _MISS_DECAY = 2.5, 0.9  # so about one pass in four
@@ -26,6 +27,7 @@ class Stretch:
         self.followed = self.recorded = self.deferred = self.left = 0  # its passes
         self.seconds_left = 0.0  # in PyTorch's operators, if the watcher is timed
         self.outer_frames: int | None = None  # how many enclose all of its passes
+        self.function: FunctionType | None = None  # that those call for each pass
         self._frames: list[FrameType] = []
         self._balance = self._allowance = self._missed_gain = self._recent_misses = 0.0
         self._pause, self._next_pause = 0, _FIRST_PAUSE
@@ -46,7 +48,8 @@ class Stretch:
             frame = frame.f_back
         frames.reverse()
         if self._frames:
-            self.outer_frames = sum(a is b for a, b in zip(frames, self._frames, strict=False))
+            self.outer_frames = count = sum(a is b for a, b in zip(frames, self._frames, strict=False))
+            self.function = common_function(frames[count:], self._frames[count:])
         self._frames = [] if self._frames else frames
 
     def note_followed(self) -> None:

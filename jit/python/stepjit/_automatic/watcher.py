@@ -18,47 +18,33 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._compiling.programs import Family
 from .._deferring import stack, threads
-from .._deferring.memory import Memory
 from .._deferring.mode import Args, Kwargs
 from .._deferring.run import Run
 from .._following.paths import Plan, Recording, may_end, must_end
 from .._sites import current_site, is_library_file
 from .._tensors import grad_of
 from .costs import WATCHING, Costs, costs_of
+from .memory import ProgramMemory
+from .steps import FoundStep
 from .stretches import Stretch
 
 _SIGHTINGS = 2  # before a stretch is made; set-up code may come to a parameter twice
-_MAX_SIGHTED, _MAX_STRETCHES = 1 << 14, 1 << 10
+_MAX_SIGHTED, _MAX_STRETCHES, _MAX_STEPS = 1 << 14, 1 << 10, 16
 # In idle calls: while there may be stretches to find, and at least after one has been followed.
 _PATIENCE, _LEAST_PATIENCE = 1 << 15, 1 << 10
 _FIRST_REST, _REST_GROWTH = 16, 4  # in optimizer steps, or in times that gradients are turned off
 
 
-class _Memory(Memory):
-    defers_all = False  # whether the stretch goes on off all paths
-
-    def __init__(self) -> None:
-        super().__init__("program", is_strict=False)
-        self.report.is_silent = True
-
-    def awaits_code(self) -> bool:
-        return False
-
-    def reason_not_to_compile(self, family: Family) -> str | None:
-        is_due = family.is_wanted or (self.defers_all and family.sightings > 1)
-        return family.obstacle or (None if is_due else "it has not yet come twice")
-
-
 class Watcher(Run):
-    memory: _Memory
+    memory: ProgramMemory
 
     def __init__(self, is_timed: bool) -> None:
-        super().__init__(_Memory())
+        super().__init__(ProgramMemory())
         self.is_watcher = self.is_idle = self.is_resting = True
         self.is_timed = is_timed
         self.stretches: dict[Hashable, Stretch] = {}
+        self.steps: dict[object, FoundStep] = {}  # by function
         self.stretch: Stretch | None = None  # the latest, whether or not it was admitted
         self.started = time.perf_counter()
         self.compiled_seconds = self.deferring_seconds = 0.0  # if it is timed
@@ -140,11 +126,21 @@ class Watcher(Run):
         stretch = self.stretches.get(key) or self._sight(key)
         if stretch and stretch.outer_frames is None:
             stretch.find_outer_frames(sys._getframe(1))
-        if threads.current_watcher() is not self or threads.current_run() or torch.jit.is_tracing():
+            self._try_step(stretch, is_update=function is None)
+        if threads.current_watcher() is not self or threads.current_run() or torch._C._is_tracing():
             return
         self.stretch = stretch
         if stretch and stretch.outer_frames is not None and stretch.admits():
             self._begin(stretch)
+
+    def _try_step(self, stretch: Stretch, is_update: bool) -> None:
+        """An update tells nothing of the operators before it. Were they followed, they would have found the step."""
+        if not (function := stretch.function) or function in self.steps:
+            return
+        if len(self.steps) >= _MAX_STEPS:
+            self.steps.pop(min(self.steps, key=lambda key: self.steps[key].skipper.skipped_calls)).stop()
+        step = self.steps[function] = FoundStep(function, self, lambda: is_update or stretch.costs.is_light)
+        step.start()
 
     def update(self, node: Any, stock: Callable[..., None], lists: Args, settings: Kwargs) -> None:
         """Makes a stock update a stretch of its own, while no other is under way."""
@@ -221,8 +217,6 @@ class Watcher(Run):
             self.end_path(may_end)
 
     def end_path(self, boundary: Callable[[], None]) -> None:
-        if self.is_idle:
-            return
         try:
             super().end_path(boundary)
         except BaseException:
@@ -273,11 +267,18 @@ class Watcher(Run):
         costs = costs_of(recording.tape, recording.calls)
         self.stretch.note_recorded(costs, self._has_compiled())
         if costs.gain > 0:
+            self._forget_untried()
             self.patience = self.patience if self._is_updating else _PATIENCE
             for call in recording.calls:
                 if call.plan and call.plan.family:
                     call.plan.family.is_wanted = True
             super()._keep(recording)
+
+    def _forget_untried(self) -> None:
+        """Most lie within the stretch that has just been recorded, and were only seen while that was not yet known."""
+        if not self._is_updating and self.stretch and self.stretch.recorded == 1:
+            self._sightings.clear()
+            self.stretches = {key: it for key, it in self.stretches.items() if it.outer_frames is not None}
 
     def _give_up(self, reason: str) -> None:
         assert self.stretch

@@ -53,9 +53,11 @@ READS = frozenset(
 AFTERWARDS = frozenset(_methods("detach", "item"))
 SET_DATA = _BASE["data"].__set__
 # They give other code a way to the memory.
+TO_NUMPY = frozenset(_methods("numpy", "__array__"))
 ESCAPES = frozenset(
     (
-        *_methods("numpy", "__array__", "__dlpack__", "data_ptr", "const_data_ptr", "storage", "untyped_storage"),
+        *TO_NUMPY,
+        *_methods("__dlpack__", "data_ptr", "const_data_ptr", "storage", "untyped_storage"),
         *_methods("__reduce_ex__", "__deepcopy__", "__setstate__", "share_memory_", "apply_", "map_", "map2_"),
     )
 )

@@ -130,6 +130,14 @@ def _escape(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return function(*args, **kwargs)
 
 
+def _to_numpy(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """A result that is only logged this way, as many are, need not end the path."""
+    with run.mode.absent(), run.lock, past_trap():
+        if not run.is_whole and not run.depth and is_plain(args[0]) and run.mode.queue.give_away(args[0]):
+            return function(*args, **kwargs)
+    return _escape(run, function, args, kwargs)
+
+
 def _read(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
     if (function is Tensor.__repr__ or (function is Tensor.__format__ and args[0].ndim)) and args[0].requires_grad:
         run.leave_path("a tensor is printed with its grad_fn")
@@ -150,6 +158,7 @@ def _call_openly(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 _INSTEAD: dict[Any, Handler] = {
     **dict.fromkeys(calls.ESCAPES, _escape),
+    **dict.fromkeys(calls.TO_NUMPY, _to_numpy),
     **dict.fromkeys(calls.READS, _read),
     **dict.fromkeys(calls.SPARSE_CONSTRUCTORS, functools.partial(_leave_to_pytorch, "it makes a sparse tensor")),
     calls.PACKS: _step_aside,

@@ -113,7 +113,7 @@ class Mode:
 
     def dispatch(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         overload = operator.overload
-        if overload.namespace in ("profiler", "prim"):
+        if overload.namespace in ("profiler", "prim") or _touches_no_data(operator, args, kwargs):
             return overload(*args, **kwargs)
         if operator.expansion:
             return self._rewrite(operator.expansion, args, kwargs)
@@ -289,6 +289,16 @@ class Mode:
     def _constant(self, tensor: Tensor) -> Tensor:
         self.queue.note_constant(tensor)
         return tensor
+
+
+def _touches_no_data(operator: Operator, args: Args, kwargs: Kwargs) -> bool:
+    """Forward-mode differentiation has zeros without memory, and works out their sizes on the meta device."""
+    if not (operator.is_aten or operator.overload.namespace == "prims"):
+        return False
+    first, device = args[0] if args else None, kwargs.get("device")
+    if operator.overload is aten._efficientzerotensor.default or (device and device.type == "meta"):
+        return True
+    return isinstance(first, Tensor) and first.is_meta and not device and all(x.is_meta for x in tensors_in(args))
 
 
 def _flaw_in(args: Args, kwargs: Kwargs) -> str | None:

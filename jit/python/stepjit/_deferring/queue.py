@@ -62,6 +62,7 @@ class Queue(Recorder):
         self.constants: dict[int, Tensor] = {}  # by storage: a copy of each such input that is always the same
         self.generator_states: dict[Slot, tuple[torch.Generator, Tensor]] = {}  # before each draw
         self.shared: set[Slot] = set()  # inputs that NumPy may change
+        self.given: set[Slot] = set()  # results that it may change
         self.snapshots: dict[Slot, Tensor] = {}
         self.compared: list[Slot] = []  # a history of the snapshots that were taken or checked
         self.unwritten: set[Slot] = set()
@@ -145,7 +146,7 @@ class Queue(Recorder):
         self.unwritten -= written
         self.waiting.append(Waiting(len(self.tape.operations), reads, written))
         self.append(operation)
-        if is_urgent:
+        if is_urgent or (self.given and not self.given.isdisjoint(reads | written)):
             self.flush()
 
     def _protect(self, shared: frozenset[Slot], written: frozenset[Slot]) -> bool:
@@ -192,6 +193,15 @@ class Queue(Recorder):
     def flush(self) -> None:
         if self.waiting:
             self._run(self.waiting)
+
+    def give_away(self, tensor: Tensor) -> bool:
+        """Lets NumPy have a result. Any later operation on it runs at once. Gives False for any other tensor."""
+        root = self.made.get(storage_of(tensor))
+        if root is None or root in self.unwritten:
+            return False
+        self.flush()
+        self.given.add(root)
+        return True
 
     def check_data(self) -> None:
         if any(entry.position in self.fallible for entry in self.waiting):

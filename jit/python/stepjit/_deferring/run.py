@@ -48,8 +48,19 @@ class Run(Follower):
         mode.is_whole, mode.thread = self.is_whole, self.thread
         return mode
 
+    @contextlib.contextmanager
+    def under_way(self) -> Iterator[None]:
+        try:
+            self.interrupts.start()
+            try:
+                yield
+            finally:
+                self.close()
+        finally:
+            self.interrupts.stop()
+
     def run_step(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
-        """Afterwards nothing waits. `close` must follow, whether or not this raises."""
+        """To be called `under_way`. Afterwards nothing waits."""
         self.memory.start_call()
         torch.get_num_threads()  # asking makes PyTorch pass its setting on to OpenMP, which keeps one for each thread
         threads.runs[self.thread] = self
@@ -68,7 +79,8 @@ class Run(Follower):
 
     def close(self) -> None:
         with self.lock:
-            threads.runs.pop(self.thread, None)
+            if threads.runs.get(self.thread) is self:
+                del threads.runs[self.thread]
             self.memory.end_call(self.has_deferred, self.is_whole)
             self.paths = None
             self._drop_path()
@@ -102,6 +114,8 @@ class Run(Follower):
 
     def end_path(self, boundary: Callable[[], None]) -> None:
         """Runs all that waits, unless the boundary is `may_end` and the path goes on."""
+        if self.is_idle:
+            return
         with self.lock:
             if self.depth:
                 self.leave_path("an optimizer steps inside another call")
@@ -207,7 +221,7 @@ class Run(Follower):
                 queue.trap(tensor)  # autograd hands out copies, which have inherited the trap and must lose it too
             functions.note_results(result)
             if builder and builder is self.builder:
-                is_read = function in calls.READS or function in functions.FLUSHES
+                is_read = function in calls.READS or function in calls.TO_NUMPY or function in functions.FLUSHES
                 builder.after(list(tensors_in((args, kwargs))), result, is_read)
         return result
 

@@ -30,7 +30,6 @@ from .provenance import FollowedNumbers
 
 # They have no effects, or only on the tape.
 _TRUSTED = collectives.TRUSTED | {inspect.signature, inspect.unwrap(sdpa_kernel), vars(warnings)["_showwarnmsg"]}
-_MODULES_OF_TRANSFORMS = [f"torch._functorch.{name}" for name in ("apis", "eager_transforms", "vmap")]
 
 
 class Halt(BaseException):
@@ -38,14 +37,6 @@ class Halt(BaseException):
 
     def __init__(self, obstacle: Obstacle) -> None:
         self.obstacle = obstacle
-
-
-def _is_transform(function: types.FunctionType) -> bool:
-    return function.__globals__.get("__name__") in _MODULES_OF_TRANSFORMS
-
-
-def _is_trusted(function: Any) -> bool:
-    return type(function) is types.FunctionType and (function in _TRUSTED or _is_transform(function))
 
 
 class _Tensors(Tensors):
@@ -80,12 +71,8 @@ class _Calls(Calls):
             self.expect_call(args[0])
         elif function is collectives.replica_forward:
             self.expect_call(self.heap.hold(args[0].module, f"{self.heap.path_of(args[0])}.module").value)
-        elif _is_trusted(function):
-            values = (*args, *kwargs.values())
-            self.objects.consume(*filter(is_number, _pytree.tree_leaves(values)))
-            for value in filter(callable, values) if _is_transform(function) else ():
-                if not _is_trusted(value):
-                    self.expect_call(value)
+        elif function in _TRUSTED:
+            self.objects.consume(*filter(is_number, _pytree.tree_leaves((args, kwargs))))
         else:
             return super()._call_python(function, args, kwargs)
         return None
@@ -118,7 +105,7 @@ class HaltingWatch(Watch):
                 raise Halt(self.obstacle)
 
     def is_trusted(self, frame: types.FrameType) -> bool:
-        return _is_trusted(_native.function_of(frame)) or super().is_trusted(frame)
+        return _native.function_of(frame) in _TRUSTED or super().is_trusted(frame)
 
     def _hand_over_result(self, activation: Any, frame: types.FrameType, depth: int) -> None:
         """Arithmetic that gives a small integer gives Python's shared one, which could not be followed."""

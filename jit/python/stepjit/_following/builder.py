@@ -293,4 +293,4 @@ class Builder:
         words = array.array("q", values)
         for call in calls:
             words[call.extent.words - 1] = call.outcome()
-        return Recording(words, kinds, calls, self.tape, self.is_compiled)
+        return Recording(words, kinds, calls, self.tape, self.is_compiled, frozenset(queue.given))

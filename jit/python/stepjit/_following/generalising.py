@@ -128,7 +128,11 @@ class Generaliser:
 
     def _with_spares(self, recipe: Fresh) -> Fresh:
         size = math.prod(recipe.sizes) * recipe.dtype.itemsize
-        if Term in map(type, recipe.sizes + recipe.strides) or size > _MAX_SPARE_BYTES:
+        if (
+            Term in map(type, recipe.sizes + recipe.strides)
+            or size > _MAX_SPARE_BYTES
+            or recipe.root in self.latest.given
+        ):
             return recipe
         self.spare_bytes += size
         return recipe._replace(spares=[])

@@ -20,6 +20,7 @@ import torch
 from torch import Tensor
 
 from .._compiling.programs import Family, Program
+from .._deferring.draws import Draw
 from .._dispatcher import past_trap
 from .._sites import Site
 from .._tape import Layout, Number, Slot, Tape
@@ -123,7 +124,7 @@ class Call:
     sources: dict[Slot, int] = field(default_factory=dict)  # the registers of the inputs that it adds
     keeps: list[int] = field(default_factory=list)  # those of them that are views, and not on the tape
     written: list[int] = field(default_factory=list)  # the registers of the inputs that it writes to
-    supplies: list[tuple[Slot, Callable[[], Tensor]]] = field(default_factory=list)
+    supplies: list[tuple[Slot, Draw | Callable[[], Tensor]]] = field(default_factory=list)
     snapshots: list[tuple[Slot, int]] = field(default_factory=list)  # to take or check: a slot and its register
     # The registers that require a gradient after its write, with their roots.
     gain_grad: dict[int, Slot | None] = field(default_factory=dict)
@@ -143,6 +144,7 @@ class Recording:
     calls: list[Call]
     tape: Tape
     is_compiled: bool  # whether compiled code has run all of its fragments
+    given: frozenset[Slot]  # the results that NumPy has had, whose memory can never be resized again
 
     def structure(self) -> Hashable:
         """All that the recordings of one path have in common."""

@@ -16,7 +16,7 @@ from .. import _native
 from .._native import MISSING, class_attribute
 from .._sites import is_own_file
 from . import natives, numerics
-from .heap import CONTAINERS
+from .heap import CELL_CONTENTS, CONTAINERS
 from .natives import DICTS, Native, methods
 from .objects import Objects, is_python_function
 from .sources import Obstacle, Then, is_a, is_atom, is_number
@@ -34,6 +34,12 @@ _NATIVE_FUNCTIONS = (
     types.ClassMethodDescriptorType,
 )
 _MODELS: dict[Native, Model] = {}
+_MODULES_OF_TRANSFORMS = [f"torch._functorch.{name}" for name in ("apis", "eager_transforms", "vmap")]
+
+
+def is_transform(function: Any) -> bool:
+    """Whether it is of torch.func, or was made by that. These have no effect but the operators that they call."""
+    return type(function) is types.FunctionType and function.__globals__.get("__name__") in _MODULES_OF_TRANSFORMS
 
 
 def _models(*functions: Native) -> Callable[[Model], Model]:
@@ -117,7 +123,28 @@ class Calls:
             return self._call_torch(str(args[0]), args[1:], kwargs)
         if is_own_file(function.__code__.co_filename):
             return self.tensors.call_own(function, args, kwargs, self.objects.consume)
+        if is_transform(function):
+            self._hand_to_transform([function, *args, *kwargs.values()])
         return None
+
+    def _hand_to_transform(self, values: list[Any]) -> None:
+        """It may call the functions among these, and look into all else. What it makes keeps them in a closure."""
+        heap, seen = self.heap, set[int]()
+        for value in values:
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
+            if not callable(value):
+                self.objects.consume(value)
+            elif is_transform(value):
+                cells, is_old = value.__closure__ or (), heap.find(value)
+                heap.fix(value)
+                for name, cell in zip(value.__code__.co_freevars, cells, strict=True) if is_old else ():
+                    heap.hold(cell, name, is_internal=True)
+                values += [heap.field(cell, CELL_CONTENTS) for cell in cells]
+            else:
+                heap.fix(value)
+                self.expect_call(value)
 
     def _call_numpy(self, ufunc: object, args: Args, kwargs: Kwargs) -> Then:
         self.heap.fix(ufunc)

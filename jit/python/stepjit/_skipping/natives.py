@@ -51,6 +51,7 @@ PURE = (
     | methods((set, frozenset), "copy difference intersection isdisjoint issubset issuperset union")
     | methods(object, "__eq__ __ne__ __repr__ __str__")
     | methods(dict, "fromkeys")
+    | methods(types.GenericAlias, "__new__")
 )
 CLASSES_OF_PURE_METHODS = (int, float, complex, str, bytes, range, slice, torch.Size, torch.dtype)
 IMPURE_METHODS = methods(str, "format_map")

@@ -85,6 +85,12 @@ class Prover:
         finally:
             self.tensors.numbers.close()
 
+    def has_failed(self) -> bool:
+        """The rest of such a call is not watched."""
+        if self.run.mode.cuts:
+            self._watch.attempt(self._check_cuts)
+        return self._watch.obstacle is not None
+
     def finish(self, result: object) -> Proof | Obstacle:
         proofs: list[Proof] = []
         with past_trap():
@@ -156,11 +162,14 @@ class Prover:
             result=built,
         )
 
-    def _check_run(self) -> None:
+    def _check_cuts(self) -> None:
         if self.run.mode.cuts:
             place, _, reason = self.run.mode.cuts[0].partition(": ")
             file, _, line = place.rpartition(":")
             raise Obstacle(f"is not one piece of compiled code: {reason}", Site(file, int(line)))
+
+    def _check_run(self) -> None:
+        self._check_cuts()
         changed = [name for name, getter in _MODES.items() if getter() != self._modes[name]]
         changed += self.calls.changed_settings()
         if changed:

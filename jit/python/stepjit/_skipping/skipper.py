@@ -29,16 +29,18 @@ _ELEMENTS_OF_LARGE_OPERATORS = 1 << 18
 class _Schedule:
     """For the calls whose arguments have certain sizes."""
 
-    wait: int = 1  # the calls that are to go by before one is watched
+    wait: int  # the calls that are to go by before one is watched
     pause: int = 0  # what `wait` becomes after that one
 
 
 class Skipper:
-    def __init__(self, entries: list[Entry], programs: Programs) -> None:
-        self.entries, self.programs = entries, programs
+    def __init__(self, entries: list[Entry], programs: Programs, first_wait: int = 1) -> None:
+        """A first call makes the optimizer's state, so as a rule the second is watched."""
+        self.entries, self.programs, self._first_wait = entries, programs, first_wait
         self.is_enabled = True
         self.obstacle: Obstacle | None = None  # of the latest watched call
         self._schedules: dict[int, _Schedule] = {}
+        self._provers: dict[int, Prover] = {}  # by thread
         self._volatile: set[str] = set()
         self._changes: collections.deque[str] = collections.deque(maxlen=_MAX_NOTES)
         self._retired_calls = self._watches = 0
@@ -54,7 +56,7 @@ class Skipper:
             return False
         if len(self._schedules) > _MAX_SCHEDULES:
             self._schedules.clear()
-        schedule = self._schedules.get(signature) or self._schedules.setdefault(signature, _Schedule())
+        schedule = self._schedules.get(signature) or self._schedules.setdefault(signature, _Schedule(self._first_wait))
         for entry in [entry for entry in self.entries if entry.signature == signature]:
             if entry.calls - entry.calls_seen >= _CALLS_TO_PAY_OFF:
                 schedule.wait = schedule.pause = 0
@@ -71,13 +73,20 @@ class Skipper:
 
     def watch(self, run: Run, function: Callable[..., Any], args: Any, kwargs: Any, signature: int) -> Any:
         """Makes the call."""
-        prover = Prover(run, function, args, kwargs)
-        result = run.run_step(prover.call, (), {})
+        prover = self._provers[run.thread] = Prover(run, function, args, kwargs)
+        try:
+            result = run.run_step(prover.call, (), {})
+        finally:
+            del self._provers[run.thread]
         outcome = prover.finish(result)
         self.obstacle = outcome if isinstance(outcome, Obstacle) else None
         if isinstance(outcome, Proof):
             self._add_entry(outcome, signature)
         return result
+
+    def has_failed(self, run: Run) -> bool:
+        """For a call that is being watched."""
+        return self._provers[run.thread].has_failed()
 
     def _add_entry(self, proof: Proof, signature: int) -> None:
         buffers = {key: buffer for entry in self.entries for key, buffer in entry.buffers.items()}
@@ -117,6 +126,10 @@ class Skipper:
         if not (is_atom(replaced) or is_number(replaced)) and (guard.may_float or not guard.is_of_arguments):
             for other in [other for other in self.entries if any(held is replaced for held in other.pinned)]:
                 self._drop(other)  # it would keep the old object alive
+
+    def drop_all(self) -> None:
+        for entry in self.entries[:]:
+            self._drop(entry)
 
     def _drop(self, entry: Entry) -> None:
         if entry in self.entries:

@@ -24,6 +24,7 @@ Consume = Callable[..., None]
 _FIELDS = vars(torch._C.TensorBase)
 GRAD, IS_LEAF, REQUIRES_GRAD = _FIELDS["grad"], _FIELDS["is_leaf"], _FIELDS["requires_grad"]
 
+_MODULES_OF_STAND_INS = (optimizers.__name__, "stepjit._automatic.installing")
 # PyTorch's own wrapper, which only hides a function from TorchDynamo, and sets itself up on its first call.
 WITHOUT_DYNAMO = torch._compile._disable_dynamo(id).__code__
 
@@ -200,7 +201,7 @@ class Tensors:
 
     def call_own(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], consume: Consume) -> Then:
         """Of stepjit's functions, a step may call only those that stand in PyTorch's places."""
-        if function.__globals__ is not vars(optimizers):
+        if function.__globals__["__name__"] not in _MODULES_OF_STAND_INS:
             raise Obstacle(f"calls stepjit's {function.__name__}()")
         if function not in updates:
             if hasattr(function, "__wrapped__"):

@@ -21,7 +21,7 @@ from torch.autograd.profiler import record_function
 from .. import _native
 from .._sites import Site, current_site, is_library_file, is_library_module, is_own_file
 from .bytecode import Instructions, decode
-from .calls import Calls
+from .calls import Calls, is_transform
 from .interpreter import Interpreter, is_inert
 from .sources import Obstacle, Then, is_a
 from .tensors import WITHOUT_DYNAMO
@@ -36,6 +36,7 @@ _TRUSTED = _SUBCLASS_CHECKS | {
         torch.overrides.handle_torch_function.__code__,  # Calls has a model of it
         torch._ops.OpOverload.__call__.__code__,  # and of these three
         WITHOUT_DYNAMO,
+        torch._library.simple_registry.find_torch_dispatch_rule.__code__,  # on the way to the run's dispatch mode
         torch._ops.OpOverloadPacket.__call__.__code__,
         type(typing.Optional).__getitem__.__code__,  # it subscripts a type, through a cache
         torch.autograd.function._bind_default_args.__code__,  # of a `forward`, which is guarded when it is entered
@@ -149,7 +150,7 @@ class Watch:
         code = frame.f_code
         if code.co_name == "_callback_from_stance":  # what TorchDynamo is to do, and a run has told it to do nothing
             return frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
-        return id(code) in _TRUSTED or is_own_file(code.co_filename)
+        return id(code) in _TRUSTED or is_own_file(code.co_filename) or is_transform(_native.function_of(frame))
 
     def _enter(self, frame: FrameType, is_callback: bool) -> None:
         code = frame.f_code
