@@ -216,7 +216,7 @@ COMPOSITE(xlogy, "aten::xlogy.Tensor(Tensor self, Tensor other) -> Tensor", .tra
 }
 
 GRADIENT(logaddexp_gradient) {
-    return Div(b->grad, Add(Exp(Sub(b->args[1 - arg], b->args[arg])), 1));
+    return Mul(b->grad, Call("aten.sigmoid", Sub(b->args[arg], b->args[1 - arg])));
 }
 
 COMPOSITE(logaddexp, "aten::logaddexp(Tensor self, Tensor other) -> Tensor", .gradient = logaddexp_gradient,

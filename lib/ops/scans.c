@@ -1,5 +1,5 @@
 // Running sums, products and extrema, and what follows from them.
-#include "lib/ops/define.h"
+#include "lib/ops/nn/nn.h"
 
 #define Scan(x, dim, combine) Call("stepjit.scan", x, dim, combine)
 
@@ -67,6 +67,20 @@ COMPOSITE(cumsum, "aten::cumsum(Tensor self, int dim, *, ScalarType? dtype=None)
 COMPOSITE(cumprod, "aten::cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", USUAL_FORMS,
           .examples = "x[n,4], 1; x[2,5]{2,0,3,0,4,0,2,3,4,5}, 1") {
     return cumulate(t, args, "prod");
+}
+
+// Each round doubles the stretch that an element covers, so a symbolic length is guarded to a power of two.
+COMPOSITE(
+    logcumsumexp, "aten::logcumsumexp(Tensor self, int dim) -> Tensor", .out = "out",
+    .examples = "x[n,7], 1; x[5,2](-900..900), 0; x[], 0; x[0,2], 0; x[6]{-inf,-inf,1,inf,inf,nan}, 0") {
+    Value x = widened(t, args[0]);
+    int dim = as_dim(args[1], rank_of(x));
+    for (int64_t reach = 1; rank_of(x) && sym_decide(sym_lt(Int(reach), size_of(x, dim))); reach *= 2) {
+        const Sym *rest = sym_offset(size_of(x, dim), -reach);
+        Value later = Call("aten.logaddexp", Narrow(x, dim, reach, rest), Narrow(x, dim, 0, rest));
+        x = Call("aten.cat", List(Narrow(x, dim, 0, reach), later), dim);
+    }
+    return contiguous(t, Cast(x, dtype_of(args[0])));
 }
 
 // The extremum so far, at its latest position.

@@ -162,18 +162,39 @@ COMPOSITE(cdist_backward,
     return Call("aten.sum.dim_IntList", is_none(grad) ? zeros_like(t, differences) : grad, -2);
 }
 
+// The two rows of each pair, as indices for a gather.
+//
 // Counted from the last, pair k lies in the row r from the end for which r(r + 1)/2 <= k < (r + 1)(r + 2)/2.
-COMPOSITE(pdist, "aten::_pdist_forward(Tensor self, float p=2.) -> Tensor",
-          .examples = "x[n,4]; x[6,2], 1.; x[1,2]") {
-    require_rank(t, args[0], 2, "the input");
-    const Sym *rows = size_of(args[0], 0),
+static Value pairs_of_rows(Trace *t, Value x) {
+    require_rank(t, x, 2, "the input");
+    const Sym *rows = size_of(x, 0),
               *pairs = sym_floor_div(sym_mul(rows, sym_offset(rows, -1)), sym_int(t->symbols, 2));
     Value k = Cast(Sub(sym_offset(pairs, -1), positions(t, pairs, 0, 2)), SJ_F64);
     Value r = Floor(Div(Sub(Sqrt(Add(Mul(k, 8), 1)), 1), 2));
     Value first = Sub(sym_offset(rows, -2), r),
           second = Sub(sym_offset(rows, -1), Sub(k, Div(Mul(r, Add(r, 1)), 2)));
-    return distance(t, Call("stepjit.gather", args[0], 0, Cast(first, SJ_I64)),
-                    Call("stepjit.gather", args[0], 0, Cast(second, SJ_I64)), args[1]);
+    return Tuple(Cast(first, SJ_I64), Cast(second, SJ_I64));
+}
+
+COMPOSITE(pdist, "aten::_pdist_forward(Tensor self, float p=2.) -> Tensor",
+          .examples = "x[n,4]; x[6,2], 1.; x[1,2]") {
+    const Value *rows = pairs_of_rows(t, args[0]).items;
+    return distance(t, Call("stepjit.gather", args[0], 0, rows[0]),
+                    Call("stepjit.gather", args[0], 0, rows[1]), args[1]);
+}
+
+COMPOSITE(pdist_backward,
+          "aten::_pdist_backward(Tensor grad_output, Tensor self, float p, Tensor pdist) -> Tensor",
+          .examples = "f32[6], f32[4,n], 2., f32[6](1..3); f32[3], f32[3,2], 3., f32[3](1..3); f32[0], "
+                      "f32[1,2], 1., f32[0]") {
+    Value x = args[1], zeros = Full(sizes_of(x), 0, dtype_of(x));
+    const Value *rows = pairs_of_rows(t, x).items;
+    Value differences = Sub(Call("stepjit.gather", x, 0, rows[0]), Call("stepjit.gather", x, 0, rows[1]));
+    Value grad =
+        norm_gradient(t, &(Backward){op, Tuple(differences, args[2], List(-1)).items, args[3], args[0]}, 0);
+    if (is_none(grad)) return zeros;
+    return Call("stepjit.scatter", Call("stepjit.scatter", zeros, 0, rows[0], grad, "sum"), 0, rows[1],
+                Neg(grad), "sum");
 }
 
 static DimSet all_but(Value x, Value dim) {

@@ -1,4 +1,4 @@
-// Max and average pooling in 1 to 3 dimensions, over sliding windows or over an adaptive partition.
+// Max and average pooling in 1 to 3 dimensions, over sliding windows an adaptive partition or random starts.
 #include "lib/ops/nn/resample.h"
 #include "lib/ops/nn/sliding.h"
 
@@ -316,6 +316,65 @@ GRADIENT(adaptive_max_pool_gradient) {
     return route_to_maxima(t, b->grad.items[0], b->args[0], b->result.items[1], spatial_rank(b->op));
 }
 
+// Where each window starts along `axis`, for dimension `dim` of the result. Each plane has its own `sample`,
+// which shifts a sequence of even steps before it is rounded. The last window ends with the input.
+static Value fractional_starts(Trace *t, const Sym *room, const Sym *outputs, Value sample, int dim) {
+    sj_dtype dtype = dtype_of(sample);
+    Value step = Div(Cast(room, dtype), Cast(sym_max(sym_offset(outputs, -1), Int(1)), dtype));
+    Value output = positions(t, outputs, dim, rank_of(sample));
+    Value start =
+        Sub(Cast(Mul(Add(Cast(output, dtype), sample), step), SJ_I64), Cast(Mul(sample, step), SJ_I64));
+    return Where(Eq(output, sym_offset(outputs, -1)), room, start);
+}
+
+// One sample for each plane of `x`, ready to broadcast against its windows.
+static Value samples_for(Trace *t, Value samples, Value x, int spatial, int axis) {
+    int first = rank_of(x) - spatial;
+    const Sym *batch = first == 2 ? size_of(x, 0) : Int(1);
+    require_same_dtype(t, x, samples);
+    require_rank(t, samples, 3, "the samples");
+    samples = Narrow(samples, 0, 0, batch);
+    require_sizes(t, samples, (Dims){3, {batch, size_of(x, first - 1), Int(spatial)}}, "the samples");
+    Dims sizes = dims_filled(first + 2 * spatial, Int(1));
+    for (int d = 0; d < first; d++) sizes.at[d] = size_of(x, d);
+    return Reshape(Narrow(samples, 2, spatial == 2 ? 1 - axis : axis, 1),
+                   sizes); // in 2-d, the width's is first
+}
+
+static Value fractional_max_pool(Trace *t, const Op *op, const Value *args) {
+    Value x = args[0];
+    require_real(t, x);
+    int spatial = spatial_rank(op), first = read_image(t, x, spatial);
+    Dims kernel = read_outputs(t, args[1], spatial), outputs = read_outputs(t, args[2], spatial);
+    Windows windows = {NONE, Lift(0), NONE, dims_from(first + spatial, spatial)};
+    for (int i = 0; i < spatial; i++) {
+        const Sym *inputs = size_of(x, first + i), *room = sym_sub(inputs, kernel.at[i]);
+        // PyTorch's 3-d pool wants one input to spare.
+        REQUIRE(sym_decide(sym_lt(Int(0), sym_min(kernel.at[i], outputs.at[i]))) &&
+                    sym_decide(sym_lt(outputs.at[i], sym_offset(room, spatial == 2 ? 2 : 1))),
+                SJ_ERROR_SHAPE, "%s has no room for %s windows of size %s", Describe(x), Describe(outputs),
+                Describe(kernel));
+        Value starts =
+            fractional_starts(t, room, outputs.at[i], samples_for(t, args[3], x, spatial, i), first + i);
+        Value position = Add(starts, positions(t, kernel.at[i], first + spatial + i, first + 2 * spatial));
+        windows.places =
+            Add(Mul(windows.places, inputs), checked_index(t, position, inputs, "the window's position"));
+    }
+    Dims sizes = sizes_of(windows.places);
+    windows.entries = View(Call("stepjit.gather", Reshape(x, as_planes(sizes_of(x), first, spatial)), first,
+                                Reshape(windows.places, as_planes(sizes, first, 2 * spatial))),
+                           sizes);
+    return maxima(t, windows, contiguous(t, x), spatial);
+}
+
+static Value fractional_max_pool_backward(Trace *t, const Op *op, const Value *args) {
+    return route_to_maxima(t, args[0], contiguous(t, args[1]), args[4], spatial_rank(op));
+}
+
+GRADIENT(fractional_max_pool_gradient) {
+    return arg == 0 ? adaptive_max_pool_gradient(t, b, arg) : NONE;
+}
+
 static Value max_unpool(Trace *t, const Op *op, const Value *args) {
     int spatial = spatial_rank(op), first = read_image(t, args[0], spatial);
     Dims sizes = sizes_of(args[0]), outputs = read_outputs(t, args[2], spatial);
@@ -420,6 +479,26 @@ OPERATOR(adaptive_max_pool3d_backward,
          "aten::adaptive_max_pool3d_backward(Tensor grad_output, Tensor self, Tensor indices) -> Tensor",
          .compose = adaptive_max_pool_backward,
          .examples = "x[n,1,1,2,2], x[n,1,2,3,3], i64[n,1,1,2,2](0..18)");
+
+#define FRACTIONAL_MAX_POOL(n, forward_cases, backward_cases)                                     \
+    OPERATOR(fractional_max_pool##n##d,                                                           \
+             "aten::fractional_max_pool" #n "d(Tensor self, int[" #n "] kernel_size, int[" #n     \
+             "] output_size, Tensor random_samples) -> (Tensor, Tensor)",                         \
+             .compose = fractional_max_pool, .gradient = fractional_max_pool_gradient,            \
+             .examples = (forward_cases));                                                        \
+    OPERATOR(fractional_max_pool##n##d_backward,                                                  \
+             "aten::fractional_max_pool" #n "d_backward(Tensor grad_output, Tensor self, int[" #n \
+             "] kernel_size, int[" #n "] output_size, Tensor indices) -> Tensor",                 \
+             .compose = fractional_max_pool_backward, .examples = (backward_cases))
+
+FRACTIONAL_MAX_POOL(
+    2,
+    "x[n,2,7,9], [2,3], [4,3], const x[n,2,2](0..0.99); x[2,4,n], [2,2], [1,2], const x[1,2,2](0..0.99); "
+    "x[1,2,4,4]@0231, [2,2], [3,2], const x[2,2,2](0..0.99); ! x[1,3,3], [2,2], [3,2], x[1,1,2]{0}",
+    "x[n,2,2,2], x[n,2,3,3], [2,2], [2,2], i64[n,2,2,2](0..9)");
+FRACTIONAL_MAX_POOL(
+    3, "x[n,1,4,7,6], [2,2,1], [2,3,4], const x[n,1,3](0..0.99); ! x[1,3,3,3], [2,2,2], [1,1,2], x[1,1,3]{0}",
+    "x[n,1,1,1,2], x[n,1,3,3,4], [2,2,2], [1,1,2], i64[n,1,1,1,2](0..36)");
 
 OPERATOR(max_unpool2d, "aten::max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size) -> Tensor",
          .compose = max_unpool,

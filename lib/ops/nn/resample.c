@@ -44,11 +44,15 @@ Value repeat_entries(Trace *t, Value x, Dims factors) {
     return Reshape(Expand(View(x, spread), repeated), sizes);
 }
 
+Value keys_kernel(Trace *t, Value distance, double a) {
+    Value x = Abs(distance), near = Add(Mul(Mul(Sub(Mul(x, a + 2), a + 3), x), x), 1);
+    return Where(Le(x, 1), near, Sub(Mul(Add(Mul(Sub(Mul(x, a), 5 * a), x), 8 * a), x), 4 * a));
+}
+
 static const double A = -0.75;
 
 Value cubic_weight(Trace *t, Value distance) {
-    Value x = Abs(distance), near = Add(Mul(Mul(Sub(Mul(x, A + 2), A + 3), x), x), 1);
-    return Where(Le(x, 1), near, Sub(Mul(Add(Mul(Sub(Mul(x, A), 5 * A), x), 8 * A), x), 4 * A));
+    return keys_kernel(t, distance, A);
 }
 
 Value cubic_slope(Trace *t, Value distance) {

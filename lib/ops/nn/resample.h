@@ -18,6 +18,8 @@ Value resample_backward(Trace *t, Value grad, int dim, const Sym *size, Taps tap
 // Each entry of the last `factors.rank` dimensions, repeated that many times.
 Value repeat_entries(Trace *t, Value x, Dims factors);
 
-// Keys' cubic convolution kernel with a = -0.75, and its derivative, at a distance of at most 2.
+// Keys' cubic convolution kernel, at a distance of at most 2.
+Value keys_kernel(Trace *t, Value distance, double a);
+// The same with a = -0.75, and its derivative.
 Value cubic_weight(Trace *t, Value distance);
 Value cubic_slope(Trace *t, Value distance);

@@ -1,9 +1,18 @@
 // Resizing images, one spatial dimension after another, and trading channels for resolution.
+#include <math.h>
 #include <string.h>
 
 #include "lib/ops/nn/resample.h"
 
-typedef enum Interpolation { NEAREST, NEAREST_EXACT, LINEAR, CUBIC } Interpolation;
+// The smooth kinds antialias: where an image shrinks, their filter widens by as much.
+typedef enum Interpolation {
+    NEAREST,
+    NEAREST_EXACT,
+    LINEAR,
+    CUBIC,
+    SMOOTH_LINEAR,
+    SMOOTH_CUBIC
+} Interpolation;
 
 // One dimension's resizing. Coordinates are computed in `dtype` and in PyTorch's order, so that they round
 // alike.
@@ -13,20 +22,43 @@ typedef struct Resize {
     Value scale; // outputs for each input, if the user gave that and it is positive
     bool aligns_corners;
     sj_dtype dtype;
+    const Sym *widest_step; // of a smooth kind: at least the inputs for each output
 } Resize;
 
-static Value source_coordinates(Trace *t, const Resize *r) {
-    Value output = Cast(positions(t, r->outputs, 1, 2), r->dtype);
+// From one output to the next, in inputs.
+static Value step_of(Trace *t, const Resize *r) {
     if (r->aligns_corners)
-        return Mul(output, Div(Cast(Sub(r->inputs, 1), r->dtype), Maximum(Sub(r->outputs, 1), 1)));
-    Value step =
-        is_none(r->scale) ? Div(Cast(r->inputs, r->dtype), r->outputs) : Cast(Div(1, r->scale), r->dtype);
-    if (r->kind == NEAREST) return Mul(output, step);
+        return Where(Gt(r->outputs, 1),
+                     Div(Cast(Sub(r->inputs, 1), r->dtype), Maximum(Sub(r->outputs, 1), 1)), 0);
+    return is_none(r->scale) ? Div(Cast(r->inputs, r->dtype), r->outputs) : Cast(Div(1, r->scale), r->dtype);
+}
+
+static Value source_coordinates(Trace *t, const Resize *r) {
+    Value output = Cast(positions(t, r->outputs, 1, 2), r->dtype), step = step_of(t, r);
+    if (r->aligns_corners || r->kind == NEAREST) return Mul(output, step);
     Value centre = Mul(Add(output, 0.5), step);
     return r->kind == NEAREST_EXACT ? centre : Sub(centre, 0.5);
 }
 
+// The weights of the taps that lie within the input sum to 1.
+static Taps smooth_taps(Trace *t, const Resize *r) {
+    int radius = r->kind == SMOOTH_LINEAR ? 1 : 2;
+    Value step = step_of(t, r), stretch = Maximum(step, 1), reach = Mul(stretch, radius);
+    Value centre = Mul(Add(Cast(positions(t, r->outputs, 1, 2), r->dtype), 0.5), step);
+    Value first = Maximum(Floor(Add(Sub(centre, reach), 0.5)), 0);
+    Value end = Minimum(Floor(Add(Add(centre, reach), 0.5)), r->inputs);
+    const Sym *taps = sym_min(sym_offset(sym_scale(r->widest_step, 2 * radius), 1), r->inputs);
+    Value position = Add(first, positions(t, taps, 0, 2)), counts = Lt(position, end);
+    Value distance = Abs(Div(Add(Sub(position, centre), 0.5), stretch));
+    Value weight = r->kind == SMOOTH_LINEAR ? Sub(1, distance) : keys_kernel(t, distance, -0.5);
+    weight = Where(And(counts, Lt(distance, radius)), weight, 0);
+    Value total = Sum(weight, 1);
+    return (Taps){Minimum(Cast(position, SJ_I64), Sub(r->inputs, 1)),
+                  Div(weight, Where(Eq(total, 0), 1, total)), counts};
+}
+
 static Taps taps_of(Trace *t, const Resize *r) {
+    if (r->kind >= SMOOTH_LINEAR) return smooth_taps(t, r);
     Value source = source_coordinates(t, r), last = Sub(r->inputs, 1);
     if (r->kind < LINEAR) return (Taps){Minimum(Cast(Cast(source, SJ_F32), SJ_I64), last)};
     if (r->kind == LINEAR) source = Maximum(source, 0);
@@ -47,6 +79,15 @@ static const Sym *repetitions(Trace *t, const Resize *r) {
                : NULL;
 }
 
+static const Sym *widest_step(Trace *t, const Resize *r) {
+    if (!r->aligns_corners && !is_none(r->scale)) {
+        double scale = sym_specialize(sym_promote(as_sym(t, r->scale), NUMBER_REAL)).real;
+        return Int((int64_t)ceil(MIN(1 / scale, INT32_MAX)));
+    }
+    const Sym *gaps = sym_max(sym_offset(r->outputs, -r->aligns_corners), Int(1));
+    return sym_offset(sym_floor_div(sym_offset(r->inputs, -1), gaps), 1);
+}
+
 // `options` are align_corners, for the kinds that have it, and the scales.
 static Resize read_resize(Trace *t, Interpolation kind, Dims input, Value output_size, const Value *options,
                           int axis, sj_dtype dtype) {
@@ -61,6 +102,7 @@ static Resize read_resize(Trace *t, Interpolation kind, Dims input, Value output
     REQUIRE(sym_decide(sym_lt(Int(0), sym_min(r.inputs, r.outputs))), SJ_ERROR_SHAPE,
             "%s cannot be resized to %s", Describe(input), Describe(output_size));
     if (!is_none(r.scale) && !sym_decide(as_sym(t, Gt(r.scale, 0)))) r.scale = NONE;
+    if (kind >= SMOOTH_LINEAR) r.widest_step = widest_step(t, &r);
     return r;
 }
 
@@ -94,7 +136,7 @@ static Value upsample(Trace *t, const Op *op, const Value *args, Interpolation k
     for (int i = 0; i < spatial_rank(op); i++) {
         Resize resize = read_resize(t, kind, sizes_of(args[0]), args[1], args + 2, i, dtype_of(x));
         Value snaps = kind == NEAREST ? takes_snapping_kernel(t, args[0], args[1]) : value_bool(false);
-        snap_scale(t, &resize, snaps, snaps);
+        snap_scale(t, &resize, kind >= SMOOTH_LINEAR ? value_bool(true) : snaps, snaps);
         const Sym *factor = repetitions(t, &resize);
         if (!factor) x = resample(t, x, 2 + i, taps_of(t, &resize));
         dims_push(&factors, factor ? factor : Int(1));
@@ -239,6 +281,8 @@ BLENDING(upsample_linear1d, 1, LINEAR);
 BLENDING(upsample_bilinear2d, 2, LINEAR);
 BLENDING(upsample_trilinear3d, 3, LINEAR);
 BLENDING(upsample_bicubic2d, 2, CUBIC);
+BLENDING(_upsample_bilinear2d_aa, 2, SMOOTH_LINEAR);
+BLENDING(_upsample_bicubic2d_aa, 2, SMOOTH_CUBIC);
 
 // Views the last three dimensions as five, moves those into `order`, and merges them into `merged`.
 static Value rearranged(Trace *t, Value x, Dims split, Order order, Dims merged) {

@@ -81,3 +81,17 @@ def test_a_scale_factor_that_keeps_or_doubles_a_size(mode, rank, factor, width, 
 
     results = both_ways(lambda jit: jit(resize)(image.clone().requires_grad_()))
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 2e-7), (torch.float64, 2e-13)])
+def test_tails_and_bessel_functions_keep_their_relative_accuracy(dtype, error):
+    special = torch.special
+
+    def functions(x, p):
+        names = ("erfc", "erfcx", "log_ndtr", "i0", "i0e", "i1", "i1e")
+        return {name: getattr(special, name)(x) for name in names} | {"ndtri": special.ndtri(p)}
+
+    x, p = torch.linspace(-9, 25, 3001, dtype=dtype), torch.logspace(-37, -0.001, 3001, dtype=dtype)
+    actual = both_ways(lambda jit: jit(functions)(x, p))[0]
+    expected = {name: it.to(dtype) for name, it in functions(x.double(), p.double()).items()}
+    torch.testing.assert_close(actual, expected, rtol=error, atol=torch.finfo(dtype).tiny)

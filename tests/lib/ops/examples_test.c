@@ -101,7 +101,7 @@ static void check_derivatives(int order) {
         Case *c =
             case_make(arena, test_context(), *example, (Variant){SJ_F64, .is_differentiated = true}, FIRST_N);
         if (example->must_fail || c->lists_elements || repeats_examples(example->op) ||
-            !isfinite(derivative_at(*example, 0, 0)))
+            example->op->traits & OP_ESTIMATES_GRADIENT || !isfinite(derivative_at(*example, 0, 0)))
             continue;
         double expected =
             (derivative_at(*example, order - 1, step) - derivative_at(*example, order - 1, -step)) /
