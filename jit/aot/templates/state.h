@@ -75,7 +75,32 @@ static inline unsigned sjx_read_escape_(sjx_json_ *json) {
         unit = 16 * unit + (unsigned)digit;
         json->at++;
     }
-    return unit ? unit : sjx_reject_(json);
+    return unit;
+}
+
+// After a backslash. Gives a code point, for which a pair of units may stand.
+static inline unsigned sjx_read_escaped_(sjx_json_ *json) {
+    unsigned high = sjx_read_escape_(json);
+    if (high >> 11 != 0x1b) return high;
+    unsigned low = json->at < json->end && *json->at++ == '\\' ? sjx_read_escape_(json) : 0;
+    if (high >> 10 != 0x36 || low >> 10 != 0x37) return sjx_reject_(json);
+    return 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff));
+}
+
+// The bytes of UTF-8 after the first. A NUL gets two, so that it ends no string.
+static inline unsigned sjx_further_bytes_(unsigned code) {
+    return code && code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+}
+
+// After the first byte of a character that is not ASCII.
+static inline unsigned sjx_read_utf8_(sjx_json_ *json, unsigned first) {
+    unsigned rest = first < 0xe0 ? 1 : first < 0xf0 ? 2 : 3, code = first & 0x3f >> rest;
+    for (unsigned i = 0; i < rest; i++) {
+        if (json->at == json->end || *json->at >> 6 != 2) return sjx_reject_(json);
+        code = code << 6 | (*json->at++ & 0x3fU);
+    }
+    bool is_valid = first >= 0xc2 && first <= 0xf4 && sjx_further_bytes_(code) == rest && code <= 0x10ffff;
+    return is_valid && code >> 11 != 0x1b ? code : sjx_reject_(json);
 }
 
 static inline sjx_text_ sjx_read_text_(sjx_json_ *json) {
@@ -83,13 +108,9 @@ static inline sjx_text_ sjx_read_text_(sjx_json_ *json) {
     size_t length = 0;
     sjx_expect_(json, '"');
     while (json->at < json->end && *json->at != '"' && *json->at >= ' ') {
-        unsigned code = *json->at++, rest = 0; // the bytes of UTF-8 after the first
-        if (code == '\\') {
-            code = sjx_read_escape_(json);
-            if (code >> 10 == 0x36 && sjx_expect_(json, '\\'))
-                code = 0x10000 + ((code & 0x3ff) << 10 | (sjx_read_escape_(json) & 0x3ff));
-            rest = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-        }
+        unsigned code = *json->at++;
+        code = code == '\\' ? sjx_read_escaped_(json) : code < 0x80 ? code : sjx_read_utf8_(json, code);
+        unsigned rest = sjx_further_bytes_(code);
         if (length + rest + 1 >= sizeof text.characters) continue;
         text.characters[length++] = (char)(rest ? 0xff80U >> rest | code >> 6 * rest : code);
         while (rest--) text.characters[length++] = (char)(0x80 | (code >> 6 * rest & 0x3f));
@@ -112,12 +133,32 @@ static inline int sjx_read_counts_(sjx_json_ *json, int64_t *counts, int capacit
     int length = 0;
     for (; sjx_has_item_(json, "[]", length); length++) {
         if (length == capacity || sjx_peek_(json) < '0' || sjx_peek_(json) > '9') return sjx_reject_(json);
+        bool starts_with_zero = *json->at == '0';
+        const unsigned char *start = json->at;
         for (counts[length] = 0; json->at < json->end && *json->at >= '0' && *json->at <= '9'; json->at++) {
             if (counts[length] >= INT64_MAX / 10) return sjx_reject_(json);
             counts[length] = 10 * counts[length] + (*json->at - '0');
         }
+        if (starts_with_zero && json->at - start > 1) return sjx_reject_(json);
     }
     return length;
+}
+
+// Of a field that means nothing here. How its numbers and words are spelt is not checked.
+static inline void sjx_skip_value_(sjx_json_ *json, int depth) {
+    int first = sjx_peek_(json);
+    const unsigned char *start = json->at;
+    if (first == '"') {
+        sjx_read_text_(json);
+    } else if ((first == '{' || first == '[') && depth < 16) {
+        for (int i = 0; sjx_has_item_(json, first == '{' ? "{}" : "[]", i); i++) {
+            if (first == '{') sjx_read_key_(json);
+            sjx_skip_value_(json, depth + 1);
+        }
+    } else {
+        while (json->at < json->end && sjx_position_("0123456789+-.Eaeflnrstu", *json->at) >= 0) json->at++;
+        if (json->at == start) sjx_reject_(json);
+    }
 }
 
 static inline sjx_status sjx_read_metadata_(sjx_json_ *json, sjx_error *error) {
@@ -149,17 +190,42 @@ static inline sjx_stored_ sjx_read_stored_(sjx_json_ *json) {
     int offsets = 0;
     for (int i = 0; sjx_has_item_(json, "{}", i); i++) {
         sjx_text_ key = sjx_read_key_(json);
-        if (sjx_same_text_(key.characters, "dtype"))
+        bool is_dtype = sjx_same_text_(key.characters, "dtype"),
+             is_shape = sjx_same_text_(key.characters, "shape"),
+             is_offsets = sjx_same_text_(key.characters, "data_offsets");
+        if ((is_dtype && *stored.dtype.characters) || (is_shape && stored.rank >= 0) ||
+            (is_offsets && offsets))
+            sjx_reject_(json);
+        else if (is_dtype)
             stored.dtype = sjx_read_text_(json);
-        else if (sjx_same_text_(key.characters, "shape"))
+        else if (is_shape)
             stored.rank = sjx_read_counts_(json, stored.sizes, 32);
-        else if (sjx_same_text_(key.characters, "data_offsets"))
+        else if (is_offsets)
             offsets = sjx_read_counts_(json, stored.offsets, 2);
         else
-            sjx_reject_(json);
+            sjx_skip_value_(json, 0);
     }
     if (stored.rank < 0 || offsets != 2 || stored.offsets[0] > stored.offsets[1]) sjx_reject_(json);
     return stored;
+}
+
+// Whether the dtype is one of the format's, and the offsets span what it and the shape need.
+static inline bool sjx_fills_offsets_(const sjx_stored_ *stored) {
+    static const struct {
+        char name[12];
+        unsigned char bits;
+    } dtypes[] = {{"BOOL", 8},        {"U8", 8},         {"I8", 8},      {"I16", 16},    {"I32", 32},
+                  {"I64", 64},        {"F16", 16},       {"BF16", 16},   {"F32", 32},    {"F64", 64},
+                  {"U16", 16},        {"U32", 32},       {"U64", 64},    {"C64", 64},    {"F4", 4},
+                  {"F6_E2M3", 6},     {"F6_E3M2", 6},    {"F8_E5M2", 8}, {"F8_E4M3", 8}, {"F8_E8M0", 8},
+                  {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8}};
+    uint64_t bits = 0;
+    for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++)
+        if (sjx_same_text_(stored->dtype.characters, dtypes[i].name)) bits = dtypes[i].bits;
+    if (!bits) return false;
+    for (int d = 0; d < stored->rank; d++)
+        if (__builtin_mul_overflow(bits, (uint64_t)stored->sizes[d], &bits)) return false;
+    return bits % 8 == 0 && bits / 8 == (uint64_t)(stored->offsets[1] - stored->offsets[0]);
 }
 
 // As in F32[512, 784].
@@ -178,21 +244,14 @@ static inline sjx_status sjx_check_stored_(const sjx_stored_ *stored, const sjx_
     static const char *const dtypes[] = {"BOOL", "U8",  "I8",   "I16", "I32",
                                          "I64",  "F16", "BF16", "F32", "F64"};
     bool fits = sjx_same_text_(stored->dtype.characters, dtypes[entry->dtype]) && stored->rank == entry->rank;
-    int64_t bytes = (int64_t)sjx_dtype_size_(entry->dtype);
-    for (int d = 0; fits && d < entry->rank; d++) {
-        fits = stored->sizes[d] == entry->sizes[d];
-        bytes *= entry->sizes[d];
-    }
-    if (!fits) {
-        sjx_error found, wanted;
-        sjx_printer_ to_found = {&found, 0}, to_wanted = {&wanted, 0};
-        sjx_put_type_(&to_found, stored->dtype.characters, stored->sizes, stored->rank);
-        sjx_put_type_(&to_wanted, dtypes[entry->dtype], entry->sizes, entry->rank);
-        return sjx_fail_(error, SJX_ERROR_IO, "the tensor '%s' is %s, but must be %s", entry->name,
-                         found.message, wanted.message);
-    }
-    if (stored->offsets[1] - stored->offsets[0] == bytes) return SJX_OK;
-    return sjx_fail_(error, SJX_ERROR_IO, "the offsets of the tensor '%s' do not fit its shape", entry->name);
+    for (int d = 0; fits && d < entry->rank; d++) fits = stored->sizes[d] == entry->sizes[d];
+    if (fits) return SJX_OK;
+    sjx_error found, wanted;
+    sjx_printer_ to_found = {&found, 0}, to_wanted = {&wanted, 0};
+    sjx_put_type_(&to_found, stored->dtype.characters, stored->sizes, stored->rank);
+    sjx_put_type_(&to_wanted, dtypes[entry->dtype], entry->sizes, entry->rank);
+    return sjx_fail_(error, SJX_ERROR_IO, "the tensor '%s' is %s, but must be %s", entry->name, found.message,
+                     wanted.message);
 }
 
 // Earlier files also hold the small constants that a step makes, which are now part of its code.
@@ -221,12 +280,15 @@ static inline sjx_status sjx_read_header_(const sjx_format_ *format, sjx_json_ *
                                           bool is_strict, const char **sources, sjx_error *error) {
     sjx_status status = SJX_OK;
     const sjx_json_ start = *json;
+    bool has_metadata = false;
     uint64_t total = 0;
     int64_t furthest = 0; // writers list tensors in order, so one seldom starts before this
     for (int i = 0; status == SJX_OK && sjx_has_item_(json, "{}", i); i++) {
         sjx_text_ key = sjx_read_key_(json);
         const char *name = key.characters;
         if (sjx_same_text_(name, "__metadata__")) {
+            if (has_metadata) sjx_reject_(json);
+            has_metadata = true;
             status = sjx_read_metadata_(json, error);
             continue;
         }
@@ -234,6 +296,9 @@ static inline sjx_status sjx_read_header_(const sjx_format_ *format, sjx_json_ *
         if (json->is_malformed) break;
         if ((uint64_t)stored.offsets[1] > data_bytes)
             return sjx_fail_(error, SJX_ERROR_IO, "the file ends inside the tensor '%s'", name);
+        if (!sjx_fills_offsets_(&stored))
+            return sjx_fail_(error, SJX_ERROR_IO,
+                             "the offsets of the tensor '%s' do not fit its dtype and shape", name);
         if (stored.offsets[0] < furthest &&
             sjx_check_overlap_(start, i, name, stored.offsets, error) != SJX_OK)
             return SJX_ERROR_IO;

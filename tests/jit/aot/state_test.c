@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "tests/support/exported.h"
+#include "tests/support/headers.h"
 
 #define ODD_NAME "a \"b\"\n?\?/$prefix \xc3\xa9\xf0\x9f\x98\x80*/\\"
 
@@ -115,6 +116,20 @@ Test(exported_state, a_file_that_does_not_fit_changes_nothing) {
     assert_exits(shell("./load strict missing"), 3, "cannot read missing: No such file");
     assert_exits(shell("./load strict ."), 3, "no plain file");
     assert_exits(shell(": >file && ./load strict file"), 3, "file is empty");
+}
+
+// It keeps no list of the tensors that it has read, so it cannot let a later one replace an earlier one.
+Test(exported_state, takes_the_headers_that_the_library_takes_unless_a_name_repeats) {
+    build_loader("");
+    Headers headers = read_headers();
+    FOR_EACH (header, headers) {
+        Draft *draft = draft_begin(test_arena(), test_path("file"));
+        file_write(draft->file, header->file.data, header->file.size);
+        draft_commit(draft);
+        bool is_refused = header->fault || strstr(header->text, "{'flags':<U8,7;0,7>,$}");
+        Outcome outcome = shell("./load matching file");
+        cr_expect_eq(outcome.status, is_refused ? 3 : 0, "%s: %s", header->text, outcome.err);
+    }
 }
 
 Test(exported_state, survives_any_damage_to_its_file) {
