@@ -21,11 +21,12 @@ _PACKAGE_FOLDER = os.path.dirname(stepjit.__file__) + os.sep
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m stepjit",
-        usage="%(prog)s [--report] (PROGRAM | -m MODULE) [ARGUMENT ...]",
+        usage="%(prog)s [--report] [--check] (PROGRAM | -m MODULE) [ARGUMENT ...]",
         description="Runs a Python program with the PyTorch work that it repeats compiled.",
         allow_abbrev=False,
     )
     parser.add_argument("--report", action="store_true", help="at exit, say where the time went and why")
+    parser.add_argument("--check", action="store_true", help="hold a sample of the compiled work to eager mode")
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
     words = sys.argv[1:]
     own = next((index for index, word in enumerate(words) if not word.startswith("-")), len(words))
@@ -119,11 +120,37 @@ def _print_report(process: int) -> None:
         print("stepjit: the program did not import PyTorch", file=sys.stderr)
 
 
+class _Check:
+    """What `--check` adds. A mismatch fails a program that has otherwise succeeded."""
+
+    def __init__(self) -> None:
+        self._sampler: Any = None
+        self._process = os.getpid()
+
+    def start(self) -> None:
+        from .._stress.sampling import Sampler  # it imports PyTorch
+
+        self._sampler = Sampler()
+        self._sampler.start()
+
+    def finish(self, error: BaseException | None) -> None:
+        if self._sampler and os.getpid() == self._process:
+            print(self._sampler.summary(), file=sys.stderr)
+            if self._sampler.mismatches and (error is None or (isinstance(error, SystemExit) and not error.code)):
+                sys.exit(1)
+
+
 def main() -> None:
-    options = _parse_arguments()
-    if options.report:
+    options, check = _parse_arguments(), _Check()
+
+    def start() -> None:
+        stepjit.install(report=options.report)
+        if options.check:
+            check.start()
+
+    if options.report or options.check:
         atexit.register(_print_report, os.getpid())
-    finder = _AfterImport("torch", lambda: stepjit.install(report=options.report))
+    finder = _AfterImport("torch", start)
     sys.meta_path.insert(0, finder)
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(module).update(__builtins__=builtins, __annotations__={})
@@ -137,6 +164,7 @@ def main() -> None:
         finally:
             if finder not in sys.meta_path:
                 stepjit.uninstall()
+                check.finish(sys.exception())
     except BaseException:
         _hide_own_frames()
         raise

@@ -6,9 +6,9 @@ are one symbol. A tape that breaks either assumption starts a more general progr
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from .. import _native
 from .._native import Tracer, Value
@@ -53,6 +53,7 @@ def decline(tracer: Tracer, arguments: tuple[Value, ...]) -> None:
 @dataclass(eq=False)
 class Program:
     function: _native.Function
+    run: Callable[..., None]  # the function, or what stands around it
     groups: list[list[Quantity]]  # that vary; the members of each are equal
     passed: list[list[Quantity]]  # the groups that are arguments of their own, as no input has them for a size
     fallbacks: list[Fallback] = field(default_factory=list)  # which its compiled code calls
@@ -78,7 +79,7 @@ class Binding(NamedTuple):
     report: Fallbacks
 
     def run(self, *arguments: object) -> None:
-        self.program.function(self.lower, *arguments)
+        self.program.run(self.lower, *arguments)
 
     def lower(self, tracer: Tracer, arguments: tuple[Value, ...]) -> list[Value] | None:
         inputs = dict(zip(self.tape.inputs, arguments, strict=False))
@@ -104,6 +105,9 @@ class Binding(NamedTuple):
 
 class Programs:
     """The compiled code of one step."""
+
+    # If set, gives what runs each new program in place of its function.
+    wrap: ClassVar[Callable[[Program, Tape], Callable[..., None]] | None] = None
 
     def __init__(self, name: str, report: Fallbacks) -> None:
         self.name, self.report = name, report
@@ -154,4 +158,8 @@ class Programs:
             if isinstance(quantity, tuple) and quantity[0] in position
         ]
         passed = [group for group in groups if not _is_input_size(group[0], set(position))]
-        return Program(_native.Function(self.name, sizes), groups, passed)
+        function = _native.Function(self.name, sizes)
+        program = Program(function, function, groups, passed)
+        if Programs.wrap:
+            program.run = Programs.wrap(program, tape)
+        return program

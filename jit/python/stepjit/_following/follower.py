@@ -90,7 +90,7 @@ class Follower(_native.Follower):
         if len(threads.runs) > 1:
             threads.make_way([held[register] for register in plan.written], writes=True)
         try:
-            plan.program.function(decline, *[tensors[place] for place in plan.order], *self.fill(plan.numbers))
+            plan.program.run(decline, *[tensors[place] for place in plan.order], *self.fill(plan.numbers))
         except Exception:
             return False
         return True

@@ -74,7 +74,7 @@ class _Window(NamedTuple):
         return self.offset + (1 + steps if all(self.sizes) else 0)
 
 
-class _Source(str):
+class Source(str):
     """It prints as it is, inside any container."""
 
     __repr__ = str.__str__
@@ -112,8 +112,8 @@ def _strides(example: Tensor, sizes: tuple[int, ...], twist: Twist | None, dim: 
     return tuple(strides)
 
 
-def _literal(value: Any) -> _Source:
-    return _Source(repr(value) if type(value) is not float or math.isfinite(value) else f'float("{value}")')
+def _literal(value: Any) -> Source:
+    return Source(repr(value) if type(value) is not float or math.isfinite(value) else f'float("{value}")')
 
 
 class Cases:
@@ -209,7 +209,7 @@ class Cases:
 
     def source(self, call: Call) -> tuple[list[str], str]:
         """What `build` does, as lines of Python and then the text between a call's parentheses."""
-        leaves, lines, names = self._plain_leaves(call.form), [], dict[_Window, _Source]()
+        leaves, lines, names = self._plain_leaves(call.form), [], dict[_Window, Source]()
         for at, length in self._lengths(leaves).items():
             example = self._tensors[at]
             if length <= _MOST_SPELLED_OUT or not example.numel():
@@ -220,10 +220,10 @@ class Cases:
         for at, leaf in enumerate(leaves):
             if at not in self._tensors:
                 is_plain = leaf is None or type(leaf) in (bool, int, float, str)
-                leaves[at] = _literal(leaf) if is_plain else _Source(f"examples[{at}]")
+                leaves[at] = _literal(leaf) if is_plain else Source(f"examples[{at}]")
                 continue
             if leaf not in names:
-                names[leaf] = _Source(f"arg{at}")
+                names[leaf] = Source(f"arg{at}")
                 ending = ".detach().requires_grad_()" * self.leaves[at].requires_grad
                 lines.append(f"arg{at} = memory{leaf.memory}.as_strided{leaf[1:]}{ending}")
             leaves[at] = names[leaf]
