@@ -21,7 +21,7 @@ from .._following.terms import RealTerm, Term
 from .._recording.operators import aten, operator_of
 from .._sites import current_site
 from .._tensors import storage_of, tensors_in
-from . import calls, functions, optimizers, sharing, stack, threads
+from . import calls, control, functions, optimizers, sharing, stack, threads
 
 _ON_THE_WAY_TO_NUMPY = aten.resolve_neg.default
 
@@ -120,4 +120,5 @@ def install() -> None:
     for kind, name in ((threading.Thread, "start"), (threading.Condition, "notify"), (ThreadPoolExecutor, "submit")):
         _observe(kind, name, _before_hand_over)
     _observe(torch.utils, "swap_tensors", _settling("two tensors are swapped, which nothing else may refer to"))
+    control.install()
     optimizers.install()

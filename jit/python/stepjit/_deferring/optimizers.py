@@ -238,5 +238,7 @@ def install() -> None:
             _replace_init_group(base)
             # PyTorch gives a class a `step` of its own when it makes the first instance, as with AdamW.
             for kind in (base, *(it for it in base.__subclasses__() if it.__module__.startswith("torch.optim."))):
+                if "_init_group" in vars(kind) and is_stock(kind._init_group, module):  # as TorchDynamo leaves it
+                    _replace_init_group(kind)
                 if "step" in vars(kind) and is_stock(kind.step, module):
                     _replace_step(kind, update)
