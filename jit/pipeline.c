@@ -57,8 +57,12 @@ static void run_winograd(Compilation *c, bool enabled) {
 }
 
 static void run_lower(Compilation *c, bool enabled) {
-    c->plan = (Plan){c->arena, c->graph, &c->target};
+    c->plan = (Plan){c->arena, c->graph, &c->target, c->memory_goal.microbatching.count > 0};
     plan_lower(&c->plan, c->advice);
+}
+
+static void run_microbatch(Compilation *c, bool enabled) {
+    if (c->memory_goal.microbatching.count) plan_microbatch(&c->plan, c->memory_goal.microbatching);
 }
 
 static void run_in_place(Compilation *c, bool enabled) {
@@ -69,8 +73,12 @@ static void run_fuse(Compilation *c, bool enabled) {
     plan_fuse(&c->plan, enabled);
 }
 
+static void run_recompute(Compilation *c, bool enabled) {
+    if (c->memory_goal.bytes) plan_recompute(&c->plan, c->memory_goal);
+}
+
 static void run_chain(Compilation *c, bool enabled) {
-    plan_schedule(&c->plan, enabled);
+    c->memory_goal.bytes ? plan_schedule_singly(&c->plan) : plan_schedule(&c->plan, enabled);
 }
 
 static void run_localize(Compilation *c, bool enabled) {
@@ -83,6 +91,7 @@ static void run_reuse(Compilation *c, bool enabled) {
 }
 
 static void run_generate(Compilation *c, bool enabled) {
+    if (c->memory_goal.bytes) plan_join_serial_phases(&c->plan);
     c->module = (Module){c->arena, c->target.isa.converts_f16};
     c->layout = generate_step(&c->module, &c->plan);
 }
@@ -105,8 +114,10 @@ static const struct Pass {
     {"rematerialize", STAGE_PRIMITIVES, true, run_rematerialize}, // cheap values are computed again
     {"winograd", STAGE_PLAN, true, run_winograd},                 // 3x3 convolutions multiply less
     {"lower", STAGE_PLAN, false, run_lower},                      // nodes become statements over buffers
+    {"microbatch", STAGE_PLAN, false, run_microbatch},            // for memory, a few samples at a time
     {"in_place", STAGE_PLAN, true, run_in_place},                 // some temporaries become their inputs
     {"fuse", STAGE_PLAN, true, run_fuse},                         // statements share kernels
+    {"recompute", STAGE_PLAN, false, run_recompute},              // for memory, kernels run again
     {"chain", STAGE_PLAN, true, run_chain},                       // kernels share rows, between barriers
     {"localize", STAGE_PLAN, true, run_localize},                 // what stays in a chain keeps one block
     {"reuse", STAGE_PLAN, true, run_reuse},                       // temporaries share memory

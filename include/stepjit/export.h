@@ -8,7 +8,7 @@
 typedef struct sj_export_options {
     size_t size;
     const char *name;   // that the header's names start with; by default the file's
-    const char *target; // "x86_64-linux-gnu" or "aarch64-linux-gnu"; by default that of `cpu`
+    const char *target; // such as "aarch64-linux-gnu" or "wasm32-wasi"; by default that of `cpu`
     // By default the function's own, or the lowest level of a foreign target. With several, as in
     // "x86-64,x86-64-v3,x86-64-v4", each call runs the best that its machine can.
     const char *cpu;
@@ -21,6 +21,10 @@ typedef struct sj_export_options {
 
     const char *const *results; // names for the first results, flattened, up to a NULL
     const char *compiler;       // the command that links a shared library; by default $CC, or else cc
+    // Unless it is 0, the most bytes of workspace that a call on one thread may need. The step computes
+    // values again or takes micro-batches to keep to it. If that is not enough, the error tells the least
+    // limit that would do.
+    int64_t max_workspace;
 } sj_export_options;
 
 #define SJ_EXPORT_OPTIONS(...) SJ_SIZED_(sj_export_options, __VA_ARGS__)

@@ -166,6 +166,13 @@ static int root_slot(const FrameLayout *layout, const Storage *storage) {
     return layout->first_output_slot + output;
 }
 
+bool is_written_directly(Value results, const Type *output) {
+    FOR_EACH (item, results)
+        if (is_written_directly(*item, output)) return true;
+    const Type *type = is_stored(results) ? type_of(results) : NULL;
+    return type && type->storage == output->storage && type_covers_root(type) && is_row_major(type);
+}
+
 static void describe_result(Describer *d, Value result, const char *name) {
     Export *x = d->x;
     const FrameLayout *layout = export_layout(x);
@@ -174,7 +181,7 @@ static void describe_result(Describer *d, Value result, const char *name) {
     packed.strides = strides_contiguous(&packed.sizes);
     const char *note = packed.kind == TYPE_HANDLE ? "a handle" : geometry_note(x, &packed, false);
     int root = type ? root_slot(layout, type->storage) : -1, output = root - layout->first_output_slot;
-    if (output >= 0 && !d->is_direct[output] && type_covers_root(type) && is_row_major(type)) {
+    if (output >= 0 && !d->is_direct[output] && is_written_directly(result, layout->outputs.items[output])) {
         d->is_direct[output] = true;
         add_buffer(d, name, &packed, root, true, note);
         return;
@@ -217,6 +224,5 @@ void arguments_describe(Export *x) {
         if (d.is_direct[i]) continue;
         add_row(&x->temporaries, "{NULL, %d, %d, 1, true}", layout->first_output_slot + i,
                 frame_bytes_slot(x, layout->outputs.items[i]));
-        PUSH(x->arena, x->staged, layout->outputs.items[i]);
     }
 }

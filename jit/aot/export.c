@@ -36,6 +36,7 @@ static const char *step_name(Arena *arena, const char *chosen, const char *stem)
 }
 
 static void check_options(const sj_export_options *options) {
+    REQUIRE(options->max_workspace >= 0, SJ_ERROR_ARGUMENT, "max_workspace cannot be negative");
     for (int i = 0; i < options->state_count; i++) {
         const sj_data *entry = options->state ? &options->state[i] : NULL;
         REQUIRE(entry && entry->key && entry->kind == SJ_KIND_TENSOR, SJ_ERROR_ARGUMENT,
@@ -44,16 +45,10 @@ static void check_options(const sj_export_options *options) {
     }
 }
 
-// The targets share one graph of primitives, which is optimized for the first.
 static void compile(Export *x, const sj_function *function, Graph *graph, const Targets *targets) {
-    Compilation shared = {function->context, x->arena, targets->items[0], function->disabled_passes, graph};
-    pipeline_run(&shared, STAGE_PRIMITIVES);
-    x->graph = shared.graph;
-    FOR_EACH (target, *targets) {
-        PUSH(x->arena, x->codes, shared);
-        LAST(x->codes).target = *target;
-    }
-    FOR_EACH (code, x->codes) pipeline_run(code, STAGE_SSA);
+    export_compile(
+        x, &(Compilation){function->context, x->arena, targets->items[0], function->disabled_passes, graph},
+        targets);
     for (int i = x->given.count; i < x->graph->inputs.count; i++)
         PUSH(x->arena, x->given, x->graph->inputs.items[i].tensor);
 }

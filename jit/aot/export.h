@@ -54,7 +54,6 @@ typedef struct Export {
     Text fields, assumptions, members, leaves; // of the interface
     Text tables, bind, defaults, copies;
     Rows guards, buffers, temporaries;
-    Vec(const Type *) staged; // the results among `temporaries`
 } Export;
 
 // What is the same for every CPU.
@@ -95,14 +94,21 @@ typedef struct WorkspaceBound {
     int64_t per_thread;
 } WorkspaceBound;
 
+// Fills in `graph` and `codes`, with plans that keep to the limit on the workspace. The targets share one
+// graph of primitives, which is optimized for that of `traced`.
+void export_compile(Export *x, const Compilation *traced, const Targets *targets);
 WorkspaceBound export_workspace_bound(const Export *x);
 
 // state.c
 
+// Whether the options make state of the tensor, which may be NULL.
+bool state_is_named(const Export *x, const sj_tensor *tensor);
 void state_describe(Export *x);
 
 // arguments.c
 
+// Whether one of the results is all of this new tensor in row-major order, so that it needs no workspace.
+bool is_written_directly(Value results, const Type *output);
 void arguments_describe(Export *x);
 
 // leaves.c

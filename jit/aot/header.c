@@ -151,6 +151,7 @@ static const char *fill_all_but_prefix(Export *x, size_t heading_bytes, size_t f
         {"defaults", text_string(&x->defaults)},
         {"copies", text_string(&x->copies)},
         {"workspace_bound", workspace_bound(x)},
+        {"microbatches", x->codes.items[0].memory_goal.microbatching.count ? "yes" : NULL},
         {"slot_count", format(arena, "%d", x->slot_count)},
         {"state", has_state ? "yes" : NULL},
         {"embedded", has_state && x->options.embed_state ? "yes" : NULL},

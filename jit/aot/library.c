@@ -48,6 +48,9 @@ static void run(Arena *arena, const char *const *arguments, const char *log) {
             arguments[0], strerror(error));
     while (waitpid(child, &status, 0) < 0)
         REQUIRE(errno == EINTR, SJ_ERROR_IO, "cannot wait for '%s': %s", arguments[0], strerror(errno));
+    enum { NOT_STARTED = 127 }; // POSIX allows this in place of an error, and an emulator takes that way
+    REQUIRE(!WIFEXITED(status) || WEXITSTATUS(status) != NOT_STARTED, SJ_ERROR_IO,
+            "a shared library needs a C compiler, but '%s' cannot be run", arguments[0]);
     REQUIRE(WIFEXITED(status) && !WEXITSTATUS(status), SJ_ERROR_IO, "'%s' could not link the library: %s",
             arguments[0], file_read(arena, log).data);
 }

@@ -48,6 +48,12 @@ static Safetensors named_by_user(const Export *x) {
     return named;
 }
 
+bool state_is_named(const Export *x, const sj_tensor *tensor) {
+    for (int i = 0; tensor && i < x->options.state_count; i++)
+        if (same_elements(x->options.state[i].tensor, tensor)) return true;
+    return false;
+}
+
 static void name_captured(const Export *x, Safetensors *named, const Input *input) {
     const char *base = input->is_random_state
                            ? "random/state"

@@ -75,7 +75,7 @@ typedef struct LongSum {
 } LongSum;
 
 // 1 if it stays whole.
-int64_t piece_count(LongSum sum);
+int64_t piece_count(Lowerer *l, LongSum sum);
 // Memory like `result` for each piece, along a new first dimension.
 MemRef partial_results(Lowerer *l, const MemRef *result, int64_t pieces);
 // Sums `terms`, which range over `sizes`, into the dimensions that `result` has.

@@ -71,8 +71,8 @@ static int64_t contraction_pieces(Lowerer *l, bool uses_winograd, const MemRef *
     ContractionSize size = (uses_winograd ? winograd_extent : contraction_size)(
         &operands[0], &operands[1], result, lowerer_plan(l)->target);
     if (size.small_blocks >= 2 * CONTRACTION_BLOCKS || result->sizes.rank == SJ_MAX_RANK) return 1;
-    return piece_count((LongSum){size.terms, uses_winograd ? SHORTEST_IN_PATCHES : SHORTEST_CONTRACTION,
-                                 size.blocks, CONTRACTION_BLOCKS, summed_samples(operands, result)});
+    return piece_count(l, (LongSum){size.terms, uses_winograd ? SHORTEST_IN_PATCHES : SHORTEST_CONTRACTION,
+                                    size.blocks, CONTRACTION_BLOCKS, summed_samples(operands, result)});
 }
 
 // Pieces of whole samples have operands of their own, so a chain can feed them one at a time. Otherwise the
@@ -166,8 +166,9 @@ const Expr *lower_attend(Lowerer *l, const Node *node) {
 const Expr *lower_attend_backward(Lowerer *l, const Node *node) {
     Statement statement = attention_statement(l, node, &attention_backward_routine);
     const Sym *const *sizes = statement.sizes.at; // batch, heads, queries, features
-    int64_t pieces = piece_count((LongSum){sizes[2]->hint.integer, BLOCK_QUERIES,
-                                           sizes[0]->hint.integer * sizes[1]->hint.integer, ATTENTION_UNITS});
+    int64_t pieces =
+        piece_count(l, (LongSum){sizes[2]->hint.integer, BLOCK_QUERIES,
+                                 sizes[0]->hint.integer * sizes[1]->hint.integer, ATTENTION_UNITS});
     int shared = pieces == 1 ? 0 : 2; // the gradients of keys and values
     MemRef results[2], partials[2];
     for (int i = 0; i < shared; i++) {

@@ -9,7 +9,8 @@
 enum { REDUCTION_UNITS = 64, FEWEST_TERMS = 32, FEWEST_ELEMENTS = 4096, FEWEST_PIECES = 8 };
 
 // A divisor of the outermost size is taken if there is one within a factor of two.
-int64_t piece_count(LongSum sum) {
+int64_t piece_count(Lowerer *l, LongSum sum) {
+    if (lowerer_plan(l)->keeps_sums_whole) return 1;
     int64_t most = MAX(1, sum.terms / sum.shortest),
             best = MIN(most, ceil_div(sum.wanted, MAX(1, sum.units)));
     if (!sum.outermost) return best;
@@ -66,7 +67,7 @@ static bool restride_split(Access *access, const void *how) {
 }
 
 // Pieces are ranges of the outermost loop, each of whose rows has the terms of the inner ordered loops.
-static int64_t reduction_pieces(const Statement *statement, DimSet ordered) {
+static int64_t reduction_pieces(Lowerer *l, const Statement *statement, DimSet ordered) {
     const Sym *rows = statement->sizes.at[0];
     int64_t terms = 1, elements = 1;
     for (int d = 1; d < statement->sizes.rank; d++) {
@@ -75,7 +76,7 @@ static int64_t reduction_pieces(const Statement *statement, DimSet ordered) {
         if (dim_in(ordered, d)) terms *= size;
     }
     int64_t shortest = MAX(ceil_div(FEWEST_TERMS, terms), ceil_div(FEWEST_ELEMENTS, elements));
-    return piece_count((LongSum){rows->hint.integer, shortest, 1, REDUCTION_UNITS, rows});
+    return piece_count(l, (LongSum){rows->hint.integer, shortest, 1, REDUCTION_UNITS, rows});
 }
 
 static void add_pieces(Lowerer *l, Statement statement, Access partials, const Sym *pieces, Split split) {
@@ -91,8 +92,9 @@ void add_reduction(Lowerer *l, Statement statement) {
     Arena *arena = lowerer_plan(l)->arena;
     statement_normalize(arena, &statement);
     DimSet ordered = statement_ordered_loops(&statement);
-    int64_t count =
-        dim_in(ordered, 0) && statement.sizes.rank < SJ_MAX_RANK ? reduction_pieces(&statement, ordered) : 0;
+    int64_t count = dim_in(ordered, 0) && statement.sizes.rank < SJ_MAX_RANK
+                        ? reduction_pieces(l, &statement, ordered)
+                        : 0;
     if (count < FEWEST_PIECES) {
         add_statement(l, statement);
         return;

@@ -52,8 +52,8 @@ bool access_restride(Arena *arena, Access *access, Restride *restride, const voi
 }
 
 static bool is_unchanged(const Access *access, const Access *old) {
-    return access->offset == old->offset && access->indirect == old->indirect &&
-           dims_same(&access->strides, &old->strides);
+    return access->buffer == old->buffer && access->offset == old->offset &&
+           access->indirect == old->indirect && dims_same(&access->strides, &old->strides);
 }
 
 const Expr *expr_restride(Arena *arena, const Expr *expr, Restride *restride, const void *how) {

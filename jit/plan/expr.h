@@ -55,7 +55,7 @@ const Expr *expr_convert(Arena *arena, const Expr *expr, sj_dtype dtype);
 // A load whose address is affine.
 bool expr_is_plain_load(const Expr *expr);
 
-// Changes an access's offset and strides, or declines.
+// Changes an access's buffer, offset or strides, or declines.
 typedef bool Restride(Access *access, const void *how);
 // Restrides the access and those under its indirect offset, or every access in an expression (NULL if one
 // declines).

@@ -104,7 +104,7 @@ static bool accepts(const Kernel *kernel, const Statement *statement) {
     const Statement *first = kernel->statements.items[0];
     int loads = loads_of(statement);
     FOR_EACH (member, kernel->statements) loads += loads_of(*member);
-    if (loads > MOST_LOADS) return false;
+    if (loads > MOST_LOADS || statement->turn != first->turn) return false;
     if (kernel->statements.count == MOST_STATEMENTS || (kernel->can_fail && commits(statement))) return false;
     if (first->kind == STATEMENT_ROUTINE)
         return first->routine->takes_epilogue && statement->kind == STATEMENT_STORE;

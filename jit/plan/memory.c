@@ -30,6 +30,12 @@ typedef struct Allocator {
     Buffers spent; // temporaries whose last use in this phase has passed
 } Allocator;
 
+Buffer *plan_add_temporary(Plan *plan, sj_dtype dtype, const Sym *count) {
+    int id = plan->buffers.count;
+    PUSH(plan->arena, plan->buffers, NEW(plan->arena, Buffer, BUFFER_TEMPORARY, id, -1, dtype, count, id));
+    return LAST(plan->buffers);
+}
+
 static void survey(Allocator *a, const Kernel *kernel, int phase) {
     FOR_EACH (use, kernel->uses) {
         Life *life = &a->lives[use->buffer->id];

@@ -11,6 +11,7 @@
 
 #include "jit/plan/cost.h"
 #include "jit/plan/expr.h"
+#include "jit/plan/goal.h"
 #include "jit/plan/shares.h"
 #include "jit/target/target.h"
 
@@ -18,6 +19,7 @@ typedef struct Chain Chain;
 typedef struct Kernel Kernel;
 typedef Vec(Kernel *) Kernels;
 typedef struct Emitter Emitter;
+typedef struct Statement Statement;
 
 // A whole tensor in a buffer.
 typedef struct MemRef {
@@ -35,6 +37,10 @@ typedef struct Routine {
     void (*plan)(Arena *arena, Kernel *kernel, const Target *target);
     void (*generate)(Emitter *e);
     void (*print_schedule)(Text *text, const Kernel *kernel); // may be NULL
+    // Numbers the loops that can run in ranges: the one that a dimension of a memref moves with, or -1.
+    // Memrefs count from the inputs on. The output is a sum over a loop that it does not move with. May be
+    // NULL.
+    int (*loop_of)(const Statement *statement, int memref, int dim);
 } Routine;
 
 typedef enum StatementKind {
@@ -49,7 +55,7 @@ typedef enum StatementKind {
 // What a product takes through a list, which leaves some out.
 typedef enum Listed { LISTED_NOTHING, LISTED_ROWS, LISTED_DEPTH } Listed;
 
-typedef struct Statement {
+struct Statement {
     StatementKind kind;
     const Node *node; // that it comes from
     Dims sizes;       // of its loops, the innermost last; of a routine, those of its first output
@@ -62,10 +68,11 @@ typedef struct Statement {
     Vec(MemRef) inputs, outputs;
     const Sym *total_depth; // of a batch of products that are pieces of one, so that the last may be shorter
     Listed listed;          // of a product, whose last input is then the list
+    int turn;               // counts the micro-batches of all rounds; a kernel keeps to one
     bool is_late;           // it is to run no earlier than its result is needed, so as to save memory
     bool is_virtual;        // its value is used only inside its kernel, so it is never stored
     bool is_concat_part;    // of a concatenation, so it writes no element that another part does
-} Statement;
+};
 
 // One way in which a kernel touches a buffer.
 typedef struct Use {
@@ -140,6 +147,7 @@ typedef struct Plan {
     Arena *arena;
     const Graph *graph;
     const Target *target;
+    bool keeps_sums_whole; // in place of splitting long ones among threads
     Vec(Buffer *) buffers;
     Vec(const Type *) outputs; // the roots of the results that are new tensors
     Vec(Statement *) statements;
@@ -151,14 +159,24 @@ typedef struct Plan {
     Vec(Stack *) stacks;
 } Plan;
 
+Buffer *plan_add_temporary(Plan *plan, sj_dtype dtype, const Sym *count);
+
 // The passes over a plan, in order. jit/lower/ makes the statements that they start from.
+void plan_microbatch(Plan *plan, Microbatching how);
 void plan_in_place(Plan *plan);
 void plan_fuse(Plan *plan, bool enabled);
 void plan_schedule(Plan *plan, bool chains_enabled);
+// In place of that, for memory. Each kernel gets a phase, so that a temporary lasts no longer than it must.
+void plan_recompute(Plan *plan, MemoryGoal goal);
+void plan_schedule_singly(Plan *plan);
 void plan_localize(Plan *plan);
 void plan_memory(Plan *plan, bool reuse_enabled);
 void plan_workspace(Plan *plan, bool may_overlap);
+// Once memory is laid out: joins neighbouring phases that would each run on one thread.
+void plan_join_serial_phases(Plan *plan);
 
+// The program's order, as far as the dependencies allow.
+Kernels kernels_in_dependency_order(Arena *arena, const Plan *plan);
 int64_t workspace_bytes(const Plan *plan); // by the hints
 void plan_verify(const Plan *plan);
 // The first of the profiler's ranges that the kernel has work of; may be NULL.

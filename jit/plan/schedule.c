@@ -52,7 +52,7 @@ static Kernels in_order_of_urgency(Arena *arena, const Plan *plan) {
 }
 
 // Each after those that it depends on. Depth first, since fusion can make a kernel depend on a later one.
-static Kernels in_dependency_order(Arena *arena, const Plan *plan) {
+Kernels kernels_in_dependency_order(Arena *arena, const Plan *plan) {
     int *visited = NEW_ARRAY(arena, int, plan->kernels.count); // how many dependencies, or -1 once listed
     Kernels order = {0}, stack = {0}, roots = in_order_of_urgency(arena, plan);
     FOR_EACH (root, roots) {
@@ -267,10 +267,43 @@ void plan_schedule(Plan *plan, bool chains_enabled) {
         (*kernel)->phase = NOT_PLACED;
         work += (*kernel)->cost.work;
     }
-    Kernels order = in_dependency_order(scratch, plan);
+    Kernels order = kernels_in_dependency_order(scratch, plan);
     Scheduler s = {plan, chains_enabled, work >= WORK_WORTH_THREADS, remaining_work(scratch, &order),
                    NEW_ARRAY(scratch, Wait, order.count)};
     FOR_EACH (kernel, order) place_or_delay(&s, *kernel);
     FOR_EACH (phase, plan->phases)
         finish_phase(plan, phase, work < WORK_WORTH_A_BARRIER ? 1 : plan->target->cores);
+}
+
+void plan_schedule_singly(Plan *plan) {
+    FOR_EACH (entry, plan->kernels) {
+        Kernel *kernel = *entry;
+        kernel_split(plan, kernel);
+        kernel->phase = plan->phases.count;
+        bool is_host_call = kernel->statements.items[0]->kind == STATEMENT_HOST;
+        PUSH(plan->arena, plan->phases, {.host_call = is_host_call ? kernel : NULL});
+        if (is_host_call) continue;
+        chain_create(plan->arena, kernel);
+        // Its operands are in the cache of whichever thread ran the last kernel, so only much work is shared.
+        if (kernel->cost.work < WORK_WORTH_THREADS && sym_is_constant(kernel->extent))
+            kernel->chain->rows = sym_int(kernel->extent->table, 1);
+        chain_finish(kernel->chain, &plan->target->core);
+        PUSH(plan->arena, LAST(plan->phases).chains, kernel->chain);
+    }
+}
+
+static Chain *serial_chain(const Phase *phase) {
+    return phase->chains.count == 1 && chain_is_whole(phase->chains.items[0]) ? phase->chains.items[0] : NULL;
+}
+
+void plan_join_serial_phases(Plan *plan) {
+    int kept = 0;
+    FOR_EACH (phase, plan->phases) {
+        Chain *earlier = kept ? serial_chain(&plan->phases.items[kept - 1]) : NULL;
+        if (earlier && serial_chain(phase))
+            chain_absorb(plan->arena, earlier, serial_chain(phase));
+        else
+            plan->phases.items[kept++] = *phase;
+    }
+    plan->phases.count = kept;
 }

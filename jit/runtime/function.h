@@ -20,6 +20,7 @@ struct sj_function {
     // For front ends and tests to set before the first call
     Target target;
     const char *disabled_passes;
+    MemoryGoal memory_goal;
     DynamicFilter *starts_dynamic; // may be NULL
     void *starts_dynamic_user;
     Profile *profile; // may be NULL, and may change whenever no call runs

@@ -108,8 +108,13 @@ static double build(sj_function *function, const Miss *miss, Variant *variant) {
     double traced_at = monotonic_seconds();
     log_message(function->context, "passes", "%-16s %8.2f ms", "trace", 1e3 * (traced_at - start));
     SCRATCH_ARENA(working);
-    Compilation c = {function->context,         working, function->target,
-                     function->disabled_passes, graph,   .owns_graph = true};
+    Compilation c = {function->context,
+                     working,
+                     function->target,
+                     function->disabled_passes,
+                     graph,
+                     .owns_graph = true,
+                     .memory_goal = function->memory_goal};
     Extractor x = {&variant->arena, working};
     variant->executable = executable_create(&x, &c);
     variant->guards = guards_create(&x, c.layout);

@@ -86,6 +86,7 @@ typedef struct Target {
     int cores; // that work is scheduled for. Any number of threads can run it, and no result depends on this
     int64_t large_bytes; // a tensor of this size does not stay in the nearest caches
     int64_t long_side;   // copying a product's rows costs little beside multiplying them by so many columns
+    bool saves_scratch;  // products take few rows at a time, which changes no result
 } Target;
 
 // The host, for a NULL or empty name, "native" or "host". Any other target comes from the tables alone. An

@@ -184,6 +184,21 @@ static void protect_sources(const Cli *cli, const char *output) {
                 "the state would replace %s, which is an input; choose another name or folder", sources[i]);
 }
 
+// A number of bytes, which may end in K, M or G. 0 if the option is not given.
+static int64_t max_workspace(Cli *cli) {
+    static const char suffixes[] = "KMG";
+    const char *given = cli_option(cli, "max-workspace");
+    if (!given) return 0;
+    char *text = arena_string(cli->arena, given);
+    int64_t bytes = 0;
+    read_count(&text, &bytes);
+    const char *suffix = *text ? strchr(suffixes, *text) : NULL;
+    int shift = suffix ? 10 * (int)(suffix - suffixes + 1) : 0;
+    if (!bytes || text[suffix != NULL] || bytes >= INT64_MAX >> shift)
+        cli_usage_error(cli, "--max-workspace takes bytes above 0, as in 98304 or 96K, not '%s'", given);
+    return bytes << shift;
+}
+
 static int compile(Cli *cli) {
     const char *output = cli_required(cli, "output");
     protect_sources(cli, output);
@@ -201,7 +216,8 @@ static int compile(Cli *cli) {
     const sj_export_options *options =
         SJ_EXPORT_OPTIONS(.name = cli_option(cli, "name"), .target = cli_option(cli, "target"),
                           .cpu = cli_option(cli, "cpu"), .state = c.state.items, .state_count = c.state.count,
-                          .embed_state = cli_option(cli, "embed-state"), .results = listed(cli, "results"));
+                          .embed_state = cli_option(cli, "embed-state"), .results = listed(cli, "results"),
+                          .max_workspace = max_workspace(cli));
     cli_check(sj_export_at((sj_site){0}, c.function, output, c.step.args, c.step.count, options) == SJ_OK);
     return EXIT_DONE;
 }
@@ -213,12 +229,13 @@ const Command compile_command = {
     (const Option[]){
         {"output", "FILE", "NAME.o, NAME.so, NAME.ll or NAME.s; NAME.h and any state go beside it", 'o'},
         {"name", "NAME", "that the header's names start with; by default the file's"},
-        {"target", "TRIPLE", "x86_64-linux-gnu or aarch64-linux-gnu"},
+        {"target", "TRIPLE", "such as aarch64-linux-gnu, thumbv7em-none-eabihf or wasm32-wasi"},
         {"cpu", "CPUS", "by default this machine's; with several, as in x86-64,x86-64-v3, a call chooses"},
         {"state", "PATTERNS", "the inputs that are state, such as 'w*,b*'"},
         {"embed-state", NULL, "put the state's values into the object too"},
         {"dim", "SPEC", "name and bound a size: batch=s0:1..256, or batch=x.0,y.0:8../8; may be repeated"},
         {"static", "SYMBOLS", "bake in these sizes, as the inputs or --size have them"},
+        {"max-workspace", "BYTES", "compute values again so that a call needs no more, as in 98304 or 96K"},
         {"results", "NAMES", "for the first results, in place of output0, output1, ..."},
         {"leaf", "SCHEMA", "a function that the program defines, with a result like its first argument"},
         INPUT_OPTIONS,

@@ -25,6 +25,16 @@ static bool can_be_exported(const Program *program) {
     return true;
 }
 
+// As an export may have it. A goal of 1 byte drops all that can be computed again.
+static MemoryGoal random_memory_goal(Dice *dice) {
+    MemoryGoal goal = {.most_extra_work = 8};
+    goal.bytes = PICK(dice, int64_t, 1, 1000, INT64_MAX);
+    goal.microbatching.count = PICK(dice, int, 0, 2, 3, 8);
+    goal.microbatching.input = roll(dice, OPERANDS);
+    goal.microbatching.dim = !roll(dice, 3);
+    return goal;
+}
+
 // Every other round has all passes on, as users do.
 Trial trial_generate(sj_context *context, const Oracle *oracle, uint64_t seed) {
     SCRATCH_ARENA(arena);
@@ -34,6 +44,8 @@ Trial trial_generate(sj_context *context, const Oracle *oracle, uint64_t seed) {
     Dice *dice = &(Dice){hash_word(1, seed)};
     Setting setting = {cpus[seed / 2 % cpu_count], round % 2 ? passes[round / 2 % pass_count] : NULL,
                        seed % 2 ? SJ_DYNAMIC : SJ_AUTO, PICK(dice, int, 2, 2, 3, 8, 16)};
+    if (!roll(dice, 4)) setting.memory_goal = random_memory_goal(dice);
+    if (setting.memory_goal.bytes && roll(dice, 2)) setting.cpu = "small";
     // Static code is compiled again for a second sizing, with symbols for the sizes that differ.
     bool is_resized = setting.policy == SJ_DYNAMIC || !roll(dice, 8);
     Trial trial = {context, oracle, setting, program_generate(context, seed, is_resized ? SIZINGS : 1)};
@@ -244,6 +256,8 @@ bool trial_check(const Trial *trial) {
         function->target.large_bytes = 16;
         function->target.long_side = 1;
     }
+    function->memory_goal = trial->setting.memory_goal;
+    function->target.saves_scratch = function->memory_goal.bytes;
     // Winograd's method rounds even whole numbers, so it has a fuzzer of its own among the tests.
     const char *disabled = trial->setting.disabled_pass;
     function->disabled_passes = format(&function->arena, "winograd,%s", disabled ? disabled : "");

@@ -19,7 +19,16 @@ const char *const *runnable_cpus(void) {
     return cpus;
 }
 
+static Target like_a_microcontroller(Arena *arena) {
+    Target host = target_for_jit(arena, "native"), target = target_baseline(&host),
+           small = target_named(arena, "cortex-m4");
+    target.isa.vector_registers = small.isa.vector_registers;
+    target.core = small.core;
+    return target;
+}
+
 Target runnable_target(Arena *arena, const char *cpu) {
+    if (same_string(cpu, "small")) return like_a_microcontroller(arena);
     if (!same_string(cpu, "wide")) return target_for_jit(arena, cpu);
     Target target = target_for_jit(arena, "native"), wide = target_named(arena, WIDEST_CPU);
     target.isa.vector_bytes = wide.isa.vector_bytes;

@@ -6,5 +6,6 @@
 // NULL-terminated. Without AVX-512 and its bf16 dot products, "wide" stands in for them: their vectors,
 // registers, masks and tiles, which LLVM makes of the host's instructions.
 const char *const *runnable_cpus(void);
-// Takes "wide" as well as what target_for_jit does.
+// Takes "wide" and "small" as well as what target_for_jit does. The latter has a microcontroller's registers
+// and caches.
 Target runnable_target(Arena *arena, const char *cpu);

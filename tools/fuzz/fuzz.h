@@ -8,6 +8,7 @@
 
 #include <stepjit/stepjit.h>
 
+#include "jit/plan/goal.h"
 #include "lib/base/containers.h"
 #include "tools/fuzz/fences.h"
 #include "tools/fuzz/transcript.h"
@@ -155,6 +156,7 @@ typedef struct Setting {
     sj_policy policy;
     int cores;        // that it is planned for
     bool is_exported; // too
+    MemoryGoal memory_goal;
 } Setting;
 
 typedef struct Trial {

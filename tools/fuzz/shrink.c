@@ -31,6 +31,9 @@ static void shrink_setting(Trial *trial) {
     simpler.setting.disabled_pass = NULL;
     adopt_if_it_fails(trial, &simpler);
     simpler = *trial;
+    simpler.setting.memory_goal = (MemoryGoal){0};
+    adopt_if_it_fails(trial, &simpler);
+    simpler = *trial;
     simpler.setting.policy = SJ_AUTO;
     adopt_if_it_fails(trial, &simpler);
 }
@@ -77,6 +80,10 @@ static void print_calls(const Trial *trial) {
     const Setting *s = &trial->setting;
     printf("  CPU %s of %d cores, %s sizes, pass off: %s\n", s->cpu, s->cores,
            s->policy == SJ_DYNAMIC ? "symbolic" : "static", s->disabled_pass ? s->disabled_pass : "none");
+    Microbatching how = s->memory_goal.microbatching;
+    if (s->memory_goal.bytes)
+        printf("  a goal of %lld bytes, with %d micro-batches along dimension %d of input %d\n",
+               (long long)s->memory_goal.bytes, how.count, how.dim, how.input);
     for (int sizing = 0; sizing < trial->program.sizings; sizing++) {
         Inputs inputs = inputs_fake(arena, &trial->program, sizing);
         printf("  sizing %d:", sizing);

@@ -513,5 +513,11 @@ static void plan_backward(Arena *arena, Kernel *kernel, const Target *target) {
     kernel->extent = sym_scale(kernel->extent, pieces_of(kernel));
 }
 
-const Routine attention_routine = {"attention", false, plan_forward, generate_forward};
-const Routine attention_backward_routine = {"attention_backward", false, plan_backward, generate_backward};
+static int loop_of_batch(const Statement *statement, int memref, int dim) {
+    return dim == 0 ? 0 : -1;
+}
+
+const Routine attention_routine = {"attention", false, plan_forward, generate_forward,
+                                   .loop_of = loop_of_batch};
+const Routine attention_backward_routine = {"attention_backward", false, plan_backward, generate_backward,
+                                            .loop_of = loop_of_batch};

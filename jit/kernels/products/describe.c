@@ -126,6 +126,7 @@ ContractionSize contraction_size(const MemRef *a, const MemRef *b, const MemRef 
 static void plan_product(Arena *arena, Kernel *kernel, const Target *target, Product p) {
     Schedule *s = NEW(arena, Schedule, {0});
     *s = schedule_product(&p, target);
+    if (target->saves_scratch) schedule_shorten_blocks(s);
     s->division = divide_product(s, target);
     kernel->schedule = s;
     kernel->extent = division_extent(s);
@@ -165,5 +166,22 @@ static void print_schedule(Text *text, const Kernel *kernel) {
         text_add(text, ", units of %dx%d", (int)s->division.band, (int)s->division.stripe);
 }
 
-const Routine product_routine = {"product", true, plan_matrices, generate_product, print_schedule};
-const Routine contraction_routine = {"contraction", true, plan_contraction, generate_product, print_schedule};
+// The loops are the result's dimensions, and then the depth. A packed b can only serve ranges of rows.
+static int loop_of_matrices(const Statement *statement, int memref, int dim) {
+    int depth = statement->sizes.rank, row = depth - 2;
+    if (statement->total_depth || statement->inputs.count != 2) return -1;
+    if (statement->inputs.items[1].sizes.rank > depth) return memref != 1 && dim == row ? row : -1;
+    return (memref == 0 && dim == row + 1) || (memref == 1 && dim == row) ? depth : dim;
+}
+
+// A range of one column would move the vectors to another dimension, and pieces divide the depth by its size.
+static int loop_of_contraction(const Statement *statement, int memref, int dim) {
+    const MemRef *inputs = statement->inputs.items;
+    Product p = describe_contraction(&inputs[0], &inputs[1], statement->outputs.items);
+    return dim == p.column || !sym_is(p.pieces, 1) ? -1 : dim;
+}
+
+const Routine product_routine = {"product",        true,           plan_matrices,
+                                 generate_product, print_schedule, loop_of_matrices};
+const Routine contraction_routine = {"contraction",    true,           plan_contraction,
+                                     generate_product, print_schedule, loop_of_contraction};

@@ -110,17 +110,23 @@ int64_t spread_pitch(const Block *b, int64_t elements) {
 }
 
 int64_t most_of(const Side *side) {
-    return sym_is_constant(side->size) ? MIN(side->block, side->size->hint.integer) : side->block;
+    return MIN(side->block, sym_resolve(side->size)->range.high);
+}
+
+// The most depth that one slab has.
+static int64_t most_depth(const Schedule *s) {
+    int64_t terms = sym_resolve(product_terms(&s->product))->range.high;
+    return terms < s->slab ? MIN(s->slab, round_up(MAX(terms, 1), COLUMNS_TOGETHER)) : s->slab;
 }
 
 static Panels reserve_copy(const Block *b, Source source, int64_t count, int step, int width) {
     Emitter *e = b->at.e;
     int64_t bytes = element_bytes(b->element);
     if (source == IN_LINES) {
-        int64_t pitch = spread_pitch(b, round_up(b->s->slab, MOST_TILE_ROWS));
+        int64_t pitch = spread_pitch(b, round_up(most_depth(b->s), MOST_TILE_ROWS));
         return (Panels){emit_scratch(e, count * pitch * bytes), pitch, MOST_TILE_ROWS, MOST_TILE_ROWS};
     }
-    int64_t pitch = spread_pitch(b, b->s->slab / tile_steps(b->s->tile) * width);
+    int64_t pitch = spread_pitch(b, most_depth(b->s) / tile_steps(b->s->tile) * width);
     return (Panels){emit_scratch(e, ceil_div(count, step) * pitch * bytes), width, pitch, step};
 }
 
@@ -136,7 +142,7 @@ void reserve_operands(Block *b) {
             reserve_copy(b, s->left.source, rows_packed_together(s), s->left_panel, tile_width(left_tile(s)));
     if (s->left.source != GATHERED) return;
     b->row_offsets = emit_scratch(b->at.e, most_of(&s->left) * element_bytes(I64));
-    b->run_offsets = emit_scratch(b->at.e, s->slab * element_bytes(I64));
+    b->run_offsets = emit_scratch(b->at.e, most_depth(s) * element_bytes(I64));
 }
 
 // Preparing

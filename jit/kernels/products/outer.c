@@ -13,7 +13,8 @@ static Tile fit(const Target *target, sj_dtype dtype, int64_t rows, int64_t colu
     Tile tile = {&outer_tiles, &target->core, dtype_arithmetic(dtype)};
     tile.operand_dtype = dtype == SJ_BF16 && isa->has_bf16_dots ? dtype : tile.dtype;
     tile.lanes = isa->vector_bytes / (int)MAX(sizeof(float), sj_dtype_size(tile.dtype));
-    int most = rows <= 2 ? MOST_TILE_VECTORS : isa->vector_registers / 8;
+    int most =
+        rows <= 2 ? MIN(MOST_TILE_VECTORS, (isa->vector_registers - 1) / 3) : isa->vector_registers / 8;
     tile.vectors = (int)MAX(1, MIN(most, ceil_div(columns, tile.lanes)));
     // Besides the sums, the registers hold one row of b and an element of a.
     tile.rows = MIN(MOST_TILE_ROWS, (isa->vector_registers - tile.vectors - 1) / tile.vectors);

@@ -90,13 +90,13 @@ static void pack_across(const Packing *p) {
 static Ref concatenate(const Ref *parts, int count) {
     if (count == 1) return parts[0];
     Ref low = concatenate(parts, count / 2), high = concatenate(parts + count / 2, count / 2);
-    uint8_t lanes[MAX_LANES];
+    uint8_t lanes[MAX_LANES] = {0};
     for (int i = 0; i < 2 * low->type.lanes; i++) lanes[i] = i;
     return ssa_shuffle(low, high, lanes, 2 * low->type.lanes);
 }
 
 Ref zip_lanes(Ref a, Ref b, bool high) {
-    uint8_t lanes[MAX_LANES];
+    uint8_t lanes[MAX_LANES] = {0};
     int count = a->type.lanes, group = MIN(count, SHUFFLE_GROUP);
     for (int i = 0; i < count; i++)
         lanes[i] = i % 2 * count + i / group * group + high * group / 2 + i % group / 2;

@@ -111,6 +111,8 @@ const Sym *stride_in(const MemRef *memref, int dim);
 
 // All but the division.
 Schedule schedule_product(const Product *p, const Target *target);
+// Takes fewer rows and columns at a time, so that the sums and the copies need less scratch.
+void schedule_shorten_blocks(Schedule *s);
 // The plain arrangement, with a on the left and a lane to a column.
 Schedule schedule_plainly(const Product *p, const Target *target, bool by_rows);
 // For a last panel that is not whole.

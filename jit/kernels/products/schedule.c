@@ -248,3 +248,9 @@ Schedule schedule_product(const Product *p, const Target *target) {
     }
     return best;
 }
+
+void schedule_shorten_blocks(Schedule *s) {
+    s->left.block = MIN(s->left.block, round_up(ROWS_TOGETHER, s->left.unit));
+    s->strip = MIN(s->strip, s->left.block);
+    s->right.block = MIN(s->right.block, round_up(ROWS_TOGETHER, s->right.unit));
+}

@@ -93,6 +93,7 @@ def export(
     target: str | None,
     cpu: str | None,
     embed_state: bool,
+    max_workspace: int,
     /,
 ) -> None:
     """sj_export. A dimension is an argument's name and its index there, then its own name, min, max and multiple."""

@@ -61,6 +61,44 @@ def test_activations_that_are_large_enough_to_be_computed_twice(tmp_path):
     assert_state(exported.saved(), model, optimizer)
 
 
+class Sequences(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.out = nn.Embedding(20, 32), nn.Linear(32, 3)
+        self.block = nn.TransformerEncoderLayer(32, 2, 128, dropout=0, batch_first=True)
+
+    def forward(self, x):
+        return self.out(self.block(self.tokens(x)).mean(1))
+
+
+def normalised():
+    layers = nn.Conv1d(2, 16, 5, bias=False), nn.BatchNorm1d(16), nn.Tanh(), nn.Conv1d(16, 3, 3)
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), nn.Flatten())
+
+
+@pytest.mark.parametrize(
+    ("make", "draw", "limit"),
+    [
+        (normalised, lambda count: torch.randn(count, 2, 200), 200_000),
+        (Sequences, lambda count: torch.randint(20, (count, 48)), 800_000),
+    ],
+)
+def test_a_bounded_workspace_trains_as_pytorch_does_at_any_batch(tmp_path, make, draw, limit):
+    model = make()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    step, rows = training(model, optimizer), {0: stepjit.Dim("batch", min=2, max=16)}
+    example, dynamic = (draw(16), torch.randint(3, (16,))), {"x": rows, "y": rows}
+    exported = Exported(stepjit.jit(step, model, optimizer), tmp_path, *example, dynamic=dynamic, max_workspace=limit)
+    header = (tmp_path / "step.h").read_text()
+    assert "micro-batches" in header
+    assert sum(map(int, re.search(r"_FOR\(threads\) \((\d+) \+ (\d+)", header).groups())) <= limit
+    for count in 16, 2, 11:
+        x, y, loss = draw(count), torch.randint(3, (count,)), torch.empty(())
+        exported(batch=count, x=x, y=y, output0=loss)
+        torch.testing.assert_close(loss, step(x, y))
+    assert_state(exported.saved(), model, optimizer)
+
+
 def test_an_export_changes_nothing_and_repeats_itself(tmp_path):
     model = nn.Sequential(convnet(), nn.Dropout())
     optimizer = torch.optim.Adam(model.parameters())

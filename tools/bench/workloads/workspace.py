@@ -1,7 +1,8 @@
-"""The workspace of small exported steps, against the most that eager mode's tensors take during one."""
+"""The workspace and time of small exported steps, against the most that eager mode's tensors take during one."""
 
-import argparse
-import re
+import functools
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -47,7 +48,15 @@ NETWORKS = {
 }
 
 
-def measure(name: str, is_dynamic: bool, options: argparse.Namespace) -> str:
+def run(folder: str) -> tuple[float, float]:
+    """The workspace's bytes and a step's seconds, on one thread."""
+    source = Path(__file__).resolve().parents[1] / "exported/workspace.c"
+    subprocess.run(["cc", "-O2", "-I.", source, "step.o"], cwd=folder, check=True)
+    size, seconds = subprocess.run(["./a.out"], cwd=folder, check=True, stdout=subprocess.PIPE).stdout.split()
+    return float(size), float(seconds)
+
+
+def measure(name: str, is_dynamic: bool) -> str:
     model, sizes = NETWORKS[name]()
     optimizer = torch.optim.Adam(model.parameters())
     x, y = torch.randn(BATCH, *sizes), torch.randint(CLASSES, [BATCH])
@@ -66,22 +75,30 @@ def measure(name: str, is_dynamic: bool, options: argparse.Namespace) -> str:
     peak = int(torch.tensor([it.nbytes() for it in sorted(changes, key=lambda it: it.start_ns())]).cumsum(0).max())
     batch = {0: stepjit.Dim("batch", min=2, max=BATCH)}
     with tempfile.TemporaryDirectory() as folder:
-        stepjit.jit(step, model, optimizer).export(
-            Path(folder, "step.ll"), x, y, dynamic={"x": batch, "y": batch} if is_dynamic else None, cpu=options.cpu
+        export = functools.partial(
+            stepjit.jit(step, model, optimizer).export,
+            Path(folder, "step.o"),
+            x,
+            y,
+            dynamic={"x": batch, "y": batch} if is_dynamic else None,
+            embed_state=True,
         )
-        bound = re.search(r"_FOR\(threads\) \((\d+) \+ (\d+)", Path(folder, "step.h").read_text())
-    shared, own = map(int, bound.groups()) if bound else (0, 0)
-    parameters = sum(it.numel() for it in model.parameters())
-    kind = "up to 16" if is_dynamic else "16"
-    return f"| {name} | {parameters} | {kind} | {peak} | {shared + own} | {own} | {(shared + own) / peak:.2f} |"
+        export(max_workspace=2**40)
+        quickest = run(folder)
+        export()
+        usual = run(folder)
+        try:
+            export(max_workspace=1)
+        except stepjit.Error as refusal:
+            export(max_workspace=int(str(refusal).split()[-1]))
+        least = run(folder)
+    cells = [f"{size / 1e3:.0f} KB, {seconds * 1e3:.2f} ms" for size, seconds in (quickest, usual, least)]
+    parameters, kind = sum(it.numel() for it in model.parameters()), "up to 16" if is_dynamic else "16"
+    return f"| `{name}` | {parameters} | {kind} | {peak / 1e3:.0f} KB | {usual[0] / peak:.2f} | {' | '.join(cells)} |"
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(NETWORKS))
-    parser.add_argument("--cpu")
-    arguments = parser.parse_args()
-    print("| Network | Parameters | Batch | Eager's peak | Workspace | Of it, for each thread | Ratio |")
-    for each in arguments.names:
-        for dynamic in (False, True):
-            print(measure(each, dynamic, arguments), flush=True)
+    print("| Network | Parameters | Batch | Eager's peak | Ratio | The JIT's plan | By default | The least |")
+    for each in sys.argv[1:] or NETWORKS:
+        for dynamic in (False,) if each == "gru" else (False, True):  # PyTorch's GRU fixes the batch
+            print(measure(each, dynamic), flush=True)

@@ -154,7 +154,7 @@ def export(
     args: tuple[Any, ...],
     dynamic: Mapping[str, Mapping[int, Dim]],
     results: Sequence[str],
-    options: tuple[str | None, str | None, str | None, bool],
+    options: tuple[str | None, str | None, str | None, bool, int],
 ) -> None:
     if isinstance(results, str):
         raise TypeError(f"results takes a list of names, such as [{results!r}]")
