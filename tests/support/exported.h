@@ -8,6 +8,7 @@
 // Commands, to which the sources and objects are added.
 #define STRICT "-I. -Wall -Wextra -Wshadow -Werror -pedantic"
 #define HOST_CC "gcc -std=c99 " STRICT
+#define X86_CC "x86_64-linux-gnu-gcc -static -std=c99 " STRICT
 #define ARM_CC "aarch64-linux-gnu-gcc -static -std=c99 " STRICT
 
 // It lasts to the end of the test.

@@ -63,6 +63,10 @@ Test(compile_command, refuses_what_it_cannot_do) {
     assert_exits(shell("stepjit compile " MLP " -o a.o --dim batch"), 1, "no symbol 'batch'; it has s75,");
     assert_exits(shell("stepjit compile " MLP " -o a.o --state 'w*' --dim s96"), 1, "a size of the state");
     assert_exits(shell("stepjit compile " MLP " -o a.o --state 'v*'"), 1, "matches 'v*'");
+    assert_exits(shell("stepjit compile " MLP " -o a.o --max-workspace 1.5M"), 2, "takes bytes above 0");
+    assert_exits(shell("stepjit compile " MLP " -o a.o --max-workspace 1M"), 1, "has a maximum");
+    assert_exits(shell("stepjit compile " MLP " -o a.o --state 'w*,b*' --dim s80:1..256 --max-workspace 1K"),
+                 1, "a workspace of 1024 bytes; the least that it can do with is");
     assert_exits(shell("stepjit compile " MLP " -o a.o --cpu zen"), 1, "the known ones are");
     assert_exits(
         shell("cp $GRAPHS/nested.fx $GRAPHS/nested.safetensors . && stepjit compile nested.fx -o nested.o"),
@@ -75,15 +79,16 @@ Test(compile_command, cmake_builds_a_graph_into_a_target) {
               "cmake_minimum_required(VERSION 3.25)\nproject(user C)\n"
               "include(" TESTS_DIRECTORY "/../cmake/AddStep.cmake)\n"
               "add_executable(once " TESTS_DIRECTORY "/exported/once.c)\n"
-              "stepjit_add_step(once GRAPH fill.fx NAME step STATE x CPU x86-64 x86-64-v2)\n"
+              "stepjit_add_step(once GRAPH fill.fx NAME step STATE x TARGET x86_64 CPU x86-64 x86-64-v2)\n"
               "file(WRITE ${CMAKE_BINARY_DIR}/where ${step_STATE})\n");
     for (int value = 2; value < 4; value++) {
         test_file("fill.fx", format(test_arena(),
                                     "def forward(self, x: \"f32[4]\"):\n"
                                     "    y = torch.ops.aten.fill_.Scalar(x, %d)\n    return None\n",
                                     value));
-        assert_succeeds(shell("(test -d build || cmake -G Ninja -B build) && cmake --build build && "
-                              "cp \"$(cat build/where)\" . && build/once"));
+        assert_succeeds(shell("(test -d build || CC='x86_64-linux-gnu-gcc -static' cmake -G Ninja -B build) "
+                              "&& cmake --build build && "
+                              "cp \"$(cat build/where)\" . && qemu-x86_64 build/once"));
         cr_assert_eq(sj_tensor_get(test_safetensors("after.safetensors").tensors.items[0].tensor, 3), value);
     }
 }

@@ -80,7 +80,8 @@ static sj_status export_doubling(const char *file, const sj_export_options *opti
 
 Test(exported_interface, a_call_chooses_the_best_code_that_its_cpu_can_run) {
     ASSERT_OK(export_doubling("step.o", SJ_EXPORT_OPTIONS(.cpu = "x86-64-v3,x86-64,x86-64-v4")));
-    assert_succeeds(shell(HOST_CC " $EXPORTED/once.c step.o && objdump -d step.o | grep -q zmm"));
+    assert_succeeds(
+        shell(X86_CC " $EXPORTED/once.c step.o && x86_64-linux-gnu-objdump -d step.o | grep -q zmm"));
     const char *const machines[][2] = {{"qemu64", "x86-64\n"},
                                        {"Nehalem", "x86-64\n"},
                                        {"Haswell", "x86-64-v3\n"},
@@ -94,7 +95,7 @@ Test(exported_interface, a_call_chooses_the_best_code_that_its_cpu_can_run) {
     }
 
     ASSERT_OK(export_doubling("step.o", SJ_EXPORT_OPTIONS(.cpu = "znver4")));
-    assert_exits(shell(HOST_CC " $EXPORTED/once.c step.o && qemu-x86_64 -cpu Haswell ./a.out"), 1,
+    assert_exits(shell(X86_CC " $EXPORTED/once.c step.o && qemu-x86_64 -cpu Haswell ./a.out"), 1,
                  "the step was compiled for x86-64-v4, but this CPU lacks avx512f");
 }
 
@@ -106,7 +107,7 @@ TRACED(nudging) {
 
 Test(exported_interface, the_team_borrows_the_callers_floating_point_modes) {
     const char *const targets[][3] = {
-        {"x86_64", "gcc", ""},
+        {"x86_64", "x86_64-linux-gnu-gcc -static", "qemu-x86_64"},
         {"aarch64", "aarch64-linux-gnu-gcc", "qemu-aarch64 -L /usr/aarch64-linux-gnu"}};
     for (int i = 0; i < COUNT_OF(targets); i++) {
         sj_data x = sj_data_named("x", sj_data_tensor(random_tensor(SJ_F32, 1, 1, SIZES(1 << 18))));
@@ -133,7 +134,7 @@ Test(exported_interface, a_header_links_only_with_its_own_object) {
     assert_succeeds(shell("mv step.o old.o"));
     ASSERT_OK(sj_export(function_to_export(doubling, random_tensor(SJ_F32, 3, 3, SIZES(101))),
                         test_path("step.o"), NULL, 0, SJ_EXPORT_OPTIONS(.cpu = "x86-64")));
-    assert_exits(shell(HOST_CC " $EXPORTED/once.c old.o"), 1, "undefined reference");
+    assert_exits(shell(X86_CC " $EXPORTED/once.c old.o"), 1, "undefined reference");
     assert_exits(shell(ARM_CC " -c $EXPORTED/once.c"), 1, "step was compiled for x86_64");
 }
 

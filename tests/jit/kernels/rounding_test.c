@@ -1,5 +1,6 @@
 // Half precision is rounded after every operator, fused or not. The numbers written out here are PyTorch's.
 #include "tests/support/compiled.h"
+#include "tests/support/files.h"
 
 static const sj_dtype halves[] = {SJ_BF16, SJ_F16};
 
@@ -62,7 +63,8 @@ Test(rounding, registers_round_as_memory_does) {
     enum { STEP = 1 << 12, COUNT = 3 << 20 };
     sj_tensor *x = keep(sj_tensor_create(SJ_F32, SIZES(COUNT)));
     for (uint32_t i = 0; i < COUNT; i++) ((uint32_t *)sj_tensor_data(x))[i] = i / 3 * STEP + i % 3 - 1;
-    const char *const cpus[] = {"x86-64", NULL}; // without instructions for f16, and most likely with them
+    // The lowest level has no instructions for f16, and the host most likely has.
+    const char *const cpus[] = {target_named(test_arena(), NULL).platform->baseline, NULL};
     for (int i = 0; i < COUNT_OF(halves); i++)
         for (int c = 0; c < COUNT_OF(cpus); c++)
             assert_matches_reference(test_function(there_and_back, (void *)&halves[i], cpus[c], 1, false),

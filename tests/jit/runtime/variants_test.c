@@ -1,11 +1,11 @@
 // The life of variants in a process: eviction, threads, OpenMP and fork.
+#include <fenv.h>
 #include <omp.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
-#include <xmmintrin.h>
 
 #include "jit/runtime/function.h"
 #include "tests/support/functions.h"
@@ -192,7 +192,7 @@ TRACED(shrink) {
     return sj_mul(args[0], 1e-10);
 }
 
-static int count_subnormal_results(sj_function *function, sj_tensor *small) {
+static int count_nonzero_results(sj_function *function, sj_tensor *small) {
     sj_data result;
     ASSERT_OK(sj_call(function, ARGS(sj_data_tensor(small)), &result));
     const uint32_t *bits = sj_tensor_data(result.tensor);
@@ -202,17 +202,19 @@ static int count_subnormal_results(sj_function *function, sj_tensor *small) {
     return count;
 }
 
+// The products are far below the least f32, so only rounding upward keeps them from 0.
 Test(variants, the_team_borrows_the_callers_floating_point_modes) {
     sj_function *function = function_with(shrink, NULL, SJ_JIT_OPTIONS(.threads = 3));
-    sj_tensor *small = random_tensor(SJ_F32, 1e-30, 2e-30, SIZES(ONES));
-    cr_assert_eq(count_subnormal_results(function, small), ONES);
-    _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
-    cr_assert_eq(count_subnormal_results(function, small), 0);
-    _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_OFF);
-    int flushing = 0;
-#pragma omp parallel num_threads(3) reduction(+ : flushing)
-    flushing += _MM_GET_FLUSH_ZERO_MODE() == _MM_FLUSH_ZERO_ON;
-    cr_assert_eq(flushing, 0);
+    sj_tensor *small = random_tensor(SJ_F32, 1e-37, 2e-37, SIZES(ONES));
+    cr_assert_eq(count_nonzero_results(function, small), 0);
+    fesetround(FE_UPWARD);
+    cr_assert_eq(count_nonzero_results(function, small), ONES);
+    fesetround(FE_TONEAREST);
+    cr_assert_eq(count_nonzero_results(function, small), 0);
+    int upward = 0;
+#pragma omp parallel num_threads(3) reduction(+ : upward)
+    upward += (volatile float){1e-30F} * 1e-30F != 0;
+    cr_assert_eq(upward, 0);
 }
 
 static void assert_child_works(sj_function *function, int64_t new_factor) {
