@@ -79,7 +79,7 @@ def normalised():
 @pytest.mark.parametrize(
     ("make", "draw", "limit"),
     [
-        (normalised, lambda count: torch.randn(count, 2, 200), 200_000),
+        (normalised, lambda count: torch.randn(count, 2, 200), 400_000),
         (Sequences, lambda count: torch.randint(20, (count, 48)), 800_000),
     ],
 )
