@@ -18,9 +18,10 @@ enum { MOST_FRUITLESS_STEPS = 3, MOST_MICROBATCHES = 32, MOST_KERNELS = 20000 };
 #define UNDIVIDABLE "split_k,skip_rows,winograd"
 
 // Unless it is given a limit, a step that is small enough for a device aims at this part of what its
-// operators would take one by one. It gives up the JIT's plan only for a clear gain.
+// operators would take one by one. It gives up the JIT's plan only for a clear gain, and the JIT's bits only
+// if it would still be large.
 static const double USUAL_SHARE = 0.65, CLEAR_GAIN = 0.8;
-enum { NEGLIGIBLE_BYTES = 64 << 10, MOST_DEVICE_BYTES = 4 << 20 };
+enum { NEGLIGIBLE_BYTES = 64 << 10, WORTH_OTHER_BITS = 128 << 10, MOST_DEVICE_BYTES = 4 << 20 };
 static const double USUAL_EXTRA_WORK = 1, MOST_EXTRA_WORK = 8;
 
 // A size at the example's sizes, or at the largest that a call may give.
@@ -232,7 +233,8 @@ void export_compile(Export *x, const Compilation *traced, const Targets *targets
         return;
 
     descend(&s, without_recomputing(&s, quickest.primitives, (Microbatching){0}));
-    if (!is_over(&s)) try_microbatches(x, &s, to_primitives(x, traced, UNDIVIDABLE));
+    if (!is_over(&s) && (limit || s.best.bytes > WORTH_OTHER_BITS))
+        try_microbatches(x, &s, to_primitives(x, traced, UNDIVIDABLE));
     REQUIRE(!limit || is_over(&s), SJ_ERROR_MEMORY,
             "the step does not fit a workspace of %" PRId64 " bytes; the least that it can do with is %.0f",
             limit, s.best.bytes);

@@ -107,12 +107,12 @@ TRACED(nudging) {
 
 Test(exported_interface, the_team_borrows_the_callers_floating_point_modes) {
     const char *const targets[][3] = {
-        {"x86_64", "x86_64-linux-gnu-gcc -static", "qemu-x86_64"},
-        {"aarch64", "aarch64-linux-gnu-gcc", "qemu-aarch64 -L /usr/aarch64-linux-gnu"}};
+        {"x86-64", "x86_64-linux-gnu-gcc -static", "qemu-x86_64"},
+        {"armv8-a", "aarch64-linux-gnu-gcc", "qemu-aarch64 -L /usr/aarch64-linux-gnu"}};
     for (int i = 0; i < COUNT_OF(targets); i++) {
         sj_data x = sj_data_named("x", sj_data_tensor(random_tensor(SJ_F32, 1, 1, SIZES(1 << 18))));
         ASSERT_OK(sj_export(function_to_export(nudging, x.tensor), test_path("step.o"), NULL, 0,
-                            SJ_EXPORT_OPTIONS(.target = targets[i][0], .state = &x, .state_count = 1)));
+                            SJ_EXPORT_OPTIONS(.cpu = targets[i][0], .state = &x, .state_count = 1)));
         assert_succeeds(shell("%s -I. -fopenmp $EXPORTED/modes.c step.o -lm && %s ./a.out", targets[i][1],
                               targets[i][2]));
     }
