@@ -1,4 +1,5 @@
-// The frame: the one array through which a call and its compiled code talk. A module has two entries:
+// The frame: the one array through which a caller and compiled code exchange sizes and addresses. A module
+// has two entry points:
 //
 //     int64_t prepare(Slot *frame, char *workspace);
 //     void run(Slot *frame, int64_t first, int64_t end, int64_t first_row, int64_t end_row, int64_t thread);
@@ -24,8 +25,8 @@ enum {
     FIRST_SYMBOL_SLOT
 };
 
-// If the caller puts one in its slot after `prepare`, a thread tells it -1 before a kernel and the task
-// after.
+// A profiling hook, which the caller may put in SLOT_OBSERVER after `prepare`. Each thread calls `note` with
+// -1 before a kernel, and with the kernel's task index after it.
 typedef struct Observer {
     void (*note)(struct Observer *observer, int64_t thread, int64_t task);
 } Observer;
@@ -35,7 +36,7 @@ typedef struct Task {
     const char *name;
     const Node *node;
     Dims sizes;
-    const Sym *flops, *bytes; // the former of matrix arithmetic alone
+    const Sym *flops, *bytes; // `flops` counts matrix arithmetic only
 } Task;
 
 // A stepjit.require: whether it failed is in `slot`, and the offending value in the next.
@@ -62,8 +63,8 @@ typedef struct Segment {
 typedef struct FrameLayout {
     const Graph *graph;
     int slot_count, first_input_slot, first_output_slot; // one slot for each input of the graph
-    Vec(const Type *) outputs;                           // the roots of the results that the caller allocates
-    bool *is_written;                                    // by input
+    Vec(const Type *) outputs; // types of the tensors that the caller allocates for results
+    bool *is_written;          // by input
     int first_region_slot;
     Vec(const Sym *) regions; // of the workspace: their bytes, for tools that watch memory
     Vec(Task) tasks;

@@ -1,3 +1,4 @@
+// The table of the compiler's passes, and the driver that runs, verifies and logs them.
 #include "jit/pipeline.h"
 
 #include <string.h>

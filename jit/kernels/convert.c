@@ -57,8 +57,8 @@ static Ref decode_f16(Ref bits) {
         ssa_or(sign, ssa_select(ssa_lt(magnitude, F16_INFINITY), finite, ssa_add(normal, F16_REBIAS))), F32);
 }
 
-// Next to 2^13 times a number's power of two, an f32's last place is that of the number as an f16. So adding
-// that and taking it away again rounds the number.
+// Adding 2^13 times the number's power of two makes an f32's last place equal to the number's last place as
+// an f16. So adding that and subtracting it again rounds the number to f16.
 static Ref round_to_f16(Ref value) {
     Ref magnitude = ssa_abs(value), sign = ssa_and(ssa_bitcast(value, I32), INT32_MIN);
     Ref power = ssa_bitcast(ssa_and(ssa_bitcast(value, I32), 0x7f800000), F32);

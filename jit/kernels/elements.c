@@ -10,7 +10,7 @@ static Ref stride_of(const Position *at, const Access *access, int loop) {
     return loop < 0 ? ssa_index(at->e->f, 0) : emit_sym(at->e, access->strides.at[loop]);
 }
 
-// One step for each loop, outermost first, so that each step is hoisted as far as it can be.
+// Adds one term for each loop, outermost first, so that each partial address is hoisted as far as it can be.
 static Ref address_of(const Position *at, const Access *access) {
     Ref pointer = emit_base(at->e, access);
     for (int depth = 0; depth <= at->e->f->current->depth; depth++)
@@ -67,7 +67,7 @@ void emit_write(Position *at, const Access *access, Ref value) {
                 stride_of(at, access, at->vector_loop));
 }
 
-// Writing rounds to half precision, so this leaves that out.
+// The value to store, without its final rounding to half precision, which the store does anyway.
 static Ref value_for_target(Position *at, const Statement *statement) {
     const Expr *value = statement->value;
     sj_dtype target = statement->target.buffer->dtype, wide = dtype_arithmetic(target);
@@ -113,7 +113,8 @@ static void emit_check(Position *at, const Statement *statement) {
     Ref fails = ssa_not(emit_expr(at, statement->condition)), value = emit_expr(at, statement->value);
     if (at->lanes.valid) fails = ssa_and(fails, lanes_mask(at->lanes));
     Ref record = emit_slot(e, slot_of_check(e, statement->node)), one = ssa_index(e->f, 1);
-    // Through a variable, so that what follows from it is not hoisted into the path that succeeds.
+    // The value passes through a variable, so that the builder does not hoist the reporting code out of the
+    // branch.
     Mutable *reported = ssa_mutable(value);
     SSA_IF (ssa_any(fails)) {
         Ref offenders = ssa_select(fails, ssa_get(reported), INT64_MIN);
@@ -133,7 +134,7 @@ bool stores_sparsely(const Kernel *kernel) {
     return false;
 }
 
-// The first may be NULL.
+// a or b, where `a` may be NULL.
 static Ref either(Ref a, Ref b) {
     return a ? ssa_or(a, b) : b;
 }
@@ -146,8 +147,9 @@ static Ref compute_store(Position *at, const Statement *statement) {
     return value;
 }
 
-// The stores that have a condition, if it holds in any lane. They are computed again, at an index that comes
-// through a variable, so that neither their loads nor their arithmetic is hoisted out of the branch.
+// Emits the conditional stores, under a branch that is taken if a condition holds in any lane. Their values
+// are computed again from an index that passes through a variable, so that neither their loads nor their
+// arithmetic is hoisted out of the branch.
 static void emit_conditional_stores(const Position *at, Ref changes, int already_forwarded) {
     const Kernel *kernel = at->e->kernel;
     Ref *values = NEW_ARRAY(at->e->f->arena, Ref, kernel->statements.count);
@@ -209,12 +211,12 @@ void emit_epilogue(Position *at, Ref value) {
     if (!routine->is_virtual) emit_write(at, output, value);
 }
 
-// The bytes of the widest values that one round of a loop works on.
+// How many bytes of a row one iteration of the loop should cover.
 static int round_bytes(const Emitter *e, int loop) {
     enum { LONG_FORMULA = 20 };
     const Kernel *kernel = e->kernel;
-    // Reductions of columns and tiled loops walk down them, and sparse stores skip ahead: all take a whole
-    // cache line at a time.
+    // Column reductions and tiled loops step from row to row, and conditional stores skip ahead, so all of
+    // them take a whole cache line at a time.
     if ((kernel->ordered && !dim_in(kernel->ordered, loop)) || kernel->tiled || stores_sparsely(kernel))
         return CACHE_LINE;
     // Each step of a polynomial waits for the last, so two vectors side by side take little longer than one.

@@ -1,4 +1,4 @@
-// Elements in vectors: their registers, their memory, and the statements that compute them.
+// Code generation for one vector of elements: their types in registers, loads and stores, and statements.
 #pragma once
 
 #include "jit/kernels/emitter.h"
@@ -10,7 +10,7 @@ Element register_element(sj_dtype dtype);
 Element memory_element(sj_dtype dtype);
 Ref decode(Ref stored, sj_dtype dtype);
 Ref encode(Ref value, sj_dtype dtype);
-// As element_convert does.
+// Emits the conversion that element_convert does in the reference evaluator.
 Ref convert(Ref value, sj_dtype from, sj_dtype to);
 
 // lanes.c
@@ -21,13 +21,14 @@ typedef struct Lanes {
     Ref valid; // in a tail: how many of them exist, at least 1; else NULL
 } Lanes;
 
-// NULL if all are valid.
+// The mask of the valid lanes, or NULL if all are valid.
 Ref lanes_mask(Lanes lanes);
 // Lane i is `stride` * i elements after `pointer`, plus lane i of `indirect`, which may be NULL. A value that
 // is the same in all lanes is a scalar. Reads may be hoisted, as by ssa_read.
 Ref read_lanes(Ref pointer, sj_dtype dtype, Lanes lanes, Ref stride, Ref indirect);
 void write_lanes(Ref value, Ref pointer, sj_dtype dtype, Lanes lanes, Ref stride);
 
+// A vectorized loop over [from, below).
 typedef struct Sweep {
     Ref from, below;
     int lanes;
@@ -46,7 +47,7 @@ typedef struct Forwarded {
     Ref value;
 } Forwarded;
 
-// A place in a kernel's loops.
+// The generator's current position in a kernel's loop nest.
 typedef struct Position {
     Emitter *e;
     Ref index[SJ_MAX_RANK]; // NULL for a loop that has not been entered
@@ -57,14 +58,17 @@ typedef struct Position {
 
 Ref emit_expr(Position *at, const Expr *expr);
 void emit_write(Position *at, const Access *access, Ref value);
-// The kernel's statements but its routine. Reductions go into accumulators[i] for statement i.
+// Emits the kernel's statements, except its routine. If statement i is a reduction, it adds to
+// accumulators[i].
 void emit_statements(Position *at, Mutable *const *accumulators);
-// Whether it has stores with a condition.
+// Whether the kernel has conditional stores.
 bool stores_sparsely(const Kernel *kernel);
-// Asks memory for what those will change at this position, which the loop is yet to reach.
+// Prefetches the targets of the conditional stores that will run at this position, which is ahead of the
+// loop.
 void emit_look_ahead(Position *at);
-// For a routine that has finished an element of its first output: the other statements, and the store.
+// A routine calls this with a finished element of its first output. It emits the fused statements, and stores
+// the element unless it is virtual.
 void emit_epilogue(Position *at, Ref value);
 
-// How to sweep loop `loop` of the kernel, save for its range.
+// The vector width and tail handling for one loop of the kernel. The caller fills in the range.
 Sweep sweep_for(const Emitter *e, int loop);

@@ -1,3 +1,4 @@
+// Begins a kernel's function, and gives its generator the buffers, symbolic sizes and scratch memory.
 #include "jit/kernels/emitter.h"
 
 #include "jit/kernels/elements.h"

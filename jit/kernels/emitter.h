@@ -8,8 +8,8 @@
 #include "jit/frame.h"
 #include "jit/ssa/builder.h"
 
-// LLVM's quick instruction selection is within a few instructions of its best in each round of a loop, and
-// takes half the time. Only a kernel of this many cycles repays the wait.
+// LLVM's fast instruction selection takes half the compile time, and costs a few instructions in each
+// iteration of a loop. Only a kernel of at least this many cycles gets the full selection.
 enum { WORK_WORTH_OPTIMIZING = 400000 };
 
 typedef struct Derived {

@@ -1,4 +1,4 @@
-// Vectors over a loop: its whole vectors and its tail, and memory of any stride.
+// Vectorized loops with their tails, and vector loads and stores of any stride.
 #include "jit/kernels/elements.h"
 
 Ref lanes_mask(Lanes lanes) {
@@ -53,7 +53,8 @@ void emit_sweep(Sweep sweep, SweepBody *body, void *context) {
     Ref left_over = ssa_and(ssa_sub(sweep.below, sweep.from), sweep.is_exact ? 0 : sweep.lanes - 1);
     Ref tail = ssa_sub(sweep.below, left_over);
     SSA_FOR (index, sweep.from, tail, sweep.lanes) body(context, index, (Lanes){sweep.lanes});
-    // A masked tail is a loop too, of at most one round: so its reads depend on an index, and stay inside it.
+    // A masked tail is emitted as a loop of at most one iteration. Its reads then depend on the loop's index,
+    // so the builder cannot hoist them to where they would run for an empty tail.
     Lanes lanes = sweep.can_mask ? (Lanes){sweep.lanes, left_over} : (Lanes){1};
     if (is(left_over, 1)) lanes = (Lanes){1};
     SSA_FOR (index, tail, sweep.below, lanes.count) body(context, index, lanes);

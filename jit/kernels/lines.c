@@ -1,4 +1,4 @@
-// Scans and sorts: kernels that work along one dimension, each line of which is one thread's.
+// Scans and sorts. They work along one dimension, and each line along it is handled by one thread.
 #include "jit/kernels/elements.h"
 #include "jit/kernels/pointwise.h"
 #include "jit/kernels/routines.h"
@@ -151,7 +151,8 @@ static Ref key_at(Emitter *e, const Lines *lines, Ref start, Ref position) {
     return value_is(lines->args[2], true) ? ssa_not(sorting_key(x, dtype)) : sorting_key(x, dtype);
 }
 
-// Bottom up, to and fro between the two halves of `room`. Gives the one that holds the result.
+// A bottom-up merge sort that alternates between the two halves of `room`. Returns the half that holds the
+// result.
 static Ref merge_sort(Emitter *e, const Lines *lines, Ref start, Ref length, Ref room) {
     Ref zero = ssa_index(e->f, 0), last = ssa_convert(ssa_max(ssa_sub(length, 1), 0), F64);
     // One pass for each bit of the last position. Converted to a real, that has the count in its exponent.
@@ -168,8 +169,8 @@ static Ref merge_sort(Emitter *e, const Lines *lines, Ref start, Ref length, Ref
     return entry_at(room, ssa_mul(ssa_and(passes, 1), length), 0);
 }
 
-// Keeps the first `count` entries of the sorted order in `room`, and gives that. Most elements need just one
-// comparison, with the last of them.
+// Top-k by insertion: keeps the `count` least entries so far, sorted, in `room`, and returns that. Most
+// elements need just one comparison, with the last entry.
 static Ref select_first(Emitter *e, const Lines *lines, Ref start, Ref length, Ref count, Ref room) {
     Ref zero = ssa_index(e->f, 0);
     SSA_FOR (i, zero, length, 1) {

@@ -1,8 +1,8 @@
 // Kernels that are a plain loop nest: pointwise stores, reductions, scatters and checks.
 //
-// The free loops are outside, the ordered ones inside, and the loop that is innermost in memory is in
-// vectors. If that one is free, each lane reduces a column of its own; if it is ordered, the lanes are folded
-// at the end. A scatter has no accumulators, so its loops stay in the order of memory.
+// The independent (free) loops are outside and the reduced (ordered) ones inside. The loop that is innermost
+// in memory is vectorized. If that one is free, each lane reduces a column of its own; if it is ordered, the
+// lanes are folded at the end. A scatter has no accumulators, so its loops stay in the order of memory.
 #include "jit/kernels/elements.h"
 #include "jit/kernels/pointwise.h"
 #include "jit/kernels/routines.h"

@@ -63,7 +63,8 @@ typedef struct Angle {
     Ref quarters, rest;
 } Angle;
 
-// The same for an F32 that was widened. It is so short that a whole vector can be reduced, and without pairs.
+// Replaces `near` by Payne and Hanek's reduction in the lanes that are `distant`, for an F32 that was
+// widened. An F32 has so few bits that a whole vector can be reduced at once, in plain F64.
 static Angle unless_distant(Angle near, Ref distant, Ref x) {
     enum { DIGITS = 8 }; // 64 bits past the point, for the largest F32
     Mutable *quarters = ssa_mutable(near.quarters), *rest = ssa_mutable(near.rest), *scaled = ssa_mutable(x);
@@ -73,7 +74,9 @@ static Angle unless_distant(Angle near, Ref distant, Ref x) {
         SSA_FOR (i, ssa_index(function_of(x), 0), DIGITS, 1) {
             ssa_set(scaled, ssa_mul(ssa_get(scaled), 0x1p-24));
             Ref term =
-                ssa_mul(ssa_get(scaled), quarter_turns_digit(i)); // of 48 bits, so a large one is whole turns
+                // A term has 48 significant bits, so one of 2^50 or more is a whole number of turns and is
+                // dropped.
+                ssa_mul(ssa_get(scaled), quarter_turns_digit(i));
             Ref sum = ssa_add(ssa_get(part), ssa_select(ssa_lt(ssa_abs(term), 0x1p50), term, 0));
             Ref shifted = ssa_add(sum, rounding_shift(x));
             ssa_set(wholes, ssa_add(ssa_get(wholes), bits_of(shifted)));
@@ -85,12 +88,14 @@ static Angle unless_distant(Angle near, Ref distant, Ref x) {
     return (Angle){ssa_get(quarters), ssa_get(rest)};
 }
 
-// Up to here, the count of quarter turns times 33 bits of one is exact in an F64.
+// Whether x is too large for the quick reduction, in which the count of quarter turns times a 33-bit part of
+// pi / 2 must be exact in an F64.
 static Ref is_distant(Ref x) {
     return ssa_gt(ssa_abs(x), 0x1p20);
 }
 
-// Wrong for an F64 that is distant.
+// Reduces x to quarter turns and a rest. The result is wrong for an F64 that is_distant, which the caller
+// handles.
 static Angle angle_of(Ref x) {
     bool is_single = x->type.element == F32;
     const double *parts = is_single ? QUARTER_TURN_F32 : QUARTER_TURN_F64;

@@ -158,7 +158,7 @@ Ref math_log2(Ref x) {
     return with_log_limits(x, ssa_fma(ssa_add(d.f, log_correction(d.f, format_of(x))), M_LOG2E, d.n));
 }
 
-// What rounding took from 1 + x comes back through the derivative.
+// The rounding error of 1 + x is added back, times the logarithm's derivative.
 Ref math_log1p(Ref x) {
     Ref sum = ssa_add(x, 1), lost = ssa_sub(x, ssa_sub(sum, 1));
     Ref usual = ssa_add(logarithm(sum, format_of(x)), ssa_div(lost, sum));
@@ -169,7 +169,8 @@ static double later_atanh_term(int index) {
     return atanh_term(index + 1);
 }
 
-// To 2^-64 or so, as a power multiplies its error by up to 745. The first two terms of 2 atanh(s) need pairs.
+// A logarithm with a relative error of about 2^-64, since pow multiplies that error by up to 745. The first
+// two terms of 2 atanh(s) are computed in double-double.
 static Pair precise_logarithm(Ref x) {
     const Format *format = format_of(x);
     Decomposed d = decompose(x, format);

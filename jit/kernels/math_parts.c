@@ -1,3 +1,4 @@
+// Building blocks of the elementary functions: polynomials, double-double arithmetic and slow paths.
 #include "jit/kernels/math_parts.h"
 
 #include <math.h>
@@ -42,13 +43,13 @@ Ref leading_half(Ref x) {
     return ssa_bitcast(ssa_and(bits_of(x), -(INT64_C(1) << 27)), F64);
 }
 
-// Knuth's, which needs no order among its operands.
+// Knuth's TwoSum, which is exact whichever operand is larger.
 Pair exact_sum(Ref a, Ref b) {
     Ref sum = ssa_add(a, b), from_b = ssa_sub(sum, a);
     return (Pair){sum, ssa_add(ssa_sub(a, ssa_sub(sum, from_b)), ssa_sub(b, from_b))};
 }
 
-// Dekker's. Only the last and smallest of its partial products is rounded.
+// Dekker's product. Only the last and smallest of its partial products is rounded.
 Pair exact_product(Ref a, Ref b) {
     Ref a_high = leading_half(a), a_low = ssa_sub(a, a_high), b_high = leading_half(b),
         b_low = ssa_sub(b, b_high);
@@ -82,7 +83,8 @@ static const Function *fallback_function(Module *module, const char *name, Fallb
 
 Ref unless_rare(Ref usual, Ref is_rare, const char *name, Fallback *fallback, Ref x, Ref y) {
     const Function *callee = fallback_function(function_of(x)->module, name, fallback);
-    // Through variables, so that taking the lanes apart is not hoisted into the usual path.
+    // The operands pass through variables, so that the builder does not hoist the lane extraction out of the
+    // branch.
     Mutable *result = ssa_mutable(usual), *first = ssa_mutable(x), *second = ssa_mutable(y);
     SSA_IF (ssa_any(is_rare)) {
         Ref lanes[MAX_LANES];

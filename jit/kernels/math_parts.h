@@ -18,7 +18,7 @@ double rounding_shift(Ref like);
 // The leading 26 bits of an F64, whose product with up to 27 others is exact.
 Ref leading_half(Ref x);
 
-// A sum of two F64, for twice their precision.
+// A double-double: the unevaluated sum of two F64, which has twice their precision.
 typedef struct Pair {
     Ref high, low;
 } Pair;
@@ -31,5 +31,6 @@ Pair pair_constant(Ref like, double high, double low);
 
 // A function of two F64 scalars, for arguments so rare that they may be taken a lane at a time.
 typedef Ref Fallback(Ref x, Ref y);
-// `usual`, except in the lanes that are rare. A module holds each fallback once, under its name.
+// Returns `usual`, except in the lanes where `is_rare` holds, which get fallback(x, y). A module holds each
+// fallback once, under `name`.
 Ref unless_rare(Ref usual, Ref is_rare, const char *name, Fallback *fallback, Ref x, Ref y);

@@ -6,7 +6,7 @@ static Ref low_word(Ref x) {
     return ssa_and(x, (int64_t)UINT32_MAX);
 }
 
-// The high half of a lane holds rubbish until the word is multiplied or delivered.
+// The high half of each lane is unspecified, and is masked off before a word is multiplied or returned.
 Ref math_philox(Ref seed, Ref draw, Ref position) {
     Ref key[] = {seed, ssa_lshr(seed, 32)},
         block[] = {position, ssa_lshr(position, 32), draw, ssa_lshr(draw, 32)};

@@ -1,3 +1,4 @@
+// The code for each pointwise primitive, and the table of their costs.
 #include "jit/kernels/pointwise.h"
 
 #include "jit/kernels/elements.h"

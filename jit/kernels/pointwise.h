@@ -16,7 +16,7 @@ typedef struct PointwiseLowering {
 // NULL if there is none.
 const PointwiseLowering *pointwise_lowering(const Op *op);
 
-// A primitive of two operands, with any scale factor 1.
+// Applies a binary primitive lane by lane. Its `alpha`, if it has one, is 1.
 Ref combine_lanes(const Op *op, Ref a, Ref b, sj_dtype dtype);
-// All lanes combined, pairwise.
+// Reduces a vector to a scalar, pairwise.
 Ref fold_lanes(Ref vector, const Op *op, sj_dtype dtype);

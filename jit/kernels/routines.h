@@ -3,7 +3,7 @@
 
 #include "jit/plan/plan.h"
 
-// Any kernel without a routine.
+// Generates any kernel that has no routine.
 void generate_loops(Emitter *e);
 
 // Inputs [batch..., rows, depth] and [batch..., depth, columns], with any strides.
@@ -11,7 +11,8 @@ extern const Routine product_routine;
 // Whether the product would copy its b into panels. A matrix that is packed already may take its place.
 bool product_packs_b(const Statement *statement, const Target *target);
 
-// Lists the elements of a row or a column of bools: how many are true, their places, and then the others'.
+// Turns a row or a column of bools into a list of i64: the number that are true, their indices, and then the
+// indices of the false ones.
 extern const Routine listing_routine;
 
 // Packs a matrix [depth, columns] as [panels, depth, columns of a panel], as the tile reads it.
@@ -21,7 +22,8 @@ Dims packed_sizes(const MemRef *matrix, const Target *target);
 // The operands of stepjit.contract. Its output may have one more dimension in front, each entry of which gets
 // the sums over one piece of the depth. The operands have that dimension too, or else size 1 in it.
 extern const Routine contraction_routine;
-// Whether the routine can do it. It needs vectors along the result's last dimension.
+// Whether contraction_routine can handle these operands. It must be able to vectorize along the result's last
+// dimension.
 bool contraction_vectorizes(const MemRef *a, const MemRef *b, const MemRef *result);
 typedef struct ContractionSize {
     int64_t terms;        // of each result
@@ -42,7 +44,7 @@ ContractionSize winograd_extent(const MemRef *image, const MemRef *filter, const
 // broadcast to the sizes of the scores. If the sum over the queries is split, the gradients of keys and
 // values have a last dimension with each piece's share.
 extern const Routine attention_routine, attention_backward_routine;
-enum { BLOCK_QUERIES = 64 }; // that they take at a time
+enum { BLOCK_QUERIES = 64 }; // the queries that those two routines take at a time
 
 // These take the dimension and the other settings from their node. A sort's second output is room to work in,
 // with SORT_ROOM i64 for each element.

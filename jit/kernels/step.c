@@ -20,7 +20,7 @@ static void append(Arena *arena, Integers *list, const int64_t *integers, int co
     for (int i = 0; i < count; i++) PUSH(arena, *list, integers[i]);
 }
 
-// Its statements' primitives, such as "product+add+where".
+// A kernel's name in profiles: the primitives of its statements, such as "product+add+where".
 static const char *name_of(Arena *arena, const Kernel *kernel) {
     enum { MOST_NAMED = 4 };
     Text name = {arena};
@@ -28,7 +28,8 @@ static const char *name_of(Arena *arena, const Kernel *kernel) {
         const Statement *statement = kernel->statements.items[i];
         const Op *op = statement->kind == STATEMENT_STORE && statement->value->op ? statement->value->op
                                                                                   : statement->node->op;
-        text_add(&name, "%s%s", i ? "+" : "", op ? op->short_name : "copy"); // of an input
+        // A statement for an input has no operator.
+        text_add(&name, "%s%s", i ? "+" : "", op ? op->short_name : "copy");
     }
     if (kernel->statements.count > MOST_NAMED) text_add(&name, "+...");
     return text_string(&name);
@@ -190,7 +191,7 @@ static void fill_derived_slots(const Generator *g, Function *f, Ref frame) {
         ssa_store(INTEGER_AT(pairs, ssa_add(i, 1)), ssa_at(frame, INTEGER_AT(pairs, i), I64), NULL);
 }
 
-// The size of a workspace stops here, short of wrapping, and then cannot be allocated.
+// A workspace's size saturates at this value, so that it fails to allocate and never wraps around.
 #define TOO_MANY_BYTES (INT64_C(1) << 60)
 
 enum { STACK_UNIT, STACK_MOST_UNIT, STACK_HEIGHT, STACK_SKEW, STACK_FIRST, STACK_END, STACK_FIELDS };
@@ -213,7 +214,7 @@ static void describe_stack(Generator *g, const Stack *stack, Integers *stacks, I
            STACK_FIELDS);
 }
 
-// `count` units and a skew, in whole cache lines.
+// The bytes of `count` units, rounded up to whole cache lines, plus the skew.
 static Ref bytes_up_to(Ref count, Ref unit, Ref skew) {
     return ssa_add(ssa_and(ssa_add(ssa_mul(count, unit), CACHE_LINE - 1), -CACHE_LINE), skew);
 }

@@ -1,4 +1,4 @@
-// Symbolic numbers as code.
+// Emits code that evaluates a symbolic expression at run time.
 #include "jit/kernels/elements.h"
 
 // As sym_evaluate: floor division, and 0 for a divisor of 0.

@@ -1,3 +1,5 @@
+// Walks a graph and turns its nodes into statements. It decides which values are inlined and which are
+// stored, and with what strides.
 #include "jit/lower/lower.h"
 
 #include "jit/kernels/pointwise.h"
@@ -19,11 +21,11 @@ enum {
 typedef struct NodeState {
     const Lowering *lowering;
     int users;        // counted through views
-    const Expr *expr; // NULL for a view, which follows its source wherever that is stored
+    const Expr *expr; // NULL for a view, whose expression is derived from its source's at each use
     int view_depth;
-    bool is_written_back; // to an input, so it is in memory anyway
+    bool is_written_back; // it is copied to an input, so it is in memory anyway
     bool takes_epilogue;
-    const MemRef *list; // of a mask, which all its products share
+    const MemRef *list; // for a mask: its list of indices, which all its products share
 } NodeState;
 
 struct Lowerer {
@@ -70,7 +72,7 @@ MemRef result_memref(Lowerer *l, const Type *type) {
     return whole(*buffer, &type->sizes, &type->strides);
 }
 
-// Whether no dimension of it is broadcast.
+// Whether the access broadcasts along no dimension.
 static bool is_whole(const Access *access, const Dims *sizes) {
     for (int d = 0; d < sizes->rank; d++)
         if (sym_is(access->strides.at[d], 0) && !sym_is(sizes->at[d], 1)) return false;
@@ -236,7 +238,7 @@ static bool exceeds(const Expr *expr, int cost_with_loads) {
                                               : CHEAP_WITHOUT_LOADS);
 }
 
-// For a node that is about to be broadcast, so that each element is used many times.
+// Stores a costly node before it is broadcast, which would compute each element many times.
 static void store_if_costly(Lowerer *l, const Node *node) {
     const Node *source = source_of(l, node);
     if (exceeds(l->nodes[source->id].expr, CHEAP_TO_REPEAT)) store_in_temporary(l, source);
@@ -321,8 +323,8 @@ static const Expr *lower_host_call(Lowerer *l, const Node *node) {
     return add_opaque(l, statement);
 }
 
-// A collective's start works in its operand's memory if nothing else needs that, and its wait gives the same
-// memory.
+// The start of a collective works in place, in its operand's memory if nothing else needs that. The wait
+// returns the same memory.
 static const Expr *lower_collective(Lowerer *l, const Node *node) {
     Value operand = node->args.items[0];
     bool starts = node->op->traits & OP_STARTS;
@@ -371,8 +373,9 @@ static bool is_cheaper_to_recompute(const Lowerer *l, const Expr *expr, const No
            sj_dtype_size(only->buffer->dtype) <= sj_dtype_size(type->dtype);
 }
 
-// Stored, a node that alone uses a routine's result becomes its epilogue, and takes that result's place in
-// memory. If the node combines it with another whole tensor, one tensor is then live where there were two.
+// Whether storing a pointwise node lowers peak memory. If it is the only user of a routine's result, it
+// becomes that routine's epilogue and the result is never stored. If it also reads another full-size tensor,
+// one tensor is then live in place of two.
 static bool saves_memory_as_epilogue(const Lowerer *l, const Node *node) {
     if (!node->op->pointwise) return false;
     int whole = 0, results = 0;
@@ -442,7 +445,8 @@ static const Node *original_of(const Node *node) {
     return node;
 }
 
-// Where a write-back changes its input, if it is known to leave the rest as it was; else None.
+// For a write-back of `where(c, new, input)`, the condition c, outside which the input is unchanged; else
+// None.
 static Value changed_part(const Lowerer *l, const Node *write) {
     const Node *input = write->args.items[0].node, *contents = original_of(write->args.items[1].node);
     if (contents->op != op_named("aten.where.self") || l->plan->graph->inputs.items[input->input].group)
@@ -460,7 +464,8 @@ static void store_apart_from_inputs(Lowerer *l, Value value) {
     if (!expr_is_plain_load(expr) || expr->access->buffer->kind == BUFFER_INPUT) store_as_typed(l, source);
 }
 
-// No input changes before the new contents of all of them are in temporaries. Fusion removes most of those.
+// Stores the inputs' new contents. All of them go to temporaries first, so that no input changes while it may
+// still be read. Fusion removes most of those temporaries.
 static void write_back(Lowerer *l, const Graph *graph) {
     FOR_NODES (node, graph) {
         if (!node->op || !(node->op->traits & OP_MUTATES)) continue;

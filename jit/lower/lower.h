@@ -1,4 +1,4 @@
-// From a graph to statements: what the lowering of a primitive is written with.
+// Lowering turns a graph into statements. This header has the functions that each primitive's lowering uses.
 //
 // Each node gets an expression over its own dimensions. Pointwise nodes are inlined into their users, and
 // views restride their operand's expression. A node is stored only where a user needs memory, or where
@@ -11,9 +11,11 @@ typedef struct Lowerer Lowerer;
 
 typedef struct Lowering {
     const char *name; // of the operator
-    // Gives the node's expression; NULL if its value is a nest, whose tensors are found by their storages.
+    // Returns the node's expression. For a node with several results it returns NULL, and each result is
+    // found through its storage.
     const Expr *(*lower)(Lowerer *l, const Node *node);
-    // Of a view, instead: how its dimensions index its operand's, and the offset that it adds.
+    // A view has these in place of `lower`: one maps its operand's strides to its own, and one gives the
+    // offset that it adds.
     Restride *view; // `how` is the node
     const Sym *(*shift)(const Node *node, const Dims *operand_strides);
 } Lowering;
@@ -39,7 +41,7 @@ static inline const Dims *operand_sizes(const Node *node) {
 const Expr *apply_pointwise(Lowerer *l, const Op *op, const Expr *const *operands);
 #define APPLY(l, name, ...) apply_pointwise(l, op_named(name), (const Expr *[]){__VA_ARGS__})
 
-// A number or a tensor, over its own dimensions.
+// The expression for a number or a tensor, with one loop for each of its dimensions.
 const Expr *lowered(Lowerer *l, Value value);
 // The same, broadcast to `sizes`.
 const Expr *lowered_over(Lowerer *l, Value value, const Dims *sizes);
@@ -47,21 +49,23 @@ const Expr *lowered_over(Lowerer *l, Value value, const Dims *sizes);
 MemRef lowered_in_memory(Lowerer *l, Value tensor);
 // A tensor in memory, with the strides of its type.
 MemRef lowered_as_typed(Lowerer *l, Value tensor);
-// A mask along one of its dimensions, as the list that listing_routine makes of it.
+// A row or column of bools as a list of indices, in the format of listing_routine.
 MemRef lowered_as_list(Lowerer *l, Value mask);
 
 // The memory for a new tensor that a statement is about to write, with the strides of its type.
 MemRef result_memref(Lowerer *l, const Type *type);
-// The same for the elements of `source`, or its reductions. A temporary may be laid out like what that loads.
+// The same, for a tensor that is computed from `source` elementwise or by reduction. A temporary may take the
+// memory order of the tensors that `source` loads.
 MemRef result_memref_like(Lowerer *l, const Type *type, const Expr *source);
-// The same, holding `operand`'s values to begin with: its own memory, if the node is its only user.
+// The same, initialised with `operand`'s values. It reuses the operand's memory where the node is its only
+// user.
 MemRef result_memref_from(Lowerer *l, const Node *node, Value operand);
 MemRef temporary_memref(Lowerer *l, sj_dtype dtype, const Dims *sizes, const Dims *strides);
 
-// Normalises its loops, and drops it if they are empty.
+// Appends a statement to the plan, with its loops normalised. One with no iterations is dropped.
 void add_statement(Lowerer *l, Statement statement);
 void add_store(Lowerer *l, const Node *node, const MemRef *target, const Expr *value);
-// Adds a routine whose outputs are the tensors of the node's value, and gives what `lower` should.
+// Adds a routine that writes the node's result tensors, and returns the value for `Lowering.lower` to return.
 const Expr *add_routine(Lowerer *l, const Node *node, const Routine *routine, const MemRef *inputs,
                         int count);
 
@@ -69,18 +73,18 @@ const Expr *add_routine(Lowerer *l, const Node *node, const Routine *routine, co
 
 // A sum that threads may share, as pieces with partial results of their own.
 typedef struct LongSum {
-    int64_t terms, shortest; // the latter for a piece to be worth the traffic of its partial result
-    int64_t units, wanted;   // that threads can share if it is not split, and that would be enough
+    int64_t terms, shortest; // `shortest` is the fewest terms that repay writing a partial result
+    int64_t units, wanted;   // the parallel units that the unsplit sum has, and how many are enough
     const Sym *outermost;    // its outermost size, which the pieces should divide; may be NULL
 } LongSum;
 
-// 1 if it stays whole.
+// The number of pieces to split the sum into; 1 if it stays whole.
 int64_t piece_count(Lowerer *l, LongSum sum);
 // Memory like `result` for each piece, along a new first dimension.
 MemRef partial_results(Lowerer *l, const MemRef *result, int64_t pieces);
 // Sums `terms`, which range over `sizes`, into the dimensions that `result` has.
 void add_sum(Lowerer *l, const Node *node, const MemRef *result, const Dims *sizes, const Expr *terms);
-// Splits it if it is long.
+// Adds a reduction, which is split into pieces if it is long.
 void add_reduction(Lowerer *l, Statement statement);
 MemRef with_outer_dim(MemRef memref, const Sym *size, const Sym *stride);
 
@@ -93,7 +97,7 @@ const Expr *lower_contract(Lowerer *l, const Node *node);
 const Expr *lower_attend(Lowerer *l, const Node *node);
 const Expr *lower_attend_backward(Lowerer *l, const Node *node);
 
-// packing.c. Once the nodes are lowered.
+// packing.c. It runs after all nodes are lowered.
 void share_packings(Lowerer *l);
 
 const Sym *node_sym(const Node *node, Value static_number);

@@ -1,11 +1,12 @@
-// Products that have the same b, as the steps of a recurrent layer do, share one packed copy of it.
+// Products that have the same right operand, b, as the steps of a recurrent layer do, share one packed copy
+// of it.
 //
 // Two operands with the same buffer and strides hold the same matrix: a temporary that two nodes read is
 // never overwritten, and inputs are written only after all products.
 #include "jit/kernels/routines.h"
 #include "jit/lower/lower.h"
 
-enum { MOST_PACKED_BYTES = 4 << 20 }; // a larger copy would come from memory, as the matrix does
+enum { MOST_PACKED_BYTES = 4 << 20 }; // a larger copy would not stay in cache, and so gains nothing
 
 typedef struct Sharing {
     MemRef matrix;

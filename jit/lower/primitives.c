@@ -52,7 +52,7 @@ static const Sym *window_shift(const Node *node, const Dims *operand_strides) {
     return node_sym(node, node->args.items[3]);
 }
 
-// A window means something only to an access that is laid out like its operand.
+// A window's strides refer to its operand's layout, so they apply only to an access that has that layout.
 static bool view_window(Access *access, const void *how) {
     const Node *node = how;
     const Type *operand = type_of(node->args.items[0]);
@@ -110,7 +110,8 @@ static const Expr *lower_reduction(Lowerer *l, const Node *node, const char *com
     return expr_load(arena_of(l), result.access);
 }
 
-// In f64, a sum of any length is as good as a pairwise one, and its two halves hide the latency of adding.
+// Reals accumulate in f64, which is as accurate as pairwise summation at any length. The wider accumulator
+// also fills two registers, whose independent additions hide each other's latency.
 static const Expr *lower_sum(Lowerer *l, const Node *node) {
     return lower_reduction(l, node, "aten.add.Tensor", dtype_is_real(node->type->dtype) ? SJ_F64 : SJ_I64,
                            (Number){0});
@@ -132,7 +133,8 @@ static const Expr *lower_min(Lowerer *l, const Node *node) {
 
 // Moving data
 
-// Takes the place along `dim` from the node's index, clamped, in place of a loop.
+// An access to `memref` whose index along `dim` comes from the node's index tensor, clamped to the valid
+// range, and not from a loop.
 static Access redirected(Lowerer *l, const Node *node, MemRef memref, const Dims *sizes) {
     int dim = dim_argument(node);
     const Sym *last = sym_offset(memref.sizes.at[dim], -1), *stride = memref.access.strides.at[dim];

@@ -4,11 +4,13 @@
 #include "lib/ops/compose.h"
 #include "lib/passes/sums.h"
 
-// How many units of work each kind of kernel should have before its sums stay whole, and how many terms make
-// a contraction's piece worthwhile. Attention's partial results are large beside its work, so it wants fewer.
+// A kernel's sums are split until it has CONTRACTION_BLOCKS or ATTENTION_UNITS units of parallel work.
+// Attention aims for fewer, because its partial results are large for its work. The SHORTEST limits are the
+// fewest terms in a piece of a contraction, and the fewest patches under Winograd's method.
 enum { CONTRACTION_BLOCKS = 32, SHORTEST_CONTRACTION = 512, SHORTEST_IN_PATCHES = 64, ATTENTION_UNITS = 8 };
 
-// With a depth of 1 it is pointwise, and so can be inlined. A sum starts from 0, which makes -0 into 0.
+// A product of depth 1 is pointwise, and so can be inlined. It adds 0, as a sum starts from 0, which turns -0
+// into 0.
 static const Expr *lower_outer_product(Lowerer *l, const Node *node) {
     const Expr *operands[2], *numbers[2];
     for (int i = 0; i < 2; i++) {
@@ -41,7 +43,8 @@ const Expr *lower_masked_product(Lowerer *l, const Node *node) {
     return expr_load(arena_of(l), result.access);
 }
 
-// A batch of products, whose operands may reach past their buffers in the last one.
+// Split-K: a batch of products, one for each piece of the depth. The last piece may be shorter than its
+// memref says, so `total_depth` bounds it.
 const Expr *lower_piecewise_product(Lowerer *l, const Node *node) {
     MemRef result = result_memref(l, node->type);
     const Sym *length = node_sym(node, node->args.items[2]);
@@ -75,8 +78,9 @@ static int64_t contraction_pieces(Lowerer *l, bool uses_winograd, const MemRef *
                                     size.blocks, CONTRACTION_BLOCKS, summed_samples(operands, result)});
 }
 
-// Pieces of whole samples have operands of their own, so a chain can feed them one at a time. Otherwise the
-// routine divides the depth.
+// Adds a leading dimension for the pieces of a split sum. If each piece is whole samples, it gets its own
+// slice of the operand, so that a chain can produce the slices one at a time. Otherwise all pieces see the
+// whole operand, and the routine divides the depth.
 static MemRef in_pieces(const Node *node, MemRef operand, const Sym *samples, int64_t pieces) {
     if (!samples || samples->hint.integer % pieces)
         return with_outer_dim(operand, integer(node, 1), integer(node, 0));

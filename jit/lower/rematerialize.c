@@ -11,7 +11,7 @@
 
 enum { MOST_COST = 48, MOST_SOURCES = 2, MOST_DEPTH = 32 };
 
-// How a node follows from large tensors that are kept.
+// How a node can be recomputed from large tensors that stay in memory anyway.
 typedef struct Recipe {
     bool exists;
     int cost, depth, source_count;
@@ -80,7 +80,7 @@ static int cost_of(const Node *node) {
     return only_moves && !is_item(node) ? 0 : -1;
 }
 
-// The terms of each of its sums; 0 if the node is no contraction.
+// The number of terms in each sum of a contraction; 0 for any other node.
 static double terms_of(const Node *node) {
     if (!calls(value_node((Node *)node), "stepjit.contract.default")) return 0;
     const Dims *a = &type_of(node->args.items[0])->sizes, *b = &type_of(node->args.items[1])->sizes;
@@ -119,11 +119,11 @@ static bool add_operand(const Rematerializer *r, Recipe *recipe, Value operand) 
     return true;
 }
 
-// A view has a recipe only if what it shows has one.
+// A view has a recipe only if its operand has one.
 static Recipe recipe_of(const Rematerializer *r, const Node *node) {
     const Storage *storage = node->type->storage;
     if (!bytes_of(r, storage) || r->lifetimes[storage->id].escapes) return (Recipe){0};
-    // It is stored again, so to its users it is a source that costs nothing.
+    // The recomputed contraction is stored, so its users count it as a source of no cost.
     if (is_cheap_contraction(r, node)) return (Recipe){true, .source_count = 1, .sources = {storage}};
     int cost = cost_of(node);
     Recipe recipe = {cost >= 0 && (storage->root == node || r->recipes[node->args.items[0].node->id].exists),

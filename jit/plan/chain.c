@@ -5,10 +5,10 @@
 #include "jit/plan/chain.h"
 
 enum {
-    MOST_BLOCK_BYTES = 128 << 10, // that a chain writes for the rows that go through it together
+    MOST_BLOCK_BYTES = 128 << 10, // the most that a chain should write for one block of rows
     FEWEST_GRANULES_A_BLOCK = 8,
     LEAST_CLAIM_CYCLES = 20000,
-    CALLS_A_CLAIM = 32, // a claim is at least as much work as the fixed cost of so many
+    CALLS_A_CLAIM = 32, // a claim's work is at least this many times the chain's cost per call
     SLIGHT = 8,         // a cheap part with under 1/SLIGHT of the work does not set the granule
 };
 
@@ -24,7 +24,7 @@ bool chain_is_whole(const Chain *chain) {
     return sym_is(chain->rows, 1);
 }
 
-// NULL if none is known.
+// A common multiple of two sizes, or NULL if none is known.
 static const Sym *common_multiple(const Sym *a, const Sym *b) {
     if (sym_is_constant(a) && sym_is_constant(b))
         return sym_scale(a, b->hint.integer / gcd(a->hint.integer, b->hint.integer));
@@ -164,7 +164,9 @@ static int64_t known_divisor(const Sym *sym, int64_t power_of_two) {
     return power_of_two;
 }
 
-// A claim must dwarf both its own cost and what the kernels repeat for it. Whole blocks repeat nothing more.
+// The number of granules that a claim is a multiple of. A claim's work must be far more than the cost of
+// claiming and of calling the kernels. A chain with blocks calls them once a block anyway, so only the first
+// counts for it.
 static int64_t grain_of(const Chain *chain) {
     double least =
         chain->block ? LEAST_CLAIM_CYCLES : MAX(LEAST_CLAIM_CYCLES, CALLS_A_CLAIM * chain->cost.per_call);

@@ -7,7 +7,7 @@
 void chain_create(Arena *arena, Kernel *kernel);
 // Moves the kernels of `chain` to the end of `into`.
 void chain_absorb(Arena *arena, Chain *into, Chain *chain);
-// Chooses its block and its grain, and the ranges that its kernels can count on.
+// Chooses the chain's block size and claim size, and sets each kernel's `alignment`.
 void chain_finish(Chain *chain, const Core *core);
 
 typedef struct Part {
@@ -18,11 +18,11 @@ typedef struct Part {
 // A proposal to merge a kernel's own chain with those that it depends on. If their rows cannot be aligned,
 // the merged chain has a single row, and so runs on one thread.
 typedef struct Merger {
-    Vec(Part) parts; // the kernel's first
+    Vec(Part) parts; // the kernel's own chain comes first
     Chain merged;    // without its kernels
 } Merger;
 
 Merger merger_begin(Arena *arena, Kernel *kernel, const Kernels *earlier);
-// Whether it is faster than a barrier between the kernel and the others.
+// Whether the merged chain is faster than its parts with a barrier between them.
 bool merger_pays(const Merger *merger, int cores);
 void merger_commit(Arena *arena, const Merger *merger);

@@ -6,18 +6,18 @@
 // Below this many cycles, sharing work costs more than it saves.
 enum { WORK_WORTH_A_BARRIER = 4000, WORK_WORTH_THREADS = 30000 };
 
-// Of a kernel, or of a chain of them.
+// The cost of a kernel, or of a chain of them.
 typedef struct Cost {
-    double work;      // that one thread would need for all of it
-    double redundant; // more work, which dividing it into units has added
-    double per_call;  // more again for each range of units that a thread takes, such as packing an operand
+    double work;      // cycles for one thread to do all of it
+    double redundant; // extra cycles that come from dividing it into units
+    double per_call;  // extra cycles for each range of units that a thread takes, as to pack an operand
 } Cost;
 
 static inline Cost cost_add(Cost a, Cost b) {
     return (Cost){a.work + b.work, a.redundant + b.redundant, a.per_call + b.per_call};
 }
 
-// Until the last core is done, if it has this many equal units.
+// The cycles until the last core is done, if the work is divided into `units` equal parts.
 static inline double cost_duration(Cost cost, int64_t units, int cores) {
     units = MAX(1, units);
     return (cost.work + cost.redundant) * (double)ceil_div(units, cores) / (double)units + cost.per_call;

@@ -1,3 +1,4 @@
+// Builds expressions, and rewrites the strides of their accesses.
 #include "jit/plan/expr.h"
 
 const Expr *expr_number(const Sym *number) {

@@ -17,7 +17,7 @@ typedef struct Buffer {
 
 typedef struct Expr Expr;
 
-// Element offset + sum of strides[d] * index[d] + indirect.
+// Addresses the element at offset + sum of strides[d] * index[d] + indirect.
 typedef struct Access {
     Buffer *buffer;
     const Sym *offset;
@@ -28,7 +28,7 @@ typedef struct Access {
 
 typedef enum ExprKind {
     EXPR_NUMBER,
-    EXPR_POSITION, // the offset that `access`, which has no buffer, stands for
+    EXPR_POSITION, // the element index that `access` computes; that access has no buffer
     EXPR_LOAD,
     EXPR_APPLY,   // a pointwise primitive, on operands of the dtypes that it computes in
     EXPR_CONVERT, // rounds. A value of half precision is always rounded, though its register is an f32
@@ -47,7 +47,7 @@ struct Expr {
 };
 
 const Expr *expr_number(const Sym *number);
-const Expr *expr_load(Arena *arena, Access access); // or the position, without a buffer
+const Expr *expr_load(Arena *arena, Access access); // an EXPR_POSITION if the access has no buffer
 // `cost` is that of the operator alone.
 const Expr *expr_apply(Arena *arena, const Op *op, sj_dtype dtype, int cost, const Expr *const *operands);
 const Expr *expr_convert(Arena *arena, const Expr *expr, sj_dtype dtype);
@@ -55,10 +55,11 @@ const Expr *expr_convert(Arena *arena, const Expr *expr, sj_dtype dtype);
 // A load whose address is affine.
 bool expr_is_plain_load(const Expr *expr);
 
-// Changes an access's buffer, offset or strides, or declines.
+// Rewrites an access's buffer, offset or strides. Returns false if the change cannot be expressed with
+// strides.
 typedef bool Restride(Access *access, const void *how);
-// Restrides the access and those under its indirect offset, or every access in an expression (NULL if one
-// declines).
+// These apply `restride` to an access and to those in its indirect offset, or to every access in an
+// expression. They return false or NULL if it fails for any of them.
 bool access_restride(Arena *arena, Access *access, Restride *restride, const void *how);
 const Expr *expr_restride(Arena *arena, const Expr *expr, Restride *restride, const void *how);
 
@@ -70,10 +71,10 @@ Restride restride_reshape;
 Restride restride_permute; // by an Order
 
 typedef Vec(const Access *) Accesses;
-// Adds its loads and positions. `expr` may be NULL.
+// Appends the accesses of all loads and positions in `expr`, which may be NULL.
 void expr_find_accesses(Arena *arena, const Expr *expr, Accesses *accesses);
 
-// Whether it can change from one round of the loop to the next.
+// Whether the value can change from one iteration of the loop to the next.
 bool expr_varies(const Expr *expr, int loop);
 
 // Whether the two name the same element at every position.

@@ -5,12 +5,12 @@
 // at the same element. Levels rule out cycles: a kernel's level is above that of all it depends on.
 #include "jit/plan/plan.h"
 
-// LLVM's time grows faster than the length of a loop's body.
+// A kernel's size is limited, since LLVM's compile time grows faster than the length of a loop's body.
 enum { MOST_STATEMENTS = 48, MOST_LOADS = 256, RECENT_KERNELS = 6 };
 
 typedef struct History {
     Kernels writers, readers;
-    const Buffer *partner; // of a late value: a routine's result whose epilogue will read the value
+    const Buffer *partner; // for a rematerialized value: the routine result whose epilogue reads it
 } History;
 
 typedef struct Depth {
@@ -25,14 +25,14 @@ typedef struct Fuser {
     History *histories; // by Buffer.memory
     Depth *depths;      // by kernel id
     Kernels fallible;   // kernels that can fail, from the last host call on
-    bool is_small;      // too small for threads, so that fewer kernels are all that counts
+    bool is_small;      // the step is too small for threads, so only the number of kernels matters
     int marks;
 } Fuser;
 
 typedef struct Touch {
     const Access *access;
     bool writes;
-    bool is_elementwise; // each position of the loops has an element of its own, or only reads
+    bool is_elementwise; // it is a read, or each iteration writes an element of its own
     bool is_concat_part;
 } Touch;
 
@@ -140,7 +140,8 @@ static bool loops_agree(const Fuser *f, const Kernel *kernel, const Statement *s
     return f->is_small || !dim_in(ordered | kernel->ordered, 0);
 }
 
-// Whether a late statement would run too early in this kernel, and so hold its memory after all.
+// Whether joining this kernel would run a rematerialized statement early, so that its result stays in memory
+// after all.
 static bool would_be_early(const Fuser *f, const Kernel *kernel, const Statement *statement) {
     if (!statement->is_late) return false;
     FOR_EACH (member, kernel->statements)

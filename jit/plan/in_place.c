@@ -9,7 +9,7 @@
 typedef struct Traffic {
     const Statement *last_reader, *first_writer;
     bool is_reduced;       // a reduction reads it, so no fusion can keep it out of memory
-    bool is_written_early; // before something that can fail
+    bool is_written_early; // it is written before a check or a host call, which can fail
     int writers;
 } Traffic;
 
@@ -76,7 +76,8 @@ static void move_into(Buffer *temporary, const Buffer *input) {
     temporary->index = input->index;
 }
 
-// Moves the source of a write-back into its input if that is safe. True if the copy is then needless.
+// Places the temporary that a write-back copies in the input's own memory, if that is safe. Returns true if
+// the copy is then unnecessary.
 static bool build_in_place(const Plan *plan, const Traffic *traffic, Statement *copy) {
     if (!copies_whole(copy)) return false;
     const Buffer *input = copy->target.buffer;

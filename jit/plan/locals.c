@@ -49,7 +49,8 @@ static int64_t take_place(Locals *locals, int64_t bytes) {
             locals->spare.items[i] = locals->spare.items[i + 1];
         return place.offset;
     }
-    // An odd number of cache lines, so that equal places of equal buffers do not compete for a cache's sets.
+    // Each local takes an odd number of cache lines, so that equal offsets in buffers of equal size map to
+    // different cache sets.
     int64_t offset = locals->bytes;
     locals->bytes += round_up(bytes, CACHE_LINE) | CACHE_LINE;
     return offset;

@@ -12,8 +12,8 @@ typedef Vec(Buffer *) Buffers;
 // A temporary's uses in one phase.
 typedef struct Stay {
     int phase;
-    const Chain *chain;   // NULL unless one chain has them all
-    const Sym *row_bytes; // NULL unless they all keep to the same rows
+    const Chain *chain;   // NULL unless all these uses are in one chain
+    const Sym *row_bytes; // NULL unless all these uses divide the buffer into the same rows
 } Stay;
 
 typedef struct Life {

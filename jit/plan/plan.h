@@ -6,7 +6,8 @@
 //                rows through all of them a block at a time, while they are in cache, and without a barrier
 //     phase      chains that are independent of one another, followed by a barrier; or else one host call
 //
-// Chains and phases are chosen for the target's cores, but no sum is, and any number of threads can run them.
+// Chains and phases are chosen for the target's number of cores, but the order of a sum never depends on it,
+// and any number of threads can run a plan.
 #pragma once
 
 #include "jit/plan/cost.h"
@@ -74,13 +75,13 @@ struct Statement {
     bool is_concat_part;    // of a concatenation, so it writes no element that another part does
 };
 
-// One way in which a kernel touches a buffer.
+// A summary of all of a kernel's accesses to one buffer.
 typedef struct Use {
     Buffer *buffer;
     bool writes;
     bool is_concat_part; // it only stores parts of a concatenation
-    const Sym *elements; // at most this many
-    const Sym *pitch;    // unit i of the kernel's extent touches only the i-th run of so many; or NULL
+    const Sym *elements; // an upper bound on the elements that it touches
+    const Sym *pitch;    // unit i of the extent touches only [i * pitch, (i + 1) * pitch); or NULL
 } Use;
 
 enum { TRANSPOSED_RUN = CACHE_LINE / sizeof(float) };
@@ -91,14 +92,15 @@ struct Kernel {
     Dims sizes;
     DimSet ordered; // the loops that are reduced or scattered over
     Kernels after;
-    bool can_fail, commits; // the latter writes to an input, so it runs only once nothing can fail
+    bool can_fail, commits; // one that commits writes to an input, so it runs once nothing can fail
 
     // Threads share the range [0, extent), best in multiples of `granule`.
     const Sym *extent;
     int64_t granule;
     bool collapses; // the extent counts through its two outermost loops, since the first is too short
-    // At most one loop, which goes innermost TRANSPOSED_RUN rounds at a time. Some access has its cache lines
-    // along that loop, and not along the vectors.
+    // The loop that is tiled because the kernel transposes; at most one. It is moved innermost,
+    // TRANSPOSED_RUN iterations at a time, since some access is contiguous along it and not along the
+    // vectorized loop.
     DimSet tiled;
     Cost cost;
     const void *schedule; // what its routine has decided, for its generator
@@ -115,7 +117,7 @@ struct Chain {
     Kernels kernels;
     const Sym *rows;        // enough for the extent of each kernel
     int64_t granule, block; // in rows; a block of 0 is all that a thread has claimed
-    int64_t grain, shift;   // as shares.h has them
+    int64_t grain, shift;   // see sjx_chain_ in shares.h
     Cost cost;
 };
 
@@ -136,11 +138,11 @@ typedef struct MemoryRegion {
     int64_t start, length; // in its stack's units
 } MemoryRegion;
 
-// A part of the workspace, for the regions whose bytes are multiples of `unit`.
+// A part of the workspace, for the regions whose sizes are constant multiples of one expression, `unit`.
 typedef struct Stack {
     const Sym *unit;
     int64_t height;
-    Vec(MemoryRegion *) regions; // by their starts
+    Vec(MemoryRegion *) regions; // sorted by `start`
 } Stack;
 
 typedef struct Plan {
@@ -149,7 +151,7 @@ typedef struct Plan {
     const Target *target;
     bool keeps_sums_whole; // in place of splitting long ones among threads
     Vec(Buffer *) buffers;
-    Vec(const Type *) outputs; // the roots of the results that are new tensors
+    Vec(const Type *) outputs; // types of the tensors that are allocated for results
     Vec(Statement *) statements;
     Kernels kernels;
     Vec(Phase) phases;
@@ -177,22 +179,22 @@ void plan_join_serial_phases(Plan *plan);
 
 // The program's order, as far as the dependencies allow.
 Kernels kernels_in_dependency_order(Arena *arena, const Plan *plan);
-int64_t workspace_bytes(const Plan *plan); // by the hints
+int64_t workspace_bytes(const Plan *plan); // at the traced sizes
 void plan_verify(const Plan *plan);
-// The first of the profiler's ranges that the kernel has work of; may be NULL.
+// The name of the first profiler range that any statement of the kernel belongs to, or NULL.
 const char *kernel_range(const Kernel *kernel);
 void plan_print(Text *text, const Plan *plan);
 
 // simulate.c
 
-// Cycles on one core, with nothing repeated for the sake of others, and on all of them together.
+// Predicted cycles on one core, without the work that sharing repeats, and on all the cores together.
 typedef struct Prediction {
     double alone, together;
 } Prediction;
 
-// Also sets that of each phase, unless `phases` is NULL.
+// Also stores each phase's prediction in `phases`, unless that is NULL.
 Prediction plan_predict(const Plan *plan, int cores, Prediction *phases);
-// For the target's cores, with the phases that waste the most.
+// Prints the prediction for the target's cores, and the phases that waste the most time.
 void plan_print_prediction(Text *text, const Plan *plan);
 
 static inline double prediction_efficiency(Prediction prediction, int cores) {
@@ -203,11 +205,11 @@ static inline double prediction_efficiency(Prediction prediction, int cores) {
 
 // What a statement's loops read, positions included, and then its target.
 Accesses statement_accesses(Arena *arena, const Statement *statement);
-// False, changing nothing, if an access declines.
+// Gives the statement new loops. Returns false, and changes nothing, if `restride` fails for any access.
 bool statement_restride(Arena *arena, Statement *statement, const Dims *sizes, Restride *restride,
                         const void *how);
 bool statement_reshape(Arena *arena, Statement *statement, const Dims *sizes);
-// Orders the loops as its memory is ordered, and merges those that can be.
+// Sorts the loops by stride, the largest outermost, and merges neighbours where every access allows it.
 void statement_normalize(Arena *arena, Statement *statement);
 DimSet statement_ordered_loops(const Statement *statement);
 
@@ -216,17 +218,17 @@ DimSet statement_ordered_loops(const Statement *statement);
 // Whether it is a scatter of a few whole rows. Threads then share out the target's rows, and each goes
 // through all the indices to find its own. So it can be chained with what fills the target and what reads it.
 bool kernel_splits_target(const Kernel *kernel);
-// The outermost loop that is neither ordered, nor tiled and short; -1 if there is none, or the target is
-// split.
+// The loop that threads share: the outermost that is neither reduced nor scattered over, nor a short tiled
+// loop. -1 if there is none, or if kernel_splits_target holds.
 int kernel_split_loop(const Kernel *kernel);
-// Sets its extent, granule, cost and uses.
+// Decides how threads share the kernel: sets its extent, granule, cost and uses.
 void kernel_split(const Plan *plan, Kernel *kernel);
-// Whether they must keep their order.
+// Whether two uses must keep their order, because they share memory and one of them writes.
 bool uses_conflict(const Use *a, const Use *b);
 
 // chain.c
 
 // Whether it is a single row, so that each kernel is given all of its extent.
 bool chain_is_whole(const Chain *chain);
-// Of a use that has a pitch: what it touches for one row of the chain.
+// The bytes that a use touches for one row of the chain. The use must have a pitch.
 const Sym *row_bytes(const Kernel *kernel, const Use *use);

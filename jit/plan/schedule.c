@@ -15,7 +15,7 @@ enum { MOST_MERGED = 1024 };
 // The state of a delayed kernel.
 typedef struct Wait {
     int queue; // the length of the run of delayed kernels that ends with it
-    int phase; // the first that it could have
+    int phase; // the earliest phase that it could be placed in
 } Wait;
 
 typedef struct Scheduler {
@@ -51,7 +51,7 @@ static Kernels in_order_of_urgency(Arena *arena, const Plan *plan) {
     return order;
 }
 
-// Each after those that it depends on. Depth first, since fusion can make a kernel depend on a later one.
+// A topological sort. Program order is not enough, since fusion can make a kernel depend on a later one.
 Kernels kernels_in_dependency_order(Arena *arena, const Plan *plan) {
     int *visited = NEW_ARRAY(arena, int, plan->kernels.count); // how many dependencies, or -1 once listed
     Kernels order = {0}, stack = {0}, roots = in_order_of_urgency(arena, plan);

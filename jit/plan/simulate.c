@@ -7,7 +7,7 @@
 
 enum {
     HANDOVER_CYCLES = 300, // for a cache line to pass from one core to another
-    CLAIM_CYCLES = 60,     // of a thread's own share
+    CLAIM_CYCLES = 60,     // for a thread to claim rows of its own share
     FORK_CYCLES = 4000,    // to start an OpenMP region and to end it, besides a handover for each thread
 };
 
@@ -35,7 +35,7 @@ static double claim_cycles(const Chain *chain, sjx_range_ claim) {
            calls * chain->cost.per_call;
 }
 
-// The cycles of the next claim; 0 if there is none.
+// Makes the next claim on an owner's shares, and returns its cycles; 0 if nothing is left.
 static double next_claim(const Phase *phase, Cursor *cursor, int owner, int owners) {
     for (; cursor->chain < phase->chains.count; *cursor = (Cursor){cursor->chain + 1}) {
         const Chain *chain = phase->chains.items[cursor->chain];

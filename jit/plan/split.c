@@ -4,7 +4,7 @@
 // Bytes that one core moves through its caches in a cycle, and instructions that it retires.
 static const double BYTES_A_CYCLE = 16, INSTRUCTIONS_A_CYCLE = 2;
 enum { CALL_CYCLES = 20 };
-enum { FEWEST_RUNS = 4 }; // of a tiled loop, for threads to share that one
+enum { FEWEST_RUNS = 4 }; // threads share a tiled loop only if it has at least this many tiles
 
 // When threads split a scatter's target, each block of it scans all the indices. That pays only with few
 // indices and long blocks; and if the number of indices is symbolic, only with a small target.
@@ -33,6 +33,8 @@ int kernel_split_loop(const Kernel *kernel) {
     return -1;
 }
 
+// The access's stride along `loop`, if iteration i stays within elements [i * stride, (i + 1) * stride); else
+// NULL.
 static const Sym *pitch_of(const Access *access, const Dims *sizes, int loop) {
     if (loop < 0 || sym_is(access->strides.at[loop], 0)) return NULL;
     const Sym *pitch = access->strides.at[loop],
@@ -52,7 +54,7 @@ static bool is_virtual(const Kernel *kernel, const Buffer *buffer) {
     return false;
 }
 
-// Records the access in the kernel's uses. `use` has its flags.
+// Merges the access into the kernel's uses. The caller has set `writes` and `is_concat_part` in `use`.
 static void add_use(Arena *arena, Kernel *kernel, const Access *access, const Dims *sizes, int loop,
                     Use use) {
     if (!access->buffer || is_virtual(kernel, access->buffer)) return;
@@ -126,8 +128,9 @@ static bool gains_by_collapsing(const Plan *plan, const Kernel *kernel) {
            cost_duration(kernel->cost, sizes[0]->hint.integer, cores);
 }
 
-// The loop along which an access has its cache lines, if each lane has a line of its own, and too many lines
-// pass before the loops come back to one for it to be in L1 still. Large strides leave L1 few of its sets.
+// The loop to tile for a transposing access, or the empty set. Such an access touches a new cache line in
+// each lane, and is contiguous along an outer loop. That loop is tiled if the lines would be evicted before
+// it returns to them. Only a quarter of L1 is counted, since large strides map to few of its sets.
 static DimSet loop_to_tile(const Access *access, const Dims *sizes, int64_t l1_bytes) {
     int64_t line = CACHE_LINE / (int64_t)sj_dtype_size(access->buffer->dtype), least = line, lines = 1;
     int last = sizes->rank - 1, loop = -1;

@@ -57,7 +57,7 @@ void statement_normalize(Arena *arena, Statement *statement) {
             const Sym *const *strides = (*access)->strides.at;
             merges = merges && sym_same(strides[order.at[i - 1]], sym_mul(strides[order.at[i]], size));
         }
-        // A merged loop steps as the inner one did.
+        // A merged loop takes the strides of the inner loop.
         if (merges) size = sym_mul(sizes.at[--sizes.rank], size);
         innermost.at[sizes.rank] = order.at[i];
         dims_push(&sizes, sym_resolve(size));

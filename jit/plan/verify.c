@@ -8,7 +8,7 @@
 typedef struct Usage {
     int phase;
     const Chain *chain;   // NULL if several
-    const Sym *row_bytes; // NULL unless every use keeps to the same rows
+    const Sym *row_bytes; // NULL unless every use divides the buffer into the same rows
     bool is_written, only_by_parts, was_ever_written;
 } Usage;
 
@@ -16,12 +16,11 @@ typedef struct Verifier {
     const Plan *plan;
     Usage *usages;            // by Buffer.memory
     const Buffer **occupants; // by region
-    const Use *
-        *tenants;  // of the threads' scratch, by cache line: the latest use of the local that starts there
-    bool *has_run; // by kernel id
+    const Use **tenants;      // by cache line of scratch: the latest use of the local that starts there
+    bool *has_run;            // by kernel id
 } Verifier;
 
-// Whether the use comes after those of the phase so far, on whichever thread has its rows.
+// Whether the use is ordered after this phase's earlier uses, because the same thread does both for each row.
 static bool follows(const Usage *earlier, const Kernel *kernel, const Use *use) {
     return kernel->chain && earlier->chain == kernel->chain &&
            (chain_is_whole(kernel->chain) ||
@@ -81,7 +80,7 @@ static void verify_kernel(const Verifier *v, const Kernel *kernel, const Chain *
     v->has_run[kernel->id] = true;
 }
 
-// From the bottom up, each region must begin above all those of its phases.
+// In order of their starts, each region must begin above all earlier ones that are live in any of its phases.
 static void verify_stack(const Stack *stack, int64_t *heights) {
     FOR_EACH (entry, stack->regions) {
         const MemoryRegion *region = *entry;

@@ -1,8 +1,8 @@
 // Lays the regions out in the workspace, so that those that are not in use at once can overlap.
 //
 // Sizes may be symbolic, but most are multiples of a few expressions: 1, the batch, the batch times the
-// length. The multiples of one such unit form a stack, which is packed like constant sizes, and holds for any
-// value.
+// length. The regions that are multiples of one such unit form a stack. It is packed as if the sizes were
+// constants, and the layout is valid for any value of the unit.
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,7 +32,7 @@ static void remove_hole(Holes *holes, Hole *hole) {
     memmove(hole, hole + 1, (holes->items + holes->count - hole) * sizeof *hole);
 }
 
-// In the smallest hole that is large enough, or else on top.
+// Allocates in the smallest hole that is large enough, or else on top of the stack, and returns the start.
 static int64_t take(Stack *stack, Holes *holes, int64_t length) {
     Hole *best = NULL;
     for (int i = MAX(0, holes->count - MOST_HOLES_TRIED); i < holes->count; i++) {
@@ -105,9 +105,10 @@ static void pack_by_birth(Stack *stack) {
     qsort(regions, count, sizeof(MemoryRegion *), by_start);
 }
 
-// Each goes as low as it fits among those that are in use with it. False if one would end above `limit`.
+// Places the regions longest first, each at the lowest start that overlaps no region that is live at the same
+// time. Returns false if one would end above `limit`.
 static bool pack_by_length(Stack *stack, int64_t limit) {
-    MemoryRegion **regions = stack->regions.items; // those before the next are in order of their starts
+    MemoryRegion **regions = stack->regions.items; // the placed ones are kept sorted by start
     qsort(regions, stack->regions.count, sizeof(MemoryRegion *), longest_first);
     stack->height = 0;
     for (int next = 0; next < stack->regions.count; next++) {

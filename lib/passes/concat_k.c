@@ -1,8 +1,8 @@
 // Concatenates a sum of shallow products along their depth, K.
 //
-// A weight that a loop uses in each round has for its gradient a sum of products, each only as deep as the
-// batch. Laid end to end they are one deep product, which keeps its sums in registers and not in memory. The
-// gradient of its bias is likewise a sum of sums of rows, and those are the same rows.
+// If a loop uses a weight in each iteration, the weight's gradient is a sum of products, each only as deep as
+// the batch. Concatenated, they are one deep product, which keeps its sums in registers and not in memory.
+// The bias's gradient is likewise a sum of sums over rows, and it can share the concatenated rows.
 #include "lib/ops/compose.h"
 #include "lib/passes/passes.h"
 #include "lib/passes/sums.h"
@@ -18,7 +18,7 @@ static const Value *shallow_operands(Value term) {
     if (is_transposed || !calls(term, "stepjit.product.default")) return NULL;
     const Value *operands = term.node->args.items;
     double rows = (double)size_of(term, 0)->hint.integer, columns = (double)size_of(term, 1)->hint.integer;
-    // Copying its operands must move less than adding up its result.
+    // Concatenating the operands must move fewer elements than adding up the result does.
     return (double)size_of(operands[0], 1)->hint.integer * (rows + columns) < rows * columns ? operands
                                                                                              : NULL;
 }
@@ -61,7 +61,7 @@ static Value as_one_product(Retrace *retrace, const Node *sum, Value terms) {
     return total;
 }
 
-// The matrix whose rows a term adds up, under any views that keep its sizes but for a 1; else None.
+// If a term is a sum over the rows of a matrix, perhaps under a view, returns that matrix; else None.
 static Value summed_rows(Value term) {
     if (calls(term, "aten.view.default")) term = term.node->args.items[0];
     bool sums_rows = calls(term, "stepjit.sum.default") && rank_of(term) == 2 &&

@@ -26,7 +26,8 @@ static const Sym *integer_of(SymTable *table, Value value) {
     return value.kind == VALUE_SYM ? value.sym : sym_int(table, value.number.integer);
 }
 
-// Matches the window of an overwrite to the whole, dimension by dimension. All but one must be alike.
+// Recognises zeros that are overwritten in one slice: the written window must equal the whole tensor in all
+// dimensions but one.
 static Term as_term(SymTable *table, Value value) {
     Term dense = {value, -1}, slice = dense;
     if (!calls(value, "stepjit.overwrite.default") || !is_zeros(value.node->args.items[0])) return dense;

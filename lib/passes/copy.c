@@ -4,7 +4,8 @@
 #include "lib/trace/leaf.h"
 #include "lib/trace/replay.h"
 
-// A Replay serves for its values, its bindings and its strings.
+// Deep copies of graphs. A Replay holds the map from old nodes and symbols to new ones, and copies the
+// strings.
 static const Type *copy_input_type(Replay *replay, const Type *type, Node *root) {
     if (!type) return NULL;
     Graph *graph = replay->t->graph;

@@ -24,7 +24,8 @@ static void substitute(Value *value, Node *const *replacements) {
     for (int i = 0; i < value->count; i++) substitute(&value->items[i], replacements);
 }
 
-// What a copy or a view shows just as it is: its operand, or a view's operand's; else NULL.
+// For a copy or a view that changes nothing, the earlier node that it equals: its operand, or one further up
+// a chain of views. NULL for any other node.
 static Node *shown_as_is(const Node *node) {
     enum { MOST_VIEWS = 4 };
     if (!(node->op->traits & (OP_COPY | OP_ALIASES)) || !node->type->storage ||

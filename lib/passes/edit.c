@@ -1,3 +1,5 @@
+// In-place edits of a graph: the journal that undoes them, the upkeep of the node index, and type inference
+// for changed nodes.
 #include "lib/passes/edit.h"
 
 #include <string.h>
@@ -5,7 +7,7 @@
 #include "lib/ops/compose.h"
 #include "lib/passes/passes.h"
 
-// Either some bytes were overwritten, or a node was taken from ahead of `next`.
+// A journal entry: either the old contents of some bytes, or a node that was unlinked from ahead of `next`.
 typedef struct Change {
     void *place;
     const void *bytes;
@@ -18,7 +20,8 @@ static void forget_index(Editor *editor) {
     editor->index = NULL;
 }
 
-// Calls may share a nest, in which an operand is to be overwritten for only one of them.
+// Gives the node its own copy of each list argument. Calls may share a list, and an edit must change only one
+// of them.
 static void unshare_nests(Graph *graph, Node *node) {
     FOR_EACH (argument, node->args)
         if (is_nest(*argument)) *argument = value_copy(graph->arena, *argument);

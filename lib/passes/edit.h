@@ -23,8 +23,8 @@ typedef struct Edit {
     NodeIndex *index;
     Trace *t;    // records into the graph, ahead of t->before
     Nodes added; // since edit_seek, as far as edit_absorb has seen them
-    int known;   // the id of the first node that it has not
-    // As they were
+    int known;   // the id of the first node that edit_absorb has not seen
+    // The state before the edit, for edit_undo
     Graph original;
     int symbol_count, guard_count;
     Vec(struct Change) journal;
@@ -42,11 +42,12 @@ Edit *edit_begin(Arena *scratch, sj_graph *owner);
 void edit_undo(Edit *edit);
 void edit_end(Edit *edit);
 
-// What is recorded next goes ahead of `before`, in the range of `like` and with gradients as they were there.
+// Sets the insertion point ahead of `before`. New nodes take their source place, profiler range and gradient
+// mode from `like`.
 void edit_seek(Edit *edit, Node *before, const Node *like);
 // Indexes what has been recorded. That must come before any of the changes below.
 void edit_absorb(Edit *edit);
-// Drops what was recorded in vain, and clears what autograd has left.
+// Removes the auxiliary nodes that were recorded but not used, and clears autograd's state.
 void edit_tidy(Edit *edit);
 
 // A node's value as operators take it: a nest is given as new getitem nodes, which go if they are not used.
@@ -71,6 +72,6 @@ typedef struct Substitution {
 
 typedef Vec(Substitution) Substitutions;
 
-// From t->before on, nodes use the values in place of the nodes, and get their metadata anew where it
-// changes. A value is copied first where later nodes could tell the difference, by its strides or by a write.
+// Replaces the uses of each node by its value, from t->before on, and infers types again where they change. A
+// value is copied first if later nodes could tell it from the node, by its strides or through a write.
 void edit_substitute(Edit *edit, Substitution *substitutions, int count);

@@ -26,7 +26,7 @@ typedef struct Functionalizer {
     Retrace retrace;
     const Graph *graph;
     Tracked *storages;  // by id
-    int *versions_seen; // by node id: that of its storage which its new value reflects
+    int *versions_seen; // by node id: the version of its storage that its new value reflects
     int versions;
 } Functionalizer;
 
@@ -66,7 +66,7 @@ static Value own_input(const Functionalizer *f, const Input *input) {
     return value_node(f->retrace.t->graph->inputs.items[input->node->input].node);
 }
 
-// Elements from `start`, the address of the first of any tensor in its group.
+// An input's offset in elements from `start`, the lowest address of any input in its group.
 static const Sym *place_in_group(const Functionalizer *f, const Input *member, int64_t start) {
     return sym_int(f->graph->symbols,
                    (member->address - start) / (int64_t)sj_dtype_size(member->node->type->dtype));

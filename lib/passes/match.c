@@ -1,4 +1,5 @@
-// A root of the pattern decides everything that it uses, so only the choice of the roots needs backtracking.
+// Matches a pattern against a graph. Binding a root of the pattern determines all the nodes that it uses, so
+// only the choice of the roots needs backtracking.
 #include "lib/passes/match.h"
 
 #include <string.h>
@@ -25,7 +26,7 @@ Pattern pattern_of(Arena *arena, const Graph *graph, bool ignore_literals) {
     return pattern;
 }
 
-// A symbolic number of the pattern, which is compared once the nodes have told what the symbols are.
+// A symbolic number in the pattern. Its comparison waits until the matched nodes have bound the symbols.
 typedef struct Postponed {
     const Sym *sym;
     Value value;
@@ -149,7 +150,7 @@ static Nodes users_like(Search *search, const Nodes *operands, const Node *wante
     return users;
 }
 
-// The fewest nodes among which the match of any operand in `value` is known to be; else NULL.
+// The smallest known set of candidates for any operand in `value`, or NULL if none is known.
 static const Nodes *narrowest(Nodes *const *known, Value value) {
     const Nodes *best = value.kind == VALUE_NODE ? known[value.node->id] : NULL;
     for (int i = 0; i < value.count; i++) {
@@ -159,8 +160,8 @@ static const Nodes *narrowest(Nodes *const *known, Value value) {
     return best;
 }
 
-// What an unbound root may stand for, in the graph's order. Where it builds on anything that is bound, the
-// users of that lead to it.
+// The candidates for an unbound root, in the graph's order. If the root depends on nodes that are already
+// bound, they are found through those nodes' users; otherwise every call of its operator is one.
 static Nodes candidates_for(Search *search, const Node *root) {
     Nodes **known = NEW_ARRAY(search->arena, Nodes *, search->pattern->graph->node_count);
     for (const Node *wanted = search->pattern->graph->first; wanted != root->next; wanted = wanted->next) {

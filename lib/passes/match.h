@@ -19,7 +19,7 @@ typedef struct Match {
     const bool *is_bound;
 } Match;
 
-// Whether to take a match, and look no further.
+// Returns true to accept a match, which ends the search.
 typedef bool MatchJudge(const Match *match, void *user);
 
 // Offers `judge` each match whose first root is `anchor`, until it takes one. Nodes from the id `limit` on

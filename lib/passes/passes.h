@@ -23,7 +23,8 @@ void eliminate_dead_code(Graph *graph);
 
 // These take a functional graph of primitives, and give it back if they find nothing to do.
 
-// Lets a window on an overwrite read what was written there, or what was there before.
+// Store forwarding: a read through a view of an overwritten tensor takes the value that was written there, or
+// the tensor from before the write if the two do not overlap.
 Graph *forward_stores(sj_context *context, Graph *graph);
 // Masks the products of which only some rows are needed, or some steps of depth are not zero, if their other
 // sides have at least `long_side` elements. `decomposes` accepts the operators that the result may not have.

@@ -1,3 +1,5 @@
+// Builds a new graph by calling an old graph's operators again in a new trace. Decomposition is one such
+// retrace.
 #include "lib/passes/retrace.h"
 
 #include "lib/passes/passes.h"
@@ -29,7 +31,8 @@ static bool same_layout(const Type *a, const Type *b) {
            dims_same(&a->strides, &b->strides);
 }
 
-// Whether a shape rule would see no difference, if it does not look at where a tensor lies.
+// Whether two values have the same dtypes, sizes and strides, so that a shape rule that ignores storage and
+// offset gives the same type for both.
 static bool looks_alike(Value old, Value new) {
     if (old.kind != new.kind || old.count != new.count) return false;
     for (int i = 0; i < old.count; i++)
@@ -38,7 +41,8 @@ static bool looks_alike(Value old, Value new) {
     return old.node->type->storage && same_layout(old.node->type, new.node->type);
 }
 
-// Most of a graph is pointwise, and most of that passes through unchanged.
+// Whether the new node can copy the old one's type without running its shape rule. This is the common case,
+// as most nodes are pointwise and keep their operands' layouts.
 static bool keeps_its_type(const Trace *t, const Node *node, Value args) {
     return node->op->pointwise && !node->op->compose && !t->decompositions.count && !t->leaves.count &&
            node->type->kind == TYPE_TENSOR && looks_alike(node->args, args);

@@ -14,5 +14,5 @@ Retrace retrace_begin(sj_context *context, const Graph *graph);
 Value retrace_value(const Retrace *retrace, Value value);
 // Calls an old node's operator on `args`, at the node's place, and notes the result.
 Value retrace_call(Retrace *retrace, const Node *node, Value args);
-// Calls all of them, and finishes the new graph.
+// Retraces every call of the old graph, and finishes the new one.
 Graph *retrace_all(Retrace *retrace, const Graph *graph);

@@ -27,7 +27,7 @@ typedef struct Site {
     NodeIndex *index;
     const Match *match;
     Nodes matched;          // in the graph's order
-    Table members, outputs; // the same as a set, and those of them that the pattern returns
+    Table members, outputs; // `matched` as a set, and those of its nodes that the pattern returns
     Aliases aliases;
     Value inputs;
 } Site;
@@ -58,7 +58,7 @@ static bool is_only_taken_apart(const Site *site, const Node *node) {
     return true;
 }
 
-// Tracing takes every result apart, whether or not it is used.
+// Adds to the match the unused getitem nodes of its calls. Tracing makes one for every result, used or not.
 static void add_unused_items(Site *site) {
     for (int i = 0; i < site->matched.count; i++) {
         if (map_get(&site->outputs, site->matched.items[i])) continue;
@@ -127,8 +127,8 @@ static bool keep_their_order(Aliases *aliases, const Node *a, const Node *b) {
            disturbs(aliases, a, b) || disturbs(aliases, b, a);
 }
 
-// The replacement allows for the dependences that the pattern shows. Others, as when two arguments stand for
-// one memory, would be lost.
+// Whether every ordering constraint among the matched nodes is also in the pattern. The replacement respects
+// only those, so any other, as when two arguments share memory, would be lost.
 static bool depends_as_the_pattern_does(Rewriter *rewriter, Site *site) {
     const Match *match = site->match;
     FOR_NODES (first, rewriter->pattern.graph) {
@@ -146,7 +146,8 @@ static bool depends_as_the_pattern_does(Rewriter *rewriter, Site *site) {
 
 typedef enum Crossing { CROSSES_NOTHING, CROSSES_OTHER_WRITES, CROSSES_CONFLICT } Crossing;
 
-// What the matched nodes pass on their way to just ahead of `place`.
+// Whether moving the matched nodes to just ahead of `place` takes them past a write, or past a node that they
+// conflict with.
 static Crossing crossing_to(Site *site, const Node *place) {
     Crossing crossing = CROSSES_NOTHING;
     FOR_EACH (moved, site->matched) {
@@ -236,8 +237,8 @@ static void replace(Rewriter *rewriter, const Site *site, Node *place) {
     Substitutions pairs = {0};
     pair_results(site->arena, expected, is_one_of_one ? given.items[0] : given, site->match, &pairs);
 
-    // The matched nodes stay until their outputs are replaced, to tell what those alias, but ahead of the
-    // place.
+    // The matched nodes are moved to just ahead of the insertion point. They stay in the graph until their
+    // outputs are replaced, since the alias analysis needs them.
     edit_absorb(edit);
     while (is_matched(site, edit->t->before)) edit->t->before = edit->t->before->next;
     FOR_EACH (node, site->matched) edit_move(edit, *node, edit->t->before);
@@ -276,7 +277,7 @@ static const Graph *pattern_graph(Arena *arena, sj_site site, sj_context *contex
     return traced->graph;
 }
 
-// Better an error than a pattern that silently never matches.
+// Refuses a pattern with an operator that is always inlined, which would silently never match.
 static void require_recordable(const Graph *pattern) {
     FOR_NODES (node, pattern) {
         ERROR_PLACE(node->site, node->subject);

@@ -19,7 +19,8 @@ static bool is_outermost(Value matrix, int dim) {
            strides->at[dim]->hint.integer >= strides->at[1 - dim]->hint.integer;
 }
 
-// A power of two, so that the pieces of different layers nest. 0 if the node is to stay as it is.
+// The depth of each piece, or 0 if the node is not to be split. It is a power of two, so that the pieces of
+// different layers line up.
 static int64_t piece_length(Node *node) {
     Value result = value_node(node);
     if (!calls(result, "stepjit.product.default") || rank_of(result) != 2 ||

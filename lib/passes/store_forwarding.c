@@ -10,8 +10,9 @@
 
 enum { MOST_WRITES_PASSED = 16 };
 
-// Two windows of one geometry, `distance` elements apart, interleave without touching if the inner dimensions
-// of one end before those of the other begin, and both fit between two steps of the outer ones.
+// Whether two windows with the same sizes and strides, `distance` elements apart, are disjoint. They are if
+// the inner dimensions of one end before those of the other begin, and both fit within one step of the outer
+// dimensions.
 static bool lie_apart(const Type *window, const Sym *distance) {
     if (distance->hint.integer < 0) distance = sym_scale(distance, -1);
     Order order = order_of_strides(&window->sizes, &window->strides, 1);

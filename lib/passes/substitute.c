@@ -1,4 +1,4 @@
-// Putting values in the place of nodes, and the public edits.
+// Replaces the uses of nodes by other values, and implements the public functions that edit a graph.
 #include "lib/graph/aliases.h"
 #include "lib/ops/compose.h"
 #include "lib/passes/edit.h"
@@ -8,7 +8,7 @@ static bool is_later(const Edit *edit, const Node *node) {
     return !index_precedes(edit->index, node, edit->t->before);
 }
 
-// Keeping what later nodes can tell
+// Preserving the strides and the aliasing that later nodes can observe
 
 // Whether something that is computed from `node` is a view, and so may depend on its strides.
 static bool is_viewed_later(const Edit *edit, Node *node) {
@@ -48,8 +48,8 @@ static bool is_used_later(const Edit *edit, const Node *node) {
     return false;
 }
 
-// Whether its memory can also be reached by another way than through it, from t->before on. It can if it is
-// an input's, or if a later node uses something else on it that came earlier.
+// Whether the node's memory is also reachable through another value, from t->before on. It is if it belongs
+// to an input, or if a later node uses an earlier alias of it.
 static bool is_shared(const Edit *edit, Aliases *aliases, const Node *node) {
     const Nodes *region = aliases_of(aliases, node);
     FOR_EACH (other, *region)
@@ -59,7 +59,7 @@ static bool is_shared(const Edit *edit, Aliases *aliases, const Node *node) {
     return false;
 }
 
-// A later write must reach the same values as it did.
+// Clones the replacement if need be, so that a later write changes the same values as it did before.
 static Value aliased_like(Edit *edit, Value value, Node *node, bool is_taken) {
     Trace *t = edit->t;
     if (value.kind != VALUE_NODE || (value.node->type && !is_tensor(value)) || !edit->index->has_writes)
@@ -80,9 +80,10 @@ static Value aliased_like(Edit *edit, Value value, Node *node, bool is_taken) {
     return is_visible ? Call("aten.clone", value) : value;
 }
 
-// Passing a change on
+// Propagating a change to the users
 
-// The nodes whose operands have changed: a heap, as each must be seen to after all before it.
+// The nodes whose operands have changed. It is a heap in graph order, since a node must be updated after its
+// operands.
 typedef struct Pending {
     Edit *edit;
     Arena *arena;

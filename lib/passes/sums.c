@@ -1,3 +1,4 @@
+// Finds trees of additions in a graph and flattens them into lists of terms, for concat_k and concat_slices.
 #include "lib/passes/sums.h"
 
 #include "lib/ops/compose.h"
@@ -33,7 +34,8 @@ static bool *find_inner_sums(Arena *arena, Graph *graph) {
     return is_inner;
 }
 
-// Without recursion, as the sum may be as deep as a loop was long.
+// The terms of a tree of additions, from left to right. It does not recurse, since the tree may be as deep as
+// a loop was long.
 static Value terms_of(Arena *arena, const bool *is_inner, Node *sum) {
     Vec(Value) terms = {0};
     Vec(Node *) pending = {0};

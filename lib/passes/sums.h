@@ -12,5 +12,6 @@ bool is_plain_sum(Value value);
 typedef bool SumFilter(SymTable *table, Value terms);
 typedef Value SumBuilder(Retrace *retrace, const Node *sum, Value terms);
 
-// Builds anew each whole tree of additions that `applies` accepts. Gives `graph` itself if there is none.
+// Replaces each maximal tree of additions that `applies` accepts by what `build` returns. Returns `graph`
+// itself if there is none.
 Graph *rewrite_sums(sj_context *context, Graph *graph, SumFilter *applies, SumBuilder *build);

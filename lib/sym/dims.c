@@ -1,3 +1,4 @@
+// Lists of symbolic sizes and strides: their memory order, contiguity, broadcasting and reshaping.
 #include "lib/sym/dims.h"
 
 #include <string.h>
@@ -84,8 +85,8 @@ Order order_inverse(const Order *order) {
     return inverse;
 }
 
-// Positive if `a` is the larger stride. Hints of 0 and 1 make strides tie that are not alike, so a multiple
-// counts as larger whatever the hints say.
+// Positive if `a` is the larger stride. Sizes with hints of 0 or 1 can give different strides equal hints, so
+// a symbolic multiple counts as larger whatever the hints say.
 static int compare_strides(const Sym *a, const Sym *b) {
     if (sym_same(a, b)) return 0;
     if (!sym_is_constant(a) && sym_exact_div(a, b)) return 1;
@@ -127,8 +128,8 @@ static Order without_ones(Order order, const Dims *sizes) {
     return kept;
 }
 
-// A symbolic size that is 1 for now takes the place that its strides give it, unless that changes the order
-// which the other dimensions have at these very sizes.
+// A symbolic size whose hint is 1 is sorted by its strides like any other, unless that would put the other
+// dimensions in a different order than a constant 1 would.
 Order order_of_strides(const Dims *sizes, const Dims *strides, int operand_count) {
     Order general = sort_dims(sizes, strides, operand_count);
     Dims present = *sizes;

@@ -26,7 +26,7 @@ static Term term_of(const Sym *const *sym) {
                   product->count - scaled};
 }
 
-// The terms borrow `*sym`.
+// Appends the terms of `*sym`. They may point at `*sym` itself, which must outlive them.
 static void add_terms(Arena *scratch, Terms *terms, const Sym *const *sym) {
     bool is_sum = (*sym)->kind == SYM_ADD;
     for (int i = 0; i < (is_sum ? (*sym)->count : 1); i++)

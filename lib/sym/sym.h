@@ -42,8 +42,8 @@ typedef struct Range {
 #define ANY_INTEGER ((Range){INT64_MIN, INT64_MAX})
 #define ANY_SIZE ((Range){0, INT64_MAX})
 
-// Arithmetic on a long expression is left to run time, so that a chain of it cannot make a deep one. One that
-// is longer than the most is refused.
+// Arithmetic on an expression longer than LONG_SYM_LENGTH is left to run time, which keeps expressions
+// shallow. An expression longer than MAX_SYM_LENGTH is refused.
 enum { LONG_SYM_LENGTH = 1000, MAX_SYM_LENGTH = 20000 };
 
 typedef struct SymTable SymTable;
@@ -59,7 +59,7 @@ typedef struct Sym {
     int count;
     const struct Sym **operands;
     int length; // in nodes, with shared ones counted at each use, as evaluating and printing visit them
-    // What sym_resolve gave, while the table has had `resolved_at` replacements.
+    // The cached result of sym_resolve, valid while the table's `replacements` equals `resolved_at`.
     const struct Sym *resolved;
     int resolved_at;
 } Sym;
@@ -90,7 +90,7 @@ struct SymTable {
     Vec(Symbol) symbols;
     Vec(Guard) guards; // in the order they were met: a later one may only be defined where earlier ones hold
     Table guarded;     // the conditions of `guards`
-    Vec(const Sym *) open;    // those of them that replacements have not yet made plain
+    Vec(const Sym *) open;    // the guards that replacements have not yet reduced to constants
     Vec(const Sym *) settled; // expressions other than symbols that guards have made equal to their hints
     Table is_settled;         // the same, also as they read after later replacements
     int replacements;
@@ -98,7 +98,7 @@ struct SymTable {
 };
 
 SymTable *sym_table_create(Arena *arena);
-// Takes back all but the first so many symbols and guards.
+// Removes all but the first `symbols` symbols and the first `guards` guards.
 void sym_table_rewind(SymTable *table, int symbols, int guards);
 
 // `name` may be NULL. `range` is an assumption that callers must check along with the guards.
@@ -147,11 +147,11 @@ bool sym_is(const Sym *sym, int64_t value);
 bool sym_same(const Sym *a, const Sym *b);
 bool sym_known(const Sym *condition);
 
-// Answers by the hint, and guards the answer.
+// Returns the condition's value at the traced sizes, and records a guard that it has that value.
 bool sym_decide(const Sym *condition);
 // Guards a condition, whatever its hint.
 void sym_assume(const Sym *condition);
-// The hint, guarded.
+// Returns the hint, and records a guard that the expression equals it.
 Number sym_specialize(const Sym *sym);
 
 // What must be checked before a symbol's range may be taken for granted: `low <= symbol` and `symbol <=
@@ -164,7 +164,7 @@ typedef struct RangeGuards {
 
 RangeGuards sym_range_guards(Arena *arena, const Sym *symbol, Range given);
 
-// With values[i] for symbol i. Total: a division by zero gives 0.
+// Evaluates an expression with values[i] for symbol i. It never fails: a division by zero gives 0.
 Number sym_evaluate(const Sym *sym, const Number *values);
 // In Python's syntax.
 void sym_print(Text *text, const Sym *sym);

@@ -97,14 +97,14 @@ static const Sym *with_resolved_operands(const Sym *sym) {
     return unchanged ? sym : sym_rebuild(sym, operands);
 }
 
-// NULL unless it is a symbol that has one.
+// The address of a symbol's replacement, or NULL if `sym` is not a replaced symbol.
 static const Sym **replacement_of(const Sym *sym) {
     Symbol *symbol = sym->kind == SYM_SYMBOL ? &sym->table->symbols.items[sym->symbol] : NULL;
     return symbol && symbol->replacement ? &symbol->replacement : NULL;
 }
 
-// Each of many symbols may have given way to the next, so this does not recurse, and shortens the way for
-// all.
+// Follows a chain of replaced symbols to its end, with path compression. It does not recurse, since the chain
+// may be long.
 static const Sym *resolve_symbol(const Sym *sym) {
     const Sym *last = sym;
     while (replacement_of(last)) last = *replacement_of(last);
@@ -162,7 +162,8 @@ static bool replace(const Sym *symbol, const Sym *replacement) {
     return true;
 }
 
-// Broadcasting, for one, must recognise a size of 1 that is spelt min(s0, 1).
+// Records that an expression equals its hint, so that it resolves to a constant from now on. Broadcasting,
+// for example, must recognise a size of 1 that is spelt min(s0, 1).
 static void settle(const Sym *sym) {
     SymTable *table = sym->table;
     if (sym->kind == SYM_CONSTANT || map_get(&table->is_settled, sym)) return;
@@ -187,7 +188,8 @@ static void learn(const Sym *fact) {
     }
 }
 
-// After a replacement, what was known reads differently.
+// Learns a fact. If that replaces a symbol, the earlier facts are resolved and learnt again, until nothing
+// changes.
 static void learn_all(SymTable *table, const Sym *fact) {
     int replacements = table->replacements;
     PUSH(table->arena, table->open, fact);
@@ -216,8 +218,8 @@ static const Sym *solved_for_factor(const Sym *product, const Sym *other) {
     return NULL;
 }
 
-// A reshape equates two counts of elements. What implies that and removes a symbol is guarded in its place,
-// though it asks for more where both counts are 0.
+// A reshape equates two products of sizes. Where that can be solved for one symbol, the solution is guarded
+// instead, since it eliminates the symbol. It is a stronger condition only where both products are 0.
 static const Sym *as_replacement(const Sym *fact) {
     if (fact->kind != SYM_EQ || fact->operands[0]->type != NUMBER_INT || !fact->hint.integer) return fact;
     const Sym *older = fact->operands[0], *newer = fact->operands[1];
@@ -247,7 +249,7 @@ void sym_table_rewind(SymTable *table, int symbols, int guards) {
     if (table->symbols.count == symbols && table->guards.count == guards) return;
     table->symbols.count = symbols;
     FOR_EACH (symbol, table->symbols) symbol->replacement = NULL;
-    table->replacements++; // which outdates every memo
+    table->replacements++; // this invalidates the cached results of sym_resolve
     table_clear(&table->guarded);
     table_clear(&table->is_settled);
     table->settled.count = table->open.count = 0;

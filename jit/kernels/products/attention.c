@@ -7,9 +7,9 @@
 //                 sums += values' x weights
 //         transpose the sums into the result
 //
-// Going forward, threads share the blocks of queries. Going back they share the heads, since all the queries
-// of a head add to the gradients of its keys; the plan cuts few heads into pieces, each with sums of its own.
-// So the split among threads changes no bit.
+// In the forward kernel, threads share the blocks of queries. In the backward kernel they share the heads,
+// since all the queries of a head add to the gradients of its keys; if there are few heads, lowering splits
+// each into pieces with sums of their own. So the result does not depend on the number of threads.
 //
 // A hidden key has a weight of 0, and 0 times infinity is NaN. Tiles are skipped only where all that they
 // would multiply is finite, so that results do not depend on the size of a tile.
@@ -19,7 +19,7 @@
 #include "jit/kernels/products/product.h"
 #include "jit/kernels/routines.h"
 
-enum { CAUSAL_BLOCK_KEYS = 48, BLOCK_KEYS = 128 };          // the former is less, so that more is skipped
+enum { CAUSAL_BLOCK_KEYS = 48, BLOCK_KEYS = 128 };          // causal blocks are smaller, to skip more
 enum { SOFTMAX_CYCLES = 12 };                               // for a vector of scores
 enum { BATCH, HEAD, POSITION, FEATURE, PIECE };             // dimensions
 enum { QUERY, KEY, VALUE, SCALE, GRAD, LOGSUMEXP, OUTPUT }; // inputs; a mask follows the last
@@ -233,7 +233,8 @@ static Ref keys_seen(const Attention *a) {
     return ssa_select(a->skips, ssa_min(a->keys, ssa_add(a->first_query, a->query_count)), a->keys);
 }
 
-// Gives the first panel that sees any of them.
+// Moves to the block of keys that starts at `first`. Returns the first panel of queries that sees any of
+// them.
 static Ref enter_keys(Attention *a, Ref first) {
     a->first_key = first;
     a->key_count = part_length(keys_seen(a), first, a->block_keys);
@@ -283,7 +284,8 @@ static Ref score(const Attention *a, Ref key, Ref panel, Ref lane) {
 
 // Forward
 
-// For each query, over the keys so far. The last two are in units of exp(peak).
+// The state of the online softmax: for each query, the maximum score so far, the total of the weights, and
+// the weighted sum of the values. The last two are scaled by exp(-maximum).
 typedef struct Softmax {
     Ref peaks, totals, sums;
 } Softmax;
@@ -299,7 +301,8 @@ static void scale_sums(const Attention *a, const Softmax *softmax, Ref panel, Re
     }
 }
 
-// Turns scores into weights. A NaN may escape the peak, but not the total.
+// Turns a block's scores into weights, and updates the online softmax. The maximum may miss a NaN, but the
+// total does not.
 static void advance_softmax(const Attention *a, const Softmax *softmax, Ref panel, Ref lane) {
     Ref query = ssa_add(panel, lane), peaks = ssa_at(softmax->peaks, query, a->vector.element),
         totals = ssa_at(softmax->totals, query, a->vector.element), old_peak = load(a, peaks);
@@ -368,6 +371,8 @@ static void generate_forward(Emitter *e) {
 
 // Backward
 
+// Scratch for the backward kernel. `of_queries` and `of_scores` hold the gradients of the queries and the
+// scores.
 typedef struct Slopes {
     Ref packed_grads, logsumexps, drifts, of_queries; // a query to a lane
     Ref query_rows, grad_rows;                        // a feature to a lane
@@ -398,7 +403,7 @@ static void sum_over_queries(const Attention *a, Ref block, Ref first, Ref panel
     }
 }
 
-// Turns scores into weights, and the slopes of the weights into those of the scores before scaling.
+// Turns scores into weights, and the gradients of the weights into the gradients of the unscaled scores.
 static void through_softmax(const Attention *a, const Slopes *slopes, Ref panel, Ref lane) {
     Ref query = ssa_add(panel, lane),
         logsumexp = load(a, ssa_at(slopes->logsumexps, query, a->vector.element)),
@@ -411,9 +416,10 @@ static void through_softmax(const Attention *a, const Slopes *slopes, Ref panel,
     }
 }
 
-// Where one key has all of a query's weight, the output is that key's value, and the drift must cancel its
-// slope exactly: what was left would be scaled by keys and queries, which are large just then. So this adds
-// the same products in the same order as the register tile does.
+// Computes each query's drift, the dot product of its output and the output's gradient. If one key has all of
+// a query's weight, the drift must cancel that weight's gradient exactly: any residue would be multiplied by
+// keys and queries, which are large in just that case. So this adds the same products in the same order as
+// the register tile does.
 static void find_drifts(const Attention *a, const Slopes *slopes) {
     Ref outputs = slopes->of_queries; // not yet in use
     pack_queries(a, &a->inputs[OUTPUT], a->width, outputs, a->room);

@@ -1,9 +1,9 @@
-// The generator's place in a product's loops, which generate.c shares with the files that emit their parts.
+// The generator's position in a product's loops. generate.c shares it with operands.c, sums.c and prefetch.c.
 #pragma once
 
 #include "jit/kernels/products/product.h"
 
-// Some whole runs of depth, or else a part of one.
+// The part of the depth that is multiplied in one pass: several whole runs, or a part of one run.
 typedef struct Slab {
     Interval runs, steps;
     Ref accumulates; // an earlier slab has begun the sums
@@ -18,9 +18,9 @@ typedef struct Block {
     Interval rows, columns; // of the left side and of the right side
     Slab slab;
     Ref depth; // of a run
-    Ref list;  // the places of the listed rows or steps; may be NULL
+    Ref list;  // indices of the rows or steps that a masked product multiplies; may be NULL
 
-    const Access *direct; // where whole panels of sums are stored as they are; may be NULL
+    const Access *direct; // the tensor that tiles store whole panels to directly; may be NULL
 
     // In the thread's scratch
     Panels left, right;
@@ -29,7 +29,8 @@ typedef struct Block {
     int64_t sums_pitch;
 } Block;
 
-// Rows that are finished together, among those that are packed together.
+// The rows whose sums go through the epilogue together. They lie within `packed`, the rows that were packed
+// together.
 typedef struct Strip {
     Interval packed, rows;
     Panel left;
@@ -46,7 +47,8 @@ typedef struct Offsets {
     Ref a, b;
 } Offsets;
 
-// Of position `flat` of a span. Its indices go to `index`, unless that is NULL.
+// The offsets in a and b of position `flat` of a span. Its index in each dimension is stored in `index`,
+// unless that is NULL.
 Offsets span_offsets(Emitter *e, const Span *span, Ref flat, Ref *index);
 // Emits `body` for each row of a range, with its number in the range and its offset in a.
 typedef void RowBody(Block *b, void *context, Ref row, Ref a_offset);
@@ -54,25 +56,25 @@ void for_rows(Block *b, Interval range, RowBody *body, void *context);
 
 // The start of the current matrix, for an access over the result's dimensions.
 Ref matrix_start(const Block *b, const Access *access);
-// The list from its side's row `first` on, if the side is listed; else NULL.
+// For a side whose rows are listed, the address of the list's entry `first`; else NULL.
 Ref rows_from(const Block *b, const Side *side, Ref first);
-// The slab of a side where it lies, from row or column `first` on.
+// The current slab of an operand in its own memory, unpacked, from row or column `first` on.
 Panel in_place(const Block *b, const Side *side, Ref first);
 int64_t rows_packed_together(const Schedule *s);
 // A tile for packing, with vectors of as many lanes as a tile can have rows.
 Tile narrow_tile(const Schedule *s);
 
 void reserve_operands(Block *b);
-// An odd number of cache lines, so that what is this far apart falls in all the sets of a cache.
+// Rounds a pitch up to an odd number of cache lines, so that successive rows map to different cache sets.
 int64_t spread_pitch(const Block *b, int64_t elements);
-// The most of a side that one block has.
+// The most rows or columns of a side that one block can have.
 int64_t most_of(const Side *side);
 
-// Lists where the block's rows start, if they are gathered.
+// For a gathered left side, stores the offset of each of the block's rows in `row_offsets`.
 void list_rows(Block *b);
-// Makes a range of a side's slab ready for the tiles.
+// Packs a range of the operand's current slab, or lists its runs if it is gathered.
 void prepare_operand(const Block *b, const Side *side, Interval range);
-// From `offset` in the range that was last prepared.
+// The panel that tiles read, starting at `offset` in the range that was last prepared.
 Panel operand_at(const Block *b, const Side *side, Interval range, Ref offset);
 
 // sums.c
@@ -85,5 +87,5 @@ void finish_strip(Block *b, Interval rows, Interval columns, Ref sums);
 
 // prefetch.c
 
-// Before a strip is multiplied by the panel at `column`.
+// Emits the prefetches that precede multiplying a strip by the panel at `column`.
 void prefetch_ahead(const Block *b, const Strip *strip, Ref column);

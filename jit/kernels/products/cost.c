@@ -2,7 +2,7 @@
 #include "jit/kernels/products/product.h"
 
 enum {
-    TILE_CYCLES = 16,          // to begin and to end one
+    TILE_CYCLES = 16,          // to set up a tile and store its sums
     CHAINED_ROWS = 96,         // about what a chain gives a kernel at a time
     SHARED_BYTES_A_CYCLE = 32, // that a core fetches from beyond its L2 cache, behind the tiles' arithmetic
 };
@@ -12,7 +12,8 @@ double multiplying_cycles(Tile tile, int64_t rows, int64_t columns, int64_t dept
            (tile.kind->cycles(tile, rows, depth) + (double)(ceil_div(rows, tile.rows) * TILE_CYCLES));
 }
 
-// For each element of a matrix that is moved while no tile runs.
+// The extra cycles for each element of a matrix that is too large for the cache, if it is copied while no
+// tile runs.
 static double waiting_cycles(const Schedule *s, int64_t elements) {
     return elements * (int64_t)sj_dtype_size(s->product.dtype) > small_operand_bytes(s->tile.core) ? 0.25 : 0;
 }
@@ -31,7 +32,7 @@ static double arithmetic_cycles(const Schedule *s) {
     return cycles + 2.0 * (double)(rows * columns) / (double)MIN(swept, s->tile.lanes);
 }
 
-// To pack one of a side's rows or columns.
+// The cycles to pack one row or column of a side.
 static double packing_cycles(const Schedule *s, const Side *side) {
     if (side->source != IN_PANELS && side->source != IN_LINES) return 0;
     const Sym *copied = side->source == IN_PANELS ? side->across : side->along,
@@ -40,7 +41,8 @@ static double packing_cycles(const Schedule *s, const Side *side) {
     double lanes = MIN(s->tile.lanes, 8), cycles = sym_is(copied, 1)       ? 1 / lanes
                                                    : sym_is(transposed, 1) ? 2 / lanes
                                                                            : 1;
-    // The left side is cut finer, but prefetched. A large right side is waited for.
+    // The left side is packed in small parts, which adds overhead, but it is prefetched. A large right side
+    // stalls on memory.
     cycles += side == &s->left ? 0.25 : waiting_cycles(s, expected(side->size) * depth);
     return cycles * (double)depth;
 }
@@ -54,7 +56,8 @@ static const Side *other_side(const Schedule *s, const Side *side) {
     return side == &s->left ? &s->right : &s->left;
 }
 
-// Before the division is known, it assumes that of two threads.
+// The cycles spent on packing a side. The division among threads is not chosen yet, so this assumes two
+// threads.
 static double side_cycles(const Schedule *s, const Side *side) {
     const Side *other = other_side(s, side);
     bool by_rows = s->division.by_rows, is_a = side->memref == s->product.a;
@@ -69,8 +72,8 @@ double schedule_cycles(const Schedule *s) {
     return arithmetic_cycles(s) + side_cycles(s, &s->left) + side_cycles(s, &s->right);
 }
 
-// To pack all of a side once, or to fetch it where it is read in place. Windows that overlap are fetched
-// once.
+// The cycles to pack all of a side once, or to fetch it if it is read in place. Patches that overlap are
+// fetched once.
 static double reading_cycles(const Schedule *s, const Side *side) {
     double packing = packing_cycles(s, side) * packed_size(s, side);
     if (packing) return packing;

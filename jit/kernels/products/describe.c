@@ -48,7 +48,8 @@ Product describe_matrices(const Statement *statement) {
     return p;
 }
 
-// Takes the innermost dimensions out of the runs, for as long as both operands step through them evenly.
+// Merges the innermost summed dimensions into `depth`, for as long as one stride in each operand can step
+// through them.
 static void find_depth(Product *p) {
     Span *runs = &p->runs;
     p->depth = p->a_along = p->b_along = sym_int(p->pieces->table, 1);

@@ -10,7 +10,7 @@ static bool accepts(sj_dtype dtype, const Sym *left_along) {
 static Tile fit(const Target *target, sj_dtype dtype, int64_t rows, int64_t columns) {
     Tile tile = outer_tiles.fit(target, dtype, rows, columns);
     tile.kind = &dot_tiles;
-    // The widest that wastes at most a fifth.
+    // Take the widest tile whose padding is at most a fifth of its columns.
     tile.vectors = MIN(tile.lanes, SHUFFLE_GROUP);
     while (tile.vectors > 1 && 4 * round_up(columns, tile.vectors) > 5 * columns + 1) tile.vectors /= 2;
     int fitting = (target->isa.vector_registers - 1) / (tile.vectors + 1);
@@ -63,7 +63,7 @@ static Ref totals(Ref *vectors, int count) {
     return sum;
 }
 
-// A line past the last repeats the last.
+// The address of a row or column. An index past the end is clamped to the last one.
 static Ref line_of(Panel panel, Ref index, Ref count, Element element) {
     return ssa_at(panel.start, ssa_mul(ssa_min(index, ssa_sub(count, 1)), panel.across), element);
 }

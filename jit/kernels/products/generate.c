@@ -9,8 +9,8 @@
 //                     multiply the strip by the panel
 //                 after the last slab, run the epilogue on the strip's sums
 //
-// An element is summed over the same slabs in the same order wherever the blocks begin, so the division among
-// threads changes no bit.
+// An element is summed over the same slabs in the same order wherever the blocks begin, so the result does
+// not depend on the division among threads.
 #include "jit/kernels/products/block.h"
 
 enum {
@@ -168,7 +168,8 @@ static Blocks blocks_of(const Block *b, const Side *side, Interval range) {
     return (Blocks){range.count, even_chunk(range.count, side->block, side->unit)};
 }
 
-// Of the result. Each block of rows goes through all its groups, which lie side by side in a.
+// Computes these ranges of the result. Each block of rows goes through all its groups, which lie side by side
+// in a.
 static void multiply_ranges(Block *b, Interval rows, Interval groups, Interval columns) {
     const Schedule *s = b->s;
     Interval left = s->is_swapped ? columns : rows, right = s->is_swapped ? rows : columns;
@@ -209,7 +210,8 @@ static void emit_by_rows(Block *b) {
     }
 }
 
-// Units `begin` to `end` have some stripes of their first and last bands, and all of those between.
+// Computes units `begin` to `end` of the extent. They cover some stripes of their first and last bands, and
+// all stripes of the bands between.
 static void multiply_bands(Block *b, Interval rows, Ref bands, Ref begin, Ref end) {
     Emitter *e = b->at.e;
     const Product *p = &b->s->product;
@@ -230,8 +232,9 @@ static void multiply_bands(Block *b, Interval rows, Ref bands, Ref begin, Ref en
     }
 }
 
-// The rows that are listed first are multiplied, and the others then go through the same loops with a depth
-// of 0. Either part may fill fewer bands than the extent has, so the thread's range shrinks in proportion.
+// For a masked product: the first `count` rows of the list are multiplied, and the others then go through the
+// same loops with a depth of 0, which gives them sums of 0. Either part may fill fewer bands than the extent
+// has, so the thread's range shrinks in proportion.
 static void multiply_listed(Block *b, Interval all, Ref all_bands, Ref count) {
     Emitter *e = b->at.e;
     const Schedule *s = b->s;

@@ -1,4 +1,4 @@
-// A mask as a list of places, through which products find the rows that they are to multiply.
+// Turns a mask into a list of indices, through which masked products find the rows or steps to multiply.
 #include "jit/kernels/elements.h"
 #include "jit/kernels/routines.h"
 

@@ -15,7 +15,7 @@ Offsets span_offsets(Emitter *e, const Span *span, Ref flat, Ref *index) {
     return offsets;
 }
 
-// It takes a line of the innermost dimension at a time, so that most rows need no division.
+// An inner loop runs along the innermost dimension, so that most rows need no division to find their offset.
 void for_rows(Block *b, Interval range, RowBody *body, void *context) {
     Emitter *e = b->at.e;
     Span lines = b->s->product.rows;
@@ -61,7 +61,7 @@ Ref rows_from(const Block *b, const Side *side, Ref first) {
     return side->is_listed ? ssa_at(b->list, first, I64) : NULL;
 }
 
-// Only b has several runs and is not gathered.
+// Of the operands that are not gathered, only b can have several runs, so a run's offset is always that in b.
 static Panel run_in_place(const Block *b, const Side *side, Ref first, Ref run) {
     Emitter *e = b->at.e;
     Element element = memory_element(b->s->product.dtype);

@@ -22,12 +22,13 @@ static Tile fit(const Target *target, sj_dtype dtype, int64_t rows, int64_t colu
     return tile;
 }
 
-// The units are busy only with this many independent sums.
+// The number of independent sums that keeps all multiply-add units busy.
 static int sums_in_flight(Tile tile) {
     return tile.core->fma_units * tile.core->fma_latency;
 }
 
-// A shorter tile is no quicker if it leaves the units waiting.
+// The rows of the tile that handles the remainder. A shorter tile is used only if it still keeps the
+// multiply-add units busy.
 static int last_tile_rows(Tile tile) {
     return SHORT_TILE_ROWS * tile.vectors >= sums_in_flight(tile) && tile.rows > SHORT_TILE_ROWS + 1
                ? SHORT_TILE_ROWS
@@ -133,7 +134,8 @@ static void multiply_tile(const Body *m, const Ref *a_rows, Ref first_row, bool 
         for (int v = 0; v < tile.vectors; v++) ssa_store(ssa_get(sums[r][v]), places[r][v], NULL);
 }
 
-// Whole tiles, then short ones. One or two rows are not left to themselves: 6 + 2 rows are done as 4 + 4.
+// Emits whole tiles, then short ones. A remainder of one or two rows is joined with the last whole tile: 6 +
+// 2 rows are done as 4 + 4.
 static void multiply_rows(Body m) {
     Element element = register_element(m.tile.dtype);
     Ref zero = ssa_index(function_of(m.rows), 0), a_rows[MOST_TILE_ROWS];

@@ -26,7 +26,7 @@ static void put(const Packing *p, Ref value, Ref panel, Ref column, Ref k) {
     ssa_store(value, ssa_at(ssa_at(start, ssa_mul(k, p->pitch), element), column, element), NULL);
 }
 
-// Lanes that are contiguous across, or else one from each of `rows`.
+// Where a vector is read from: contiguous lanes that start at `across`, or else one lane from each of `rows`.
 typedef struct Place {
     int lanes;
     Ref across, mask;

@@ -1,12 +1,12 @@
 // Prefetching between a product's tiles.
 //
-// A tile leaves memory idle, while packing and epilogues wait for it. So before each tile the generator asks
-// for a share of what those will read next.
+// A tile makes few memory accesses, while packing and epilogues stall on memory. So before each tile the
+// generator prefetches a part of what those will read next.
 #include "jit/kernels/products/block.h"
 
 enum { LEAST_DEPTH_AHEAD = 64, LEAST_PANELS_AHEAD = 4 };
 
-// `lines` lines across `from`, of `length` contiguous elements each.
+// Prefetches `lines` rows of `from`, of `length` contiguous elements each.
 static void prefetch(const Block *b, Panel from, sj_dtype dtype, Ref lines, Ref length) {
     Element element = memory_element(dtype);
     SSA_FOR (line, b->zero, lines, 1)
@@ -49,7 +49,8 @@ static void prefetch_epilogue(const Block *b, Interval strip, Ref first_column) 
     }
 }
 
-// `count` rows or columns of a slab are fetched over `turns` turns. This is the share of one.
+// The prefetch of `count` rows or columns of a slab is spread over `turns` calls. This emits the part for
+// call number `turn`.
 static void prefetch_share(const Block *b, Panel next, Ref count, Ref turn, Ref turns) {
     const Schedule *s = b->s;
     Element element = memory_element(s->product.dtype);
@@ -72,7 +73,8 @@ static bool outgrows_cache(const Block *b, int64_t elements) {
     return elements * element_bytes(b->element) >= 2 * b->at.e->target->large_bytes;
 }
 
-// The panel in the same place of the next slab, or else of the next block.
+// Prefetches the right side's panel at the same column of the next slab, or after the last slab, of the next
+// block.
 static void prefetch_right(const Block *b, const Strip *strip, Ref column) {
     const Schedule *s = b->s;
     Panel next = in_place(b, &s->right, ssa_add(b->columns.first, column));
@@ -86,7 +88,7 @@ static void prefetch_right(const Block *b, const Strip *strip, Ref column) {
                    ssa_max(ssa_ceil_div(b->rows.count, s->strip), 1));
 }
 
-// Where memory is the limit anyway, asking early only adds work.
+// Nothing is prefetched where memory bandwidth is the limit anyway, since it would only add instructions.
 void prefetch_ahead(const Block *b, const Strip *strip, Ref column) {
     const Schedule *s = b->s;
     int64_t width = tile_width(s->tile), rows = s->left.size->hint.integer,

@@ -9,7 +9,7 @@
 
 #include "jit/kernels/products/tile.h"
 
-// Some dimensions, counted through as one index.
+// Several dimensions, flattened into one index.
 typedef struct Span {
     Order dims;
     Dims sizes, a_strides, b_strides;
@@ -22,7 +22,8 @@ typedef struct Product {
     Span batch, rows, groups; // a matrix product has one dimension of rows, and no groups
     int column;               // a dimension of the result
 
-    // The summed dimensions are runs of `depth` steps, through which both operands move evenly.
+    // The summed dimensions. Those in which both operands have one constant stride are merged into a run of
+    // `depth` steps, and the others count the runs.
     Span runs;
     const Sym *depth, *a_along, *b_along;
 
@@ -53,10 +54,10 @@ typedef enum Source {
 // An operand, in its role in the tile.
 typedef struct Side {
     const MemRef *memref;
-    int dim; // of the result, which it spans; the last one if there are several, and -1 if there is none
+    int dim; // the result's dimension that it spans; the last if there are several, -1 if none
     const Sym *size, *across, *along; // its rows or columns, their stride, and the stride of depth
     Source source;
-    bool is_listed;      // its rows are, so they are counted in the list's order
+    bool is_listed;      // its rows are taken through the list, and counted in the list's order
     int64_t block, unit; // the most rows or columns that are taken at a time, and a divisor of that
 } Side;
 
@@ -80,17 +81,18 @@ typedef struct Schedule {
     int64_t strip;         // the most of the left side that is finished at a time
     int left_panel;        // the rows of a packed panel of the left side: one tile's, or ROWS_TOGETHER
     bool sweeps_left;      // the epilogue's vectors run along the left side
-    bool transposes_sums;  // so that they can
-    bool prefetches_right; // the right side's next block shares the cache with the one that is packed
+    bool transposes_sums;  // the sums are transposed first, so that the epilogue can do that
+    bool prefetches_right; // the right side's next block is prefetched, so blocks are smaller
     Division division;
 } Schedule;
 
-// Rows that suit every tile and every vector, and so are packed or transposed together.
+// This many rows are packed or transposed together. It is a multiple of the usual tile heights and of every
+// vector width.
 enum { ROWS_TOGETHER = 48 };
-// Whole vectors and cache lines.
+// This many columns make whole vectors and whole cache lines.
 enum { COLUMNS_TOGETHER = 16 };
 
-// A size that may grow is planned for as if it had.
+// The size to plan for. A symbolic size may grow, so it counts as at least 16.
 static inline int64_t expected(const Sym *size) {
     return MAX(size->hint.integer, sym_is_constant(size) ? 1 : 16);
 }
@@ -100,30 +102,30 @@ static inline int64_t expected(const Sym *size) {
 Product describe_matrices(const Statement *statement);
 Product describe_contraction(const MemRef *a, const MemRef *b, const MemRef *result);
 const Sym *span_count(const Product *p, const Span *span);
-// For each entry of their first dimension.
+// The product of a span's sizes, without the first.
 const Sym *span_inner_count(const Product *p, const Span *span);
-// The terms of each result.
+// The number of terms in each sum.
 const Sym *product_terms(const Product *p);
-// 0 along a dimension that is broadcast.
+// A memref's stride along `dim`, or 0 if it is broadcast there.
 const Sym *stride_in(const MemRef *memref, int dim);
 
 // schedule.c
 
-// All but the division.
+// Chooses everything in the schedule but its division among threads.
 Schedule schedule_product(const Product *p, const Target *target);
 // Takes fewer rows and columns at a time, so that the sums and the copies need less scratch.
 void schedule_shorten_blocks(Schedule *s);
 // The plain arrangement, with a on the left and a lane to a column.
 Schedule schedule_plainly(const Product *p, const Target *target, bool by_rows);
-// For a last panel that is not whole.
+// The tile for a last panel that is narrower than the others.
 Tile last_tile(const Schedule *s);
-// For the panels that products with these columns share.
+// The tile whose width the shared, prepacked panels of a matrix with this many columns have.
 Tile prepacked_tile(const Target *target, sj_dtype dtype, const Sym *columns);
-// Whether the tiles walk across memory that is too far apart in depth to be held in cache.
+// Whether the tiles read the right side in place, with a stride of depth too large for it to stay in cache.
 bool schedule_streams(const Schedule *s);
 // Elements of the right side that fit in half of the L2 cache.
 int64_t block_room(Tile tile);
-// Each thread can afford to pack all of an operand of this many bytes.
+// The size up to which an operand is cheap enough for every thread to pack all of it.
 int64_t small_operand_bytes(const Core *core);
 
 // divide.c
@@ -139,11 +141,11 @@ int64_t band_unit(const Schedule *s);
 
 // cost.c
 
-// For one matrix of the batch and the groups, on one thread.
+// The cycles for one matrix of the batch and the groups, on one thread.
 double schedule_cycles(const Schedule *s);
-// For the tiles alone, over `rows` by `columns` results of `depth` terms.
+// The cycles of the tiles alone, for `rows` by `columns` results of `depth` terms.
 double multiplying_cycles(Tile tile, int64_t rows, int64_t columns, int64_t depth);
-// For the whole kernel, under its division.
+// The cost of the whole kernel, with the work that its division repeats.
 Cost division_cost(const Schedule *s);
 
 // generate.c

@@ -64,7 +64,8 @@ static bool is_multiple(const Sym *size, int64_t factor) {
     return !size || sym_exact_div(size, sym_int(size->table, factor));
 }
 
-// Whether a side that is contiguous in depth holds the tile's elements as they are.
+// Whether the tile can read a side's elements without conversion. Pairs of bf16 must be adjacent and aligned
+// in depth.
 static bool holds_elements(const Schedule *s, const Side *side) {
     const Product *p = &s->product;
     int steps = tile_steps(s->tile);
@@ -96,7 +97,8 @@ bool schedule_streams(const Schedule *s) {
            is_far(s, &s->right);
 }
 
-// A slab takes a cache line of the right side for each step, and leaves L1 room for the left.
+// Chooses the slab's depth so that one cache line of the right side for each step fits in L1, with room left
+// for the left side.
 static void choose_slab(Schedule *s) {
     bool by_dots = s->tile.kind == &dot_tiles;
     int64_t most = MIN(MOST_DEPTH, s->tile.core->l1_bytes * 9 / 16 / CACHE_LINE / 4 * 4);
@@ -131,8 +133,8 @@ static void choose_left_block(Schedule *s, int64_t depth) {
         expected(left->size) <= ROWS_TOGETHER ? ROWS_TOGETHER : ceil_div(STRIP_DEPTH, depth) * s->tile.rows;
     s->strip = round_up(MIN(rows, ROWS_TOGETHER), left->unit);
 
-    // Panels of whole vectors are the quickest to pack. They suit L1 less, but a wide tile has left it
-    // anyway.
+    // Panels that are whole vectors wide are the quickest to pack. They use L1 less well, but a wide tile's
+    // operands come from L2 anyway.
     bool packs_vectors = left->source == IN_PANELS && has_wide_panels(s) &&
                          expected(left->size) >= ROWS_TOGETHER && ROWS_TOGETHER % s->tile.rows == 0;
     s->left_panel = packs_vectors ? ROWS_TOGETHER : s->tile.rows;
@@ -172,7 +174,8 @@ static Tile gathering_tile(const Schedule *s, const Target *target) {
     return best;
 }
 
-// Whether b's runs follow one another, and it is a panel already or nearly as good as one.
+// Whether b can be read in place: its runs are contiguous with one another, and its layout is that of a
+// panel, or nearly so.
 static bool has_panels_in_place(const Schedule *s) {
     const Product *p = &s->product;
     const Sym *length = sym_mul(p->b_along, p->depth);
@@ -230,7 +233,8 @@ Schedule schedule_plainly(const Product *p, const Target *target, bool by_rows) 
 // The kinds of tile that a matrix product may have, each with either operand on its left.
 static const TileKind *const tile_kinds[] = {&outer_tiles, &dot_tiles};
 
-// Another arrangement must be better than the plain one, which suits any size that the hints may grow to.
+// The plain arrangement is kept unless another is cheaper, since it also suits sizes larger than the traced
+// ones.
 Schedule schedule_product(const Product *p, const Target *target) {
     bool by_rows = suits_division_by_rows(p, target, 2);
     Schedule best = schedule_plainly(p, target, by_rows);

@@ -13,8 +13,9 @@ typedef struct Tile {
     const TileKind *kind;
     const Core *core;
     sj_dtype dtype; // of the sums
-    // Of what it multiplies. If that is narrower, an element of its operands holds several steps of depth,
-    // and it counts depth and strides in such elements. Packing makes them, and fills the last with zeros.
+    // The dtype of the operands. If it is narrower than that of the sums, one element holds several steps of
+    // depth, such as a pair of bf16, and depth and strides are counted in such elements. Packing makes them,
+    // and pads the last with zeros.
     sj_dtype operand_dtype;
     int rows, vectors, lanes;
     bool unrolls; // it has enough work to repay compiling a longer loop
@@ -42,10 +43,10 @@ typedef struct Gather {
 // c[rows, a tile's width] = (c if `accumulates`, else 0) + a[rows, depth] * b[depth, a tile's width]
 typedef struct Multiplication {
     Panel a, b;
-    Ref c, c_pitch; // the latter is the elements in a row
+    Ref c, c_pitch; // `c_pitch` is the stride between rows of c
     Ref rows, depth, accumulates;
     // These are optional.
-    Ref columns;   // that may be read; dot tiles need it, and lanewise ones if the panel is not whole
+    Ref columns;   // how many may be read; dot tiles need it, and lanewise ones for a partial panel
     Ref a_pitch;   // from the rows of one tile to those of the next
     Gather gather; // the sum then goes over its runs, each of `depth` steps
 } Multiplication;
@@ -56,7 +57,7 @@ struct TileKind {
     bool (*accepts)(sj_dtype dtype, const Sym *left_along);
     // The tile for a product of about this size.
     Tile (*fit)(const Target *target, sj_dtype dtype, int64_t rows, int64_t columns);
-    // For one panel of columns.
+    // The estimated cycles for one panel of columns.
     double (*cycles)(Tile tile, int64_t rows, int64_t depth);
     void (*emit)(Tile tile, Multiplication m);
 };
@@ -70,7 +71,7 @@ extern const TileKind dot_tiles;
 enum {
     MOST_TILE_ROWS = 8, // each needs a pointer in a register, and some architectures have only 16
     MOST_TILE_VECTORS = 4,
-    SHORT_TILE_ROWS = 4, // of the tiles that take the rows that whole ones leave
+    SHORT_TILE_ROWS = 4, // rows of the shorter tile, which handles the remainder
 };
 
 enum { WORK_WORTH_UNROLLING = 100000 }; // cycles
@@ -94,7 +95,8 @@ static inline int tile_width(Tile tile) {
     return tile.kind == &dot_tiles ? tile.vectors : tile.vectors * tile.lanes;
 }
 
-// A panel of such a tile pushes both operands out of L1, whatever their layout.
+// Whether a row of the tile is over two cache lines. Its panel then pushes both operands out of L1, whatever
+// their layout.
 static inline bool tile_is_wide(Tile tile) {
     return tile_width(tile) * (int)sj_dtype_size(tile.dtype) > 2 * CACHE_LINE;
 }

@@ -72,7 +72,7 @@ static Square patch_at(const Block *b, Ref patch, Ref channel) {
     return square_at(b, b->w->image, patch, channel, TAPS - 1);
 }
 
-// For a step of depth, over the block's columns.
+// The filter for step `k` of the depth, over the block's output channels.
 static Square filter_at(const Block *b, Ref k) {
     const MemRef *filter = b->w->filter;
     if (b->w->sums_patches) return square_at(b, filter, k, b->columns.first, 0);
@@ -153,7 +153,8 @@ static Ref any_is_not_finite(const Block *b, Ref rows, Ref columns) {
     return ssa_any(ssa_ne(ssa_get(probe), 0));
 }
 
-// It stops once all the sums are NaN, so a network that has diverged does not slow down much.
+// Computes a row's outputs by the direct sum. It stops once all the sums are NaN, so a network that has
+// diverged does not slow down much.
 static void sum_directly(const Block *b, Ref row, Ref rows, Ref columns) {
     SsaType vector = {F32, b->w->tile.lanes};
     FOR_OUTPUTS(b, rows, columns) {

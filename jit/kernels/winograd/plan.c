@@ -43,7 +43,7 @@ static int64_t even_block(int64_t total, int64_t most, int64_t unit) {
     return round_up(ceil_div(total, ceil_div(total, MAX(unit, most / unit * unit))), unit);
 }
 
-// The widest that divides the output channels.
+// The widest tile whose width divides the output channels.
 static Tile tile_for(const Winograd *w, const Target *target) {
     int64_t columns = hint(winograd_size(w, OUT));
     Tile tile = outer_tiles.fit(target, SJ_F32, INT32_MAX, columns);
@@ -77,7 +77,7 @@ static Winograd for_one_thread(const MemRef *image, const MemRef *filter, const 
     return w;
 }
 
-// For one piece, with its rows in this many blocks.
+// The cycles for one piece, with its rows divided into `blocks` blocks.
 static double cycles_of(const Winograd *w, int64_t blocks) {
     int64_t rows = MAX(1, hint(rows_of(w))), columns = hint(winograd_size(w, OUT)), depth = depth_of(w);
     int64_t slabs = ceil_div(depth, w->depth);
@@ -115,7 +115,8 @@ static bool suits_chains(const Winograd *w) {
     return first >= ENOUGH_SAMPLES && hint(winograd_patches(w)) >= first * ENOUGH_PATCHES;
 }
 
-// The rows of a block change no sum, so they may follow the cores.
+// Chooses the rows of a block for this many cores. They do not affect the order of any sum, so results stay
+// the same.
 static Winograd divided(Winograd whole, int cores) {
     int64_t fewest = row_blocks(&whole), unit = row_unit(&whole);
     Winograd best = whole, w = whole;

@@ -29,7 +29,8 @@ typedef struct Transform {
     int side, lanes;
 } Transform;
 
-// Room for the first of a transform's two passes, and then zeros for what does not exist.
+// Reserves scratch for the result of a transform's first pass, followed by a vector of zeros that stands for
+// elements outside the image.
 Ref reserve_transforms(Emitter *e, int lanes);
 // `channels` is a multiple of the lanes. All of `to` is written.
 void emit_transform(Transform transform, Square from, Square to, Ref channels, Ref room);
@@ -37,10 +38,10 @@ void emit_transform(Transform transform, Square from, Square to, Ref channels, R
 // How a convolution is blocked.
 typedef struct Winograd {
     const MemRef *image, *filter, *result;
-    int first;         // dimension of the convolution; 1 if there is one for the pieces of a split sum
+    int first;         // index of dimension SAMPLE: 1 if the pieces of a split sum come first, else 0
     bool sums_patches; // it is a weight's gradient. Else the rows are patches and the depth is channels
     Tile tile;
-    int64_t rows, columns, depth; // the most of a block
+    int64_t rows, columns, depth; // the largest sizes of a block
     bool by_rows; // the kernel's extent is its first dimension. Else it counts pieces, rows and columns in
                   // blocks
 } Winograd;
@@ -49,7 +50,7 @@ typedef struct Winograd {
 enum { SAMPLE, Y, X, TAP_Y, TAP_X, GROUP, IN, OUT, CONVOLUTION_RANK };
 
 const Sym *winograd_size(const Winograd *w, int dim);
-// Those of all samples, or of one piece's if each piece has samples of its own.
+// The number of patches in all samples, or in one piece if each piece has samples of its own.
 const Sym *winograd_patches(const Winograd *w);
 const Sym *winograd_pieces(const Winograd *w);
 // Whether each piece has operands of its own.

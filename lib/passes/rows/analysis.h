@@ -16,23 +16,23 @@
 #include "lib/passes/retrace.h"
 #include "lib/passes/rows/masks.h"
 
-// What a node does with one operand, in the operand's elements.
+// Which elements of one operand a node reads.
 typedef struct Read {
     Mask region;  // the elements that its live results depend on
-    Mask exposed; // unless this is all elements, it also touches those outside it, and wants `fill` there
+    Mask exposed; // if not all: the node also reads the elements outside it, which must hold `fill`
     double fill;
 } Read;
 
 typedef struct Facts {
     Mask support, need;
-    struct Facts *items; // of a nest. A getitem has its item's facts
-    Read *reads;         // for each node among its arguments; NULL if it reads all and gives all
+    struct Facts *items; // for a node with several results; a getitem uses its item's facts
+    Read *reads;         // one for each node among its arguments; NULL if it has no rule, and so reads all
     Mask listed;         // of a product: a mask over the rows, or the depth, of what it has to multiply
     int listed_dim;      // of its first operand
 
-    int earliness;   // if positive, it follows from the inputs by that many cheap steps
-    bool is_spatial; // and from one with a dimension for positions as well as for samples
-    bool is_learned; // and from one that the step changes
+    int earliness;   // if positive, it is computed from the inputs in that many cheap steps
+    bool is_spatial; // it depends on an input with a dimension of positions, besides samples
+    bool is_learned; // it depends on an input that the step writes to
     bool escapes;    // the caller sees its memory
     bool is_tested;  // a user compares it with minus infinity
 } Facts;
@@ -40,8 +40,8 @@ typedef struct Facts {
 typedef struct Analysis {
     Masks masks;
     Facts *facts;      // by node id
-    int64_t long_side; // as skip_rows has it
-    int64_t most_rows; // of a product that is worth masking; no larger tensor is a mask of rows
+    int64_t long_side; // the argument of skip_rows
+    int64_t most_rows; // the most rows of any product worth masking; a larger tensor is no row mask
 } Analysis;
 
 Facts *facts_of(const Analysis *a, const Node *node);
@@ -49,9 +49,10 @@ Mask live_elements(Analysis *a, const Facts *facts);
 
 // sources.c
 
-// The node's operands have been noted before it.
+// Sets the node's earliness, is_spatial and is_learned from those of its operands, which must be set already.
 void note_earliness(Analysis *a, const Node *node);
-// The elements of `value`, broadcast to `sizes`, that may be other than 0, or else 0.
+// The elements of `value`, broadcast to `sizes`, that may be nonzero; or that may be zero, if `is_nonzero` is
+// false.
 Mask given_mask(Analysis *a, Value value, const Dims *sizes, bool is_nonzero);
 // The elements of a tensor of these sizes that an index may pick along `dim`.
 Mask picked_mask(Analysis *a, Value index, const Dims *sizes, int dim);

@@ -1,4 +1,5 @@
-// Masks as nodes of the new graph. What they are made from is moved ahead of its old place if need be.
+// Builds the nodes that compute masks in the new graph. The nodes that they depend on are moved earlier if
+// need be.
 #include <math.h>
 
 #include "lib/ops/compose.h"
@@ -29,12 +30,13 @@ static Value build_bias(Builder *b, const Bias *bias, sj_dtype dtype) {
                 dtype);
 }
 
-// An empty dimension has no maximum, but it has a sum.
+// Whether any flag is set along `dims`. It uses a sum, since an empty dimension has no maximum.
 static Value any(Trace *t, Value flags, DimSet dims) {
     return Gt(Sum(Cast(flags, SJ_I64), dims), 0);
 }
 
-// A NaN in the bias hides nothing. Nor does a query that sees no key, if its weights are then all NaN.
+// Which keys some query gives weight to. A NaN in the bias hides no key. If a query that sees no key gets NaN
+// weights, all its keys count as seen.
 static Value build_seen_keys(Builder *b, const Source *source) {
     Trace *t = b->retrace.t;
     Value bias = build_bias(b, source->bias, dtype_arithmetic(source->bias->dtype));
@@ -90,7 +92,8 @@ static Value build_source(Builder *b, const Source *source) {
     return value;
 }
 
-// A mask may have been carried to sizes that its literal cannot be cut into. It then has all of them.
+// A literal as a tensor of bools. It has size 1 where it does not vary, unless its dimensions cannot be lined
+// up with `sizes`: then it has those sizes in full.
 static Value build_literal(Builder *b, const Literal *literal, const Dims *sizes) {
     Trace *t = b->retrace.t;
     Dims compact = *sizes;

@@ -1,3 +1,4 @@
+// The algebra of masks: interning, union and intersection, and carrying a mask through changes of shape.
 #include "lib/passes/rows/masks.h"
 
 const Mask ALL_ELEMENTS = {1, &(const Term){0}}, NO_ELEMENTS = {0};
@@ -118,7 +119,8 @@ typedef struct Union {
     Term items[MOST_TERMS];
 } Union;
 
-// With no room for another term, all become one that has the literals which they share.
+// Adds a term to a union. If the union is full, all its terms are replaced by one with the literals that they
+// share, which is a superset.
 static void union_add(Union *u, Term term) {
     if (covers((Mask){u->count, u->items}, &term)) return;
     int kept = 0;

@@ -9,8 +9,8 @@
 
 typedef struct Literal Literal;
 
-// The part of attention's scores that is known before any product: sums of and choices among early values.
-// NULL stands for 0.
+// The part of attention's scores that is known before any product: a tree of additions and `where` over early
+// values, which are those computed cheaply from the inputs. NULL stands for 0.
 typedef struct Bias {
     const Node *value, *condition; // a leaf has the first, and a choice the second
     const struct Bias *operands[2];
@@ -34,11 +34,12 @@ typedef struct Source {
     const Sym *start, *length;
     const Literal *inner;
     const Bias *bias;
-    bool is_causal;    // something else hides keys too, so a query may have to take what the bias lowers
+    bool is_causal;    // causality hides keys too, so only a bias of minus infinity is sure to hide one
     bool spares_blind; // a query that sees no key gives zeros, not NaN
 } Source;
 
-// The elements in order are the positions of `sizes`, and `strides` find them in the contiguous source.
+// A source, viewed with `sizes` and `strides`. That view's elements, in row-major order, correspond to those
+// of the masked tensor.
 struct Literal {
     const Source *source;
     Dims sizes, strides;
@@ -70,17 +71,18 @@ const Bias *bias_of(Masks *m, Bias bias);
 Mask mask_of_source(Masks *m, Source source);
 
 bool mask_is_all(Mask mask);
-// False if that is not known.
+// Whether `inner` is a subset of `outer`. False also if that cannot be proved.
 bool mask_within(Mask inner, Mask outer);
 bool mask_equal(Mask a, Mask b);
 Mask mask_and(Masks *m, Mask a, Mask b);
 Mask mask_or(Masks *m, Mask a, Mask b);
 
-// To other sizes, aligned at the last dimension, as broadcasting or a reduction would. An element is in the
-// result if any is that differs from it only where the sizes differ, or in the dimensions `mixed` of `from`.
+// Carries a mask to other sizes, aligned at the last dimension, as broadcasting or a reduction would. An
+// element is in the result if the mask has any element that differs from it only in dimensions whose sizes
+// differ, or in the dimensions `mixed` of `from`.
 Mask mask_resize(Masks *m, Mask mask, const Dims *from, const Dims *to, DimSet mixed);
 Mask mask_permute(Masks *m, Mask mask, const Dims *from, const Order *order);
-// From a slice that begins at `start` along `dim`, to the whole.
+// Carries a mask from a slice that begins at `start` along `dim` to the whole tensor.
 Mask mask_pad(Masks *m, Mask mask, const Dims *from, const Dims *to, int dim, const Sym *start);
 
 // A literal's sizes and strides, cut where the dimensions of a tensor end.

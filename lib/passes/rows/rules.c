@@ -6,7 +6,7 @@
 #include "lib/passes/rows/analysis.h"
 #include "lib/passes/sums.h"
 
-// exp(score - this) is 0.
+// The logsumexp that is given to a skipped query. It is so large that exp(score - logsumexp) is 0.
 static const double UNREACHED_LOGSUMEXP = 1e30;
 
 Facts *facts_of(const Analysis *a, const Node *node) {
@@ -44,7 +44,8 @@ static Mask carried(const Call *c, Value value, DimSet mixed) {
     return is_tensor(value) ? mask_resize(c->m, support, dims_of(value), c->sizes, mixed) : support;
 }
 
-// A factor that is 0 throughout is no mask of rows: programs use one to pass on a NaN or keep a gradient.
+// The support to assume for a factor. One that is 0 everywhere is not used to skip work, since programs
+// multiply by 0 to pass on a NaN or to keep a gradient.
 static Mask as_factor(Mask support) {
     return support.count ? support : ALL_ELEMENTS;
 }
@@ -143,7 +144,8 @@ static const Sym *sym_of(const Call *c, Value number) {
     return sym_of_value(c->m->symbols, number);
 }
 
-// A range of the last dimension is one of features, which spares no row.
+// Carries a slice's mask to the whole tensor. The bounds of a slice of the last dimension are ignored: it
+// selects features, and so lets no row be skipped.
 static Mask into_whole(const Call *c, Mask mask, const Dims *part, const Dims *whole, int dim,
                        const Sym *start) {
     return dim == whole->rank - 1 ? mask_resize(c->m, mask, part, whole, 1U << dim)
@@ -178,7 +180,8 @@ static Mask concatenate_support(const Call *c) {
     return support;
 }
 
-// If the window is a slice of the whole along some dimension, or one index of it.
+// An overwrite's support is known only if its window is a slice of the whole along some dimension, or one
+// index of it.
 static Mask overwrite_support(const Call *c) {
     const Dims *whole = c->sizes, *strides = &c->node->type->strides, *sizes = dims_of(c->args[1]);
     if (mask_is_all(support_of(c, c->args[0])) || !strides_are_dense(whole, strides)) return ALL_ELEMENTS;
@@ -246,8 +249,9 @@ static int64_t size_hint(Value x, int dim) {
     return size_of(x, dim)->hint.integer;
 }
 
-// Rows that are listed are copied one by one, so each should be contiguous. A few cost no more than
-// fetching the other operand does.
+// Whether a product is large enough, and laid out well enough, to be masked along dimension `dim` of its left
+// operand. Listed rows are copied one by one, so each must be contiguous. With few rows, fetching the other
+// operand dominates and skipping saves nothing.
 static bool may_list(const Node *node, int dim, int64_t long_side) {
     Value a = node->args.items[0], b = node->args.items[1];
     return rank_of(a) == 2 && dtype_is_real(dtype_of(a)) && size_hint(a, dim) >= long_side / 8 &&
@@ -326,7 +330,7 @@ static Read attend_backward_read(const Call *c, const Value *operand) {
 
 // The analysis
 
-// Either may be NULL. Pointwise operators that are not here have read_alike.
+// Either function of a rule may be NULL. Pointwise operators that are not listed get read_alike.
 static const struct Rule {
     const char *name;
     Mask (*support)(const Call *c);

@@ -1,12 +1,14 @@
 // Lets products skip the rows that no result depends on, and the steps of depth that add only zeros.
 //
-// What follows from a skipped row is wrong, and so is called spoilt. The analysis has made sure that no live
-// element depends on such a value, as long as each user that relies on zeros is given them.
+// A value that is computed from skipped rows is wrong in those rows, and is called spoilt. The analysis has
+// made sure that no live element depends on the wrong ones, as long as each user that relies on zeros there
+// is given zeros.
 #include "lib/ops/compose.h"
 #include "lib/passes/passes.h"
 #include "lib/passes/rows/analysis.h"
 
-// An operand, with `fill` outside either mask. They stay apart, since mask_and may give too much.
+// A copy of an operand with `fill` outside either mask. The masks are kept separate, since mask_and may
+// return a superset.
 typedef struct Cleaned {
     Mask support, exposed;
     double fill;
@@ -19,7 +21,7 @@ typedef struct Skipper {
     Analysis analysis;
     Builder builder;
     bool *is_spoilt;         // by node id
-    const Cleaned **cleaned; // likewise, so that the two passes of a step share them
+    const Cleaned **cleaned; // by node id, so that the forward and backward passes share them
 } Skipper;
 
 static Value cleaned(Skipper *s, Value old, Cleaned wanted) {

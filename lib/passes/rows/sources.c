@@ -1,5 +1,6 @@
 // The small tensors that masks start from: conditions, factors, indices, and what attention adds to its
-// scores. They must be early, since the first product of a step already needs its mask.
+// scores. They must be early, that is, cheap to compute from the inputs, since the first product of a step
+// already needs its mask.
 #include "lib/ops/compose.h"
 #include "lib/passes/rows/analysis.h"
 #include "lib/passes/sums.h"
@@ -14,8 +15,9 @@ static bool is_product(Value value) {
     return calls(value, "stepjit.product.default") || calls(value, "stepjit.wide_product.default");
 }
 
-// A mask with a single dimension, as a classifier's labels are, is of whole samples, and seldom hides any. A
-// column of reals is a weight for each of those.
+// Whether an input could mark padded positions within samples. One with a single dimension, such as a
+// classifier's labels, marks whole samples and seldom hides any. A column of reals is taken to be the
+// samples' weights.
 static bool has_positions(const Type *type) {
     return type->kind == TYPE_TENSOR && type->sizes.rank > 1 &&
            !(dtype_is_real(type->dtype) && sym_is(type->sizes.at[type->sizes.rank - 1], 1));
@@ -152,8 +154,9 @@ static bool find_bias(Analysis *a, Value scores, int steps, const Bias **bias, D
     return is_plain_scores(scores) || find_combined_bias(a, scores, steps, bias, sizes);
 }
 
-// Over `sizes`, which are those of the scores. `source` has the bias's own. A bias that is the same for all
-// samples is a pattern such as causality, which leaves every key to some query.
+// The mask of the keys that are seen, over `sizes`, which are those of the scores; `source` has the bias's
+// sizes. A bias that is the same for all samples is a pattern such as causality, under which every key is
+// seen by some query, so it gives no mask.
 static Mask seen_keys(Analysis *a, Source source, const Dims *sizes) {
     int last = sizes->rank - 1;
     if (!source.bias || last < 2 || sym_is(source.sizes.at[last], 1) || sym_is(sizes->at[last], 0) ||
