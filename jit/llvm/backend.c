@@ -1,3 +1,4 @@
+// Runs LLVM's code generator on a module, which it splits into parts for several threads.
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
@@ -155,7 +156,8 @@ static int costlier_first(const void *left, const void *right) {
     return cost_of(a) != cost_of(b) ? (int)(cost_of(b) - cost_of(a)) : a->index - b->index;
 }
 
-// Each function goes to the part that has least so far, the largest first.
+// Balances the parts: takes the functions largest first, and gives each to the part with the least work so
+// far.
 static const int *share_out(Arena *arena, const Module *module, int parts) {
     int count = module->functions.count, *part_of = NEW_ARRAY(arena, int, count);
     const Function **sorted = arena_copy(arena, module->functions.items, count * sizeof *sorted);

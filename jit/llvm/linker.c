@@ -1,3 +1,4 @@
+// Loads objects with LLVM's ORC JIT, and counts references to them so that unused code is unmapped.
 #include "jit/llvm/linker.h"
 
 #include <llvm-c/Error.h>

@@ -1,3 +1,4 @@
+// Writes the names and addresses of generated functions to perf's map file.
 #include "jit/llvm/perf.h"
 
 #include <fcntl.h>

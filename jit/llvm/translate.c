@@ -1,3 +1,4 @@
+// Translates SSA functions to LLVM IR, instruction for instruction.
 #include "jit/llvm/translate.h"
 
 #include <llvm/Config/llvm-config.h>
@@ -100,7 +101,8 @@ static LLVMValueRef declare(const Translator *x, const Function *function) {
     return *declared;
 }
 
-// LLVM writes integers one at a time, and bytes all at once. Every target is little-endian, like every host.
+// A table of integers is given as a byte string, which LLVM emits far faster. Every target is little-endian,
+// like every host.
 static LLVMValueRef table_contents(const Translator *x, const DataTable *table) {
     if (!table->functions)
         return LLVMConstStringInContext2(x->context, (const char *)table->integers,
@@ -165,8 +167,8 @@ static LLVMValueRef compare(const Translator *x, Opcode opcode, bool is_real, LL
                    : LLVMBuildICmp(x->builder, predicates[opcode].integer, a, b, "");
 }
 
-// With AVX, the quick instruction selector makes a vector blend of a choice between two reals, and folds a
-// load into it, which then reads 16 bytes. A choice between their bits reads no more than it should.
+// With AVX, LLVM's fast instruction selector turns a select of two scalar reals into a vector blend and folds
+// a load into it, which then reads 16 bytes. Selecting between their bits as integers avoids that over-read.
 static LLVMValueRef choose(const Translator *x, LLVMValueRef condition, LLVMValueRef a, LLVMValueRef b) {
     LLVMTypeRef type = LLVMTypeOf(a);
     LLVMTypeKind kind = LLVMGetTypeKind(type);
@@ -213,7 +215,7 @@ static LLVMValueRef half_of_pairs(const Translator *x, LLVMValueRef pairs, bool 
     return LLVMBuildBitCast(x->builder, bits, translate_type(x, (SsaType){F32, lanes}), "");
 }
 
-// Without the instruction, the same sums in the same order.
+// Uses the CPU's bf16 dot product if it has one, or else two FMAs that add the same terms in the same order.
 static LLVMValueRef translate_dot(const Translator *x, int lanes, LLVMValueRef *v) {
     const InstructionSet *isa = &x->part->target->isa;
     if (isa->bf16_dot && lanes * element_bytes(F32) == isa->vector_bytes) {
@@ -299,7 +301,7 @@ static LLVMValueRef translate_offset(const Translator *x, const Instruction *off
     return LLVMBuildGEP2(x->builder, unit, v[0], &v[1], 1, "");
 }
 
-// Of a scalar function on vectors.
+// Calls a scalar function on vectors, one lane at a time.
 static LLVMValueRef call_by_lanes(const Translator *x, const Instruction *call, LLVMValueRef *v) {
     LLVMValueRef callee = declare(x, call->callee), result = LLVMGetPoison(translate_type(x, call->type));
     LLVMValueRef *operands = NEW_ARRAY(x->arena, LLVMValueRef, call->count);
@@ -413,8 +415,9 @@ static LLVMValueRef translate_instruction(const Translator *x, const Instruction
     }
 }
 
-// The quick selector knows no FMA, and sets up the full one anew for each. But at a fence, which is no
-// instruction, it hands over all of the block up to there at once.
+// LLVM's fast instruction selector cannot handle an FMA, and starts the full selector anew for each one. At a
+// fence it hands over all of the block up to there in one go. So a block with several FMAs ends in a
+// single-thread fence, which emits no instruction.
 static void translate_region(const Translator *x, const Region *region) {
     enum { FMAS_WORTH_A_FENCE = 3 };
     int fmas = 0;

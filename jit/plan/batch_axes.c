@@ -1,13 +1,13 @@
 // Finds the batch in a plan's buffers and loops, from their strides alone.
 //
 // A loop that steps through a buffer's samples runs over the batch, and what it writes then has samples too.
-// A buffer can be divided only if every statement that touches it does so a sample at a time. Each fact is
-// learnt once and each retreat made once, so the sweeps come to an end.
+// A buffer can be divided only if every statement that touches it does so a sample at a time. The search
+// iterates to a fixed point, which it reaches because each fact is learnt once and withdrawn at most once.
 #include "jit/plan/microbatch.h"
 
 // A temporary that does not follow from the batch's input, such as a dropout mask, is divided only if it has
-// this part of the largest one's size. A sum over divided labels would make the backward pass wait for all
-// micro-batches.
+// at least 1/LARGE_PART of the largest temporary's elements. A sum over divided labels would make the
+// backward pass wait for all micro-batches.
 enum { LARGE_PART = 16 };
 
 typedef struct Finder {
@@ -58,8 +58,8 @@ static bool is_known_natural(const Sym *sym) {
     return sym_known(sym_le(sym_int(sym->table, 0), sym));
 }
 
-// Whether each `inner` steps along `dim` touch just one sample of the operand's buffer, and the next the
-// next.
+// Whether each group of `inner` consecutive indices along `dim` touches exactly one sample of the operand's
+// buffer, with successive groups touching successive samples.
 static bool keeps_to_samples(const Finder *f, const BatchOperand *operand, int dim, const Sym *inner) {
     const Access *access = operand->access;
     const Sym *pitch = f->axes.buffers[access->buffer->id].pitch, *period = sym_mul(f->axes.size, pitch);

@@ -5,7 +5,7 @@
 
 typedef struct Microbatching {
     int count;      // of micro-batches; 0 if the batch stays whole
-    int input, dim; // that has the batch. Any choice gives a correct plan
+    int input, dim; // the input and its dimension that hold the batch; any choice gives a correct plan
 } Microbatching;
 
 // What a plan for memory aims at. A plan for speed has a goal of 0 bytes.

@@ -44,7 +44,8 @@ static bool is_repeatable(const Lineage *lineages, const Kernel *kernel, const B
     return true;
 }
 
-// Until when a buffer has, or can again be given, what the kernel at `position` read in it.
+// The last position at which the contents that the kernel at `position` read in a buffer are still there, or
+// can be computed again.
 static int readable_until(const Lineage *lineages, const Buffer *buffer, int position) {
     const Lineage *lineage = &lineages[buffer->memory];
     int overwritten = next_position(lineage->writers.items, lineage->writers.count, position);
@@ -54,7 +55,8 @@ static int readable_until(const Lineage *lineages, const Buffer *buffer, int pos
 
 static int repeatable_until(const Lineage *lineages, const Kernels *order, const Buffer *buffer) {
     const Lineage *lineage = &lineages[buffer->id];
-    // Nothing else may have seen it half made, as that might be needed to make it.
+    // No other kernel may read the buffer between its writers, since that kernel's result might be needed to
+    // remake it.
     if (lineage->users.items[lineage->writers.count - 1] != LAST(lineage->writers)) return NEVER;
     int until = FOREVER;
     FOR_EACH (position, lineage->writers) {

@@ -23,9 +23,10 @@ typedef struct Divider {
 
 // Rounds
 
-// Times count two to a round: the statements that run once, and then those that run for each micro-batch.
+// Each round has two times: an even one for the statements that run once, and then an odd one for those that
+// run for each micro-batch. A Clock belongs to one buffer.
 typedef struct Clock {
-    int written, read; // the earliest time at which they are done for all samples that a user may touch
+    int written, read; // the first times at which a later statement can follow its writes and its reads
 } Clock;
 
 static bool is_barrier(const Statement *statement, bool follows_commit) {
@@ -147,7 +148,8 @@ static const Expr *load_from(Arena *arena, Access access, Buffer *buffer) {
     return expr_load(arena, access);
 }
 
-// The part gets a result of its own, which a second statement combines with the total so far.
+// Appends a sum for one micro-batch. It writes a buffer of its own, which a second statement combines with
+// the total so far.
 static void append_accumulation(const Divider *d, Statement *part, Buffer **total, bool is_last) {
     Plan *plan = d->plan;
     Arena *arena = plan->arena;

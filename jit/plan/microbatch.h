@@ -1,4 +1,5 @@
-// What microbatch.c needs to know of where the batch is, which batch_axes.c finds.
+// Where the batch dimension is in a plan's buffers and loops. batch_axes.c finds it, and microbatch.c uses
+// it.
 //
 // The batch has `size` samples. A buffer has a *pitch* if sample b's elements are the runs of that length at
 // b * pitch, after any multiple of size * pitch: [batch, features] has one run, and [time, batch, features]

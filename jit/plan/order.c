@@ -11,11 +11,12 @@ typedef struct Orderer {
     int64_t small_bytes;
     Kernels order, ready;
     Kernels *dependents; // by kernel id
-    int *awaited; // by kernel id: its dependencies that are no sources and have not run, or -1 once it has
-    int *users;   // by buffer id: those that have not run
-    bool *is_allocated; // by buffer id
+    int *awaited;        // by kernel id: how many non-source dependencies have yet to run; -1 once it has run
+    int *users;          // by buffer id: how many of its users have yet to run
+    bool *is_allocated;  // by buffer id
 } Orderer;
 
+// A source depends on no other kernel and writes only temporaries, so it can be delayed until it is needed.
 static bool is_source(const Kernel *kernel) {
     FOR_EACH (use, kernel->uses)
         if (use->writes && use->buffer->kind != BUFFER_TEMPORARY) return false;
@@ -32,7 +33,8 @@ static int64_t growth_of(const Orderer *o, const Kernel *kernel) {
     return bytes;
 }
 
-// Its dependencies have run, but for sources.
+// Appends a kernel to the order, after any source kernels that it still needs. Its other dependencies have
+// run already.
 static void append(Orderer *o, Kernel *kernel) {
     if (o->awaited[kernel->id] < 0) return;
     FOR_EACH (earlier, kernel->after) append(o, *earlier);
@@ -44,7 +46,8 @@ static void append(Orderer *o, Kernel *kernel) {
         if (--o->awaited[(*later)->id] == 0) PUSH(o->arena, o->ready, *later);
 }
 
-// Many small temporaries add up, so those of a later micro-batch wait for their turn.
+// Appends each ready kernel that adds little to the live memory. A kernel of a later micro-batch must add
+// nothing, since many small temporaries add up.
 static void append_all_that_take_little(Orderer *o, int turn) {
     for (int count = -1; count != o->order.count;) {
         count = o->order.count;

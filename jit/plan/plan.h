@@ -38,9 +38,9 @@ typedef struct Routine {
     void (*plan)(Arena *arena, Kernel *kernel, const Target *target);
     void (*generate)(Emitter *e);
     void (*print_schedule)(Text *text, const Kernel *kernel); // may be NULL
-    // Numbers the loops that can run in ranges: the one that a dimension of a memref moves with, or -1.
-    // Memrefs count from the inputs on. The output is a sum over a loop that it does not move with. May be
-    // NULL.
+    // For micro-batching: the number of the loop that dimension `dim` of a memref moves with, or -1 if that
+    // loop cannot be run a range at a time. Memrefs are numbered inputs first, then outputs. If the output
+    // does not move with a loop, it is a sum over that loop. May be NULL.
     int (*loop_of)(const Statement *statement, int memref, int dim);
 } Routine;
 
@@ -69,7 +69,7 @@ struct Statement {
     Vec(MemRef) inputs, outputs;
     const Sym *total_depth; // of a batch of products that are pieces of one, so that the last may be shorter
     Listed listed;          // of a product, whose last input is then the list
-    int turn;               // counts the micro-batches of all rounds; a kernel keeps to one
+    int turn;               // numbers the micro-batches of all rounds; fusion never mixes two
     bool is_late;           // it is to run no earlier than its result is needed, so as to save memory
     bool is_virtual;        // its value is used only inside its kernel, so it is never stored
     bool is_concat_part;    // of a concatenation, so it writes no element that another part does
@@ -149,7 +149,7 @@ typedef struct Plan {
     Arena *arena;
     const Graph *graph;
     const Target *target;
-    bool keeps_sums_whole; // in place of splitting long ones among threads
+    bool keeps_sums_whole; // long sums are not split into pieces for threads
     Vec(Buffer *) buffers;
     Vec(const Type *) outputs; // types of the tensors that are allocated for results
     Vec(Statement *) statements;
@@ -168,7 +168,8 @@ void plan_microbatch(Plan *plan, Microbatching how);
 void plan_in_place(Plan *plan);
 void plan_fuse(Plan *plan, bool enabled);
 void plan_schedule(Plan *plan, bool chains_enabled);
-// In place of that, for memory. Each kernel gets a phase, so that a temporary lasts no longer than it must.
+// A plan for memory runs these two in place of plan_schedule. Each kernel gets a phase of its own, so that a
+// temporary is live no longer than it must be.
 void plan_recompute(Plan *plan, MemoryGoal goal);
 void plan_schedule_singly(Plan *plan);
 void plan_localize(Plan *plan);

@@ -20,7 +20,7 @@ typedef struct Recomputer {
 
     // By the id of an original buffer
     Buffer **present; // the buffer that has its contents now, or NULL
-    Buffer **renamed; // NULL but while a kernel is copied
+    Buffer **renamed; // the argument of kernel_copy; all NULL between copies
     int *holds;       // how many kernels are waiting to use it
     Vec(const Buffer *) live;
 
@@ -32,7 +32,8 @@ static int next_use(const Recomputer *r, const Buffer *buffer) {
     return next_position(lineage->users.items, lineage->users.count, r->position);
 }
 
-// The same, but once the program is done with it, it may still serve to remake what was made from it.
+// Like next_use, but after a buffer's last use it may still be needed to remake a dropped value that was
+// computed from it.
 static int next_need(const Recomputer *r, const Buffer *buffer) {
     int next = next_use(r, buffer);
     if (next != FOREVER) return next;
@@ -55,7 +56,8 @@ static void drop(Recomputer *r, const Buffer **entry) {
     *entry = r->live.items[--r->live.count];
 }
 
-// Of remaking the buffer ahead of `position`, if nothing else is dropped. Counts the kernels in `kernels`.
+// The work of remaking the buffer ahead of `position`, if nothing else is dropped. It adds the kernels that
+// this takes to `*kernels`.
 static double work_to_remake(Recomputer *r, const Buffer *buffer, int position, int *kernels) {
     double work = 0;
     FOR_EACH (writer, r->lineages[buffer->id].writers) {
@@ -66,7 +68,7 @@ static double work_to_remake(Recomputer *r, const Buffer *buffer, int position, 
         FOR_EACH (use, kernel->uses) {
             const Buffer *operand = use->buffer;
             if (use->writes || operand->kind != BUFFER_TEMPORARY) continue;
-            // What must be remade for it also serves that operand's other users.
+            // An operand that is remade serves its other users too, so its cost is shared among them.
             const Lineage *own = &r->lineages[operand->id];
             if (!r->present[operand->id] || LAST(own->users) < position)
                 work += work_to_remake(r, operand, position, kernels) /

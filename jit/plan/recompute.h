@@ -11,7 +11,7 @@ static inline int64_t buffer_bytes(const Buffer *buffer) {
 
 // order.c
 
-// The kernels have their uses.
+// An order of the kernels that keeps few temporaries live. kernel_split must have run on each.
 Kernels kernels_in_frugal_order(Arena *arena, const Plan *plan);
 
 // lineage.c

@@ -1,5 +1,5 @@
-// Guards on aliasing. What a step writes must lie among its other inputs as it did when traced, and tensors
-// that autograd took for two leaves must not turn out to be one.
+// Guards on aliasing. A tensor that a step writes must overlap the other inputs just as it did when traced,
+// and tensors that autograd treated as two leaves must not be the same tensor.
 //
 // Both come down to ranges of addresses that may not meet, which one sweep in order of address checks.
 // Captured tensors never move, so they stay out of the sweep and are searched instead.
@@ -120,7 +120,8 @@ static bool locate(const Guards *guards, const AliasGroup *group, const Match *m
             return REFUSE(mismatch, CHANGED_ASSUMPTION, guards->inputs[member->input].name,
                           "overlapped %s at a distance of %" PRId64 " bytes, and no longer does",
                           owner_of(guards, group), member->distance);
-        // A mismatch is looked into under any sizes.
+        // When a mismatch is being explained, the sizes may differ from the traced ones, so the span is
+        // computed.
         int64_t bytes = member->bytes >= 0 && !mismatch ? member->bytes : (int64_t)array_span(array);
         range->begin = MIN(range->begin, begin);
         range->end = MAX(range->end, begin + bytes);
@@ -149,7 +150,7 @@ static bool note_collision(const Guards *guards, const AliasGroup *a, const Alia
                         owner_of(guards, b), a->is_identity ? "the same tensor" : "overlaps it");
 }
 
-// The group of a fixed range that it may not meet and does, or NULL.
+// The group of a fixed range that `range` overlaps but must not, or NULL.
 static const AliasGroup *fixed_range_in_the_way(const Guards *guards, const AddressRange *range) {
     const FixedRange *fixed_ranges = guards->fixed_ranges.items;
     int before = 0; // the fixed ranges that begin before its end
@@ -177,7 +178,8 @@ bool alias_guards_hold(const Guards *guards, const Match *match, Mismatch *misma
     }
     if (count < 2) return true;
     sort_ranges(ranges, count);
-    // Nothing has met an exclusive range so far, so if one reaches this far, it is the farthest.
+    // No exclusive range has overlapped another so far, so if one extends past the next range's start, it
+    // must be `farthest`.
     const AddressRange *farthest = ranges;
     for (const AddressRange *next = ranges + 1; next < ranges + count; next++) {
         if (next->begin < farthest->end && (next->group->is_exclusive || farthest->group->is_exclusive))

@@ -1,3 +1,5 @@
+// Collects the products of symbolic sizes that a graph's tensors have, and checks at each call that no tensor
+// exceeds the size limit.
 #include "jit/runtime/bounds.h"
 
 #include <math.h>
@@ -50,7 +52,7 @@ Bounds bounds_create(Extractor *x, const Graph *graph) {
     return bounds;
 }
 
-// An integer's value, with sums and products that round instead of wrapping.
+// Evaluates an integer expression with its sums and products in doubles, so that they cannot wrap around.
 static double unwrapped(const Sym *sym, const Number *symbols) {
     if (sym->kind != SYM_ADD && sym->kind != SYM_MUL) return (double)sym_evaluate(sym, symbols).integer;
     double value = unwrapped(sym->operands[0], symbols);

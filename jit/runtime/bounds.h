@@ -1,5 +1,5 @@
-// Keeps a call's sizes from overflowing. Tracing checks each tensor at the sizes that it sees, but a later
-// call may give any, and generated code multiplies them without looking.
+// Keeps a call's sizes from overflowing. Tracing checks each tensor at the traced sizes, but a later call may
+// have any sizes, and generated code multiplies them unchecked.
 #pragma once
 
 #include "jit/runtime/extract.h"

@@ -1,9 +1,10 @@
 // An entry is a Header, the size of each object, and the objects. It is renamed into place but never synced,
-// as its checksum tells what a crash has torn. Entries are code, so only those that nobody but this user
-// could have written are read.
+// since its checksum detects an entry that a crash left incomplete. Entries are code, so only those that
+// nobody but this user could have written are read.
 //
-// Adding up a folder takes long, so the tally keeps count: a file with one byte for each block in use, to
-// which each writer appends. The writer that takes it past the limit removes the least recently used entries.
+// Summing a folder's sizes is slow, so a tally file tracks the total: it has one byte for each block in use,
+// and each writer appends to it. The writer that takes it past the limit removes the least recently used
+// entries.
 #include "jit/runtime/disk.h"
 
 #include <dirent.h>
@@ -53,7 +54,7 @@ static int64_t default_limit(void) {
     return megabytes * MEGABYTE;
 }
 
-// A relative path is pinned, so that the cache does not follow the program around.
+// A relative path is made absolute, so that the cache stays where it is if the program changes directory.
 static void set_folder(DiskCache *cache, const char *folder) {
     char *here = *folder == '/' ? NULL : getcwd(NULL, 0);
     DEFER(free, here);
@@ -94,7 +95,7 @@ sj_status sj_context_set_cache(sj_context *context, const char *folder, int64_t 
     return SJ_OK;
 }
 
-// Files. These functions leave errno, and raise nothing but a lack of memory.
+// Files. These functions report errors through errno, and fail only if memory runs out.
 
 const char *code_name(Arena *arena, Digest digest) {
     return format(arena, "sj%016" PRIx64 "%016" PRIx64, digest.high, digest.low);
@@ -219,7 +220,8 @@ static void close_folder(void *folder) {
     closedir(folder);
 }
 
-// Gives the blocks that remain.
+// Removes the least recently used entries beyond `most_blocks`, and returns the blocks that remain. The
+// newest entry always stays.
 static int64_t trim(const DiskCache *cache, Arena *arena, int64_t most_blocks) {
     DIR *folder = opendir(cache->folder);
     if (!folder) return 0;

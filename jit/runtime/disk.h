@@ -17,7 +17,7 @@ typedef struct DiskCache {
 
 DiskCache *disk_cache(sj_context *context);
 
-// Of a module's file, and the prefix of its symbols.
+// The name of a module's cache file, which is also the prefix of its symbols.
 const char *code_name(Arena *arena, Digest digest);
 
 bool disk_read(const DiskCache *cache, Arena *arena, Digest digest, Objects *objects);
@@ -25,5 +25,6 @@ void disk_write(const DiskCache *cache, Digest digest, const Objects *objects);
 
 // builds.c
 
-// Differs for each build of the program or library that holds `address`. NULL if there is no telling.
+// A string that identifies the build of the program or library that holds `address`; NULL if it cannot be
+// determined.
 const char *build_identity(Arena *arena, uintptr_t address);

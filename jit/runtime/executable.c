@@ -1,3 +1,5 @@
+// Compiles and loads a graph's module, and runs it: fills in the frame, launches each segment and builds the
+// results.
 #include "jit/runtime/executable.h"
 
 #include "jit/runtime/disk.h"
@@ -138,7 +140,7 @@ static void prepare(const Executable *executable, Workspace *workspace, int thre
     workspace->bytes_used = bytes;
 }
 
-// The failure that comes first in the program.
+// Raises the error of the failed check that comes first in the program.
 static _Noreturn void report_failure(const FrameLayout *layout, const Slot *frame, const Number *symbols) {
     const Check *first = NULL;
     FOR_EACH (check, layout->checks)

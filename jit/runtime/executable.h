@@ -1,4 +1,4 @@
-// A graph as loaded machine code, and running it. Guards are for the caller to check.
+// A graph compiled to loaded machine code, and the functions that run it. The caller checks the guards.
 #pragma once
 
 #include "jit/llvm/linker.h"
@@ -23,7 +23,7 @@ typedef struct Executable {
     Table output_of; // storage -> its Allocation
     Value result;
     const Array *sole_result; // its geometry, if it is one static tensor at the start of the only output
-    bool needs_graph;         // as host calls evaluate its nodes
+    bool needs_graph;         // it has host calls, which evaluate the graph's nodes
     bool is_from_disk;
 } Executable;
 

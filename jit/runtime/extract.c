@@ -1,3 +1,4 @@
+// Copies expressions, types and values out of a graph, into an arena that outlives it.
 #include "jit/runtime/extract.h"
 
 #include "lib/graph/subgraph.h"

@@ -1,4 +1,4 @@
-// Copies of the few parts of a graph that calls need, so that a variant can let go of all the rest.
+// Copies of the few parts of a graph that calls need, so that a variant can free the graph itself.
 //
 // The copies belong to no graph and no table. Expressions can only be evaluated, and nodes have no operator.
 #pragma once

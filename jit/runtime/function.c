@@ -1,4 +1,4 @@
-// The public face of compiled functions.
+// The public functions of <stepjit/function.h>.
 #include "jit/runtime/function.h"
 
 #include <inttypes.h>
@@ -60,7 +60,7 @@ sj_status sj_call_at(sj_site site, sj_function *function, const sj_data *args, i
     return SJ_OK;
 }
 
-// Changing it
+// Changing a function
 
 Turn *function_take_turn(sj_function *function) {
     REQUIRE_GIVEN(function);
@@ -102,7 +102,7 @@ sj_status sj_function_declare(sj_function *function, const char *inputs, int dim
     return SJ_OK;
 }
 
-// Asking it
+// Counters and explanations
 
 static VariantCache *cache_of(const sj_function *function) {
     REQUIRE_GIVEN(function);

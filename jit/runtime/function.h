@@ -1,7 +1,7 @@
 // A compiled function: its variants, its policy and its history.
 //
-// Hits wait for nothing. Misses take turns, so each is compiled once, and the traced function runs on one
-// thread at a time.
+// A call that finds a variant (a hit) takes no lock. Calls that miss are serialised by the function's turn, a
+// lock, so each variant is compiled once and the traced function runs on one thread at a time.
 #pragma once
 
 #include "jit/runtime/history.h"
@@ -27,12 +27,13 @@ struct sj_function {
 
     VariantCache cache;
 
-    // The rest changes only during a turn and under the cache's lock, so either serves for reading.
+    // The fields below change only while both the turn and the cache's lock are held, so either lock is
+    // enough to read them.
     Turn turn;
     Arena arena;
     Policy policy;
     History history;
-    int64_t recompiles; // the compiles that other variants were there for
+    int64_t recompiles; // compiles that happened while other variants existed
 };
 
 // Holds the function's turn.

@@ -73,7 +73,7 @@ static void add_condition(Extractor *x, Guards *guards, const Sym *sym, sj_site 
     PUSH(x->arena, guards->conditions, condition);
 }
 
-// As sym_symbol and facet_symbol make them up: s0, zf1, offset2.
+// Whether the symbol has a generated name, as sym_symbol and facet_symbol make them: s0, zf1, offset2.
 static bool is_made_up(const Symbol *symbol) {
     size_t letters = strspn(symbol->name, "szf");
     return symbol->origin.facet == ORIGIN_OFFSET || (letters && is_digit(symbol->name[letters]));

@@ -34,7 +34,8 @@ typedef struct BakedCell {
 
 // A range of a symbol, or something that the trace has decided.
 typedef struct Condition {
-    // Most come down to whether some bits of one symbol are those of `value`. For the others, `mask` is 0.
+    // Most conditions reduce to the test (symbol & mask) == value. For the others `mask` is 0, and `sym` is
+    // evaluated.
     int64_t mask, value;
     int symbol;
     bool is_negated;
@@ -43,7 +44,7 @@ typedef struct Condition {
     sj_site site;
 } Condition;
 
-// A tensor of a AliasGroup.
+// A tensor of an AliasGroup.
 typedef struct AliasMember {
     int input;
     int64_t distance; // in bytes from the group's first, as it must stay
@@ -54,7 +55,7 @@ typedef struct AliasMember {
 typedef struct AliasGroup {
     Vec(AliasMember) tensors;
     bool is_exclusive; // no other group may overlap it
-    bool is_identity;  // it is on the sj_tensor itself, which autograd knows its leaves by
+    bool is_identity;  // it stands for the sj_tensor's own address, by which autograd tells leaves apart
 } AliasGroup;
 
 // Where a group lies.
@@ -67,7 +68,7 @@ typedef struct AddressRange {
 typedef struct FixedRange {
     intptr_t begin;
     AddressRange farthest,
-        farthest_exclusive; // those that reach farthest, of it and the fixed ranges before it
+        farthest_exclusive; // the ranges that end highest, among this and all earlier ones
 } FixedRange;
 
 typedef struct Guards {
@@ -114,7 +115,7 @@ typedef struct Difference {
 // Why guards do not hold.
 typedef struct Mismatch {
     Arena *arena;
-    bool excuses_cells; // takes them to be as they were traced
+    bool excuses_cells; // cells are assumed to have their traced values
     Vec(Difference) differences;
 } Mismatch;
 
@@ -124,7 +125,7 @@ bool guards_hold(const Guards *guards, const sj_data *args, int count, const Mat
 bool guards_compare(const Guards *guards, const sj_data *args, int count, const Match *match,
                     Mismatch *mismatch);
 
-// Gives false.
+// Adds a difference to the mismatch. It always returns false, for the caller to pass on.
 PRINTF_LIKE(4)
 bool mismatch_add(Mismatch *mismatch, Severity severity, const char *culprit, const char *change, ...);
 

@@ -1,3 +1,4 @@
+// Keeps the latest reasons for a function's compiles, and counts the compiles that each input has caused.
 #include "jit/runtime/history.h"
 
 #include <stdlib.h>

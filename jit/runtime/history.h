@@ -23,5 +23,5 @@ void history_free(History *history);
 void history_add(History *history, const char *culprit, const char *reason);
 // NULL if there was no such compile, or it is forgotten.
 const char *history_reason(const History *history, int64_t number);
-// Only counts one more against a culprit.
+// Counts one more compile against a culprit, without adding a reason.
 void history_blame(History *history, const char *name);

@@ -1,12 +1,13 @@
 // Checks guards against a call. Every call comes through here.
 //
-// Without a Mismatch, each step gives up at the first difference. With one it goes on, and the list of
-// differences has the verdict.
+// Without a Mismatch, each check returns at the first difference. With one, checking goes on and lists every
+// difference, and the guards hold if that list is empty.
 #include <stdarg.h>
 
 #include "jit/runtime/guards.h"
 
-// In a step: notes a difference and goes on, or else gives up.
+// If the condition fails, records the difference through `note`, or returns false if there is no mismatch to
+// fill.
 #define EXPECT(condition, note)                    \
     do {                                           \
         if (__builtin_expect(condition, 1)) break; \
@@ -15,7 +16,7 @@
     } while (0)
 
 #define COLD __attribute__((cold, noinline))
-// So that guards_hold has its own copy, with no trace of a mismatch.
+// The checks are inlined, so that guards_hold gets its own copy with all code for mismatches removed.
 #define STEP static inline __attribute__((always_inline))
 
 // Explaining
@@ -92,7 +93,7 @@ static COLD void note_condition(Mismatch *mismatch, const Guards *guards, const 
                  site.file ? format(arena, "%s:%d", site.file, site.line) : "the step", condition->text);
 }
 
-// Finding the inputs among the arguments. If this fails, there is no going on.
+// Finding the inputs among the arguments. If this fails, nothing else can be compared.
 
 static bool bind_leaf(const Guards *guards, int index, const sj_data *data, const Match *match,
                       Mismatch *mismatch) {

@@ -1,3 +1,5 @@
+// Decides which sizes, strides and numbers a trace makes symbolic, and enforces the user's declarations of
+// dimensions.
 #include "jit/runtime/policy.h"
 
 #include <fnmatch.h>
@@ -88,7 +90,8 @@ static void require_declared(const sj_dimension *dimension, const char *place, i
             dimension->multiple_of);
 }
 
-// As k*(s//k), which the simplifier sees through, and the guard on the facet holds to s.
+// A size that is declared a multiple of k becomes k*(s//k). The simplifier can then prove it divisible by k,
+// and the guard on the size checks that it equals s.
 static const Sym *declared_symbol(SymTable *table, const Facet *facet, const sj_dimension *dimension) {
     const Sym *symbol = sym_symbol(table, dimension->name, NUMBER_INT, facet->value,
                                    (Range){dimension->min, dimension->max}, facet->origin);
@@ -120,7 +123,7 @@ static const Sym *choose_declared(Chooser *chooser, SymTable *table, const Facet
 
 const Sym *choose_facet(void *user, SymTable *table, const Facet *facet) {
     Chooser *chooser = user;
-    // Where a window lies in its buffer costs the code nothing, so it is never baked in.
+    // A tensor's offset in its buffer does not affect the generated code, so it is never baked in.
     if (facet->origin.facet == ORIGIN_OFFSET) return facet_symbol(table, facet, NULL);
     sj_policy policy = chooser->policy->fallback;
     const sj_dimension *dimension = NULL;

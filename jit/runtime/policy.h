@@ -1,6 +1,7 @@
 // Which sizes, strides and numbers a trace bakes in: what the user has said, and what misses have taught.
 //
-// Facets are known by their inputs' names, which last while the arguments' structure changes around them.
+// A facet is one such size, stride or number. Facets are identified by their inputs' names, which stay valid
+// when the structure of the arguments changes.
 #pragma once
 
 #include <stepjit/function.h>
@@ -18,7 +19,7 @@ typedef struct Rule {
 
 typedef struct Learnt {
     const char *input;
-    Origin origin; // but for its index
+    Origin origin; // its input index is ignored
 } Learnt;
 
 typedef struct Policy {
@@ -40,10 +41,10 @@ typedef struct NamedSize {
     const Sym *sym;
 } NamedSize;
 
-// A policy at work in one trace.
+// The state of a policy during one trace.
 typedef struct Chooser {
     Policy *policy;
-    const Mismatch *mismatch; // which it does not learn from until the compile has succeeded; may be NULL
+    const Mismatch *mismatch;      // of this call; learnt only once the compile succeeds; may be NULL
     DynamicFilter *starts_dynamic; // under SJ_AUTO; may be NULL
     void *starts_dynamic_user;
     Vec(NamedSize) named;

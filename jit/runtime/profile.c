@@ -1,3 +1,4 @@
+// Times each kernel on each thread through the frame's observer, and prints the result as a table or a trace.
 #include "jit/runtime/profile.h"
 
 #include <stdlib.h>
@@ -7,7 +8,7 @@
 #include "lib/base/json.h"
 #include "lib/base/strings.h"
 
-enum { MOST_EVENTS = 1 << 16 }; // a thread and call; later ones still count in the table
+enum { MOST_EVENTS = 1 << 16 }; // for each thread in one call; later ones still count in the table
 
 enum { LONGEST_GAP = 1024 };
 
@@ -104,7 +105,8 @@ static void start_afresh(Profile *profile, const FrameLayout *layout, const Numb
     profile->threads = threads;
 }
 
-// Calls 2, 4, 8 and so on. The first has cold caches and fresh pages.
+// Samples calls 2, 4, 8 and so on, and then one in LONGEST_GAP. The first call is left out, as it has cold
+// caches and fresh pages.
 static bool is_sampled(uint64_t call) {
     return call > 1 && ((call & (call - 1)) == 0 || call % LONGEST_GAP == 0);
 }

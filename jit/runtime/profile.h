@@ -5,8 +5,9 @@
 
 typedef struct Profile Profile;
 
-// The arena owns it. It follows one call at a time, and starts afresh when another variant runs. One that
-// `samples` follows ever fewer of them, and so costs nothing to leave on. Thread-safe.
+// The arena owns the profile. It times one call at a time, and starts afresh when another variant runs. With
+// `samples` it times only an ever smaller share of the calls, down to one in 1,024, and so can be left on.
+// Thread-safe.
 Profile *profile_create(Arena *arena, bool samples);
 
 // Before a call whose frame is prepared. Gives the profile if it follows this call, or else NULL. Both accept

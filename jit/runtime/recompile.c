@@ -1,4 +1,4 @@
-// What a miss sets off: finding out why, compiling a variant, and keeping count.
+// Handles a call that no variant accepts: finds the reason, compiles a new variant and records it.
 #include <inttypes.h>
 #include <malloc.h>
 
@@ -13,8 +13,9 @@ typedef struct Miss {
     Mismatch mismatch; // with the nearest variant; it has no differences if there is none
 } Miss;
 
-// Any number of changed facets is nearer than one broken assumption, as the policy can absorb them. But a
-// size or a number that has changed before is no news, and explains a miss no better than an assumption does.
+// How far a call is from a variant. Any number of changed facets count for less than one broken assumption,
+// since the policy can make them dynamic. A size or a number that the policy has already seen change counts
+// as a broken assumption, since it marks an outdated variant and does not explain this miss.
 static int64_t distance_of(const Policy *policy, const Mismatch *mismatch) {
     enum { BITS_PER_SEVERITY = 20 };
     int64_t distance = 0;
@@ -29,7 +30,8 @@ static int64_t distance_of(const Policy *policy, const Mismatch *mismatch) {
     return distance + ((int64_t)is_outdated << BITS_PER_SEVERITY * CHANGED_ASSUMPTION);
 }
 
-// Among equals, the one that was used last. Its names are copied, as it may be the next to be evicted.
+// Finds the variant nearest to the call, or among equally near ones the most recently used, and keeps its
+// differences. Their names are copied, since that variant may be the next to be evicted.
 static void compare_with_nearest(const Policy *policy, Miss *miss, const Snapshot *snapshot) {
     Arena *arena = miss->mismatch.arena;
     int64_t least = INT64_MAX, latest = 0;
@@ -81,7 +83,8 @@ static bool is_at_limit(const sj_function *function, const Miss *miss) {
 static const char *complaint(const sj_function *function, const Miss *miss) {
     const Culprit *worst = function->history.culprits.items;
     if (worst->compiles == 1)
-        worst = &LAST(function->history.culprits); // as the first call is nobody's fault
+        // The first entry is then the first call, which is no recompile.
+        worst = &LAST(function->history.culprits);
     return format(
         miss->mismatch.arena,
         "'%s' keeps recompiling: %" PRId64 " times so far, %" PRId64 " of them for %s, and now for %s. "
@@ -153,7 +156,8 @@ static void record(sj_function *function, const Miss *miss, const Variant *varia
     function->recompiles += is_recompile;
 }
 
-// A trace may change a cell that it has already read. Its graph is right for this call all the same.
+// Fills in the snapshot's match for the new variant. The traced function may have changed a cell after
+// reading it, so cells are taken at their traced values, which are right for this call.
 static void match_as_traced(Snapshot *snapshot, const Miss *miss, const Variant *variant) {
     snapshot_refresh(snapshot);
     Mismatch mismatch = {miss->mismatch.arena, .excuses_cells = true};

@@ -1,3 +1,5 @@
+// The cache of a function's variants, and its snapshots.
+//
 // Releasing a variant may run the user's code, as when it holds the last reference to a borrowed tensor. So
 // that never happens under the cache's lock.
 #include "jit/runtime/variants.h"
@@ -81,7 +83,7 @@ Variant *snapshot_find(Snapshot *snapshot, const sj_data *args, int count) {
     return NULL;
 }
 
-// Threads that race here can only blur the order of the variants that they are all using.
+// Marks a variant as the most recently used. A race here can only reorder variants that are all in use.
 static void touch(VariantCache *cache, Variant *variant) {
     int64_t now = PEEK(cache->clock);
     if (PEEK(variant->used_at) == now) return;
@@ -134,7 +136,8 @@ static void empty_free_snapshots(const VariantCache *cache) {
         if (try_to_take(snapshot)) snapshot_leave(snapshot);
 }
 
-// Under the lock. These give the cache's reference to what they take off it.
+// The next two functions run under the lock. They remove a variant from the cache, and return the cache's
+// reference to it.
 
 static Variant *take_off(VariantCache *cache, int index) {
     Variant **variants = cache->variants.items, *taken = variants[index];

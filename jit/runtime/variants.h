@@ -25,7 +25,8 @@ typedef struct Variant {
 Variant *variant_create(void);
 void variant_release(Variant *variant);
 
-// The oldest first. It has the most baked in, so a call gets the same variant whatever was compiled later.
+// Variants, oldest first. The oldest has the most baked in, and a call gets the same variant whatever is
+// compiled later.
 typedef Vec(Variant *) Variants;
 
 typedef struct VariantCache VariantCache;

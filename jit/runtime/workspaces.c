@@ -1,3 +1,4 @@
+// Allocates workspaces, lends them to calls, and returns to the system the memory that no function needs.
 #include "jit/runtime/workspaces.h"
 
 #include <stdalign.h>
@@ -9,7 +10,7 @@
 
 // One workspace
 
-// Advises on the whole pages of that size that lie in the memory.
+// Calls madvise on the whole pages of size `page` that lie inside the memory.
 static void advise(const Memory *memory, size_t page, int advice) {
     size_t skipped = -(uintptr_t)memory->bytes % page;
     if (memory->size >= skipped + page)
@@ -26,7 +27,8 @@ void replace_memory(Memory **memory, size_t bytes) {
     advise(*memory, HUGE_PAGE, MADV_HUGEPAGE);
 }
 
-// Releases it for good: malloc alone would keep the pages of a block of up to 32 MB.
+// Releases the memory and returns its pages to the system. malloc alone would keep the pages of a block of up
+// to 32 MB.
 static void discard(Memory **memory) {
     if (*memory && (*memory)->references == 1) advise(*memory, (size_t)sysconf(_SC_PAGESIZE), MADV_DONTNEED);
     memory_release(*memory);
@@ -64,7 +66,8 @@ void workspace_grow(Workspace *workspace, size_t bytes) {
 
 // The pool
 
-// One outsized call does not pin its memory for good.
+// A borrower's need is lowered after MOST_MODEST_CALLS calls in a row that use under 1/MOST_WASTE of it, so
+// one outsized call does not hold memory for ever.
 enum { MOST_WASTE = 4, MOST_MODEST_CALLS = 1000 };
 
 // Other threads walk the list past one that is in use, so the link has a cache line of its own.
@@ -135,8 +138,9 @@ static PooledWorkspace *take_workspace(WorkspacePool *pool) {
     return add_workspace(pool);
 }
 
-// Under the lock, after a need has fallen. Of the idle workspaces at most one stays, and others grow again if
-// calls go on running at the same time. One that is lent is looked at when it is returned.
+// Frees idle workspaces after a borrower's need has fallen. The caller holds the lock. At most one idle
+// workspace keeps its memory, and the others grow again if calls go on running at the same time. A workspace
+// that is lent is checked when it is returned.
 static void trim(WorkspacePool *pool) {
     size_t most = 0;
     for (const Borrower *each = pool->borrowers; each; each = each->next) most = MAX(most, each->bytes);

@@ -28,11 +28,12 @@ void replace_memory(Memory **memory, size_t bytes);
 
 typedef struct WorkspacePool WorkspacePool;
 
-// One who makes calls, one at a time, and what those need. A zeroed Borrower has made none.
+// A source of calls that run one at a time, and the memory that they need. A zeroed Borrower has made no
+// call.
 typedef struct Borrower {
     WorkspacePool *pool;
     struct Borrower *previous, *next;
-    size_t bytes;     // of temporaries, at most, lately
+    size_t bytes;     // the most bytes of temporaries that its recent calls needed
     int modest_calls; // in a row, that needed only a small part of `bytes`
     struct PooledWorkspace *borrowed;
 } Borrower;

@@ -41,7 +41,8 @@ static bool same_instruction(const void *member, const void *key) {
            (!a->lanes || memcmp(a->lanes, b->lanes, a->type.lanes) == 0);
 }
 
-// An open region is appended to the one around it only when it closes, so appending to that one is hoisting.
+// A loop or conditional is appended to the enclosing region only when it closes. So an instruction that is
+// appended to an enclosing region lands ahead of it, which hoists the instruction.
 Ref instruction_emit(Function *f, Instruction instruction) {
     if (opcode_info[instruction.opcode].form < FORM_PURE) {
         instruction_append(f->current, instruction_create(f, instruction));

@@ -93,7 +93,8 @@ Ref ssa_any(Ref mask);
 // The address of element `index`.
 #define ssa_at(pointer, index, element) ssa_offset(pointer, OPERAND(index), element_bytes(element))
 Ref ssa_offset(Ref pointer, Operand index, int scale);
-// Masks may be NULL. A read can be moved up to where its address is known, so that must be safe to read.
+// Masks may be NULL. ssa_read is pure: it may be shared, and hoisted to where its address is known, so that
+// address must be safe to read there. ssa_load stays in place.
 Ref ssa_read(SsaType type, Ref pointer, Ref mask);
 Ref ssa_load(SsaType type, Ref pointer, Ref mask);
 void ssa_store(Ref value, Ref pointer, Ref mask);
@@ -111,7 +112,8 @@ Mutable *ssa_mutable(Ref initial);
 Ref ssa_get(Mutable *variable);
 void ssa_set(Mutable *variable, Ref value);
 
-// The C body runs at most once, to emit the region's. It must not be left by break or return.
+// The C body of these macros runs at most once, to emit the region's instructions. It must not be left by
+// break or return.
 #define SSA_FOR(index, from, below, step)                                       \
     for (Ref open_##index = ssa_open_loop(from, OPERAND(below), OPERAND(step)), \
              index __attribute__((unused)) = ssa_loop_index(open_##index);      \

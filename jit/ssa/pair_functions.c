@@ -68,7 +68,7 @@ static Ref subtract(Ref a, Ref b) {
     return add(a, negate(b));
 }
 
-// Both correct an F32 estimate by one step of Newton's method.
+// Division and the square root correct an F32 estimate by one step of Newton's method.
 static Ref divide(Ref a, Ref b) {
     Ref quotient = ssa_div(high(a), high(b));
     return normalized(quotient, ssa_div(high(subtract(a, multiply(from_f32(quotient), b))), high(b)));
@@ -121,12 +121,12 @@ static Ref add_and_round(Ref a, Ref b) {
     return joined(high(sum), nearest_whole(low(sum)));
 }
 
-// Of an I64 that fits an I32.
+// Converts an I64 whose value fits an I32.
 static Ref as_f32(Ref integer) {
     return ssa_convert(ssa_convert(integer, I32), F32);
 }
 
-// In three pieces, each of which an F32 holds exactly.
+// Converts an integer in three pieces, each of which an F32 holds exactly.
 static Ref from_i64(Ref x) {
     enum { BITS = 21, MASK = (1 << BITS) - 1 };
     Ref top = ssa_mul(as_f32(ssa_ashr(x, 2 * BITS)), 0x1p42),

@@ -110,7 +110,7 @@ typedef struct Region {
     Ref first, last;
     Ref index;                      // of a loop
     Vec(Ref) carries;               // in no list, like `index`
-    Vec(struct Mutable *) mutables; // while it is open: whose the carries are
+    Vec(struct Mutable *) mutables; // while it is open: the variable of each carry
 } Region;
 
 typedef struct Instruction {

@@ -1,5 +1,5 @@
-// Most cases change only sizes, offsets and numbers, and a few also one tensor's layout or one pair's
-// aliasing. If all changed at once, no variant would ever be hit twice.
+// Draws the arguments of a storm's calls. Most cases change only sizes, offsets and numbers, and a few also
+// one tensor's layout or one pair's aliasing. If all changed at once, no variant would ever be hit twice.
 #include "jit/stress/cases.h"
 
 #include <inttypes.h>
@@ -38,7 +38,7 @@ Theme theme_create(Arena *arena, sj_function *function, const sj_data *examples,
     Theme theme = {sj_data_nest(SJ_KIND_TUPLE, examples, count),
                    .graph = trace_uniformly(arena, function, SJ_DYNAMIC, examples, count)};
     find_leaves(arena, &theme, &theme.examples);
-    // This fills the memos of the expressions, which threads then only read.
+    // This fills the caches of sym_resolve, so that the storm's threads only read them.
     FOR_EACH (input, theme.graph->inputs) {
         const Type *type = input->node->type;
         if (type->sym) sym_resolve(type->sym);
@@ -155,7 +155,8 @@ static const sj_tensor *example_tensor(const Drawing *drawing, int input) {
     return leaf->kind == SJ_KIND_TENSOR ? leaf->tensor : NULL;
 }
 
-// Now and then one size or integer goes its own way, which tests what the trace has specialised or refused.
+// Now and then one size or integer is varied independently of those that it should match, which tests what
+// the trace has specialised or refused.
 static void draw_geometries_and_numbers(Drawing *drawing) {
     const Theme *theme = drawing->theme;
     Dice *dice = &drawing->dice;

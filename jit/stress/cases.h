@@ -3,7 +3,7 @@
 
 #include "jit/runtime/function.h"
 
-// What the cases vary.
+// The example arguments that all cases are variations of.
 typedef struct Theme {
     sj_data examples;            // a tuple
     Vec(const sj_data *) leaves; // of those, by input index

@@ -1,3 +1,5 @@
+// Compares a compiled call's results and memory with the reference's, within a tolerance and the spread of
+// the noisy trials.
 #include "jit/stress/compare.h"
 
 #include <inttypes.h>
@@ -23,8 +25,8 @@ static double tolerance_for(const Comparison *c, sj_dtype dtype) {
     return dtype == SJ_F64 ? 1e-9 : dtype == SJ_F32 ? 1e-4 : dtype == SJ_F16 ? 1e-2 : 5e-2;
 }
 
-// The rounding of a sum is in proportion to its terms, of which the largest element is the best sign there
-// is.
+// A sum's rounding error is proportional to the size of its terms. Those are not known here, so the tensor's
+// largest element stands in for them.
 static double largest_finite(const Array *array) {
     double largest = 0;
     FOR_POSITIONS (index, array) {
@@ -49,7 +51,8 @@ static const char *elements_differ(const Comparison *c, const Counterparts *all,
         return "has another dtype or other sizes";
     NumberType type = dtype_category(exact->dtype);
     double allowance = type == NUMBER_REAL ? tolerance_for(c, precision) * (1 + largest_finite(exact)) : 0;
-    // Whoever sets a tolerance below the noise wants to be told of rounding.
+    // A tolerance below the noise level asks for rounding differences to be reported, so noise excuses
+    // nothing.
     bool is_strict = type == NUMBER_REAL && tolerance_for(c, precision) < noise_level(precision);
     int64_t position = 0;
     FOR_POSITIONS (index, exact) {
@@ -107,7 +110,8 @@ static const char *results_differ(const Comparison *c, const sj_data *actual, co
     return NULL;
 }
 
-// The arguments come first in all trials. What only one has captured, another has left as it was.
+// The memory in `other` that corresponds to entry `index` of `trial`. Arguments have the same index in all
+// trials. If `other` never copied a captured tensor, it has not changed it, so the original serves.
 static Array counterpart(const Trial *trial, int index, const Trial *other) {
     const Reachable *own = &trial->reachable.items[index];
     if (!own->original) return other->reachable.items[index].elements;

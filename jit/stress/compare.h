@@ -15,7 +15,8 @@ typedef struct Expectation {
     int noisy_count;
 } Expectation;
 
-// In their structure, dtypes and sizes. Each noisy trial's result must be like the exact one's.
+// Whether two results have the same structure, dtypes and sizes. Each noisy trial's result must be like the
+// exact one's.
 bool results_are_alike(const sj_data *a, const sj_data *b);
 // The first difference, or NULL.
 const char *trial_difference(Arena *arena, const Trial *actual, const Expectation *expected);

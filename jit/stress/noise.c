@@ -1,3 +1,4 @@
+// Adds seeded noise to the last bits of real values.
 #include "jit/stress/noise.h"
 
 #include <math.h>

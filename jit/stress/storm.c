@@ -1,5 +1,5 @@
 // Runs a storm in rounds. In each, the threads first work out what the reference gives for their cases, and
-// then make the compiled calls all at once, so that hits, compiles and evictions meet.
+// then make the compiled calls all at once, so that hits, compiles and evictions race with one another.
 //
 // The reference is a new trace of the function for each case, so it knows nothing of variants or guards.
 #include "jit/stress/storm.h"
@@ -121,7 +121,8 @@ static void call_case(const Run *run, Case *c) {
     if (!try_call(run->function, c)) c->actual.failure = arena_string(&c->actual.arena, sj_last_error());
 }
 
-// Noise must not be credited with what a counter in the traced function or in a leaf does.
+// Whether the reference gives the same outcome twice. If it does not, as with a counter in the traced
+// function or in a leaf, its spread must not be taken for rounding noise.
 static bool reference_repeats(const Run *run, const Case *c) {
     Trial again = {0};
     DEFER(trial_free, &again);

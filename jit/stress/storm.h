@@ -1,4 +1,5 @@
-// What a storm keeps count of. Its size does not grow with the calls, or it would show in its own figures.
+// A storm's statistics. Their size does not grow with the calls, which would show in the storm's own memory
+// figures.
 #pragma once
 
 #include <stepjit/stress.h>

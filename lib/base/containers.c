@@ -1,3 +1,4 @@
+// Growable arrays, open-addressing hash tables and formatted text.
 #include "lib/base/containers.h"
 
 #include <limits.h>

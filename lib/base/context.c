@@ -1,3 +1,4 @@
+// The context: its services, its log and its interrupts. It also holds each thread's innermost trace.
 #include "lib/base/context.h"
 
 #include <stdarg.h>

@@ -1,3 +1,4 @@
+// Each thread's last error and stack of scopes, and the unwinding that fail() does with longjmp.
 #include "lib/base/error.h"
 
 #include <stdarg.h>

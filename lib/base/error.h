@@ -48,7 +48,8 @@ void scope_leave(Scope **scope);
 // On failure, the enclosing function returns `result`, which must not read a local that has changed since.
 #define TRY(result) CATCH_(SCOPE_TRY, result)
 #define TRY_STATUS() TRY(sj_last_status())
-// The same for asking whether something fits. A lack of memory is no answer to that, and unwinds further.
+// Like TRY, for code that asks whether something can be done. Running out of memory does not answer that
+// question, so it is not caught here.
 #define PROBE(result) CATCH_(SCOPE_PROBE, result)
 #define CATCH_(scope_kind, result)                   \
     jmp_buf landing_;                                \

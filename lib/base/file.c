@@ -1,3 +1,4 @@
+// Reads files, and replaces them atomically by writing a draft and renaming it.
 #include "lib/base/file.h"
 
 #include <errno.h>
@@ -105,7 +106,8 @@ const char *path_beside(Arena *arena, const char *path, const char *name) {
     return format(arena, "%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name);
 }
 
-// Short, as the path's own name may be as long as any can be.
+// A random name for a draft. It does not include the destination's name, which may already be as long as the
+// file system allows.
 static const char *temporary_name(Arena *arena, const char *path) {
     uint64_t salt;
     check(getentropy(&salt, sizeof salt) == 0, "write", path);

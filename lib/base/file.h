@@ -26,7 +26,8 @@ Bytes file_read_rest(Arena *arena, File file);
 Bytes file_read_at_most(Arena *arena, File file, int64_t most);
 Bytes file_read(Arena *arena, const char *path);
 
-// What a file that starts so is, for the message of a reader that was given it by mistake; may be NULL.
+// Describes the kind of file that starts with these bytes, for the error message of a reader that was given
+// the wrong kind. NULL if it is not recognised.
 const char *file_kind(Bytes start);
 // The path of `name` in the folder that holds `path`.
 const char *path_beside(Arena *arena, const char *path, const char *name);

@@ -1,6 +1,8 @@
+// Delays fork() while any thread holds one of the library's locks, and renews Turns in the child.
 #include "lib/base/fork.h"
 
-// Readers are preferred, so a thread may read again while a fork is waiting.
+// Blocks that postpone forks hold `gate` for reading, and a fork takes it for writing. Readers are preferred,
+// so such blocks may nest while a fork is waiting.
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
 static unsigned generation = 1;
 

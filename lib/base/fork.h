@@ -10,7 +10,8 @@
 void *fork_postpone(void);
 void fork_allow(void *unused);
 
-// A lock that may be held around the user's code, as a child finds it free again. A zeroed Turn is free.
+// A lock that may be held while the user's code runs. It does not delay a fork; the child finds it unlocked.
+// A zeroed Turn is unlocked.
 typedef struct Turn {
     pthread_mutex_t mutex;
     _Atomic unsigned generation; // of the process that set up the mutex; 0 if none has

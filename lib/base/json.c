@@ -1,3 +1,4 @@
+// Reads and writes JSON with Jansson.
 #include "lib/base/json.h"
 
 #include <string.h>

@@ -1,3 +1,4 @@
+// Allocation that fails by unwinding, and arenas.
 #include "lib/base/memory.h"
 
 #include <stdalign.h>
@@ -50,7 +51,7 @@ static ArenaBlock *map_huge_page(void) {
 
 static void add_block(Arena *arena, size_t at_least) {
     bool is_large = arena->reserved > LARGEST_BLOCK && at_least <= HUGE_PAGE - sizeof(ArenaBlock);
-    ArenaBlock *huge_page = is_large && !IS_SANITIZED ? map_huge_page() : NULL; // it watches only malloc
+    ArenaBlock *huge_page = is_large && !IS_SANITIZED ? map_huge_page() : NULL; // ASan tracks only malloc
     size_t usual = MIN(MAX(arena->reserved, SMALLEST_BLOCK), LARGEST_BLOCK);
     size_t bytes = huge_page ? HUGE_PAGE - sizeof *huge_page : MAX(at_least, usual);
     ArenaBlock *block = huge_page ? huge_page : allocate(sizeof *block + bytes);

@@ -1,3 +1,4 @@
+// Reads an option struct that may come from an older or a newer version of the headers.
 #include "lib/base/options.h"
 
 #include <string.h>

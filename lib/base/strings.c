@@ -1,3 +1,4 @@
+// String helpers that ignore the locale: prefixes, UTF-8 and UTF-16, and the escaping of names.
 #include "lib/base/strings.h"
 
 #include <errno.h>

@@ -1,3 +1,5 @@
+// Keeps the process's list of communicators and each thread's collectives under way, and calls their
+// transports.
 #include "lib/comm/communicator.h"
 
 #include <stdio.h>

@@ -1,7 +1,8 @@
 // Communicators, and the collectives that are under way on them.
 //
-// A graph names a communicator by its group, a number that no other one in the process ever has, and a work
-// by a number that its thread never repeats. So a graph from a file can name a wrong one, but no memory.
+// A graph refers to a communicator by its group, a number that is unique in the process, and to a running
+// collective by a number that is unique on its thread. So a graph from a file may name the wrong one, but
+// never holds a pointer.
 #pragma once
 
 #include <stepjit/distributed.h>
@@ -29,8 +30,8 @@ typedef struct Collective {
 
 int64_t collective_start(const Collective *collective); // gives the number of its work
 void collective_wait(int64_t number);
-// Whether this thread has a collective under way that moves only while its transport is called, and that
-// call.
+// Some transports advance a collective only while they are called. These tell whether this thread has such a
+// collective under way, and make that call.
 bool collectives_need_progress(void);
 void collectives_progress(void);
 

@@ -117,7 +117,7 @@ sj_value sj_wait_at(sj_site site, sj_value started) {
 
 // Verifying
 
-// The start that `value` is the item `index` of, or NULL.
+// If `value` is item `index` of the result of a collective's start, returns that start; else NULL.
 static const Node *start_behind(Value value, int index) {
     if (value.kind != VALUE_NODE || !is_item(value.node)) return NULL;
     const Node *source = value.node->args.items[0].node;

@@ -1,3 +1,4 @@
+// Finds a node's aliases by a search through the views and writes around it.
 #include "lib/graph/aliases.h"
 
 #include "lib/graph/effects.h"
@@ -34,7 +35,7 @@ const Nodes *aliases_of(Aliases *aliases, const Node *node) {
     return region;
 }
 
-// Its region has been found already.
+// Whether a value has a node in `region`, which aliases_of has already found.
 static bool touches(const Aliases *aliases, Value value, const Nodes *region) {
     for (int i = 0; i < value.count; i++)
         if (touches(aliases, value.items[i], region)) return true;

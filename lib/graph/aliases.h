@@ -1,5 +1,5 @@
-// What effects.h tells of a whole graph, found around single nodes as they are asked about. The answers hold
-// until the graph changes.
+// Alias analysis on demand: the answers of effects.h, computed only around the nodes that are asked about.
+// They hold until the graph changes.
 #pragma once
 
 #include "lib/graph/index.h"
@@ -10,7 +10,7 @@ typedef struct Aliases {
     Table regions; // by node
 } Aliases;
 
-// All the nodes that may show the same memory as this one. They give the same pointer.
+// All the nodes that may share memory with this one. Each of them gives the same pointer.
 const Nodes *aliases_of(Aliases *aliases, const Node *node);
 // Whether `writer` writes to memory that `other` reads, writes or gives.
 bool aliases_disturbs(Aliases *aliases, const Node *writer, const Node *other);

@@ -1,3 +1,4 @@
+// Groups the nodes that may share memory by union-find, and marks the groups that are written or returned.
 #include "lib/graph/effects.h"
 
 #include "lib/graph/operator.h"
@@ -17,7 +18,8 @@ static void mark(const Effects *effects, bool *marks, Value value) {
     for (int i = 0; i < value.count; i++) mark(effects, marks, value.items[i]);
 }
 
-// A result shows the arguments that are written, or else the first.
+// An aliasing operator's result shares memory with the arguments that it writes, or if it writes none, with
+// the first.
 bool shows_argument(const Node *node, int argument) {
     const Op *op = node->op;
     if (!op || (!(op->traits & OP_ALIASES) && !is_item(node))) return false;

@@ -1,3 +1,4 @@
+// Creates graphs, and links, unlinks and queries their nodes.
 #include "lib/graph/graph.h"
 
 #include "lib/graph/operator.h"

@@ -60,7 +60,7 @@ typedef struct Graph {
     Arena own; // its nodes, their storages and the types of its tensors, which no derived graph refers to
     Node *first, *last;
     int node_count, storage_count;
-    Node *spare, *spare_end; // nodes are allocated in runs, as walking them is much of a pass
+    Node *spare, *spare_end; // nodes are allocated in batches, so that passes walk nearby memory
     Vec(Input) inputs;       // placeholders first, in the order of `signature`
     Value signature;         // a tuple of the arguments' structures, with placeholders for leaves
     bool relies_on_overlaps; // it is right only if the inputs that it writes overlap others as they did

@@ -1,5 +1,6 @@
-// Nodes have rising ranks, with gaps between them. Where a gap runs out, the nodes after it are spread anew,
-// as far as it takes to find the square of their number free. That costs a logarithm an insertion, amortized.
+// Order maintenance: nodes have rising ranks, with gaps between them. Where a gap runs out, the next n nodes
+// are renumbered evenly, for the least n whose ranks span at least n squared. An insertion takes amortized
+// logarithmic time.
 #include "lib/graph/index.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-// Who uses a node, and which of two nodes comes first: what a change needs to know of a graph without walking
-// it.
+// A graph's use lists and node order, so that an edit need not walk the graph to learn who uses a node or
+// which of two nodes comes first.
 //
 // The index must be told of new nodes, of moves and of new operands. Nodes that are unlinked, and operands
 // that are overwritten, drop out by themselves.
@@ -24,7 +24,7 @@ typedef struct NodeIndex {
     const Graph *graph;
     Vec(struct Listing) listings; // by node id
     Table members;
-    bool has_writes; // or has had
+    bool has_writes; // some node writes, or did before it was removed
 } NodeIndex;
 
 NodeIndex *index_create(Arena *arena, const Graph *graph);
@@ -38,7 +38,7 @@ void index_mention_all(NodeIndex *index, Node *user);
 // Whether it is in the graph's list. It may be any pointer.
 bool index_has(const NodeIndex *index, const Node *node);
 bool index_precedes(const NodeIndex *index, const Node *a, const Node *b);
-// Into the graph's order, and without repeats.
+// Sorts nodes into the graph's order, and removes repeats.
 void index_sort(const NodeIndex *index, Nodes *nodes);
-// In no order. They hold until the node is next mentioned.
+// The uses of a node, in no order. The list is valid until the node gets another use.
 Mentions index_mentions(NodeIndex *index, const Node *node);

@@ -1,3 +1,4 @@
+// Creates and destroys the public sj_graph.
 #include "lib/graph/owner.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+// Counts references to inner graphs, and lists those that a graph uses.
 #include "lib/graph/subgraph.h"
 
 #include <stdlib.h>

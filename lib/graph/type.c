@@ -1,3 +1,4 @@
+// Queries on the types of values, their places in memory, and their descriptions for messages.
 #include "lib/graph/type.h"
 
 #include <inttypes.h>

@@ -1,3 +1,4 @@
+// Builds, compares, hashes and maps over values.
 #include "lib/graph/value.h"
 
 Value value_number(NumberType type, Number number) {

@@ -1,11 +1,11 @@
+// Deep copies of graphs. A Replay holds the map from old nodes and symbols to new ones, and copies the
+// strings.
 #include "lib/passes/copy.h"
 
 #include "lib/passes/edit.h"
 #include "lib/trace/leaf.h"
 #include "lib/trace/replay.h"
 
-// Deep copies of graphs. A Replay holds the map from old nodes and symbols to new ones, and copies the
-// strings.
 static const Type *copy_input_type(Replay *replay, const Type *type, Node *root) {
     if (!type) return NULL;
     Graph *graph = replay->t->graph;

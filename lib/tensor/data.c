@@ -1,3 +1,4 @@
+// The sj_data values that calls take and return, and cells.
 #include "lib/tensor/data.h"
 
 #include <stdlib.h>

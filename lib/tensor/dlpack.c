@@ -78,7 +78,7 @@ static DLTensor describe(sj_tensor *tensor) {
                       array->sizes, array->strides};
 }
 
-// Without a version
+// DLPack's unversioned struct
 
 static void call_deleter(void *owner) {
     DLManagedTensor *managed = owner;

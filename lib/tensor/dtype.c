@@ -1,3 +1,4 @@
+// The table of dtypes, and the loading, storing and conversion of single elements.
 #include "lib/tensor/dtype.h"
 
 #include <math.h>

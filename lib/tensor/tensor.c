@@ -1,3 +1,4 @@
+// Reference-counted memory and tensors, and the public functions on tensors.
 #include "lib/tensor/tensor.h"
 
 #include <inttypes.h>

@@ -46,7 +46,8 @@ static Value gradient_or_zeros(Value leaf, void *walk) {
     return is_none(grad) && saved_variable(leaf) ? zeros_like(((Walk *)walk)->t, leaf) : grad;
 }
 
-// With a variable of its own, so that its gradient is not mixed with that of another use.
+// An alias of an argument with a variable of its own, so that its gradient is not mixed with that of another
+// use.
 static Value distinct_use(Value leaf, void *context) {
     Walk *walk = context;
     Trace *t = walk->t;
@@ -57,7 +58,8 @@ static Value only_distinct_uses(Value leaf, void *first_position) {
     return saved_variable(leaf) && saved_variable(leaf)->position >= *(int *)first_position ? leaf : NONE;
 }
 
-// Runs a composite again, in the open, and differentiates that. The compiler merges it with the forward pass.
+// Differentiates a composite by recording its composition as ordinary nodes. Common subexpression elimination
+// later merges those with the forward pass.
 static void through_composition(Walk *walk, const Record *record) {
     Trace *t = walk->t;
     bool was_enabled = t->grad_enabled;

@@ -1,3 +1,5 @@
+// Solves for one graph's symbols in terms of another's expressions, and checks the first graph's guards under
+// them.
 #include "lib/trace/bindings.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 // What the symbols of one graph stand for in another's table.
 //
-// The first graph is only read, even its memos, so that several threads may bind it at once.
+// The first graph is only read, even the caches of sym_resolve, so that several threads may bind it at once.
 #pragma once
 
 #include "lib/graph/graph.h"

@@ -1,3 +1,4 @@
+// Converts between public handles and the tracer's values, and runs a user's function in a trace.
 #include "lib/trace/handles.h"
 
 #include "lib/comm/communicator.h"

@@ -1,3 +1,4 @@
+// Records a function in the running trace, and then moves its nodes into an inner graph.
 #include "lib/trace/inner.h"
 
 #include "lib/graph/subgraph.h"
@@ -87,8 +88,9 @@ static void close_over(Closure *closure, Value value) {
     PUSH(arena, closure->values, value_keyed(NULL, value));
 }
 
-// Autograd copies what its tape holds, and renews a view's history, where it first needs to. The trace goes
-// on using those nodes.
+// Whether autograd made this node to save an outer tensor or to renew an outer view's history. It does so
+// where it first needs to, which may be inside the function. The outer trace goes on using such nodes, so
+// they stay in it.
 static bool serves_the_tape(const Node *node) {
     Value first = node->args.count ? node->args.items[0] : NONE;
     bool is_copy = node->op->infer && node->op->traits & (OP_COPY | OP_ADDRESSES);

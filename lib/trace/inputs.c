@@ -43,7 +43,8 @@ static Order order_in_memory(Trace *t, const Array *array) {
     return order_of_strides(&sizes, &strides, 1);
 }
 
-// A stride is the product of what lies inside it wherever the tensor agrees, or has no say.
+// The strides of an input. Where a stride equals the extent of the dimensions inside it, or does not matter,
+// it is expressed as that product. Any other becomes a facet of its own, unless it is 0 or 1.
 static Dims stride_pattern(Trace *t, const Array *array, const Dims *sizes, const char *argument) {
     Order order = order_in_memory(t, array);
     Dims strides = strides_in_order(sizes, &order);

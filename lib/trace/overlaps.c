@@ -49,7 +49,8 @@ static Extent *merged(Trace *t, Extent *a, Extent *b) {
     return a;
 }
 
-// Parts a tree into what lies below `*extent` and above it. What overlaps it becomes a part of it.
+// Splits a treap into the extents below `*extent` and those above it. Those that overlap it are merged into
+// it.
 static void split(Trace *t, Extent *tree, Extent **extent, Extent **low, Extent **high) {
     if (!tree) {
         *low = *high = NULL;

@@ -1,3 +1,4 @@
+// Replays a graph's calls in a trace. fit.c checks its inputs.
 #include "lib/trace/replay.h"
 
 #include "lib/graph/subgraph.h"
@@ -27,8 +28,9 @@ bool may_copy_views(const Graph *graph) {
     return !graph_is_typed(graph) && !graph_has_trait(graph, OP_MUTATES);
 }
 
-// PyTorch could take these views. We may not, as a text seldom says what strides its inputs had, and as no
-// view can start at a position that is computed.
+// Handles two views that PyTorch could take and stepjit may have to copy: a `view`, since a graph's text
+// seldom gives its inputs' strides, and a `select` at a computed index, since no view can start at a position
+// that is data. Returns false for any other call.
 static bool take_view_or_copy(Trace *t, const Op *op, Value args, Value *result) {
     const Value *arg = args.items;
     if (op == op_named("aten.view.default") || op == op_named("aten._unsafe_view.default")) {

@@ -17,7 +17,7 @@ struct Replay {
     const Graph *graph;
     ReplayVisitor *visit; // may be NULL
     void *user;
-    bool ignores_sizes; // and the dtypes and strides that the inputs declare, as a replacement does
+    bool ignores_sizes; // skips the checks of the inputs' sizes, dtypes and strides, as for a replacement
 
     bool may_copy_views;
     Value *values; // by node id

@@ -1,3 +1,5 @@
+// Records a call: applies autocast and decompositions, infers its type, evaluates it in a real trace, and
+// tells autograd.
 #include "lib/trace/trace.h"
 
 #include "lib/trace/autograd.h"
@@ -18,7 +20,7 @@ Trace *trace_create(sj_context *context, Graph *graph) {
     return t;
 }
 
-// An auxiliary check repeats one that the forward pass has made.
+// Even a check that autograd made may be dropped, since it repeats one of the forward pass.
 bool is_dispensable_auxiliary(const Node *node) {
     return node->is_auxiliary && !(node->op->traits & (OP_MUTATES | OP_EFFECT | OP_RANDOM));
 }
@@ -203,7 +205,8 @@ static Value record(Trace *t, const Op *op, Value args) {
 static bool is_inlined(const Trace *t, const Op *op, bool is_tracked) {
     if (!op->compose) return false;
     if (t->hidden || op->traits & OP_INLINE || (t->decomposes && t->decomposes(op))) return true;
-    // Without a rule, the backward pass would run the composition again, which these cannot bear.
+    // Without a gradient rule, the backward pass would run the composition again, which is wrong for these
+    // operators. So they are inlined now.
     return is_tracked && !op->gradient && op->traits & (OP_MUTATES | OP_RANDOM | OP_INLINE_FOR_GRADIENT);
 }
 
@@ -212,7 +215,8 @@ static Value record_untyped(Trace *t, const Op *op, Value args) {
     return is_known_item ? compose(t, op, args) : value_node(add_call(t, op, args, NULL));
 }
 
-// What an operator is made of is no concern of autocast's, unless it only stands for other calls.
+// Autocast casts an operator's arguments, and is off inside its composition. Operators that are always
+// inlined, and are in neither of its lists, do not come here.
 static Value call_under_autocast(Trace *t, const Op *op, Value args) {
     Autocast autocast = t->autocast;
     t->autocast.is_on = false;

@@ -61,8 +61,8 @@ struct sj_trace {
     sj_site site; // of the user's operator that is being recorded
     const char *subject;
     int hidden, auxiliary;  // depths of nesting in which nodes are marked so
-    int inferring;          // and in which nothing is evaluated
-    int inner_depth;        // and of branches and loops
+    int inferring;          // depth of nesting in which nothing is evaluated
+    int inner_depth;        // depth of nesting of branches and loops
     int first_writable;     // the id of the first storage that the innermost of those has made
     bool is_paused;         // by the user, which counts as a depth of `hidden`
     Table captured;         // tensor or cell -> Node
@@ -89,7 +89,7 @@ struct sj_trace {
 
 // Records into `graph`. The graph's arena owns the trace and its real data.
 Trace *trace_create(sj_context *context, Graph *graph);
-// Adds the output, and drops what autograd made in vain.
+// Adds the output node, and removes the nodes that autograd made and nothing uses.
 void trace_finish(Trace *t, Value result);
 // Whether autograd made the node, and it may be dropped if nothing uses it.
 bool is_dispensable_auxiliary(const Node *node);
@@ -98,7 +98,7 @@ void trace_forget(Trace *t);
 // Pauses or resumes, and returns the previous setting.
 bool trace_set_recording(Trace *t, bool enabled);
 void trace_set_place(Trace *t, sj_site site, const char *subject);
-// Goes on as where `node` was recorded: in its place and range, and with gradients as they were.
+// Makes new nodes take the source place, profiler range and gradient mode of `node`.
 void trace_follow(Trace *t, const Node *node);
 
 // `args` is a tuple that op_bind gave, and now belongs to the node. Nests come back as nests of getitem

@@ -64,7 +64,8 @@ static void visit(Walk *w, const char *name, Array live) {
     }
 }
 
-// For what a model has made since the file was saved, and what follows from the file's contents.
+// Fills a tensor that the file does not hold: state that the model has made since it was saved, or a flag
+// that follows from the file's contents.
 static void load_constant(Walk *w, const sj_tensor *live, double value) {
     if (w->pass == PASS_LOAD && live)
         PUSH(w->arena, w->copies, {live->array, {arena_copy(w->arena, &value, sizeof value), SJ_F64}});

@@ -1,3 +1,4 @@
+// Models and modules: their names, their tensors, and the training and frozen states.
 #include "lib/train/module.h"
 
 #include <stdlib.h>
@@ -52,7 +53,8 @@ static sj_module *new_module(Model *model, const char *prefix, bool training) {
 
 static void destroy_model(Model *model) {
     while (model->optimizers.count) sj_optimizer_destroy(LAST(model->optimizers));
-    // Steps keep its tensors alive, and must not go on training them in place of its successor's.
+    // Compiled steps keep the model's tensors alive. A new revision makes them trace again, so that they do
+    // not go on training a model that has been replaced.
     if (model->revision) model->revision->value.integer++;
     arena_free(&model->arena);
     free(model);

@@ -68,7 +68,8 @@ void require_no_trace(void);
 Cell *arena_cell(Arena *arena, const char *name, NumberType type, Number value);
 // The cell's value, on which the trace now depends.
 Number guard_cell(Trace *t, Cell *cell);
-// The same if a trace is running, since what a traced function is told is baked into its graph.
+// Reads a cell for a public getter. Inside a trace the value is guarded, since it may be baked into the
+// graph.
 Number read_for_user(Cell *cell);
 // A contiguous tensor that the arena owns.
 sj_tensor *arena_tensor(Arena *arena, sj_dtype dtype, int rank, const int64_t *sizes, double fill);

@@ -1,3 +1,4 @@
+// The table of optimizers, their parameter groups and state, and the tracing of their steps.
 #include "lib/train/optimizer.h"
 
 #include <fnmatch.h>
@@ -277,7 +278,8 @@ static void update(Trace *t, sj_optimizer *optimizer, Member **members, const Va
     trace_apply(t, op, args.items, args.count);
 }
 
-// Whether a total is empty is only known at run time, so each of those gets a call that can be skipped.
+// Whether an accumulated gradient is empty is only known at run time, so each parameter that has one gets a
+// call of its own, which can be skipped.
 static void step_group(Trace *t, sj_optimizer *optimizer, int group) {
     Vec(Member *) members = {0};
     Values grads = {0};

@@ -79,7 +79,7 @@ SCHEDULE(polynomial) {
 SCHEDULE(cosine) {
     double period = SETTING("T_max"), floor = SETTING("eta_min");
     if (step == 0) return lr;
-    if (fmod(step - 1 - period, 2 * period) == 0) // no ratio leads up from the floor
+    if (fmod(step - 1 - period, 2 * period) == 0) // the rate is at its floor, so no ratio applies
         return lr + (base_rate(s, group) - floor) * (1 - cos(M_PI / period)) / 2;
     return (1 + cos(M_PI * step / period)) / (1 + cos(M_PI * (step - 1) / period)) * (lr - floor) + floor;
 }
@@ -211,8 +211,8 @@ static void reset_rates(const sj_scheduler *s) {
         group_set(s->optimizer, group_of(s, group), "lr", base_rate(s, group));
 }
 
-// A part that starts at a milestone takes its rate from a closed form, in which a constant of no steps is
-// over.
+// Whether a part is a constant schedule of 0 steps. A part that starts at a milestone takes its rate from its
+// closed form, in which such a schedule has already ended.
 static bool is_over_at_once(const sj_scheduler *part) {
     return part->kind->schedule == constant && setting(&part->settings, "total_iters") == 0;
 }

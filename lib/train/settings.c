@@ -1,3 +1,4 @@
+// Reads a user's array of settings, and checks each against its name and domain.
 #include "lib/train/settings.h"
 
 int find_named(const void *table, int count, size_t size, const char *name, const char *noun) {
