@@ -54,7 +54,7 @@ class Step(_native.Dispatcher, Generic[P, R]):
         hooks.install()
         self._memory = Memory(self._name, strict)
         self._skipper = Skipper(self._entries, self._memory.programs)
-        self._skipper.is_enabled = not self._rules  # no proof covers the matching
+        self._skipper.is_enabled &= not self._rules  # no proof covers the matching
 
     if TYPE_CHECKING:
 

@@ -25,7 +25,7 @@ def train():
     torch.manual_seed(0)
     model, optimizer = normed_net(lr=0.01)
     function, x, y = training(model, optimizer), torch.randn(99, 6), torch.arange(99) % 3
-    step = stepjit.jit(lambda *batch: (function(*batch), print(end="")))  # which keeps it from being skipped
+    step = stepjit.jit(lambda *batch: (function(*batch), print(end="")))  # so that it is followed, checked or not
     for call in range(20):
         optimizer.param_groups[0]["lr"] *= 0.9
         rows = slice(call, call + 6 + call // 5)

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
+from .._compiling.programs import Programs
 from .._deferring import stack, threads
 from .._deferring.mode import Args, Kwargs
 from .._deferring.run import Run
@@ -135,7 +136,7 @@ class Watcher(Run):
 
     def _try_step(self, stretch: Stretch, is_update: bool) -> None:
         """An update tells nothing of the operators before it. Were they followed, they would have found the step."""
-        if not (function := stretch.function) or function in self.steps:
+        if not (function := stretch.function) or function in self.steps or Programs.wrap:
             return
         if len(self.steps) >= _MAX_STEPS:
             self.steps.pop(min(self.steps, key=lambda key: self.steps[key].skipper.skipped_calls)).stop()

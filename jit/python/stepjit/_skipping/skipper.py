@@ -37,7 +37,7 @@ class Skipper:
     def __init__(self, entries: list[Entry], programs: Programs, first_wait: int = 1) -> None:
         """A first call makes the optimizer's state, so as a rule the second is watched."""
         self.entries, self.programs, self._first_wait = entries, programs, first_wait
-        self.is_enabled = True
+        self.is_enabled = Programs.wrap is None  # an entry would call its code past any wrapper
         self.obstacle: Obstacle | None = None  # of the latest watched call
         self._schedules: dict[int, _Schedule] = {}
         self._provers: dict[int, Prover] = {}  # by thread
