@@ -36,7 +36,7 @@ __all__ = [  # noqa: F405
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    api = _importlib.import_module("._api", __name__)
+    api = _importlib.import_module("._versions", __name__).api()
     globals().update({public: getattr(api, public) for public in __all__})
     return getattr(api, name)
 

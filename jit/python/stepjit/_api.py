@@ -8,6 +8,7 @@ from ._automatic.installing import load_ipython_extension as load_ipython_extens
 from ._automatic.installing import uninstall as uninstall
 from ._automatic.installing import unload_ipython_extension as unload_ipython_extension
 from ._export.dimensions import Dim as Dim
+from ._fx import backend as backend
 from ._fx import compile_fx as compile_fx
 from ._native import DataError as DataError
 from ._native import Error as Error

@@ -9,24 +9,23 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._C import DispatchKey, DispatchKeySet
 
-from . import _native
+from . import _native, _torch
 from ._tensors import storage_of
 
 _TRAP_NAME = "TESTING_ONLY_GenericWrapper"
-TRAP: Any = torch._C._parse_dispatch_key(_TRAP_NAME)
-TRAP_KEYS = DispatchKeySet(TRAP)
+TRAP: Any = _torch.parse_dispatch_key(_TRAP_NAME)
+TRAP_KEYS = _torch.DispatchKeySet(TRAP)
 
-_BACKEND_SELECT = DispatchKeySet(DispatchKey.BackendSelect)
-_ABOVE_KERNELS = torch._C._dispatch_keyset_full() - torch._C._dispatch_keyset_full_after(DispatchKey.Python)
+_BACKEND_SELECT = _torch.DispatchKeySet(_torch.DispatchKey.BackendSelect)
+_ABOVE_KERNELS = _torch.dispatch_keyset_full() - _torch.dispatch_keyset_full_after(_torch.DispatchKey.Python)
 _libraries: list[torch.library.Library] = []
 
 
 def _connect() -> None:
-    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch.inference_mode(False):
+    with _torch.DisableTorchDispatch(), _torch.DisableTorchFunction(), torch.inference_mode(False):
         samples = [torch.empty(0, device="cpu"), torch.empty(0, device="meta")]
-        plain, other = ((x, x._cdata, storage_of(x), torch._C._dispatch_keys(x).raw_repr()) for x in samples)
+        plain, other = ((x, _torch.cdata(x), storage_of(x), _torch.dispatch_keys(x).raw_repr()) for x in samples)
     _native.find_internals(plain, other, TRAP_KEYS.raw_repr())
 
 
@@ -43,7 +42,7 @@ def install_trap(on_trap: Callable[..., Any]) -> None:
 
 
 def past_trap() -> Any:
-    return torch._C._ExcludeDispatchKeyGuard(TRAP_KEYS)
+    return _torch.ExcludeDispatchKeyGuard(TRAP_KEYS)
 
 
 @contextlib.contextmanager
@@ -62,8 +61,8 @@ class Bare:
 
     def __enter__(self) -> None:
         self._guards = (
-            torch._C.DisableTorchFunction(),
-            torch._C._ForceDispatchKeyGuard(_BACKEND_SELECT, _ABOVE_KERNELS),
+            _torch.DisableTorchFunction(),
+            _torch.ForceDispatchKeyGuard(_BACKEND_SELECT, _ABOVE_KERNELS),
         )
         for guard in self._guards:
             guard.__enter__()

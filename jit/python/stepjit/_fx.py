@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
+from . import _torch
 from ._step import Step
 
 
@@ -24,34 +24,32 @@ def compile_fx(
 
 
 def _count_storages(inputs: Sequence[Any]) -> int:
-    return len({tensor.untyped_storage()._cdata for tensor in inputs if isinstance(tensor, torch.Tensor)})
+    return len({_torch.cdata(tensor.untyped_storage()) for tensor in inputs if isinstance(tensor, torch.Tensor)})
 
 
 def backend(
     graph_module: torch.fx.GraphModule, example_inputs: Sequence[Any], options: dict[str, Any] | None = None
 ) -> Callable[..., Any]:
     """What `torch.compile(backend="stepjit")` calls. It compiles the forward and the backward pass apart."""
-    from torch._dynamo.backends.common import aot_autograd
-    from torch._functorch._aot_autograd.utils import make_boxed_func
 
     writes_inputs = False
 
     def compile_pass(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
         nonlocal writes_inputs
-        context = torch._guards.TracingContext.try_get()
+        context = _torch.TracingContext.try_get()
         if context and context.fw_metadata:
             writes_inputs = any(info.mutates_data for info in context.fw_metadata.input_info)
         step = compile_fx(graph, inputs, **(options or {}))
 
         def run(*args: object) -> Any:
-            if not torch._C._len_torch_dispatch_stack():
+            if not _torch.len_torch_dispatch_stack():
                 return step(*args)
-            with _disable_current_modes():  # PyTorch checks the first call under one, which would make it eager
+            with _torch.disable_current_modes():  # PyTorch checks the first call under one, which would make it eager
                 return step(*args)
 
-        return make_boxed_func(run)
+        return _torch.make_boxed_func(run)
 
-    compiled: Callable[..., Any] = aot_autograd(fw_compiler=compile_pass, keep_inference_input_mutations=True)(
+    compiled: Callable[..., Any] = _torch.aot_autograd(fw_compiler=compile_pass, keep_inference_input_mutations=True)(
         graph_module, example_inputs
     )
     if not writes_inputs:

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, fx
 from torch.overrides import TorchFunctionMode
 
+from . import _torch
 from ._native import Error
 
 Function = Callable[..., Any]
@@ -53,9 +54,9 @@ class _Call(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _name_of(function: Any) -> str:
-    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+    if isinstance(function, _torch.OpOverload | _torch.OpOverloadPacket):
         packet: Any = getattr(function, "overloadpacket", function)
-        return str(packet._qualified_op_name).removeprefix("aten::")
+        return str(_torch.qualified_op_name(packet)).removeprefix("aten::")
     name: str = function if isinstance(function, str) else getattr(function, "__name__", "")
     if name == "__get__":  # a property, such as `x.T`
         return str(function.__self__.__name__)
@@ -66,7 +67,7 @@ def _name_of(function: Any) -> str:
 
 @functools.cache
 def _schemas(name: str) -> list[Any]:
-    return torch._C._jit_get_schemas_for_operator(name if "::" in name else f"aten::{name}")
+    return _torch.jit_get_schemas_for_operator(name if "::" in name else f"aten::{name}")
 
 
 def _is_default(value: Any, default: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 import torch
 
-from . import _native
+from . import _native, _torch
 from ._deferring import hooks, threads
 from ._deferring.compilers import without_dynamo
 from ._deferring.memory import Memory
@@ -162,7 +162,7 @@ class Step(_native.Dispatcher, Generic[P, R]):
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         if torch.compiler.is_dynamo_compiling():  # a caller is under torch.compile, which must not trace stepjit
-            return torch._compile._disable_dynamo(Step._miss)(self, args, kwargs)
+            return _torch.disable_dynamo(Step._miss)(self, args, kwargs)
         if watcher := threads.current_watcher():  # a step that has been wrapped may have its Python skipped
             watcher.rest()
         if threads.current_run() or self._memory.takes_a_rest():  # an outer step takes this one's work as its own

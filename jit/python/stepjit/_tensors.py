@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _native
+from . import _native, _torch
 
 DTYPES = (
     torch.bool,
@@ -85,17 +85,23 @@ def grad_of(leaf: Tensor) -> Tensor | None:
 
 
 def storage_of(tensor: Tensor) -> int:
-    return tensor.untyped_storage()._cdata  # type: ignore[no-any-return]
+    return _torch.cdata(tensor.untyped_storage())
 
 
 def window_of(tensor: Tensor) -> Window:
-    return tensor.untyped_storage()._cdata, int(tensor.storage_offset()), tensor.dtype, tensor.size(), tensor.stride()
+    return (
+        _torch.cdata(tensor.untyped_storage()),
+        int(tensor.storage_offset()),
+        tensor.dtype,
+        tensor.size(),
+        tensor.stride(),
+    )
 
 
 def has_aliases(tensor: Tensor) -> bool:
     """Whether another tensor lies on its storage."""
     storage = tensor.untyped_storage()
-    return torch._C._storage_Use_Count(storage._cdata) > 2
+    return _torch.storage_use_count(_torch.cdata(storage)) > 2
 
 
 def span_of(tensor: Tensor) -> int:

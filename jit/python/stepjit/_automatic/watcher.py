@@ -17,8 +17,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _native
 from .._compiling.programs import Programs
+from .. import _native, _torch
 from .._deferring import stack, threads
 from .._deferring.mode import Args, Kwargs
 from .._deferring.run import Run
@@ -61,7 +61,7 @@ class Watcher(Run):
     # Watching and resting
 
     def wake(self, patience: int = _PATIENCE) -> None:
-        if self.is_resting and torch._C._current_autograd_node() is None:  # the engine would put the stack back
+        if self.is_resting and _torch.current_autograd_node() is None:  # the engine would put the stack back
             stack.push_lowest(self)
             self.is_resting, self.is_alert, self.patience = False, True, patience
 
@@ -98,7 +98,7 @@ class Watcher(Run):
 
     def finish(self) -> None:
         if not self.is_idle:
-            with torch._C.DisableTorchFunction():
+            with _torch.DisableTorchFunction():
                 self.end_path(must_end)
 
     def after_step(self) -> None:
@@ -128,7 +128,7 @@ class Watcher(Run):
         if stretch and stretch.outer_frames is None:
             stretch.find_outer_frames(sys._getframe(1))
             self._try_step(stretch, is_update=function is None)
-        if threads.current_watcher() is not self or threads.current_run() or torch._C._is_tracing():
+        if threads.current_watcher() is not self or threads.current_run() or _torch.is_tracing():
             return
         self.stretch = stretch
         if stretch and stretch.outer_frames is not None and stretch.admits():

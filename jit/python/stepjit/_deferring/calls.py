@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _torch
 from .._recording.operators import aten
 from .._sites import is_library_module
 
-_BASE = vars(torch._C.TensorBase)
+_BASE = vars(_torch.TensorBase)
 
 
 def _methods(*names: str) -> list[Any]:
@@ -38,7 +39,7 @@ INERT = frozenset(
         _BASE["grad"].__delete__,
         *_methods(*_QUESTIONS.split()),
         *(torch.numel, torch.is_floating_point, torch.is_complex, torch.result_type, torch.device),
-        *(torch._C._set_grad_enabled, torch._C._set_multithreading_enabled, torch.promote_types, torch.can_cast),
+        *(_torch.set_grad_enabled, _torch.set_multithreading_enabled, torch.promote_types, torch.can_cast),
         *(_profiler._record_function_enter_new, _profiler._record_function_exit._RecordFunction),
     )
 )
@@ -89,7 +90,7 @@ INDEXING = frozenset(_methods("__getitem__", "__setitem__"))
 # They may call the step's Python back.
 BACKWARD = frozenset((Tensor.backward, torch.autograd.backward, torch.autograd.grad))
 # PyTorch asks this just before it packs a padded batch, which it would not do if it saw a torch function mode.
-PACKS = torch._nested_tensor_from_mask_left_aligned
+PACKS = _torch.nested_tensor_from_mask_left_aligned
 
 _WRITES_NOTHING, _MAY_END_PATH, _ALERTS_WATCHER = 1, 2, 4  # as CallTraits in extension/follower.h
 _NATIVE = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType, types.MethodWrapperType)
@@ -107,7 +108,7 @@ class Traits(dict[Any, int]):
         traits = (
             _WRITES_NOTHING * (function in READS or (is_known and not takes_values and not _WRITING.search(name)))
             | _MAY_END_PATH * takes_values
-            | _ALERTS_WATCHER * (takes_values or function in BACKWARD or function is torch._C._set_grad_enabled)
+            | _ALERTS_WATCHER * (takes_values or function in BACKWARD or function is _torch.set_grad_enabled)
         )
         if is_known or takes_values or is_library_module(getattr(function, "__module__", "")):
             self[function] = traits

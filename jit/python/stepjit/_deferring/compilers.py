@@ -1,8 +1,9 @@
 """Has whatever a step calls through torch.compile show its operators."""
 
-import sys
 import threading
 from typing import Any
+
+from .. import _torch
 
 
 class _WithoutDynamo:
@@ -16,14 +17,14 @@ class _WithoutDynamo:
     def __enter__(self) -> None:
         with self._lock:
             self._count += 1
-            if self._outer is None and (frames := sys.modules.get("torch._dynamo.eval_frame")):
-                self._outer, frames._stance = frames._stance, frames.DynamoStance("force_eager")  # type: ignore[attr-defined]
+            self._outer = self._outer or _torch.swap_dynamo_stance()
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._count -= 1
             if not self._count and self._outer is not None:
-                sys.modules["torch._dynamo.eval_frame"]._stance, self._outer = self._outer, None  # type: ignore[attr-defined]
+                _torch.swap_dynamo_stance(self._outer)
+                self._outer = None
 
 
 without_dynamo = _WithoutDynamo()

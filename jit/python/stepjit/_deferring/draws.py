@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _native
+from .. import _native, _torch
 from .._recording.operators import Operator, aten
 from .._tape import Layout
 from .._tensors import tensors_in
@@ -62,7 +62,7 @@ def independent_draw(operator: Operator, args: tuple[Any, ...], kwargs: dict[str
     count = sum(1 for _ in tensors_in((args, kwargs)))
     if count == 0:
         return Draw(generator, _on_layout, (operator.overload, None, args, tuple(kwargs.items())))
-    is_fill = operator.overload._opname in _FILLS + _FUNCTIONAL_FILLS
+    is_fill = _torch.opname(operator.overload) in _FILLS + _FUNCTIONAL_FILLS
     if count > 1 or not (is_fill or operator.reads_only_layout or operator.overload is aten.bernoulli.p):
         return None
     layout = Layout.of(args[0])

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.overrides import redispatch_function
+from torch.overrides import handle_torch_function
 
+from .. import _torch
 from .._dispatcher import Bare, past_trap, untrapped
 from .._following import graphs
 from .._following.paths import may_end, should_end
@@ -81,6 +82,22 @@ def differentiate(run: Run, function: Any, args: Args, kwargs: Kwargs | None) ->
     return result
 
 
+_stock_engine = getattr(torch.autograd, _torch.ENGINE_RUN_BACKWARD)
+
+
+@functools.wraps(_stock_engine)
+def run_engine(*args: Any, **kwargs: Any) -> Any:
+    """Takes the place of the entry to autograd's engine, which puts the run back among the modes for its callbacks."""
+    run = threads.current_run() if threads.runs else None
+    if run and run.enters_engine:
+        run.enters_engine = False
+        with stack.pushed(run):
+            return _stock_engine(*args, **kwargs)
+    if run and stack.holds(run) and _torch.is_torch_function_mode_enabled():  # PyTorch 2.10's `backward` asks no mode
+        return handle_torch_function(run_engine, (), *args, **kwargs)
+    return _stock_engine(*args, **kwargs)
+
+
 def construct(run: Run, function: Any, args: Args, kwargs: Kwargs | None) -> Any:
     """A tensor that is made from Python's data is simply a new input."""
     kwargs = kwargs or {}
@@ -100,7 +117,7 @@ def construct(run: Run, function: Any, args: Args, kwargs: Kwargs | None) -> Any
     return result
 
 
-EARLY = dict.fromkeys(calls.BACKWARD, differentiate) | dict.fromkeys(calls.CONSTRUCTORS, construct)
+EARLY = dict.fromkeys((*calls.BACKWARD, run_engine), differentiate) | dict.fromkeys(calls.CONSTRUCTORS, construct)
 
 
 # In place of the dispatch mode
@@ -116,7 +133,7 @@ def _leave_to_pytorch(reason: str, run: Run, function: Any, args: Args, kwargs: 
 
 def _step_aside(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
     result = _leave_to_pytorch("nested tensors follow, and so does the rest of the step", run, function, args, kwargs)
-    run.aside = torch._C.DisableTorchFunction()
+    run.aside = _torch.DisableTorchFunction()
     run.aside.__enter__()
     return result
 
@@ -150,12 +167,6 @@ def _flush(run: Run, function: Any, args: Args, kwargs: Kwargs) -> None:
         FLUSHES[function](run.mode.queue)
 
 
-def _call_openly(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """For the user's own function that asks for `__torch_function__`."""
-    run.leave_path(f"{name_of(function)} is not PyTorch's")
-    return _with_callbacks(run, function, args, kwargs)
-
-
 _INSTEAD: dict[Any, Handler] = {
     **dict.fromkeys(calls.ESCAPES, _escape),
     **dict.fromkeys(calls.TO_NUMPY, _to_numpy),
@@ -169,10 +180,10 @@ _INSTEAD: dict[Any, Handler] = {
 def instead_of_dispatch(function: Any, has_other_mode: bool) -> Handler | None:
     if has_other_mode and function not in FLUSHES:
         return functools.partial(_leave_to_pytorch, "another dispatch mode must see its operators")
-    if isinstance(function, torch._ops.HigherOrderOperator):
+    if isinstance(function, _torch.HigherOrderOperator):
         return functools.partial(_leave_to_pytorch, "it takes other operators as arguments")
     if hasattr(function, "__code__") and not is_library_module(function.__module__):
-        return _call_openly
+        return functools.partial(_leave_to_pytorch, "it is not PyTorch's, and asks for __torch_function__")
     return _INSTEAD.get(function)
 
 
@@ -193,11 +204,12 @@ def note_results(result: Any) -> None:
 
 
 def _with_callbacks(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """It may call the step's Python, such as a hook, whose own calls into torch must reach the run too."""
-    if run.mode.queue.is_replaying:
+    """The engine may call the step's Python, such as a hook, whose own calls into torch must reach the run too."""
+    run.enters_engine = not run.mode.queue.is_replaying
+    try:
         return function(*args, **kwargs)
-    with stack.pushed(run):
-        return redispatch_function(function, (), args, kwargs)
+    finally:
+        run.enters_engine = False
 
 
 def _differentiate_on_path(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -254,7 +266,7 @@ def _update(run: Run, function: Any, lists: Args, settings: Kwargs) -> Any:
         with run.lock:
             for operation in update.operations(queue, lists, settings):
                 queue.enqueue(operation, queue.roots_read(operation.operands()))
-    torch._C._increment_version([tensor for tensor in tensors_in((lists[0], lists[2:])) if not tensor.is_inference()])
+    _torch.increment_version([tensor for tensor in tensors_in((lists[0], lists[2:])) if not tensor.is_inference()])
     return None
 
 
@@ -266,7 +278,7 @@ def _set_data(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 _UNDER: dict[Any, Handler] = {
-    **dict.fromkeys(calls.BACKWARD, _with_callbacks),
+    **dict.fromkeys((*calls.BACKWARD, run_engine), _with_callbacks),
     **dict.fromkeys(calls.READ_INTEGERS, _read_integers),
     **dict.fromkeys(calls.INDEXING, _index),
     **dict.fromkeys(calls.LEGACY_CONSTRUCTORS, _construct_like),

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _native
+from .. import _native, _torch
 from .._dispatcher import TRAP, install_trap, past_trap
 from .._following import modes
 from .._following.terms import RealTerm, Term
@@ -28,7 +28,7 @@ _ON_THE_WAY_TO_NUMPY = aten.resolve_neg.default
 
 def _on_trap(overload: Any, /, *args: Any, **kwargs: Any) -> Any:
     """An operator has met a tensor with pending work, and no call into torch of this thread's run stands behind it."""
-    with past_trap(), torch._C.DisableTorchFunction():
+    with past_trap(), _torch.DisableTorchFunction():
         operator, run = operator_of(overload), threads.current_run()
         trapped = [tensor for tensor in tensors_in((args, kwargs)) if _native.is_trapped(tensor)]
         if run and run.paths is None and overload in (aten.view_as.default, aten.view.default):
@@ -49,13 +49,13 @@ def _on_trap(overload: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _before_native_autograd(*call: object) -> None:
     """These link their arguments into a graph before any mode sees a call."""
     if threads.runs and (run := threads.current_run()):
-        with torch._C.DisableTorchFunction():
+        with _torch.DisableTorchFunction():
             run.leave_path("autograd.Function, TorchScript and tensor subclasses need real graphs")
 
 
 def _before_dlpack(module: object, args: tuple[Any, ...]) -> None:
     if args and isinstance(tensor := args[0], Tensor) and _native.is_plain(tensor):
-        with torch._C.DisableTorchFunction():
+        with _torch.DisableTorchFunction():
             if run := threads.current_run():
                 run.settle("DLPack gives access to a tensor's memory")
             threads.make_way([tensor], writes=True)
@@ -104,17 +104,18 @@ def install() -> None:
         atoms,
         (Tensor, torch.nn.Parameter),
         torch.empty_strided,
-        functools.partial(torch._C._dispatch_tls_set_dispatch_key_excluded, TRAP),
+        functools.partial(_torch.dispatch_tls_set_dispatch_key_excluded, TRAP),
         (Term, RealTerm),
         calls.Traits(),
     )
     install_trap(_on_trap)
-    _native.observe_method(vars(torch._C._FunctionBase)["apply"], _before_native_autograd)
-    _native.observe_method(vars(torch._C.TensorBase)["as_subclass"], _before_native_autograd)
-    for export in (torch._C._to_dlpack, torch._C._to_dlpack_versioned):
+    setattr(torch.autograd, _torch.ENGINE_RUN_BACKWARD, functions.run_engine)
+    _native.observe_method(vars(_torch.FunctionBase)["apply"], _before_native_autograd)
+    _native.observe_method(vars(_torch.TensorBase)["as_subclass"], _before_native_autograd)
+    for export in (_torch.to_dlpack, _torch.to_dlpack_versioned):
         _native.observe_method(export, _before_dlpack)
     os.register_at_fork(before=_settling("the step forks"), after_in_child=_in_forked_child)
-    for scripted in (torch._C.ScriptFunction, torch._C.ScriptMethod):
+    for scripted in (_torch.ScriptFunction, _torch.ScriptMethod):
         _observe(scripted, "__call__", _before_native_autograd)
     # Queues, events, semaphores and futures all notify a condition.
     for kind, name in ((threading.Thread, "start"), (threading.Condition, "notify"), (ThreadPoolExecutor, "submit")):

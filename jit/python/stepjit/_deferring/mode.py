@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
+from .. import _torch
 from .._dispatcher import Bare
 from .._native import is_trapped
 from .._recording.operators import Operator, aten, decomposition_of, functional_form, operator_of
@@ -58,14 +58,14 @@ class Mode:
         self.nesting = 0  # of the operators that are being dispatched
 
     def __enter__(self) -> None:
-        torch._C._push_on_torch_dispatch_stack(self)  # type: ignore[arg-type]  # any class will do
+        _torch.push_on_torch_dispatch_stack(self)  # type: ignore[arg-type]  # any class will do
 
     def __exit__(self, *exception: object) -> None:
-        torch._C._pop_torch_dispatch_stack(None)
+        _torch.pop_torch_dispatch_stack(None)
 
     def is_on_top(self) -> bool:
-        count = torch._C._len_torch_dispatch_stack()
-        return count > 0 and torch._C._get_dispatch_stack_at(count - 1) is self
+        count = _torch.len_torch_dispatch_stack()
+        return count > 0 and _torch.get_dispatch_stack_at(count - 1) is self
 
     @contextlib.contextmanager
     def absent(self) -> Iterator[None]:
@@ -82,7 +82,7 @@ class Mode:
         kwargs = kwargs or {}
         if threading.get_ident() != self.thread and not self.queue.is_replaying:
             return func(*args, **kwargs)  # a callback on a worker, which has inherited this thread's modes
-        with torch._C.DisableTorchFunction():
+        with _torch.DisableTorchFunction():
             if len(threads.runs) > 1 and not self.queue.is_replaying:
                 threads.make_way(filter(is_trapped, tensors_in((args, kwargs))), writes=False)
             with self.lock:
@@ -118,7 +118,7 @@ class Mode:
         if operator.expansion:
             return self._rewrite(operator.expansion, args, kwargs)
         if not operator.is_aten:
-            is_collective = "c10d" in overload.namespace and overload._opname in _COLLECTIVES
+            is_collective = "c10d" in overload.namespace and _torch.opname(overload) in _COLLECTIVES
             return self.cut(operator, args, kwargs, None if is_collective else "it is not one of ATen's operators")
         if flaw := _flaw_in(args, kwargs):
             return (
@@ -195,7 +195,7 @@ class Mode:
             if target.shape != value.shape:
                 self.queue.trap(target.set_(self._empty_like(value, target.dtype)))
             self.defer(operator_of(aten.copy_.default), (target, value), {})
-        if not operator.overload._schema.returns:
+        if not _torch.schema(operator.overload).returns:
             return None
         return targets[0] if len(targets) == 1 else tuple(targets)
 
@@ -329,17 +329,17 @@ def _may_fail_on_data(operator: Operator, args: Args) -> bool:
 
 def _is_from_extension() -> bool:
     """A call into torch passes through the package, so the user's own frame can only have called other native code."""
-    node = torch._C._current_autograd_node()
+    node = _torch.current_autograd_node()
     if node is None:
         return False
     return not is_library_file(sys._getframe(2).f_code.co_filename) or "CppNode" in node.name()
 
 
-def _reading(overload: OpOverload) -> Callable[..., Any]:
+def _reading(overload: _torch.OpOverload) -> Callable[..., Any]:
     return lambda mode, *args, **kwargs: mode.read(overload, args, kwargs)
 
 
-def _as(overload: OpOverload) -> Callable[..., Any]:
+def _as(overload: _torch.OpOverload) -> Callable[..., Any]:
     return lambda mode, *args: mode.defer(operator_of(overload), args, {})
 
 
@@ -349,7 +349,7 @@ def _linspace(mode: Mode, *args: Any, **kwargs: Any) -> Any:
     return mode.defer(operator_of(aten.linspace.default), numbers, kwargs)
 
 
-_SPECIAL: dict[OpOverload, Callable[..., Any]] = {
+_SPECIAL: dict[_torch.OpOverload, Callable[..., Any]] = {
     **{read: _reading(read) for read in (aten._local_scalar_dense.default, aten.equal.default, aten.allclose.default)},
     aten._is_all_true.default: _as(aten.all.default),
     aten._is_any_true.default: _as(aten.any.default),

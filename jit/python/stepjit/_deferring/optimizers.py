@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch._C import _pop_torch_function_stack, _push_on_torch_function_stack, _set_grad_enabled
 from torch.optim import Optimizer
 from torch.overrides import handle_torch_function
 
+from .. import _torch
 from .._dispatcher import past_trap
 from .._following.paths import should_end
 from .._native import DataError
@@ -38,7 +38,7 @@ def _active_run() -> Run | None:
     if torch.compiler.is_compiling():
         return None
     run = threads.current_run()
-    has_other_mode = run and not run.depth and torch._C._len_torch_dispatch_stack()
+    has_other_mode = run and not run.depth and _torch.len_torch_dispatch_stack()
     return run if run and not run.aside and not has_other_mode else None
 
 
@@ -51,17 +51,17 @@ def _idle_watcher() -> "Watcher | None":
 def _run_on_top() -> Run | None:
     """The thread's run, if no other mode or observer would miss the calls that are hidden from it."""
     run = _active_run()
-    if not run or run.is_whole or run.depth or torch._C._autograd._profiler_enabled():
+    if not run or run.is_whole or run.depth or _torch.profiler_enabled():
         return None
-    return run if torch._C._len_torch_function_stack() == 1 and torch._C._is_torch_function_mode_enabled() else None
+    return run if _torch.len_torch_function_stack() == 1 and _torch.is_torch_function_mode_enabled() else None
 
 
 def _alone(watcher: "Watcher | None") -> Run | None:
     """An idle watcher, on the same terms."""
-    if not watcher or torch._C._autograd._profiler_enabled() or torch._C._len_torch_dispatch_stack():
+    if not watcher or _torch.profiler_enabled() or _torch.len_torch_dispatch_stack():
         return None
-    modes = torch._C._len_torch_function_stack()
-    return watcher if modes == 0 or (modes == 1 and torch._C._get_function_stack_at(0) is watcher) else None
+    modes = _torch.len_torch_function_stack()
+    return watcher if modes == 0 or (modes == 1 and _torch.get_function_stack_at(0) is watcher) else None
 
 
 def _before_step(optimizer: Optimizer, *call: Any) -> None:
@@ -80,7 +80,7 @@ def _has_closure(args: Any, kwargs: Any) -> bool:
 
 def _after_step(optimizer: Optimizer, *call: object) -> None:
     if run := _active_run():
-        with torch._C.DisableTorchFunction():
+        with _torch.DisableTorchFunction():
             _end_path(run, optimizer, run.state_sizes.pop(optimizer, len(optimizer.state)))
     if watcher := _idle_watcher():
         watcher.after_step()
@@ -109,9 +109,9 @@ def _replace_update(update: Update) -> None:
         run = _active_run()
         if not run and (watcher := _idle_watcher()) and lists and lists[0] and is_node(lists, settings):
             return watcher.update(replacement, stock, lists, settings)
-        if not run or run.depth or torch._C._is_torch_function_all_disabled():
+        if not run or run.depth or _torch.is_torch_function_all_disabled():
             return stock(*lists, **settings)
-        is_hidden = not torch._C._len_torch_function_stack()  # by the step
+        is_hidden = not _torch.len_torch_function_stack()  # by the step
         if not is_node(lists, settings):
             with stack.pushed(run) if is_hidden else contextlib.nullcontext():
                 return stock(*lists, **settings)
@@ -127,16 +127,16 @@ def _replace_update(update: Update) -> None:
 
 def _replace_init_group(kind: type) -> None:
     """It also makes the state. That must not wait, or a first step would differ from all others."""
-    stock = vars(kind)["_init_group"]
+    stock = vars(kind)[_torch.INIT_GROUP]
 
     def replacement(*args: Any, **kwargs: Any) -> Any:
         run = _active_run()
         if not run or run.depth or (run.is_whole and args[0].state):
             return stock(*args, **kwargs)
-        with torch._C.DisableTorchFunction(), past_trap():
+        with _torch.DisableTorchFunction(), past_trap():
             return stock(*args, **kwargs)
 
-    _replace(kind, "_init_group", replacement)
+    _replace(kind, _torch.INIT_GROUP, replacement)
 
 
 def _replace_step(kind: Any, update: Update) -> None:
@@ -144,13 +144,15 @@ def _replace_step(kind: Any, update: Update) -> None:
         kind.step = Optimizer.profile_hook_step(kind.step)
         kind.step.hooked = True
     stock, body = kind.step, inspect.unwrap(kind.step)
-    parts = kind._init_group, getattr(update.rule.module, update.rule.name)
+    parts = getattr(kind, _torch.INIT_GROUP), getattr(update.rule.module, update.rule.name)
 
     def is_plain(optimizer: Any) -> bool:
-        hooks = len(_base._global_optimizer_pre_hooks) + len(_base._global_optimizer_post_hooks)
-        if hooks > 2 or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
+        if _torch.count_step_hooks(optimizer) > 2:  # the two of this module
             return False
-        now = getattr(optimizer._init_group, "__func__", None), getattr(update.rule.module, update.rule.name)
+        now = (
+            getattr(getattr(optimizer, _torch.INIT_GROUP), "__func__", None),
+            getattr(update.rule.module, update.rule.name),
+        )
         return now == parts and update.is_stock() and not optimizer.defaults.get("differentiable")
 
     def replacement(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
@@ -158,17 +160,17 @@ def _replace_step(kind: Any, update: Update) -> None:
         if not run or not is_plain(optimizer):
             return stock(optimizer, *args, **kwargs)
         had_grad, state_size = torch.is_grad_enabled(), len(optimizer.state)
-        is_on_stack = torch._C._len_torch_function_stack()
+        is_on_stack = _torch.len_torch_function_stack()
         if is_on_stack:
-            _pop_torch_function_stack()
+            _torch.pop_torch_function_stack()
         try:
-            _set_grad_enabled(False)
+            _torch.set_grad_enabled(False)
             body(optimizer)
             _end_path(run, optimizer, state_size)
         finally:
-            _set_grad_enabled(had_grad)
+            _torch.set_grad_enabled(had_grad)
             if is_on_stack:
-                _push_on_torch_function_stack(run)
+                _torch.push_on_torch_function_stack(run)
         if watcher := _idle_watcher():
             watcher.after_step()
         return None
@@ -183,7 +185,7 @@ def _replace_zero_grad() -> None:
     def replacement(optimizer: Optimizer, set_to_none: bool = True) -> None:
         if not set_to_none or not (_run_on_top() or _alone(_idle_watcher())):
             return stock(optimizer, set_to_none)
-        with torch._C.DisableTorchFunction():
+        with _torch.DisableTorchFunction():
             for group in optimizer.param_groups:
                 for parameter in group["params"]:
                     parameter.grad = None
@@ -194,28 +196,24 @@ def _replace_zero_grad() -> None:
 
 def _replace_clipping() -> None:
     stock = _clipping.clip_grad_norm_
-    parts = _clipping._get_total_norm, _clipping._clip_grads_with_norm_
+    parts = _torch.parts_of_clipping()
 
     def clip(gradients: list[Tensor], args: Any, kwargs: Any) -> Any:
         return stock([types.SimpleNamespace(grad=gradient) for gradient in gradients], *args, **kwargs)
 
     def replacement(parameters: Tensor | Iterable[Tensor], *args: Any, **kwargs: Any) -> Any:
         run = _run_on_top()
-        if (
-            not run
-            or isinstance(parameters, Tensor)
-            or parts != (_clipping._get_total_norm, _clipping._clip_grads_with_norm_)
-        ):
+        if not run or isinstance(parameters, Tensor) or parts != _torch.parts_of_clipping():
             return stock(parameters, *args, **kwargs)
         listed = list(parameters)
         if not listed:
             return stock(parameters, *args, **kwargs)
-        _pop_torch_function_stack()
+        _torch.pop_torch_function_stack()
         try:
             gradients = [gradient for parameter in listed if (gradient := parameter.grad) is not None]
             return run.call(clip, (gradients, args, kwargs), None)
         finally:
-            _push_on_torch_function_stack(run)
+            _torch.push_on_torch_function_stack(run)
 
     if torch.nn.utils.clip_grad_norm_ is stock and all(is_stock(part, _clipping) for part in (stock, *parts)):
         _replace(torch.nn.utils, "clip_grad_norm_", replacement)
@@ -234,7 +232,7 @@ def install() -> None:
         base: Any = next(
             it for it in vars(module).values() if isinstance(it, type) and it.__module__ == module.__name__
         )
-        if is_stock(base._init_group, module):
+        if is_stock(getattr(base, _torch.INIT_GROUP), module):
             _replace_init_group(base)
             # PyTorch gives a class a `step` of its own when it makes the first instance, as with AdamW.
             for kind in (base, *(it for it in base.__subclasses__() if it.__module__.startswith("torch.optim."))):

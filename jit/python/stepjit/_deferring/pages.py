@@ -9,8 +9,9 @@ import collections
 import sys
 from collections.abc import Iterable
 
-import torch
 from torch import Tensor, UntypedStorage
+
+from .. import _torch
 
 LARGE_BYTES = 1 << 16
 
@@ -36,13 +37,13 @@ class Pages:
             while candidates:
                 spare = candidates.pop()
                 if sys.getrefcount(spare) == 2 and _is_spare(spare, storage.nbytes()):
-                    storage._swap_data_ptr_(spare)  # type: ignore[attr-defined]
+                    _torch.swap_data_ptr(storage, spare)
                     break
             self._latest.append(storage)
 
 
 def _is_spare(storage: UntypedStorage, size: int) -> bool:
-    is_dropped = torch._C._storage_Use_Count(storage._cdata) == 1
+    is_dropped = _torch.storage_use_count(_torch.cdata(storage)) == 1
     return (
         is_dropped
         and not vars(storage)

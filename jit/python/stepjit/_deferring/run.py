@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _torch
 from .._dispatcher import Bare, past_trap
 from .._following.builder import Builder
 from .._following.follower import Follower
@@ -32,6 +33,7 @@ from .queue import Queue
 class Run(Follower):
     builder: Builder | None = None
     aside: Any = None  # once the rest of the call is left to PyTorch, the guard that hides the run
+    enters_engine = False  # whether a backward pass is about to start
     has_deferred = False  # whether it has left a path
 
     def __init__(self, memory: Memory, is_whole: bool = False) -> None:
@@ -74,7 +76,7 @@ class Run(Follower):
                     self.aside.__exit__(None, None, None)
                 stack.remove(self)
                 if self.paths is None or self.position:
-                    with torch._C.DisableTorchFunction():
+                    with _torch.DisableTorchFunction():
                         self.end_path(must_end)
 
     def close(self) -> None:
@@ -132,7 +134,7 @@ class Run(Follower):
 
     def _defer_boundary(self, boundary: Any, args: Args, kwargs: None, is_described: bool | None) -> bool:
         """Gives False if the path goes on."""
-        with torch._C.DisableTorchFunction():
+        with _torch.DisableTorchFunction():
             self.leave_path()
             queue = self.mode.queue
             if self.builder and is_described is None:
@@ -164,7 +166,7 @@ class Run(Follower):
 
     def settle(self, reason: str) -> None:
         """Runs all that waits, at a place where no path can end."""
-        with self.lock, torch._C.DisableTorchFunction():
+        with self.lock, _torch.DisableTorchFunction():
             self.leave_path(reason)
             self.mode.queue.site = current_site()
             self.mode.end_early(reason)
@@ -174,7 +176,7 @@ class Run(Follower):
         tensors = [*self.held.values(), *self.made.values()]
         if mode := vars(self).get("mode"):
             tensors += [*mode.queue.values.values(), *mode.queue.preset.values()]
-        with torch._C.DisableTorchFunction():
+        with _torch.DisableTorchFunction():
             return not storages.isdisjoint(map(storage_of, filter(is_plain, tensors)))
 
     def make_way(self, storages: set[int], writes: bool) -> None:
@@ -188,9 +190,9 @@ class Run(Follower):
 
     def _yields_to(self, types: tuple[type, ...]) -> bool:
         """A subclass goes first, and the calls that it makes come back here."""
-        disabled = torch._C._disabled_torch_function_impl
+        disabled = _torch.disabled_torch_function_impl
         has_own = any(kind is not Tensor and kind.__torch_function__ is not disabled for kind in types)  # type: ignore[attr-defined]
-        return has_own and torch._C._is_torch_function_enabled()
+        return has_own and _torch.is_torch_function_enabled()
 
     def defer(self, function: Any, args: Args, kwargs: Kwargs | None, is_described: bool | None) -> Any:
         """For a call that no path has. `is_described` is None if that has not been tried."""
@@ -228,7 +230,7 @@ class Run(Follower):
     @contextlib.contextmanager
     def _recording(self, function: Any) -> Iterator[None]:
         try:
-            with self.lock, past_trap(), torch._C.DisableTorchFunctionSubclass():
+            with self.lock, past_trap(), _torch.DisableTorchFunctionSubclass():
                 yield
         except Unfollowable as obstacle:
             self.leave_path(f"{name_of(function)} is not followed, as {obstacle}")
@@ -238,7 +240,7 @@ class Run(Follower):
         if not mode.queue.is_replaying:
             mode.queue.site = current_site()
         has_mode = mode.is_on_top()
-        has_other_mode = not has_mode and torch._C._len_torch_dispatch_stack() > 0
+        has_other_mode = not has_mode and _torch.len_torch_dispatch_stack() > 0
         if handler := functions.instead_of_dispatch(function, has_other_mode):
             return handler(self, function, args, kwargs)
         self.depth += 1

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _native
+from .. import _native, _torch
 from .._dispatcher import past_trap
 from .._recording.recorder import Recorder
 from .._tape import Operation, Slot
@@ -139,7 +139,7 @@ def start_momentum(lists: tuple[Any, ...], settings: dict[str, Any]) -> bool:
         settings["dampening"] or settings.get("found_inf") is not None or any(g.is_sparse for g in lists[1])
     ):
         return False
-    with torch._C.DisableTorchFunction(), past_trap():
+    with _torch.DisableTorchFunction(), past_trap():
         for index in missing:
             buffers[index] = torch.zeros_like(parameters[index])
     return True

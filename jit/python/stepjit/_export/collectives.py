@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from .. import _torch
 from .._deferring import threads
 from .._deferring.queue import Queue
 from .._dispatcher import Bare
@@ -72,7 +73,7 @@ class Collectives:
     def _broadcast(self, tensor: Tensor, src: Any, group: Any, async_op: bool, group_src: Any) -> Work | None:
         if dist.get_rank(group) < 0:
             return None
-        root = dist.distributed_c10d._canonicalize_group_rank(group or dist.group.WORLD, src, group_src)  # type: ignore[arg-type]
+        root = _torch.canonicalize_group_rank(group or dist.group.WORLD, src, group_src)
         return self._start("broadcast", tensor, group, root, async_op)
 
     def _start(
@@ -98,7 +99,9 @@ class Collectives:
         """Follows a backward pass with the work of the reducer, for each model that the pass has reached."""
 
         def marks(model: Any) -> list[tuple[int, int]]:
-            return [(0, 0) if p.grad is None else (p.grad._cdata, p.grad._version) for p in _trained(model)]
+            return [
+                (0, 0) if p.grad is None else (_torch.cdata(p.grad), _torch.version(p.grad)) for p in _trained(model)
+            ]
 
         before = [(model, marks(model)) for model in self.replicas]
         result = backward()
@@ -129,8 +132,7 @@ def _trained(model: Any) -> list[Any]:
 
 def _exchange(tensors: list[Tensor], limits: list[int], start: Callable[[Tensor], Any]) -> None:
     """Runs a collective on the tensors, joined in buckets. The last of `limits` is for all further ones, in bytes."""
-    assignment, _ = torch._C._distributed_c10d._compute_bucket_assignment_by_size(tensors, limits)
-    buckets = [[tensors[at] for at in places] for places in assignment]
+    buckets = [[tensors[at] for at in places] for places in _torch.bucket_assignment(tensors, limits)]
     works = [start(torch.cat([tensor.reshape(-1) for tensor in bucket])) for bucket in buckets]
     for bucket, work in zip(buckets, works, strict=True):
         work.wait()
@@ -144,9 +146,7 @@ def replica_forward(model: Any, /, *args: Any, **kwargs: Any) -> Any:
         "find_unused_parameters": model.find_unused_parameters,
         "static_graph": model.static_graph,
         "mixed_precision": model.mixed_precision,
-        "delay_all_reduce_named_params": model._delay_all_reduce_params,
-        "a hook": model._comm_hooks or model._get_ddp_logging_data().get("comm_hook") or hasattr(model, "buffer_hook"),
-        "join()": model._join_config.enable,
+        **_torch.hidden_options(model),
     }
     for option in filter(options.get, options):
         raise refusal(f"DistributedDataParallel cannot be exported with {option}", "do without it")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
+from .. import _torch
 from .._compiling.fragments import Fragment, Interrupted, interpret
 from .._deferring import calls, sharing
 from .._deferring.draws import REWRITES
@@ -71,7 +72,7 @@ class DryQueue(Queue):
         slot = super().add_input(tensor)
         self.shared.discard(slot)
         if not tensor.is_inference():
-            self.versions.append((tensor, tensor._version))
+            self.versions.append((tensor, _torch.version(tensor)))
         return slot
 
     def note_constant(self, tensor: Tensor) -> None:
@@ -136,7 +137,7 @@ class DryMode(Mode):
         queue, storage = self.queue, storage_of(target)
         if storage in queue.made or storage in queue.constants or storage in self._own_storages:
             return
-        is_reshaped = operator.reshapes_in_place and target._base is None and "resize" not in operator.name
+        is_reshaped = operator.reshapes_in_place and _torch.base(target) is None and "resize" not in operator.name
         if is_reshaped or (not target.numel() and operator.written[0] in kwargs):
             raise refusal(f"{operator.name} changes the layout of a tensor from before the call", _KEEP_OUTSIDE)
         if (
@@ -212,7 +213,7 @@ class DryRun(Run):
     def close(self) -> None:
         with Bare():
             for tensor, version in reversed(self.dry_mode.queue.versions):
-                torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
+                _torch.unsafe_set_version_counter((tensor,), (version,))
         super().close()
 
     def _dispatch(self, function: Any, args: Args, kwargs: Kwargs) -> Any:

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
+from .. import _torch
 from .._native import Error, distinct
 from .dimensions import Dim, Sizes, allows
 
@@ -34,7 +34,7 @@ class Examples:
         for name, arg, dims in zip(self.names, args, self.dynamic, strict=True):
             if not isinstance(dims, Mapping) or not all(isinstance(dim, Dim) for dim in dims.values()):
                 raise TypeError(f"dynamic: {name} needs a dict such as {{0: stepjit.Dim('batch')}}, not {dims!r}")
-            tensors = [leaf for leaf in _pytree.tree_leaves(arg) if isinstance(leaf, Tensor)]
+            tensors = [leaf for leaf in _torch.pytree.tree_leaves(arg) if isinstance(leaf, Tensor)]
             for index, dim in dims.items():
                 if not tensors or not all(-tensor.ndim <= index < tensor.ndim for tensor in tensors):
                     raise Error(f"dynamic: {name} has no dimension {index}")
@@ -65,12 +65,14 @@ class Examples:
                 .requires_grad_(tensor.requires_grad)
             )
 
-        return _pytree.tree_map_only(numbers.Real, _own_number, self.mapped(copy, self.args))  # type: ignore[no-any-return]
+        return _torch.pytree.tree_map_only(numbers.Real, _own_number, self.mapped(copy, self.args))  # type: ignore[no-any-return]
 
     def mapped(self, function: Callable[..., Tensor], args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Applies a function to each tensor among the arguments, with its dynamic dimensions as `dims`."""
         pairs = zip(args, self.dynamic, strict=True)
-        return tuple(_pytree.tree_map_only(Tensor, functools.partial(function, dims=dims), arg) for arg, dims in pairs)
+        return tuple(
+            _torch.pytree.tree_map_only(Tensor, functools.partial(function, dims=dims), arg) for arg, dims in pairs
+        )
 
     def place(self, path: str) -> tuple[str, Mapping[int, Dim]] | None:
         """The name and the dynamic dimensions of what is among the arguments."""

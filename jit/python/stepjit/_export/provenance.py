@@ -8,9 +8,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from .. import _torch
 from .._sites import Site, current_site
 from .._skipping.heap import Heap
 from .._skipping.provenance import Numbers
@@ -48,7 +48,7 @@ class FollowedNumbers(Numbers):
         tape, source = self.run.mode.queue.tape, self.heap.find(numbers[0]) if len(numbers) == 1 else None
         operations = tape.operations[start:]
         is_index = name in ("__getitem__", "select") and [it.name for it in operations] == ["aten.select.int"]
-        if torch._C._are_functorch_transforms_active():  # which hide the graph that the result is part of
+        if _torch.are_functorch_transforms_active():  # which hide the graph that the result is part of
             for number in numbers:
                 self.heap.fix(number)
         elif source and name in ("tensor", "as_tensor"):

@@ -14,10 +14,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
-from torch.utils import _pytree
 
-from .. import _native
+from .. import _native, _torch
 from .._compiling.fragments import Fragment, extract
 from .._dispatcher import Bare
 from .._following.modes import Modes, unusual_mode
@@ -61,7 +59,7 @@ class Recording(Call):
 
 
 def tensors_among(args: object) -> list[Tensor]:
-    return [leaf for leaf in _pytree.tree_leaves(args) if isinstance(leaf, Tensor)]
+    return [leaf for leaf in _torch.pytree.tree_leaves(args) if isinstance(leaf, Tensor)]
 
 
 def run_dry(run: DryRun, function: Callable[..., Any], args: tuple[Any, ...], site: Site) -> Call:
@@ -80,10 +78,10 @@ def run_dry(run: DryRun, function: Callable[..., Any], args: tuple[Any, ...], si
 
 def _named_results(result: object, site: Site) -> Iterator[tuple[str, object]]:
     """Each has its key or field for a name, or else its position."""
-    for index, (keys, leaf) in enumerate(_pytree.tree_flatten_with_path(result)[0]):
+    for index, (keys, leaf) in enumerate(_torch.pytree.tree_flatten_with_path(result)[0]):
         if isinstance(leaf, Tensor | torch.SymInt | torch.SymFloat) or type(leaf) in (bool, int, float):
-            is_named = not all(isinstance(key, _pytree.SequenceKey) for key in keys)
-            yield identifier(_pytree.keystr(keys)) if is_named else f"output{index}", leaf
+            is_named = not all(isinstance(key, _torch.pytree.SequenceKey) for key in keys)
+            yield identifier(_torch.pytree.keystr(keys)) if is_named else f"output{index}", leaf
         elif leaf is not None:
             problem = f"the result holds a {type(leaf).__name__}, which cannot be exported"
             raise refusal(problem, "return tensors and numbers", site)
@@ -177,7 +175,9 @@ def _start_state(call: Call) -> dict[int, int]:
         if tensor is None or not has_aliases(tensor) or operation.results in call.draws:
             continue
         operands = [slot for slot in operation.operands() if slot not in tape.literals]
-        takes_layouts = isinstance(operation.eager, OpOverload) and operator_of(operation.eager).reads_only_layout
+        takes_layouts = (
+            isinstance(operation.eager, _torch.OpOverload) and operator_of(operation.eager).reads_only_layout
+        )
         if takes_layouts or call.constants.keys() >= set(operands):
             with Bare():
                 values = {

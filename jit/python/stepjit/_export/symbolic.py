@@ -11,12 +11,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._dispatch.python import enable_python_dispatcher
-from torch._dynamo.source import ConstantSource
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
-from torch.utils._pytree import tree_leaves, tree_map
 
+from .. import _torch
 from .._deferring import threads
 from .._deferring.mode import Args, Kwargs
 from .._recording.operators import Operator, aten, operator_of, without_onednn
@@ -35,8 +32,10 @@ def _is_symbol(value: object) -> bool:
 
 
 def _has_symbols(value: object) -> bool:
-    leaves = tree_leaves(value)
-    return any(leaf._has_symbolic_sizes_strides if isinstance(leaf, Tensor) else _is_symbol(leaf) for leaf in leaves)
+    leaves = _torch.pytree.tree_leaves(value)
+    return any(
+        _torch.has_symbolic_sizes_strides(leaf) if isinstance(leaf, Tensor) else _is_symbol(leaf) for leaf in leaves
+    )
 
 
 def _hint(value: Any) -> Any:
@@ -61,15 +60,15 @@ def _stretched(layout: Layout, sizes: Sequence[Any]) -> Layout:
 
 @contextlib.contextmanager
 def _meta_kernels() -> Iterator[None]:
-    with torch._C._PreserveDispatchKeyGuard(), enable_python_dispatcher():  # whose rules keep more sizes symbolic
-        torch._C._set_meta_in_tls_dispatch_include(True)
+    with _torch.PreserveDispatchKeyGuard(), _torch.enable_python_dispatcher():  # whose rules keep more sizes symbolic
+        _torch.set_meta_in_tls_dispatch_include(True)
         yield
 
 
 def _with_layout(tensor: Tensor, layout: Layout) -> Tensor:
     if not _has_symbols(layout[1:]):
         return tensor
-    with torch._C._AutoDispatchBelowADInplaceOrView(), _meta_kernels():
+    with _torch.AutoDispatchBelowADInplaceOrView(), _meta_kernels():
         return aten.as_strided.default(tensor, layout.sizes, layout.strides, 0)  # type: ignore[no-any-return]
 
 
@@ -78,7 +77,7 @@ class Symbols(ShapeEnv):
 
     def __init__(self) -> None:
         super().__init__()
-        self.fakes = FakeTensorMode(shape_env=self)
+        self.fakes = _torch.FakeTensorMode(shape_env=self)
         self.by_name: dict[str, Any] = {}
         self.tests: set[Site] = set()  # where the step's own Python has tested a size
 
@@ -86,7 +85,7 @@ class Symbols(ShapeEnv):
         sizes = list(tensor.shape)
         for index, dim in dims.items():
             if sizes[index] != 1 and dim.name not in self.by_name:
-                symbol = self.create_symbol(sizes[index], ConstantSource(dim.name), DimDynamic.DYNAMIC)
+                symbol = self.create_symbol(sizes[index], _torch.ConstantSource(dim.name), DimDynamic.DYNAMIC)
                 self.by_name[dim.name] = symbol, self.create_symintnode(symbol, hint=sizes[index])
             sizes[index] = self.by_name[dim.name][1] if dim.name in self.by_name else 1
         return _with_layout(tensor.detach(), _stretched(Layout.of(tensor), sizes)).requires_grad_(tensor.requires_grad)
@@ -105,14 +104,14 @@ class _Probe(Probe):
         stand_ins: dict[int, Tensor] = {}
 
         def concrete(value: Any) -> Any:
-            if not isinstance(value, Tensor) or not value._has_symbolic_sizes_strides:
+            if not isinstance(value, Tensor) or not _torch.has_symbolic_sizes_strides(value):
                 return _hint(value)
             window = _hint((value.storage_offset(), value.shape, value.stride()))
             return stand_ins.setdefault(
                 id(value), torch.empty(0, dtype=value.dtype).set_(value.untyped_storage(), *window)
             )
 
-        super().__init__(operator, *tree_map(concrete, (args, kwargs, targets)))
+        super().__init__(operator, *_torch.pytree.tree_map(concrete, (args, kwargs, targets)))
 
     def forecast(self, has_values: Callable[[Tensor], bool]) -> Forecast | None:
         forecast = super().forecast(has_values)
@@ -123,8 +122,13 @@ class _Probe(Probe):
             return Layout.of(value).allocate() if isinstance(value, Tensor) else value
 
         # Choosing among PyTorch's backends would put conditions on the sizes, although none of them is to run.
-        with self._fakes, enable_python_dispatcher(), without_onednn(), torch.backends.nnpack.flags(enabled=False):
-            args, kwargs = tree_map(fake, self._call)
+        with (
+            self._fakes,
+            _torch.enable_python_dispatcher(),
+            without_onednn(),
+            torch.backends.nnpack.flags(enabled=False),
+        ):
+            args, kwargs = _torch.pytree.tree_map(fake, self._call)
             return forecast._replace(results=_resized(forecast.results, self.operator.overload(*args, **kwargs)))
 
 

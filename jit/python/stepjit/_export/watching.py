@@ -13,9 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 from torch.nn.attention import sdpa_kernel
-from torch.utils import _pytree
 
-from .. import _native
+from .. import _native, _torch
 from .._sites import Site, current_site, is_library_module
 from .._skipping.calls import Calls
 from .._skipping.objects import Objects
@@ -72,7 +71,7 @@ class _Calls(Calls):
         elif function is collectives.replica_forward:
             self.expect_call(self.heap.hold(args[0].module, f"{self.heap.path_of(args[0])}.module").value)
         elif function in _TRUSTED:
-            self.objects.consume(*filter(is_number, _pytree.tree_leaves((args, kwargs))))
+            self.objects.consume(*filter(is_number, _torch.pytree.tree_leaves((args, kwargs))))
         else:
             return super()._call_python(function, args, kwargs)
         return None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .. import _torch
 from .._deferring.pages import LARGE_BYTES
 from .._deferring.queue import Flush, Queue
 from .._native import Follower
@@ -63,7 +64,7 @@ class Builder:
     def note_versions(self) -> None:
         for register, tensor in self.follower.held.items():
             if register not in self.versions:
-                self.versions[register] = 0 if tensor.is_inference() else tensor._version
+                self.versions[register] = 0 if tensor.is_inference() else _torch.version(tensor)
 
     def before(self, is_described: bool, function: Any, args: Any, kwargs: Any) -> None:
         """For a call that the follower has just tried to describe."""
@@ -172,7 +173,7 @@ class Builder:
         return not is_known_input or self.required_grad == result.requires_grad
 
     def _recipe(self, result: Any) -> Any:
-        if type(result) in (tuple, list) or torch.utils._pytree.is_structseq_instance(result):
+        if type(result) in (tuple, list) or _torch.pytree.is_structseq_instance(result):
             return Items(type(result), [self._recipe(item) for item in result])
         if result is None:
             return None
@@ -214,7 +215,7 @@ class Builder:
             raise Unfollowable("it makes a leaf part of a graph")
 
     def _is_outer_graph(self, tensor: Tensor) -> bool:
-        base = tensor._base if tensor._base is not None else tensor
+        base = _torch.base(tensor) if _torch.base(tensor) is not None else tensor
         register = self.follower.register_of(tensor)
         return node_of(tensor) is not None and (register in self.versions or base.grad_fn is not None)
 
@@ -278,7 +279,7 @@ class Builder:
         plan.counted = [
             register
             for register, version in self.versions.items()
-            for _ in range(0 if held[register].is_inference() else held[register]._version - version)
+            for _ in range(0 if held[register].is_inference() else _torch.version(held[register]) - version)
         ]
         for register, root in self.graphed.items():
             tensor = follower.registers[register]()

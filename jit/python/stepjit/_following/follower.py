@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _native
+from .. import _native, _torch
 from .._compiling.programs import decline
 from .._deferring import sharing, threads
 from .._deferring.draws import Draw
@@ -43,7 +43,7 @@ class Follower(_native.Follower):
         for register in call.written:
             self.note_write(self.held[register])
         for register in call.gain_grad:
-            if (tensor := self.registers[register]()) is not None and not tensor._is_view():
+            if (tensor := self.registers[register]()) is not None and not _torch.is_view(tensor):
                 tensor.requires_grad = True
         return result
 
@@ -106,7 +106,7 @@ class Follower(_native.Follower):
             paths.remove(path)
             paths.insert(0, path)
         if plan.counted:
-            torch._C._increment_version([self.held[register] for register in plan.counted])
+            _torch.increment_version([self.held[register] for register in plan.counted])
         spent = [(self.registers[register], name) for register, name in plan.spent]
         self.paths = None
         self.forget()
@@ -191,7 +191,7 @@ class _Replay:
         own = self.follower.registers[register]()
         if own is not None:
             self.displaced.append(tensor)
-            torch._C._swap_tensor_impl(own, tensor)
+            _torch.swap_tensor_impl(own, tensor)
             if node_of(own) is not None:
                 graphs.pass_gradients_on(tensor, own)
             tensor = self.queue.trap(own)

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .. import _native
+from .. import _native, _torch
 from .._dispatcher import untrapped
 from .._tensors import grad_of, is_leaf, is_stale_view, node_of
 
-_ACCUMULATOR = torch._C._functions.AccumulateGrad
+_ACCUMULATOR = _torch.AccumulateGrad
 _SPENT = (
     "Trying to backward through the graph a second time (or directly access saved tensors after they have already been "
     "freed). Specify retain_graph=True if you need to backward through the graph a second time."
@@ -35,13 +35,17 @@ for _name in ("register_hook", "register_prehook"):
 
 def is_plain_leaf(leaf: Tensor) -> bool:
     """Whether the engine does nothing for it but add to its `.grad`."""
-    has_hooks = leaf._backward_hooks or leaf._post_accumulate_grad_hooks or (hooked.data and leaf in hooked)
+    has_hooks = (
+        _torch.backward_hooks(leaf) or _torch.post_accumulate_grad_hooks(leaf) or (hooked.data and leaf in hooked)
+    )
     return not has_hooks and (is_stale_view(leaf) or leaf.grad_dtype is leaf.dtype)
 
 
 def inspect_accumulator(leaf: Tensor) -> None:
     """Finds hooks that are older than this module. A node shows them only to one who adds another."""
-    is_view_without_node = leaf._base is not None and leaf._base.requires_grad  # it was taken under no_grad
+    is_view_without_node = (
+        _torch.base(leaf) is not None and _torch.base(leaf).requires_grad
+    )  # it was taken under no_grad
     if leaf in hooked or leaf.is_inference() or is_view_without_node:
         return
     with untrapped(leaf):
@@ -104,16 +108,16 @@ def _anchor() -> Tensor:
 
 def mark_spent(tensor: Tensor, name: str) -> None:
     """Gives a tensor that has no history a `grad_fn` of this name, which raises as a spent graph does."""
-    if tensor._is_view():
-        torch._C._swap_tensor_impl(tensor, tensor.data)
+    if _torch.is_view(tensor):
+        _torch.swap_tensor_impl(tensor, tensor.data)
     tensor.requires_grad = False
-    had_grad, version = torch.is_grad_enabled(), tensor._version
-    torch._C._set_grad_enabled(True)
+    had_grad, version = torch.is_grad_enabled(), _torch.version(tensor)
+    _torch.set_grad_enabled(True)
     try:
         _spent_function(name)(tensor, _anchor())
     finally:
-        torch._C._set_grad_enabled(had_grad)
-    torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))  # or its views would be stale
+        _torch.set_grad_enabled(had_grad)
+    _torch.unsafe_set_version_counter((tensor,), (version,))  # or its views would be stale
 
 
 def pass_gradients_on(stand_in: Tensor, real: Tensor) -> None:

@@ -6,15 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
-from torch._C import _get_function_stack_at, _len_torch_function_stack
-from torch.autograd import forward_ad
-from torch.nn.parallel import DistributedDataParallel
-from torch.utils._device import DeviceContext
-from torch.utils._python_dispatch import _disable_current_modes
 
+from .. import _torch
 from .._dispatcher import TRAP_KEYS
 
-_top_hooks = functools.partial(torch._C._autograd._top_saved_tensors_default_hooks, True)
+_top_hooks = functools.partial(_torch.top_saved_tensors_default_hooks, True)
 
 
 def _autocast() -> torch.dtype | None:
@@ -23,32 +19,36 @@ def _autocast() -> torch.dtype | None:
 
 def _count_function_modes() -> int:
     """A default device is the lowest mode, and changes nothing if it is the CPU."""
-    count = _len_torch_function_stack()
-    if count and type(lowest := _get_function_stack_at(0)) is DeviceContext and lowest.device.type == "cpu":
+    count = _torch.len_torch_function_stack()
+    if (
+        count
+        and type(lowest := _torch.get_function_stack_at(0)) is _torch.DeviceContext
+        and lowest.device.type == "cpu"
+    ):
         return count - 1
     return count
 
 
 # Each decides which operators a call dispatches, and comes with its setter.
 _SWITCHES: dict[Callable[[], bool], Callable[[bool], None]] = {
-    torch._C._get_flash_sdp_enabled: torch._C._set_sdp_use_flash,
-    torch._C._get_math_sdp_enabled: torch._C._set_sdp_use_math,
+    _torch.get_flash_sdp_enabled: _torch.set_sdp_use_flash,
+    _torch.get_math_sdp_enabled: _torch.set_sdp_use_math,
 }
 # A path is recorded only while each of these gives what it does here. The results are compared by identity.
 UNUSUAL: dict[str, tuple[Callable[[], object], object]] = {
-    "a dispatch mode": (torch._C._len_torch_dispatch_stack, 0),
+    "a dispatch mode": (_torch.len_torch_dispatch_stack, 0),
     "a torch function mode": (_count_function_modes, 0),
-    "torch.jit.trace": (torch._C._is_tracing, False),
+    "torch.jit.trace": (_torch.is_tracing, False),
     "anomaly detection": (torch.is_anomaly_enabled, False),
-    "a transform of torch.func": (torch._C._are_functorch_transforms_active, False),
+    "a transform of torch.func": (_torch.are_functorch_transforms_active, False),
     "hooks on saved tensors": (_top_hooks, None),
-    "forward-mode differentiation": (functools.partial(vars(forward_ad).get, "_current_level"), -1),
-    "DistributedDataParallel": (functools.partial(getattr, DistributedDataParallel, "_active_ddp_module"), None),
+    "forward-mode differentiation": (_torch.forward_ad_level, -1),
+    "DistributedDataParallel": (_torch.active_ddp_module, None),
 }
 GETTERS = (
     torch.is_grad_enabled,
-    (torch._C._is_any_autocast_enabled, _autocast),
-    (_len_torch_function_stack, _count_function_modes),
+    (_torch.is_any_autocast_enabled, _autocast),
+    (_torch.len_torch_function_stack, _count_function_modes),
     torch.is_inference_mode_enabled,
     torch.get_default_dtype,
     *_SWITCHES,
@@ -98,20 +98,20 @@ class Modes(NamedTuple):
 @contextlib.contextmanager
 def usual_modes() -> Iterator[None]:
     """Steps out of whatever the thread has entered since a path's calls were made, be it an operator's dispatch."""
-    keys = torch._C.DispatchKey
-    included = torch._C.DispatchKeySet(keys.BackendSelect).add(keys.ADInplaceOrView)
+    keys = _torch.DispatchKey
+    included = _torch.DispatchKeySet(keys.BackendSelect).add(keys.ADInplaceOrView)
     hooks = []
     with contextlib.ExitStack() as stack:
-        stack.enter_context(torch._C.DisableTorchFunction())
-        stack.enter_context(_disable_current_modes())
-        if torch._C._are_functorch_transforms_active():
-            stack.enter_context(torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack())
-        stack.enter_context(torch._C._ForceDispatchKeyGuard(included, TRAP_KEYS.add(keys.AutocastCPU)))
+        stack.enter_context(_torch.DisableTorchFunction())
+        stack.enter_context(_torch.disable_current_modes())
+        if _torch.are_functorch_transforms_active():
+            stack.enter_context(_torch.temporarily_clear_interpreter_stack())
+        stack.enter_context(_torch.ForceDispatchKeyGuard(included, TRAP_KEYS.add(keys.AutocastCPU)))
         while pair := _top_hooks():
             hooks.append(pair)
-            torch._C._autograd._pop_saved_tensors_default_hooks()
+            _torch.pop_saved_tensors_default_hooks()
         try:
             yield
         finally:
             for pair in reversed(hooks):
-                torch._C._autograd._push_saved_tensors_default_hooks(*pair)
+                _torch.push_saved_tensors_default_hooks(*pair)

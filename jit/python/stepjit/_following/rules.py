@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
+from .. import _torch
 from .._recording.operators import operator_of
 from .._tape import ADOPT, Operation
 from .._tensors import is_leaf, storage_of, tensors_in
@@ -23,11 +23,11 @@ class Unfollowable(Exception):
 
 
 def is_view(operation: Operation) -> bool:
-    return isinstance(operation.eager, OpOverload) and operator_of(operation.eager).is_view
+    return isinstance(operation.eager, _torch.OpOverload) and operator_of(operation.eager).is_view
 
 
 def _is_pointwise(operation: Operation) -> bool:
-    if not isinstance(operation.eager, OpOverload):
+    if not isinstance(operation.eager, _torch.OpOverload):
         return operation.name != ADOPT  # an optimizer's update, and not a decomposition, which may test its numbers
     is_alias = operation.name.startswith(("aten.alias.", "aten.detach."))
     return is_alias or torch.Tag.pointwise in operation.eager.tags or bool(_ALSO_POINTWISE.match(operation.name))

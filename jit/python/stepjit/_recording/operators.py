@@ -9,13 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
-from .. import _native
+from .. import _native, _torch
 from .._tensors import tensors_in
 
 aten = torch.ops.aten
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_COMPOSITE = _torch.DispatchKey.CompositeImplicitAutograd
 
 # What the schemas do not admit: these update running statistics, and those give views.
 _UNDECLARED_WRITES = {
@@ -37,7 +36,7 @@ _POSITIONS = {aten.select.int: ("index",), aten.slice.Tensor: ("start", "end")}
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    overload: OpOverload
+    overload: _torch.OpOverload
     name: str
     parameters: tuple[str, ...]
     written: tuple[str, ...]
@@ -69,8 +68,8 @@ class Operator:
 
 
 @functools.cache
-def operator_of(overload: OpOverload) -> Operator:
-    schema, name, tags = overload._schema, str(overload), overload.tags
+def operator_of(overload: _torch.OpOverload) -> Operator:
+    schema, name, tags = _torch.schema(overload), str(overload), overload.tags
     short_name = schema.name.partition("::")[2]
     written = tuple(p.name for p in schema.arguments if p.alias_info and p.alias_info.is_write)
     operands = [
@@ -78,9 +77,9 @@ def operator_of(overload: OpOverload) -> Operator:
         for p in schema.arguments
         if not short_name.startswith(_SIZED_BY_NUMBERS) and ("number" in str(p.type) or "Tensor" in str(p.type))
     ]
-    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, overload.name())
+    has_kernel = functools.partial(_torch.dispatch_has_kernel_for_dispatch_key, overload.name())
     is_expanded = (
-        torch._C._dispatch_has_kernel(overload.name())
+        _torch.dispatch_has_kernel(overload.name())
         and has_kernel(_COMPOSITE)
         and not any(map(has_kernel, ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")))
     )
@@ -104,21 +103,20 @@ def operator_of(overload: OpOverload) -> Operator:
         reads_only_layout=short_name.endswith("_like") or short_name.startswith("new_"),
         checks_values=bool(_CHECKING.search(short_name)) and "backward" not in short_name,
         divides=bool(_DIVIDING.search(short_name)),
-        expansion=functools.partial(overload._op_dk, _COMPOSITE) if is_expanded else None,
+        expansion=functools.partial(_torch.op_dk(overload), _COMPOSITE) if is_expanded else None,
     )
 
 
 @functools.cache
-def decomposition_of(overload: OpOverload) -> Callable[..., Any] | None:
-    from torch._decomp import decomposition_table  # slow to import, and most steps never need it
-
-    return getattr(overload, "impl_aten", None) or decomposition_table.get(overload)
+def decomposition_of(overload: _torch.OpOverload) -> Callable[..., Any] | None:
+    table: dict[object, Callable[..., Any]] = _torch.decomposition_table
+    return getattr(overload, "impl_aten", None) or table.get(overload)
 
 
 @functools.cache
-def functional_form(overload: OpOverload) -> OpOverload | None:
+def functional_form(overload: _torch.OpOverload) -> _torch.OpOverload | None:
     """The operator that gives what an in-place or `out=` one writes."""
-    schema = overload._schema
+    schema = _torch.schema(overload)
     outs = [p for p in schema.arguments if p.is_out]
     name = schema.name.partition("::")[2]
     if not outs and (not name.endswith("_") or operator_of(overload).written != (schema.arguments[0].name,)):
@@ -126,16 +124,18 @@ def functional_form(overload: OpOverload) -> OpOverload | None:
     packet = getattr(getattr(torch.ops, overload.namespace), name if outs else name[:-1], None)
     wanted = [(p.name, str(p.type)) for p in schema.arguments if not p.is_out]
     for candidate in (getattr(packet, overload_name) for overload_name in (packet.overloads() if packet else ())):
-        if [(p.name, str(p.type)) for p in candidate._schema.arguments] == wanted and not candidate._schema.is_mutable:
+        if [(p.name, str(p.type)) for p in _torch.schema(candidate).arguments] == wanted and not _torch.schema(
+            candidate
+        ).is_mutable:
             return candidate  # type: ignore[no-any-return]
     return None
 
 
 @contextlib.contextmanager
 def without_onednn() -> Iterator[None]:
-    was_enabled = torch._C._get_mkldnn_enabled()
-    torch._C._set_mkldnn_enabled(False)
+    was_enabled = _torch.get_mkldnn_enabled()
+    _torch.set_mkldnn_enabled(False)
     try:
         yield
     finally:
-        torch._C._set_mkldnn_enabled(was_enabled)
+        _torch.set_mkldnn_enabled(was_enabled)

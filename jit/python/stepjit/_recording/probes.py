@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from .. import _native
+from .. import _native, _torch
 from .._tape import Layout
 from .._tensors import flaw_of, span_of, storage_of, tensors_in
 from .operators import Operator, decomposition_of, functional_form, operator_of
@@ -69,10 +67,10 @@ class _Undecomposable(Exception):
     pass
 
 
-class _NativeOnly(TorchDispatchMode):
+class _NativeOnly(_torch.TorchDispatchMode):
     """Runs a decomposition as the recorder would, and objects to any part that could not be compiled."""
 
-    def __init__(self, outermost: OpOverload) -> None:
+    def __init__(self, outermost: _torch.OpOverload) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.open = [outermost]
 
@@ -80,7 +78,7 @@ class _NativeOnly(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first operator would import it
 
-    def __torch_dispatch__(self, func: OpOverload, types: object, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(self, func: _torch.OpOverload, types: object, args: Any = (), kwargs: Any = None) -> Any:
         operator, kwargs = operator_of(func), kwargs or {}
         if func.namespace == "prim" or operator.is_view or operator.reshapes_in_place:
             return func(*args, **kwargs)

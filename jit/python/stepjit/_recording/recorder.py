@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _torch
 from .._sites import NOWHERE
 from .._tape import ADOPT, Layout, Operation, Slot, Tape
 from .._tensors import Window, window_of
@@ -38,7 +39,7 @@ class Recorder:
 
     def slot_of(self, tensor: Tensor) -> Slot:
         window = self.window_of(tensor)
-        known = self._by_object.get(tensor._cdata)
+        known = self._by_object.get(_torch.cdata(tensor))
         if known and known[0] == window:
             return known[1]
         root = self.made.get(window[0])
@@ -46,12 +47,12 @@ class Recorder:
             slot = self.add_input(tensor)
         elif (slot := self._by_window.get(window, -1)) < 0:
             slot = self._add_unseen_view(tensor, root)
-        self._by_object[tensor._cdata] = (window, slot)
+        self._by_object[_torch.cdata(tensor)] = (window, slot)
         return slot
 
     def bind(self, tensor: Tensor, slot: Slot) -> Window:
         window = self.window_of(tensor)
-        self._by_object[tensor._cdata], self._by_window[window] = (window, slot), slot
+        self._by_object[_torch.cdata(tensor)], self._by_window[window] = (window, slot), slot
         return window
 
     def _add_unseen_view(self, tensor: Tensor, root: Slot) -> Slot:

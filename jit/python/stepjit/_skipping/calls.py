@@ -10,9 +10,8 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
-from torch._C._dynamo.eval_frame import set_eval_frame
 
-from .. import _native
+from .. import _native, _torch
 from .._native import MISSING, class_attribute
 from .._sites import is_own_file
 from . import natives, numerics
@@ -70,7 +69,7 @@ class Calls:
             self.heap.fix(function)
             native, bound = natives.identify(function)
             return self._call_native(native, (*bound, *args), kwargs)
-        if is_a(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+        if is_a(function, (_torch.OpOverload, _torch.OpOverloadPacket)):
             self.heap.fix(function)
             return self._call_torch(str(function), args, kwargs)
         if kind is numerics.UFUNC:
@@ -119,7 +118,7 @@ class Calls:
         if function.__code__ is WITHOUT_DYNAMO:
             self.tensors.expect(function)
             return None
-        if function in (torch._ops.OpOverload.__call__, torch._ops.OpOverloadPacket.__call__):
+        if function in (_torch.OpOverload.__call__, _torch.OpOverloadPacket.__call__):
             return self._call_torch(str(args[0]), args[1:], kwargs)
         if is_own_file(function.__code__.co_filename):
             return self.tensors.call_own(function, args, kwargs, self.objects.consume)
@@ -467,7 +466,7 @@ class Calls:
 
     # PyTorch
 
-    @_models((torch._C._FunctionBase, "apply"))
+    @_models((_torch.FunctionBase, "apply"))
     def _apply(self, function: type, /, *args: Any, **kwargs: Any) -> Then:
         """Autograd looks at the tensors, and hands all arguments to `forward`."""
         self.heap.read_class(function)
@@ -479,9 +478,9 @@ class Calls:
         self.objects.may_call_back = True
         return None
 
-    @_models((type(torch._C._InferenceMode), "__call__"))
+    @_models((type(_torch.InferenceMode), "__call__"))
     def _instantiate_extension_class(self, kind: type, /, *args: object) -> Then:
-        if kind is not torch._C._InferenceMode:
+        if kind is not _torch.InferenceMode:
             raise Obstacle(f"makes a {kind.__name__}")
         self.objects.consume(*args)
         return None
@@ -492,7 +491,7 @@ class Calls:
         self.tensors.expect(self.heap.item(self.heap.namespace(step), "__wrapped__"))
         return None
 
-    @_models(set_eval_frame)
+    @_models(_torch.set_eval_frame)
     def _set_eval_frame(self, callback: object, /) -> Then:
         """PyTorch turns TorchDynamo off around its optimizers, and back on only if it was on."""
         if callback is not None:

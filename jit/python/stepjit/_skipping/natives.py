@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-_C: Any = torch._C
+from .._torch import C as _C
 
 Native = Any
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from .. import _native
+from .. import _native, _torch
 from .._native import MISSING, class_attribute
 from .heap import CONTAINERS, VIEWS, Heap, container_class, is_native_iterator, members_of
 from .sources import Obstacle, Opcode, is_a, is_atom, is_number
@@ -27,7 +27,7 @@ _CALLABLES = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, *
 _TRANSPARENT = frozenset(
     {object, type, int, float, str, bytes, slice, *CONTAINERS, collections.OrderedDict, collections.defaultdict}
     | {types.SimpleNamespace, types.ModuleType, types.GenericAlias, types.UnionType}
-    | {torch.Generator, torch.finfo, torch.iinfo, type(torch._C.TensorBase)}
+    | {torch.Generator, torch.finfo, torch.iinfo, type(_torch.TensorBase)}
 )
 # Those whose fields can be read again without effect. The fields of a fresh one lead to nothing old that has no source.
 _WITH_PLAIN_FIELDS = _TRANSPARENT | {
@@ -313,13 +313,13 @@ class Objects:
             self.heap.namespace(value)
         elif name == "__class__" or is_atom(value):
             pass
-        elif owner is torch._C.TensorBase:
+        elif owner is _torch.TensorBase:
             self.tensors.load_field(value, field)
         elif is_number(value):
             self.heap.fix(value)
         elif name in ("__globals__", "__builtins__", "__closure__", "__traceback__", "__context__"):
             raise Obstacle(f"reads {name}")
-        elif owner is torch._C._FunctionBase:
+        elif owner is _torch.FunctionBase:
             self.heap.require_fresh(value)
         elif owner in _WITH_PLAIN_FIELDS or _is_transparent(owner) or _is_written_in_python(owner):
             self.heap.field(value, field)
@@ -340,11 +340,11 @@ class Objects:
         elif type(member) not in _FIELDS:
             self.heap.hold(member, f"{type(value).__name__}.{name}")
             self._require_python(setter)
-        elif member.__objclass__ is torch._C.TensorBase:
+        elif member.__objclass__ is _torch.TensorBase:
             self.tensors.store_field(value, member)
         elif type(member) is types.MemberDescriptorType and _is_written_in_python(member.__objclass__):
             self.heap.store(Opcode.FIELD, value, member)
-        elif member.__objclass__ in (torch._C._FunctionBase, types.FunctionType):
+        elif member.__objclass__ in (_torch.FunctionBase, types.FunctionType):
             self.heap.require_fresh(value)
         else:
             raise Obstacle(f"sets {name} of {self.heap.path_of(value)}")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .. import _native
+from .. import _native, _torch
 from .._compiling.fragments import Fragment, extract
 from .._deferring.draws import Draw
 from .._deferring.run import Run
@@ -31,19 +31,19 @@ from .watch import Watch
 
 # Under any other value of these, somebody expects to see the step's operators.
 _UNOBSERVED: dict[str, tuple[Callable[[], object], object]] = {
-    "a dispatch mode": (torch._C._len_torch_dispatch_stack, 0),
-    "a torch function mode": (torch._C._len_torch_function_stack, 0),
+    "a dispatch mode": (_torch.len_torch_dispatch_stack, 0),
+    "a torch function mode": (_torch.len_torch_function_stack, 0),
     "anomaly detection": (torch.is_anomaly_enabled, False),
-    "a transform of torch.func": (torch._C._are_functorch_transforms_active, False),
+    "a transform of torch.func": (_torch.are_functorch_transforms_active, False),
     "hooks on saved tensors": modes.UNUSUAL["hooks on saved tensors"],
-    "torch.jit.trace": (torch._C._get_tracing_state, None),
-    "PyTorch's profiler": (torch._C._autograd._profiler_enabled, False),
+    "torch.jit.trace": (_torch.get_tracing_state, None),
+    "PyTorch's profiler": (_torch.profiler_enabled, False),
 }
 _MODES: dict[str, Callable[[], object]] = {
     "grad mode": torch.is_grad_enabled,
     "inference mode": torch.is_inference_mode_enabled,
     "the default dtype": torch.get_default_dtype,
-    "autocast": torch._C._is_any_autocast_enabled,
+    "autocast": _torch.is_any_autocast_enabled,
 }
 
 
@@ -215,7 +215,7 @@ class Prover:
         for source in written:
             source.is_lasting = not source.is_from_arguments and GRAD not in source.operands
         if written:
-            self._work.call(torch._C._increment_version, self._work.call(_native.pack, *written), is_late=True)
+            self._work.call(_torch.increment_version, self._work.call(_native.pack, *written), is_late=True)
 
     def _repeat_stores(self, results: Results) -> dict[Source, tuple[Source, Source]]:
         """Gives the gradients that the call leaves."""

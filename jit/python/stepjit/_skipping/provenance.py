@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .. import _torch
 from .._deferring.run import Run
 from .._sites import Site, current_site
 from .._tape import Slot
@@ -109,7 +110,7 @@ class Numbers:
         name = _stem(name)
         is_direct = name in _ELEMENTWISE and len(operations) == 1 and _stem(operations[0].name.split(".")[1]) == name
         node = result.grad_fn if torch.is_grad_enabled() and is_a(result, Tensor) else None
-        is_direct &= not torch._C._are_functorch_transforms_active()  # which hide the graph that the result is part of
+        is_direct &= not _torch.are_functorch_transforms_active()  # which hide the graph that the result is part of
         if torch.is_grad_enabled() and (node is not None or not is_a(result, Tensor)):
             is_direct &= node is not None and node.name() in _LINEAR_NODES and not has_options
         for number in numbers:

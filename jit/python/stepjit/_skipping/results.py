@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .. import _native
+from .. import _native, _torch
 from .._following import graphs
 from .._native import MISSING
 from .._tensors import is_stale_view
@@ -87,7 +87,7 @@ class Results:
         return self.work.call(_instance, kind, base, items, attributes, self._build_fields(value, path))
 
     def _build_tensor(self, tensor: Tensor, path: str) -> Source:
-        if type(tensor) is not Tensor or _native.instance_dict(tensor) or tensor._backward_hooks:
+        if type(tensor) is not Tensor or _native.instance_dict(tensor) or _torch.backward_hooks(tensor):
             raise Obstacle(f"leaves a new tensor with attributes or hooks in {path}")
         if is_stale_view(tensor):
             raise Obstacle(f"leaves a view whose base has changed in {path}")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from .. import _torch
 from .._compiling.fragments import Fragment
 from .._deferring.draws import Draw
 from .._deferring.queue import Queue
@@ -32,7 +33,7 @@ def _view_of(tensor: Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], s
 
 def _fills(view: Tensor, root: Tensor) -> bool:
     is_dense = all(
-        span_of(tensor) == tensor.numel() and not torch._debug_has_internal_overlap(tensor) for tensor in (view, root)
+        span_of(tensor) == tensor.numel() and not _torch.debug_has_internal_overlap(tensor) for tensor in (view, root)
     )
     return is_dense and view.dtype is root.dtype and view.numel() == root.numel() and not view.storage_offset()
 

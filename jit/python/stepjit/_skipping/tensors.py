@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _native
+from .. import _native, _torch
 from .._deferring import optimizers
 from .._deferring.run import Run
 from .._deferring.updates import updates
@@ -21,12 +21,12 @@ from .sources import Obstacle, Opcode, Source, Then, is_a, words
 
 Consume = Callable[..., None]
 
-_FIELDS = vars(torch._C.TensorBase)
+_FIELDS = vars(_torch.TensorBase)
 GRAD, IS_LEAF, REQUIRES_GRAD = _FIELDS["grad"], _FIELDS["is_leaf"], _FIELDS["requires_grad"]
 
 _MODULES_OF_STAND_INS = (optimizers.__name__, "stepjit._automatic.installing")
 # PyTorch's own wrapper, which only hides a function from TorchDynamo, and sets itself up on its first call.
-WITHOUT_DYNAMO = torch._compile._disable_dynamo(id).__code__
+WITHOUT_DYNAMO = _torch.disable_dynamo(id).__code__
 
 # These depend on nothing but what `look_at` guards.
 _PROPERTIES = words(
@@ -54,12 +54,12 @@ class Old(NamedTuple):
 def layout_guard(tensor: Tensor) -> tuple[int, ...]:
     """The detail of a TENSOR instruction."""
     dtype, sizes, strides = _native.layout(tensor)
-    keys = torch._C._dispatch_keys(tensor).raw_repr() & ~TRAP_KEYS.raw_repr()
+    keys = _torch.dispatch_keys(tensor).raw_repr() & ~TRAP_KEYS.raw_repr()
     return keys, dtype, len(sizes), *sizes, *strides
 
 
 def version_of(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+    return 0 if tensor.is_inference() else _torch.version(tensor)
 
 
 class Tensors:

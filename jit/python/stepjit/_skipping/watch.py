@@ -18,7 +18,7 @@ import torch
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.profiler import record_function
 
-from .. import _native
+from .. import _native, _torch
 from .._sites import Site, current_site, is_library_file, is_library_module, is_own_file
 from .bytecode import Instructions, decode
 from .calls import Calls, is_transform
@@ -34,16 +34,14 @@ _TRUSTED = _SUBCLASS_CHECKS | {
     id(code)
     for code in (
         torch.overrides.handle_torch_function.__code__,  # Calls has a model of it
-        torch._ops.OpOverload.__call__.__code__,  # and of these three
+        _torch.OpOverload.__call__.__code__,  # and of these three
         WITHOUT_DYNAMO,
-        torch._library.simple_registry.find_torch_dispatch_rule.__code__,  # on the way to the run's dispatch mode
-        torch._ops.OpOverloadPacket.__call__.__code__,
+        _torch.OpOverloadPacket.__call__.__code__,
         type(typing.Optional).__getitem__.__code__,  # it subscripts a type, through a cache
-        torch.autograd.function._bind_default_args.__code__,  # of a `forward`, which is guarded when it is entered
         record_function.__init__.__code__,  # they do nothing while no profiler runs, which is among the modes
         record_function.__enter__.__code__,
         record_function.__exit__.__code__,
-        torch.optim.Optimizer._accelerator_graph_capture_health_check.__code__,  # it asks only about a GPU's streams
+        *_torch.TRUSTED,
     )
 }
 
@@ -109,7 +107,7 @@ class Watch:
         if self.obstacle:
             return
         try:
-            with torch._C.DisableTorchFunction():
+            with _torch.DisableTorchFunction():
                 action(*args)
         except Obstacle as obstacle:
             self._give_up(str(obstacle), obstacle.site)

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
+from .. import _torch
 from .._tensors import flaw_of
 
 Place = tuple[int, int]  # a leaf among the arguments and one of its dimensions, or _VALUE
@@ -120,7 +120,7 @@ class Cases:
     """Variations on the examples. Parameters, and leaves that are neither tensors nor numbers, stay as they are."""
 
     def __init__(self, examples: tuple[Any, ...]) -> None:
-        self.leaves, self._structure = _pytree.tree_flatten(examples)
+        self.leaves, self._structure = _torch.pytree.tree_flatten(examples)
         self._tensors = {
             at: leaf.detach().clone()
             for at, leaf in enumerate(self.leaves)
@@ -205,7 +205,7 @@ class Cases:
                 tensors[window] = view.detach().requires_grad_(self.leaves[at].requires_grad)
             leaves[at] = tensors[window]
         named = {f"the memory of argument {at}": memory for at, memory in memories.items()}
-        return _pytree.tree_unflatten(leaves, self._structure), named
+        return _torch.pytree.tree_unflatten(leaves, self._structure), named
 
     def source(self, call: Call) -> tuple[list[str], str]:
         """What `build` does, as lines of Python and then the text between a call's parentheses."""
@@ -227,7 +227,7 @@ class Cases:
                 ending = ".detach().requires_grad_()" * self.leaves[at].requires_grad
                 lines.append(f"arg{at} = memory{leaf.memory}.as_strided{leaf[1:]}{ending}")
             leaves[at] = names[leaf]
-        return lines, ", ".join(map(repr, _pytree.tree_unflatten(leaves, self._structure)))
+        return lines, ", ".join(map(repr, _torch.pytree.tree_unflatten(leaves, self._structure)))
 
     def describe(self, call: Call) -> str:
         """As in "float32[3, 4] with strides [1, 3], 0.5"."""

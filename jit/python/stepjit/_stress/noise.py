@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from .. import _torch
 from .._dispatcher import Bare
 from .._recording.operators import operator_of
 from .._tensors import flaw_of, tensors_in
@@ -23,7 +23,7 @@ _LARGEST_COUNT = 1 << 16
 _SELECTIONS = frozenset(("amax", "amin", "aminmax", "max", "min", "median", "nanmedian"))
 
 
-class Noise(TorchDispatchMode):
+class Noise(_torch.TorchDispatchMode):
     """As a mode, it disturbs what each operator writes. It leaves PyTorch's own generator alone."""
 
     def __init__(self, seed: int) -> None:
@@ -40,8 +40,8 @@ class Noise(TorchDispatchMode):
 
     def follow(self, function: Any, targets: list[Tensor], result: Any) -> None:
         """For a call that has written to `targets` and given `result`."""
-        operator = operator_of(function) if isinstance(function, torch._ops.OpOverload) else None
-        if operator and (operator.is_view or function._opname in _SELECTIONS):
+        operator = operator_of(function) if isinstance(function, _torch.OpOverload) else None
+        if operator and (operator.is_view or _torch.opname(function) in _SELECTIONS):
             return
         for tensor in {id(tensor): tensor for tensor in tensors_in((targets, result))}.values():
             self._scramble(tensor) if operator and operator.is_uninitialised else self.disturb(tensor)
@@ -49,7 +49,7 @@ class Noise(TorchDispatchMode):
     def disturb(self, tensor: Tensor) -> None:
         """Small whole numbers, such as counts, are exact and stay as they are."""
         with Bare():
-            if flaw_of(tensor) or not tensor.is_floating_point() or torch._debug_has_internal_overlap(tensor) == 1:
+            if flaw_of(tensor) or not tensor.is_floating_point() or _torch.debug_has_internal_overlap(tensor) == 1:
                 return
             share = torch.finfo(tensor.dtype).eps * (_EPSILONS if tensor.element_size() > 2 else _EPSILONS_OF_HALVES)
             factors = torch.empty(tensor.shape, dtype=torch.float64).uniform_(-share, share, generator=self._generator)

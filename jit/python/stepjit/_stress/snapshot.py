@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _torch
 from .._native import MISSING, Dispatcher, Error, is_plain
 from .._sites import is_library_file, is_library_module
 from .._tensors import is_leaf, storage_of
@@ -244,13 +245,13 @@ class Snapshot:
             live = _bytes_of(tensor)
             saved = self._storages[storage] = live.clone()
             self._undo.append(lambda: torch.equal(live, saved) or live.copy_(saved))  # it may be read-only memory
-        version = None if tensor.is_inference() else tensor._version
+        version = None if tensor.is_inference() else _torch.version(tensor)
 
         def undo() -> None:
             if not tensor.is_set_to(alias) and alias.numel() + tensor.numel():
                 tensor.data = alias
             if version is not None:  # so that a graph which the caller holds can still be differentiated
-                torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
+                _torch.unsafe_set_version_counter((tensor,), (version,))
 
         self._undo.append(undo)
         memory = self._storages[storage].untyped_storage()
