@@ -28,6 +28,7 @@ DisableTorchFunction = _C.DisableTorchFunction
 DisableTorchFunctionSubclass = _C.DisableTorchFunctionSubclass
 DeviceContext = _device.DeviceContext
 disabled_torch_function_impl = _C._disabled_torch_function_impl
+get_current_function_mode_stack = torch.overrides._get_current_function_mode_stack
 get_function_stack_at = _C._get_function_stack_at
 is_torch_function_all_disabled = _C._is_torch_function_all_disabled
 is_torch_function_enabled = _C._is_torch_function_enabled
@@ -112,6 +113,7 @@ get_mkldnn_enabled = _C._get_mkldnn_enabled
 get_tracing_state = _C._get_tracing_state
 is_any_autocast_enabled = _C._is_any_autocast_enabled
 is_tracing = _C._is_tracing
+peek_interpreter_stack = _C._functorch.peek_interpreter_stack
 profiler_enabled = _C._autograd._profiler_enabled
 set_mkldnn_enabled = _C._set_mkldnn_enabled
 set_sdp_use_flash = _C._set_sdp_use_flash
@@ -171,6 +173,13 @@ disable_dynamo = torch._compile._disable_dynamo
 set_eval_frame = _C._dynamo.eval_frame.set_eval_frame
 
 
+def wrap_hop_compile_and_call(wrapper: Callable[..., Any]) -> None:
+    """Control flow's operators reach Dynamo through this, but for PyTorch 2.10's. `wrapper` gets the original first."""
+    utils = torch._higher_order_ops.utils
+    if stock := getattr(utils, "_hop_compile_and_call", None):
+        utils._hop_compile_and_call = functools.wraps(stock)(functools.partial(wrapper, stock))
+
+
 def swap_dynamo_stance(stance: object = None) -> object:
     """Without one, it makes Dynamo do nothing. Gives the stance before, or None if Dynamo has not been imported."""
     frames: Any = sys.modules.get("torch._dynamo.eval_frame")
@@ -183,10 +192,12 @@ def swap_dynamo_stance(stance: object = None) -> object:
 # These are slow to import, or not in every build, so each is imported from its module when it is first used.
 LATE = {
     "ConstantSource": "torch._dynamo.source",
+    "FakeTensor": "torch._subclasses.fake_tensor",
     "FakeTensorMode": "torch._subclasses.fake_tensor",
     "TracingContext": "torch._guards",
     "aot_autograd": "torch._dynamo.backends.common",
     "decomposition_table": "torch._decomp",
+    "dtype_abbrs": "torch.utils._dtype_abbrs",
     "enable_python_dispatcher": "torch._dispatch.python",
     "make_boxed_func": "torch._functorch._aot_autograd.utils",
     "temporarily_clear_interpreter_stack": "torch._functorch.pyfunctorch",

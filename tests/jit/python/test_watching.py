@@ -144,9 +144,9 @@ def surrogate_program():
 
 
 def test_what_cannot_be_followed_is_seldom_tried_and_keeps_a_compiled_update():
-    update, model = compare(surrogate_program)[:2]
-    assert update.followed >= 34
-    assert (model.followed, model.recorded) == (0, 0) and "autograd.Function" in model.reason
+    update, *others = compare(surrogate_program)
+    (model,) = (stretch for stretch in others if "autograd.Function" in stretch.reason)
+    assert update.followed >= 34 and (model.followed, model.recorded) == (0, 0)
 
 
 def test_what_cannot_be_followed_is_deferred_if_its_operators_are_large():

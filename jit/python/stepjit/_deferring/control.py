@@ -6,18 +6,15 @@ uncalled function would have used gets a gradient of zeros, which an optimizer t
 """
 
 import contextlib
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._higher_order_ops import utils
-from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only, tree_unflatten
 
+from .. import _torch
 from . import threads
 
 Function = Callable[..., Any]
@@ -30,45 +27,51 @@ class _Rehearsal(TorchFunctionMode):
         from torch.fx.experimental.symbolic_shapes import ShapeEnv  # it is slow to import
 
         super().__init__()
-        self.fake = FakeTensorMode(shape_env=ShapeEnv())
+        self.fake = _torch.FakeTensorMode(shape_env=ShapeEnv())
         self.used: dict[int, Tensor] = {}
 
     def _stand_in(self, tensor: Tensor) -> Tensor:
-        if isinstance(tensor, FakeTensor):
+        if isinstance(tensor, _torch.FakeTensor):
             return tensor
         self.used[id(tensor)] = tensor
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
 
     def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
-        with torch._C.DisableTorchFunction(), self.fake:
-            args, kwargs = tree_map_only(Tensor, self._stand_in, (args, kwargs or {}))
+        with _torch.DisableTorchFunction(), self.fake:
+            args, kwargs = _torch.pytree.tree_map_only(Tensor, self._stand_in, (args, kwargs or {}))
             return func(*args, **kwargs)
 
     def run(self, function: Function, *args: Any) -> Any:
         run = threads.current_run()
-        with run.mode.absent() if run and torch._C._len_torch_dispatch_stack() else contextlib.nullcontext(), self:
+        with run.mode.absent() if run and _torch.len_torch_dispatch_stack() else contextlib.nullcontext(), self:
             return function(*args)
 
     def tie(self, result: Any, operands: Any) -> Any:
         """The same result, from which zeros flow back to the operands and to all that was used."""
-        given = [x for x in (*self.used.values(), *tree_leaves(operands)) if isinstance(x, Tensor) and x.requires_grad]
+        given = [
+            x
+            for x in (*self.used.values(), *_torch.pytree.tree_leaves(operands))
+            if isinstance(x, Tensor) and x.requires_grad
+        ]
         if not given:
             return result
         zero = torch.stack([x.unsqueeze(0)[:0].sum().float() for x in given]).sum()
-        return tree_map_only(Tensor, lambda x: x - zero.to(x.dtype) if x.is_floating_point() else x, result)
+        return _torch.pytree.tree_map_only(
+            Tensor, lambda x: x - zero.to(x.dtype) if x.is_floating_point() else x, result
+        )
 
 
 def _is_rehearsing() -> bool:
-    return any(isinstance(mode, _Rehearsal) for mode in torch.overrides._get_current_function_mode_stack())
+    return any(isinstance(mode, _Rehearsal) for mode in _torch.get_current_function_mode_stack())
 
 
 def _cloned_like(structure: Any, leaves: Sequence[Any]) -> Any:
     rest = iter(leaves)
-    return tree_map_only(Tensor, Tensor.clone, tree_map(lambda _: next(rest), structure))
+    return _torch.pytree.tree_map_only(Tensor, Tensor.clone, _torch.pytree.tree_map(lambda _: next(rest), structure))
 
 
 def _stacked(outputs: Sequence[Any]) -> Any:
-    return tree_map(lambda *column: None if column[0] is None else torch.stack(column), *outputs)
+    return _torch.pytree.tree_map(lambda *column: None if column[0] is None else torch.stack(column), *outputs)
 
 
 def _slices(sequences: Sequence[Tensor]) -> list[tuple[Tensor, ...]]:
@@ -97,15 +100,15 @@ def _while_loop(_: Function, condition: Function, body: Function, carried: Seque
         rehearsal = _Rehearsal()
         return rehearsal.tie(_cloned_like(rehearsal.run(body, *carried), carried), carried)
     state = body(*carried)
-    while condition(*tree_leaves(state)):
-        state = body(*tree_leaves(state))
+    while condition(*_torch.pytree.tree_leaves(state)):
+        state = body(*_torch.pytree.tree_leaves(state))
     return state
 
 
 def _scan_of_nothing(body: Function, carried: Sequence[Tensor], sequences: Sequence[Tensor]) -> Any:
     rehearsal = _Rehearsal()
     state, output = rehearsal.run(body, *carried, *(x.new_zeros(x.shape[1:]) for x in sequences))
-    stacks = tree_map_only(Tensor, lambda y: torch.zeros((0, *y.shape), dtype=y.dtype), output)
+    stacks = _torch.pytree.tree_map_only(Tensor, lambda y: torch.zeros((0, *y.shape), dtype=y.dtype), output)
     return rehearsal.tie((_cloned_like(state, carried), stacks), (carried, sequences))
 
 
@@ -114,15 +117,17 @@ def _scan(_: Function, body: Function, carried: Sequence[Tensor], sequences: Seq
         return _scan_of_nothing(body, carried, sequences)
     state, outputs = carried, []
     for slices in _slices(sequences):
-        state, output = body(*tree_leaves(state), *slices)
+        state, output = body(*_torch.pytree.tree_leaves(state), *slices)
         outputs.append(output)
     return state, _stacked(outputs)
 
 
 def _map(wrapper: Function, body: Function, sequences: Sequence[Tensor], others: Sequence[Any]) -> Any:
     structures = inspect.getclosurevars(wrapper).nonlocals
-    others = tree_unflatten(others, structures["args_spec"])
-    return _stacked([body(tree_unflatten(slices, structures["xs_spec"]), *others) for slices in _slices(sequences)])
+    others = _torch.pytree.tree_unflatten(others, structures["args_spec"])
+    return _stacked(
+        [body(_torch.pytree.tree_unflatten(slices, structures["xs_spec"]), *others) for slices in _slices(sequences)]
+    )
 
 
 _BY_MODULE: dict[str, Function] = {"cond": _cond, "while_loop": _while_loop, "scan": _scan, "map": _map}
@@ -131,18 +136,15 @@ _BY_MODULE: dict[str, Function] = {"cond": _cond, "while_loop": _while_loop, "sc
 def _has_plain_run() -> bool:
     """A tracer or a transform such as vmap has to see the operator whole."""
     run = threads.current_run()
-    if not run or torch.compiler.is_compiling() or torch._C._functorch.peek_interpreter_stack():
+    if not run or torch.compiler.is_compiling() or _torch.peek_interpreter_stack():
         return False
-    modes = torch._C._len_torch_dispatch_stack()
+    modes = _torch.len_torch_dispatch_stack()
     return not modes or (modes == 1 and run.mode.is_on_top())
 
 
 def install() -> None:
-    stock: Function = utils._hop_compile_and_call
-
-    @functools.wraps(stock)
-    def call(wrapper: Function, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
+    def call(stock: Function, wrapper: Function, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
         own = _BY_MODULE.get(str(getattr(wrapper, "__module__", "")).removeprefix("torch._higher_order_ops."))
         return own(wrapper, *args) if own and _has_plain_run() else stock(wrapper, args, kwargs)
 
-    utils._hop_compile_and_call = call
+    _torch.wrap_hop_compile_and_call(call)

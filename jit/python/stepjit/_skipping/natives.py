@@ -112,7 +112,7 @@ OF_MODES = _functions(
     """_has_torch_function _has_torch_function_unary _has_torch_function_variadic _is_any_autocast_enabled
     _is_torch_function_mode_enabled _len_torch_function_stack _get_function_stack_at
     autocast_increment_nesting autocast_decrement_nesting clear_autocast_cache _group_tensors_by_device_and_dtype""",
-)
+) | _functions(_C._functorch, "unwrap_if_dead")
 
 _OPERATOR_MODULES = (_C._VariableFunctions, _C._nn, _C._linalg, _C._fft, _C._special)
 

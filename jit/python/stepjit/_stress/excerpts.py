@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._dtype_abbrs import dtype_abbrs
 
+from .. import _torch
 from .._compiling.fragments import extract
 from .._compiling.programs import Programs
 from .._native import Error
@@ -181,7 +181,8 @@ def source_of(tape: Tape) -> str:
     """In the form of FX's graphs, which both Python and the command line read."""
     layouts = {slot: tape.layouts[slot] for slot in tape.inputs}
     parameters = (
-        f't{slot}: "{dtype_abbrs[it.dtype]}{list(it.sizes)}{list(it.strides)}cpu"' for slot, it in layouts.items()
+        f't{slot}: "{_torch.dtype_abbrs[it.dtype]}{list(it.sizes)}{list(it.strides)}cpu"'
+        for slot, it in layouts.items()
     )
     lines = [f"def forward({', '.join(['self', *parameters])}):"]
     for at, (operation, site) in enumerate(zip(tape.operations, tape.sites, strict=True)):
