@@ -55,7 +55,12 @@ def scenarios(op, dtype):
 
 def entries():
     return [
-        Entry(op.full_name, label, functools.partial(scenarios, op, dtype), not op.has_nondeterministic_output)
+        Entry(
+            op.full_name,
+            label,
+            functools.partial(scenarios, op, dtype),
+            not getattr(op, "has_nondeterministic_output", False),
+        )
         for op in common_methods_invocations.op_db
         for label, dtype in DTYPES.items()
         if op.supports_dtype(dtype, "cpu")

@@ -17,8 +17,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._compiling.programs import Programs
 from .. import _native, _torch
+from .._compiling.programs import Programs
 from .._deferring import stack, threads
 from .._deferring.mode import Args, Kwargs
 from .._deferring.run import Run

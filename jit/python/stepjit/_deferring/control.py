@@ -31,7 +31,7 @@ class _Rehearsal(TorchFunctionMode):
         self.used: dict[int, Tensor] = {}
 
     def _stand_in(self, tensor: Tensor) -> Tensor:
-        if isinstance(tensor, _torch.FakeTensor):
+        if issubclass(type(tensor), _torch.FakeTensor):
             return tensor
         self.used[id(tensor)] = tensor
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
