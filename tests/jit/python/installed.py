@@ -1,6 +1,6 @@
 """Checks an installed stepjit from outside the checkout: `python -I installed.py [--bundled]`.
 
-It trains the benchmark's mlp beside eager mode. A wheel from `tools/dev wheel` must also bring its own libraries,
+It trains the benchmark's mlp beside eager mode, and launches a program. A wheel must also bring its own libraries,
 and keep them apart from the system's LLVM, which is therefore loaded first and made visible to all.
 """
 
@@ -40,6 +40,13 @@ def train():
     return Path(stepjit._native.__file__)
 
 
+def launch():
+    program = CHECKOUT / "tools/bench/programs/snn_surrogate.py"
+    run = subprocess.run([sys.executable, "-I", "-m", "stepjit", "--report", program], capture_output=True, text=True)
+    assert run.returncode == 0 and "\nCompiled:" in run.stderr, run.stderr
+    print(run.stderr)
+
+
 def load_another_llvm():
     import torch._dynamo  # noqa: F401  # it may import Triton, whose own LLVM would not survive what follows
 
@@ -65,3 +72,4 @@ if __name__ == "__main__":
         check_bundled(train())
     else:
         train()
+    launch()

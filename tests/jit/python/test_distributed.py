@@ -26,12 +26,12 @@ SCENARIOS = (
 )
 
 
-def launch(cache, *scenarios):
+def launch(cache, *scenarios, program=(Path(__file__).with_name("ranks.py"),)):
     """The ranks meet through files, since PyTorch's TCP store would listen on every interface."""
     folder = tempfile.mkdtemp(dir=cache.parent)
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
     command += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder}/agents"]
-    command += [Path(__file__).with_name("ranks.py"), f"{folder}/ranks", *scenarios]
+    command += [*program, f"{folder}/ranks", *scenarios]
     environment = os.environ | {
         "GLOO_SOCKET_IFNAME": "lo",
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
@@ -70,3 +70,35 @@ def test_ranks_leave_a_cache_that_the_next_job_reads(outcome, cache):
     output, status = launch(cache, "joined_batch")
     assert status == 0, output
     assert entries() == before
+
+
+UNCHANGED_PROGRAM = """
+import copy, os, sys, torch, torch.distributed as dist
+rank = int(os.environ["RANK"])
+dist.init_process_group("gloo", init_method=f"file://{sys.argv[1]}", rank=rank, world_size=2)
+torch.manual_seed(0)
+start = torch.nn.Sequential(torch.nn.Linear(4, 16), torch.nn.Tanh(), torch.nn.Linear(16, 1))
+data = torch.randn(12, 2, 8, 4)
+
+def train(model, batches):
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for x in batches:
+        optimizer.zero_grad()
+        (model(x) - x.sum(-1, keepdim=True)).square().mean().backward()
+        optimizer.step()
+    return list(model.parameters())
+
+together = train(torch.nn.parallel.DistributedDataParallel(copy.deepcopy(start)), data[:, rank])
+stepjit = sys.modules["stepjit"]
+assert stepjit.stats().compiles
+stepjit.uninstall()
+torch.testing.assert_close(together, train(start, data))
+dist.destroy_process_group()
+print(f"rank {rank} agrees")
+"""
+
+
+def test_torchrun_with_the_launcher(cache, tmp_path):
+    (tmp_path / "train.py").write_text(UNCHANGED_PROGRAM)
+    output, status = launch(cache, program=("-m", "stepjit", tmp_path / "train.py"))
+    assert status == 0 and output.count(" agrees") == 2, output

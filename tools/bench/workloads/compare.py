@@ -130,7 +130,8 @@ def main() -> None:
         print(rows[-1], file=sys.stderr, flush=True)
     print(table(rows, engines, FIRST_STEPS[args.suite]))
     if args.chart:
-        args.chart.write_text(chart(rows))
+        ratios = {row.name: ratio for row in rows if (ratio := row.speedup())}
+        args.chart.write_text(chart(ratios, "Steps a second, over the fastest peer (the dashed line)"))
 
 
 if __name__ == "__main__":

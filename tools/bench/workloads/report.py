@@ -61,11 +61,11 @@ def table(rows: list[Row], engines: list[str], first_steps: int) -> str:
     return "\n\n".join(parts)
 
 
-def chart(rows: list[Row]) -> str:
-    ratios = {row.name: ratio for row in rows if (ratio := row.speedup())}
-    left, top, pitch, unit = 90, 36, 26, 440 / max([1, *ratios.values()])
+def chart(ratios: dict[str, float], title: str) -> str:
+    left, top, pitch = 20 + 8 * max(map(len, ratios), default=0), 36, 26
+    unit = (520 - left) / max([1, *ratios.values()])
     bottom = top + pitch * len(ratios)
-    shapes = ['<text x="10" y="20">Steps a second, over the fastest peer (the dashed line)</text>']
+    shapes = [f'<text x="10" y="20">{title}</text>']
     for index, (name, ratio) in enumerate(ratios.items()):
         y = top + pitch * index
         shapes += [
