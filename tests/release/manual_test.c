@@ -40,14 +40,14 @@ static bool starts_definition(const char *line) {
            after_prefix(line, "typedef ") || (after_prefix(line, "sjx_status ") && ends_with(line, ") {"));
 }
 
-// The others need a network or more machines, or are what CI itself runs.
+// The others need a network, more machines or PyTorch, or are what CI itself runs.
 static bool can_run(const char *command) {
     const char *task = after_prefix(command, "tools/dev ");
     if (task)
         assert_contains(assert_succeeds(shell("'" ROOT "/tools/dev' --help")),
                         format(test_arena(), "\n  %.*s ", (int)strcspn(task, " "), task));
     return !task && !strstr(command, "pip install") && !strstr(command, "torchrun") &&
-           !strstr(command, "mpirun");
+           !strstr(command, "mpirun") && !after_prefix(command, "python -m stepjit");
 }
 
 // NULL unless the line is a comment with nothing but a file's name.

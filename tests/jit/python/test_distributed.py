@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+RANKS = Path(__file__).with_name("ranks.py")
 SCENARIOS = (
     "joined_batch",
     "uneven_batches_and_buffers",
@@ -26,7 +27,7 @@ SCENARIOS = (
 )
 
 
-def launch(cache, *scenarios, program=(Path(__file__).with_name("ranks.py"),)):
+def launch(cache, *scenarios, program=(RANKS,)):
     """The ranks meet through files, since PyTorch's TCP store would listen on every interface."""
     folder = tempfile.mkdtemp(dir=cache.parent)
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
