@@ -1,6 +1,8 @@
 // Delays fork() while any thread holds one of the library's locks, and renews Turns in the child.
 #include "lib/base/fork.h"
 
+#include <omp.h>
+
 // Blocks that postpone forks hold `gate` for reading, and a fork takes it for writing. Readers are preferred,
 // so such blocks may nest while a fork is waiting.
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
@@ -28,7 +30,10 @@ static void resume_child(void) {
     generation++;
 }
 
+// A compile starts OpenMP's threads while it postpones forks, and LLVM's OpenMP stops those from starting
+// during a fork. So our handler must run before OpenMP's, which it does if it is registered after.
 __attribute__((constructor)) static void watch_forks(void) {
+    omp_get_dynamic(); // any call makes OpenMP register its own
     pthread_atfork(before_fork, resume_parent, resume_child);
 }
 

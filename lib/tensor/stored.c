@@ -268,7 +268,7 @@ static Safetensors read_index(Arena *arena, File file, Bytes text) {
     Safetensors contents = {arena};
     Table shards = {0};
     const char *name;
-    json_object_foreach(map, name, value) {
+    json_object_foreach (map, name, value) {
         const char *shard_name = json_text(scratch, value);
         CHECK(shard_name, file, "the shard of tensor '%s' is not a string", name);
         const Safetensors *shard = shard_named(arena, file, &shards, shard_name);

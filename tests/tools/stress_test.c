@@ -24,8 +24,8 @@ Test(stress, the_built_in_steps_pass_and_are_reported) {
     cr_assert(number(report, "hit_rate") > 0.3 && number(report, "hit_rate") < 1);
     double by_reason = 0;
     const char *reason;
-    json_object_foreach(json_object_get(report, "compiles_by_reason"), reason, count) by_reason +=
-        json_number_value(count);
+    json_object_foreach (json_object_get(report, "compiles_by_reason"), reason, count)
+        by_reason += json_number_value(count);
     cr_assert_eq(by_reason, number(report, "compiles"));
     for (const char *const *key = (const char *[]){"compile_seconds", "call_seconds", NULL}; *key; key++) {
         const json_t *latency = json_object_get(report, *key);

@@ -15,7 +15,7 @@ import weakref
 import pytest
 import torch
 from case_support import Box
-from skipping_support import assert_noticed, assign, examples, put
+from skipping_support import against_eager, assert_noticed, assign, examples, put, skipped
 
 CHANGES = {}
 example = examples(CHANGES)
@@ -384,3 +384,23 @@ def class_of_a_number():
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_change_is_noticed(name):
     assert_noticed(CHANGES[name])
+
+
+def test_a_class_that_has_been_changed_thousands_of_times():
+    def scenario(jit):
+        class Base:
+            scale = 2
+
+        class Settings(Base): ...
+
+        for count in range(3000):
+            Base.changes = count
+            assert Settings.scale == 2
+        step = jit(lambda x: x * Settings.scale)
+        for call in range(12):
+            if call == 6:
+                Base.scale = 3
+            yield step(torch.ones(2))
+
+    (step,) = against_eager(scenario)
+    assert skipped(step) >= 6, step.explain()

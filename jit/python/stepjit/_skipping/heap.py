@@ -5,6 +5,7 @@ them anew. So an old object must get its source before the step's code gets hold
 out of another goes through here, or is an obstacle. No reference to a fresh object is kept, save to numbers.
 """
 
+import operator
 import types
 from collections import OrderedDict
 from collections.abc import Callable
@@ -62,6 +63,18 @@ def is_native_iterator(value: object) -> bool:
     return is_a(value, VIEWS) or not (advance is MISSING or is_a(advance, types.FunctionType))
 
 
+def _tells_if_unchanged(kind: type) -> Callable[[], bool]:
+    def contents() -> list[object]:
+        return [part for base in kind.__mro__ for part in (base, *vars(base), *vars(base).values())]
+
+    def is_unchanged() -> bool:
+        now = contents()
+        return len(now) == len(then) and all(map(operator.is_, now, then))
+
+    then = contents()
+    return is_unchanged
+
+
 class Heap:
     # Checking a guard takes about 10 ns, so this many take as long as following a hundred operators does.
     max_sources = 50_000
@@ -74,6 +87,7 @@ class Heap:
         self._loads: dict[object, Source] = {}
         self._checks: dict[tuple[Opcode, int], Source] = {}
         self._namespaces: set[Source] = set()  # dicts whose keys the user thinks of as attributes or variables
+        self._unversioned: set[int] = set()  # the classes that are guarded by their contents
 
     def find(self, value: object) -> Source | None:
         source = self._old.get(id(value))
@@ -187,10 +201,11 @@ class Heap:
 
     def read_class(self, kind: type) -> None:
         if (Opcode.VERSION, id(kind)) not in self._checks and _native.is_mutable_class(kind):
-            version = _native.class_version(kind)
-            if not version:
-                raise Obstacle(f"uses the class {kind.__name__}, which has been changed too often")
-            self.check(Opcode.VERSION, f"the class {kind.__name__}", kind, detail=(version,))
+            if version := _native.class_version(kind):
+                self.check(Opcode.VERSION, f"the class {kind.__name__}", kind, detail=(version,))
+            elif id(kind) not in self._unversioned:  # Python gives a class only so many versions
+                self._unversioned.add(id(kind))
+                self.ask(f"the class {kind.__name__}", _tells_if_unchanged(kind))
 
     def namespace(self, value: object) -> dict[str, Any] | None:
         """The dict that holds an object's attributes."""
