@@ -14,7 +14,6 @@ import torch
 
 from . import _native, _torch
 from ._deferring import hooks, threads
-from ._deferring.compilers import without_dynamo
 from ._deferring.memory import Memory
 from ._deferring.run import Run
 from ._export.dimensions import Dim
@@ -172,10 +171,9 @@ class Step(_native.Dispatcher, Generic[P, R]):
             self._memory.note_skipped_calls()
         signature = _native.signature(args, kwargs)
         run = Run(self._memory, is_whole=self._skipper.wants_to_watch(signature))
-        with run.under_way(), without_dynamo:
-            if run.is_whole:
-                return self._skipper.watch(run, self._function, args, kwargs or {}, signature)
-            return run.run_step(self._function, args, kwargs or {})
+        if run.is_whole:
+            return run.carry_out(self._skipper.watch, run, self._function, args, kwargs or {}, signature)
+        return run.carry_out(run.run_step, self._function, args, kwargs or {})
 
 
 def _look_up(module: str, qualified_name: str) -> object:

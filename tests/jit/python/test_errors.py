@@ -9,6 +9,7 @@ import pytest
 import stepjit
 import torch
 import torch.nn.functional as F
+from stepjit._deferring.compilers import without_dynamo
 from support import batch, classifier, compare, frozen, matches_eager, state_of, training
 from torch import nn
 
@@ -203,6 +204,7 @@ def test_ctrl_c_at_any_moment_leaves_a_state_that_eager_mode_passes_through(call
             was_interrupted = True
         finally:
             sys.setprofile(None)
+        assert not without_dynamo._count
         assert was_interrupted == (interrupter.count < 0), moment
         state = net.model.state_dict()
         fits = [all(torch.allclose(state[name], value, atol=1e-5) for name, value in it.items()) for it in allowed]

@@ -140,8 +140,7 @@ class FoundStep(_native.Dispatcher):
         self._watches += 1
         signature, trial = _native.signature(args, kwargs or None), _Trial(self._memory, self.skipper, self._watcher)
         try:
-            with trial.under_way():
-                return self.skipper.watch(trial, self.function, args, kwargs, signature)
+            return trial.carry_out(self.skipper.watch, trial, self.function, args, kwargs, signature)
         finally:
             trial.hand_back()
             if not self._entries:

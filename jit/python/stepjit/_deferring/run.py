@@ -24,6 +24,7 @@ from .._native import is_plain, is_trapped
 from .._sites import current_site
 from .._tensors import storage_of, tensors_in
 from . import calls, functions, stack, threads
+from .compilers import without_dynamo
 from .interrupts import Interrupts
 from .memory import Memory
 from .mode import Args, Kwargs, Mode
@@ -50,19 +51,20 @@ class Run(Follower):
         mode.is_whole, mode.thread = self.is_whole, self.thread
         return mode
 
-    @contextlib.contextmanager
-    def under_way(self) -> Iterator[None]:
+    def carry_out(self, action: Callable[..., Any], *args: Any) -> Any:
+        """For an action that calls `run_step`. The run is closed afterwards, at whatever moment Ctrl-C comes."""
         try:
             self.interrupts.start()
-            try:
-                yield
-            finally:
-                self.close()
+            with without_dynamo:
+                try:
+                    return action(*args)
+                finally:
+                    self.close()
         finally:
             self.interrupts.stop()
 
     def run_step(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
-        """To be called `under_way`. Afterwards nothing waits."""
+        """Afterwards nothing waits. `close` must follow, whether or not this raises."""
         self.memory.start_call()
         torch.get_num_threads()  # asking makes PyTorch pass its setting on to OpenMP, which keeps one for each thread
         threads.runs[self.thread] = self
