@@ -324,7 +324,9 @@ def test_the_number_of_threads_is_pytorchs(tmp_path):
         for _ in range(step._memory.calls + step._skipper.skipped_calls or 2):  # calls 2, 4, 8, ... are sampled
             step(x)
         step.explain(trace=tmp_path / "trace.json")
-        return len({event["tid"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]})
+        shares = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]  # of the one kernel
+        assert all(share["tid"] < len(shares) for share in shares)  # a thread may take over that of a late one
+        return len(shares)
 
     try:
         for limit in 3, 2, 1:
