@@ -241,6 +241,18 @@ def test_watching_stops_where_nothing_repeats_and_starts_again_for_training():
         assert not watcher.is_resting and any(stretch.followed for stretch in watcher.stretches.values())
 
 
+def test_watching_stops_where_it_costs_more_than_the_steps_gain():
+    net, rows, watched_steps = classifier(torch.optim.Adam), torch.ones(2000), 0
+    with watched() as watcher:
+        for _ in range(150):
+            for row in range(len(rows)):
+                rows[row]
+            watched_steps += not watcher.is_resting
+            net.step(*batch())
+        assert any(stretch.followed for stretch in watcher.stretches.values())
+    assert watched_steps < 60
+
+
 def test_nothing_grows_with_steps_or_sizes():
     net = classifier(torch.optim.Adam)
 

@@ -12,7 +12,7 @@ from .._tape import Operation, Tape, slots_in
 
 WATCHING = 0.7  # a call into torch that only passes through the watcher
 _EAGER_OPERATOR, _EAGER_VIEW = 3.0, 1.2  # with autograd's share
-_EAGER_UPDATE, _EAGER_PARAMETER = 15.0, 25.0  # of a stock optimizer
+_EAGER_UPDATE, _EAGER_PARAMETER, _EAGER_STATE = 10.0, 1.5, 6.0  # a stock optimizer's, and for each of its tensors
 _ELEMENT, _MULTIPLICATION = 4e-4, 2e-5
 _COMPILED_SHARE = 0.5  # of eager mode's time for arithmetic
 _FOLLOWED_PATH, _FOLLOWED_CALL, _FOLLOWED_FRAGMENT = 20.0, 2.0, 12.0
@@ -53,14 +53,18 @@ def _arithmetic(tape: Tape, operation: Operation) -> float:
     return cost
 
 
+def _update(operation: Operation) -> float:
+    parameters = len(operation.args[0])
+    return _EAGER_UPDATE + _EAGER_PARAMETER * parameters + _EAGER_STATE * (len(operation.writes) - parameters)
+
+
 def costs_of(tape: Tape, calls: list[Call]) -> Costs:
     overhead = arithmetic = 0.0
     for operation in tape.operations:
         if next(slots_in(operation.results), None) in tape.roots:
             overhead += _EAGER_VIEW
             continue
-        is_update = operation.name.startswith("stepjit.")
-        overhead += _EAGER_UPDATE + _EAGER_PARAMETER * len(operation.args[0]) if is_update else _EAGER_OPERATOR
+        overhead += _update(operation) if operation.name.startswith("stepjit.") else _EAGER_OPERATOR
         arithmetic += _arithmetic(tape, operation)
     fragments = sum(1 for call in calls if call.plan and call.plan.family)
     return Costs(

@@ -56,7 +56,8 @@ class Stretch:
         self.followed += 1
         self._balance += self.costs.gain
         self._recent_misses *= _MISS_DECAY
-        self._next_pause = _FIRST_PAUSE
+        if self.costs.gain > 0:
+            self._next_pause = _FIRST_PAUSE
 
     def records_new_start(self) -> bool:
         """For a pass whose first call no path has, so that leaving it to PyTorch costs nothing.

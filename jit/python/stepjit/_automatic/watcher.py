@@ -6,7 +6,7 @@ boundary. The first recording of a stretch runs in PyTorch, and only the fragmen
 
 Watching costs a little for each call. Where that is more than the stretches gain, the watcher *rests*: it leaves the
 stack of modes, and compiles only the stock updates, which it sees without a mode. It wakes after an optimizer's step,
-or when the program has turned gradients off often enough, and each rest that brought nothing makes the next longer.
+or when the program has turned gradients off often enough, and each spell that did not pay makes the next rest longer.
 """
 
 import sys
@@ -34,6 +34,7 @@ _SIGHTINGS = 2  # before a stretch is made; set-up code may come to a parameter 
 _MAX_SIGHTED, _MAX_STRETCHES, _MAX_STEPS = 1 << 14, 1 << 10, 16
 # In idle calls: while there may be stretches to find, and at least after one has been followed.
 _PATIENCE, _LEAST_PATIENCE = 1 << 15, 1 << 10
+_TRIAL_STEPS = 32  # of optimizers, after which a spell that has not paid ends early
 _FIRST_REST, _REST_GROWTH = 16, 4  # in optimizer steps, or in times that gradients are turned off
 
 
@@ -53,8 +54,8 @@ class Watcher(Run):
         self._costs_off_path: Costs | None = None  # once the stretch has met an obstacle
         self._compiles, self._is_updating = 0, False
         self._plain_seconds = 0.0
-        self._has_gained = False  # since it last woke
-        self._steps_to_rest = self._blocks_to_rest = 0
+        self._surplus = 0  # what this spell has gained, in idle calls, less all the patience that it was given
+        self._steps_watched = self._steps_to_rest = self._blocks_to_rest = 0
         self._next_steps = self._next_blocks = _FIRST_REST
         self.wake()
 
@@ -63,7 +64,20 @@ class Watcher(Run):
     def wake(self, patience: int = _PATIENCE) -> None:
         if self.is_resting and _torch.current_autograd_node() is None:  # the engine would put the stack back
             stack.push_lowest(self)
-            self.is_resting, self.is_alert, self.patience = False, True, patience
+            self.is_resting, self.is_alert = False, True
+            self._start_spell(patience)
+
+    def _start_spell(self, patience: int) -> None:
+        self.patience, self._surplus, self._steps_watched = patience, -patience, 0
+
+    def _earn(self, gain: float, least_patience: int) -> None:
+        earned = int(gain / WATCHING)
+        self._surplus += earned
+        self._set_patience(min(max(self.patience, 1) + earned, max(2 * earned, least_patience)))
+
+    def _set_patience(self, patience: int) -> None:
+        self._surplus -= patience - self.patience
+        self.patience = patience
 
     def rest(self) -> bool:
         """Gives False if it already does, or if PyTorch has it off the stack while it handles a call."""
@@ -83,11 +97,11 @@ class Watcher(Run):
             self.patience = 1
             return
         self._blocks_to_rest, self._next_blocks = self._next_blocks, _REST_GROWTH * self._next_blocks
-        if self._has_gained or not self.stretches:  # or else it has only seen the set-up
-            self._steps_to_rest, self._next_steps = int(not self._has_gained), _FIRST_REST
+        has_paid = self._surplus >= 0
+        if has_paid or not self.stretches:  # or else it has only seen the set-up
+            self._steps_to_rest, self._next_steps = int(not has_paid), _FIRST_REST
         else:
             self._steps_to_rest, self._next_steps = self._next_steps, _REST_GROWTH * self._next_steps
-        self._has_gained = False
 
     def abandon(self) -> None:
         """For a forked process, in which nothing waits."""
@@ -109,6 +123,10 @@ class Watcher(Run):
             self._blocks_to_rest = self._next_blocks
             if self._steps_to_rest <= 0:
                 self.wake(_PATIENCE if self._steps_to_rest == 0 else 4 * _LEAST_PATIENCE)
+            return
+        self._steps_watched += 1
+        if self._steps_watched == _TRIAL_STEPS and self._surplus + self.patience < 0:
+            self._set_patience(1)
 
     def before_block(self) -> None:
         """For one without gradients, while the watcher rests."""
@@ -202,9 +220,7 @@ class Watcher(Run):
         if not self.has_deferred:
             self.stretch.note_followed()
             if not self._is_updating:  # which needs no mode
-                earned = int(self.stretch.costs.gain / WATCHING)
-                self.patience = min(max(self.patience, 1) + earned, max(2 * earned, _LEAST_PATIENCE))
-                self._has_gained = True
+                self._earn(self.stretch.costs.gain, _LEAST_PATIENCE)
         if self.is_alert:
             self.stretch = None
         self._become_idle()
@@ -269,7 +285,8 @@ class Watcher(Run):
         self.stretch.note_recorded(costs, self._has_compiled())
         if costs.gain > 0:
             self._forget_untried()
-            self.patience = self.patience if self._is_updating else _PATIENCE
+            if not self._is_updating:
+                self._start_spell(_PATIENCE)
             for call in recording.calls:
                 if call.plan and call.plan.family:
                     call.plan.family.is_wanted = True
@@ -293,8 +310,9 @@ class Watcher(Run):
 
     def _finish_off_path(self, costs: Costs) -> None:
         if self.stretch and costs.deferring_pays:
-            self.stretch.note_deferred(max(costs, costs_of(self.mode.queue.tape, [])), self._has_compiled())
-            self.patience, self._has_gained = _PATIENCE, True
+            costs = max(costs, costs_of(self.mode.queue.tape, []))
+            self.stretch.note_deferred(costs, self._has_compiled())
+            self._earn(costs.gain, _PATIENCE)
 
     def _stops_deferring(self) -> bool:
         if self.depth or not self._costs_off_path or self._costs_off_path.deferring_pays:
