@@ -50,3 +50,8 @@ enum { BLOCK_QUERIES = 64 }; // the queries that those two routines take at a ti
 // with SORT_ROOM i64 for each element.
 extern const Routine scan_routine, sort_routine;
 enum { SORT_ROOM = 4 };
+
+// The operands of stepjit.substitute, cholesky, lu, householder and pivot_order. The triangle of the first
+// may have any strides. The other matrices have contiguous rows, but for lu's, which have contiguous columns.
+extern const Routine substitution_routine, cholesky_routine, lu_routine, householder_routine,
+    pivot_order_routine;

@@ -97,6 +97,14 @@ const Expr *lower_contract(Lowerer *l, const Node *node);
 const Expr *lower_attend(Lowerer *l, const Node *node);
 const Expr *lower_attend_backward(Lowerer *l, const Node *node);
 
+// linalg.c
+
+const Expr *lower_substitute(Lowerer *l, const Node *node);
+const Expr *lower_cholesky(Lowerer *l, const Node *node);
+const Expr *lower_lu(Lowerer *l, const Node *node);
+const Expr *lower_householder(Lowerer *l, const Node *node);
+const Expr *lower_pivot_order(Lowerer *l, const Node *node);
+
 // packing.c. It runs after all nodes are lowered.
 void share_packings(Lowerer *l);
 

@@ -240,6 +240,12 @@ static const Lowering lowerings[] = {
     {"stepjit.contract.default", lower_contract},
     {"stepjit.attend.default", lower_attend},
     {"stepjit.attend_backward.default", lower_attend_backward},
+
+    {"stepjit.substitute.default", lower_substitute},
+    {"stepjit.cholesky.default", lower_cholesky},
+    {"stepjit.lu.default", lower_lu},
+    {"stepjit.householder.default", lower_householder},
+    {"stepjit.pivot_order.default", lower_pivot_order},
 };
 
 const Lowering *lowering_of(const Op *op) {

@@ -6,6 +6,12 @@
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define SWAP(a, b)                 \
+    do {                           \
+        __typeof__(a) held_ = (a); \
+        (a) = (b);                 \
+        (b) = held_;               \
+    } while (0)
 
 enum { CACHE_LINE = 64 };
 

@@ -95,7 +95,7 @@ def test_all_else_is_private():
 
 @stepjit.jit(strict=True)
 def decorated(x):
-    return torch.linalg.inv(x)
+    return torch.linalg.matrix_exp(x)
 
 
 def test_a_decorator_takes_options():

@@ -35,7 +35,7 @@ def accumulating(x, weight=torch.ones(3, requires_grad=True)):  # noqa: B008
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: torch.linalg.inv(x[:3]), r"aten\.linalg_inv.* runs in PyTorch"),
+        (lambda x: torch.linalg.matrix_exp(x[:3]), r"aten\.linalg_matrix_exp.* runs in PyTorch"),
         (lambda x: x * len(x), "fixes batch at 6"),
         (lambda x: x * round(x.size(0) / 4), "computes RoundToInt"),
         (counting, r"assigns to counter\['calls'\]"),

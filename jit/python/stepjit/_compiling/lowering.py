@@ -5,6 +5,7 @@ views mean the same. An operator that the library refuses, or whose result has a
 left to PyTorch.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,12 @@ Quantity = Slot | tuple[Slot, int]
 # Gives the callable that runs an operation in PyTorch on these operands, and keeps it alive. The text says why.
 LeaveToPytorch = Callable[[Operation, list[Slot], Site, str], object]
 
+# The library gives a matrix to one thread. Beyond these orders, LAPACK's blocks and threads are quicker.
+_FACTORISATIONS = {
+    re.compile("linalg_cholesky"): 1024,
+    re.compile(r"linalg_(lu_factor|lu\.|solve_ex|inv|\w*det|qr)|geqrf"): 256,
+}
+
 
 class Lowering:
     def __init__(
@@ -26,9 +33,11 @@ class Lowering:
         inputs: dict[Slot, Value],
         varying: dict[Quantity, Value],
         leave_to_pytorch: LeaveToPytorch,
+        may_use_lapack: bool = False,
     ) -> None:
         self.tape, self.tracer, self.varying, self.leave_to_pytorch = tape, tracer, varying, leave_to_pytorch
         self.values: dict[Any, Any] = {**tape.literals, **varying, **inputs}
+        self.may_use_lapack = may_use_lapack
 
     def run(self) -> list[Value]:
         site = None
@@ -49,11 +58,19 @@ class Lowering:
         args = fill(operation.args, self.lookup)
         if operation.name == ADOPT:
             result = self.tracer.arrange(args[0], self.tape.layouts[operation.results].order())
+        elif self._is_for_lapack(operation):
+            raise Error("PyTorch's LAPACK is quicker for a matrix of this size")
         else:
             kwargs = {key: fill(value, self.lookup) for key, value in operation.kwargs}
             result = self.tracer.apply(operation.name, *args, **kwargs)
         for slot, value in paired(operation.results, result):
             self.values[slot] = self._conform(slot, value)
+
+    def _is_for_lapack(self, operation: Operation) -> bool:
+        return self.may_use_lapack and any(
+            pattern.search(operation.name) and min(self.tape.layouts[operation.args[0]].sizes[-2:]) > order
+            for pattern, order in _FACTORISATIONS.items()
+        )
 
     def _conform(self, slot: Slot, value: Any) -> Any:
         recorded = self.tape.layouts.get(slot)

@@ -94,7 +94,7 @@ class Binding(NamedTuple):
             else:
                 value = next(rest)
             varying |= dict.fromkeys(group, value)
-        return Lowering(self.tape, tracer, inputs, varying, self._leave_to_pytorch).run()
+        return Lowering(self.tape, tracer, inputs, varying, self._leave_to_pytorch, not self.report.is_strict).run()
 
     def _leave_to_pytorch(self, operation: Operation, operands: list[Slot], site: Site, reason: str) -> Fallback:
         self.report.announce(operation.name, site, reason)

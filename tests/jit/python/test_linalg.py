@@ -1,0 +1,64 @@
+"""Steps with factorisations and solves."""
+
+import pytest
+import stepjit
+import torch
+from support import assert_same, matches_eager
+from torch import nn
+
+
+@matches_eager(compiles=2)
+def test_a_gaussian_process_at_several_sizes(jit):
+    scale, noise = nn.Parameter(torch.zeros(2, dtype=torch.float64)), nn.Parameter(torch.zeros((), dtype=torch.float64))
+    optimizer = torch.optim.Adam([scale, noise], lr=0.05)
+
+    def train(x, y):
+        optimizer.zero_grad()
+        gaps = ((x[:, None] - x) * scale.exp()).square().sum(-1)
+        covariance = (-gaps).exp() + noise.exp() * torch.eye(len(x))
+        factor = torch.linalg.cholesky(covariance)
+        loss = y @ torch.cholesky_solve(y[:, None], factor)[:, 0] + 2 * factor.diagonal().log().sum()
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    step = jit(train, optimizer, strict=True)
+    for size in (20, 20, 33, 47, 12):
+        yield step(torch.randn(size, 2, dtype=torch.float64), torch.randn(size, dtype=torch.float64))
+    yield scale, noise
+
+
+@matches_eager()
+def test_a_flow_with_an_invertible_and_an_orthogonal_layer(jit):
+    weights = [nn.Parameter(torch.randn(3, 6, 6, dtype=torch.float64)) for _ in range(2)]
+    optimizer = torch.optim.SGD(weights, lr=0.01)
+
+    def train(x):
+        optimizer.zero_grad()
+        z = torch.linalg.solve(weights[0], torch.linalg.qr(weights[1]).Q @ x).tanh()
+        loss = (torch.linalg.inv(weights[1]) @ z).square().mean() - torch.linalg.slogdet(weights[0]).logabsdet.sum()
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    step = jit(train, optimizer, strict=True)
+    for _ in range(4):
+        yield step(torch.randn(3, 6, 5, dtype=torch.float64))
+    yield weights
+
+
+def test_a_singular_matrix_raises_pytorchs_error_and_changes_nothing():
+    total = torch.zeros(2, 2)
+    step = stepjit.jit(lambda a: total.add_(torch.linalg.inv(a)))
+    for _ in range(4):
+        step(torch.eye(2))
+    with pytest.raises(torch.linalg.LinAlgError, match="singular"):
+        step(torch.ones(2, 2))
+    assert_same(total, 4 * torch.eye(2))
+
+
+def test_a_large_matrix_goes_to_lapack_unless_all_must_compile():
+    a = torch.eye(300) + torch.randn(300, 300) / 100
+    with pytest.warns(stepjit.FallbackWarning, match="LAPACK"):
+        assert_same(stepjit.jit(torch.linalg.inv)(a), torch.linalg.inv(a))
+    assert_same(stepjit.jit(torch.linalg.inv, strict=True)(a), torch.linalg.inv(a))
