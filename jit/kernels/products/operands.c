@@ -113,9 +113,10 @@ int64_t most_of(const Side *side) {
     return MIN(side->block, sym_resolve(side->size)->range.high);
 }
 
-// The most depth that one slab has.
+// The most depth that one slab has. That may be more than a piece's share of the terms.
 static int64_t most_depth(const Schedule *s) {
-    int64_t terms = sym_resolve(product_terms(&s->product))->range.high;
+    const Product *p = &s->product;
+    int64_t terms = sym_resolve(sym_mul(span_count(p, &p->runs), p->depth))->range.high;
     return terms < s->slab ? MIN(s->slab, round_up(MAX(terms, 1), COLUMNS_TOGETHER)) : s->slab;
 }
 
