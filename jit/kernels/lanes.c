@@ -19,6 +19,27 @@ static bool is(Ref value, int64_t integer) {
     return ssa_is_constant(value, &known) && known == integer;
 }
 
+// Every other element, as of interleaved complex numbers. The two loads overlap, so as to end on the last
+// one.
+static Ref read_alternate(Ref pointer, SsaType type) {
+    uint8_t picks[MAX_LANES];
+    for (int i = 0; i < type.lanes; i++) picks[i] = (uint8_t)(2 * i + (2 * i >= type.lanes));
+    return ssa_shuffle(ssa_read(type, pointer, NULL),
+                       ssa_read(type, ssa_at(pointer, type.lanes - 1, type.element), NULL), picks,
+                       type.lanes);
+}
+
+static void write_alternate(Ref vector, Ref pointer) {
+    SsaType type = vector->type;
+    Ref is_even = ssa_eq(ssa_and(ssa_lane_index(function_of(pointer), (SsaType){I32, type.lanes}), 1), 0);
+    for (int half = 0; half < 2; half++) {
+        uint8_t picks[MAX_LANES];
+        for (int i = 0; i < type.lanes; i++) picks[i] = (uint8_t)((half * type.lanes + i) / 2);
+        ssa_store(ssa_shuffle(vector, vector, picks, type.lanes),
+                  ssa_at(pointer, half * type.lanes, type.element), is_even);
+    }
+}
+
 Ref read_lanes(Ref pointer, sj_dtype dtype, Lanes lanes, Ref stride, Ref indirect) {
     Element element = memory_element(dtype);
     if (indirect && indirect->type.lanes == 1) {
@@ -29,6 +50,8 @@ Ref read_lanes(Ref pointer, sj_dtype dtype, Lanes lanes, Ref stride, Ref indirec
         return decode(ssa_read(scalar_of(element), pointer, NULL), dtype);
     if (!indirect && is(stride, 1))
         return decode(ssa_read((SsaType){element, lanes.count}, pointer, lanes_mask(lanes)), dtype);
+    if (!indirect && is(stride, 2) && !lanes.valid)
+        return decode(read_alternate(pointer, (SsaType){element, lanes.count}), dtype);
     Ref scalars[MAX_LANES];
     for (int lane = 0; lane < lanes.count; lane++) {
         Ref address = lane_address(pointer, element, lanes, stride, lane);
@@ -42,6 +65,11 @@ void write_lanes(Ref value, Ref pointer, sj_dtype dtype, Lanes lanes, Ref stride
     Ref stored = ssa_splat(encode(value, dtype), lanes.count);
     if (lanes.count == 1 || is(stride, 1)) {
         ssa_store(stored, pointer, lanes_mask(lanes));
+        return;
+    }
+    // Where vectors are narrower than a cache line, a masked store is no quicker than one for each element.
+    if (is(stride, 2) && !lanes.valid && lanes.count * element_bytes(stored->type.element) == CACHE_LINE) {
+        write_alternate(stored, pointer);
         return;
     }
     for (int lane = lanes.count - 1; lane >= 0; lane--) // so that the last valid lane overwrites its repeats

@@ -55,3 +55,7 @@ enum { SORT_ROOM = 4 };
 // may have any strides. The other matrices have contiguous rows, but for lu's, which have contiguous columns.
 extern const Routine substitution_routine, cholesky_routine, lu_routine, householder_routine,
     pivot_order_routine;
+
+// The first input has the cosines and then the sines of the period's steps. The operands of stepjit.dft
+// follow.
+extern const Routine fourier_routine;

@@ -1,4 +1,7 @@
 // The lowering of each primitive that is not pointwise.
+#include <math.h>
+#include <stdlib.h>
+
 #include "jit/kernels/routines.h"
 #include "jit/lower/lower.h"
 #include "lib/ops/compose.h"
@@ -205,6 +208,28 @@ static const Expr *lower_argsort(Lowerer *l, const Node *node) {
     return expr_load(arena_of(l), statement.outputs.items[0].access);
 }
 
+static MemRef roots_of_unity(Lowerer *l, const Node *node, int64_t period) {
+    Dims sizes = {1, {integer(node, llabs(period))}}, both = {1, {sym_scale(sizes.at[0], 2)}},
+         unit = {1, {integer(node, 1)}};
+    const Expr *steps =
+        expr_convert(arena_of(l), expr_load(arena_of(l), (Access){NULL, integer(node, 0), unit}), SJ_F64);
+    const Expr *angles = APPLY(l, "aten.mul.Tensor", steps,
+                               expr_number(sym_real(unit.at[0]->table, 2 * M_PI / (double)period)));
+    MemRef roots = temporary_memref(l, node->type->dtype, &both, &unit), half = {roots.access, sizes};
+    add_store(l, node, &half, expr_convert(arena_of(l), APPLY(l, "aten.cos", angles), node->type->dtype));
+    half.access.offset = sym_add(half.access.offset, sizes.at[0]);
+    add_store(l, node, &half, expr_convert(arena_of(l), APPLY(l, "aten.sin", angles), node->type->dtype));
+    return roots;
+}
+
+static const Expr *lower_dft(Lowerer *l, const Node *node) {
+    const Value *args = node->args.items;
+    MemRef inputs[3] = {roots_of_unity(l, node, args[2].number.integer)};
+    int count = is_none(args[1]) ? 1 : 2;
+    for (int i = 0; i < count; i++) inputs[1 + i] = lowered_in_memory(l, args[i]);
+    return add_routine(l, node, &fourier_routine, inputs, 1 + count);
+}
+
 static const Lowering lowerings[] = {
     {"aten.alias.default", .view = view_as_is},
     {"aten.detach.default", .view = view_as_is},
@@ -233,6 +258,7 @@ static const Lowering lowerings[] = {
     {"stepjit.concatenate.default", lower_concatenate},
     {"stepjit.scan.default", lower_scan},
     {"stepjit.argsort.default", lower_argsort},
+    {"stepjit.dft.default", lower_dft},
     {"stepjit.product.default", lower_product},
     {"stepjit.wide_product.default", lower_product},
     {"stepjit.masked_product.default", lower_masked_product},

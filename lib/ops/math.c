@@ -241,3 +241,9 @@ COMPOSITE(hypot, "aten::hypot(Tensor self, Tensor other) -> Tensor", USUAL_FORMS
     return CastTensor(Where(is_infinite, (double)INFINITY, Mul(larger, Sqrt(Add(Mul(ratio, ratio), 1)))),
                       dtype);
 }
+
+COMPOSITE(angle, "aten::angle(Tensor self) -> Tensor", .gradient = flat_gradient,
+          .examples = UNARY_EXAMPLES("")) {
+    Value x = Cast(args[0], common_real_dtype(args, 1));
+    return Where(Ne(x, x), x, Mul(Cast(Lt(x, 0), dtype_of(x)), M_PI));
+}

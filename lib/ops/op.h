@@ -15,3 +15,5 @@ const Op *scatter_combiner(const char *name);
 int64_t attention_width_bound(const Sym *width);
 // What a failing stepjit.require says.
 const char *requirement_message(Arena *arena, const char *pattern, int64_t value, int64_t bound);
+// The limits of stepjit.dft on a length, and on its prime factors.
+enum { LONGEST_FFT = 4096, LARGEST_FFT_FACTOR = 7 };

@@ -39,6 +39,7 @@ static void reflect(Matrix m, Matrix taus, Ref rows, Ref columns) {
 }
 
 static void generate_householder(Emitter *e) {
+    e->f->is_hot = e->kernel->cost.work > WORK_WORTH_OPTIMIZING;
     const Statement *statement = e->kernel->statements.items[0];
     const MemRef *input = statement->inputs.items;
     Ref zero = ssa_index(e->f, 0), rows = matrix_size(e, input, -2), columns = matrix_size(e, input, -1);

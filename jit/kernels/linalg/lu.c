@@ -55,6 +55,7 @@ static void factor(Matrix m, Ref count, Ref length) {
 }
 
 static void generate_lu(Emitter *e) {
+    e->f->is_hot = e->kernel->cost.work > WORK_WORTH_OPTIMIZING;
     const Statement *statement = e->kernel->statements.items[0];
     MemRef input = transposed_memref(statement->inputs.items[0]),
            result = transposed_memref(statement->outputs.items[0]);

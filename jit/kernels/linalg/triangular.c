@@ -28,6 +28,7 @@ static void substitute(Matrix a, Matrix x, Ref rows, Ref columns, bool is_unit) 
 }
 
 static void generate_substitution(Emitter *e) {
+    e->f->is_hot = e->kernel->cost.work > WORK_WORTH_OPTIMIZING;
     const Statement *statement = e->kernel->statements.items[0];
     const MemRef *result = statement->outputs.items;
     const Value *args = statement->node->args.items;
@@ -83,6 +84,7 @@ static void factor(Matrix u, Ref order) {
 }
 
 static void generate_cholesky(Emitter *e) {
+    e->f->is_hot = e->kernel->cost.work > WORK_WORTH_OPTIMIZING;
     const Statement *statement = e->kernel->statements.items[0];
     Ref order = matrix_size(e, statement->outputs.items, -1);
     SSA_FOR (index, e->begin, e->end, 1) {

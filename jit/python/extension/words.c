@@ -14,6 +14,7 @@ typedef enum Tag {
     TAG_SINGLETON,
     TAG_INTEGER,
     TAG_REAL,
+    TAG_COMPLEX,
     TAG_TUPLE,
     TAG_LIST,
     TAG_DICT,
@@ -80,7 +81,6 @@ static bool put_layout(Follower *self, PyObject *tensor, const Array *array) {
 }
 
 static bool read_array(PyObject *tensor, Array *array) {
-    if (!is_plain(tensor)) return false;
     return array_from_torch(tensor, array) || (PyErr_Clear(), false);
 }
 
@@ -116,8 +116,9 @@ static bool add_history(Follower *self, uint64_t *bits, PyObject *tensor) {
 static bool put_input(Follower *self, PyObject *tensor) {
     Array array;
     uint64_t bits = 0;
-    return !is_trapped(tensor) && read_array(tensor, &array) && put_layout(self, tensor, &array) &&
-           add_register(self, tensor, true) >= 0 && add_sharing(&bits, tensor) &&
+    return !is_trapped(tensor) && is_plain(tensor) && read_array(tensor, &array) &&
+           put_layout(self, tensor, &array) && add_register(self, tensor, true) >= 0 &&
+           add_sharing(&bits, tensor) &&
            add_bit(&bits, PyObject_CallMethodNoArgs(tensor, NAME("is_inference"))) &&
            add_history(self, &bits, tensor) && put_word(self, WORD_FIXED, (int64_t)bits) &&
            put_word(self, WORD_FIXED, (intptr_t)Py_TYPE(tensor));
@@ -142,6 +143,12 @@ static bool put_number(Follower *self, PyObject *number) {
                  put_word(self, WORD_INTEGER, value);
     }
     return is_put && PyList_Append(self->numbers, number) == 0;
+}
+
+static bool put_complex(Follower *self, Py_complex value) {
+    return put_tag(self, TAG_COMPLEX, 0) &&
+           put_word(self, WORD_FIXED, (Number){.real = value.real}.integer) &&
+           put_word(self, WORD_FIXED, (Number){.real = value.imag}.integer);
 }
 
 static bool put_value(Follower *self, PyObject *value);
@@ -175,6 +182,7 @@ static bool put_value(Follower *self, PyObject *value) {
     if (value == Py_None || value == Py_Ellipsis || PyBool_Check(value))
         return put_tag(self, TAG_SINGLETON, (uintptr_t)value);
     if (PyLong_CheckExact(value) || PyFloat_Check(value)) return put_number(self, value);
+    if (PyComplex_CheckExact(value)) return put_complex(self, PyComplex_AsCComplex(value));
     if (is_torch_tensor(value)) {
         Py_ssize_t index = register_of(self, value);
         return index < 0 ? put_input(self, value) : put_tag(self, TAG_KNOWN_TENSOR, index);
@@ -205,12 +213,18 @@ bool describe_call(Follower *self, PyObject *function, PyObject *args, PyObject 
     return put_atom(self, function) && put_modes(self) && put_container(self, args) && put_dict(self, kwargs);
 }
 
+static bool is_conjugate(PyObject *tensor) {
+    PyObject *answer = PyObject_CallMethodNoArgs(tensor, NAME("is_conj"));
+    return succeeded(answer) && answer == Py_True;
+}
+
 bool describe_result(Follower *self, PyObject *result) {
     if (is_torch_tensor(result)) {
         Array array;
         Py_ssize_t index = register_of(self, result);
         return index >= 0 ? put_tag(self, TAG_KNOWN_TENSOR, index)
-                          : read_array(result, &array) && put_layout(self, result, &array);
+                          : (is_plain(result) || is_conjugate(result)) && read_array(result, &array) &&
+                                put_layout(self, result, &array);
     }
     if (!PyTuple_Check(result) && !PyList_Check(result)) return true;
     bool is_put = true;

@@ -18,7 +18,11 @@ TRAP: Any = _torch.parse_dispatch_key(_TRAP_NAME)
 TRAP_KEYS = _torch.DispatchKeySet(TRAP)
 
 _BACKEND_SELECT = _torch.DispatchKeySet(_torch.DispatchKey.BackendSelect)
-_ABOVE_KERNELS = _torch.dispatch_keyset_full() - _torch.dispatch_keyset_full_after(_torch.DispatchKey.Python)
+# Kernels take conjugate and negated views of their own, which mean nothing without these.
+_LAZY_SIGNS = _torch.DispatchKeySet(_torch.DispatchKey.Conjugate).add(_torch.DispatchKey.Negative)
+_ABOVE_KERNELS = (
+    _torch.dispatch_keyset_full() - _torch.dispatch_keyset_full_after(_torch.DispatchKey.Python) - _LAZY_SIGNS
+)
 _libraries: list[torch.library.Library] = []
 
 
@@ -43,6 +47,13 @@ def install_trap(on_trap: Callable[..., Any]) -> None:
 
 def past_trap() -> Any:
     return _torch.ExcludeDispatchKeyGuard(TRAP_KEYS)
+
+
+def with_lazy_signs() -> Any:
+    """For an operator that a dispatch mode runs. PyTorch has turned off all keys above the mode's."""
+    return _torch.ForceDispatchKeyGuard(
+        _torch.dispatch_tls_local_include_set(), _torch.dispatch_tls_local_exclude_set() - _LAZY_SIGNS
+    )
 
 
 @contextlib.contextmanager

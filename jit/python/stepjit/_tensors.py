@@ -19,6 +19,8 @@ DTYPES = (
     torch.bfloat16,
     torch.float32,
     torch.float64,
+    torch.complex64,
+    torch.complex128,
 )
 _MAX_RANK = 16
 
@@ -34,7 +36,7 @@ def flaw_of(tensor: Tensor) -> str | None:
     if _native.is_plain(tensor):
         if tensor.dtype not in DTYPES:
             return f"has the dtype {tensor.dtype}"
-        return f"has more than {_MAX_RANK} dimensions" if tensor.ndim > _MAX_RANK else None
+        return "has too many dimensions" if tensor.ndim + tensor.is_complex() > _MAX_RANK else None
     if type(tensor) not in (Tensor, torch.nn.Parameter):
         return f"is of the tensor subclass {type(tensor).__name__}"
     if not tensor.is_cpu:
@@ -42,6 +44,10 @@ def flaw_of(tensor: Tensor) -> str | None:
     if tensor.layout is not torch.strided or tensor.is_nested:
         return f"is {'nested' if tensor.is_nested else tensor.layout}, not dense"
     return "does not hold its values in plain memory"
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:

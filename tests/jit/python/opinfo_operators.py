@@ -6,7 +6,7 @@ import torch
 from opinfo_oracle import Entry, attempt, copied, differentiable, weights_for
 from torch.testing._internal import common_methods_invocations
 
-DTYPES = {"f32": torch.float32, "i64": torch.int64}
+DTYPES = {"f32": torch.float32, "i64": torch.int64, "c64": torch.complex64}
 
 # The database seeds the generator inside its random entries and then restores it, which would hide how far it moves.
 common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)

@@ -18,6 +18,7 @@ from support import eager
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 FLOATS = {"f32": torch.float32, "f64": torch.float64}
+WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 RTOL, ATOL = 1e-4, 1e-5
 F64_TOLERANCE = 1e-7
 
@@ -43,8 +44,8 @@ def copied(value, widen=False):
     def copy(tensor):
         if tensor.layout is not torch.strided or tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
             return tensor
-        if widen and tensor.dtype is torch.float32:
-            return tensor.detach().double().requires_grad_(tensor.requires_grad)
+        if widen and tensor.dtype in WIDER:
+            return tensor.detach().to(WIDER[tensor.dtype]).requires_grad_(tensor.requires_grad)
         storage = tensor.untyped_storage().clone()
         same = tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
         return same.requires_grad_(tensor.requires_grad)
@@ -60,13 +61,13 @@ def run(scenario, jit, widen=False):
 
 def is_as_accurate(ours, theirs, find_exact):
     """Beyond the tolerance, a result is still right if it is about as near to f64's as eager's is."""
-    if not isinstance(theirs, torch.Tensor) or (ours.dtype, ours.shape) != (torch.float32, theirs.shape):
+    if not isinstance(theirs, torch.Tensor) or ours.dtype not in WIDER or ours.shape != theirs.shape:
         return False
     exact = find_exact()
     if exact is None:
         return False
     differs = ~torch.isclose(ours, theirs, RTOL, ATOL, equal_nan=True)
-    eager_error = (theirs - exact).nan_to_num(0, 0, 0).abs().max()
+    eager_error = (theirs - exact).detach().nan_to_num(0, 0, 0).abs().max()
     return bool(((ours - exact).abs()[differs] <= 2 * eager_error).all())
 
 

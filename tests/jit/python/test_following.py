@@ -414,3 +414,16 @@ def test_a_graph_that_outlives_an_optimizers_step(jit):
     step = jit(logged(step, []))
     for _ in range(10):
         yield step(*batch()), state_of(actor.model, critic.model)
+
+
+@matches_eager()
+def test_a_backward_pass_that_only_takes_views(jit):
+    x, log = torch.randn(3, requires_grad=True), []
+
+    def gradient(seed):
+        log.append(None)
+        return torch.autograd.grad(x + 1, x, seed, allow_unused=True)
+
+    step = jit(gradient)
+    for _ in range(5):
+        yield step(torch.randn(3))

@@ -12,6 +12,7 @@ from typing import ClassVar, NamedTuple
 
 from .. import _native
 from .._native import Tracer, Value
+from .._recording.operators import is_native
 from .._sites import Site
 from .._stats import Fallbacks, count_fallback
 from .._tape import ADOPT, Number, Operation, Slot, Tape
@@ -84,7 +85,7 @@ class Binding(NamedTuple):
     def lower(self, tracer: Tracer, arguments: tuple[Value, ...]) -> list[Value] | None:
         inputs = dict(zip(self.tape.inputs, arguments, strict=False))
         layouts = ((value.layout(), self.tape.layouts[slot]) for slot, value in inputs.items())
-        if not all(now and now[1] == then.sizes for now, then in layouts):
+        if not all(now and now[1][: len(then.sizes)] == then.sizes for now, then in layouts):
             return None  # without the tape's layouts, results cannot be checked
         rest = iter(arguments[len(inputs) :])
         varying: dict[Quantity, Value] = {}
@@ -99,7 +100,8 @@ class Binding(NamedTuple):
     def _leave_to_pytorch(self, operation: Operation, operands: list[Slot], site: Site, reason: str) -> Fallback:
         self.report.announce(operation.name, site, reason)
         self.family.has_fallbacks = True
-        self.program.fallbacks.append(Fallback(operation, operands, count_fallback))
+        complex_slots = {slot for slot, layout in self.tape.layouts.items() if layout.dtype.is_complex}
+        self.program.fallbacks.append(Fallback(operation, operands, complex_slots, count_fallback))
         return self.program.fallbacks[-1]
 
 
@@ -120,7 +122,7 @@ class Programs:
         if family is None:
             family = Family(tape, self._program(tape, [[slot] for slot in sorted(tape.variables)]))
             names = {operation.name for operation in tape.operations} - {ADOPT}
-            family.has_fallbacks = not all(map(_native.has_operator, names))
+            family.has_fallbacks = not all(map(is_native, names))
         self.families[identity] = family
         if len(self.families) > _MAX_FAMILIES:
             del self.families[next(iter(self.families))]

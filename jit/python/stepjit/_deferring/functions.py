@@ -193,14 +193,15 @@ def instead_of_dispatch(function: Any, has_other_mode: bool) -> Handler | None:
 def _leave_node_to_pytorch(gradients: object) -> None:
     """The engine puts the thread's modes back after each node."""
     if (run := threads.current_run()) and run.mode.is_on_top():
-        run.settle("a gradient is complex")
+        run.settle("PyTorch checks the gradient of a complex decomposition")
         run.mode.__exit__()
 
 
 def note_results(result: Any) -> None:
-    """Under any mode, PyTorch leaves out the checks in some derivatives of complex results. None can be compiled."""
-    for node in {node_of(tensor) for tensor in tensors_in(result) if tensor.is_complex()} - {None}:
-        node.register_prehook(_leave_node_to_pytorch)  # type: ignore[union-attr]
+    """Under any mode, PyTorch leaves out the checks in the derivatives of complex singular vectors and eigenvectors."""
+    for node in {node_of(tensor) for tensor in tensors_in(result) if tensor.is_complex()}:
+        if node and node.name().startswith(("LinalgSvd", "LinalgEig")):
+            node.register_prehook(_leave_node_to_pytorch)
 
 
 def _with_callbacks(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:

@@ -15,14 +15,14 @@ import torch
 from torch import Tensor
 
 from .. import _torch
-from .._dispatcher import Bare
+from .._dispatcher import Bare, with_lazy_signs
 from .._native import is_trapped
 from .._recording.operators import Operator, aten, decomposition_of, functional_form, operator_of
 from .._recording.probes import Forecast, Probe, Target, depends_on_data
 from .._recording.recorder import Unrecordable, adoption
 from .._sites import is_library_file
 from .._tape import Layout, Operation, Slot
-from .._tensors import DTYPES, flaw_of, span_of, tensors_in
+from .._tensors import DTYPES, flaw_of, is_inexact, span_of, tensors_in
 from . import threads
 from .draws import REWRITES, independent_draw
 from .handlers import is_caught
@@ -106,7 +106,8 @@ class Mode:
         """Without a reason, it is no work that compiled code could do."""
         self.end_early(f"{operator.name} runs in PyTorch")
         threads.make_way(operator.targets(args, kwargs), writes=True)
-        result = operator.overload(*args, **kwargs)
+        with with_lazy_signs():
+            result = operator.overload(*args, **kwargs)
         if reason:
             self.report.note(operator.name, self.queue.site, reason)
         return result
@@ -121,6 +122,8 @@ class Mode:
             is_collective = "c10d" in overload.namespace and _torch.opname(overload) in _COLLECTIVES
             return self.cut(operator, args, kwargs, None if is_collective else "it is not one of ATen's operators")
         if flaw := _flaw_in(args, kwargs):
+            if self._has_only_conjugates(operator, args, kwargs):
+                return self._with_conjugates(operator, args, kwargs)
             return (
                 overload(*args, **kwargs)
                 if operator.is_view and overload is not aten.lift_fresh.default
@@ -153,6 +156,24 @@ class Mode:
         for tensor in tensors_in(result):
             self.queue.trap(tensor)
         return result
+
+    def _has_only_conjugates(self, operator: Operator, args: Args, kwargs: Kwargs) -> bool:
+        """Whether all that is wrong is that it reads conjugate views, which have been taken on this tape."""
+        flawed = [tensor for tensor in tensors_in((args, kwargs)) if flaw_of(tensor)]
+        if not flawed or operator.reshapes_in_place or any(map(flaw_of, operator.targets(args, kwargs))):
+            return False
+        return all(it.is_conj() and not flaw_of(aten._conj.default(it)) and self.queue.knows(it) for it in flawed)
+
+    def _with_conjugates(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+        def resolved(tensor: Tensor) -> Any:
+            if not tensor.is_conj():
+                return tensor
+            memory = self._view(operator_of(aten._conj.default), (tensor,), {})
+            return self.defer(operator_of(aten._conj_physical.default), (memory,), {})
+
+        if operator.is_view:
+            return self._view(operator, args, kwargs)
+        return self.dispatch(operator, *_torch.pytree.tree_map_only(Tensor, resolved, (args, kwargs)))
 
     def _reshape_in_place(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         tensor, overload = args[0], operator.overload
@@ -305,11 +326,9 @@ def _flaw_in(args: Args, kwargs: Kwargs) -> str | None:
     for tensor in tensors_in((args, kwargs)):
         if flaw := flaw_of(tensor):
             return f"an operand {flaw}"
-    if any(type(value) is complex for value in (*args, *kwargs.values())):
-        return "an operand is complex"
     device, layout, dtype = kwargs.get("device"), kwargs.get("layout"), kwargs.get("dtype")
     if (device and device.type != "cpu") or layout not in (None, torch.strided) or dtype not in (None, *DTYPES):
-        return "its result is not a dense CPU tensor of real numbers"
+        return "its result is not a dense CPU tensor of a usual dtype"
     return None
 
 
@@ -324,7 +343,7 @@ def _addresses_storage(operator: Operator, args: Args) -> str | None:
 def _may_fail_on_data(operator: Operator, args: Args) -> bool:
     if operator.checks_values or not operator.is_native:
         return True
-    return operator.divides and not any(tensor.is_floating_point() for tensor in tensors_in(args))
+    return operator.divides and not any(map(is_inexact, tensors_in(args)))
 
 
 def _is_from_extension() -> bool:
@@ -349,6 +368,13 @@ def _linspace(mode: Mode, *args: Any, **kwargs: Any) -> Any:
     return mode.defer(operator_of(aten.linspace.default), numbers, kwargs)
 
 
+def _conj(mode: Mode, value: Tensor | complex) -> Any:
+    """A number that autograd has saved as a tensor comes here as a number."""
+    if isinstance(value, Tensor):
+        return mode._view(operator_of(aten._conj.default), (value,), {})
+    return mode.defer(operator_of(aten.scalar_tensor.default), (value.conjugate(),), {"dtype": torch.complex128})
+
+
 _SPECIAL: dict[_torch.OpOverload, Callable[..., Any]] = {
     **{read: _reading(read) for read in (aten._local_scalar_dense.default, aten.equal.default, aten.allclose.default)},
     aten._is_all_true.default: _as(aten.all.default),
@@ -357,6 +383,7 @@ _SPECIAL: dict[_torch.OpOverload, Callable[..., Any]] = {
     aten._has_same_storage_numel.default: lambda mode, a, b: aten._has_same_storage_numel(a, b),
     aten.is_set_to.default: lambda mode, a, b: a.is_set_to(b),
     aten.is_pinned.default: lambda mode, *args: False,
+    aten._conj.default: _conj,
     aten.lift_fresh.default: Mode._constant,
     **dict.fromkeys((aten.linspace.Tensor_Tensor, aten.linspace.Tensor_Scalar, aten.linspace.Scalar_Tensor), _linspace),
 }

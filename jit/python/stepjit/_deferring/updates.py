@@ -16,7 +16,7 @@ from .. import _native, _torch
 from .._dispatcher import past_trap
 from .._recording.recorder import Recorder
 from .._tape import Operation, Slot
-from .._tensors import flaw_of, tensors_in
+from .._tensors import flaw_of, is_inexact, tensors_in
 
 _KERNELS = ("_single_tensor_{}", "_multi_tensor_{}", "_fused_{}")
 
@@ -76,7 +76,7 @@ class Update:
         if settings.get("foreach") and settings.get("nesterov"):
             return False  # PyTorch's update may add the momentum to `.grad` itself
         tensors = list(tensors_in((lists, settings)))
-        if any(flaw_of(tensor) or not tensor.is_floating_point() for tensor in tensors):
+        if any(flaw_of(tensor) or not is_inexact(tensor) for tensor in tensors):
             return False
         if settings.get("fused") and any(tensor.element_size() < 4 for tensor in lists[0]):
             return False  # the node rounds after each operator, and PyTorch's fused kernel only once

@@ -14,7 +14,7 @@ from .._deferring.queue import Flush, Queue
 from .._native import Follower
 from .._sites import NOWHERE, current_site
 from .._tape import Operation, Slot
-from .._tensors import is_leaf, node_of, span_of, storage_of, tensors_in
+from .._tensors import flaw_of, is_leaf, node_of, span_of, storage_of, tensors_in
 from . import graphs, rules
 from .modes import Modes, unusual_mode
 from .paths import Call, Extent, Fresh, Items, NumberAt, Part, Plan, Recording, Register, should_end
@@ -166,6 +166,8 @@ class Builder:
 
     def _is_harmless(self, call: Call, arguments: list[Tensor], result: Any) -> bool:
         """Whether running it again, on a path and then in a replay, does no more than it did now."""
+        if call.function is graphs.differentiate:  # which would find no graph on a path
+            return False
         if rules.name_of(call.function) != "requires_grad_":
             return rules.only_takes_views(call.function, arguments, result)
         register = self.follower.register_of(result)
@@ -181,6 +183,8 @@ class Builder:
             raise Unfollowable(f"it gives a {type(result).__name__}")
         if (register := self.follower.register_of(result)) is not None:
             return register
+        if flaw := flaw_of(result):
+            raise Unfollowable(f"its result {flaw}")
         root = self.queue.made.get(storage_of(result))
         if root is None or self.tape.layouts[root].dtype != result.dtype:
             raise Unfollowable("it both computes and gives a view of an argument")

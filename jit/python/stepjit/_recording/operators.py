@@ -32,6 +32,8 @@ _CHECKING = re.compile(
     "|linalg_.*_ex$|linalg_check_errors|lu_solve|lu_unpack|cholesky_inverse"
 )
 _DIVIDING = re.compile("div|fmod|remainder")
+# The library lacks these, but _compiling/ makes them of operators that it has.
+_COMPLEX = re.compile(r"aten\.(_fft_[cr]2[cr]|view_as_(real|complex)|complex|polar|_?conj_physical)\.default")
 _POSITIONS = {aten.select.int: ("index",), aten.slice.Tensor: ("start", "end")}
 
 
@@ -68,6 +70,10 @@ class Operator:
         return list(tensors_in([bound.get(name) for name in self.written]))
 
 
+def is_native(name: str) -> bool:
+    return _native.has_operator(name) or bool(_COMPLEX.fullmatch(name))
+
+
 @functools.cache
 def operator_of(overload: _torch.OpOverload) -> Operator:
     schema, name, tags = _torch.schema(overload), str(overload), overload.tags
@@ -91,7 +97,7 @@ def operator_of(overload: _torch.OpOverload) -> Operator:
         written=written + _UNDECLARED_WRITES.get(schema.name, ()),
         operands=frozenset([*operands, *_POSITIONS.get(overload, ())]),
         is_aten=overload.namespace in ("aten", "prims"),
-        is_native=_native.has_operator(name),
+        is_native=is_native(name),
         is_view=(not written and any(result.alias_info for result in schema.returns))
         or short_name in _UNDECLARED_VIEWS,
         is_uninitialised=short_name in _UNINITIALISED and not written,

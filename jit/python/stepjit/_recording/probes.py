@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .. import _native, _torch
 from .._tape import Layout
-from .._tensors import flaw_of, span_of, storage_of, tensors_in
+from .._tensors import flaw_of, is_inexact, span_of, storage_of, tensors_in
 from .operators import Operator, decomposition_of, functional_form, operator_of
 
 _TRIM_BYTES = 1 << 20  # pending tensors would take the place of larger dummies, and keep their pages resident
@@ -56,7 +56,7 @@ def _agree(a: Tensor, b: Tensor) -> bool:
     """PyTorch's decompositions do not all round or treat edge cases as its kernels do."""
     if (a.dtype, a.shape) != (b.dtype, b.shape):
         return False
-    if not a.is_floating_point():
+    if not is_inexact(a):
         return torch.equal(a, b)
     tolerance = max(1e-3, 8 * torch.finfo(a.dtype).eps)
     scale = b.nan_to_num(0, 0, 0).abs().max().item() if b.numel() else 0
@@ -165,7 +165,7 @@ class Probe:
         indices = tensors_in(
             [it for name, it in self.operator.bind(self.args, self.kwargs).items() if name != _OFFSETS]
         )
-        if is_risky and not all(tensor.is_floating_point() or has_values(tensor) for tensor in indices):
+        if is_risky and not all(is_inexact(tensor) or has_values(tensor) for tensor in indices):
             return None  # a kernel that trusts its indices might crash on dummies
         attempts = [(0, has_values), (1, has_values)] if is_risky else [(0, has_values), (0, _never), (1, _never)]
         for attempt in attempts:
@@ -184,7 +184,7 @@ class Probe:
 
         def filled(count: int, dtype: torch.dtype) -> Tensor:
             memory = torch.empty(count, dtype=dtype, device="cpu")
-            if dtype.is_floating_point and not self.operator.is_native:
+            if is_inexact(memory) and not self.operator.is_native:
                 return memory.uniform_(-1, 1, generator=generator)
             return memory.fill_(integer)
 

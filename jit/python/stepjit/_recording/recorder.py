@@ -13,7 +13,7 @@ from .. import _torch
 from .._sites import NOWHERE
 from .._tape import ADOPT, Layout, Operation, Slot, Tape
 from .._tensors import Window, window_of
-from .operators import Operator, aten
+from .operators import Operator, aten, operator_of
 
 
 class Unrecordable(Exception):
@@ -49,6 +49,11 @@ class Recorder:
             slot = self._add_unseen_view(tensor, root)
         self._by_object[_torch.cdata(tensor)] = (window, slot)
         return slot
+
+    def knows(self, tensor: Tensor) -> bool:
+        """Whether its slot would be no new input."""
+        window, known = self.window_of(tensor), self._by_object.get(_torch.cdata(tensor))
+        return window[0] in self.made or bool(known and known[0] == window)
 
     def bind(self, tensor: Tensor, slot: Slot) -> Window:
         window = self.window_of(tensor)
@@ -93,11 +98,10 @@ class Recorder:
     def record_view(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A view that the library lacks stays off the tape. Its result is met as an unseen view, or as an input."""
         result = operator.overload(*args, **kwargs)
-        if (
-            operator.is_native
-            and "as_strided" not in operator.name
-            and getattr(result, "dtype", None) in (None, args[0].dtype)
-        ):
+        if operator.overload is aten._conj.default:  # a slot stands for memory, whatever a view's bits say of it
+            operator = operator_of(aten.alias.default)
+        keeps_dtype = getattr(result, "dtype", None) in (None, args[0].dtype) or "view_as_" in operator.name
+        if operator.is_native and "as_strided" not in operator.name and keeps_dtype:
             encoded, keywords = self.encode_call(args, kwargs)
             results = self._add_view(result, self.tape.root(encoded[0]))
             self.append(Operation(operator.name, encoded, keywords, results, (), operator.overload))

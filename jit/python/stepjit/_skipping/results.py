@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import _native, _torch
 from .._following import graphs
 from .._native import MISSING
-from .._tensors import is_stale_view
+from .._tensors import flaw_of, is_stale_view
 from .heap import CONTAINERS, Store, container_class, members_of
 from .objects import Objects
 from .sources import Obstacle, Opcode, Source, is_a, is_atom, is_number
@@ -89,6 +89,8 @@ class Results:
     def _build_tensor(self, tensor: Tensor, path: str) -> Source:
         if type(tensor) is not Tensor or _native.instance_dict(tensor) or _torch.backward_hooks(tensor):
             raise Obstacle(f"leaves a new tensor with attributes or hooks in {path}")
+        if flaw := flaw_of(tensor):
+            raise Obstacle(f"leaves a tensor that {flaw} in {path}")
         if is_stale_view(tensor):
             raise Obstacle(f"leaves a view whose base has changed in {path}")
         is_bare = not tensor.requires_grad and tensor.grad is None

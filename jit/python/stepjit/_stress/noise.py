@@ -23,6 +23,10 @@ _LARGEST_COUNT = 1 << 16
 _SELECTIONS = frozenset(("amax", "amin", "aminmax", "max", "min", "median", "nanmedian"))
 
 
+def _as_reals(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() and not flaw_of(tensor) else tensor
+
+
 class Noise(_torch.TorchDispatchMode):
     """As a mode, it disturbs what each operator writes. It leaves PyTorch's own generator alone."""
 
@@ -49,6 +53,7 @@ class Noise(_torch.TorchDispatchMode):
     def disturb(self, tensor: Tensor) -> None:
         """Small whole numbers, such as counts, are exact and stay as they are."""
         with Bare():
+            tensor = _as_reals(tensor)
             if flaw_of(tensor) or not tensor.is_floating_point() or _torch.debug_has_internal_overlap(tensor) == 1:
                 return
             share = torch.finfo(tensor.dtype).eps * (_EPSILONS if tensor.element_size() > 2 else _EPSILONS_OF_HALVES)
@@ -59,6 +64,7 @@ class Noise(_torch.TorchDispatchMode):
     def _scramble(self, tensor: Tensor) -> None:
         """Memory that nothing has written may hold anything."""
         with Bare():
+            tensor = _as_reals(tensor)
             if flaw_of(tensor):
                 return
             if tensor.is_floating_point() or tensor.dtype is torch.bool:
