@@ -16,15 +16,15 @@ from .complex_formulas import FORMULAS
 from .planes import Planes, Real, copied_pairs, from_pairs, is_tensor, viewed_pairs
 
 # These only move, add or make numbers, so each plane goes through them alone. So does every view.
-_ON_EACH_PLANE = frozenset(
-    """clone _to_copy copy cat stack neg sum mean cumsum trace flip roll repeat tril triu diag_embed where masked_fill
-    masked_scatter fill zero index index_select gather take index_put _index_put_impl index_add index_copy index_fill
-    scatter_add slice_scatter select_scatter diagonal_scatter slice_backward select_backward diagonal_backward
-    unfold_backward constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad1d_backward reflection_pad2d_backward
-    replication_pad1d replication_pad2d replication_pad1d_backward replication_pad2d_backward zeros zeros_like new_zeros
-    empty empty_like new_empty empty_strided new_empty_strided full full_like new_full scalar_tensor""".split()
-)
+_LINEAR = """clone _to_copy copy cat stack neg sum mean cumsum trace flip roll repeat tril triu diag_embed where
+    masked_fill masked_scatter fill zero index index_select gather take index_put _index_put_impl index_add index_copy
+    index_fill scatter_add slice_scatter select_scatter diagonal_scatter slice_backward select_backward
+    diagonal_backward unfold_backward constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad1d_backward
+    reflection_pad2d_backward replication_pad1d replication_pad2d replication_pad1d_backward
+    replication_pad2d_backward zeros zeros_like new_zeros empty empty_like new_empty empty_strided new_empty_strided
+    full full_like new_full scalar_tensor"""
 _MAKING_REALS = frozenset(("ones", "ones_like", "new_ones", "eye"))
+_ON_EACH_PLANE = _MAKING_REALS.union(_LINEAR.split())
 _POSITIONS = frozenset(("index", "indices", "mask", "condition"))  # tensors that are no data
 _NUMBERS = frozenset(("self", "other", "value", "fill_value", "s"))  # numbers that are
 
@@ -63,7 +63,7 @@ class ComplexOperation:
         if functional in FORMULAS and "out" not in kwargs and "rounding_mode" not in kwargs:
             result = self._formula(functional, args, kwargs)
             return self._write(args[0], result) if operator.written else result
-        if functional in _ON_EACH_PLANE | _MAKING_REALS and self.result_dtype is not torch.bool:
+        if functional in _ON_EACH_PLANE and self.result_dtype is not torch.bool:
             return self._on_each_plane(operator.bind(tuple(args), kwargs), bool(operator.written))
         raise Error("the library lacks it for complex numbers")
 

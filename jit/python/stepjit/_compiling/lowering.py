@@ -94,7 +94,8 @@ class Lowering:
             return value
         if slot in self._written_as_pairs:
             return from_pairs(self.tracer, copied_pairs(self.tracer, Planes(*planes), recorded.order()))
-        return Planes(*(self.tracer.arrange(plane, recorded.order()) for plane in planes))
+        real, imag = (self.tracer.arrange(plane, recorded.order()) for plane in planes)
+        return Planes(real, imag)
 
     @functools.cached_property
     def _written_as_pairs(self) -> set[Slot]:

@@ -1,7 +1,7 @@
 """Complex tensors in the library's tracer, which knows only reals.
 
-A complex tensor is two *planes*, its real and its imaginary part. Those that the library makes are tensors of their own,
-which vectorise as any other. PyTorch interleaves the two, so at the border they are views of a tensor of *pairs*.
+A complex tensor is two *planes*, its real and its imaginary part. Those that the library makes are tensors of their
+own, which vectorise as any other. PyTorch interleaves the two, so at the border they are views of a tensor of *pairs*.
 """
 
 from collections.abc import Sequence
