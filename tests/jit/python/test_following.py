@@ -427,3 +427,19 @@ def test_a_backward_pass_that_only_takes_views(jit):
     step = jit(gradient)
     for _ in range(5):
         yield step(torch.randn(3))
+
+
+@matches_eager()
+def test_a_parameter_that_is_frozen_for_the_backward_pass(jit):
+    critic, actor, log = torch.randn(3, requires_grad=True), torch.randn(3, requires_grad=True), []
+
+    def accumulate(x):
+        log.append(None)
+        critic.requires_grad_(False)
+        (actor * x * critic).sum().backward()
+
+    step = jit(accumulate)
+    for _ in range(5):
+        step(torch.randn(3))
+        critic.requires_grad_(True)
+        yield actor.grad, critic.grad

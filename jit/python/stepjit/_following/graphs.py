@@ -46,7 +46,7 @@ def inspect_accumulator(leaf: Tensor) -> None:
     is_view_without_node = (
         _torch.base(leaf) is not None and _torch.base(leaf).requires_grad
     )  # it was taken under no_grad
-    if leaf in hooked or leaf.is_inference() or is_view_without_node:
+    if leaf in hooked or leaf.is_inference() or is_view_without_node or not leaf.requires_grad:
         return
     with untrapped(leaf):
         node = torch.autograd.graph.get_gradient_edge(leaf).node
