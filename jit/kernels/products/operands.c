@@ -113,10 +113,11 @@ int64_t most_of(const Side *side) {
     return MIN(side->block, sym_resolve(side->size)->range.high);
 }
 
-// The most depth that one slab has. That may be more than a piece's share of the terms.
+// The most depth that one slab has. A piece's share of the terms is no bound, as runs are not always divided.
 static int64_t most_depth(const Schedule *s) {
     const Product *p = &s->product;
-    int64_t terms = sym_resolve(sym_mul(span_count(p, &p->runs), p->depth))->range.high;
+    const Sym *runs = sym_ceil_div(span_count(p, &p->runs), p->pieces->hint.integer);
+    int64_t terms = sym_resolve(sym_mul(runs, p->depth))->range.high;
     return terms < s->slab ? MIN(s->slab, round_up(MAX(terms, 1), COLUMNS_TOGETHER)) : s->slab;
 }
 
