@@ -54,29 +54,33 @@ static bool check_losses(const char *name, const float *losses, const float *exp
      name##_reset(&state, &error) == SJX_OK && name##_load(&state, #name ".safetensors", &error) == SJX_OK)
 #endif
 
-#define DEFINE_TRAINING(name, NAME)                                                             \
-    static bool train_##name(void) {                                                            \
-        static name##_state state;                                                              \
-        static char workspace[NAME##_WORKSPACE_BYTES_FOR(THREADS)];                             \
-        float losses[STEPS];                                                                    \
-        name##_args args = name##_defaults();                                                   \
-        args.x = name##_x, args.labels = labels, args.threads = THREADS;                        \
-        if (name##_reset(&state, &error) != SJX_OK) return failed(#name, error.message);        \
-        for (int i = 0; i < STEPS; i++) {                                                       \
-            args.batch = i % 3 == 2 ? BATCH - 3 : BATCH, args.loss = &losses[i];                \
-            if (name##_run(&state, &args, workspace, sizeof workspace, &error) != SJX_OK ||     \
-                (i == STEPS / 2 && !THROUGH_A_FILE(name)))                                      \
-                return failed(#name, error.message);                                            \
-        }                                                                                       \
-        args.lr = -0.5;                                                                         \
-        if (name##_run(&state, &args, workspace, sizeof workspace, &error) != SJX_ERROR_SIZE || \
-            !sjx_same_text_(error.message, "the step needs 0 <= lr < inf, but lr is -0.5"))     \
-            return failed(#name, "a negative lr was not refused");                              \
-        return check_losses(#name, losses, name##_losses);                                      \
+// The steps take turns, so one workspace serves both.
+static union {
+    char cnn[CNN_WORKSPACE_BYTES_FOR(THREADS)], gru[GRU_WORKSPACE_BYTES_FOR(THREADS)];
+} workspace;
+
+#define DEFINE_TRAINING(name)                                                                             \
+    static bool train_##name(void) {                                                                      \
+        static name##_state state;                                                                        \
+        float losses[STEPS];                                                                              \
+        name##_args args = name##_defaults();                                                             \
+        args.x = name##_x, args.labels = labels, args.threads = THREADS;                                  \
+        if (name##_reset(&state, &error) != SJX_OK) return failed(#name, error.message);                  \
+        for (int i = 0; i < STEPS; i++) {                                                                 \
+            args.batch = i % 3 == 2 ? BATCH - 3 : BATCH, args.loss = &losses[i];                          \
+            if (name##_run(&state, &args, workspace.name, sizeof workspace.name, &error) != SJX_OK ||     \
+                (i == STEPS / 2 && !THROUGH_A_FILE(name)))                                                \
+                return failed(#name, error.message);                                                      \
+        }                                                                                                 \
+        args.lr = -0.5;                                                                                   \
+        if (name##_run(&state, &args, workspace.name, sizeof workspace.name, &error) != SJX_ERROR_SIZE || \
+            !sjx_same_text_(error.message, "the step needs 0 <= lr < inf, but lr is -0.5"))               \
+            return failed(#name, "a negative lr was not refused");                                        \
+        return check_losses(#name, losses, name##_losses);                                                \
     }
 
-DEFINE_TRAINING(cnn, CNN)
-DEFINE_TRAINING(gru, GRU)
+DEFINE_TRAINING(cnn)
+DEFINE_TRAINING(gru)
 
 int main(void) {
     for (int i = 0; i < BATCH; i++) labels[i] = i % CLASSES;
