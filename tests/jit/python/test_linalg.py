@@ -3,6 +3,7 @@
 import pytest
 import stepjit
 import torch
+from stepjit._recording.operators import factors_as_the_library
 from support import assert_same, matches_eager
 from torch import nn
 
@@ -28,6 +29,7 @@ def test_a_gaussian_process_at_several_sizes(jit):
     yield scale, noise
 
 
+@pytest.mark.filterwarnings("ignore:.*keeps other factors")
 @matches_eager()
 def test_a_flow_with_an_invertible_and_an_orthogonal_layer(jit):
     weights = [nn.Parameter(torch.randn(3, 6, 6, dtype=torch.float64)) for _ in range(2)]
@@ -41,7 +43,7 @@ def test_a_flow_with_an_invertible_and_an_orthogonal_layer(jit):
         optimizer.step()
         return loss.detach()
 
-    step = jit(train, optimizer, strict=True)
+    step = jit(train, optimizer, strict=factors_as_the_library("aten._linalg_solve_ex.default"))
     for _ in range(4):
         yield step(torch.randn(3, 6, 5, dtype=torch.float64))
     yield weights

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._native import Error, Tracer, UnsupportedError, Value
+from .._recording.operators import factors_as_the_library
 from .._sites import Site
 from .._tape import ADOPT, Layout, Operation, Slot, Tape, fill, paired, slots_in
 from .complex_operators import ComplexOperation, involves_complex
@@ -66,6 +67,8 @@ class Lowering:
             result = ComplexOperation(self.tracer, operation, self.tape.layouts).apply(args, kwargs)
         elif operation.name == ADOPT:
             result = self.tracer.arrange(args[0], self.tape.layouts[operation.results].order())
+        elif not factors_as_the_library(operation.name):
+            raise Error("this version of PyTorch keeps other factors for its gradient")
         elif self._is_for_lapack(operation):
             raise Error("PyTorch's LAPACK is quicker for a matrix of this size")
         else:

@@ -11,7 +11,7 @@ from .._sites import refusal
 from .._tensors import tensors_in
 from .dry_run import DryRun
 
-_stock = vars(checkpoint)["_checkpoint_impl"]
+_stock: Any = vars(checkpoint).get("_checkpoint_impl")  # which PyTorch 2.10 lacks
 
 
 def call_without_checkpoint(function: Callable[..., Any], args: Any, kwargs: Any, **options: Any) -> Any:

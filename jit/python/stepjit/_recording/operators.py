@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import _native, _torch
+from .._dispatcher import Bare
 from .._tensors import tensors_in
 
 aten = torch.ops.aten
@@ -112,6 +113,21 @@ def operator_of(overload: _torch.OpOverload) -> Operator:
         divides=bool(_DIVIDING.search(short_name)),
         expansion=functools.partial(_torch.op_dk(overload), _COMPOSITE) if is_expanded else None,
     )
+
+
+@functools.cache
+def factors_as_the_library(name: str) -> bool:
+    """Some operators also give LU factors, for their gradients: of a contiguous matrix, or of its transpose.
+
+    Which of the two differs between PyTorch's versions. The library takes the transpose only for determinants.
+    """
+    if name not in ("aten._linalg_solve_ex.default", "aten._linalg_det.default", "aten._linalg_slogdet.default"):
+        return True
+    with Bare():
+        a = torch.tensor([[2.0, 1.0], [0.0, 2.0]], device="cpu")
+        if "solve" in name:
+            return torch.equal(aten._linalg_solve_ex(a, a)[1], a)
+        return not torch.equal(getattr(aten, name.split(".")[1])(a)[-2], a)
 
 
 @functools.cache
