@@ -77,7 +77,9 @@ def _run_file(path: str, module: types.ModuleType) -> None:
     file = os.path.abspath(path)
     is_compiled = file.endswith(".pyc")
     loader = importlib.machinery.SourcelessFileLoader if is_compiled else importlib.machinery.SourceFileLoader
-    vars(module).update(__file__=file, __cached__=None, __loader__=loader("__main__", file))
+    vars(module).update(__file__=file, __loader__=loader("__main__", file))
+    if sys.version_info < (3, 15):
+        vars(module).update(__cached__=None)
     with open(file, "rb") as source:
         code = pkgutil.read_code(source) if is_compiled else compile(source.read(), file, "exec", dont_inherit=True)
     exec(code, vars(module))
@@ -153,7 +155,9 @@ def main() -> None:
     finder = _AfterImport("torch", start)
     sys.meta_path.insert(0, finder)
     module = sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(module).update(__builtins__=builtins, __annotations__={})
+    vars(module).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):
+        vars(module).update(__annotations__={})
     sys.argv[:] = options.command
     try:
         try:
