@@ -20,6 +20,8 @@ _ADVICE = {
     "DistributedDataParallel": "Only its updates are compiled, unless its operators are large.",
     "keep changing|sizes are rare": "Fixed loop counts, or padding to a few sizes, would let its code be used again.",
     "depend on data": "Masks of a fixed size, as with torch.where, would compile.",
+    "through a pointer": "Padding with a mask in place of packed sequences, or an index that is a tensor, "
+    "would compile.",
     "library lacks|ATen's|not dense|sparse|subclass": "Only other operators in its place would compile.",
     "too few|often enough|come twice": "There is little to gain here.",
     "": "Moving this out of the step, or after the optimizer's step, would let the rest compile.",
