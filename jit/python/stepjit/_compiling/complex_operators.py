@@ -144,8 +144,10 @@ class ComplexOperation:
         return Planes(*self.tracer.apply("stepjit.fft", real, imag, dim, normalization, forward, onesided))
 
     def _norm(self, z: Any, ord: Any = 2, dim: Any = None, keepdim: Any = False, dtype: Any = None) -> Any:
-        sizes = self.tracer.apply("aten.hypot", *z[:2]) if type(z) is Planes else z
-        return self.tracer.apply("aten.linalg_vector_norm", sizes, ord, dim, keepdim, dtype=dtype and dtype.to_real())
+        dtype = dtype and dtype.to_real()
+        if type(z) is Planes:
+            z = self.tracer.apply("aten.hypot", *(self.tracer.apply("aten._to_copy", it, dtype=dtype) for it in z[:2]))
+        return self.tracer.apply("aten.linalg_vector_norm", z, ord, dim, keepdim, dtype=dtype)
 
     def _scale_each(self, tensors: list[Any], factor: Any) -> None:
         """As clipping does."""
