@@ -39,14 +39,16 @@ Test(contraction, a_single_output_channel_is_a_reduction) {
     assert_compiles(both_ways, &(Layer){1, 0, 1, 1}, ARGS(FLOATS(2, 5, 9), FLOATS(1, 5, 3)), 2e-5);
 }
 
-// Slabs do not divide evenly among the pieces of the weight's gradient, so some are deeper than a piece's share.
+// Slabs do not divide evenly among the pieces of the weight's gradient, so some are deeper than a piece's
+// share.
 Test(contraction, a_slab_that_is_deeper_than_a_piece) {
     static const int64_t images[][4] = {{8, 1, 32, 32}, {3, 2, 19, 37}, {5, 3, 23, 29}, {7, 1, 11, 41}};
     for (int i = 0; i < COUNT_OF(images); i++)
         for (int taps = 1; taps <= 2; taps++) {
             const int64_t *n = images[i];
             assert_matches_reference(test_function(both_ways, &(Layer){1, 0, 1, 1}, NULL, 2, false),
-                                     ARGS(FLOATS(n[0], n[1], n[2], n[3]), FLOATS(12, n[1], taps, taps)), 1e-4);
+                                     ARGS(FLOATS(n[0], n[1], n[2], n[3]), FLOATS(12, n[1], taps, taps)),
+                                     1e-4);
         }
 }
 
