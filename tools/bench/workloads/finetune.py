@@ -1,7 +1,8 @@
 """Fine-tunes two pretrained models under `python` and `python -m stepjit`, with their own dropout.
 
 The text is the paragraphs of Python's language reference, as `help` shows them. It reports the time of training, the
-longest step, the peak memory, and the largest gap between the two loss curves. The models come from the Hugging Face hub.
+longest step, the peak memory, and the largest gap between the two loss curves. The models come from the Hugging Face
+hub.
 """
 
 import itertools
