@@ -2,7 +2,6 @@
 #include "jit/kernels/routines.h"
 #include "jit/lower/lower.h"
 #include "lib/ops/compose.h"
-#include "lib/passes/sums.h"
 
 // A kernel's sums are split until it has CONTRACTION_BLOCKS or ATTENTION_UNITS units of parallel work.
 // Attention aims for fewer, because its partial results are large for its work. The SHORTEST limits are the

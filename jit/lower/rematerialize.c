@@ -7,7 +7,7 @@
 #include "jit/lower/passes.h"
 #include "lib/passes/passes.h"
 #include "lib/passes/retrace.h"
-#include "lib/passes/sums.h"
+#include "lib/trace/call.h"
 
 enum { MOST_COST = 48, MOST_SOURCES = 2, MOST_DEPTH = 32 };
 

@@ -6,7 +6,7 @@
 // dead.
 #include "lib/ops/compose.h"
 #include "lib/passes/passes.h"
-#include "lib/passes/sums.h"
+#include "lib/passes/retrace.h"
 
 enum { MOST_WRITES_PASSED = 16 };
 

@@ -4,10 +4,6 @@
 #include "lib/ops/compose.h"
 #include "lib/passes/passes.h"
 
-bool calls(Value value, const char *name) {
-    return value.kind == VALUE_NODE && value.node->op && same_string(value.node->op->name, name);
-}
-
 bool is_plain_sum(Value value) {
     if (!calls(value, "aten.add.Tensor") || !value_is(value.node->args.items[2], 1)) return false;
     for (int i = 0; i < 2; i++) {

@@ -3,8 +3,6 @@
 
 #include "lib/passes/retrace.h"
 
-// Whether a value is a call of the operator with this full name.
-bool calls(Value value, const char *name);
 // Whether it is an addition that neither broadcasts nor converts.
 bool is_plain_sum(Value value);
 

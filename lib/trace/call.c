@@ -161,3 +161,7 @@ Array operand_array(Value value, Number *cell) {
 int64_t hint_of(Value integer) {
     return integer.kind == VALUE_SYM ? integer.sym->hint.integer : integer.number.integer;
 }
+
+bool calls(Value value, const char *name) {
+    return value.kind == VALUE_NODE && value.node->op && same_string(value.node->op->name, name);
+}

@@ -104,6 +104,9 @@ Value write_window(Trace *t, Value root, const Type *frame, const Type *window, 
 
 // call.c
 
+// Whether it is a node that calls the operator of this name.
+bool calls(Value value, const char *name);
+
 // Reading arguments.
 const Sym *as_sym(Trace *t, Value static_number);
 Dims as_dims(Trace *t, Value list);

@@ -211,6 +211,12 @@ COMPOSITE(
     .traits = OP_FALLIBLE,
     .examples = "x[3,3](1..2), i32[3]{3,3,3}, x[n,3,2]; x[n,3,3](1..2), i32[n,3]{2,3,3}, x[2,3], "
                 "left=False; x[3,3](1..2), i32[3]{2,3,3}, x[3,n], adjoint=True") {
+    // An older PyTorch's solve factors the transpose. Its gradient, which is not adjoint, gives that away.
+    bool is_from_solve = calls(args[0], "operator.getitem.default") &&
+                         calls(args[0].node->args.items[0], "aten._linalg_solve_ex.default");
+    REQUIRE(!is_from_solve || value_is(args[4], true), SJ_ERROR_UNSUPPORTED,
+            "the factors of linalg.solve serve only its gradient as PyTorch 2.14 has it; trace the graph "
+            "with that");
     return solve_on_side(t, given_factors(t, args[0], args[1]), args[2], args[3], value_is(args[4], true));
 }
 

@@ -4,7 +4,6 @@
 
 #include "lib/ops/compose.h"
 #include "lib/passes/rows/analysis.h"
-#include "lib/passes/sums.h"
 
 // The logsumexp that is given to a skipped query. It is so large that exp(score - logsumexp) is 0.
 static const double UNREACHED_LOGSUMEXP = 1e30;

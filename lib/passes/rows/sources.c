@@ -3,7 +3,6 @@
 // already needs its mask.
 #include "lib/ops/compose.h"
 #include "lib/passes/rows/analysis.h"
-#include "lib/passes/sums.h"
 
 enum { MOST_EARLY_STEPS = 200, MOST_BIAS_STEPS = 16 };
 

@@ -57,3 +57,13 @@ TRACED(unchecked_cholesky) {
 Test(linalg, a_matrix_that_is_not_positive_definite_gives_its_info_and_finite_rows) {
     assert_compiles(unchecked_cholesky, NULL, ARGS(batch(SJ_F64, 4, 19, 19)), 1e-9);
 }
+
+TRACED(gradient_of_an_older_solve) {
+    sj_value parts = sj_op("aten._linalg_solve_ex", args[0], args[0]);
+    return sj_op("aten.linalg_lu_solve", sj_item(parts, 1), sj_item(parts, 2), args[0]);
+}
+
+Test(linalg, a_graph_that_expects_the_factors_of_the_transpose_is_refused) {
+    sj_function *function = test_function(gradient_of_an_older_solve, NULL, NULL, 1, false);
+    assert_fails(sj_call(function, ARGS(batch(SJ_F32, 1, 3, 3)), NULL), SJ_ERROR_UNSUPPORTED, "PyTorch 2.14");
+}
