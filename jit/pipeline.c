@@ -37,8 +37,26 @@ static void run_concat_slices(Compilation *c, bool enabled) {
     if (enabled) c->graph = concatenate_slices(c->context, c->graph);
 }
 
+static void run_fold_scatters(Compilation *c, bool enabled) {
+    if (enabled) c->graph = fold_scatters(c->context, c->graph);
+}
+
+static void run_fuse_attention(Compilation *c, bool enabled) {
+    if (enabled) c->graph = fuse_attention(c->context, c->graph, is_not_lowered);
+}
+
 static void run_skip_rows(Compilation *c, bool enabled) {
     if (enabled) c->graph = skip_rows(c->context, c->graph, c->target.long_side, is_not_lowered);
+}
+
+// A head is split once it outgrows a last-level cache.
+static void run_split_heads(Compilation *c, bool enabled) {
+    HeadLimits limits = {64 * c->target.large_bytes, 4 * c->target.long_side};
+    if (enabled) c->graph = split_heads(c->context, c->graph, limits, is_not_lowered);
+}
+
+static void run_pair_bf16(Compilation *c, bool enabled) {
+    if (enabled) c->graph = pair_contractions(c->context, c->graph, &c->target, is_not_lowered);
 }
 
 static void run_concat_k(Compilation *c, bool enabled) {
@@ -109,7 +127,11 @@ static const struct Pass {
     {"cse", STAGE_PRIMITIVES, true, run_cse},                           // equal calls become one
     {"dce", STAGE_PRIMITIVES, true, run_dce},                           // unused calls go
     {"concat_slices", STAGE_PRIMITIVES, true, run_concat_slices},       // padded slices are concatenated
+    {"fold_scatters", STAGE_PRIMITIVES, true, run_fold_scatters},       // sparse terms are added in place
+    {"fuse_attention", STAGE_PRIMITIVES, true, run_fuse_attention},     // dropout joins attention's kernel
     {"skip_rows", STAGE_PRIMITIVES, true, run_skip_rows},         // products leave out what is not needed
+    {"split_heads", STAGE_PRIMITIVES, true, run_split_heads},     // logits go a block of rows at a time
+    {"pair_bf16", STAGE_PRIMITIVES, true, run_pair_bf16},         // convolutions multiply pairs of bf16
     {"split_k", STAGE_PRIMITIVES, true, run_split_k},             // deep products split in pieces
     {"concat_k", STAGE_PRIMITIVES, true, run_concat_k},           // sums of products become one
     {"rematerialize", STAGE_PRIMITIVES, true, run_rematerialize}, // cheap values are computed again

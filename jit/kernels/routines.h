@@ -19,12 +19,15 @@ extern const Routine listing_routine;
 extern const Routine packing_routine;
 Dims packed_sizes(const MemRef *matrix, const Target *target);
 
-// The operands of stepjit.contract. Its output may have one more dimension in front, each entry of which gets
-// the sums over one piece of the depth. The operands have that dimension too, or else size 1 in it.
+// The operands of stepjit.contract or contract_pairs. Its output may have one more dimension in front, each
+// entry of which gets the sums over one piece of the depth. The operands have that dimension too, or else
+// size 1 in it.
 extern const Routine contraction_routine;
 // Whether contraction_routine can handle these operands. It must be able to vectorize along the result's last
 // dimension.
 bool contraction_vectorizes(const MemRef *a, const MemRef *b, const MemRef *result);
+// The same for those of stepjit.contract_pairs, given as they are before they are paired.
+bool contraction_suits_pairs(const MemRef *a, const MemRef *b, const MemRef *result);
 typedef struct ContractionSize {
     int64_t terms;        // of each result
     int64_t blocks;       // of the result, at the size that suits the caches
@@ -40,9 +43,9 @@ bool winograd_pays(const MemRef *image, const MemRef *filter, const MemRef *resu
 ContractionSize winograd_extent(const MemRef *image, const MemRef *filter, const MemRef *result,
                                 const Target *target);
 
-// The tensors of stepjit.attend and stepjit.attend_backward, with any strides. The mask, if there is one, is
-// broadcast to the sizes of the scores. If the sum over the queries is split, the gradients of keys and
-// values have a last dimension with each piece's share.
+// The tensors of stepjit.attend and stepjit.attend_backward, or of their forms with dropout, with any
+// strides. The mask, if there is one, is broadcast to the sizes of the scores. If the sum over the queries is
+// split, the gradients of keys and values have a last dimension with each piece's share.
 extern const Routine attention_routine, attention_backward_routine;
 enum { BLOCK_QUERIES = 64 }; // the queries that those two routines take at a time
 

@@ -350,8 +350,8 @@ static void lower_view(Lowerer *l, const Node *node) {
     state->view_depth = 0;
 }
 
-// A value that follows cheaply from a single stored tensor need not be stored too. The limit is higher for a
-// large value, which its users would read from beyond the nearest caches.
+// A value that follows cheaply from a single stored tensor, or from broadcast ones alone, need not be stored
+// too. The limit is higher for a large value, which its users would read from beyond the nearest caches.
 static bool is_cheaper_to_recompute(const Lowerer *l, const Expr *expr, const Node *node) {
     const Type *type = node->type;
     if (advice_for(l, node).avoids_memory && expr->cost <= CHEAP_IF_ADVISED) return true;
@@ -369,7 +369,8 @@ static bool is_cheaper_to_recompute(const Lowerer *l, const Expr *expr, const No
         if (only && !access_same(&type->sizes, only, *access)) return false;
         only = *access;
     }
-    return only && only->buffer->kind == BUFFER_TEMPORARY &&
+    if (!only) return bytes >= l->plan->target->large_bytes;
+    return only->buffer->kind == BUFFER_TEMPORARY &&
            sj_dtype_size(only->buffer->dtype) <= sj_dtype_size(type->dtype);
 }
 
@@ -502,7 +503,8 @@ void plan_lower(Plan *plan, const Advice *advice) {
         NodeState *state = &l->nodes[node->id];
         state->lowering = node->op && !node->op->pointwise ? lowering_of(node->op) : NULL;
         bool is_view = state->lowering && state->lowering->view;
-        count_uses(l, node->args, is_view ? state->users : 1);
+        bool waits = state->lowering && state->lowering->waits;
+        count_uses(l, waits ? node->args.items[0] : node->args, is_view ? state->users : 1);
         if (node->op && node->op->traits & OP_MUTATES)
             l->nodes[node->args.items[1].node->id].is_written_back = true;
         if (state->is_written_back && (is_view || (node->op && node->op->traits & OP_COPY)))

@@ -18,6 +18,7 @@ typedef struct Lowering {
     // offset that it adds.
     Restride *view; // `how` is the node
     const Sym *(*shift)(const Node *node, const Dims *operand_strides);
+    bool waits; // it reads its first operand, and only waits for the others
 } Lowering;
 
 // NULL if there is none. primitives.c has the table.

@@ -136,30 +136,67 @@ static const Expr *lower_min(Lowerer *l, const Node *node) {
 
 // Moving data
 
-// An access to `memref` whose index along `dim` comes from the node's index tensor, clamped to the valid
-// range, and not from a loop.
-static Access redirected(Lowerer *l, const Node *node, MemRef memref, const Dims *sizes) {
+// The index along `dim` comes from a tensor, clamped to the valid range, and not from a loop.
+typedef struct Redirection {
+    Lowerer *l;
+    int dim;
+    const Sym *last;
+    const Expr *index;
+} Redirection;
+
+static Redirection redirection_of(Lowerer *l, const Node *node, const Dims *sizes) {
     int dim = dim_argument(node);
-    const Sym *last = sym_offset(memref.sizes.at[dim], -1), *stride = memref.access.strides.at[dim];
-    const Expr *index = lowered_over(l, node->args.items[2], sizes);
-    index = APPLY(l, "aten.maximum", APPLY(l, "aten.minimum", index, expr_number(last)),
-                  expr_number(integer(node, 0)));
-    memref.access.indirect = APPLY(l, "aten.mul.Tensor", index, expr_number(stride));
-    memref.access.reach = sym_mul(last, stride);
-    memref.access.strides.at[dim] = integer(node, 0);
-    return memref.access;
+    const Sym *last = sym_offset(operand_sizes(node)->at[dim], -1);
+    const Expr *index =
+        APPLY(l, "aten.minimum", lowered_over(l, node->args.items[2], sizes), expr_number(last));
+    return (Redirection){l, dim, last, APPLY(l, "aten.maximum", index, expr_number(integer(node, 0)))};
 }
 
+static Access redirected(const Redirection *r, Access access) {
+    const Sym *stride = access.strides.at[r->dim];
+    access.indirect = APPLY(r->l, "aten.mul.Tensor", r->index, expr_number(stride));
+    access.reach = sym_mul(r->last, stride);
+    access.strides.at[r->dim] = sym_int(stride->table, 0);
+    return access;
+}
+
+// The expression at the gathered positions; NULL if it has a position or a gather of its own.
+static const Expr *gathered(const Redirection *r, const Expr *expr) {
+    const Access *access = expr->access;
+    if (access && (access->indirect || (!access->buffer && !sym_is(access->strides.at[r->dim], 0))))
+        return NULL;
+    if (access && !sym_is(access->strides.at[r->dim], 0))
+        return expr_load(arena_of(r->l), redirected(r, *access));
+    Expr *copy = arena_copy(arena_of(r->l), expr, sizeof *expr);
+    for (int i = 0; i < expr->count; i++) {
+        copy->operands[i] = gathered(r, expr->operands[i]);
+        if (!copy->operands[i]) return NULL;
+    }
+    return copy;
+}
+
+// A few elements of a pointwise value are computed by themselves, and stored, so that the tensors that they
+// come from need not live on.
 static const Expr *lower_gather(Lowerer *l, const Node *node) {
-    return expr_load(arena_of(l),
-                     redirected(l, node, lowered_in_memory(l, node->args.items[0]), &node->type->sizes));
+    enum { FEW = 8 };
+    Value source = node->args.items[0];
+    Redirection r = redirection_of(l, node, &node->type->sizes);
+    bool is_sparse =
+        FEW * numel_of(value_node((Node *)node))->hint.integer <= numel_of(source)->hint.integer &&
+        type_of(source)->storage->root->kind == NODE_CALL;
+    const Expr *picked = is_sparse ? gathered(&r, lowered(l, source)) : NULL;
+    if (!picked) return expr_load(arena_of(l), redirected(&r, lowered_in_memory(l, source).access));
+    MemRef result = result_memref(l, node->type);
+    add_store(l, node, &result, picked);
+    return expr_load(arena_of(l), result.access);
 }
 
 static const Expr *lower_scatter(Lowerer *l, const Node *node) {
     MemRef result = result_memref_from(l, node, node->args.items[0]);
     Value source = node->args.items[3];
     const Dims *sizes = &type_of(source)->sizes;
-    Access target = redirected(l, node, result, sizes);
+    Redirection r = redirection_of(l, node, sizes);
+    Access target = redirected(&r, result.access);
     const Expr *value = expr_convert(arena_of(l), lowered(l, source), comparable(node->type->dtype));
     add_statement(l, (Statement){STATEMENT_SCATTER, node, *sizes, target, value,
                                  .combine = scatter_combiner(node->args.items[4].text),
@@ -190,6 +227,23 @@ static const Expr *lower_concatenate(Lowerer *l, const Node *node) {
         part.access.offset =
             sym_add(part.access.offset, sym_mul(part.sizes.at[dim], part.access.strides.at[dim]));
     }
+    return expr_load(arena_of(l), result.access);
+}
+
+// The term comes first in the sum, so that the store joins the kernel that computes it.
+static const Expr *lower_accumulate(Lowerer *l, const Node *node) {
+    MemRef total = result_memref_from(l, node, node->args.items[0]);
+    const Expr *earlier = expr_load(arena_of(l), total.access),
+               *one = expr_convert(arena_of(l), expr_number(integer(node, 1)), node->type->dtype);
+    add_store(l, node, &total, APPLY(l, "aten.add.Tensor", lowered(l, node->args.items[1]), earlier, one));
+    return earlier;
+}
+
+static const Expr *lower_after(Lowerer *l, const Node *node) {
+    MemRef result = result_memref(l, node->type);
+    Statement store = {STATEMENT_STORE, node, result.sizes, result.access, lowered(l, node->args.items[0])};
+    FOR_EACH (earlier, node->args.items[1]) PUSH(arena_of(l), store.inputs, lowered_in_memory(l, *earlier));
+    add_statement(l, store);
     return expr_load(arena_of(l), result.access);
 }
 
@@ -256,6 +310,8 @@ static const Lowering lowerings[] = {
     {"stepjit.scatter.default", lower_scatter},
     {"stepjit.overwrite.default", lower_overwrite},
     {"stepjit.concatenate.default", lower_concatenate},
+    {"stepjit.accumulate.default", lower_accumulate},
+    {"stepjit.after.default", lower_after, .waits = true},
     {"stepjit.scan.default", lower_scan},
     {"stepjit.argsort.default", lower_argsort},
     {"stepjit.dft.default", lower_dft},
@@ -264,7 +320,10 @@ static const Lowering lowerings[] = {
     {"stepjit.masked_product.default", lower_masked_product},
     {"stepjit.piecewise_product.default", lower_piecewise_product},
     {"stepjit.contract.default", lower_contract},
+    {"stepjit.contract_pairs.default", lower_contract},
     {"stepjit.attend.default", lower_attend},
+    {"stepjit.attend_with_dropout.default", lower_attend},
+    {"stepjit.attend_with_dropout_backward.default", lower_attend_backward},
     {"stepjit.attend_backward.default", lower_attend_backward},
 
     {"stepjit.substitute.default", lower_substitute},

@@ -72,7 +72,7 @@ static int64_t contraction_pieces(Lowerer *l, bool uses_winograd, const MemRef *
                                   const MemRef *result) {
     ContractionSize size = (uses_winograd ? winograd_extent : contraction_size)(
         &operands[0], &operands[1], result, lowerer_plan(l)->target);
-    if (size.small_blocks >= 2 * CONTRACTION_BLOCKS || result->sizes.rank == SJ_MAX_RANK) return 1;
+    if (size.small_blocks >= 2 * CONTRACTION_BLOCKS || operands->sizes.rank == SJ_MAX_RANK) return 1;
     return piece_count(l, (LongSum){size.terms, uses_winograd ? SHORTEST_IN_PATCHES : SHORTEST_CONTRACTION,
                                     size.blocks, CONTRACTION_BLOCKS, summed_samples(operands, result)});
 }
@@ -104,10 +104,6 @@ static void add_contraction(Lowerer *l, const Node *node, const MemRef *operands
     PUSH(arena_of(l), statement.outputs, partials);
     add_statement(l, statement);
     add_sum(l, node, result, &partials.sizes, expr_load(arena_of(l), partials.access));
-}
-
-static MemRef geometry_of(const Type *type) {
-    return (MemRef){{.strides = type->strides}, type->sizes};
 }
 
 // The targets of an export share the advice that they start from, so this makes a copy.

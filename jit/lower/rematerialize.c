@@ -47,27 +47,9 @@ static void note_uses(Rematerializer *r, Value value, Lifetime lifetime) {
     if (!is_stored(value)) return;
     Lifetime *own = &r->lifetimes[type_of(value)->storage->id];
     *own = (Lifetime){lifetime.last_use, lifetime.escapes || own->escapes};
-}
-
-// Finds the node at which the most bytes are live. False if nothing is large.
-static bool find_peak(Rematerializer *r, Arena *arena) {
-    int position = 0;
-    FOR_NODES (node, r->graph)
-        note_uses(
-            r, node->args,
-            (Lifetime){position++, node->kind == NODE_OUTPUT || (node->op && node->op->traits & OP_MUTATES)});
-    int64_t *freed = NEW_ARRAY(arena, int64_t, position), live = 0, most = 0;
-    position = 0;
-    FOR_NODES (node, r->graph) {
-        const Storage *storage = node->type ? node->type->storage : NULL;
-        if (storage && storage->root == node) {
-            live += bytes_of(r, storage);
-            freed[MAX(position, r->lifetimes[storage->id].last_use)] += bytes_of(r, storage);
-        }
-        if (live > most) most = live, r->peak = position;
-        live -= freed[position++];
-    }
-    return most > 0;
+    const Node *root = type_of(value)->storage->root;
+    if (lifetime.escapes && root->op && root->op->traits & OP_COPY)
+        note_uses(r, root->args.items[0], lifetime);
 }
 
 // The instructions for an element of the node; -1 if it must not be computed again.
@@ -78,6 +60,49 @@ static int cost_of(const Node *node) {
     bool only_moves = op->traits & (OP_COPY | OP_ALIASES) || calls(value, "stepjit.convert.default") ||
                       calls(value, "stepjit.full.default") || calls(value, "stepjit.overwrite.default");
     return only_moves && !is_item(node) ? 0 : -1;
+}
+
+// Finds the node at which the most bytes are live that could be computed again. The gradients are none of
+// those, or the peak of a model with large weights would lie at the end. False if nothing is large.
+static bool find_peak(Rematerializer *r, Arena *arena) {
+    int position = 0;
+    FOR_NODES (node, r->graph)
+        note_uses(
+            r, node->args,
+            (Lifetime){position++, node->kind == NODE_OUTPUT || (node->op && node->op->traits & OP_MUTATES)});
+    int64_t *freed = NEW_ARRAY(arena, int64_t, position), live = 0, most = 0;
+    position = 0;
+    FOR_NODES (node, r->graph) {
+        const Storage *storage = node->type ? node->type->storage : NULL;
+        if (bytes_of(r, storage) && storage->root == node && cost_of(node) >= 0 &&
+            !r->lifetimes[storage->id].escapes) {
+            live += bytes_of(r, storage);
+            freed[MAX(position, r->lifetimes[storage->id].last_use)] += bytes_of(r, storage);
+        }
+        if (live > most) most = live, r->peak = position;
+        live -= freed[position++];
+    }
+    return most > 0;
+}
+
+// Where two values that are kept each follow from the same tensor alone, keeping that tensor is less.
+static void keep_common_sources(Rematerializer *r, Arena *arena) {
+    int *followers = NEW_ARRAY(arena, int, r->graph->storage_count), position = 0;
+    FOR_NODES (node, r->graph) {
+        if (position++ > r->peak) return;
+        if (!node->op || !node->op->pointwise || !bytes_of(r, node->type->storage)) continue;
+        const Storage *source = NULL;
+        bool is_alone = true;
+        FOR_EACH (operand, node->args) {
+            const Storage *own = is_stored(*operand) ? type_of(*operand)->storage : NULL;
+            if (!bytes_of(r, own)) continue;
+            is_alone &= !source || source == own;
+            source = own;
+        }
+        int last_use = r->lifetimes[node->type->storage->id].last_use;
+        if (source && is_alone && last_use > r->peak && ++followers[source->id] > 1)
+            r->lifetimes[source->id].last_use = MAX(r->lifetimes[source->id].last_use, last_use);
+    }
 }
 
 // The number of terms in each sum of a contraction; 0 for any other node.
@@ -148,6 +173,7 @@ Graph *rematerialize(sj_context *context, Arena *arena, Graph *graph, int64_t la
     SCRATCH_ARENA(scratch);
     Rematerializer r = {graph, large_bytes, NEW_ARRAY(scratch, Lifetime, graph->storage_count)};
     if (!find_peak(&r, scratch)) return graph;
+    keep_common_sources(&r, scratch);
     r.recipes = NEW_ARRAY(scratch, Recipe, graph->node_count);
     int position = 0;
     bool has_work = false;

@@ -13,6 +13,30 @@ typedef struct Traffic {
     int writers;
 } Traffic;
 
+// Moves each check up to the statement that it has to follow: the last that writes what it reads, or that can
+// fail. Otherwise the check of an embedding's indices in the backward pass would keep all gradients out of
+// their inputs.
+static void hoist_checks(Plan *plan) {
+    SCRATCH_ARENA(scratch);
+    Statement **statements = plan->statements.items;
+    const Statement **writers = NEW_ARRAY(scratch, const Statement *, plan->buffers.count); // by memory
+    for (int i = 0; i < plan->statements.count; i++) {
+        Statement *own = statements[i];
+        if (own->target.buffer) writers[own->target.buffer->memory] = own;
+        FOR_EACH (output, own->outputs) writers[output->access.buffer->memory] = own;
+        if (own->kind != STATEMENT_CHECK) continue;
+        Accesses reads = statement_accesses(scratch, own);
+        for (int at = i; at > 0; at--) {
+            Statement *before = statements[at - 1];
+            bool stays = before->kind == STATEMENT_CHECK || before->kind == STATEMENT_HOST ||
+                         before->turn != own->turn;
+            FOR_EACH (read, reads) stays |= (*read)->buffer && writers[(*read)->buffer->memory] == before;
+            if (stays) break;
+            statements[at] = before, statements[at - 1] = own;
+        }
+    }
+}
+
 static Traffic *survey(Arena *arena, const Plan *plan) {
     Traffic *traffic = NEW_ARRAY(arena, Traffic, plan->buffers.count); // by memory
     bool may_yet_fail = false;
@@ -97,6 +121,7 @@ static bool build_in_place(const Plan *plan, const Traffic *traffic, Statement *
 
 void plan_in_place(Plan *plan) {
     SCRATCH_ARENA(scratch);
+    hoist_checks(plan);
     const Traffic *traffic = survey(scratch, plan);
     int kept = 0;
     FOR_EACH (statement, plan->statements)

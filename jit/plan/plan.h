@@ -66,7 +66,7 @@ struct Statement {
     const Sym *identity;  // of `combine`, in a reduction
     const Sym *row_pitch; // of a scatter's target: its indirect offset is a multiple of this
     const Routine *routine;
-    Vec(MemRef) inputs, outputs;
+    Vec(MemRef) inputs, outputs; // a store may have inputs too, which it only waits for
     const Sym *total_depth; // of a batch of products that are pieces of one, so that the last may be shorter
     Listed listed;          // of a product, whose last input is then the list
     int turn;               // numbers the micro-batches of all rounds; fusion never mixes two

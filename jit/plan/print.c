@@ -65,6 +65,7 @@ static void print_statement(Text *text, const Statement *statement) {
         print_expr(text, statement->condition);
     }
     if (!statement->value) text_add(text, "%s ", statement->node->op->short_name);
+    if (statement->value && statement->inputs.count) text_add(text, " after ");
     print_memrefs(text, statement->inputs.items, statement->inputs.count);
     text_add(text, "\n");
 }

@@ -11,26 +11,28 @@
 // One workspace
 
 // Calls madvise on the whole pages of size `page` that lie inside the memory.
-static void advise(const Memory *memory, size_t page, int advice) {
-    size_t skipped = -(uintptr_t)memory->bytes % page;
-    if (memory->size >= skipped + page)
-        madvise(memory->bytes + skipped, (memory->size - skipped) / page * page, advice);
+static void advise(char *bytes, size_t size, size_t page, int advice) {
+    size_t skipped = -(uintptr_t)bytes % page;
+    if (size >= skipped + page) madvise(bytes + skipped, (size - skipped) / page * page, advice);
+}
+
+void advise_huge_pages(char *bytes, size_t size) {
+    enum { HUGE_PAGE = 2 << 20 };
+    advise(bytes, size, HUGE_PAGE, MADV_HUGEPAGE);
 }
 
 void replace_memory(Memory **memory, size_t bytes) {
-    enum { HUGE_PAGE = 2 << 20 };
     memory_release(*memory);
     *memory = NULL;
     *memory = memory_create(bytes);
-    // Strided walks over a large workspace miss the TLB on every step, and its first use faults on every
-    // page.
-    advise(*memory, HUGE_PAGE, MADV_HUGEPAGE);
+    advise_huge_pages((*memory)->bytes, (*memory)->size);
 }
 
 // Releases the memory and returns its pages to the system. malloc alone would keep the pages of a block of up
 // to 32 MB.
 static void discard(Memory **memory) {
-    if (*memory && (*memory)->references == 1) advise(*memory, (size_t)sysconf(_SC_PAGESIZE), MADV_DONTNEED);
+    if (*memory && (*memory)->references == 1)
+        advise((*memory)->bytes, (*memory)->size, (size_t)sysconf(_SC_PAGESIZE), MADV_DONTNEED);
     memory_release(*memory);
     *memory = NULL;
 }

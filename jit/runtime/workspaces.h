@@ -18,6 +18,10 @@ typedef struct Workspace {
     size_t bytes_used; // of `temporaries`, by the latest call
 } Workspace;
 
+// For memory that compiled code is about to fill. With small pages its first use faults on each of them, and
+// strided walks over it miss the TLB at every step.
+void advise_huge_pages(char *bytes, size_t size);
+
 void workspace_free(Workspace *workspace);
 // Makes room for a frame and for outputs, and lets go of any further outputs of an earlier call.
 void workspace_fit(Workspace *workspace, int slot_count, int output_count);

@@ -26,9 +26,19 @@ void eliminate_dead_code(Graph *graph);
 // Store forwarding: a read through a view of an overwritten tensor takes the value that was written there, or
 // the tensor from before the write if the two do not overlap.
 Graph *forward_stores(sj_context *context, Graph *graph);
+// Adds the rows that a scatter sums into zeros straight to what that scatter is added to.
+Graph *fold_scatters(sj_context *context, Graph *graph);
+// Replaces long attention with dropout, and its gradient, by the operators that keep no scores.
+Graph *fuse_attention(sj_context *context, Graph *graph, OpFilter *decomposes);
 // Masks the products of which only some rows are needed, or some steps of depth are not zero, if their other
 // sides have at least `long_side` elements. `decomposes` accepts the operators that the result may not have.
 Graph *skip_rows(sj_context *context, Graph *graph, int64_t long_side, OpFilter *decomposes);
+typedef struct HeadLimits {
+    int64_t least_bytes; // of a result that is worth splitting
+    int64_t block_rows;  // enough to repay reading the weight again
+} HeadLimits;
+// Takes a much wider product than its operand through its loss and its gradients a block of rows at a time.
+Graph *split_heads(sj_context *context, Graph *graph, HeadLimits limits, OpFilter *decomposes);
 // Turns a sum of shallow matrix products into one deep product.
 Graph *concatenate_along_k(sj_context *context, Graph *graph);
 // Turns a deep product with a small result into a sum of the products of pieces of its depth.

@@ -261,7 +261,7 @@ static sj_value convolve(Move *m) {
     Shape shape = is_transposed ? SHAPE(channels, each) : SHAPE(filters, sj_floor_divide(channels, groups));
     m->terms = sj_floor_divide(channels, groups);
     for (int d = 0; d < spatial; d++) {
-        shape.sizes[shape.rank] = sj_int(1 + ROLL(3));
+        shape.sizes[shape.rank] = sj_int(1 + ROLL(is_depthwise && d == spatial - 1 ? 8 : 3));
         m->terms = sj_mul(m->terms, shape.sizes[shape.rank++]);
     }
     sj_value weight = cut(m, shape, sj_dtype_of(m->a));
@@ -324,7 +324,10 @@ static sj_value refill(Move *m) {
     sj_value rows = sj_size(m->a, 0), source = sj_op("aten.expand_as", partner_of_same_dtype(m), m->a);
     sj_value zeros = sj_op("aten.zeros_like", m->a), index = indices(m, SHAPE(rows), rows);
     m->terms = rows;
-    return sj_copy(m->a, sj_op("aten.index_add", zeros, 0, index, source));
+    sj_value rows_added = sj_op("aten.index_add", zeros, 0, index, source);
+    if (ROLL(2)) return sj_copy(m->a, rows_added);
+    m->terms = sj_add(rows, 1);
+    return sj_copy(m->a, sj_add(sj_neg(source), rows_added));
 }
 
 // Adds to the gradients of all leaves, and gives one of them.
@@ -376,6 +379,7 @@ const Action actions[] = {
     {smooth, 2, ROUNDS, .jumps = true},
     {statistic, 2, ROUNDS, .jumps = true},
     {normalize, 2, ROUNDS, .jumps = true},
-    {attend, 1, ROUNDS, .jumps = true},
+    {attend, 2, ROUNDS, .jumps = true},
+    {classify, 2, ROUNDS, .jumps = true},
 };
 const int action_count = COUNT_OF(actions);

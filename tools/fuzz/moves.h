@@ -39,7 +39,7 @@ sj_value hide_rows(Move *m, sj_value x, sj_value source);
 
 // rounding.c
 
-sj_value smooth(Move *m), statistic(Move *m), normalize(Move *m), attend(Move *m);
+sj_value smooth(Move *m), statistic(Move *m), normalize(Move *m), attend(Move *m), classify(Move *m);
 
 // host.c
 

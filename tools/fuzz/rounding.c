@@ -2,6 +2,8 @@
 //
 // Their operands are exact, within INPUT_BOUND, and f32 or f64, and their functions are well conditioned
 // there. So `terms`, a generous measure of what is summed on the way to an element, also scales its error.
+#include <math.h>
+
 #include "tools/fuzz/moves.h"
 
 enum { STEEPEST = 21 }; // no function here is steeper than exp is at INPUT_BOUND
@@ -89,6 +91,17 @@ sj_value normalize(Move *m) {
                   sj_op("aten.batch_norm", x, weight, bias, sj_none(), sj_none(), true, 0.1, epsilon, false));
 }
 
+// As PyTorch spells it out, with what dropout keeps taken from the pool.
+static sj_value attend_with_dropout(const Local *local, sj_value query, sj_value key, sj_value value,
+                                    sj_value mask, bool has_mask) {
+    sj_value scores = sj_matmul(sj_mul(query, 0.25), sj_transpose(key, -2, -1));
+    if (has_mask && sj_dtype_of(mask) == SJ_BOOL)
+        mask = sj_to(sj_op("aten.where.Scalar", mask, 0.0, -HUGE_VAL), local->dtype);
+    if (has_mask) scores = sj_add(scores, mask);
+    sj_value noise = sj_div(sj_to(cut_constant(local->move, shape_of(scores), SJ_BOOL), local->dtype), 0.75);
+    return sj_matmul(sj_mul(sj_op("aten._safe_softmax", scores, -1), noise), value);
+}
+
 sj_value attend(Move *m) {
     Local local = begin(m);
     sj_value query = local.leaves[0];
@@ -98,12 +111,32 @@ sj_value attend(Move *m) {
     bool shares_heads = !ROLL(4), is_causal = !ROLL(3);
     if (shares_heads) shape.sizes[1] = sj_int(1);
     sj_value key = parameter(&local, shape), value = parameter(&local, shape), mask = sj_none();
-    if (!is_causal && ROLL(2)) {
+    bool has_mask = !is_causal && ROLL(2);
+    if (has_mask) {
         Shape scores = SHAPE(ROLL(3) ? queries : sj_int(1), keys);
         mask = cut_constant(m, scores, ROLL(2) ? SJ_BOOL : local.dtype);
     }
     m->terms = sj_add(sj_add(queries, keys), sj_mul(shape.sizes[3], INPUT_BOUND * INPUT_BOUND));
     m->multiply_adds = sj_mul(sj_numel(query), keys);
-    return finish(&local, sj_op("aten.scaled_dot_product_attention", query, key, value, mask, 0.0, is_causal,
-                                sj_named("enable_gqa", shares_heads)));
+    if (shares_heads || is_causal || ROLL(2))
+        return finish(&local, sj_op("aten.scaled_dot_product_attention", query, key, value, mask, 0.0,
+                                    is_causal, sj_named("enable_gqa", shares_heads)));
+    return finish(&local, attend_with_dropout(&local, query, key, value, mask, has_mask));
+}
+
+// A wide layer and its loss, with none, some or all of the labels ignored.
+sj_value classify(Move *m) {
+    Local local = begin(m);
+    int classes = 17 + ROLL(40), ignored_below = PICK(&m->dice, int, 0, 1, 9, 99);
+    sj_value x = sj_op("aten.slice.Tensor", local.leaves[0], -1, 0, 2),
+             weight = parameter(&local, SHAPE(classes, sj_size(x, -1)));
+    sj_value logits = sj_op("aten.linear", sj_mul(x, 0.125), weight,
+                            ROLL(2) ? parameter(&local, SHAPE(classes)) : sj_none());
+    if (m->rank > 2 && ROLL(2)) logits = sj_op("aten.slice.Tensor", logits, 1, 0, -1);
+    logits = sj_op("aten.reshape", logits, sj_list(-1, classes));
+    sj_value rows = sj_size(logits, 0), labels = sj_detach(indices(m, SHAPE(rows), sj_int(classes)));
+    labels = sj_op("aten.masked_fill.Scalar", sj_to(labels, SJ_I64), sj_lt(labels, ignored_below), -100);
+    m->terms = sj_mul(sj_add(rows, classes), INPUT_BOUND);
+    m->multiply_adds = sj_mul(sj_numel(logits), 2);
+    return finish(&local, sj_op("aten.cross_entropy_loss", logits, labels, sj_none(), 2 * ROLL(2)));
 }

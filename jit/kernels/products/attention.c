@@ -16,17 +16,18 @@
 #include <math.h>
 
 #include "jit/kernels/math.h"
+#include "jit/kernels/pointwise.h"
 #include "jit/kernels/products/product.h"
 #include "jit/kernels/routines.h"
 
 enum { CAUSAL_BLOCK_KEYS = 48, BLOCK_KEYS = 128 };          // causal blocks are smaller, to skip more
 enum { SOFTMAX_CYCLES = 12 };                               // for a vector of scores
 enum { BATCH, HEAD, POSITION, FEATURE, PIECE };             // dimensions
-enum { QUERY, KEY, VALUE, SCALE, GRAD, LOGSUMEXP, OUTPUT }; // inputs; a mask follows the last
+enum { QUERY, KEY, VALUE, SCALE, GRAD, LOGSUMEXP, OUTPUT }; // inputs; then what dropout keeps, and a mask
 
 typedef struct Attention {
     Emitter *e;
-    const MemRef *inputs, *outputs, *mask;
+    const MemRef *inputs, *outputs, *kept, *mask; // the last two may be NULL
     bool is_causal;
     Tile tile;
     SsaType vector;
@@ -35,10 +36,12 @@ typedef struct Attention {
     int64_t block_keys;
     int64_t pitch; // of a block of scores: one panel going forward, and all of them going back
     Ref zero, queries, keys, width, scale;
-    Ref packed_queries, scores, packed_mask, staging;
+    Ref packed_queries, scores, packed_kept, packed_mask, staging;
 
-    Ref batch, head, piece, skips;
+    Ref batch, head, piece;
     Ref first_query, query_count, first_key, key_count;
+    Ref skips, keys_from,
+        keys_below; // whether the block of queries leaves out hidden keys, and which it takes
 } Attention;
 
 static Tile tile_for(const Kernel *kernel, const Target *target) {
@@ -96,7 +99,8 @@ static Ref stride_of(const Attention *a, const MemRef *memref, int dim) {
 static Panel matrix_at(const Attention *a, const MemRef *memref, Ref position, Ref feature) {
     Ref start = emit_base(a->e, &memref->access), index[] = {a->batch, a->head, position, feature, a->piece};
     for (int d = 0; d < COUNT_OF(index); d++)
-        start = ssa_at(start, ssa_mul(index[d], stride_of(a, memref, d)), a->vector.element);
+        start = ssa_at(start, ssa_mul(index[d], stride_of(a, memref, d)),
+                       memory_element(memref->access.buffer->dtype));
     return (Panel){start, stride_of(a, memref, POSITION), stride_of(a, memref, FEATURE)};
 }
 
@@ -169,10 +173,10 @@ static void sum_elements(void *context, Ref feature, Lanes lanes) {
     ssa_set(row->sum, ssa_add(ssa_get(row->sum), x));
 }
 
-// A vector that is finite only if the rows of `memref` from `first` on are.
-static Ref checksum(const Attention *a, const MemRef *memref, Ref first) {
+// A vector that is finite only if these rows of `memref` are.
+static Ref checksum(const Attention *a, const MemRef *memref, Ref first, Ref below) {
     Mutable *total = ssa_mutable(filled(a, 0));
-    SSA_FOR (position, first, emit_sym(a->e, memref->sizes.at[POSITION]), 1) {
+    SSA_FOR (position, first, below, 1) {
         Row row = {a, matrix_at(a, memref, position, a->zero), .sum = ssa_mutable(filled(a, 0))};
         sweep_row(&row, memref->sizes.rank > FEATURE ? a->width : number(a, 1), sum_elements);
         ssa_set(total, ssa_add(ssa_get(total), ssa_get(row.sum)));
@@ -189,10 +193,12 @@ static Ref all_finite(Ref vector) {
 static Attention begin_attention(Emitter *e, int operands) {
     const Statement *statement = e->kernel->statements.items[0];
     const MemRef *inputs = statement->inputs.items;
+    bool drops = statement->node->args.count > operands + 2;
     Attention a = {e,
                    inputs,
                    statement->outputs.items,
-                   statement->inputs.count > operands ? &inputs[operands] : NULL,
+                   drops ? &inputs[operands] : NULL,
+                   statement->inputs.count > operands + drops ? &inputs[operands + drops] : NULL,
                    value_is(LAST(statement->node->args), true),
                    tile_for(e->kernel, e->target)};
     e->f->is_hot = true;
@@ -212,6 +218,7 @@ static Attention begin_attention(Emitter *e, int operands) {
     a.packed_queries = reserve(&a, a.room, BLOCK_QUERIES);
     a.scores = reserve(&a, a.block_keys, a.pitch);
     a.staging = reserve(&a, MAX(a.block_keys, a.columns), a.columns);
+    if (a.kept) a.packed_kept = reserve(&a, a.block_keys, a.columns);
     if (a.mask) a.packed_mask = reserve(&a, a.block_keys, a.columns);
     return a;
 }
@@ -222,22 +229,77 @@ static void enter_head(Attention *a, Ref index) {
     a->head = ssa_rem(index, heads);
 }
 
-static void enter_queries(Attention *a, Ref first) {
+// For each lane, the first key that the mask lets some query of the block see, and the one after the last.
+typedef struct Sight {
+    const Attention *a;
+    Mutable *from, *below;
+} Sight;
+
+static void look_at_keys(void *context, Ref key, Lanes lanes) {
+    const Sight *sight = context;
+    const Attention *a = sight->a;
+    Mutable *is_seen = ssa_mutable(ssa_real(a->e->f, (SsaType){I1, lanes.count}, 0));
+    SSA_FOR (query, a->zero, sym_is(a->mask->access.strides.at[POSITION], 0) ? number(a, 1) : a->query_count,
+             1) {
+        Panel row = matrix_at(a, a->mask, ssa_add(a->first_query, query), key);
+        ssa_set(is_seen,
+                ssa_or(ssa_get(is_seen),
+                       ssa_ne(read_lanes(row.start, a->tile.dtype, lanes, row.along, NULL), -HUGE_VAL)));
+    }
+    Ref places = ssa_add(ssa_lane_index(a->e->f, (SsaType){I64, lanes.count}), key);
+    Ref counts = ssa_and(ssa_get(is_seen), ssa_lt(places, a->keys));
+    ssa_set(sight->from, ssa_select(counts, ssa_min(ssa_get(sight->from), places), ssa_get(sight->from)));
+    ssa_set(sight->below, ssa_select(counts, ssa_add(places, 1), ssa_get(sight->below)));
+}
+
+// Narrows the range of keys to those that causality and the mask let some query of the block see.
+static void find_seen_keys(Attention *a) {
+    if (a->is_causal) a->keys_below = ssa_min(a->keys, ssa_add(a->first_query, a->query_count));
+    if (!a->mask) return;
+    int lanes = a->tile.lanes;
+    Sight sight = {a, ssa_mutable(ssa_splat(a->keys, lanes)), ssa_mutable(ssa_splat(a->zero, lanes))};
+    SSA_FOR (key, a->zero, a->keys_below, lanes)
+        look_at_keys(&sight, key, (Lanes){lanes, part_length(a->keys, key, lanes)});
+    a->keys_below =
+        ssa_min(a->keys_below, fold_lanes(ssa_get(sight.below), op_named("aten.maximum"), SJ_I64));
+    a->keys_from = ssa_min(a->keys_below, fold_lanes(ssa_get(sight.from), op_named("aten.minimum"), SJ_I64));
+}
+
+// Whether all that the hidden keys' weights of 0 would meet is finite. `inputs` is the number of the
+// kernel's.
+static Ref may_skip(const Attention *a, int inputs) {
+    Ref later = a->is_causal ? ssa_min(a->first_query, a->keys_below) : a->keys_below, sum = a->scale;
+    for (int input = QUERY; input < inputs; input++) {
+        const MemRef *memref = &a->inputs[input];
+        if (input == KEY || input == VALUE)
+            sum = ssa_add(sum, ssa_add(checksum(a, memref, a->zero, a->keys_from),
+                                       checksum(a, memref, later, a->keys)));
+        else if (input != SCALE)
+            sum = ssa_add(sum, checksum(a, memref, a->first_query, ssa_add(a->first_query, a->query_count)));
+    }
+    return all_finite(sum);
+}
+
+static void enter_queries(Attention *a, Ref first, int inputs) {
     a->first_query = first;
     a->query_count = part_length(a->queries, first, BLOCK_QUERIES);
     pack_queries(a, &a->inputs[QUERY], a->width, a->packed_queries, a->room);
-}
-
-static Ref keys_seen(const Attention *a) {
-    if (!a->is_causal) return a->keys;
-    return ssa_select(a->skips, ssa_min(a->keys, ssa_add(a->first_query, a->query_count)), a->keys);
+    a->keys_from = a->zero, a->keys_below = a->keys;
+    if (!a->is_causal && !a->mask) return;
+    find_seen_keys(a);
+    Mutable *skips = ssa_mutable(ssa_ne(a->zero, 0));
+    SSA_IF (ssa_lt(ssa_sub(a->keys_below, a->keys_from), ssa_add(a->keys, (int)a->is_causal)))
+        ssa_set(skips, may_skip(a, inputs));
+    a->skips = ssa_get(skips);
+    a->keys_from = ssa_select(a->skips, a->keys_from, 0);
+    a->keys_below = ssa_select(a->skips, a->keys_below, a->keys);
 }
 
 // Moves to the block of keys that starts at `first`. Returns the first panel of queries that sees any of
 // them.
 static Ref enter_keys(Attention *a, Ref first) {
     a->first_key = first;
-    a->key_count = part_length(keys_seen(a), first, a->block_keys);
+    a->key_count = part_length(a->keys_below, first, a->block_keys);
     if (!a->is_causal) return a->zero;
     return ssa_select(a->skips, ssa_and(ssa_max(ssa_sub(first, a->first_query), 0), -a->columns), 0);
 }
@@ -264,11 +326,22 @@ static void sum_over_keys(const Attention *a, const MemRef *memref, Ref block, R
                                             a->width, a->key_count, number(a, 1)});
 }
 
+// The block's part of a tensor of the scores' sizes, a query to a lane.
+static void pack_like_scores(const Attention *a, const MemRef *memref, Ref panel, Ref to) {
+    emit_pack(a->tile, memref->access.buffer->dtype,
+              matrix_at(a, memref, ssa_add(a->first_query, panel), a->first_key),
+              part_length(a->query_count, panel, a->columns), a->key_count, to, number(a, a->columns));
+}
+
 static void prepare_scores(const Attention *a, Ref panel) {
     multiply_keys(a, &a->inputs[KEY], a->packed_queries, panel, a->scores);
-    if (a->mask)
-        pack(a, matrix_at(a, a->mask, ssa_add(a->first_query, panel), a->first_key),
-             part_length(a->query_count, panel, a->columns), a->key_count, a->packed_mask);
+    if (a->kept) pack_like_scores(a, a->kept, panel, a->packed_kept);
+    if (a->mask) pack_like_scores(a, a->mask, panel, a->packed_mask);
+}
+
+// `x`, or 0 where dropout drops this key's weight.
+static Ref if_kept(const Attention *a, Ref x, Ref key, Ref lane) {
+    return a->kept ? ssa_mul(x, load(a, cell(a, a->packed_kept, key, a->columns, lane))) : x;
 }
 
 // Of one key of the block, for the vector of queries that starts at `lane` of a prepared panel.
@@ -316,12 +389,18 @@ static void advance_softmax(const Attention *a, const Softmax *softmax, Ref pane
     SSA_FOR (key, a->zero, a->key_count, 1) {
         Ref place = score_at(a, a->scores, key, panel, lane);
         Ref weight = math_exp(ssa_sub(load(a, place), shift));
-        ssa_store(weight, place, NULL);
+        ssa_store(if_kept(a, weight, key, lane), place, NULL);
         ssa_set(total, ssa_add(ssa_get(total), weight));
     }
     ssa_store(ssa_get(peak), peaks, NULL);
     ssa_store(ssa_fma(load(a, totals), decay, ssa_get(total)), totals, NULL);
     scale_sums(a, softmax, panel, lane, decay);
+}
+
+static void write_per_query(const Attention *a, const MemRef *memref, Ref query, Ref values) {
+    Panel to = matrix_at(a, memref, ssa_add(a->first_query, query), a->zero);
+    write_lanes(values, to.start, a->tile.dtype,
+                (Lanes){a->tile.lanes, part_length(a->query_count, query, a->tile.lanes)}, to.across);
 }
 
 static void finish_softmax(const Attention *a, const Softmax *softmax) {
@@ -331,10 +410,10 @@ static void finish_softmax(const Attention *a, const Softmax *softmax) {
         total = ssa_select(ssa_eq(total, 0), 1, total);
         scale_sums(a, softmax, ssa_and(query, -a->columns), ssa_and(query, a->columns - 1),
                    ssa_div(1, total));
-        Panel logsumexp = matrix_at(a, &a->outputs[1], ssa_add(a->first_query, query), a->zero);
-        write_lanes(ssa_add(peak, math_log(total)), logsumexp.start, a->tile.dtype,
-                    (Lanes){a->tile.lanes, part_length(a->query_count, query, a->tile.lanes)},
-                    logsumexp.across);
+        Ref logsumexp = ssa_add(peak, math_log(total));
+        write_per_query(a, &a->outputs[1], query, logsumexp);
+        if (a->kept)
+            write_per_query(a, &a->outputs[2], query, ssa_mul(total, math_exp(ssa_sub(peak, logsumexp))));
     }
     unpack_queries(a, softmax->sums, &a->outputs[0]);
 }
@@ -351,12 +430,11 @@ static void generate_forward(Emitter *e) {
         Ref turn = ssa_rem(item, blocks), half = ssa_lshr(turn, 1);
         Ref block = ssa_select(ssa_eq(ssa_and(turn, 1), 0), half, ssa_sub(ssa_sub(blocks, 1), half));
         enter_head(a, ssa_div(item, blocks));
-        enter_queries(a, ssa_mul(block, BLOCK_QUERIES));
-        if (a->is_causal) a->skips = all_finite(checksum(a, &a->inputs[VALUE], a->first_query));
+        enter_queries(a, ssa_mul(block, BLOCK_QUERIES), GRAD);
         fill(a, softmax.peaks, a->query_count, -HUGE_VAL);
         fill(a, softmax.totals, a->query_count, 0);
         clear_panels(a, softmax.sums);
-        SSA_FOR (key, a->zero, keys_seen(a), a->block_keys) {
+        SSA_FOR (key, a->keys_from, a->keys_below, a->block_keys) {
             Ref first_panel = enter_keys(a, key);
             SSA_FOR (panel, first_panel, a->query_count, a->columns) {
                 prepare_scores(a, panel);
@@ -411,8 +489,9 @@ static void through_softmax(const Attention *a, const Slopes *slopes, Ref panel,
     SSA_FOR (key, a->zero, a->key_count, 1) {
         Ref weight = math_exp(ssa_sub(score(a, key, panel, lane), logsumexp));
         Ref slope = score_at(a, slopes->of_scores, key, panel, lane);
-        ssa_store(weight, score_at(a, a->scores, key, panel, lane), NULL);
-        ssa_store(ssa_mul(ssa_mul(weight, ssa_sub(load(a, slope), drift)), a->scale), slope, NULL);
+        ssa_store(if_kept(a, weight, key, lane), score_at(a, a->scores, key, panel, lane), NULL);
+        ssa_store(ssa_mul(ssa_mul(weight, ssa_sub(if_kept(a, load(a, slope), key, lane), drift)), a->scale),
+                  slope, NULL);
     }
 }
 
@@ -442,7 +521,7 @@ static void differentiate_queries(Attention *a, const Slopes *slopes) {
     pack_features(a, &a->inputs[QUERY], slopes->query_rows);
     pack_features(a, &a->inputs[GRAD], slopes->grad_rows);
     clear_panels(a, slopes->of_queries);
-    SSA_FOR (key, a->zero, keys_seen(a), a->block_keys) {
+    SSA_FOR (key, a->keys_from, a->keys_below, a->block_keys) {
         Ref first_panel = enter_keys(a, key);
         SSA_FOR (panel, first_panel, a->query_count, a->columns) {
             prepare_scores(a, panel);
@@ -455,13 +534,6 @@ static void differentiate_queries(Attention *a, const Slopes *slopes) {
         sum_over_queries(a, a->scores, first_panel, slopes->grad_rows, &a->outputs[VALUE]);
     }
     unpack_queries(a, slopes->of_queries, &a->outputs[QUERY]);
-}
-
-static Ref head_is_finite(const Attention *a) {
-    Ref sum = a->scale;
-    for (int input = QUERY; input <= OUTPUT; input++)
-        if (input != SCALE) sum = ssa_add(sum, checksum(a, &a->inputs[input], a->zero));
-    return all_finite(sum);
 }
 
 static int64_t pieces_of(const Kernel *kernel) {
@@ -482,13 +554,12 @@ static void generate_backward(Emitter *e) {
     SSA_FOR (item, e->begin, e->end, 1) {
         enter_head(a, ssa_div(item, pieces));
         a->piece = ssa_rem(item, pieces);
-        if (a->is_causal) a->skips = head_is_finite(a);
         SSA_FOR (key, a->zero, a->keys, 1)
             for (int output = KEY; output <= VALUE; output++)
                 sweep_row(&(Row){a, matrix_at(a, &a->outputs[output], key, a->zero)}, a->width,
                           write_elements);
         SSA_FOR (query, ssa_mul(a->piece, BLOCK_QUERIES), a->queries, pieces * BLOCK_QUERIES) {
-            enter_queries(a, query);
+            enter_queries(a, query, OUTPUT + 1);
             differentiate_queries(a, &slopes);
         }
     }

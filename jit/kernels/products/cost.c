@@ -23,7 +23,7 @@ static double arithmetic_cycles(const Schedule *s) {
     int64_t rows = expected(s->left.size), columns = expected(s->right.size),
             depth = expected(product_terms(&s->product));
     int64_t slabs = ceil_div(depth, s->slab), slab = ceil_div(depth, slabs),
-            rest = s->tile.kind == &outer_tiles ? columns % tile_width(s->tile) : 0;
+            rest = s->tile.kind != &dot_tiles ? columns % tile_width(s->tile) : 0;
     double cycles = (double)slabs * (multiplying_cycles(s->tile, rows, columns - rest, slab) +
                                      multiplying_cycles(last_tile(s), rows, rest, slab));
     if (s->transposes_sums)

@@ -2,16 +2,22 @@
 #include "jit/kernels/products/product.h"
 #include "jit/kernels/routines.h"
 
-const Sym *stride_in(const MemRef *memref, int dim) {
-    const Sym *size = memref->sizes.at[dim];
-    return sym_is(size, 1) ? sym_int(size->table, 0) : memref->access.strides.at[dim];
+const Sym *element_stride(const Product *p, const MemRef *operand, int dim) {
+    const Sym *stride = operand->access.strides.at[dim];
+    return p->is_gathered && operand->sizes.rank > p->result->sizes.rank
+               ? sym_floor_div(stride, sym_int(stride->table, 2))
+               : stride;
+}
+
+static const Sym *step_in(const Product *p, const MemRef *operand, int dim) {
+    return sym_is(operand->sizes.at[dim], 1) ? sym_int(p->pieces->table, 0) : element_stride(p, operand, dim);
 }
 
 static void span_add(Span *span, const Product *p, int dim, const Sym *size) {
     span->dims.at[span->dims.rank++] = dim;
     dims_push(&span->sizes, size);
-    dims_push(&span->a_strides, stride_in(p->a, dim));
-    dims_push(&span->b_strides, stride_in(p->b, dim));
+    dims_push(&span->a_strides, step_in(p, p->a, dim));
+    dims_push(&span->b_strides, step_in(p, p->b, dim));
 }
 
 const Sym *span_count(const Product *p, const Span *span) {
@@ -73,7 +79,7 @@ Product describe_contraction(const MemRef *a, const MemRef *b, const MemRef *res
     Product p = {a,
                  b,
                  result,
-                 a->access.buffer->dtype,
+                 a->sizes.rank > result->sizes.rank ? SJ_I32 : a->access.buffer->dtype,
                  .column = last_dim_of(result),
                  .pieces = sym_int(a->access.offset->table, 1),
                  .is_gathered = true};
@@ -109,6 +115,10 @@ bool contraction_vectorizes(const MemRef *a, const MemRef *b, const MemRef *resu
     int column = last_dim_of(result);
     return column >= 0 && !sym_is(b->sizes.at[column], 1) &&
            (sym_is(a->sizes.at[column], 1) || sym_is(a->access.strides.at[column], 1));
+}
+
+bool contraction_suits_pairs(const MemRef *a, const MemRef *b, const MemRef *result) {
+    return contraction_vectorizes(a, b, result) && sym_is(a->sizes.at[last_dim_of(result)], 1);
 }
 
 ContractionSize contraction_size(const MemRef *a, const MemRef *b, const MemRef *result,
@@ -179,7 +189,7 @@ static int loop_of_matrices(const Statement *statement, int memref, int dim) {
 static int loop_of_contraction(const Statement *statement, int memref, int dim) {
     const MemRef *inputs = statement->inputs.items;
     Product p = describe_contraction(&inputs[0], &inputs[1], statement->outputs.items);
-    return dim == p.column || !sym_is(p.pieces, 1) ? -1 : dim;
+    return dim == p.column || dim == statement->sizes.rank || !sym_is(p.pieces, 1) ? -1 : dim;
 }
 
 const Routine product_routine = {"product",        true,           plan_matrices,

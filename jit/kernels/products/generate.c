@@ -31,9 +31,8 @@ static void multiply_panel(const Block *b, const Strip *strip, Tile tile, Panel 
     if (tile.kind == &dot_tiles) m.columns = ssa_sub(b->columns.count, column);
     if (s->left.source == IN_PANELS && s->left_panel == tile.rows) m.a_pitch = number(b, b->left.panel_pitch);
     if (s->left.source == GATHERED) m.gather = (Gather){b->row_offsets, b->run_offsets, b->slab.runs.count};
-    if (s->product.is_lanewise) {
+    if (tile.kind == &lanewise_tiles) {
         m.a.start = ssa_at(m.a.start, ssa_add(b->columns.first, column), b->element);
-        m.gather.is_lanewise = true;
         m.columns = columns;
     }
     emit_multiply(tile, m);
@@ -149,6 +148,7 @@ static void multiply_runs(Block *b) {
             (Slab){part_of((Interval){b->zero, runs}, ssa_mul(ssa_div(slab, segments), together), together),
                    part_of((Interval){b->zero, depth}, ssa_mul(ssa_rem(slab, segments), segment), segment),
                    accumulates, is_last, ssa_and(is_last, ssa_not(accumulates))};
+        if (segments == b->one) b->slab.steps = (Interval){b->zero, depth};
         b->slab.runs.count = ssa_select(ssa_lt(slab, end), b->slab.runs.count, 0);
         multiply_slab(b);
     }

@@ -45,7 +45,7 @@ static double cycles(Tile tile, int64_t rows, int64_t depth) {
 typedef struct Body {
     Tile tile;
     Panel a, b;
-    Ref a_pitch, c, c_pitch, rows, columns, depth, accumulates;
+    Ref a_pitch, c, c_pitch, rows, depth, accumulates;
     Gather gather;
     bool is_unrolled;
     bool is_padded; // `a` has whole tiles of rows
@@ -55,19 +55,17 @@ typedef Mutable *Sums[MOST_TILE_ROWS][MOST_TILE_VECTORS];
 
 static void multiply_step(const Body *m, Sums sums, const Ref *a_rows, Ref b_row) {
     Tile tile = m->tile;
-    Element element = tile_steps(tile) > 1 ? I32 : register_element(tile.dtype);
+    bool takes_pairs = tile.operand_dtype != tile.dtype;
+    Element element = takes_pairs ? I32 : register_element(tile.dtype);
     SsaType vector = {element, tile.lanes};
-    Ref columns = m->columns;
     // Wider rows take long enough for the processor to fetch ahead by itself.
     if (m->is_unrolled && tile_width(tile) * element_bytes(element) == CACHE_LINE)
         ssa_prefetch(ssa_at(b_row, STEPS_AHEAD * CACHE_LINE, I8));
     for (int r = 0; r < tile.rows; r++) {
         for (int v = 0, first = 0; v < tile.vectors; v++, first += tile.lanes) {
-            Ref mask = lanes_mask((Lanes){tile.lanes, columns ? ssa_sub(columns, first) : NULL});
-            Ref a = m->gather.is_lanewise ? ssa_read(vector, ssa_at(a_rows[r], first, element), mask)
-                                          : ssa_read(scalar_of(element), a_rows[r], NULL);
+            Ref a = ssa_read(scalar_of(element), a_rows[r], NULL);
             Ref b = ssa_read(vector, ssa_at(b_row, first, element), NULL), sum = ssa_get(sums[r][v]);
-            ssa_set(sums[r][v], tile_steps(tile) > 1 ? ssa_dot(a, b, sum) : ssa_fma(a, b, sum));
+            ssa_set(sums[r][v], takes_pairs ? ssa_dot(a, b, sum) : ssa_fma(a, b, sum));
         }
     }
 }
@@ -200,18 +198,17 @@ static const Function *multiply_function(Function *caller, Tile tile, Panel a, P
 }
 
 static const Function *gathering_function(Function *caller, Tile tile, const Multiplication *call) {
-    bool is_lanewise = call->gather.is_lanewise;
     Module *module = caller->module;
-    bool unrolls = gains_by_unrolling(tile) && !is_lanewise && call->a.along == ssa_index(caller, 1) &&
+    bool unrolls = gains_by_unrolling(tile) && call->a.along == ssa_index(caller, 1) &&
                    call->b.along == ssa_index(caller, tile_width(tile));
-    const char *kind = call->columns ? "masked" : is_lanewise ? "lanewise" : unrolls ? "runs" : "gathered";
-    const char *name = format(module->arena, "multiply_%s_%s_%dx%d", kind, sj_dtype_name(tile.dtype),
+    const char *name = format(module->arena, "multiply_%s_%s_%dx%d", unrolls ? "runs" : "gathered",
+                              tile.operand_dtype != tile.dtype ? "pairs" : sj_dtype_name(tile.dtype),
                               tile.rows, tile_width(tile));
     const Function *known = function_named(module, name);
     if (known) return known;
     Function *f = function_begin(module, name, VOID);
     f->is_hot = true;
-    Body m = {tile, .gather.is_lanewise = is_lanewise};
+    Body m = {tile};
     Ref *parameters[] = {&m.a.start,
                          &m.b.start,
                          &m.c,
@@ -223,10 +220,8 @@ static const Function *gathering_function(Function *caller, Tile tile, const Mul
                          &m.depth,
                          &m.accumulates,
                          &m.c_pitch,
-                         &m.b.along,
-                         &m.columns};
+                         &m.b.along};
     for (int i = 0; i < COUNT_OF(parameters); i++) *parameters[i] = ssa_parameter(f, i < 5 ? PTR : I64);
-    if (!call->columns) m.columns = NULL;
     if (unrolls)
         m.is_unrolled = true, m.a.along = ssa_index(f, 1), m.b.along = ssa_index(f, tile_width(tile));
     SSA_FOR (row, ssa_index(f, 0), m.rows, tile.rows) {
@@ -245,7 +240,7 @@ static void emit(Tile tile, Multiplication m) {
     if (m.gather.runs)
         ssa_call(gathering_function(f, tile, &m), m.a.start, m.b.start, m.c, m.gather.row_offsets,
                  m.gather.run_offsets, m.gather.runs, m.a.along, m.rows, m.depth, accumulates, m.c_pitch,
-                 m.b.along, m.columns ? m.columns : ssa_index(f, 0));
+                 m.b.along);
     else
         ssa_call(multiply_function(f, tile, m.a, m.b), m.a.start, m.b.start, m.c, m.a.across, m.a.along,
                  m.b.along, m.a_pitch ? m.a_pitch : ssa_mul(m.a.across, tile.rows), m.c_pitch, m.rows,

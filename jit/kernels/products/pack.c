@@ -43,9 +43,15 @@ static Ref read_stored(const Packing *p, Place place, Ref k) {
     return ssa_build(scalars, place.lanes);
 }
 
+// Bools become numbers.
+static Ref for_tile(const Packing *p, Ref stored) {
+    Ref value = decode(stored, p->dtype);
+    return p->dtype == SJ_BOOL ? convert(value, SJ_BOOL, p->tile.dtype) : value;
+}
+
 // Here and below, k is a step of the tile's depth.
 static Ref fetch(const Packing *p, Place place, Ref k) {
-    if (tile_steps(p->tile) == 1) return decode(read_stored(p, place, k), p->dtype);
+    if (tile_steps(p->tile) == 1) return for_tile(p, read_stored(p, place, k));
     Ref first = ssa_add(k, k), second = ssa_min(ssa_add(first, 1), ssa_sub(p->depth, 1));
     Ref high = ssa_shl(ssa_widen(read_stored(p, place, second), I32), 16);
     Ref exists = ssa_convert(ssa_sub(first, second), I32); // all ones, or 0
@@ -59,7 +65,7 @@ static bool moves_pairs(const Packing *p) {
 
 static Ref fetch_along(const Packing *p, Ref row, Ref k, int steps) {
     if (moves_pairs(p)) return ssa_read((SsaType){I32, steps}, source_at(p, row, ssa_add(k, k)), NULL);
-    return decode(ssa_read((SsaType){memory_element(p->dtype), steps}, source_at(p, row, k), NULL), p->dtype);
+    return for_tile(p, ssa_read((SsaType){memory_element(p->dtype), steps}, source_at(p, row, k), NULL));
 }
 
 static Ref panel_count(const Packing *p) {
@@ -164,12 +170,12 @@ static void pack_by_rows(const Packing *p, Ref panel, bool is_contiguous) {
 
 static const Function *pack_function(Module *module, Packing p, Contiguity contiguity) {
     static const char *const names[] = {[ACROSS] = "pack", [ALONG] = "transpose", [NEITHER] = "gather"};
-    const char *name = format(module->arena, "%s%s_%s_%dx%d_by_%d", names[contiguity],
+    const char *name = format(module->arena, "%s%s_%s_%dx%d%s_by_%d", names[contiguity],
                               p.from.across_list  ? "_rows"
                               : p.from.along_list ? "_steps"
                                                   : "",
                               tile_steps(p.tile) > 1 ? "pairs" : sj_dtype_name(p.dtype), p.tile.vectors,
-                              p.tile.lanes, p.step);
+                              p.tile.lanes, sj_dtype_name(p.tile.dtype), p.step);
     const Function *known = function_named(module, name);
     if (known) return known;
     Function *f = function_begin(module, name, VOID);

@@ -18,7 +18,7 @@ typedef struct Span {
 // result[batch, rows, groups, column] = the sum over runs and depth of a * b.
 typedef struct Product {
     const MemRef *a, *b, *result;
-    sj_dtype dtype;           // of a and b
+    sj_dtype dtype;           // of a and b; i32 for a contraction's pairs of bf16
     Span batch, rows, groups; // a matrix product has one dimension of rows, and no groups
     int column;               // a dimension of the result
 
@@ -106,8 +106,8 @@ const Sym *span_count(const Product *p, const Span *span);
 const Sym *span_inner_count(const Product *p, const Span *span);
 // The number of terms in each sum.
 const Sym *product_terms(const Product *p);
-// A memref's stride along `dim`, or 0 if it is broadcast there.
-const Sym *stride_in(const MemRef *memref, int dim);
+// An operand's stride along `dim`, in elements of the product's dtype.
+const Sym *element_stride(const Product *p, const MemRef *operand, int dim);
 
 // schedule.c
 

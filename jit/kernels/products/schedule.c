@@ -164,13 +164,19 @@ static void arrange_matrices(Schedule *s, const Target *target, const TileKind *
 // A narrower tile is taken if it leaves clearly fewer lanes idle.
 static Tile gathering_tile(const Schedule *s, const Target *target) {
     int64_t rows = hint(s->left.size), columns = hint(s->right.size);
-    Tile best = outer_tiles.fit(target, s->product.dtype, INT32_MAX, columns);
+    sj_dtype dtype = s->product.result->access.buffer->dtype;
+    const Dims *lines = &s->product.rows.sizes;
+    if (s->product.is_lanewise)
+        return lanewise_tiles.fit(target, dtype, lines->rank ? expected(lines->at[lines->rank - 1]) : 1,
+                                  columns);
+    Tile best = outer_tiles.fit(target, dtype, INT32_MAX, columns);
     for (int vectors = best.vectors - 1; vectors >= 2; vectors--) {
         int64_t width = (int64_t)vectors * best.lanes;
         if (8 * round_up(columns, width) < 7 * round_up(columns, tile_width(best)))
-            best = outer_tiles.fit(target, s->product.dtype, INT32_MAX, width);
+            best = outer_tiles.fit(target, dtype, INT32_MAX, width);
     }
     if (sym_is_constant(s->left.size) && rows > 0) best.rows = (int)ceil_div(rows, ceil_div(rows, best.rows));
+    best.operand_dtype = s->product.dtype;
     return best;
 }
 
@@ -184,7 +190,7 @@ static bool has_panels_in_place(const Schedule *s) {
         length = sym_mul(length, p->runs.sizes.at[i]);
     }
     int width = tile_width(s->tile);
-    return is_multiple(s->right.size, width) && sym_is(s->right.across, 1) && p->dtype == s->tile.dtype &&
+    return is_multiple(s->right.size, width) && sym_is(s->right.across, 1) &&
            hint(p->b_along) <= (int64_t)(tile_is_wide(s->tile) ? NEAR_PANELS : 1) * width;
 }
 
@@ -211,13 +217,13 @@ static Schedule arranged(const Product *p, const Target *target, bool by_rows, c
     Side a = {p->a,
               row,
               span_count(p, &p->rows),
-              row < 0 ? NULL : p->a->access.strides.at[row],
+              row < 0 ? NULL : element_stride(p, p->a, row),
               p->a_along,
               .is_listed = p->listed == LISTED_ROWS};
     Side b = {p->b,
               p->column,
               p->result->sizes.at[p->column],
-              p->b->access.strides.at[p->column],
+              element_stride(p, p->b, p->column),
               p->b_along,
               p->is_b_packed ? PREPACKED : IN_PLACE};
     Schedule s = {*p, .left = is_swapped ? b : a, .right = is_swapped ? a : b, .is_swapped = is_swapped,

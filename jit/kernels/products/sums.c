@@ -68,8 +68,7 @@ static Sweep sweep_of(const Block *b, Ref count) {
     Sweep sweep = sweep_for(b->at.e, b->at.vector_loop);
     sweep.is_exact &= b->at.vector_loop == s->product.column;
     // Only whole panels of sums have room for more than a vector.
-    if (!sweep.is_exact || s->sweeps_left || s->tile.kind != &outer_tiles ||
-        tile_width(s->tile) % sweep.lanes)
+    if (!sweep.is_exact || s->sweeps_left || s->tile.kind == &dot_tiles || tile_width(s->tile) % sweep.lanes)
         sweep.lanes = MIN(sweep.lanes, s->tile.lanes);
     sweep.from = b->zero;
     sweep.below = count;

@@ -15,7 +15,7 @@ typedef struct Tile {
     sj_dtype dtype; // of the sums
     // The dtype of the operands. If it is narrower than that of the sums, one element holds several steps of
     // depth, such as a pair of bf16, and depth and strides are counted in such elements. Packing makes them,
-    // and pads the last with zeros.
+    // and pads the last with zeros. If it is i32 and the sums are f32, each element is such a pair already.
     sj_dtype operand_dtype;
     int rows, vectors, lanes;
     bool unrolls; // it has enough work to repay compiling a longer loop
@@ -37,7 +37,6 @@ static inline Ref listed(Ref list, Ref index) {
 // Two lists of i64 offsets, which say where a left operand's rows and its runs of depth start.
 typedef struct Gather {
     Ref row_offsets, run_offsets, runs;
-    bool is_lanewise; // the operand has an element for each column, not one for all
 } Gather;
 
 // c[rows, a tile's width] = (c if `accumulates`, else 0) + a[rows, depth] * b[depth, a tile's width]
@@ -67,6 +66,8 @@ extern const TileKind outer_tiles;
 // dot.c: a lane to a step of depth and a vector to a column, for columns too few to fill the lanes. Both
 // operands are contiguous in depth, and `c` has room for a whole tile.
 extern const TileKind dot_tiles;
+// lanewise.c: a lane to a column, and a gathered `a` that has an element for each column.
+extern const TileKind lanewise_tiles;
 
 enum {
     MOST_TILE_ROWS = 8, // each needs a pointer in a register, and some architectures have only 16

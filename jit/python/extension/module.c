@@ -3,6 +3,8 @@
 
 #include <malloc.h>
 
+#include "jit/runtime/workspaces.h"
+
 Shared shared;
 
 PyObject *raise_failure(sj_status status) {
@@ -88,6 +90,14 @@ static PyObject *trim_heap(PyObject *module, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
+static PyObject *use_huge_pages(PyObject *module, PyObject *args) {
+    unsigned long long address;
+    Py_ssize_t bytes;
+    if (!PyArg_ParseTuple(args, "Kn", &address, &bytes)) return NULL;
+    advise_huge_pages((char *)(uintptr_t)address, (size_t)bytes); // NOLINT(performance-no-int-to-ptr)
+    Py_RETURN_NONE;
+}
+
 static PyObject *totals(PyObject *module, PyObject *unused) {
     return Py_BuildValue("Ld", (long long)shared.compiles, shared.compile_seconds);
 }
@@ -117,6 +127,7 @@ static PyMethodDef functions[] = {
     {"optimizers", list_optimizers, METH_NOARGS},
     {"draw_mask", draw_mask, METH_VARARGS},
     {"trim_heap", trim_heap, METH_NOARGS},
+    {"use_huge_pages", use_huge_pages, METH_VARARGS},
     {"evictions", evictions, METH_NOARGS},
     {"totals", totals, METH_NOARGS},
     {0},

@@ -62,6 +62,9 @@ def draw_mask(state: torch.Tensor, mask: torch.Tensor, p: float, /) -> None:
 def trim_heap() -> None:
     """Gives the free pages of the heap back to the system."""
 
+def use_huge_pages(address: int, size: int, /) -> None:
+    """Asks the system to back this memory with huge pages when it is first written."""
+
 def totals() -> tuple[int, float]:
     """The number of compiles, and their seconds."""
 

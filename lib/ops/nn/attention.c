@@ -11,6 +11,7 @@
 typedef struct Attention {
     Value query, key, value, mask, scale;
     bool is_causal;
+    Value kept; // the weights that dropout keeps; may be None
 } Attention;
 
 static Value transposed(Trace *t, Value x) {
@@ -72,15 +73,20 @@ static Attention read_attention(Trace *t, const Value *operands, Value mask, Val
                        value_is(is_causal, true)};
 }
 
+static Value is_past(Trace *t, const Sym *queries, const Sym *keys) {
+    return Le(positions(t, keys, 1, 2), positions(t, queries, 0, 2));
+}
+
+static Value survivors(Trace *t, const Attention *attention, Value x) {
+    return is_none(attention->kept) ? x : Mul(x, attention->kept);
+}
+
 static Value scores_of(Trace *t, const Attention *attention) {
     Value scores = Mul(product(t, attention->query, transposed(t, attention->key)), attention->scale);
     Dims sizes = sizes_of(scores);
-    int row = sizes.rank - 2, column = sizes.rank - 1;
     if (!is_none(attention->mask)) scores = Add(scores, Expand(attention->mask, sizes));
     if (!attention->is_causal) return scores;
-    Value is_past =
-        Le(positions(t, sizes.at[column], column, sizes.rank), positions(t, sizes.at[row], row, sizes.rank));
-    return Where(is_past, scores, -HUGE_VAL);
+    return Where(is_past(t, sizes.at[sizes.rank - 2], sizes.at[sizes.rank - 1]), scores, -HUGE_VAL);
 }
 
 // `options` are the dropout, is_causal, the mask and the scale.
@@ -117,12 +123,13 @@ static Value as_column(Trace *t, Value x) {
 
 static Slopes slopes_of(Trace *t, const Attention *attention, Value grad, Value logsumexp, Value output) {
     Value weights = Exp(Sub(scores_of(t, attention), as_column(t, logsumexp)));
-    Value of_weights = product(t, grad, transposed(t, attention->value));
+    Value of_weights = survivors(t, attention, product(t, grad, transposed(t, attention->value)));
     // The drift: the mean slope of a query's weights, which softmax takes off each of them.
     Value drift = Sum(Mul(grad, output), 1U << 3);
     // Of a key that has all the weight, that would leave only the rounding of two ways to the same sum.
     Value has_all = Call("aten.logical_and", Eq(weights, 1), Eq(Sum(weights, 1U << 3), 1));
-    return (Slopes){weights, Mul(Where(has_all, 0, weights), Sub(of_weights, drift))};
+    return (Slopes){survivors(t, attention, weights),
+                    Mul(Where(has_all, 0, weights), Sub(of_weights, drift))};
 }
 
 int64_t attention_width_bound(const Sym *width) {
@@ -130,65 +137,98 @@ int64_t attention_width_bound(const Sym *width) {
     return sym_is_constant(width) ? width->hint.integer : round_up(MAX(width->hint.integer, 1), STEP);
 }
 
-// The first `count` arguments are tensors of one dtype, and the mask and is_causal follow them.
-static Attention read_attend(Trace *t, const Value *args, int count) {
-    Value query = args[0], mask = args[count];
+// The first `count` arguments are tensors of one dtype. What dropout keeps may follow them, and the mask and
+// is_causal come last.
+static Attention read_attend(Trace *t, const Op *op, const Value *args, int count) {
+    const Value *last = &args[op->parameter_count - 1];
+    Value query = args[0], mask = last[-1], kept = op->parameter_count > count + 2 ? args[count] : NONE;
     for (int i = 0; i < 4; i++) require_rank(t, args[i], i < 3 ? 4 : 0, i < 3 ? "an operand" : "the scale");
     REQUIRE(dtype_of(query) == SJ_F32 || dtype_of(query) == SJ_F64, SJ_ERROR_DTYPE,
             "expected f32 or f64, got %s", Describe(query));
-    for (int i = 1; i < count + !is_none(mask); i++) require_same_dtype(t, query, args[i]);
+    for (int i = 1; i < count; i++) require_same_dtype(t, query, args[i]);
+    require_same_dtype(t, query, mask);
     Dims sizes = sizes_of(query);
     sizes.at[2] = size_of(args[1], 2);
     require_sizes(t, args[1], sizes, "the key");
     require_sizes(t, args[2], sizes, "the value");
     sym_decide(sym_le(sizes.at[3], Int(attention_width_bound(sizes.at[3]))));
-    return (Attention){query, args[1], args[2], mask, args[3], value_is(args[count + 1], true)};
+    sizes.at[3] = sizes.at[2], sizes.at[2] = size_of(query, 2);
+    require_sizes(t, kept, sizes, "what is kept");
+    REQUIRE(is_none(kept) || dtype_of(kept) == SJ_BOOL, SJ_ERROR_DTYPE, "expected bools, got %s",
+            Describe(kept));
+    return (Attention){query, args[1], args[2], mask, args[3], value_is(*last, true), kept};
 }
 
-static Value attend_in_full(Trace *t, Attention attention) {
+static Value per_query(Trace *t, Value column) {
+    return in_order(t, drop_dims(t, column, 1U << 3), (Order){3, {0, 2, 1}});
+}
+
+static Value attend_in_full(Trace *t, const Op *op, const Value *args) {
     const DimSet keys = 1U << 3;
+    Attention attention = read_attend(t, op, args, 4);
     Value scores = scores_of(t, &attention), peak = Max(Detach(scores), keys), is_blind = Eq(peak, -HUGE_VAL);
     peak = Where(is_blind, 0, peak);
-    Value weights = Exp(Sub(scores, peak)), total = Where(is_blind, 1, Sum(weights, keys));
-    return Tuple(ordered_like(t, Mul(product(t, weights, attention.value), Div(1, total)), attention.query),
-                 in_order(t, drop_dims(t, Add(peak, Log(total)), keys), (Order){3, {0, 2, 1}}));
+    Value weights = Exp(Sub(scores, peak)), total = Where(is_blind, 1, Sum(weights, keys)),
+          logsumexp = Add(peak, Log(total));
+    Value output = Mul(product(t, survivors(t, &attention, weights), attention.value), Div(1, total));
+    Value results = Tuple(ordered_like(t, output, attention.query), per_query(t, logsumexp), NONE);
+    if (is_none(attention.kept)) return Tuple(results.items[0], results.items[1]);
+    results.items[2] = per_query(t, Mul(total, Exp(Sub(peak, logsumexp))));
+    return results;
 }
 
-static Value attend_backward_in_full(Trace *t, Attention attention, Value grad, Value logsumexp,
-                                     Value output) {
-    Slopes slopes = slopes_of(t, &attention, grad, logsumexp, output);
-    Value of_products = Mul(slopes.of_scores, attention.scale);
-    return Tuple(in_order(t, product(t, of_products, attention.key), HEADS_INSIDE),
-                 in_order(t, product(t, transposed(t, of_products), attention.query), HEADS_INSIDE),
-                 in_order(t, product(t, transposed(t, slopes.weights), grad), HEADS_INSIDE));
-}
-
-COMPOSITE(attend,
-          "stepjit::attend(Tensor query, Tensor key, Tensor value, Tensor scale, Tensor? mask, bool "
-          "is_causal) -> (Tensor output, Tensor logsumexp)",
-          .examples = "x[2,2,n,3], x[2,2,n,3], x[2,2,n,3], x[], None, True; x[n,2,2,3]@0132, "
-                      "x[n,2,4,3]@0213, x[n,2,4,3]@3210, x[], x[2,1,4], False; ! x[1,2,2,3], x[1,1,2,3], "
-                      "x[1,1,2,3], x[], None, False") {
-    Attention attention = read_attend(t, args, 4);
-    return attend_in_full(t, attention);
-}
-
-COMPOSITE(
-    attend_backward,
-    "stepjit::attend_backward(Tensor query, Tensor key, Tensor value, Tensor scale, Tensor grad, Tensor "
-    "logsumexp, Tensor output, Tensor? mask, bool is_causal) -> (Tensor, Tensor, Tensor)",
-    .examples = "x[2,2,n,3], x[2,2,n,3], x[2,2,n,3], x[](0.1..0.5), x[2,2,n,3], x[2,2,n](1..3), "
-                "x[2,2,n,3], None, True; x[n,2,2,3]@0132, x[n,2,4,3]@0213, x[n,2,4,3]@3210, "
-                "x[](0.1..0.5), x[n,2,2,3]@3210, x[n,2,2](1..3)@021, x[n,2,2,3]@0213, x[2,4], False") {
-    Attention attention = read_attend(t, args, 7);
+static Value attend_backward_in_full(Trace *t, const Op *op, const Value *args) {
+    Attention attention = read_attend(t, op, args, 7);
     Value grad = args[4];
     Dims sizes = sizes_of(args[0]);
     require_sizes(t, grad, sizes, "the gradient");
     require_sizes(t, args[6], sizes, "the output");
     sizes.rank--;
     require_sizes(t, args[5], sizes, "the logsumexp");
-    return attend_backward_in_full(t, attention, grad, args[5], args[6]);
+    Slopes slopes = slopes_of(t, &attention, grad, args[5], args[6]);
+    Value of_products = Mul(slopes.of_scores, attention.scale);
+    return Tuple(in_order(t, product(t, of_products, attention.key), HEADS_INSIDE),
+                 in_order(t, product(t, transposed(t, of_products), attention.query), HEADS_INSIDE),
+                 in_order(t, product(t, transposed(t, slopes.weights), grad), HEADS_INSIDE));
 }
+
+#define ATTENDS "Tensor query, Tensor key, Tensor value, Tensor scale, "
+#define SAVED "Tensor grad, Tensor logsumexp, Tensor output, "
+
+OPERATOR(attend,
+         "stepjit::attend(" ATTENDS "Tensor? mask, bool is_causal) -> (Tensor output, Tensor logsumexp)",
+         .compose = attend_in_full,
+         .examples = "x[2,2,n,3], x[2,2,n,3], x[2,2,n,3], x[], None, True; x[n,2,2,3]@0132, "
+                     "x[n,2,4,3]@0213, x[n,2,4,3]@3210, x[], x[2,1,4], False; ! x[1,2,2,3], x[1,1,2,3], "
+                     "x[1,1,2,3], x[], None, False");
+
+OPERATOR(attend_backward,
+         "stepjit::attend_backward(" ATTENDS SAVED
+         "Tensor? mask, bool is_causal) -> (Tensor, Tensor, Tensor)",
+         .compose = attend_backward_in_full,
+         .examples = "x[2,2,n,3], x[2,2,n,3], x[2,2,n,3], x[](0.1..0.5), x[2,2,n,3], x[2,2,n](1..3), "
+                     "x[2,2,n,3], None, True; x[n,2,2,3]@0132, x[n,2,4,3]@0213, x[n,2,4,3]@3210, "
+                     "x[](0.1..0.5), x[n,2,2,3]@3210, x[n,2,2](1..3)@021, x[n,2,2,3]@0213, x[2,4], False");
+
+// Only the weights that are `kept` reach the output, and they are not scaled. `mass` is the sum of a query's
+// weights as its logsumexp gives them back. That is 1 unless a huge mask has absorbed the logarithm, and the
+// gradient is to be divided by it.
+OPERATOR(
+    attend_with_dropout,
+    "stepjit::attend_with_dropout(" ATTENDS "Tensor kept, Tensor? mask, bool is_causal) -> (Tensor output, "
+    "Tensor logsumexp, Tensor mass)",
+    .traits = OP_INTERNAL, .compose = attend_in_full,
+    .examples =
+        "const x[2,2,n,3], const x[2,2,5,3], const x[2,2,5,3], const x[], b8[2,2,n,5], const x[5], False");
+
+OPERATOR(attend_with_dropout_backward,
+         "stepjit::attend_with_dropout_backward(" ATTENDS SAVED
+         "Tensor kept, Tensor? mask, bool is_causal) -> "
+         "(Tensor, Tensor, Tensor)",
+         .traits = OP_INTERNAL, .compose = attend_backward_in_full,
+         .examples =
+             "const x[2,2,n,3], const x[2,2,5,3], const x[2,2,5,3], const x[](0.1..0.5), const x[2,2,n,3], "
+             "const x[2,2,n](1..3), const x[2,2,n,3], b8[2,2,n,5], None, False");
 
 GRADIENT(flash_attention_gradient) {
     const Value *args = b->args, *saved = b->result.items, grad = b->grad.items[0];
@@ -267,7 +307,17 @@ COMPOSITE(
                     is_causal, additive_mask(t, args[3], dtype_of(args[0])), scale)
             .items[0];
     Attention attention = read_attention(t, args, args[3], is_causal, scale, is_grouped);
-    Value weights = Call("aten._safe_softmax", scores_of(t, &attention), -1);
+    // As in PyTorch, the scale comes before the product, and causality is one more mask.
+    Value scores = product(t, Mul(attention.query, attention.scale), transposed(t, attention.key)),
+          mask = attention.mask;
+    Dims sizes = sizes_of(scores);
+    if (attention.is_causal) {
+        Value future = additive_mask(t, is_past(t, sizes.at[sizes.rank - 2], sizes.at[sizes.rank - 1]),
+                                     dtype_of(scores));
+        mask = is_none(mask) ? future : Add(mask, future);
+    }
+    if (!is_none(mask)) scores = Add(scores, Expand(mask, sizes));
+    Value weights = Call("aten._safe_softmax", scores, -1);
     if (drops) weights = Call("aten.dropout", weights, dropout, true);
     return Cast(product(t, weights, attention.value), dtype_of(args[0]));
 }

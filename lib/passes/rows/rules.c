@@ -283,7 +283,7 @@ static Read product_read(const Call *c, const Value *operand) {
 }
 
 // Attention. Its arguments are the query, the key, the value and the scale; going back, then the gradient,
-// the logsumexp and the output; and last the mask and is_causal.
+// the logsumexp and the output; then perhaps what dropout keeps; and last the mask and is_causal.
 
 enum { QUERY, KEY, VALUE, SCALE, GRAD, LOGSUMEXP, OUTPUT, FEATURES = 1U << 3 };
 
@@ -302,8 +302,10 @@ static Read attend_read(const Call *c, const Value *operand) {
     const Dims *sizes = dims_of(*operand);
     Dims column = *sizes;
     column.at[3] = sym_int(c->m->symbols, 1);
-    return reading(mask_or(c->m, mask_resize(c->m, c->facts->items[0].need, sizes, sizes, FEATURES),
-                           mask_resize(c->m, c->facts->items[1].need, &column, sizes, 0)));
+    Mask queries = mask_resize(c->m, c->facts->items[0].need, sizes, sizes, FEATURES);
+    for (int i = 1; i < c->node->type->count; i++)
+        queries = mask_or(c->m, queries, mask_resize(c->m, c->facts->items[i].need, &column, sizes, 0));
+    return reading(queries);
 }
 
 // The queries that have a gradient, over their sizes or over those of the logsumexp.
@@ -364,6 +366,8 @@ static const struct Rule {
     {"stepjit.wide_product.default", product_support, product_read},
     {"stepjit.attend.default", NULL, attend_read},
     {"stepjit.attend_backward.default", attend_backward_support, attend_backward_read},
+    {"stepjit.attend_with_dropout.default", NULL, attend_read},
+    {"stepjit.attend_with_dropout_backward.default", attend_backward_support, attend_backward_read},
 };
 
 static struct Rule rule_of(const Table *by_op, const Node *node) {

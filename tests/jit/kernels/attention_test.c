@@ -1,7 +1,8 @@
 #include <math.h>
 
+#include "jit/kernels/routines.h"
 #include "jit/runtime/function.h"
-#include "tests/support/compiled.h"
+#include "tests/support/plans.h"
 
 #define RANDOM(dtype, ...) sj_data_tensor(random_tensor(dtype, -1, 1, SIZES(__VA_ARGS__)))
 #define FLOATS(...) RANDOM(SJ_F32, __VA_ARGS__)
@@ -138,4 +139,58 @@ Test(flash, memory_is_linear_in_the_length) {
     size_t shorter = bytes_needed(512), longer = bytes_needed(2048);
     cr_assert_leq(longer, 4 * shorter);
     cr_assert_lt(longer, sizeof(float) * 2048 * 2048 / 8);
+}
+
+// Padding on either side, a sample of padding alone, and a NaN in a hidden key, which must still spread.
+Test(flash, keys_that_a_mask_hides_from_a_whole_block) {
+    enum { LENGTH = 90, WIDTH = 4 };
+    static const int seen[][2] = {{0, 37}, {21, LENGTH}, {0, 0}, {50, 51}};
+    sj_data args[] = {OPERANDS(SJ_F32, 4, 1, 1, LENGTH, LENGTH, WIDTH), FLOATS(4, 1, 1, LENGTH)};
+    for (int i = 0; i < 4 * LENGTH; i++)
+        if (i % LENGTH < seen[i / LENGTH][0] || i % LENGTH >= seen[i / LENGTH][1])
+            floats_of(args[4])[i] = -INFINITY;
+    for (int is_causal = 0; is_causal < 2; is_causal++)
+        assert_compiles(both_ways, &(Options){is_causal, true}, args, COUNT_OF(args), 2e-5);
+    floats_of(args[1])[80 * WIDTH] = NAN;
+    assert_matches_reference(test_function(both_ways, &(Options){false, true}, NULL, 2, false), args,
+                             COUNT_OF(args), 2e-5);
+}
+
+TRACED(with_dropout) {
+    sj_value q = sj_requires_grad(args[0]), k = sj_requires_grad(args[1]), v = sj_requires_grad(args[2]);
+    sj_value noise = sj_div(sj_to(sj_lt(args[4], 0.6), SJ_F32), 0.8);
+    sj_value weights = sj_op("aten._safe_softmax", sj_add(sj_matmul(q, sj_transpose(k, 2, 3)), args[5]), -1);
+    sj_value y = sj_matmul(sj_mul(weights, noise), v),
+             gradients = sj_gradient(sj_sum(sj_mul(y, args[3])), sj_tuple(q, k, v));
+    return user ? sj_tuple(y, gradients, weights) : sj_tuple(y, gradients);
+}
+
+TRACED(drawing) {
+    sj_value x = sj_requires_grad(args[0]);
+    sj_value y = sj_op("aten.scaled_dot_product_attention", x, x, x, sj_none(), 0.1, true);
+    return sj_tuple(y, sj_gradient(sj_sum(y), x));
+}
+
+static int attention_kernels(const Plan *plan) {
+    int count = 0;
+    FOR_EACH (statement, plan->statements)
+        count += (*statement)->routine == &attention_routine ||
+                 (*statement)->routine == &attention_backward_routine;
+    return count;
+}
+
+// Some queries see no key, and for some a huge bias absorbs all the scores.
+Test(flash, dropout_stays_in_the_kernel) {
+    enum { QUERIES = 70, KEYS = 133 };
+    sj_data args[] = {FLOATS(2, 2, QUERIES, 5), FLOATS(2, 2, KEYS, 5),       FLOATS(2, 2, KEYS, 5),
+                      FLOATS(2, 2, QUERIES, 5), FLOATS(2, 2, QUERIES, KEYS), FLOATS(QUERIES, KEYS)};
+    for (int i = 0; i < QUERIES * KEYS; i++)
+        if (i / KEYS % 7 < 2 || i % KEYS > 100)
+            floats_of(args[5])[i] = i / KEYS % 7 == 1 ? -3e38F : -INFINITY;
+    cr_assert_eq(attention_kernels(plan_of(with_dropout, args, COUNT_OF(args))), 2);
+    assert_compiles(with_dropout, NULL, args, COUNT_OF(args), 2e-5);
+    cr_assert_eq(attention_kernels(plan_of(drawing, args, 1)), 2);
+    // Weights that the caller keeps are computed as they were written.
+    assert_matches_reference(test_function(with_dropout, "keeps", NULL, 2, false), args, COUNT_OF(args),
+                             2e-5);
 }

@@ -1,4 +1,8 @@
+#include "jit/pipeline.h"
+#include "lib/graph/owner.h"
+#include "lib/trace/table.h"
 #include "tests/support/compiled.h"
+#include "tests/support/files.h"
 
 #define FLOATS(...) sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(__VA_ARGS__)))
 
@@ -81,4 +85,37 @@ Test(contraction, the_gradient_of_a_weight_in_pieces_of_whole_samples) {
         assert_matches_reference(test_function(both_ways, &layer, NULL, 3, false), args, 2, 1e-4);
         assert_cores_change_nothing(both_ways, &layer, args, 2);
     }
+}
+
+// Lines that the tile's rows divide and ones that they do not, and more taps than it takes together.
+Test(contraction, depthwise_windows_slide) {
+    static const int sizes[][4] = {{40, 7, 14, 7}, {19, 3, 23, 3}, {70, 2, 9, 9}, {8, 1, 100, 5}};
+    for (int i = 0; i < COUNT_OF(sizes); i++) {
+        const int *n = sizes[i]; // channels, height, width, taps
+        assert_compiles(both_ways, &(Layer){1, n[3] / 2, 1, n[0]},
+                        ARGS(FLOATS(2, n[0], n[1], n[2]), FLOATS(n[0], 1, n[3], n[3])), 1e-4);
+    }
+    assert_cores_change_nothing(both_ways, &(Layer){1, 3, 1, 24},
+                                ARGS(FLOATS(3, 24, 20, 19), FLOATS(24, 1, 7, 7)));
+}
+
+#define HALVES(...) sj_data_tensor(random_tensor(SJ_BF16, -0.25, 0.25, SIZES(__VA_ARGS__)))
+
+static int contractions_in_pairs(const Layer *layer, const sj_data *args, int count) {
+    sj_graph *graph = sj_graph_trace(test_context(), both_ways, (void *)layer, args, count, NULL);
+    cr_assert(graph, "%s", sj_last_error());
+    keep_object((void (*)(void *))sj_graph_destroy, graph);
+    Compilation c = {test_context(), test_arena(), target_named(test_arena(), "znver4"), NULL, graph->graph};
+    pipeline_run(&c, STAGE_PRIMITIVES);
+    int found = 0;
+    FOR_NODES (node, c.graph) found += node->op == op_named("stepjit.contract_pairs.default");
+    return found;
+}
+
+Test(contraction, bf16_takes_channels_and_samples_in_pairs) {
+    const Layer layer = {1, 2, 1, 1};
+    sj_data even[] = {HALVES(4, 66, 36), HALVES(70, 66, 5)}, odd[] = {HALVES(3, 65, 45), HALVES(70, 65, 5)};
+    cr_assert_eq(contractions_in_pairs(&layer, even, 2), 3);
+    assert_compiles(both_ways, (void *)&layer, even, 2, 0x1p-6);
+    assert_compiles(both_ways, (void *)&layer, odd, 2, 0x1p-6);
 }

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from torch import Tensor, UntypedStorage
 
-from .. import _torch
+from .. import _native, _torch
 
 LARGE_BYTES = 1 << 16
 
@@ -39,6 +39,8 @@ class Pages:
                 if sys.getrefcount(spare) == 2 and _is_spare(spare, storage.nbytes()):
                     _torch.swap_data_ptr(storage, spare)
                     break
+            else:
+                _native.use_huge_pages(storage.data_ptr(), storage.nbytes())
             self._latest.append(storage)
 
 

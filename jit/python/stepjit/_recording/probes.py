@@ -1,6 +1,6 @@
 """Finds out what an operator gives without the values of its operands.
 
-PyTorch's own kernel runs once on dummy data, for each distinct set of layouts. That gives exactly eager mode's strides
+PyTorch's own kernel runs once on dummy data, for each distinct set of layouts, or on miniatures of large ones. That gives exactly eager mode's strides
 and its errors, which neither meta kernels nor the library's shape rules promise. An operator that the library lacks is
 decomposed with PyTorch's tables, if that agrees with the kernel on the dummies.
 """
@@ -14,9 +14,10 @@ from torch import Tensor
 from .. import _native, _torch
 from .._tape import Layout
 from .._tensors import flaw_of, is_inexact, span_of, storage_of, tensors_in
+from .miniatures import Miniatures
 from .operators import Operator, decomposition_of, functional_form, operator_of
 
-_TRIM_BYTES = 1 << 20  # pending tensors would take the place of larger dummies, and keep their pages resident
+_LARGE_BYTES = 1 << 20
 _MAX_FORECASTS = 1 << 16
 _OFFSETS = "offs"  # where groups end, for which zeros and ones are sound
 _LARGEST_HALF = 65504.0  # some kernels refuse a number that their dtype cannot hold
@@ -130,6 +131,11 @@ def _described(result: Any, targets: list[Tensor], taken: set[int], obstacles: l
     return None
 
 
+def _zeros(layout: Layout) -> Tensor:
+    span = 1 + sum((size - 1) * stride for size, stride in zip(layout.sizes, layout.strides, strict=True))
+    return torch.zeros(max(span, 0), dtype=layout.dtype, device="cpu").as_strided(layout.sizes, layout.strides)
+
+
 def _never(tensor: Tensor) -> bool:
     return False
 
@@ -161,6 +167,9 @@ class Probe:
         if known:
             return known
         operands = list(tensors_in((self.args, self.kwargs)))
+        is_large = sum(tensor.nbytes for tensor in operands) > _LARGE_BYTES
+        if is_large and self.operator.is_native and not self.overlapping and (small := self._try_miniatures()):
+            return self._remember(small)
         is_risky = not self.operator.is_native and not decomposition_of(self.operator.overload)
         indices = tensors_in(
             [it for name, it in self.operator.bind(self.args, self.kwargs).items() if name != _OFFSETS]
@@ -174,9 +183,29 @@ class Probe:
             except (RuntimeError, IndexError, ValueError, TypeError):
                 continue
             finally:
-                if sum(tensor.nbytes for tensor in operands) > _TRIM_BYTES:
+                if is_large:  # pending tensors would take the dummies' place, and keep their pages resident
                     _native.trim_heap()
         return None
+
+    def _try_miniatures(self) -> Forecast | None:
+        miniatures = Miniatures(self.operator, self.operator.bind(self.args, self.kwargs))
+        if (layouts := miniatures.layouts()) is None:
+            return None
+
+        dummies = {id(it): _zeros(layouts.get(id(it)) or Layout.of(it)) for it in tensors_in((self.args, self.kwargs))}
+
+        def dummy(tensor: Tensor) -> Tensor:
+            return dummies[id(tensor)]
+
+        args, kwargs = _mapped(dummy, self.args), {name: _mapped(dummy, item) for name, item in self.kwargs.items()}
+        small = Probe(self.operator, args, kwargs, list(map(dummy, self.targets)))
+        before = list(map(Layout.of, small.targets))
+        try:
+            known = _forecasts.get(small.key)
+            known = known or small.learn(self.operator.overload(*args, **kwargs), args, kwargs, small.targets, before)
+            return known._replace(results=miniatures.enlarged(known.results))
+        except (RuntimeError, IndexError, ValueError, TypeError):
+            return None
 
     def _try(self, integer: int, has_values: Callable[[Tensor], bool]) -> Forecast:
         generator = torch.Generator()
@@ -212,9 +241,12 @@ class Probe:
         obstacles = ["it resizes its output"] if before != [Layout.of(target) for target in targets] else []
         results = _described(result, targets, taken, obstacles)
         decomposes = not obstacles and not targets and self._decomposes(args, kwargs, result)
+        return self._remember(Forecast(results, decomposes, next(iter(obstacles), None)))
+
+    def _remember(self, forecast: Forecast) -> Forecast:
         if len(_forecasts) >= _MAX_FORECASTS:
             _forecasts.clear()
-        forecast = _forecasts[self.key] = Forecast(results, decomposes, next(iter(obstacles), None))
+        _forecasts[self.key] = forecast
         return forecast
 
     def _decomposes(self, args: Any, kwargs: Any, result: Any) -> bool:
