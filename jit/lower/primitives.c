@@ -154,19 +154,25 @@ static Redirection redirection_of(Lowerer *l, const Node *node, const Dims *size
 
 static Access redirected(const Redirection *r, Access access) {
     const Sym *stride = access.strides.at[r->dim];
-    access.indirect = APPLY(r->l, "aten.mul.Tensor", r->index, expr_number(stride));
-    access.reach = sym_mul(r->last, stride);
+    const Expr *offset = APPLY(r->l, "aten.mul.Tensor", r->index, expr_number(stride));
+    const Sym *reach = sym_mul(r->last, stride);
+    access.reach = access.indirect ? sym_add(access.reach, reach) : reach;
+    access.indirect = access.indirect ? APPLY(r->l, "aten.add.Tensor", access.indirect, offset,
+                                              expr_number(sym_int(stride->table, 1)))
+                                      : offset;
     access.strides.at[r->dim] = sym_int(stride->table, 0);
     return access;
 }
 
-// The expression at the gathered positions; NULL if it has a position or a gather of its own.
+// The expression at the gathered positions; NULL if it has a position along that dimension.
 static const Expr *gathered(const Redirection *r, const Expr *expr) {
-    const Access *access = expr->access;
-    if (access && (access->indirect || (!access->buffer && !sym_is(access->strides.at[r->dim], 0))))
-        return NULL;
-    if (access && !sym_is(access->strides.at[r->dim], 0))
-        return expr_load(arena_of(r->l), redirected(r, *access));
+    if (expr->access) {
+        Access access = *expr->access;
+        bool moves = !sym_is(access.strides.at[r->dim], 0);
+        if (access.indirect) access.indirect = gathered(r, access.indirect);
+        if ((expr->access->indirect && !access.indirect) || (moves && !access.buffer)) return NULL;
+        return expr_load(arena_of(r->l), moves ? redirected(r, access) : access);
+    }
     Expr *copy = arena_copy(arena_of(r->l), expr, sizeof *expr);
     for (int i = 0; i < expr->count; i++) {
         copy->operands[i] = gathered(r, expr->operands[i]);
@@ -175,8 +181,8 @@ static const Expr *gathered(const Redirection *r, const Expr *expr) {
     return copy;
 }
 
-// A few elements of a pointwise value are computed by themselves, and stored, so that the tensors that they
-// come from need not live on.
+// A gather of a gather is one load. A few elements of a pointwise value are computed by themselves, and
+// stored, so that the tensors that they come from need not live on.
 static const Expr *lower_gather(Lowerer *l, const Node *node) {
     enum { FEW = 8 };
     Value source = node->args.items[0];
@@ -184,8 +190,9 @@ static const Expr *lower_gather(Lowerer *l, const Node *node) {
     bool is_sparse =
         FEW * numel_of(value_node((Node *)node))->hint.integer <= numel_of(source)->hint.integer &&
         type_of(source)->storage->root->kind == NODE_CALL;
-    const Expr *picked = is_sparse ? gathered(&r, lowered(l, source)) : NULL;
+    const Expr *whole = lowered(l, source), *picked = is_sparse || whole->access ? gathered(&r, whole) : NULL;
     if (!picked) return expr_load(arena_of(l), redirected(&r, lowered_in_memory(l, source).access));
+    if (!is_sparse) return picked;
     MemRef result = result_memref(l, node->type);
     add_store(l, node, &result, picked);
     return expr_load(arena_of(l), result.access);

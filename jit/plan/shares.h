@@ -12,6 +12,10 @@
 // The first slots of a frame. `prepare` puts the address of the table of chains in the last.
 enum { SJX_SLOT_FAILED_, SJX_SLOT_SCRATCH_, SJX_SLOT_OBSERVER_, SJX_SLOT_CHAINS_ };
 
+// The shares of so many owners are counted together as they are done. With one counter for all, each phase
+// would end with every thread waiting for its cache line in turn.
+enum { SJX_GROUP_ = 8 };
+
 // A row of that table.
 typedef struct sjx_chain_ {
     int64_t rows_slot; // where the frame has its number of rows

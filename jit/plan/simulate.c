@@ -62,8 +62,8 @@ static double simulate_phase(const Phase *phase, int cores) {
     SCRATCH_ARENA(scratch);
     Thread *threads = NEW_ARRAY(scratch, Thread, cores);
     Cursor *cursors = NEW_ARRAY(scratch, Cursor, cores);
-    double handover = cores > 1 ? HANDOVER_CYCLES : 0,
-           counted = 0; // when the count of done rows last changed
+    double *counted = NEW_ARRAY(scratch, double, ceil_div(cores, SJX_GROUP_)); // when each count last changed
+    double handover = cores > 1 ? HANDOVER_CYCLES : 0, end = 0;
     for (Thread *thread; (thread = earliest_at_work(threads, cores));) {
         int owner = (int)(thread - threads + thread->visited) % cores;
         double cycles = next_claim(phase, &cursors[owner], owner, cores);
@@ -72,13 +72,15 @@ static double simulate_phase(const Phase *phase, int cores) {
             thread->has_worked = true;
             continue;
         }
-        if (thread->has_worked) thread->clock = counted = MAX(thread->clock, counted) + handover;
+        double *count = &counted[owner / SJX_GROUP_];
+        if (thread->has_worked) thread->clock = *count = MAX(thread->clock, *count) + handover;
+        end = MAX(end, *count);
         thread->has_worked = false;
         do thread->visited++, thread->clock += handover;
         while (thread->visited < cores &&
                cursors[(thread - threads + thread->visited) % cores].chain == phase->chains.count);
     }
-    return counted + handover;
+    return end + handover;
 }
 
 static Prediction predict_phase(const Phase *phase, int cores) {

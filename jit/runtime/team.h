@@ -35,7 +35,7 @@ typedef struct sjx_team_ {
     sjx_run_fn_ *run;
     void *frame;
     const sjx_chain_ *chains;
-    sjx_counter_ done; // granules, over all phases so far
+    sjx_counter_ done[SJX_MOST_OWNERS_ / SJX_GROUP_]; // granules, over all phases so far
     sjx_counter_ cursors[SJX_MOST_OWNERS_];
 } sjx_team_;
 
@@ -43,15 +43,15 @@ typedef struct sjx_team_ {
 typedef struct sjx_phase_ {
     int thread, owners;
     int64_t first, end; // its chains
-    int64_t goal;       // what `done` is at its end
+    int64_t goal;       // what `done` adds up to at its end
 } sjx_phase_;
 
 static inline void sjx_begin_team_(sjx_team_ *team, sjx_run_fn_ *run, void *frame, int threads) {
     team->run = run;
     team->frame = frame;
     memcpy(&team->chains, (int64_t *)frame + SJX_SLOT_CHAINS_, sizeof(void *));
-    team->done.value = 0;
-    for (int i = 0; i < threads && i < SJX_MOST_OWNERS_; i++) team->cursors[i].value = 0;
+    for (int i = 0; i < threads && i < SJX_MOST_OWNERS_; i++)
+        team->cursors[i].value = team->done[i / SJX_GROUP_].value = 0;
 }
 
 static inline int64_t sjx_granules_(const sjx_team_ *team, const sjx_chain_ *chain) {
@@ -90,11 +90,14 @@ static inline void sjx_work_off_(sjx_team_ *team, const sjx_phase_ *phase, int o
         int64_t granule = team->chains[index].granule;
         team->run(team->frame, index, index + 1, claim.first * granule, claim.end * granule, phase->thread);
     }
-    if (done) __atomic_fetch_add(&team->done.value, done, __ATOMIC_RELEASE);
+    if (done) __atomic_fetch_add(&team->done[owner / SJX_GROUP_].value, done, __ATOMIC_RELEASE);
 }
 
 static inline bool sjx_phase_is_over_(sjx_team_ *team, const sjx_phase_ *phase) {
-    return __atomic_load_n(&team->done.value, __ATOMIC_ACQUIRE) >= phase->goal;
+    int64_t done = 0;
+    for (int group = 0; group * SJX_GROUP_ < phase->owners; group++)
+        done += __atomic_load_n(&team->done[group].value, __ATOMIC_ACQUIRE);
+    return done >= phase->goal;
 }
 
 // Spins for some tens of microseconds. After that, the thread that it waits for may need its core.

@@ -6,7 +6,9 @@
 enum {
     MOST_DEPTH = 288,
     MOST_DOT_DEPTH = 2048,
-    STREAMED_DEPTH = 32,   // rows of memory that a processor's prefetcher follows at once
+    STREAMED_DEPTH = 32, // rows of memory that a processor's prefetcher follows at once
+    FEWEST_ROWS = 2,     // so few that only memory limits them, and then fewer streams are quicker
+    FEWEST_STREAMS = 8,
     MOST_BLOCK_ROWS = 528, // each block of rows packs the right side again
     MOST_BLOCK_COLUMNS = 1024,
     MOST_SMALL_OPERAND_BYTES = 96 << 10,
@@ -57,7 +59,8 @@ static bool has_wide_panels(const Schedule *s) {
 // Wide panels come from L2, which only strides of whole pages slow down.
 static bool is_far(const Schedule *s, const Side *side) {
     int64_t stride = hint(side->along) * (int64_t)sj_dtype_size(s->product.dtype);
-    return has_wide_panels(s) ? stride >= PAGE_BYTES : stride > NEAR_STRIDE_BYTES;
+    return has_wide_panels(s) && s->tile.rows > FEWEST_ROWS ? stride >= PAGE_BYTES
+                                                            : stride > NEAR_STRIDE_BYTES;
 }
 
 static bool is_multiple(const Sym *size, int64_t factor) {
@@ -102,7 +105,8 @@ bool schedule_streams(const Schedule *s) {
 static void choose_slab(Schedule *s) {
     bool by_dots = s->tile.kind == &dot_tiles;
     int64_t most = MIN(MOST_DEPTH, s->tile.core->l1_bytes * 9 / 16 / CACHE_LINE / 4 * 4);
-    s->slab = by_dots ? MOST_DOT_DEPTH : schedule_streams(s) ? STREAMED_DEPTH : most * tile_steps(s->tile);
+    int64_t streams = s->tile.rows > FEWEST_ROWS ? STREAMED_DEPTH : FEWEST_STREAMS;
+    s->slab = by_dots ? MOST_DOT_DEPTH : schedule_streams(s) ? streams : most * tile_steps(s->tile);
     int64_t depth = expected(s->product.depth);
     if (sym_is_constant(s->product.depth))
         s->slab = round_up(ceil_div(depth, ceil_div(depth, s->slab)), by_dots ? COLUMNS_TOGETHER : 4);

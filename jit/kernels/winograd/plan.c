@@ -4,7 +4,7 @@
 
 enum {
     MOST_PATCHES = 66, // in a block
-    FEWEST_PATCHES = 12,
+    FEWEST_PATCHES = 4,
     ENOUGH_PATCHES = 48, // in a sample, to repay transforming the filters again for each
     ENOUGH_SAMPLES = 16,
     LEAST_L2_BYTES = 256 << 10, // a block's points take over a megabyte of scratch
@@ -43,10 +43,10 @@ static int64_t even_block(int64_t total, int64_t most, int64_t unit) {
     return round_up(ceil_div(total, ceil_div(total, MAX(unit, most / unit * unit))), unit);
 }
 
-// The widest tile whose width divides the output channels.
-static Tile tile_for(const Winograd *w, const Target *target) {
+// The widest tile of at most `most` columns whose width divides the output channels.
+static Tile tile_for(const Winograd *w, const Target *target, int64_t most) {
     int64_t columns = hint(winograd_size(w, OUT));
-    Tile tile = outer_tiles.fit(target, SJ_F32, INT32_MAX, columns);
+    Tile tile = outer_tiles.fit(target, SJ_F32, INT32_MAX, MIN(most, columns));
     while (tile.vectors > 1 && columns % tile_width(tile))
         tile = outer_tiles.fit(target, SJ_F32, INT32_MAX, tile_width(tile) - tile.lanes);
     return tile;
@@ -69,7 +69,7 @@ static Winograd for_one_thread(const MemRef *image, const MemRef *filter, const 
                                const Target *target) {
     Winograd w = {image, filter, result, result->sizes.rank - CONVOLUTION_RANK};
     w.sums_patches = sym_is(result->sizes.at[w.first + TAP_Y], TAPS);
-    w.tile = tile_for(&w, target);
+    w.tile = tile_for(&w, target, MOST_CHANNELS);
     w.columns = even_block(hint(winograd_size(&w, OUT)), MOST_CHANNELS, tile_width(w.tile));
     w.rows = even_block(hint(rows_of(&w)), w.sums_patches ? MOST_CHANNELS : MOST_PATCHES, row_unit(&w));
     w.depth = even_block(depth_of(&w), w.sums_patches ? MOST_PATCHES : MOST_CHANNELS,
@@ -99,14 +99,14 @@ static const Sym *extent_of(const Winograd *w) {
                    sym_ceil_div(winograd_size(w, OUT), w->columns));
 }
 
-// `fewest` is the blocks of rows that one thread would take.
-static Cost cost_of(const Winograd *w, int64_t fewest) {
-    double pieces = (double)hint(winograd_pieces(w)), work = pieces * cycles_of(w, fewest);
+// `whole` is the blocking for one thread.
+static Cost cost_of(const Winograd *w, const Winograd *whole) {
+    double pieces = (double)hint(winograd_pieces(w)), work = pieces * cycles_of(whole, row_blocks(whole));
     return (Cost){work, MAX(0, pieces * cycles_of(w, row_blocks(w)) - work)};
 }
 
-static double duration_of(const Winograd *w, int64_t fewest, int cores) {
-    return cost_duration(cost_of(w, fewest), hint(extent_of(w)), cores);
+static double duration_of(const Winograd *w, const Winograd *whole, int cores) {
+    return cost_duration(cost_of(w, whole), hint(extent_of(w)), cores);
 }
 
 static bool suits_chains(const Winograd *w) {
@@ -115,31 +115,36 @@ static bool suits_chains(const Winograd *w) {
     return first >= ENOUGH_SAMPLES && hint(winograd_patches(w)) >= first * ENOUGH_PATCHES;
 }
 
-// Chooses the rows of a block for this many cores. They do not affect the order of any sum, so results stay
-// the same.
-static Winograd divided(Winograd whole, int cores) {
-    int64_t fewest = row_blocks(&whole), unit = row_unit(&whole);
-    Winograd best = whole, w = whole;
-    for (w.rows -= unit; w.rows >= (w.sums_patches ? unit : FEWEST_PATCHES); w.rows -= unit)
-        if (duration_of(&w, fewest, cores) < 0.97 * duration_of(&best, fewest, cores)) best = w;
-    if (!suits_chains(&whole)) return best;
-    whole.by_rows = true;
-    if (!whole.sums_patches)
-        whole.rows =
-            even_block(hint(rows_of(&whole)) / hint(winograd_size(&whole, SAMPLE)), MOST_PATCHES, unit);
-    double unchained = cost_of_not_chaining(duration_of(&best, fewest, cores));
-    return duration_of(&whole, fewest, cores) <= unchained ? whole : best;
+// Chooses the rows and columns of a block for the target's cores. They do not affect the order of any sum, so
+// results stay the same.
+static Winograd divided(const Winograd *whole, const Target *target) {
+    int64_t unit = row_unit(whole);
+    Winograd best = *whole, w = *whole;
+    double least = duration_of(whole, whole, target->cores);
+    for (int64_t most = whole->columns; most >= w.tile.lanes; most /= 2) {
+        w.tile = tile_for(&w, target, most);
+        w.columns = even_block(hint(winograd_size(&w, OUT)), most, tile_width(w.tile));
+        for (w.rows = whole->rows; w.rows >= (w.sums_patches ? unit : FEWEST_PATCHES); w.rows -= unit) {
+            double duration = duration_of(&w, whole, target->cores);
+            if (duration < 0.97 * least) best = w, least = duration;
+        }
+    }
+    if (!suits_chains(whole)) return best;
+    w = *whole;
+    w.by_rows = true;
+    if (!w.sums_patches)
+        w.rows = even_block(hint(rows_of(&w)) / hint(winograd_size(&w, SAMPLE)), MOST_PATCHES, unit);
+    return duration_of(&w, whole, target->cores) <= cost_of_not_chaining(least) ? w : best;
 }
 
 static void plan_winograd(Arena *arena, Kernel *kernel, const Target *target) {
     Statement *statement = kernel->statements.items[0];
     MemRef *inputs = statement->inputs.items, *result = statement->outputs.items;
-    Winograd whole = for_one_thread(&inputs[0], &inputs[1], result, target),
-             w = divided(whole, target->cores);
+    Winograd whole = for_one_thread(&inputs[0], &inputs[1], result, target), w = divided(&whole, target);
     kernel->schedule = arena_copy(arena, &w, sizeof w);
     kernel->extent = extent_of(&w);
     kernel->granule = 1;
-    kernel->cost = cost_of(&w, row_blocks(&whole));
+    kernel->cost = cost_of(&w, &whole);
     inputs[0].follows_rows = result->follows_rows = w.by_rows;
     inputs[1].follows_rows = w.by_rows && w.sums_patches;
     // Profiles count the arithmetic of the direct sum.
