@@ -33,6 +33,11 @@ static void run_dce(Compilation *c, bool enabled) {
     if (enabled) eliminate_dead_code(c->graph);
 }
 
+static void run_loops(Compilation *c, bool enabled) {
+    if (enabled || c->is_exported)
+        c->graph = compile_loops(c->context, c->graph, c->is_exported, is_not_lowered);
+}
+
 static void run_concat_slices(Compilation *c, bool enabled) {
     if (enabled) c->graph = concatenate_slices(c->context, c->graph);
 }
@@ -126,6 +131,7 @@ static const struct Pass {
     {"store_forwarding", STAGE_PRIMITIVES, true, run_store_forwarding}, // reads take the value written
     {"cse", STAGE_PRIMITIVES, true, run_cse},                           // equal calls become one
     {"dce", STAGE_PRIMITIVES, true, run_dce},                           // unused calls go
+    {"loops", STAGE_PRIMITIVES, true, run_loops},                       // long loops become kernels
     {"concat_slices", STAGE_PRIMITIVES, true, run_concat_slices},       // padded slices are concatenated
     {"fold_scatters", STAGE_PRIMITIVES, true, run_fold_scatters},       // sparse terms are added in place
     {"fuse_attention", STAGE_PRIMITIVES, true, run_fuse_attention},     // dropout joins attention's kernel

@@ -15,6 +15,7 @@ typedef struct Compilation {
 
     Graph *graph;    // typed; the traced one at first, and then each that is derived from it
     bool owns_graph; // if so, each is freed as soon as the next is made
+    bool is_exported;
     Advice *advice;
     MemoryGoal memory_goal;
     Plan plan;

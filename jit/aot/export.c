@@ -46,9 +46,10 @@ static void check_options(const sj_export_options *options) {
 }
 
 static void compile(Export *x, const sj_function *function, Graph *graph, const Targets *targets) {
-    export_compile(
-        x, &(Compilation){function->context, x->arena, targets->items[0], function->disabled_passes, graph},
-        targets);
+    export_compile(x,
+                   &(Compilation){function->context, x->arena, targets->items[0], function->disabled_passes,
+                                  graph, .is_exported = true},
+                   targets);
     for (int i = x->given.count; i < x->graph->inputs.count; i++)
         PUSH(x->arena, x->given, x->graph->inputs.items[i].tensor);
 }

@@ -44,6 +44,9 @@ Ref emit_sym(Emitter *e, const Sym *sym) {
 // A local holds only the current block, so its address is moved back by the rows before that.
 static Ref start_of(Emitter *e, const Buffer *buffer) {
     Generator *g = e->generator;
+    if (buffer->kind == BUFFER_SHARED) return emit_base(e, &g->loop->inputs.items[buffer->index].access);
+    if (buffer->kind == BUFFER_IN_TURN)
+        return ssa_at(e->scratch, g->plan->local_bytes + (int64_t)buffer->index * CACHE_LINE, I8);
     if (buffer->kind != BUFFER_LOCAL)
         return ssa_read(scalar_of(PTR), emit_slot(e, slot_of_buffer(g, buffer)), NULL);
     const Use *use = e->kernel->uses.items;
@@ -76,7 +79,7 @@ const Function *emit_kernel(Emitter *e, Generator *g, const Kernel *kernel) {
     const char *range = kernel_range(kernel);
     if (range) name = format(g->module->arena, "%s_in_%s", name, as_identifier(g->module->arena, range));
     *e = (Emitter){g, g->plan->target, kernel, function_begin(g->module, name, VOID),
-                   .scratch_bytes = g->plan->local_bytes};
+                   .scratch_bytes = g->plan->local_bytes + (g->loop ? g->loop->body->bytes : 0)};
     e->frame = ssa_parameter(e->f, PTR);
     e->operands = ssa_parameter(e->f, PTR);
     e->begin = ssa_parameter(e->f, I64);

@@ -22,8 +22,9 @@ typedef struct Generator {
     const Plan *plan;
     Module *module;
     FrameLayout *layout;
-    Vec(Derived) derived; // the numbers that `prepare` computes
-    Table derived_slots;  // Sym -> its slot
+    Vec(Derived) derived;  // the numbers that `prepare` computes
+    Table derived_slots;   // Sym -> its slot
+    const Statement *loop; // while its body is generated
 } Generator;
 
 int slot_of_sym(Generator *g, const Sym *sym);

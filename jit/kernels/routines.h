@@ -59,6 +59,9 @@ enum { SORT_ROOM = 4 };
 extern const Routine substitution_routine, cholesky_routine, lu_routine, householder_routine,
     pivot_order_routine;
 
+// The operands of stepjit.turns, and then the matrices that have been packed for its body.
+extern const Routine loop_routine;
+
 // The first input has the cosines and then the sines of the period's steps. The operands of stepjit.dft
 // follow.
 extern const Routine fourier_routine;

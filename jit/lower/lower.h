@@ -106,6 +106,10 @@ const Expr *lower_lu(Lowerer *l, const Node *node);
 const Expr *lower_householder(Lowerer *l, const Node *node);
 const Expr *lower_pivot_order(Lowerer *l, const Node *node);
 
+// loop.c
+
+const Expr *lower_loop(Lowerer *l, const Node *node);
+
 // packing.c. It runs after all nodes are lowered.
 void share_packings(Lowerer *l);
 

@@ -31,7 +31,9 @@ static void add_packing(Lowerer *l, const Sharing *sharing) {
     Dims sizes = packed_sizes(&sharing->matrix, plan->target), strides = strides_contiguous(&sizes);
     sj_dtype dtype = dtype_arithmetic(sharing->matrix.access.buffer->dtype);
     int64_t bytes = dims_product(plan->graph->symbols, &sizes)->hint.integer * (int64_t)sj_dtype_size(dtype);
-    if (sharing->products.count < 2 || bytes == 0 || bytes > MOST_PACKED_BYTES) return;
+    bool is_reused = sharing->products.count > 1 ||
+                     (plan->is_repeated && sharing->matrix.access.buffer->kind == BUFFER_INPUT);
+    if (!is_reused || bytes == 0 || bytes > MOST_PACKED_BYTES) return;
     MemRef packed = temporary_memref(l, dtype, &sizes, &strides);
     Statement packing = {STATEMENT_ROUTINE, sharing->products.items[0]->node, sizes,
                          .routine = &packing_routine};

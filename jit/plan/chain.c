@@ -31,7 +31,7 @@ static const Sym *common_multiple(const Sym *a, const Sym *b) {
     return sym_exact_div(a, b) ? a : sym_exact_div(b, a) ? b : NULL;
 }
 
-static Part *part_of(Arena *arena, Merger *m, Chain *chain) {
+static MergedChain *part_of(Arena *arena, Merger *m, Chain *chain) {
     FOR_EACH (part, m->parts)
         if (part->chain == chain) return part;
     PUSH(arena, m->parts, {chain});
@@ -40,7 +40,7 @@ static Part *part_of(Arena *arena, Merger *m, Chain *chain) {
 
 // A row of the new kernel has `mine` elements of some buffer, and a row of the part `theirs`. This groups the
 // rows of either until both cover the same elements.
-static bool align_rows(Merger *m, Part *part, const Sym *mine, const Sym *theirs) {
+static bool align_rows(Merger *m, MergedChain *part, const Sym *mine, const Sym *theirs) {
     mine = sym_mul(mine, m->parts.items[0].factor);
     if (part->factor) return sym_same(mine, sym_mul(theirs, part->factor));
     const Sym *common = common_multiple(mine, theirs);
@@ -51,7 +51,7 @@ static bool align_rows(Merger *m, Part *part, const Sym *mine, const Sym *theirs
     return true;
 }
 
-static bool align_kernels(Merger *m, Part *part, const Kernel *kernel, const Kernel *earlier) {
+static bool align_kernels(Merger *m, MergedChain *part, const Kernel *kernel, const Kernel *earlier) {
     if (chain_is_whole(part->chain) || (kernel->commits && earlier->can_fail)) return false;
     FOR_EACH (a, kernel->uses) {
         FOR_EACH (b, earlier->uses) {
@@ -85,7 +85,7 @@ Merger merger_begin(Arena *arena, Kernel *kernel, const Kernels *earlier) {
     PUSH(arena, m.parts, {kernel->chain, one});
     bool by_rows = true;
     FOR_EACH (other, *earlier) {
-        Part *part = part_of(arena, &m, (*other)->chain);
+        MergedChain *part = part_of(arena, &m, (*other)->chain);
         by_rows = by_rows && align_kernels(&m, part, kernel, *other);
     }
     const Sym *rows = by_rows ? merged_rows(&m) : NULL;

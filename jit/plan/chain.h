@@ -10,16 +10,16 @@ void chain_absorb(Arena *arena, Chain *into, Chain *chain);
 // Chooses the chain's block size and claim size, and sets each kernel's `alignment`.
 void chain_finish(Chain *chain, const Core *core);
 
-typedef struct Part {
+typedef struct MergedChain {
     Chain *chain;
     const Sym *factor; // how many of its rows make one row of the merged chain
-} Part;
+} MergedChain;
 
 // A proposal to merge a kernel's own chain with those that it depends on. If their rows cannot be aligned,
 // the merged chain has a single row, and so runs on one thread.
 typedef struct Merger {
-    Vec(Part) parts; // the kernel's own chain comes first
-    Chain merged;    // without its kernels
+    Vec(MergedChain) parts; // the kernel's own chain comes first
+    Chain merged;           // without its kernels
 } Merger;
 
 Merger merger_begin(Arena *arena, Kernel *kernel, const Kernels *earlier);

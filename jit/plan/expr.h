@@ -7,7 +7,14 @@
 #include "lib/ops/op.h"
 
 typedef struct Buffer {
-    enum { BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_TEMPORARY, BUFFER_LOCAL } kind;
+    enum {
+        BUFFER_INPUT,
+        BUFFER_OUTPUT,
+        BUFFER_TEMPORARY,
+        BUFFER_LOCAL,
+        BUFFER_SHARED,  // of a loop's body: it stands for the loop's input of that index
+        BUFFER_IN_TURN, // of a loop's body: it starts that many cache lines into the loop's scratch
+    } kind;
     int id;
     int index; // among the graph's inputs, or the plan's outputs, regions or locals; -1 if it needs no memory
     sj_dtype dtype;

@@ -56,6 +56,17 @@ typedef enum StatementKind {
 // What a product takes through a list, which leaves some out.
 typedef enum Listed { LISTED_NOTHING, LISTED_ROWS, LISTED_DEPTH } Listed;
 
+// What a loop does in one turn, for one block of its rows.
+typedef struct LoopBody {
+    const Sym *length, *rows;
+    int64_t block;
+    bool is_reversed;
+    Value kinds;                      // of the loop's operands
+    const Buffer **inputs, **outputs; // by operand, unless that is shared, and by result
+    Kernels kernels;                  // in order
+    int64_t bytes;                    // of scratch that its buffers take
+} LoopBody;
+
 struct Statement {
     StatementKind kind;
     const Node *node; // that it comes from
@@ -66,6 +77,7 @@ struct Statement {
     const Sym *identity;  // of `combine`, in a reduction
     const Sym *row_pitch; // of a scatter's target: its indirect offset is a multiple of this
     const Routine *routine;
+    const LoopBody *body;        // of a loop
     Vec(MemRef) inputs, outputs; // a store may have inputs too, which it only waits for
     const Sym *total_depth; // of a batch of products that are pieces of one, so that the last may be shorter
     Listed listed;          // of a product, whose last input is then the list
@@ -150,6 +162,7 @@ typedef struct Plan {
     const Graph *graph;
     const Target *target;
     bool keeps_sums_whole; // long sums are not split into pieces for threads
+    bool is_repeated;      // it is the body of a loop
     Vec(Buffer *) buffers;
     Vec(const Type *) outputs; // types of the tensors that are allocated for results
     Vec(Statement *) statements;

@@ -26,6 +26,8 @@ void eliminate_dead_code(Graph *graph);
 // Store forwarding: a read through a view of an overwritten tensor takes the value that was written there, or
 // the tensor from before the write if the two do not overlap.
 Graph *forward_stores(sj_context *context, Graph *graph);
+// Turns loops that would be host calls into kernels, where that is quicker or the graph is to be exported.
+Graph *compile_loops(sj_context *context, Graph *graph, bool is_exported, OpFilter *decomposes);
 // Adds the rows that a scatter sums into zeros straight to what that scatter is added to.
 Graph *fold_scatters(sj_context *context, Graph *graph);
 // Replaces long attention with dropout, and its gradient, by the operators that keep no scores.

@@ -1,32 +1,14 @@
-// LSTM and GRU layers, with the tensors and results of torch.nn's. The loop over time is unrolled.
+// LSTM and GRU layers, with the tensors and results of torch.nn's.
 #include <inttypes.h>
 
 #include "lib/train/layers.h"
 
 #define Select(x, dim, index) Call("aten.select.int", x, dim, index)
-#define Sigmoid(x) Call("aten.sigmoid", x)
-#define Gate(gates, index) Narrow(gates, -1, (index) * layer->features, layer->features)
 
 // What a cell carries from step to step. A GRU has no `c`.
 typedef struct Carry {
     Value h, c;
 } Carry;
-
-// `from_x` and `from_h` are the two linear maps' shares of all gates.
-static Carry lstm_cell(Trace *t, const sj_module *layer, Value from_x, Value from_h, Carry carry) {
-    Value gates = Add(from_x, from_h);
-    Value kept = Mul(Sigmoid(Gate(gates, 1)), carry.c), input = Sigmoid(Gate(gates, 0));
-    Value c = Add(kept, Mul(input, Tanh(Gate(gates, 2)))), output = Sigmoid(Gate(gates, 3));
-    return (Carry){Mul(output, Tanh(c)), c};
-}
-
-static Carry gru_cell(Trace *t, const sj_module *layer, Value from_x, Value from_h, Carry carry) {
-    Value x[3], h[3];
-    for (int i = 0; i < 3; i++) x[i] = Gate(from_x, i), h[i] = Gate(from_h, i);
-    Value reset = Sigmoid(Add(x[0], h[0])), update = Sigmoid(Add(x[1], h[1]));
-    Value fresh = Tanh(Add(x[2], Mul(reset, h[2])));
-    return (Carry){Add(Mul(Sub(carry.h, fresh), update), fresh), NONE};
-}
 
 static bool is_lstm(const sj_module *layer) {
     return layer->parts == 4;
@@ -51,21 +33,14 @@ static const char *tensor_name(Arena *arena, const sj_module *layer, const char 
 
 // Gives the outputs for `x`, which is [time, batch, features], and leaves the last state in `carry`.
 static Value run_pass(Trace *t, const sj_module *layer, int pass, Value x, Carry *carry) {
-    Value weight_ih = OfPass("weight_ih"), weight_hh = OfPass("weight_hh"), bias_ih = OfPass("bias_ih"),
-          bias_hh = OfPass("bias_hh"), projection = OfPass("weight_hr");
-    Value from_x = Call("aten.linear", x, weight_ih, bias_ih);
-    int64_t steps = sym_specialize(size_of(x, 0)).integer;
-    REQUIRE(steps > 0 && steps <= INT32_MAX, SJ_ERROR_SHAPE, "a sequence cannot have %" PRId64 " steps",
-            steps);
-    Value outputs = value_nest(t->arena, VALUE_LIST, NULL, (int)steps);
-    for (int i = 0; i < outputs.count; i++) {
-        int step = pass % directions_of(layer) ? outputs.count - 1 - i : i;
-        Value from_h = Call("aten.linear", carry->h, weight_hh, bias_hh);
-        *carry = (is_lstm(layer) ? lstm_cell : gru_cell)(t, layer, Select(from_x, 0, step), from_h, *carry);
-        if (!is_none(projection)) carry->h = Call("aten.linear", carry->h, projection);
-        outputs.items[step] = carry->h;
-    }
-    return Call("aten.stack", outputs);
+    REQUIRE(sym_decide(size_of(x, 0)), SJ_ERROR_SHAPE, "a sequence cannot have 0 steps");
+    const Value *results =
+        Call("stepjit.recurrence", is_lstm(layer) ? "lstm" : "gru", x, OfPass("weight_ih"),
+             OfPass("weight_hh"), OfPass("bias_ih"), OfPass("bias_hh"), OfPass("weight_hr"), NONE,
+             (bool)(pass % directions_of(layer)), carry->h, carry->c)
+            .items;
+    *carry = (Carry){results[0], results[1]};
+    return results[2];
 }
 
 // One part of the state before the first step, as [passes, batch, size]. `x` is [time, batch, features].

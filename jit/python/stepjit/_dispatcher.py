@@ -56,6 +56,13 @@ def with_lazy_signs() -> Any:
     )
 
 
+def with_autograd() -> Any:
+    """For a kernel that differentiates. Modes, transforms, autocast and the trap stay off."""
+    views = _torch.DispatchKeySet(_torch.DispatchKey.ADInplaceOrView)
+    autograd = _torch.DispatchKeySet(_torch.DispatchKey.AutogradFunctionality)
+    return _torch.ForceDispatchKeyGuard(_BACKEND_SELECT | views, _ABOVE_KERNELS - views - autograd)
+
+
 @contextlib.contextmanager
 def untrapped(tensor: torch.Tensor) -> Iterator[None]:
     """For a use that reads no data."""

@@ -1,7 +1,8 @@
 // What the operators that take graphs share.
 //
 // A plan has no control flow. So each becomes straight-line code where that means the same and stays small,
-// and otherwise a host call, which runs its graphs as functions of their own.
+// and otherwise a host call, which runs its graphs as functions of their own. The compiler turns most loops
+// over sequences into kernels.
 #pragma once
 
 #include "lib/graph/subgraph.h"
@@ -53,6 +54,29 @@ typedef struct Loop {
 // that were carried into each turn, and only then those of its own `sequences`. `grads` are those of the
 // forward loop's results, perhaps followed by those of its states.
 Loop backward_loop(Trace *t, Loop forward, Value grads, int result_count);
+
+// scan.c
+
+// The arguments of stepjit.iterate.
+typedef struct Iteration {
+    Loop loop;
+    const Sym *length;
+    bool is_reversed, keeps_states;
+} Iteration;
+Iteration iteration_of(Trace *t, const Value *args);
+
+// A body with any of these traits needs a host call.
+enum { UNFIT_FOR_A_KERNEL = OP_HOST | OP_EFFECT | OP_FALLIBLE | OP_RANDOM };
+
+// A loop whose body is a function, which draws no random numbers. Both lists may include None. Gives what is
+// carried out, and then the stacks.
+Value scan_function(Trace *t, InnerBody *body, void *user, Value carried, Value sequences, bool is_reversed);
+
+// kernel.c
+
+enum { LOOP_BODY, LOOP_OPERANDS, LOOP_KINDS, LOOP_LENGTH, LOOP_ROWS, LOOP_BLOCK, LOOP_IS_REVERSED };
+// Fixed operands have rows, and are the same in each turn. Shared ones are the same for all rows too.
+typedef enum LoopOperand { LOOP_CARRIED, LOOP_SLICED, LOOP_FIXED, LOOP_SHARED } LoopOperand;
 
 // running.c: for evaluations
 

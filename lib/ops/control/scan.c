@@ -1,13 +1,15 @@
 // Loops over the first dimension. A short one is unrolled, so that it fuses with what is around it. A long
-// one, or one of a symbolic length, is a host call, whose code does not depend on the length.
+// one, or one of a symbolic length, is stepjit.iterate, whose code does not depend on the length.
 #include <string.h>
 
 #include "lib/ops/control/control.h"
 #include "lib/trace/autograd.h"
 
-// Unrolled code runs faster, so a loop of a constant length is unrolled up to this many nodes, hidden ones
-// included. With its gradient, that compiles in a second or two (`tools/dev bench loops`).
-enum { MOST_UNROLLED_NODES = 30000 };
+// Unrolled code runs faster than a host call, so a loop of a constant length that would need one is unrolled
+// up to MOST_UNROLLED_NODES nodes, hidden ones included. With its gradient, that compiles in a second or two
+// (`tools/dev bench loops`). A loop that can be a kernel is unrolled only up to MOST_UNROLLED_TURNS, within
+// which it gains from fusion and from an export's micro-batches.
+enum { MOST_UNROLLED_NODES = 30000, MOST_UNROLLED_TURNS = 64 };
 
 int unrolled_length(Trace *t, const Sym *length) {
     enum { MOST_TURNS = 10000 };
@@ -45,6 +47,12 @@ static Loop loop_in(const Value *args) {
     int both = (int)(carried + sequences);
     return (Loop){args[BODY], part_of(all, 0, (int)carried), part_of(all, (int)carried, (int)sequences),
                   part_of(all, both, all.count - both)};
+}
+
+Iteration iteration_of(Trace *t, const Value *args) {
+    Loop loop = loop_in(args);
+    return (Iteration){loop, length_of(t, loop.sequences), hint_of(args[IS_REVERSED]),
+                       hint_of(args[KEEPS_STATES])};
 }
 
 static Value iterate(Trace *t, Loop loop, Value like, bool is_reversed, bool keeps_states) {
@@ -147,7 +155,8 @@ PRIMITIVE(iterate,
 
 static Value slices_at(Trace *t, Value sequences, int turn) {
     Value slices = Joined(sequences);
-    FOR_EACH (x, slices) *x = Call("aten.select.int", *x, 0, turn);
+    FOR_EACH (x, slices)
+        if (!is_none(*x)) *x = Call("aten.select.int", *x, 0, turn);
     return slices;
 }
 
@@ -163,21 +172,27 @@ static Value stacked(Trace *t, Value turns) {
     return stacks;
 }
 
-static Value unroll(Trace *t, Loop loop, const Sym *length) {
-    Value carried = loop.carried, turns = value_nest(t->arena, VALUE_LIST, NULL, unrolled_length(t, length));
-    for (int turn = 0; turn < turns.count; turn++) {
-        Value operands = Joined(carried, slices_at(t, loop.sequences, turn), loop.others);
-        Value result = as_tuple(t, inline_graph(t, loop.body, operands));
+static Value unroll(Trace *t, InnerBody *body, void *user, Loop loop, bool is_reversed) {
+    Value carried = loop.carried,
+          turns = value_nest(t->arena, VALUE_LIST, NULL, unrolled_length(t, length_of(t, loop.sequences)));
+    for (int done = 0; done < turns.count; done++) {
+        int turn = is_reversed ? turns.count - 1 - done : done;
+        Value result = body(t, Joined(carried, slices_at(t, loop.sequences, turn), loop.others), user);
         carried = part_of(result, 0, carried.count);
         turns.items[turn] = part_of(result, carried.count, result.count - carried.count);
     }
     return Joined(carried, stacked(t, turns));
 }
 
-COMPOSITE(scan,
-          "higher_order::scan(Any combine, Tensor[] init, Tensor[] xs, Any[] additional_inputs) -> Tensor[]",
-          .traits = OP_INLINE | OP_FALLIBLE) {
-    Loop loop = {args[0], args[1], args[2], args[3]};
+static Value inlined(Trace *t, Value operands, void *graph) {
+    return as_tuple(t, inline_graph(t, *(Value *)graph, operands));
+}
+
+static bool is_at_most(const Sym *length, int64_t turns) {
+    return sym_is_constant(length) && length->hint.integer >= 1 && length->hint.integer <= turns;
+}
+
+static Value scan(Trace *t, Loop loop, bool is_reversed) {
     const Sym *length = length_of(t, loop.sequences);
     Value operands = Joined(loop.carried, slices_like(t, loop.sequences), loop.others);
     unsigned traits = 0;
@@ -185,13 +200,32 @@ COMPOSITE(scan,
     Value result = as_tuple(t, rehearse(t, loop.body, operands, &traits));
     require_alike(t, loop.carried, part_of(result, 0, MIN(carried, result.count)),
                   "what the body takes and what it carries on");
+    bool needs_host = traits & UNFIT_FOR_A_KERNEL;
     int64_t most_turns = MOST_UNROLLED_NODES / MAX(1, t->graph->node_count - first_node);
-    bool is_short =
-        sym_is_constant(length) && length->hint.integer >= 1 && length->hint.integer <= most_turns;
-    if (is_short || traits & OP_RANDOM || t->autocast.is_on || t->is_exported) return unroll(t, loop, length);
-    bool is_tracked = autograd_tracks(t, op, Joined(loop.carried, loop.sequences, loop.others));
+    if (is_at_most(length, needs_host ? most_turns : MIN(most_turns, MOST_UNROLLED_TURNS)) ||
+        traits & OP_RANDOM || t->autocast.is_on || (t->is_exported && needs_host))
+        return unroll(t, inlined, &loop.body, loop, is_reversed);
+    bool is_tracked = autograd_tracks(t, op_named("stepjit.iterate.default"),
+                                      Joined(loop.carried, loop.sequences, loop.others));
     Value like = part_of(result, carried, result.count - carried);
-    return part_of(iterate(t, loop, like, false, is_tracked), 0, result.count);
+    return part_of(iterate(t, loop, like, is_reversed, is_tracked), 0, result.count);
+}
+
+Value scan_function(Trace *t, InnerBody *body, void *user, Value carried, Value sequences, bool is_reversed) {
+    Loop loop = {NONE, carried, sequences};
+    if (is_at_most(length_of(t, sequences), MOST_UNROLLED_TURNS) || t->hidden || t->before ||
+        t->autocast.is_on)
+        return unroll(t, body, user, loop, is_reversed);
+    InnerFunction turn = {"body", body, user};
+    loop.others = trace_inner_functions(t, Joined(carried, slices_like(t, sequences)), &turn, 1);
+    loop.body = turn.graph;
+    return scan(t, loop, is_reversed);
+}
+
+COMPOSITE(scan,
+          "higher_order::scan(Any combine, Tensor[] init, Tensor[] xs, Any[] additional_inputs) -> Tensor[]",
+          .traits = OP_INLINE | OP_FALLIBLE) {
+    return scan(t, (Loop){args[0], args[1], args[2], args[3]}, false);
 }
 
 COMPOSITE(map, "higher_order::map_impl(Any body, Tensor[] xs, Any[] pos_args) -> Tensor[]",

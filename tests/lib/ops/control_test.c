@@ -1,6 +1,7 @@
 // sj_cond, sj_while_loop and sj_scan, held to the same work written with C's own branches and loops.
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tests/support/functions.h"
@@ -102,11 +103,15 @@ Test(scan, survives_printing_with_its_gradient) {
     assert_compiled_is(function_with(sj_graph_run, graph, NULL), with_gradients, unrolled, SEQUENCE(2, 9));
 }
 
-Test(scan, is_unrolled_for_an_export_up_to_a_limit) {
-    sj_function *function = function_with(scanned, NULL, NULL);
-    ASSERT_OK(sj_export(function, test_path("step.o"), SEQUENCE(1, 3), NULL));
-    assert_fails(sj_export(function, test_path("step.o"), SEQUENCE(1, 10001), NULL), SJ_ERROR_UNSUPPORTED,
-                 "its length must be from 1 to 10000, not 10001");
+static int64_t object_bytes(int length) {
+    struct stat object;
+    ASSERT_OK(sj_export(function_with(scanned, NULL, NULL), test_path("step.o"), SEQUENCE(2, length), NULL));
+    cr_assert_eq(stat(test_path("step.o"), &object), 0);
+    return object.st_size;
+}
+
+Test(scan, an_exported_one_does_not_grow) {
+    cr_assert_leq(object_bytes(20000), object_bytes(2000) * 11 / 10);
 }
 
 TRACED(noisy_turn) {
@@ -115,6 +120,11 @@ TRACED(noisy_turn) {
 
 TRACED(noisy) {
     return sj_item(sj_scan(noisy_turn, NULL, sj_none(), args[0]), 1);
+}
+
+Test(scan, one_that_draws_is_unrolled_up_to_a_limit) {
+    assert_fails(sj_export(function_with(noisy, NULL, NULL), test_path("step.o"), ARGS(F64(10001, 1)), NULL),
+                 SJ_ERROR_UNSUPPORTED, "its length must be from 1 to 10000, not 10001");
 }
 
 Test(scan, draws_anew_in_each_turn) {

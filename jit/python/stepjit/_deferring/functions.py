@@ -24,7 +24,7 @@ from .._native import is_plain
 from .._recording.operators import aten, operator_of, without_onednn
 from .._sites import current_site, is_library_module
 from .._tensors import grad_of, node_of, tensors_in
-from . import calls, sharing, stack, threads
+from . import calls, recurrent, sharing, stack, threads
 from .mode import Args, Kwargs
 from .queue import Queue
 from .updates import unscale, updates
@@ -117,7 +117,23 @@ def construct(run: Run, function: Any, args: Args, kwargs: Kwargs | None) -> Any
     return result
 
 
-EARLY = dict.fromkeys((*calls.BACKWARD, run_engine), differentiate) | dict.fromkeys(calls.CONSTRUCTORS, construct)
+def fill(run: Run, function: Any, args: Args, kwargs: Kwargs | None) -> Any:
+    """A size that is a tensor is read in a call of its own, which a path can follow."""
+    if Tensor in map(type, args):
+        args = tuple([run.call(Tensor.item, (it,), None) if _is_one_integer(it) else it for it in args])
+    return run.call(function, args, kwargs)
+
+
+def _is_one_integer(value: object) -> bool:
+    return type(value) is Tensor and value.dtype is torch.int64 and not value.ndim
+
+
+EARLY = (
+    dict.fromkeys((*calls.BACKWARD, run_engine), differentiate)
+    | dict.fromkeys(calls.CONSTRUCTORS, construct)
+    | recurrent.EARLY
+)
+EARLY |= dict.fromkeys((torch.zeros, torch.ones, torch.empty), fill)
 
 
 # In place of the dispatch mode
@@ -230,6 +246,8 @@ def _compute_integers(run: Run, tensors: Iterable[Tensor]) -> None:
 
 
 def _read_integers(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    if results := recurrent.padded_layers(function, args, kwargs):
+        return results
     _compute_integers(run, tensors_in((args, kwargs)))
     with without_onednn() if function in calls.RECURRENT else contextlib.nullcontext():  # or a layer is one operator
         return function(*args, **kwargs)
@@ -286,6 +304,7 @@ _UNDER: dict[Any, Handler] = {
     graphs.differentiate: _differentiate_on_path,
     torch.nn.functional.one_hot: _one_hot,
     calls.SET_DATA: _set_data,
+    recurrent.packed_call: recurrent.defer_packed_call,
 }
 
 

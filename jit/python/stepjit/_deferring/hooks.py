@@ -19,6 +19,7 @@ from .._dispatcher import TRAP, install_trap, past_trap
 from .._following import modes
 from .._following.terms import RealTerm, Term
 from .._recording.operators import aten, operator_of
+from .._recording.recurrence import Recurrence
 from .._sites import current_site
 from .._tensors import storage_of, tensors_in
 from . import calls, control, functions, optimizers, sharing, stack, threads
@@ -47,8 +48,8 @@ def _on_trap(overload: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _before_native_autograd(*call: object) -> None:
-    """These link their arguments into a graph before any mode sees a call."""
-    if threads.runs and (run := threads.current_run()):
+    """These link their arguments into a graph before any mode sees a call. Our own is inside a call."""
+    if threads.runs and not (call and call[0] is Recurrence) and (run := threads.current_run()):
         with _torch.DisableTorchFunction():
             run.leave_path("autograd.Function, TorchScript and tensor subclasses need real graphs")
 

@@ -97,7 +97,7 @@ def operator_of(overload: _torch.OpOverload) -> Operator:
         parameters=tuple(p.name for p in schema.arguments),
         written=written + _UNDECLARED_WRITES.get(schema.name, ()),
         operands=frozenset([*operands, *_POSITIONS.get(overload, ())]),
-        is_aten=overload.namespace in ("aten", "prims"),
+        is_aten=overload.namespace in ("aten", "prims", "stepjit"),
         is_native=is_native(name),
         is_view=(not written and any(result.alias_info for result in schema.returns))
         or short_name in _UNDECLARED_VIEWS,

@@ -1,0 +1,24 @@
+// One turn of a loop, as a graph of primitives, and what it does with its rows.
+#pragma once
+
+#include "lib/ops/control/control.h"
+#include "lib/passes/blocks/blocks.h"
+
+// Something that the loop carries.
+typedef struct Carried {
+    Value before, after; // the turn; both are None if the loop has no such value
+    Value term;          // if the turn only adds this sum over its rows to it, or else None
+} Carried;
+
+typedef struct Turn {
+    Graph *graph;
+    Value inputs; // its placeholders, and None or a number for the operands that have none
+    Carried *carried;
+    int carried_count;
+    Value results; // that are stacked: the body's, and then any states that are kept
+    Rows rows;     // `units` is NULL if some node mixes the rows
+    bool *waits;   // by node id: it depends on what is carried
+} Turn;
+
+// False if the body calls the host, can fail or has constants of its own.
+bool trace_turn(Arena *arena, Trace *outer, const Iteration *iteration, OpFilter *decomposes, Turn *turn);
