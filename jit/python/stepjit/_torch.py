@@ -72,6 +72,7 @@ jit_get_schemas_for_operator = _C._jit_get_schemas_for_operator
 nested_tensor_from_mask_left_aligned = torch._nested_tensor_from_mask_left_aligned
 pack_padded_sequence = torch._pack_padded_sequence
 pad_packed_sequence = torch._pad_packed_sequence
+forward_class: Callable[[Any], type] = operator.attrgetter("_forward_cls")
 opname: Callable[[Any], str] = operator.attrgetter("_opname")
 op_dk: Callable[[Any], Any] = operator.attrgetter("_op_dk")
 qualified_op_name: Callable[[Any], str] = operator.attrgetter("_qualified_op_name")

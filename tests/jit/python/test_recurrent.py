@@ -3,6 +3,7 @@
 import pytest
 import stepjit
 import torch
+from exporting import BATCH, Exported
 from support import compare
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
@@ -89,3 +90,24 @@ def test_bad_lengths_raise_as_in_eager_mode(lengths):
     with pytest.raises(RuntimeError) as raised:
         stepjit.jit(pack)(torch.ones(3, 2, 1))
     assert str(raised.value) == str(expected.value)
+
+
+@pytest.mark.parametrize("name", ["lstm", "projected", "gru"])
+def test_an_export_takes_any_length_and_batch(name, tmp_path):
+    layer = nn.GRU(3, 5, 2, bidirectional=True) if name == "gru" else LAYERS[name]()
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
+
+    def step(x):
+        optimizer.zero_grad()
+        loss = layer(x)[0].square().mean()
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    dynamic = {"x": {0: stepjit.Dim("length", min=2, max=200), 1: BATCH}}
+    exported = Exported(stepjit.jit(step, layer, optimizer), tmp_path, torch.randn(6, 4, 3), dynamic=dynamic)
+    for length, batch in ((9, 2), (130, 11)):
+        x, loss = torch.randn(length, batch, 3), torch.empty(())
+        exported(length=length, batch=batch, x=x, output0=loss)
+        torch.testing.assert_close(loss, step(x))
+    torch.testing.assert_close(exported.saved(), dict(layer.state_dict()))

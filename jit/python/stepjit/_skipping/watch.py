@@ -19,6 +19,7 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.profiler import record_function
 
 from .. import _native, _torch
+from .._recording.recurrence import Recurrence
 from .._sites import Site, current_site, is_library_file, is_library_module, is_own_file
 from .bytecode import Instructions, decode
 from .calls import Calls, is_transform
@@ -133,7 +134,7 @@ class Watch:
             return False
         code, is_callback = frame.f_code, frame.f_back is not self._stack[-1].frame
         if is_callback:
-            is_watched = self.calls.tensors.is_callback(code)
+            is_watched = self.calls.tensors.is_callback(code) and not _is_of_own_node(frame)
             if not is_watched and not _is_of_library(frame):
                 self.attempt(_refuse, f"has PyTorch call {code.co_qualname}")
         else:
@@ -184,6 +185,12 @@ class Watch:
             is_looked_into = self._stack.pop().is_callback or self._stack[-1].uses_results
             if is_looked_into or id(frame.f_code) in self.objects.predicates:
                 self.attempt(self.objects.consume, value)
+
+
+def _is_of_own_node(frame: FrameType) -> bool:
+    """Whether autograd has called the gradient of one of stepjit's operators."""
+    node = _native.variable(frame, 0) if frame.f_code.co_argcount else None
+    return is_a(node, BackwardCFunction) and _torch.forward_class(node) is Recurrence
 
 
 def _is_of_library(frame: FrameType) -> bool:
