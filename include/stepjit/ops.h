@@ -67,5 +67,8 @@
 #define sj_l1_loss(x, ...) sj_op("aten.l1_loss", x, __VA_ARGS__)
 #define sj_smooth_l1_loss(x, ...) sj_op("aten.smooth_l1_loss", x, __VA_ARGS__)
 #define sj_huber_loss(x, ...) sj_op("aten.huber_loss", x, __VA_ARGS__)
+// Of the log-softmax of [time, batch, classes]. Three tensors of integers follow: the targets, which are
+// [batch, labels], and each sample's numbers of frames and of labels.
+#define sj_ctc_loss(log_probabilities, ...) sj_op("aten.ctc_loss.Tensor", log_probabilities, __VA_ARGS__)
 
 #endif

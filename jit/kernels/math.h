@@ -10,6 +10,7 @@ Ref math_copysign(Ref magnitude, Ref sign);
 Ref math_round(Ref x); // to even
 Ref math_floor(Ref x);
 Ref math_fmod(Ref x, Ref y);
+Ref math_binade(Ref x); // as stepjit.binade
 
 // math_exponential.c
 
@@ -28,6 +29,15 @@ Ref math_sin(Ref x);
 Ref math_cos(Ref x);
 Ref math_tan(Ref x);
 Ref math_atan2(Ref y, Ref x);
+
+// math_series.c. As the primitives of these names, whose errors grow with their turns.
+
+Ref math_chebyshev(Ref x, Ref degree, Ref first);
+Ref math_hermite(Ref x, Ref degree, Ref variance);
+Ref math_laguerre(Ref x, Ref degree);
+Ref math_legendre(Ref x, Ref degree);
+Ref math_gamma_expansion(Ref a, Ref x, Ref terms);
+Ref math_power_sum(Ref start, Ref exponent, Ref terms);
 
 // philox.c. As philox() does, on i64.
 Ref math_philox(Ref seed, Ref draw, Ref position);

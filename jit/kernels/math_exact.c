@@ -20,6 +20,18 @@ Ref math_floor(Ref x) {
     return ssa_select(ssa_gt(nearest, x), ssa_sub(nearest, 1), nearest);
 }
 
+static Ref without_fraction(Ref x) {
+    return ssa_bitcast(ssa_shl(ssa_lshr(bits_of(x), fraction_bits(x)), fraction_bits(x)), x->type.element);
+}
+
+// A subnormal has no bits but those of its fraction, so it is scaled up first.
+Ref math_binade(Ref x) {
+    double scale = ldexp(1, fraction_bits(x));
+    Ref size = ssa_abs(x), power = without_fraction(size);
+    Ref of_subnormal = ssa_mul(without_fraction(ssa_mul(size, scale)), 1 / scale);
+    return ssa_select(ssa_ne(x, x), size, ssa_select(ssa_eq(power, 0), of_subnormal, power));
+}
+
 // Binary long division of positive numbers, in which every subtraction is exact.
 static Ref long_remainder(Ref x, Ref y) {
     Ref zero = ssa_index(function_of(x), 0);

@@ -101,6 +101,13 @@ EMIT(le, dtype == SJ_U8 ? ssa_not(ssa_below(x[1], x[0])) : ssa_le(x[0], x[1]))
 EMIT(and, ssa_and(x[0], x[1]))
 EMIT(or, ssa_or(x[0], x[1]))
 EMIT(xor, ssa_xor(x[0], x[1]))
+EMIT(binade, math_binade(x[0]))
+EMIT(chebyshev, math_chebyshev(x[0], x[1], x[2]))
+EMIT(hermite, math_hermite(x[0], x[1], x[2]))
+EMIT(laguerre, math_laguerre(x[0], x[1]))
+EMIT(legendre, math_legendre(x[0], x[1]))
+EMIT(gamma_expansion, math_gamma_expansion(x[0], x[1], x[2]))
+EMIT(power_sum, math_power_sum(x[0], x[1], x[2]))
 EMIT(philox, math_philox(x[0], x[1], x[2]))
 EMIT(where, ssa_select(x[0], x[1], x[2]))
 
@@ -143,6 +150,14 @@ static const PointwiseLowering lowerings[] = {
     {"aten.bitwise_xor.Tensor", 1, emit_xor},
     {"aten.where.self", 1, emit_where, .is_exact = true},
     {"stepjit.philox.default", 70, emit_philox},
+    {"stepjit.binade.default", 10, emit_binade, .is_exact = true},
+    // These loop. Their costs are for the fewest terms of a series, and for a degree of 10.
+    {"stepjit.chebyshev.default", 60, emit_chebyshev},
+    {"stepjit.hermite.default", 70, emit_hermite},
+    {"stepjit.laguerre.default", 160, emit_laguerre},
+    {"stepjit.legendre.default", 160, emit_legendre},
+    {"stepjit.gamma_expansion.default", 2000, emit_gamma_expansion},
+    {"stepjit.power_sum.default", 1200, emit_power_sum},
 };
 
 const PointwiseLowering *pointwise_lowering(const Op *op) {

@@ -59,3 +59,6 @@ extern const Routine substitution_routine, cholesky_routine, lu_routine, househo
 // The first input has the cosines and then the sines of the period's steps. The operands of stepjit.dft
 // follow.
 extern const Routine fourier_routine;
+
+// The operands of stepjit.ctc_paths, with any strides.
+extern const Routine ctc_routine;

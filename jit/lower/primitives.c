@@ -230,6 +230,12 @@ static const Expr *lower_dft(Lowerer *l, const Node *node) {
     return add_routine(l, node, &fourier_routine, inputs, 1 + count);
 }
 
+static const Expr *lower_ctc_paths(Lowerer *l, const Node *node) {
+    MemRef scores = lowered_in_memory(l, node->args.items[0]);
+    MemRef inputs[] = {scores, lowered_in_memory(l, node->args.items[1])};
+    return add_routine(l, node, &ctc_routine, inputs, COUNT_OF(inputs));
+}
+
 static const Lowering lowerings[] = {
     {"aten.alias.default", .view = view_as_is},
     {"aten.detach.default", .view = view_as_is},
@@ -259,6 +265,7 @@ static const Lowering lowerings[] = {
     {"stepjit.scan.default", lower_scan},
     {"stepjit.argsort.default", lower_argsort},
     {"stepjit.dft.default", lower_dft},
+    {"stepjit.ctc_paths.default", lower_ctc_paths},
     {"stepjit.product.default", lower_product},
     {"stepjit.wide_product.default", lower_product},
     {"stepjit.masked_product.default", lower_masked_product},

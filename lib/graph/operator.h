@@ -25,7 +25,7 @@ typedef enum Trait {
     OP_COPY = 1 << 10,         // gives its first argument's values, in a layout of its own
     OP_REFUSES_BOOL = 1 << 11, // takes no tensor of bools, as in PyTorch
     OP_INTERNAL = 1 << 12,     // only the compiler makes it, so neither the manual nor a saved graph has it
-    OP_ESTIMATES_GRADIENT = 1 << 13, // its gradient is a stand-in for the derivative, which is 0
+    OP_ESTIMATES_GRADIENT = 1 << 13, // its gradient is a stand-in for the derivative, as in PyTorch
     OP_HAS_SCALAR = 1 << 15,     // the table also holds a form `name.Scalar` whose second operand is a number
     OP_ADDRESSES = 1 << 16,      // takes strides into its operand's memory, so that operand's layout matters
     OP_LEAF = 1 << 17,           // a user's function, which is in no table

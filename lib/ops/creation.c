@@ -76,6 +76,14 @@ COMPOSITE(empty_strided,
     return Call("stepjit.copy", Call("aten.zeros", args[0], args[2]), args[1]);
 }
 
+COMPOSITE(empty_permuted,
+          "aten::empty_permuted(SymInt[] size, int[] physical_layout, *, " TENSOR_OPTIONS ") -> Tensor",
+          .examples = "[n,2,3], [2,0,1]; [], []; ! [2,3], [0,0]") {
+    Dims sizes = as_dims(t, args[0]);
+    Order order = as_order(args[1], sizes.rank);
+    return with_strides(t, Call("aten.zeros", args[0], args[2]), strides_in_order(&sizes, &order));
+}
+
 COMPOSITE(new_empty_strided,
           "aten::new_empty_strided(Tensor self, SymInt[] size, SymInt[] stride, *, " TENSOR_OPTIONS
           ") -> Tensor",

@@ -17,6 +17,13 @@ static bool suits_kernel(int64_t length) {
     return rest == 1 && length <= LONGEST_FFT;
 }
 
+static void require_parts(Trace *t, Value re, Value im) {
+    REQUIRE(rank_of(re) && (dtype_of(re) == SJ_F32 || dtype_of(re) == SJ_F64), SJ_ERROR_DTYPE,
+            "expected f32 or f64 with a dimension, got %s", Describe(re));
+    require_same_dtype(t, re, im);
+    if (!is_none(im)) require_sizes(t, im, sizes_of(re), "the imaginary part");
+}
+
 EVALUATE(dft_evaluate) {
     Array parts[] = {array_of(type_of(args[0])), array_of(type_of(args[!is_none(args[1])]))},
           out = array_of(result);
@@ -52,10 +59,7 @@ PRIMITIVE(dft, "stepjit::dft(Tensor real, Tensor? imag, int period, SymInt count
                       "! x[1,11,1], None, 11, 11") {
     int64_t length = llabs(MAX(args[2].number.integer, -INT64_MAX));
     require_rank(t, args[0], 3, "the real part");
-    REQUIRE(dtype_of(args[0]) == SJ_F32 || dtype_of(args[0]) == SJ_F64, SJ_ERROR_DTYPE,
-            "expected f32 or f64, got %s", Describe(args[0]));
-    require_same_dtype(t, args[0], args[1]);
-    if (!is_none(args[1])) require_sizes(t, args[1], sizes_of(args[0]), "the imaginary part");
+    require_parts(t, args[0], args[1]);
     REQUIRE(suits_kernel(length), SJ_ERROR_ARGUMENT,
             "the period must be at most %d, with no prime factor over %d", LONGEST_FFT, LARGEST_FFT_FACTOR);
     const Sym *count = as_sym(t, args[3]);
@@ -180,10 +184,7 @@ static int64_t length_of(Value x, int dim) {
 
 // Gives the last of the dimensions.
 static int check_operands(Trace *t, Complex x, Value dims) {
-    REQUIRE(rank_of(x.re) && (dtype_of(x.re) == SJ_F32 || dtype_of(x.re) == SJ_F64), SJ_ERROR_DTYPE,
-            "expected f32 or f64 with a dimension, got %s", Describe(x.re));
-    require_same_dtype(t, x.re, x.im);
-    if (!is_none(x.im)) require_sizes(t, x.im, sizes_of(x.re), "the imaginary part");
+    require_parts(t, x.re, x.im);
     REQUIRE(dims.count, SJ_ERROR_ARGUMENT, "there is no dimension to transform");
     as_dim_set(dims, rank_of(x.re));
     return as_dim(dims.items[dims.count - 1], rank_of(x.re));

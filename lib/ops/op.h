@@ -17,3 +17,5 @@ int64_t attention_width_bound(const Sym *width);
 const char *requirement_message(Arena *arena, const char *pattern, int64_t value, int64_t bound);
 // The limits of stepjit.dft on a length, and on its prime factors.
 enum { LONGEST_FFT = 4096, LARGEST_FFT_FACTOR = 7 };
+// The most terms of a series or a recurrence that a pointwise primitive takes for one element.
+enum { LONGEST_SERIES = 1 << 20 };

@@ -115,6 +115,24 @@ COMPOSITE(kthvalue,
     return results;
 }
 
+// The least of the most frequent elements, at its last position: where a run in sorted order first gets that
+// long.
+COMPOSITE(mode, "aten::mode(Tensor self, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)",
+          .examples = "const x[n,7]{1,0,2,1,0}; f32[5,2], 0, True; x[3]{2,1,3}; x[]; x[0,2]; ! x[2,0]") {
+    Value x = args[0];
+    int dim = as_dim(args[1], rank_of(x));
+    if (rank_of(x) == 0) return Tuple(x, Cast(0, SJ_I64));
+    REQUIRE(sym_decide(size_of(x, dim)), SJ_ERROR_SHAPE, "dimension %d of %s is empty, so it has no mode", dim,
+            Describe(x));
+    Value order = Call("stepjit.argsort", x, dim, false), place = positions(t, size_of(x, dim), dim, rank_of(x));
+    Value ordered = Call("stepjit.gather", Detach(x), dim, order);
+    Value begins = Ne(ordered, Call("stepjit.gather", ordered, dim, Sub(place, 1)));
+    Value run = Sub(place, Call("stepjit.scan", Where(begins, place, 0), dim, "max"));
+    Value where = Call("stepjit.gather", order, dim, Call("aten.argmax", run, dim, true));
+    return Tuple(finish_reduction(t, Call("stepjit.gather", x, dim, where), 1U << dim, args[2]),
+                 finish_reduction(t, where, 1U << dim, args[2]));
+}
+
 // It counts the boundaries that lie before each value, which suits the short lists that models use.
 COMPOSITE(
     searchsorted,

@@ -1,9 +1,9 @@
-// The gamma function's family and the inverse of erf, which probability distributions are made of.
+// The gamma function's family, zeta and the inverse of erf, which probability distributions are made of.
 //
 // Their formulas cancel near their zeros, so all are evaluated in f64 whatever the operand's dtype.
 #include <math.h>
 
-#include "lib/ops/define.h"
+#include "lib/ops/special.h"
 
 // B2, B4, B6, ...: with these, Stirling's series is exact in f64 from series_start() on.
 static const double BERNOULLI[] = {1.0 / 6, -1.0 / 30, 1.0 / 42, -1.0 / 30, 5.0 / 66, -691.0 / 2730, 7.0 / 6};
@@ -21,11 +21,15 @@ static Value power(Trace *t, Value x, int exponent) {
     return exponent > 1 ? Mul(power(t, x, exponent - 1), x) : x;
 }
 
-// The coefficients go from the constant one up.
-static Value polynomial(Trace *t, Value x, const double *coefficients, int count) {
+Value polynomial_of(Trace *t, Value x, const double *coefficients, int count) {
     Value sum = Lift(coefficients[count - 1]);
     for (int i = count - 2; i >= 0; i--) sum = Add(Mul(sum, x), coefficients[i]);
     return sum;
+}
+
+Value checked_turns(Trace *t, Value count, const char *noun) {
+    return Call("stepjit.require", count, Not(Gt(count, LONGEST_SERIES)),
+                format(t->arena, "%s is {}, but may be at most {}", noun), LONGEST_SERIES);
 }
 
 // The sum over k > 0 of B(2k) (2k + order - 1)! / (2k)! / z^(2k - 2). The order of lgamma itself is -1.
@@ -33,7 +37,7 @@ static Value bernoulli_series(Trace *t, Value inverse_of_z, int order) {
     double coefficients[TERMS];
     for (int k = 1; k <= TERMS; k++)
         coefficients[k - 1] = BERNOULLI[k - 1] * factorial(2 * k + order - 1) / factorial(2 * k);
-    return polynomial(t, Mul(inverse_of_z, inverse_of_z), coefficients, TERMS);
+    return polynomial_of(t, Mul(inverse_of_z, inverse_of_z), coefficients, TERMS);
 }
 
 // Pi times the way from the nearest integer, which is all that the reflection formulas need of x.
@@ -87,7 +91,7 @@ static Value derivative_of_cotangent(Trace *t, Value angle, int order) {
             below = old;
         }
     }
-    return polynomial(t, Div(Call("aten.cos", angle), Call("aten.sin", angle)), coefficients, order + 2);
+    return polynomial_of(t, Div(Call("aten.cos", angle), Call("aten.sin", angle)), coefficients, order + 2);
 }
 
 static Value polygamma(Trace *t, Value operand, int order) {
@@ -120,6 +124,47 @@ COMPOSITE(polygamma, "aten::polygamma(int n, Tensor self) -> Tensor", .gradient 
     REQUIRE(order <= HIGHEST_ORDER, SJ_ERROR_UNSUPPORTED, "orders go up to %d", HIGHEST_ORDER);
     return polygamma(t, args[1], (int)order);
 }
+
+static double sum_of_powers(double start, double exponent, double terms) {
+    double sum = 0;
+    for (int k = 0; k < LONGEST_SERIES && k + 1 <= terms; k++) sum += pow(start + k, exponent);
+    return sum;
+}
+
+// start^exponent + (start + 1)^exponent + ...
+POINTWISE_(power_sum, "stepjit::power_sum(Tensor start, Tensor exponent, Tensor terms) -> Tensor",
+           PROMOTE_TO_REAL, sum_of_powers(x, y, z), 0, .traits = OP_DETACHED,
+           .examples = "x[n,7](1..3), x[7](-2..1), x[7]{0,1,4,9}");
+
+GRADIENT(zeta_gradient) {
+    REQUIRE(arg == 1, SJ_ERROR_UNSUPPORTED, "zeta has no gradient for its first operand");
+    return Mul(Mul(b->grad, Neg(b->args[0])), Call("aten.special_zeta", Add(b->args[0], 1.0), b->args[1]));
+}
+
+// Hurwitz's: the sum of (q + k)^-s. Euler and Maclaurin's formula gives all but the first terms.
+COMPOSITE(zeta, "aten::special_zeta(Tensor self, Tensor other) -> Tensor", .out = "out", .gradient = zeta_gradient,
+          .examples = "const x[n,7](2..9), x[7](0.5..9); const x[5,1]{0.5,1,1.25,4,300}, const x[5]{-3,0,-2.25,1,1e9}") {
+    sj_dtype dtype = common_real_dtype(args, 2);
+    Value s = Cast(Cast(args[0], dtype), SJ_F64), q = Cast(Cast(args[1], dtype), SJ_F64);
+    Value is_pole = And(Le(q, 0), Eq(q, Floor(q))), is_complex = And(Lt(q, 0), Ne(s, Floor(s)));
+    Value terms = Add(Where(And(Lt(q, 0), Not(Or(is_pole, is_complex))), Neg(Floor(q)), 0), series_start(0));
+    terms = checked_turns(t, terms, "the number of terms that a negative second operand needs");
+    Value z = Add(q, terms), inverse = Div(1, z), next = Pow(z, Neg(s)), series = Lift(0.0);
+    for (int k = TERMS; k > 0; k--) {
+        Value growth = Mul(Mul(Add(s, 2 * k - 1), inverse), Mul(Add(s, 2 * k), inverse));
+        series = Add(Mul(series, growth), BERNOULLI[k - 1] / factorial(2 * k));
+    }
+    Value rest = Add(Div(Pow(z, Sub(1, s)), Sub(s, 1)),
+                     Where(Eq(next, 0), 0, Mul(next, Add(Mul(series, Mul(s, inverse)), 0.5))));
+    Value sum = Add(Call("stepjit.power_sum", q, Neg(s), terms), rest);
+    sum = Where(Or(is_pole, Eq(s, 1)), HUGE_VAL, Where(is_complex, (double)NAN, sum));
+    return Cast(Where(Lt(s, 1), (double)NAN, sum), dtype);
+}
+
+SYNONYM(zeta_of_number, "aten::special_zeta.self_scalar(Scalar self, Tensor other) -> Tensor", "aten.special_zeta",
+        .examples = "2.5, x[n](1..9)");
+SYNONYM(zeta_at_number, "aten::special_zeta.other_scalar(Tensor self, Scalar other) -> Tensor", "aten.special_zeta",
+        .examples = "const x[n](2..9), 1");
 
 GRADIENT(erfinv_gradient) {
     return Mul(b->grad, Div(Exp(Mul(b->result, b->result)), M_2_SQRTPI));

@@ -155,8 +155,9 @@ COMPOSITE(cdist, "aten::_cdist_forward(Tensor x1, Tensor x2, float p, int? compu
 COMPOSITE(cdist_backward,
           "aten::_cdist_backward(Tensor grad_output, Tensor x1, Tensor x2, float p, Tensor cdist) -> Tensor",
           .examples = "f32[n,2], f32[n,4], f32[2,4], 2., f32[n,2](1..3); f32[2,2,3], f32[2,2,3], f32[2,3,3], "
-                      "3., f32[2,2,3](1..3)") {
+                      "3., f32[2,2,3](1..3); f32[0,2,3], f32[2,4], f32[0,3,4], 1., f32[0,2,3]") {
     Value differences = Sub(Unsqueeze(args[1], -2), Unsqueeze(args[2], -3));
+    if (!sym_decide(numel_of(differences))) return Full(sizes_of(args[1]), 0, dtype_of(args[1]));
     Value grad =
         norm_gradient(t, &(Backward){op, Tuple(differences, args[3], List(-1)).items, args[4], args[0]}, 0);
     return Call("aten.sum.dim_IntList", is_none(grad) ? zeros_like(t, differences) : grad, -2);

@@ -16,6 +16,10 @@ FORWARDS(binary_cross_entropy_with_logits,
 FORWARDS(cosine_embedding_loss, "Tensor input1, Tensor input2, Tensor target, float margin=0, " LEGACY MEAN,
          "cosine_embedding_loss");
 FORWARDS(cross_entropy, CLASSES ", float label_smoothing=0.0", "cross_entropy_loss");
+FORWARDS(ctc_loss,
+         "Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths, int blank=0, " MEAN
+         ", bool zero_infinity=False",
+         "ctc_loss.Tensor");
 FORWARDS(hinge_embedding_loss, PAIR "float margin=1.0, " LEGACY MEAN, "hinge_embedding_loss");
 FORWARDS(margin_ranking_loss, "Tensor input1, Tensor input2, Tensor target, float margin=0, " LEGACY MEAN,
          "margin_ranking_loss");

@@ -75,9 +75,9 @@ READ_INTEGERS = frozenset(
         "gru",
         "rnn_tanh",
         "rnn_relu",
-        "ctc_loss",
     )
-) | {torch.nn.functional.ctc_loss}
+)
+CTC_LOSSES = frozenset((torch.ctc_loss, torch.nn.functional.ctc_loss))
 # They compute the extremes of their indices, and then read those through a pointer.
 SPARSE_CONSTRUCTORS = frozenset(
     _spellings(

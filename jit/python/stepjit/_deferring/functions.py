@@ -24,7 +24,7 @@ from .._native import is_plain
 from .._recording.operators import aten, operator_of, without_onednn
 from .._sites import current_site, is_library_module
 from .._tensors import grad_of, node_of, tensors_in
-from . import calls, sharing, stack, threads
+from . import calls, ctc, sharing, stack, threads
 from .mode import Args, Kwargs
 from .queue import Queue
 from .updates import unscale, updates
@@ -235,6 +235,20 @@ def _read_integers(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return function(*args, **kwargs)
 
 
+def _ctc_loss(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Under a dispatch mode, PyTorch leaves lengths that are in tensors to its operators."""
+    given = dict(zip(ctc.PARAMETERS, args, strict=False)) | kwargs
+    operands = [given.get(name) for name in ctc.PARAMETERS]
+    if ctc.is_padded(*operands):
+        return function(*args, **kwargs)
+    run.leave_path("the lengths of a CTC loss are in lists, or its targets in one row")
+    _compute_integers(run, tensors_in(operands))
+    if not (padded := ctc.padded(*operands)):
+        return function(*args, **kwargs)
+    options = {name: value for name, value in kwargs.items() if name not in ctc.PARAMETERS}
+    return function(*padded, *args[len(padded) :], **options)
+
+
 def _index(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """A list in an index becomes a tensor out of the dispatcher's sight."""
     parts = args[1] if type(args[1]) is tuple else (args[1],)
@@ -281,6 +295,7 @@ def _set_data(run: Run, function: Any, args: Args, kwargs: Kwargs) -> Any:
 _UNDER: dict[Any, Handler] = {
     **dict.fromkeys((*calls.BACKWARD, run_engine), _with_callbacks),
     **dict.fromkeys(calls.READ_INTEGERS, _read_integers),
+    **dict.fromkeys(calls.CTC_LOSSES, _ctc_loss),
     **dict.fromkeys(calls.INDEXING, _index),
     **dict.fromkeys(calls.LEGACY_CONSTRUCTORS, _construct_like),
     graphs.differentiate: _differentiate_on_path,

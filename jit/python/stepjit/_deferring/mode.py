@@ -23,7 +23,7 @@ from .._recording.recorder import Unrecordable, adoption
 from .._sites import is_library_file
 from .._tape import Layout, Operation, Slot
 from .._tensors import DTYPES, flaw_of, is_inexact, span_of, tensors_in
-from . import threads
+from . import ctc, threads
 from .draws import REWRITES, independent_draw
 from .handlers import is_caught
 from .queue import Queue
@@ -384,6 +384,7 @@ _SPECIAL: dict[_torch.OpOverload, Callable[..., Any]] = {
     aten.is_set_to.default: lambda mode, a, b: a.is_set_to(b),
     aten.is_pinned.default: lambda mode, *args: False,
     aten._conj.default: _conj,
+    aten._ctc_loss.Tensor: lambda mode, *args: mode.defer(ctc.forward(), args, {}),
     aten.lift_fresh.default: Mode._constant,
     **dict.fromkeys((aten.linspace.Tensor_Tensor, aten.linspace.Tensor_Scalar, aten.linspace.Scalar_Tensor), _linspace),
 }

@@ -30,7 +30,7 @@ _SIZED_BY_NUMBERS = ("arange", "range", "upsample", "_upsample")
 _UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 _CHECKING = re.compile(
     "assert|embedding|gather|index|nll_loss|margin_loss|one_hot|put|scatter|take|unpool|^binary_cross_entropy$"
-    "|linalg_.*_ex$|linalg_check_errors|lu_solve|lu_unpack|cholesky_inverse"
+    "|linalg_.*_ex$|linalg_check_errors|lu_solve|lu_unpack|cholesky_inverse|ctc_loss|polynomial|zeta"
 )
 _DIVIDING = re.compile("div|fmod|remainder")
 # The library lacks these, but _compiling/ makes them of operators that it has.
