@@ -172,27 +172,37 @@ static void list_order(const Transform *x) {
 
 // Between tensors and scratch
 
-// Transposes a square of vectors. Those of the result are `pitch` elements apart.
-static const Function *transposer(const Transform *x) {
-    Module *module = x->e->f->module;
-    const char *name = format(module->arena, "transpose_%s_%d", sj_dtype_name(x->dtype), x->lanes);
-    const Function *known = function_named(module, name);
-    if (known) return known;
-    Function *f = function_begin(module, name, VOID);
-    f->is_hot = true;
-    SsaType type = vector_of(x);
-    Ref from = ssa_parameter(f, PTR), to = ssa_parameter(f, PTR), pitch = ssa_parameter(f, I64);
-    Ref vectors[MOST_LANES], next[MOST_LANES];
-    int n = x->lanes;
+static void transpose(Ref *vectors, int n) {
+    Ref next[MOST_LANES];
     uint8_t zips[2][MOST_LANES];
     for (int i = 0; i < 2 * n; i++) zips[i / n][i % n] = (uint8_t)(i / 2 + i % 2 * n);
-    for (int v = 0; v < n; v++) vectors[v] = ssa_load(type, ssa_at(from, v * n, type.element), NULL);
     for (int round = 1; round < n; round *= 2) {
         for (int v = 0; v < n; v++)
             next[v] = ssa_shuffle(vectors[v / 2], vectors[v / 2 + n / 2], zips[v % 2], n);
         for (int v = 0; v < n; v++) vectors[v] = next[v];
     }
-    for (int v = 0; v < n; v++) ssa_store(vectors[v], ssa_at(to, ssa_mul(pitch, v), type.element), NULL);
+}
+
+// A function of `from`, `source`, `to` and `pitch` that transposes a square of vectors. Those of the result
+// are `pitch` elements apart. If `run` is 0, so are the operand's by `source`. Otherwise `source` lists
+// entries, and the operand has `run` vectors of each.
+static const Function *transposer(const Transform *x, int run) {
+    Module *module = x->e->f->module;
+    const char *name = format(module->arena, "transpose_%s_%d_%d", sj_dtype_name(x->dtype), x->lanes, run);
+    const Function *known = function_named(module, name);
+    if (known) return known;
+    Function *f = function_begin(module, name, VOID);
+    f->is_hot = true;
+    SsaType type = vector_of(x);
+    Ref from = ssa_parameter(f, PTR), source = ssa_parameter(f, run ? PTR : I64);
+    Ref to = ssa_parameter(f, PTR), pitch = ssa_parameter(f, I64), vectors[MOST_LANES];
+    for (int v = 0; v < x->lanes; v++) {
+        Ref place = ssa_at(from, run ? ssa_index(f, (int64_t)(v % run) * x->lanes) : ssa_mul(source, v), type.element);
+        if (run) place = vector_at(x, place, ssa_mul(ssa_read(scalar_of(I64), ssa_at(source, v / run, I64), NULL), 2));
+        vectors[v] = ssa_load(type, place, NULL);
+    }
+    transpose(vectors, x->lanes);
+    for (int v = 0; v < x->lanes; v++) ssa_store(vectors[v], ssa_at(to, ssa_mul(pitch, v), type.element), NULL);
     return function_finish(f);
 }
 
@@ -200,7 +210,7 @@ static const Function *transposer(const Transform *x) {
 typedef struct Part {
     const Transform *x;
     Ref index, start, step, lane_step;
-    int pitch; // vectors from one term to the next, in scratch
+    bool is_both; // the two parts alternate, in the order of the entries, and go as one
 } Part;
 
 // `strides` are those of [outer, terms, inner].
@@ -210,7 +220,7 @@ static Part locate(const Transform *x, Ref index, Ref start, const Sym *const *s
     start = ssa_at(start, ssa_mul(x->other, emit_sym(x->e, strides[x->apart])), element);
     return (Part){
         x,         index, ssa_at(start, ssa_mul(x->first, lane_step), element), emit_sym(x->e, strides[1]),
-        lane_step, 2};
+        lane_step};
 }
 
 static Ref element_at(const Part *p, Ref lane, Ref term) {
@@ -222,16 +232,27 @@ static bool transposes(const Transform *x) {
     return x->across == 0 && x->lanes > 1;
 }
 
+// Whether a square can go straight between the tensor and the entries. Any other passes through `block`.
+static Ref is_whole_square(const Part *p, Lanes lanes) {
+    if (lanes.valid || lanes.count != p->x->lanes) return ssa_real(p->x->e->f, scalar_of(I1), 0);
+    return ssa_and(ssa_eq(p->step, 1), ssa_eq(p->x->valid, lanes.count));
+}
+
 static void load_square(void *context, Ref term, Lanes lanes) {
     const Part *p = context;
     const Transform *x = p->x;
-    SSA_FOR (lane, number(x, 0), x->lanes, 1) {
-        Ref row = read_lanes(element_at(p, ssa_min(lane, ssa_sub(x->valid, 1)), term), x->dtype, lanes,
-                             p->step, NULL);
-        ssa_store(ssa_splat(row, x->lanes), vector_at(x, x->block, lane), NULL);
+    int spacing = p->is_both ? 1 : 2;
+    Ref to = vector_at(x, x->entries, ssa_add(ssa_mul(term, spacing), p->index)),
+        pitch = number(x, (int64_t)spacing * x->lanes), is_whole = is_whole_square(p, lanes);
+    SSA_IF (is_whole) ssa_call(transposer(x, 0), element_at(p, number(x, 0), term), p->lane_step, to, pitch);
+    SSA_IF (ssa_not(is_whole)) {
+        SSA_FOR (lane, number(x, 0), x->lanes, 1) {
+            Ref row = read_lanes(element_at(p, ssa_min(lane, ssa_sub(x->valid, 1)), term), x->dtype, lanes,
+                                 p->step, NULL);
+            ssa_store(ssa_splat(row, x->lanes), vector_at(x, x->block, lane), NULL);
+        }
+        ssa_call(transposer(x, 0), x->block, number(x, x->lanes), to, pitch);
     }
-    ssa_call(transposer(x), x->block, vector_at(x, x->entries, ssa_add(ssa_mul(term, p->pitch), p->index)),
-             number(x, (int64_t)p->pitch * x->lanes));
 }
 
 static void sweep_squares(Part *p, Ref count, SweepBody *body) {
@@ -267,7 +288,7 @@ static void load_terms(const Transform *x) {
     for (int index = 0; index < (is_one_run ? 1 : x->part_count); index++) {
         const Access *access = &x->parts[index].access;
         Part p = locate(x, number(x, index), emit_base(x->e, access), access->strides.at);
-        if (is_one_run) p.step = number(x, 1), p.pitch = 1;
+        if (is_one_run) p.step = number(x, 1), p.is_both = true;
         load_part(p, ssa_mul(terms, 1 + is_one_run));
     }
     for (int index = 0; index < 2; index++)
@@ -275,31 +296,43 @@ static void load_terms(const Transform *x) {
             ssa_store(ssa_real(x->e->f, vector_of(x), 0), part_at(x, term, number(x, index)), NULL);
 }
 
+static Ref order_at(const Part *p, Ref sum) {
+    return ssa_at(p->x->order, ssa_lshr(sum, p->is_both), I64);
+}
+
 static Ref load_sum(const Part *p, Ref sum) {
-    Ref entry = ssa_load(scalar_of(I64), ssa_at(p->x->order, sum, I64), NULL);
-    return ssa_load(vector_of(p->x), part_at(p->x, entry, p->index), NULL);
+    Ref entry = ssa_load(scalar_of(I64), order_at(p, sum), NULL);
+    return ssa_load(vector_of(p->x), part_at(p->x, entry, p->is_both ? ssa_and(sum, 1) : p->index), NULL);
 }
 
 static void store_square(void *context, Ref sum, Lanes lanes) {
     const Part *p = context;
     const Transform *x = p->x;
-    SSA_FOR (i, number(x, 0), lanes.valid ? lanes.valid : number(x, lanes.count), 1)
-        ssa_store(load_sum(p, ssa_add(sum, i)), vector_at(x, x->block, i), NULL);
-    ssa_call(transposer(x), x->block, x->block, number(x, x->lanes));
-    SSA_FOR (lane, number(x, 0), x->valid, 1) {
-        Ref row = ssa_load((SsaType){vector_of(x).element, lanes.count}, vector_at(x, x->block, lane), NULL);
-        write_lanes(row, element_at(p, lane, sum), x->dtype, lanes, p->step);
+    Ref is_whole = is_whole_square(p, lanes);
+    SSA_IF (is_whole)
+        ssa_call(transposer(x, 1 + p->is_both), vector_at(x, x->entries, p->index), order_at(p, sum),
+                 element_at(p, number(x, 0), sum), p->lane_step);
+    SSA_IF (ssa_not(is_whole)) {
+        SSA_FOR (i, number(x, 0), lanes.valid ? lanes.valid : number(x, lanes.count), 1)
+            ssa_store(load_sum(p, ssa_add(sum, i)), vector_at(x, x->block, i), NULL);
+        ssa_call(transposer(x, 0), x->block, number(x, x->lanes), x->block, number(x, x->lanes));
+        SSA_FOR (lane, number(x, 0), x->valid, 1) {
+            Ref row = ssa_load((SsaType){vector_of(x).element, lanes.count}, vector_at(x, x->block, lane), NULL);
+            write_lanes(row, element_at(p, lane, sum), x->dtype, lanes, p->step);
+        }
     }
 }
 
 static void store_sums(const Transform *x) {
     const Access *access = &x->result->access;
     Ref count = emit_sym(x->e, x->result->sizes.at[2]), part_step = emit_sym(x->e, access->strides.at[0]);
-    SSA_FOR (index, number(x, 0), 2, 1) {
+    bool is_one_run = transposes(x) && sym_is(access->strides.at[0], 1) && sym_is(access->strides.at[2], 2);
+    SSA_FOR (index, number(x, 0), is_one_run ? 1 : 2, 1) {
         Ref start = ssa_at(emit_base(x->e, access), ssa_mul(index, part_step), memory_element(x->dtype));
         Part p = locate(x, index, start, access->strides.at + 1);
+        if (is_one_run) p.step = number(x, 1), p.is_both = true;
         if (transposes(x))
-            sweep_squares(&p, count, store_square);
+            sweep_squares(&p, ssa_mul(count, 1 + is_one_run), store_square);
         else
             SSA_FOR (sum, number(x, 0), count, 1)
                 write_lanes(load_sum(&p, sum), element_at(&p, number(x, 0), sum), x->dtype, lanes_in_hand(x),
@@ -340,4 +373,4 @@ static void plan_fourier(Arena *arena, Kernel *kernel, const Target *target) {
     kernel->cost.per_call = 2 * length;
 }
 
-const Routine fourier_routine = {"fft", .plan = plan_fourier, .generate = generate_fourier};
+const Routine fourier_routine = {"fft", .plan = plan_fourier, .generate = generate_fourier, .can_interleave = true};

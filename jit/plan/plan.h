@@ -42,6 +42,8 @@ typedef struct Routine {
     // loop cannot be run a range at a time. Memrefs are numbered inputs first, then outputs. If the output
     // does not move with a loop, it is a sum over that loop. May be NULL.
     int (*loop_of)(const Statement *statement, int memref, int dim);
+    // Its first output is a contiguous [2, ...], but the generator can write it with any strides.
+    bool can_interleave;
 } Routine;
 
 typedef enum StatementKind {
@@ -166,6 +168,7 @@ Buffer *plan_add_temporary(Plan *plan, sj_dtype dtype, const Sym *count);
 // The passes over a plan, in order. jit/lower/ makes the statements that they start from.
 void plan_microbatch(Plan *plan, Microbatching how);
 void plan_in_place(Plan *plan);
+void plan_interleave(Plan *plan);
 void plan_fuse(Plan *plan, bool enabled);
 void plan_schedule(Plan *plan, bool chains_enabled);
 // A plan for memory runs these two in place of plan_schedule. Each kernel gets a phase of its own, so that a

@@ -83,7 +83,8 @@ def test_each_element_has_a_degree_of_its_own(name):
 def test_a_degree_beyond_the_limit_is_left_to_pytorch():
     x, degrees = torch.tensor([0.5, -0.25]), torch.tensor([3, 1 << 21])
     expected = special.chebyshev_polynomial_t(x, degrees)
-    torch.testing.assert_close(compiled(special.chebyshev_polynomial_t, x, degrees), expected)
+    with pytest.warns(stepjit.FallbackWarning, match="the degree is 2097152, but may be at most 1048576"):
+        torch.testing.assert_close(compiled(special.chebyshev_polynomial_t, x, degrees), expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
