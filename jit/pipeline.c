@@ -121,7 +121,7 @@ static const struct Pass {
     {"lower", STAGE_PLAN, false, run_lower},                      // nodes become statements over buffers
     {"microbatch", STAGE_PLAN, false, run_microbatch},            // for memory, a few samples at a time
     {"in_place", STAGE_PLAN, true, run_in_place},                 // some temporaries become their inputs
-    {"interleave", STAGE_PLAN, true, run_interleave}, // transforms write complex pairs
+    {"interleave", STAGE_PLAN, true, run_interleave},             // transforms write complex pairs
     {"fuse", STAGE_PLAN, true, run_fuse},                         // statements share kernels
     {"recompute", STAGE_PLAN, false, run_recompute},              // for memory, kernels run again
     {"chain", STAGE_PLAN, true, run_chain},                       // kernels share rows, between barriers

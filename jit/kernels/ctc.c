@@ -22,13 +22,15 @@ static Ref stride_of(const Paths *p, const MemRef *memref, int dim) {
 // `time` is NULL for the skips, which have no such dimension.
 static Ref address(const Paths *p, const MemRef *memref, Ref time, Ref state) {
     Element element = memory_element(memref->access.buffer->dtype);
-    Ref pointer = ssa_at(emit_base(p->e, &memref->access), ssa_mul(p->sample, stride_of(p, memref, SAMPLE)), element);
+    Ref pointer =
+        ssa_at(emit_base(p->e, &memref->access), ssa_mul(p->sample, stride_of(p, memref, SAMPLE)), element);
     if (time) pointer = ssa_at(pointer, ssa_mul(time, stride_of(p, memref, TIME)), element);
     return ssa_at(pointer, ssa_mul(state, stride_of(p, memref, memref->sizes.rank - 1)), element);
 }
 
 static Ref read_scores(const Paths *p, Ref state, Lanes lanes) {
-    return read_lanes(address(p, p->scores, p->time, state), p->dtype, lanes, stride_of(p, p->scores, STATE), NULL);
+    return read_lanes(address(p, p->scores, p->time, state), p->dtype, lanes, stride_of(p, p->scores, STATE),
+                      NULL);
 }
 
 static void store_sums(const Paths *p, Ref state, Lanes lanes, Ref sums) {
@@ -44,12 +46,14 @@ static void advance(void *context, Ref state, Lanes lanes) {
         Ref from = address(p, p->sums, ssa_sub(p->time, 1), ssa_max(ssa_sub(state, back), 0));
         ways[back] = ssa_select(ssa_lt(state, back), -HUGE_VAL, ssa_load(type, from, lanes_mask(lanes)));
     }
-    Ref skips = read_lanes(address(p, p->skips, NULL, state), SJ_BOOL, lanes, stride_of(p, p->skips, 1), NULL);
+    Ref skips =
+        read_lanes(address(p, p->skips, NULL, state), SJ_BOOL, lanes, stride_of(p, p->skips, 1), NULL);
     ways[2] = ssa_select(skips, ways[2], -HUGE_VAL);
     Ref peak = ssa_max(ways[0], ssa_max(ways[1], ways[2]));
     peak = ssa_select(ssa_eq(peak, -HUGE_VAL), 0, peak);
     Ref total = math_exp(ssa_sub(ways[0], peak));
-    for (int back = 1; back <= LONGEST_MOVE; back++) total = ssa_add(total, math_exp(ssa_sub(ways[back], peak)));
+    for (int back = 1; back <= LONGEST_MOVE; back++)
+        total = ssa_add(total, math_exp(ssa_sub(ways[back], peak)));
     store_sums(p, state, lanes, ssa_add(ssa_add(peak, math_log(total)), read_scores(p, state, lanes)));
 }
 
@@ -73,7 +77,8 @@ static void generate_paths(Emitter *e) {
         SSA_FOR (time, ssa_index(e->f, 1), frames, 1) {
             p.time = time;
             SSA_FOR (state, zero, first_states, 1) advance(&p, state, (Lanes){1});
-            emit_sweep((Sweep){first_states, states, lanes_for(e->target, p.dtype), .can_mask = true}, advance, &p);
+            emit_sweep((Sweep){first_states, states, lanes_for(e->target, p.dtype), .can_mask = true},
+                       advance, &p);
         }
     }
 }
@@ -85,8 +90,8 @@ static void plan_paths(Arena *arena, Kernel *kernel, const Target *target) {
     int64_t vectors = LONGEST_MOVE + ceil_div(sizes[STATE]->hint.integer, lanes_for(target, type->dtype));
     kernel->extent = sizes[SAMPLE];
     kernel->granule = 1;
-    kernel->cost.work =
-        (double)sizes[SAMPLE]->hint.integer * (double)sizes[TIME]->hint.integer * (double)vectors * CYCLES_A_VECTOR;
+    kernel->cost.work = (double)sizes[SAMPLE]->hint.integer * (double)sizes[TIME]->hint.integer *
+                        (double)vectors * CYCLES_A_VECTOR;
 }
 
 const Routine ctc_routine = {"ctc", .plan = plan_paths, .generate = generate_paths};

@@ -197,12 +197,16 @@ static const Function *transposer(const Transform *x, int run) {
     Ref from = ssa_parameter(f, PTR), source = ssa_parameter(f, run ? PTR : I64);
     Ref to = ssa_parameter(f, PTR), pitch = ssa_parameter(f, I64), vectors[MOST_LANES];
     for (int v = 0; v < x->lanes; v++) {
-        Ref place = ssa_at(from, run ? ssa_index(f, (int64_t)(v % run) * x->lanes) : ssa_mul(source, v), type.element);
-        if (run) place = vector_at(x, place, ssa_mul(ssa_read(scalar_of(I64), ssa_at(source, v / run, I64), NULL), 2));
+        Ref place = ssa_at(from, run ? ssa_index(f, (int64_t)(v % run) * x->lanes) : ssa_mul(source, v),
+                           type.element);
+        if (run)
+            place =
+                vector_at(x, place, ssa_mul(ssa_read(scalar_of(I64), ssa_at(source, v / run, I64), NULL), 2));
         vectors[v] = ssa_load(type, place, NULL);
     }
     transpose(vectors, x->lanes);
-    for (int v = 0; v < x->lanes; v++) ssa_store(vectors[v], ssa_at(to, ssa_mul(pitch, v), type.element), NULL);
+    for (int v = 0; v < x->lanes; v++)
+        ssa_store(vectors[v], ssa_at(to, ssa_mul(pitch, v), type.element), NULL);
     return function_finish(f);
 }
 
@@ -218,9 +222,8 @@ static Part locate(const Transform *x, Ref index, Ref start, const Sym *const *s
     Element element = memory_element(x->dtype);
     Ref lane_step = emit_sym(x->e, strides[x->across]);
     start = ssa_at(start, ssa_mul(x->other, emit_sym(x->e, strides[x->apart])), element);
-    return (Part){
-        x,         index, ssa_at(start, ssa_mul(x->first, lane_step), element), emit_sym(x->e, strides[1]),
-        lane_step};
+    return (Part){x, index, ssa_at(start, ssa_mul(x->first, lane_step), element), emit_sym(x->e, strides[1]),
+                  lane_step};
 }
 
 static Ref element_at(const Part *p, Ref lane, Ref term) {
@@ -317,7 +320,8 @@ static void store_square(void *context, Ref sum, Lanes lanes) {
             ssa_store(load_sum(p, ssa_add(sum, i)), vector_at(x, x->block, i), NULL);
         ssa_call(transposer(x, 0), x->block, number(x, x->lanes), x->block, number(x, x->lanes));
         SSA_FOR (lane, number(x, 0), x->valid, 1) {
-            Ref row = ssa_load((SsaType){vector_of(x).element, lanes.count}, vector_at(x, x->block, lane), NULL);
+            Ref row =
+                ssa_load((SsaType){vector_of(x).element, lanes.count}, vector_at(x, x->block, lane), NULL);
             write_lanes(row, element_at(p, lane, sum), x->dtype, lanes, p->step);
         }
     }
@@ -373,4 +377,5 @@ static void plan_fourier(Arena *arena, Kernel *kernel, const Target *target) {
     kernel->cost.per_call = 2 * length;
 }
 
-const Routine fourier_routine = {"fft", .plan = plan_fourier, .generate = generate_fourier, .can_interleave = true};
+const Routine fourier_routine = {"fft", .plan = plan_fourier, .generate = generate_fourier,
+                                 .can_interleave = true};

@@ -18,7 +18,8 @@ static int half_copied(const Statement *store, const MemRef *source) {
     const Access *from = store->value->access, *to = &store->target;
     const Sym *count = source->access.strides.at[0];
     if (from->buffer != source->access.buffer || from->buffer->dtype != to->buffer->dtype || to->indirect ||
-        !sym_same(store->sizes.at[0], count) || !sym_is(from->strides.at[0], 1) || !sym_is(to->strides.at[0], 2))
+        !sym_same(store->sizes.at[0], count) || !sym_is(from->strides.at[0], 1) ||
+        !sym_is(to->strides.at[0], 2))
         return -1;
     for (int half = 0; half < 2; half++)
         if (sym_is(to->offset, half) && sym_same(from->offset, sym_scale(count, half))) return half;
@@ -55,11 +56,13 @@ static void interleave(Plan *plan, Statement *routine) {
     // The target is now written earlier, so nothing may see what it held before.
     Buffer *target = halves[0]->target.buffer;
     Users others = users_of(plan, routine, target);
-    if (others.writers != 2 || (target->kind == BUFFER_INPUT && (others.count != 2 || users.follows_failure))) return;
+    if (others.writers != 2 || (target->kind == BUFFER_INPUT && (others.count != 2 || users.follows_failure)))
+        return;
 
     result->buffer = target;
     result->strides.at[0] = sym_int(result->offset->table, 1);
-    for (int d = 1; d < result->strides.rank; d++) result->strides.at[d] = sym_scale(result->strides.at[d], 2);
+    for (int d = 1; d < result->strides.rank; d++)
+        result->strides.at[d] = sym_scale(result->strides.at[d], 2);
     int kept = 0;
     FOR_EACH (statement, plan->statements)
         if (*statement != halves[0] && *statement != halves[1]) plan->statements.items[kept++] = *statement;

@@ -35,7 +35,8 @@ static Value logarithmic_series(Trace *t, Value x, int order, int sign) {
         digamma += 1.0 / (k + 1);
     }
     Value y = Mul(Mul(x, x), 0.25 * sign);
-    Value sum = Sub(Mul(Sub(Log(x), M_LN2), power_series(t, y, order)), polynomial_of(t, y, terms, SERIES_TERMS));
+    Value sum =
+        Sub(Mul(Sub(Log(x), M_LN2), power_series(t, y, order)), polynomial_of(t, y, terms, SERIES_TERMS));
     return order ? Mul(sum, Mul(x, 0.5)) : sum;
 }
 
@@ -57,7 +58,8 @@ static Value decay(Trace *t, Value x, const Fits *fits) {
 static Value first_kind(Trace *t, Value x, int order) {
     Value size = Abs(x), near = power_series(t, Mul(Mul(x, x), -0.25), order);
     Value far = Div(waves(t, size, &WHOLE_ORDERS[order]).items[order], Mul(Sqrt(size), sqrt(M_PI)));
-    return Where(Lt(size, WAVES_FROM), order ? Mul(near, Mul(x, 0.5)) : near, order ? Mul(far, Sign(x)) : far);
+    return Where(Lt(size, WAVES_FROM), order ? Mul(near, Mul(x, 0.5)) : near,
+                 order ? Mul(far, Sign(x)) : far);
 }
 
 static Value second_kind(Trace *t, Value x, int order) {
@@ -70,7 +72,8 @@ static Value second_kind(Trace *t, Value x, int order) {
 static Value modified_second_kind(Trace *t, Value x, int order, bool is_scaled) {
     Value near = logarithmic_series(t, x, order, 1), far = Div(decay(t, x, &WHOLE_ORDERS[order]), Sqrt(x));
     near = Where(Eq(x, 0), HUGE_VAL, order ? Add(near, Div(1, x)) : Neg(near));
-    return Where(Lt(x, DECAY_FROM), is_scaled ? Mul(near, Exp(x)) : near, is_scaled ? far : Mul(far, Exp(Neg(x))));
+    return Where(Lt(x, DECAY_FROM), is_scaled ? Mul(near, Exp(x)) : near,
+                 is_scaled ? far : Mul(far, Exp(Neg(x))));
 }
 
 static Value airy(Trace *t, Value x) {
@@ -88,11 +91,11 @@ static Value spherical(Trace *t, Value x) {
     return Where(Eq(x, 0), 1, Where(Eq(Abs(x), HUGE_VAL), 0, Div(Call("aten.sin", x), x)));
 }
 
-#define FUNCTION(name, parameter, formula, example_list)                                            \
+#define FUNCTION(name, parameter, formula, example_list)                                              \
     COMPOSITE(name, "aten::special_" #name "(Tensor " parameter ") -> Tensor", .traits = OP_DETACHED, \
-              .out = "out", .examples = (example_list)) {                                           \
-        Value x = Cast(args[0], SJ_F64);                                                            \
-        return Cast(formula, common_real_dtype(args, 1));                                           \
+              .out = "out", .examples = (example_list)) {                                             \
+        Value x = Cast(args[0], SJ_F64);                                                              \
+        return Cast(formula, common_real_dtype(args, 1));                                             \
     }
 
 #define FAR "; x[9](40..90)"
@@ -108,7 +111,7 @@ FUNCTION(scaled_modified_bessel_k1, "x", modified_second_kind(t, x, 1, true), UN
 FUNCTION(spherical_bessel_j0, "x", spherical(t, x), UNARY_EXAMPLES("(-9..9)"))
 FUNCTION(airy_ai, "x", airy(t, x), "x[n,7]; x[]; x[8]{0,9,-40,-60,200,inf,-inf,nan}")
 
-#define MODIFIED_FIRST_KIND(order, same)                                                             \
+#define MODIFIED_FIRST_KIND(order, same)                                                                  \
     SYNONYM(modified_bessel_i##order, "aten::special_modified_bessel_i" #order "(Tensor self) -> Tensor", \
             same, .traits = OP_DETACHED, .out = "out", .examples = UNARY_EXAMPLES("(-25..25)"))
 

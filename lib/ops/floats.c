@@ -10,13 +10,15 @@ POINTWISE_(binade, "stepjit::binade(Tensor self) -> Tensor", PROMOTE_TO_REAL,
            .examples = UNARY_EXAMPLES("(-9..9)"));
 
 COMPOSITE(frexp, "aten::frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)",
-          .examples = "x[n,7]{0.3,-5,1.7,100}; x[]{3}; const x[12]" EDGES "; const x[3]{1e-40,-1e-310,3e38}") {
+          .examples = "x[n,7]{0.3,-5,1.7,100}; x[]{3}; const x[12]" EDGES
+                      "; const x[3]{1e-40,-1e-310,3e38}") {
     require_real(t, args[0]);
     Value x = Cast(args[0], SJ_F64), unit = Call("stepjit.binade", x);
     Value is_ordinary = And(Gt(unit, 0), Lt(unit, HUGE_VAL));
     unit = Where(is_ordinary, unit, 1);
     Value exponent = Where(is_ordinary, Add(Call("aten.round", Call("aten.log2", unit)), 1), 0);
-    return Tuple(Cast(Where(is_ordinary, Mul(Div(x, unit), 0.5), x), dtype_of(args[0])), Cast(exponent, SJ_I32));
+    return Tuple(Cast(Where(is_ordinary, Mul(Div(x, unit), 0.5), x), dtype_of(args[0])),
+                 Cast(exponent, SJ_I32));
 }
 
 GRADIENT(nextafter_gradient) {
@@ -41,5 +43,6 @@ COMPOSITE(nextafter, "aten::nextafter(Tensor self, Tensor other) -> Tensor", USU
     Value gap = Mul(Maximum(Where(And(shrinks, Eq(size, unit)), Mul(unit, 0.5), unit), format->least_normal),
                     format->epsilon);
     Value next = Where(Eq(size, HUGE_VAL), format->largest, Add(size, Where(shrinks, Neg(gap), gap)));
-    return Cast(Where(Or(Eq(x, goal), Ne(goal, goal)), goal, Call("aten.copysign.Tensor", next, side)), dtype);
+    return Cast(Where(Or(Eq(x, goal), Ne(goal, goal)), goal, Call("aten.copysign.Tensor", next, side)),
+                dtype);
 }

@@ -20,8 +20,8 @@ POINTWISE_(gamma_expansion, "stepjit::gamma_expansion(Tensor a, Tensor x, Tensor
            PROMOTE_TO_REAL, expand(x, y, z), 0, .traits = OP_DETACHED,
            .examples = "x[n,7](1..4), x[7](1..9), x[7]{30,40}");
 
-// Q is erfc(eta sqrt(a / 2)) / 2 plus a series in 1 / a, where eta^2 / 2 = mu - log(1 + mu) and mu = x / a - 1.
-// Its coefficients cancel where mu is small, so there they are power series.
+// Q is erfc(eta sqrt(a / 2)) / 2 plus a series in 1 / a, where eta^2 / 2 = mu - log(1 + mu) and mu = x / a
+// - 1. Its coefficients cancel where mu is small, so there they are power series.
 static Value uniform_expansion(Trace *t, Value a, Value x, int sign) {
     static const double RATIO[] = {1, -2.0 / 3, 2.0 / 4, -2.0 / 5, 2.0 / 6, -2.0 / 7, 2.0 / 8, -2.0 / 9},
                         FIRST[] = {-1.0 / 3, 1.0 / 12, -2.0 / 135, 1.0 / 864, 1.0 / 2835},
@@ -30,8 +30,9 @@ static Value uniform_expansion(Trace *t, Value a, Value x, int sign) {
     Value eta = Where(is_near, Mul(mu, Sqrt(polynomial_of(t, mu, RATIO, COUNT_OF(RATIO)))),
                       Mul(Sign(mu), Sqrt(Mul(Sub(mu, Log1p(mu)), 2))));
     Value first = Where(is_near, polynomial_of(t, eta, FIRST, COUNT_OF(FIRST)), Sub(Div(1, mu), Div(1, eta)));
-    Value second = Where(is_near, polynomial_of(t, eta, SECOND, COUNT_OF(SECOND)),
-                         Sub(Div(1, Mul(Mul(eta, eta), eta)), polynomial_of(t, Div(1, mu), POLES, COUNT_OF(POLES))));
+    Value second =
+        Where(is_near, polynomial_of(t, eta, SECOND, COUNT_OF(SECOND)),
+              Sub(Div(1, Mul(Mul(eta, eta), eta)), polynomial_of(t, Div(1, mu), POLES, COUNT_OF(POLES))));
     Value z = Mul(eta, Sqrt(Mul(a, 0.5)));
     Value rest = Mul(Add(first, Div(second, a)), Div(Exp(Neg(Mul(z, z))), Sqrt(Mul(a, 2 * M_PI))));
     return Add(Mul(Call("aten.erfc", Mul(z, sign)), 0.5), Mul(rest, sign));
@@ -68,11 +69,11 @@ GRADIENT(incomplete_gamma_gradient) {
     return Mul(b->grad, is_complement(b->op) ? Neg(slope) : slope);
 }
 
-#define INCOMPLETE_GAMMA(name)                                                                           \
-    OPERATOR(name, "aten::" #name "(Tensor self, Tensor other) -> Tensor", USUAL_FORMS,                  \
-             .compose = incomplete_gamma, .gradient = incomplete_gamma_gradient,                         \
+#define INCOMPLETE_GAMMA(name)                                                                            \
+    OPERATOR(name, "aten::" #name "(Tensor self, Tensor other) -> Tensor", USUAL_FORMS,                   \
+             .compose = incomplete_gamma, .gradient = incomplete_gamma_gradient,                          \
              .examples = "const x[n,7](0.2..9), const x[7](0.2..9); const x[n,1](0.2..9), x[3](0.2..9); " \
-"const f64[2,1]{9000,20000}, const f64[4]{" \
+                         "const f64[2,1]{9000,20000}, const f64[4]{"                                      \
                          "8900,9100,19990,20300}; const x[4,1]{0,2,-1,inf}, const x[4]{0,1,-1,inf}")
 
 INCOMPLETE_GAMMA(igamma);

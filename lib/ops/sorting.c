@@ -122,9 +122,10 @@ COMPOSITE(mode, "aten::mode(Tensor self, int dim=-1, bool keepdim=False) -> (Ten
     Value x = args[0];
     int dim = as_dim(args[1], rank_of(x));
     if (rank_of(x) == 0) return Tuple(x, Cast(0, SJ_I64));
-    REQUIRE(sym_decide(size_of(x, dim)), SJ_ERROR_SHAPE, "dimension %d of %s is empty, so it has no mode", dim,
-            Describe(x));
-    Value order = Call("stepjit.argsort", x, dim, false), place = positions(t, size_of(x, dim), dim, rank_of(x));
+    REQUIRE(sym_decide(size_of(x, dim)), SJ_ERROR_SHAPE, "dimension %d of %s is empty, so it has no mode",
+            dim, Describe(x));
+    Value order = Call("stepjit.argsort", x, dim, false),
+          place = positions(t, size_of(x, dim), dim, rank_of(x));
     Value ordered = Call("stepjit.gather", Detach(x), dim, order);
     Value begins = Ne(ordered, Call("stepjit.gather", ordered, dim, Sub(place, 1)));
     Value run = Sub(place, Call("stepjit.scan", Where(begins, place, 0), dim, "max"));

@@ -142,8 +142,10 @@ GRADIENT(zeta_gradient) {
 }
 
 // Hurwitz's: the sum of (q + k)^-s. Euler and Maclaurin's formula gives all but the first terms.
-COMPOSITE(zeta, "aten::special_zeta(Tensor self, Tensor other) -> Tensor", .out = "out", .gradient = zeta_gradient,
-          .examples = "const x[n,7](2..9), x[7](0.5..9); const x[5,1]{0.5,1,1.25,4,300}, const x[5]{-3,0,-2.25,1,1e9}") {
+COMPOSITE(
+    zeta, "aten::special_zeta(Tensor self, Tensor other) -> Tensor", .out = "out", .gradient = zeta_gradient,
+    .examples =
+        "const x[n,7](2..9), x[7](0.5..9); const x[5,1]{0.5,1,1.25,4,300}, const x[5]{-3,0,-2.25,1,1e9}") {
     sj_dtype dtype = common_real_dtype(args, 2);
     Value s = Cast(Cast(args[0], dtype), SJ_F64), q = Cast(Cast(args[1], dtype), SJ_F64);
     Value is_pole = And(Le(q, 0), Eq(q, Floor(q))), is_complex = And(Lt(q, 0), Ne(s, Floor(s)));
@@ -161,10 +163,10 @@ COMPOSITE(zeta, "aten::special_zeta(Tensor self, Tensor other) -> Tensor", .out 
     return Cast(Where(Lt(s, 1), (double)NAN, sum), dtype);
 }
 
-SYNONYM(zeta_of_number, "aten::special_zeta.self_scalar(Scalar self, Tensor other) -> Tensor", "aten.special_zeta",
-        .examples = "2.5, x[n](1..9)");
-SYNONYM(zeta_at_number, "aten::special_zeta.other_scalar(Tensor self, Scalar other) -> Tensor", "aten.special_zeta",
-        .examples = "const x[n](2..9), 1");
+SYNONYM(zeta_of_number, "aten::special_zeta.self_scalar(Scalar self, Tensor other) -> Tensor",
+        "aten.special_zeta", .examples = "2.5, x[n](1..9)");
+SYNONYM(zeta_at_number, "aten::special_zeta.other_scalar(Tensor self, Scalar other) -> Tensor",
+        "aten.special_zeta", .examples = "const x[n](2..9), 1");
 
 GRADIENT(erfinv_gradient) {
     return Mul(b->grad, Div(Exp(Mul(b->result, b->result)), M_2_SQRTPI));

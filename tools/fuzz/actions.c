@@ -377,5 +377,9 @@ const Action actions[] = {
     {statistic, 2, ROUNDS, .jumps = true},
     {normalize, 2, ROUNDS, .jumps = true},
     {attend, 1, ROUNDS, .jumps = true},
+    {factorise, 1, ROUNDS, .jumps = true},
+    {solve, 1, ROUNDS, .jumps = true},
+    {transform, 1, ROUNDS, .jumps = true},
+    {align, 1, ROUNDS, .jumps = true},
 };
 const int action_count = COUNT_OF(actions);

@@ -11,5 +11,5 @@ typedef enum Fence { FENCE_AFTER, FENCE_BEFORE } Fence;
 // Its bytes are 0xff, so a real that was never written is a NaN.
 Memory *fenced_memory(size_t size, Fence fence);
 
-// Like sj_call, but each result, each region of the workspace and the threads' scratch is fenced memory.
+// Like sj_call, but each result, each region of the workspace and each thread's scratch is fenced memory.
 void fenced_call(sj_function *function, const sj_data *args, int count, sj_data *result, Fence fence);

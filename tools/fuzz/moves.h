@@ -41,6 +41,10 @@ sj_value hide_rows(Move *m, sj_value x, sj_value source);
 
 sj_value smooth(Move *m), statistic(Move *m), normalize(Move *m), attend(Move *m);
 
+// algebra.c
+
+sj_value factorise(Move *m), solve(Move *m), transform(Move *m), align(Move *m);
+
 // host.c
 
 sj_value host_value(Move *m), host_effect(Move *m);

@@ -66,10 +66,25 @@ def call_host(name: str, x: torch.Tensor, tag: int = 0) -> torch.Tensor | None:
     return x.flip(tuple(range(x.ndim))).contiguous() if name == "fuzz.reversed" else None
 
 
+def call_fourier(name: str, real: torch.Tensor, imag: torch.Tensor | None, dim: list[int], *options: Any) -> Any:
+    """The transforms of algebra.c, which are along one dimension."""
+    z, norm = torch.complex(real, torch.zeros_like(real) if imag is None else imag), options[0]
+    if name == "stepjit.irfft":
+        length = options[1]
+        return torch.ops.aten._fft_c2r(z.narrow(*dim, 0, length // 2 + 1), dim, norm, length).contiguous()
+    is_forward, is_onesided = options[1:]
+    sums = torch.ops.aten._fft_c2c(z, dim, norm, is_forward)
+    if is_onesided:
+        sums = sums.narrow(*dim, 0, z.size(*dim) // 2 + 1)
+    return sums.real.contiguous(), sums.imag.contiguous()
+
+
 def call(name: str, *args: Any, **keywords: Any) -> Any:
     """Where a write overlaps what it reads, PyTorch refuses or depends on its order. stepjit reads first."""
     if name.startswith("fuzz."):
         return call_host(name, *args)
+    if name.startswith("stepjit."):
+        return call_fourier(name, *args)
     _, operator, *overload = name.split(".")
     if operator == "convolution" and args[0].shape[1] == 0:
         raise ValueError("a convolution of no channels, whose result would have none either")

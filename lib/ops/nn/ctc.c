@@ -31,15 +31,16 @@ static void require_scores(Trace *t, Value scores, const char *noun) {
             "expected f32 or f64, got %s", Describe(scores));
 }
 
-// For each of [batch, time, states], the log of the sum of exp(a path's scores) over the paths that end there.
-// A path starts in state 0 or 1. At each step it stays or goes on by one, or by two into a state for which
-// `skips`, which is [batch, states], is true.
+// For each of [batch, time, states], the log of the sum of exp(a path's scores) over the paths that end
+// there. A path starts in state 0 or 1. At each step it stays or goes on by one, or by two into a state for
+// which `skips`, which is [batch, states], is true.
 PRIMITIVE(paths, "stepjit::ctc_paths(Tensor scores, Tensor skips) -> Tensor", .evaluate = paths_evaluate,
           .examples = "const x[n,6,7], b8[n,7]; const x[2,21,37]@210, b8[2,37]@10; const x[1,n,n], b8[1,n]; "
                       "const x[2,3,1], b8[2,1]; const x[1,3,4]{0,-inf,1}, b8[1,4]{1}; ! x[1,2,3], b8[1,2]") {
     require_scores(t, args[0], "the scores");
     require_sizes(t, args[1], (Dims){2, {size_of(args[0], 0), size_of(args[0], 2)}}, "the skips");
-    REQUIRE(dtype_of(args[1]) == SJ_BOOL, SJ_ERROR_DTYPE, "the skips must be bool, not %s", Describe(args[1]));
+    REQUIRE(dtype_of(args[1]) == SJ_BOOL, SJ_ERROR_DTYPE, "the skips must be bool, not %s",
+            Describe(args[1]));
     return fresh_tensor(t, dtype_of(args[0]), &type_of(args[0])->sizes, NULL);
 }
 
@@ -61,9 +62,10 @@ static Value read_lengths(Trace *t, Value lengths, const Sym *batch, const Sym *
         FOR_EACH (item, items) *item = Cast(*item, SJ_I64);
         lengths = items.count ? Call("aten.stack", items) : Full(((Dims){1, {Int(0)}}), 0, SJ_I64);
     }
-    REQUIRE(is_of_integers(lengths), SJ_ERROR_DTYPE, "the %ss must be integers, not %s", noun, Describe(lengths));
-    REQUIRE(sym_equal(numel_of(lengths), batch), SJ_ERROR_SHAPE, "expected %s %ss, one for each sample, got %s",
-            sym_text(batch), noun, Describe(lengths));
+    REQUIRE(is_of_integers(lengths), SJ_ERROR_DTYPE, "the %ss must be integers, not %s", noun,
+            Describe(lengths));
+    REQUIRE(sym_equal(numel_of(lengths), batch), SJ_ERROR_SHAPE,
+            "expected %s %ss, one for each sample, got %s", sym_text(batch), noun, Describe(lengths));
     lengths = Reshape(Cast(lengths, SJ_I64), List(batch, 1, 1));
     return Call("stepjit.require", lengths, And(Ge(lengths, 0), Le(lengths, most)),
                 format(t->arena, "the %s {} is not from 0 to {}", noun), most);
@@ -74,11 +76,13 @@ static Value read_lengths(Trace *t, Value lengths, const Sym *batch, const Sym *
 static Alignment read_alignment(Trace *t, const Value *args, Value blank, const Sym *states) {
     Value targets = args[1];
     require_scores(t, args[0], "the log-probabilities");
-    REQUIRE(sym_decide(numel_of(args[0])), SJ_ERROR_SHAPE, "the log-probabilities %s are empty", Describe(args[0]));
+    REQUIRE(sym_decide(numel_of(args[0])), SJ_ERROR_SHAPE, "the log-probabilities %s are empty",
+            Describe(args[0]));
     const Sym *time = size_of(args[0], 0), *batch = size_of(args[0], 1);
     REQUIRE(sym_decide(as_sym(t, And(Ge(blank, 0), Lt(blank, size_of(args[0], 2))))), SJ_ERROR_ARGUMENT,
             "the blank %s is no class of %s", Describe(blank), Describe(args[0]));
-    REQUIRE(is_of_integers(targets), SJ_ERROR_DTYPE, "the targets must be integers, not %s", Describe(targets));
+    REQUIRE(is_of_integers(targets), SJ_ERROR_DTYPE, "the targets must be integers, not %s",
+            Describe(targets));
     bool is_padded = rank_of(targets) == 2;
     REQUIRE(is_padded ? sym_equal(size_of(targets, 0), batch) : rank_of(targets) == 1, SJ_ERROR_SHAPE,
             "the targets must be one row, or a row for each sample of %s, not %s", Describe(args[0]),
@@ -162,16 +166,16 @@ static Value ctc_backward(Trace *t, const Op *op, const Value *args) {
 
 GRADIENT(ctc_gradient) {
     const Value *args = b->args, *saved = b->result.items;
-    return Call(is_nest(args[2]) ? "aten._ctc_loss_backward" : "aten._ctc_loss_backward.Tensor", b->grad.items[0],
-                args[0], args[1], args[2], args[3], saved[0], saved[1], args[4], args[5]);
+    return Call(is_nest(args[2]) ? "aten._ctc_loss_backward" : "aten._ctc_loss_backward.Tensor",
+                b->grad.items[0], args[0], args[1], args[2], args[3], saved[0], saved[1], args[4], args[5]);
 }
 
 // The mean is over the samples, each divided by its target's length.
 static Value ctc_loss(Trace *t, const Op *op, const Value *args) {
     bool is_one = rank_of(args[0]) == 2;
     Value log_probs = is_one ? Unsqueeze(args[0], 1) : args[0];
-    Value losses = Call(is_nest(args[2]) ? "aten._ctc_loss" : "aten._ctc_loss.Tensor", log_probs, args[1], args[2],
-                        args[3], args[4], args[6])
+    Value losses = Call(is_nest(args[2]) ? "aten._ctc_loss" : "aten._ctc_loss.Tensor", log_probs, args[1],
+                        args[2], args[3], args[4], args[6])
                        .items[0];
     const Sym *batch = size_of(losses, 0);
     if (value_is(args[6], true)) losses = Where(Eq(losses, HUGE_VAL), 0, losses);
@@ -185,18 +189,19 @@ static Value ctc_loss(Trace *t, const Op *op, const Value *args) {
 #define OPERANDS(type) "Tensor log_probs, Tensor targets, " type " input_lengths, " type " target_lengths, "
 #define INFINITY_OPTION "bool zero_infinity=False) -> "
 
-#define CTC(id, overload, public_overload, type, forward_examples, backward_examples, loss_examples)           \
-    OPERATOR(id##_forward,                                                                                     \
-             "aten::_ctc_loss" overload "(" OPERANDS(type) "int blank=0, " INFINITY_OPTION "(Tensor, Tensor)", \
-             .traits = OP_ESTIMATES_GRADIENT, .compose = ctc_forward, .gradient = ctc_gradient,                \
-             .examples = (forward_examples));                                                                  \
-    OPERATOR(id##_backward,                                                                                    \
-             "aten::_ctc_loss_backward" overload "(Tensor grad, " OPERANDS(type)                               \
-             "Tensor neg_log_likelihood, Tensor log_alpha, int blank, " INFINITY_OPTION "Tensor",              \
-             .compose = ctc_backward, .examples = (backward_examples));                                        \
-    OPERATOR(id##_loss,                                                                                        \
-             "aten::ctc_loss" public_overload "(" OPERANDS(type) "int blank=0, int reduction=Mean, "           \
-             INFINITY_OPTION "Tensor",                                                                         \
+#define CTC(id, overload, public_overload, type, forward_examples, backward_examples, loss_examples)        \
+    OPERATOR(id##_forward,                                                                                  \
+             "aten::_ctc_loss" overload "(" OPERANDS(type) "int blank=0, " INFINITY_OPTION                  \
+                                                           "(Tensor, Tensor)",                              \
+             .traits = OP_ESTIMATES_GRADIENT, .compose = ctc_forward, .gradient = ctc_gradient,             \
+             .examples = (forward_examples));                                                               \
+    OPERATOR(id##_backward,                                                                                 \
+             "aten::_ctc_loss_backward" overload "(Tensor grad, " OPERANDS(                                 \
+                 type) "Tensor neg_log_likelihood, Tensor log_alpha, int blank, " INFINITY_OPTION "Tensor", \
+             .compose = ctc_backward, .examples = (backward_examples));                                     \
+    OPERATOR(id##_loss,                                                                                     \
+             "aten::ctc_loss" public_overload                                                               \
+             "(" OPERANDS(type) "int blank=0, int reduction=Mean, " INFINITY_OPTION "Tensor",               \
              .traits = OP_INLINE | OP_ESTIMATES_GRADIENT, .compose = ctc_loss, .examples = (loss_examples))
 
 #define SCORES(sizes) "x[" sizes "](-3..0), "
@@ -204,15 +209,21 @@ static Value ctc_loss(Trace *t, const Op *op, const Value *args) {
 
 CTC(listed, "", ".IntList", "int[]", SCORES("5,2,n") "i64[2,3]{1,1,0,1,1,0}, [5,5], [2,2]",
     "const x[2], const " SCORES("4,2,3") "i64[3]{1,2,2}, [4,3], [2,1], " SAVED,
-    SCORES("6,3,4") "i64[3,3]{1,1,2,3,0,0}, [6,4,2], [3,1,0]; "
-    SCORES("4,2,3") "i32[4]{0,0,0,1}, [4,3], [3,1], 2, 0, True; "
-    SCORES("2,2,3") "i64[2,0], [0,2], [0,0], 0, 2; "
-    "! x[2,1,3], i64[1,1]{1}, [3], [1]; ! x[2,1,3], i64[1,1]{1}, [2], [2]; ! x[2,1,3], i64[2]{1}, [2], [1]; "
-    "! x[2,1,3], i64[1,1]{1}, [2], [1], 3");
+    SCORES("6,3,4") "i64[3,3]{1,1,2,3,0,0}, [6,4,2], [3,1,0]; " SCORES(
+        "4,2,3") "i32[4]{0,0,0,1}, [4,3], [3,1], 2, 0, True; " SCORES("2,2,3") "i64[2,0], [0,2], [0,0], 0, "
+                                                                               "2; "
+                                                                               "! x[2,1,3], i64[1,1]{1}, "
+                                                                               "[3], [1]; ! x[2,1,3], "
+                                                                               "i64[1,1]{1}, [2], [2]; ! "
+                                                                               "x[2,1,3], i64[2]{1}, [2], "
+                                                                               "[1]; "
+                                                                               "! x[2,1,3], i64[1,1]{1}, "
+                                                                               "[2], [1], 3");
 
 CTC(stored, ".Tensor", ".Tensor", "Tensor", SCORES("5,n,3") "i64[n,2](1..3), i64[n]{5}, i64[n]{2}",
     "const x[2], const " SCORES("4,2,3") "i64[2,2](1..3), i64[2]{4,3}, i64[2]{2,1}, " SAVED,
-    SCORES("7,n,4") "i64[n,3](1..4), i64[n]{7,5,6}, i64[n]{3,2,0}; "
-    SCORES("5,3") "i64[2]{2,1}, i64[]{4}, i64[]{2}, 0, 0; "
-    "const " SCORES("2,2,3") "i64[3]{1}, i32[2]{2,0}, i32[2]{2,1}, 0, 0; "
-    "! x[2,1,3], i64[1,1]{1}, i64[1]{-1}, i64[1]{1}; ! x[2,1,3], i64[1,1]{1}, f32[1]{2}, i64[1]{1}");
+    SCORES("7,n,4") "i64[n,3](1..4), i64[n]{7,5,6}, i64[n]{3,2,0}; " SCORES(
+        "5,3") "i64[2]{2,1}, i64[]{4}, i64[]{2}, 0, 0; "
+               "const " SCORES("2,2,3") "i64[3]{1}, i32[2]{2,0}, i32[2]{2,1}, 0, 0; "
+                                        "! x[2,1,3], i64[1,1]{1}, i64[1]{-1}, i64[1]{1}; ! x[2,1,3], "
+                                        "i64[1,1]{1}, f32[1]{2}, i64[1]{1}");

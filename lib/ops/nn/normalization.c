@@ -330,21 +330,24 @@ COMPOSITE(batch_norm_functional,
 }
 
 // Its last result is memory that only a GPU's kernel keeps for the backward pass.
-COMPOSITE(batch_norm_with_update,
-          "aten::_batch_norm_with_update(Tensor input, Tensor? weight, Tensor? bias, Tensor(a!) running_mean, "
-          "Tensor(b!) running_var, float momentum, float eps) -> (Tensor, Tensor, Tensor, Tensor)",
-          .examples = "x[n,4,2,3], x[4], x[4], const x[4], const x[4](0.5..2), 0.1, 1e-5") {
+COMPOSITE(
+    batch_norm_with_update,
+    "aten::_batch_norm_with_update(Tensor input, Tensor? weight, Tensor? bias, Tensor(a!) running_mean, "
+    "Tensor(b!) running_var, float momentum, float eps) -> (Tensor, Tensor, Tensor, Tensor)",
+    .examples = "x[n,4,2,3], x[4], x[4], const x[4], const x[4](0.5..2), 0.1, 1e-5") {
     const Value *results =
-        Call("aten.native_batch_norm", args[0], args[1], args[2], args[3], args[4], true, args[5], args[6]).items;
+        Call("aten.native_batch_norm", args[0], args[1], args[2], args[3], args[4], true, args[5], args[6])
+            .items;
     return Tuple(results[0], results[1], results[2], Full(((Dims){1, {Int(0)}}), 0, SJ_U8));
 }
 
-COMPOSITE(batch_norm_backward,
-          "aten::batch_norm_backward(Tensor grad_out, Tensor input, Tensor weight, Tensor? running_mean, Tensor? "
-          "running_var, Tensor? save_mean, Tensor? save_var, bool update, float eps, bool[3] output_mask, Tensor "
-          "reserve) -> (Tensor, Tensor, Tensor)",
-          .examples = "const x[n,4,3], const x[n,4,3], const x[4], None, None, const x[4], const x[4](0.5..2), "
-                      "True, 1e-5, [True,True,True], u8[0]") {
+COMPOSITE(
+    batch_norm_backward,
+    "aten::batch_norm_backward(Tensor grad_out, Tensor input, Tensor weight, Tensor? running_mean, Tensor? "
+    "running_var, Tensor? save_mean, Tensor? save_var, bool update, float eps, bool[3] output_mask, Tensor "
+    "reserve) -> (Tensor, Tensor, Tensor)",
+    .examples = "const x[n,4,3], const x[n,4,3], const x[4], None, None, const x[4], const x[4](0.5..2), "
+                "True, 1e-5, [True,True,True], u8[0]") {
     return trace_apply(t, op_named("aten.native_batch_norm_backward"), args, op->parameter_count - 1);
 }
 

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "tests/support/compiled.h"
+#include "tests/support/plans.h"
 
 #define REALS(dtype, ...) sj_data_tensor(random_tensor(dtype, -1, 1, SIZES(__VA_ARGS__)))
 
@@ -19,6 +20,33 @@ TRACED(every_layout) {
 
 Test(fourier, matches_the_reference_on_every_cpu_and_thread_count) {
     assert_compiles(every_layout, NULL, ARGS(REALS(SJ_F32, 21, 40), REALS(SJ_F32, 21, 40, 2)), 1e-5);
+}
+
+// Pairs in and out, along the last dimension and along another, and pairs whose parts have another reader.
+TRACED(pairs) {
+    sj_value re = sj_op("aten.select.int", args[0], -1, 0), im = sj_op("aten.select.int", args[0], -1, 1);
+    sj_value results[3], sums = sj_none();
+    for (int i = 0; i < 3; i++) {
+        sums = sj_op("stepjit.fft", re, im, sj_list(i != 1), 0, i < 2);
+        results[i] = sj_op("aten.stack", sj_list(sj_item(sums, 0), sj_item(sums, 1)), -1);
+    }
+    return sj_tuple(results[0], results[1], results[2], sj_neg(sj_item(sums, 1)));
+}
+
+Test(fourier, sums_that_go_into_pairs_match_the_reference) {
+    assert_compiles(pairs, NULL, ARGS(REALS(SJ_F32, 35, 42, 2)), 1e-5);
+}
+
+Test(fourier, writes_pairs_itself_unless_their_parts_have_another_reader) {
+    const Plan *plan = plan_of(pairs, ARGS(REALS(SJ_F32, 35, 42, 2)));
+    int direct = 0, transforms = 0;
+    FOR_EACH (statement, plan->statements) {
+        if (!(*statement)->routine) continue;
+        transforms++;
+        direct += (*statement)->outputs.items[0].access.buffer->kind == BUFFER_OUTPUT;
+    }
+    cr_expect_eq(transforms, 3);
+    cr_expect_eq(direct, 2);
 }
 
 // Its errors from the definition, and from the terms after a round trip.

@@ -29,7 +29,9 @@ def forward_and_backward(op, weights):
 
 
 def arguments_of(op, sample):
-    if op.name in ("topk", "kthvalue", "mode") and not sample.input.is_floating_point():  # which of equals is unspecified
+    if (
+        op.name in ("topk", "kthvalue", "mode") and not sample.input.is_floating_point()
+    ):  # which of equals is unspecified
         sample.input = torch.randperm(sample.input.numel()).view(sample.input.shape)
     return sample.input, sample.args, sample.kwargs
 

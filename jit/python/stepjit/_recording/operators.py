@@ -16,6 +16,8 @@ from .._tensors import tensors_in
 
 aten = torch.ops.aten
 _COMPOSITE = _torch.DispatchKey.CompositeImplicitAutograd
+_EXPLICIT = _torch.DispatchKey.CompositeExplicitAutograd
+_WRITTEN_IN_PYTHON = "torch_nn"  # the namespace of PyTorch's own custom operators, which only call ATen's
 
 # What the schemas do not admit: these update running statistics, and those give views.
 _UNDECLARED_WRITES = {
@@ -91,6 +93,7 @@ def operator_of(overload: _torch.OpOverload) -> Operator:
         and has_kernel(_COMPOSITE)
         and not any(map(has_kernel, ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")))
     )
+    key = _COMPOSITE if is_expanded else _EXPLICIT if overload.namespace == _WRITTEN_IN_PYTHON else None
     return Operator(
         overload,
         name,
@@ -111,7 +114,7 @@ def operator_of(overload: _torch.OpOverload) -> Operator:
         reads_only_layout=short_name.endswith("_like") or short_name.startswith("new_"),
         checks_values=bool(_CHECKING.search(short_name)) and "backward" not in short_name,
         divides=bool(_DIVIDING.search(short_name)),
-        expansion=functools.partial(_torch.op_dk(overload), _COMPOSITE) if is_expanded else None,
+        expansion=functools.partial(_torch.op_dk(overload), key) if key else None,
     )
 
 
