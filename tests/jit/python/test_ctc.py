@@ -4,6 +4,7 @@ import pytest
 import stepjit
 import torch
 import torch.nn.functional as F
+from exporting import Exported
 from support import compare
 
 pytestmark = pytest.mark.filterwarnings("error::stepjit.FallbackWarning")
@@ -74,3 +75,19 @@ def test_a_length_beyond_its_tensor_raises_as_in_eager_mode(position, message):
     operands[position][1] = FRAMES + 1
     with pytest.raises(RuntimeError, match=message):
         step(*operands)
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_an_exported_step_takes_other_lengths(tmp_path, is_dynamic):
+    def step(logits, targets, frames, labels):
+        return loss_and_gradient(logits.detach().requires_grad_(), targets, frames, labels)[1][0]
+
+    def operands():
+        logits, *others = batch("padded")
+        return dict(zip(("logits", "targets", "frames", "labels"), (logits.detach(), *others), strict=True))
+
+    options = {"dynamic": {"logits": {0: stepjit.Dim("time", min=2, max=99)}}} if is_dynamic else {}
+    exported = Exported(stepjit.jit(step), tmp_path, *operands().values(), results=["gradient"], **options)
+    given, gradient = operands(), torch.empty(FRAMES, BATCH, CLASSES, dtype=torch.float64)
+    exported(**given, gradient=gradient, **({"time": FRAMES} if is_dynamic else {}))
+    torch.testing.assert_close(gradient, step(**given))

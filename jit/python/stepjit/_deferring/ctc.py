@@ -8,20 +8,43 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _torch
 from .._recording.operators import Operator, aten, operator_of
 
 PARAMETERS = ("log_probs", "targets", "input_lengths", "target_lengths")
 
 
+def _is_fake(tensor: Tensor) -> bool:
+    """An export with dynamic sizes asks for those of the results, for which PyTorch has no rule."""
+    return type(tensor) is not Tensor and isinstance(tensor, _torch.FakeTensor)
+
+
 def _with_all_states(log_probs: Tensor, targets: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
     """PyTorch keeps the states of the longest target. The library keeps as many as a row of `targets` could have."""
+    states = 2 * targets.size(-1) + 1
+    if _is_fake(log_probs):
+        frames, batch, _ = log_probs.shape
+        return log_probs.new_empty(batch), log_probs.new_empty(batch, frames, states)
     losses, log_alpha = aten._ctc_loss.Tensor(log_probs, targets, *args)
-    return losses, aten.constant_pad_nd(log_alpha, (0, 2 * targets.size(-1) + 1 - log_alpha.size(2)), -math.inf)
+    return losses, aten.constant_pad_nd(log_alpha, (0, states - log_alpha.size(2)), -math.inf)
+
+
+def _gradient(grad: Tensor, log_probs: Tensor, *args: Any) -> Any:
+    if _is_fake(log_probs):
+        return log_probs.new_empty(log_probs.shape)
+    return aten._ctc_loss_backward.Tensor(grad, log_probs, *args)
+
+
+# What runs each operator in PyTorch's place.
+KERNELS: dict[_torch.OpOverload, Any] = {
+    aten._ctc_loss.Tensor: _with_all_states,
+    aten._ctc_loss_backward.Tensor: _gradient,
+}
 
 
 @functools.cache
-def forward() -> Operator:
-    return dataclasses.replace(operator_of(aten._ctc_loss.Tensor), overload=_with_all_states, depends_on_data=False)  # type: ignore[arg-type]  # it is only called
+def operator_for(overload: _torch.OpOverload) -> Operator:
+    return dataclasses.replace(operator_of(overload), overload=KERNELS[overload], depends_on_data=False)
 
 
 def is_padded(log_probs: Any, targets: Any, *lengths: Any) -> bool:

@@ -368,6 +368,10 @@ def _linspace(mode: Mode, *args: Any, **kwargs: Any) -> Any:
     return mode.defer(operator_of(aten.linspace.default), numbers, kwargs)
 
 
+def _aligning(overload: _torch.OpOverload) -> Callable[..., Any]:
+    return lambda mode, *args: mode.defer(ctc.operator_for(overload), args, {})
+
+
 def _conj(mode: Mode, value: Tensor | complex) -> Any:
     """A number that autograd has saved as a tensor comes here as a number."""
     if isinstance(value, Tensor):
@@ -384,7 +388,7 @@ _SPECIAL: dict[_torch.OpOverload, Callable[..., Any]] = {
     aten.is_set_to.default: lambda mode, a, b: a.is_set_to(b),
     aten.is_pinned.default: lambda mode, *args: False,
     aten._conj.default: _conj,
-    aten._ctc_loss.Tensor: lambda mode, *args: mode.defer(ctc.forward(), args, {}),
+    **{overload: _aligning(overload) for overload in ctc.KERNELS},
     aten.lift_fresh.default: Mode._constant,
     **dict.fromkeys((aten.linspace.Tensor_Tensor, aten.linspace.Tensor_Scalar, aten.linspace.Scalar_Tensor), _linspace),
 }
