@@ -5,7 +5,8 @@
 
 // From WAVES_FROM on, J + iY = sqrt(2 / (pi x)) (P(t) + i Q(t) / x) exp(i (x - (2 order + 1) pi / 4)), where
 // t = 2 (WAVES_FROM / x)^2 - 1. From DECAY_FROM on, K = K(t) exp(-x) / sqrt(x), where t = 2 DECAY_FROM / x - 1.
-enum { WAVES_FROM = 5, DECAY_FROM = 2, WAVE_TERMS = 19, DECAY_TERMS = 25 };
+enum { WAVES_FROM = 5, DECAY_FROM = 2 };
+enum { WAVE_TERMS = 19, DECAY_TERMS = 25 };
 
 static const double P_0[] = {
     0.9986347659091991, -0.0013274931272003938, 3.4917305812360574e-05, -2.45996332181163e-06,

@@ -44,7 +44,8 @@ def main() -> None:
 
 // From WAVES_FROM on, J + iY = sqrt(2 / (pi x)) (P(t) + i Q(t) / x) exp(i (x - (2 order + 1) pi / 4)), where
 // t = 2 (WAVES_FROM / x)^2 - 1. From DECAY_FROM on, K = K(t) exp(-x) / sqrt(x), where t = 2 DECAY_FROM / x - 1.
-enum {{ WAVES_FROM = {WAVES_FROM}, DECAY_FROM = {DECAY_FROM}, WAVE_TERMS = {WAVE_TERMS}, DECAY_TERMS = {DECAY_TERMS} }};""")
+enum {{ WAVES_FROM = {WAVES_FROM}, DECAY_FROM = {DECAY_FROM} }};
+enum {{ WAVE_TERMS = {WAVE_TERMS}, DECAY_TERMS = {DECAY_TERMS} }};""")
     for name, order in ORDERS.items():
         print(f"\n{tables(name, order)}")
 
