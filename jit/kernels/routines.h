@@ -65,3 +65,6 @@ extern const Routine loop_routine;
 // The first input has the cosines and then the sines of the period's steps. The operands of stepjit.dft
 // follow.
 extern const Routine fourier_routine;
+
+// The operands of stepjit.ctc_paths, with any strides.
+extern const Routine ctc_routine;

@@ -381,5 +381,9 @@ const Action actions[] = {
     {normalize, 2, ROUNDS, .jumps = true},
     {attend, 2, ROUNDS, .jumps = true},
     {classify, 2, ROUNDS, .jumps = true},
+    {factorise, 1, ROUNDS, .jumps = true},
+    {solve, 1, ROUNDS, .jumps = true},
+    {transform, 1, ROUNDS, .jumps = true},
+    {align, 1, ROUNDS, .jumps = true},
 };
 const int action_count = COUNT_OF(actions);
