@@ -51,7 +51,7 @@ Test(heads, the_logits_are_never_all_in_memory) {
     sj_traced_fn *const steps[] = {plain_step, shifted_step, gathered_step};
     for (int i = 0; i < COUNT_OF(steps); i++)
         cr_assert_lt(workspace_bytes(plan_of(steps[i], INPUTS(SJ_F32, BATCH, LENGTH, CLASSES, 64))),
-                     sizeof(float) * BATCH * LENGTH * CLASSES / 2, "step %d", i);
+                     (int64_t)sizeof(float) * BATCH * LENGTH * CLASSES / 2, "step %d", i);
 }
 
 Test(heads, blocks_give_the_results_of_the_whole) {
