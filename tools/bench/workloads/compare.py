@@ -25,7 +25,7 @@ from workloads import Workload
 
 ENGINES = ("stepjit", "eager", "eager-tuned", "inductor", "jax")
 CHECKED_STEPS = 5
-FIRST_STEPS = {"workloads": 2, "models": 3}  # by the module that has the suite
+FIRST_STEPS = {"workloads": 2, "models": 3, "families": 3}  # by the module that has the suite
 
 
 def tune(work: Workload) -> None:
