@@ -11,6 +11,10 @@ extern const Routine product_routine;
 // Whether the product would copy its b into panels. A matrix that is packed already may take its place.
 bool product_packs_b(const Statement *statement, const Target *target);
 
+// The operands of stepjit.grouped_product. Where the groups divide the depth, both matrices have a first
+// dimension for them, with a stride of 0.
+extern const Routine grouped_product_routine;
+
 // Turns a row or a column of bools into a list of i64: the number that are true, their indices, and then the
 // indices of the false ones.
 extern const Routine listing_routine;

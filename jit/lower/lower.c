@@ -350,11 +350,22 @@ static void lower_view(Lowerer *l, const Node *node) {
     state->view_depth = 0;
 }
 
+// Whether it only gathers whole rows, and more of them than there are, as over the edges of a graph. Reading
+// those again takes less memory traffic than storing them.
+static bool repeats_rows(const Expr *expr, const Type *type) {
+    int last = type->sizes.rank - 1;
+    const Access *access = expr->kind == EXPR_LOAD ? expr->access : NULL;
+    return access && access->indirect && last > 0 && sym_is(access->strides.at[last], 1) &&
+           !expr_varies(access->indirect, last) &&
+           access->buffer->count->hint.integer < dims_product(type->offset->table, &type->sizes)->hint.integer;
+}
+
 // A value that follows cheaply from a single stored tensor need not be stored too. The limit is higher for a
 // large value, which its users would read from beyond the nearest caches.
 static bool is_cheaper_to_recompute(const Lowerer *l, const Expr *expr, const Node *node) {
     const Type *type = node->type;
     if (advice_for(l, node).avoids_memory && expr->cost <= CHEAP_IF_ADVISED) return true;
+    if (repeats_rows(expr, type)) return true;
     int64_t bytes =
         dims_product(type->offset->table, &type->sizes)->hint.integer * (int64_t)sj_dtype_size(type->dtype);
     if (expr->cost > (bytes < l->plan->target->large_bytes ? CHEAP_TO_REPEAT : CHEAP_TO_RECOMPUTE))

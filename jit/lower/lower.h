@@ -93,6 +93,7 @@ MemRef with_outer_dim(MemRef memref, const Sym *size, const Sym *stride);
 const Expr *lower_product(Lowerer *l, const Node *node);
 const Expr *lower_masked_product(Lowerer *l, const Node *node);
 const Expr *lower_piecewise_product(Lowerer *l, const Node *node);
+const Expr *lower_grouped_product(Lowerer *l, const Node *node);
 const Expr *lower_contract(Lowerer *l, const Node *node);
 const Expr *lower_attend(Lowerer *l, const Node *node);
 const Expr *lower_attend_backward(Lowerer *l, const Node *node);

@@ -263,6 +263,7 @@ static const Lowering lowerings[] = {
     {"stepjit.wide_product.default", lower_product},
     {"stepjit.masked_product.default", lower_masked_product},
     {"stepjit.piecewise_product.default", lower_piecewise_product},
+    {"stepjit.grouped_product.default", lower_grouped_product},
     {"stepjit.contract.default", lower_contract},
     {"stepjit.attend.default", lower_attend},
     {"stepjit.attend_backward.default", lower_attend_backward},

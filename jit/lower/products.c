@@ -60,6 +60,14 @@ const Expr *lower_piecewise_product(Lowerer *l, const Node *node) {
     return expr_load(arena_of(l), result.access);
 }
 
+const Expr *lower_grouped_product(Lowerer *l, const Node *node) {
+    MemRef operands[3];
+    for (int i = 0; i < 3; i++) operands[i] = lowered_in_memory(l, node->args.items[i]);
+    for (int i = 0; i < 2 && node->type->sizes.rank == 3; i++)
+        operands[i] = with_outer_dim(operands[i], node->type->sizes.at[0], integer(node, 0));
+    return add_routine(l, node, &grouped_product_routine, operands, 3);
+}
+
 // The size of the operands' first dimension, if that is summed and static, as a batch's is in a weight's
 // gradient.
 static const Sym *summed_samples(const MemRef *operands, const MemRef *result) {

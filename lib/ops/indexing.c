@@ -42,12 +42,22 @@ PRIMITIVE(require, "stepjit::require(Tensor self, Tensor holds, str message, Sym
     return fresh_tensor(t, type_of(args[0])->dtype, &sizes, NULL);
 }
 
+// Undoes `expand`, so that an index for whole rows is checked and stored once for each row.
+static Value without_repeats(Trace *t, Value x) {
+    for (int d = 0; d < rank_of(x); d++)
+        if (sym_is(type_of(x)->strides.at[d], 0) && !sym_is(size_of(x, d), 1) && sym_decide(size_of(x, d)))
+            x = Narrow(x, d, 0, 1);
+    return x;
+}
+
 Value checked_index(Trace *t, Value index, const Sym *count, const char *noun) {
     REQUIRE(dtype_category(type_of(index)->dtype) == NUMBER_INT, SJ_ERROR_DTYPE,
             "the %s must be of integers, not %s", noun, Describe(index));
-    index = Cast(index, SJ_I64);
-    return Call("stepjit.require", index, And(Ge(index, 0), Lt(index, count)),
-                format(t->arena, "%s {} is out of range for size {}", noun), count);
+    Value distinct = Cast(without_repeats(t, index), SJ_I64);
+    distinct = Call("stepjit.require", distinct, And(Ge(distinct, 0), Lt(distinct, count)),
+                    format(t->arena, "%s {} is out of range for size {}", noun), count);
+    return dims_same(&type_of(distinct)->sizes, &type_of(index)->sizes) ? distinct
+                                                                         : Expand(distinct, sizes_of(index));
 }
 
 // The sizes that `index` ranges over: those of `self`, to which it broadcasts, but its own in `dim`.

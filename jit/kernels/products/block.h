@@ -10,6 +10,10 @@ typedef struct Slab {
     Ref is_last, is_only;
 } Slab;
 
+typedef struct Offsets {
+    Ref a, b;
+} Offsets;
+
 typedef struct Block {
     Position at; // with the indices of the batch and the groups
     const Schedule *s;
@@ -19,6 +23,7 @@ typedef struct Block {
     Slab slab;
     Ref depth; // of a run
     Ref list;  // indices of the rows or steps that a masked product multiplies; may be NULL
+    Offsets shifts; // in a grouped product, to the current group's operands
 
     const Access *direct; // the tensor that tiles store whole panels to directly; may be NULL
 
@@ -42,10 +47,6 @@ static inline Ref number(const Block *b, int64_t value) {
 }
 
 // operands.c
-
-typedef struct Offsets {
-    Ref a, b;
-} Offsets;
 
 // The offsets in a and b of position `flat` of a span. Its index in each dimension is stored in `index`,
 // unless that is NULL.
@@ -76,6 +77,12 @@ void list_rows(Block *b);
 void prepare_operand(const Block *b, const Side *side, Interval range);
 // The panel that tiles read, starting at `offset` in the range that was last prepared.
 Panel operand_at(const Block *b, const Side *side, Interval range, Ref offset);
+
+// grouped.c
+
+// Emits `body` for each part of a range of rows that has one depth and one b, with those set in the block.
+typedef void GroupBody(Block *b, void *context, Interval rows);
+void for_row_groups(Block *b, Interval rows, GroupBody *body, void *context);
 
 // sums.c
 

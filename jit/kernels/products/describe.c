@@ -124,7 +124,7 @@ ContractionSize contraction_size(const MemRef *a, const MemRef *b, const MemRef 
 
 // For the planner
 
-static void plan_product(Arena *arena, Kernel *kernel, const Target *target, Product p) {
+void plan_product(Arena *arena, Kernel *kernel, const Target *target, Product p) {
     Schedule *s = NEW(arena, Schedule, {0});
     *s = schedule_product(&p, target);
     if (target->saves_scratch) schedule_shorten_blocks(s);
@@ -152,7 +152,7 @@ static void plan_contraction(Arena *arena, Kernel *kernel, const Target *target)
                  describe_contraction(&inputs[0], &inputs[1], statement->outputs.items));
 }
 
-static void print_schedule(Text *text, const Kernel *kernel) {
+void print_product(Text *text, const Kernel *kernel) {
     static const char *const sources[] = {[IN_PLACE] = "in place",
                                           [GATHERED] = "gathered",
                                           [IN_PANELS] = "in panels",
@@ -183,6 +183,6 @@ static int loop_of_contraction(const Statement *statement, int memref, int dim) 
 }
 
 const Routine product_routine = {"product",        true,           plan_matrices,
-                                 generate_product, print_schedule, loop_of_matrices};
+                                 generate_product, print_product, loop_of_matrices};
 const Routine contraction_routine = {"contraction",    true,           plan_contraction,
-                                     generate_product, print_schedule, loop_of_contraction};
+                                     generate_product, print_product, loop_of_contraction};

@@ -43,7 +43,7 @@ static void multiply_panel(const Block *b, const Strip *strip, Tile tile, Panel 
 // granule.
 static bool cuts_panels(const Block *b) {
     const Schedule *s = b->s;
-    return s->right.is_listed ||
+    return s->right.is_listed || (s->product.grouped == GROUPED_ROWS && s->is_swapped) ||
            (s->division.by_rows && s->right.dim == 0 && b->at.e->kernel->alignment % tile_width(s->tile));
 }
 
@@ -111,7 +111,7 @@ static void multiply_slab(Block *b) {
 static void multiply_run(Block *b) {
     const Product *p = &b->s->product;
     Ref depth = b->depth;
-    Ref slab = sym_is_constant(p->depth) && p->listed != LISTED_DEPTH ? number(b, b->s->slab)
+    Ref slab = sym_is_constant(p->depth) && p->listed != LISTED_DEPTH && p->grouped != GROUPED_DEPTH ? number(b, b->s->slab)
                                                                       : even_chunk(depth, b->s->slab, 4);
     if (p->total_depth && !sym_exact_div(p->total_depth, p->depth))
         depth = ssa_min(depth, ssa_sub(emit_sym(b->at.e, p->total_depth), ssa_mul(b->at.index[0], depth)));
@@ -168,10 +168,14 @@ static Blocks blocks_of(const Block *b, const Side *side, Interval range) {
     return (Blocks){range.count, even_chunk(range.count, side->block, side->unit)};
 }
 
-// Computes these ranges of the result. Each block of rows goes through all its groups, which lie side by side
-// in a.
-static void multiply_ranges(Block *b, Interval rows, Interval groups, Interval columns) {
+typedef struct Across {
+    Interval groups, columns;
+} Across;
+
+// Each block of rows goes through all its groups, which lie side by side in a.
+static void multiply_rows(Block *b, void *context, Interval rows) {
     const Schedule *s = b->s;
+    Interval groups = ((const Across *)context)->groups, columns = ((const Across *)context)->columns;
     Interval left = s->is_swapped ? columns : rows, right = s->is_swapped ? rows : columns;
     Blocks down = blocks_of(b, &s->left, left), across = blocks_of(b, &s->right, right);
     SSA_FOR (row, b->zero, down.below, down.step) {
@@ -185,6 +189,11 @@ static void multiply_ranges(Block *b, Interval rows, Interval groups, Interval c
             }
         }
     }
+}
+
+// Computes these ranges of the result.
+static void multiply_ranges(Block *b, Interval rows, Interval groups, Interval columns) {
+    for_row_groups(b, rows, multiply_rows, &(Across){groups, columns});
 }
 
 // The range of the kernel's extent
@@ -276,6 +285,7 @@ void generate_product(Emitter *e) {
                    ssa_index(e->f, 0),
                    ssa_index(e->f, 1)};
     for (int d = 0; d < p->result->sizes.rank; d++) block.at.index[d] = block.zero;
+    block.shifts = (Offsets){block.zero, block.zero};
     if (p->list) block.list = ssa_at(emit_base(e, &p->list->access), 1, I64); // past its count
     block.depth = p->listed == LISTED_DEPTH ? listed(block.list, number(&block, -1)) : emit_sym(e, p->depth);
     reserve_operands(&block);

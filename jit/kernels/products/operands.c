@@ -54,6 +54,7 @@ static Ref operand_start(const Block *b, const Side *side) {
     bool is_a = side->memref == p->a;
     Ref start = move_along(b, emit_base(b->at.e, &side->memref->access), &p->batch,
                            is_a ? &p->batch.a_strides : &p->batch.b_strides, p->dtype);
+    start = ssa_at(start, is_a ? b->shifts.a : b->shifts.b, memory_element(p->dtype));
     return move_along(b, start, &p->groups, is_a ? &p->groups.a_strides : &p->groups.b_strides, p->dtype);
 }
 

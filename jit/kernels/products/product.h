@@ -5,6 +5,7 @@
 //     divide.c     the rest of the Schedule: the units that threads share
 //     cost.c       the cycles that a Schedule takes, by which those two choose
 //     generate.c   the loops of a Schedule
+//     grouped.c    what those do for groups whose lengths are data
 #pragma once
 
 #include "jit/kernels/products/tile.h"
@@ -14,6 +15,9 @@ typedef struct Span {
     Order dims;
     Dims sizes, a_strides, b_strides;
 } Span;
+
+// What a product takes in groups whose lengths are data.
+typedef enum Grouped { GROUPED_NOTHING, GROUPED_ROWS, GROUPED_DEPTH } Grouped;
 
 // result[batch, rows, groups, column] = the sum over runs and depth of a * b.
 typedef struct Product {
@@ -36,6 +40,12 @@ typedef struct Product {
     // other rows have sums of 0.
     Listed listed;
     const MemRef *list;
+
+    // As in stepjit.grouped_product. Each group of rows has its own b, `b_pitch` after the last one's. Each group
+    // of the depth is an entry of the batch, and counts among `pieces`.
+    Grouped grouped;
+    const MemRef *ends;
+    const Sym *b_pitch;
 
     bool is_gathered; // a's rows and runs are found through lists of offsets, so they may overlap
     bool is_lanewise; // and a varies along the columns too, as in a depthwise convolution
@@ -108,6 +118,9 @@ const Sym *span_inner_count(const Product *p, const Span *span);
 const Sym *product_terms(const Product *p);
 // A memref's stride along `dim`, or 0 if it is broadcast there.
 const Sym *stride_in(const MemRef *memref, int dim);
+// What the routines of products are made of.
+void plan_product(Arena *arena, Kernel *kernel, const Target *target, Product p);
+void print_product(Text *text, const Kernel *kernel);
 
 // schedule.c
 

@@ -152,3 +152,22 @@ Test(memory, a_result_is_not_computed_long_before_its_use) {
         shortcut, ARGS(REALS(SJ_F32, ROWS, WIDTH), REALS(SJ_F32, WIDTH, WIDTH), REALS(SJ_F32, WIDTH, WIDTH)));
     cr_assert_geq(plan->kernels.items[0]->phase, LAYERS);
 }
+
+// Messages along a graph's edges, and their gradients, with the index of the targets expanded to whole rows.
+TRACED(pass_messages) {
+    sj_value x = sj_requires_grad(args[0]), weights = sj_requires_grad(args[1]), nodes = sj_to(args[2], SJ_I64);
+    sj_value messages = sj_mul(weights, sj_op("aten.index_select", x, 0, sj_op("aten.select.int", nodes, 1, 0)));
+    sj_value targets = sj_op("aten.expand_as", sj_op("aten.narrow", nodes, 1, 1, 1), messages);
+    sj_value y = sj_op("aten.scatter_add", sj_op("aten.zeros_like", x), 0, targets, messages);
+    return sj_tuple(y, sj_gradient(sj_sum(sj_mul(y, y)), sj_tuple(x, weights)));
+}
+
+Test(memory, no_row_is_stored_for_each_edge) {
+    enum { NODES = 50, EDGES = 800, WIDTH = 24 };
+    sj_data args[] = {sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(NODES, WIDTH))),
+                      sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(EDGES, 1))),
+                      sj_data_tensor(random_tensor(SJ_F32, 0, NODES - 1, SIZES(EDGES, 2)))};
+    const Plan *plan = plan_of(pass_messages, args, COUNT_OF(args));
+    cr_assert_lt(workspace_bytes(plan), (int64_t)sizeof(float) * EDGES * WIDTH / 2);
+    assert_compiles(pass_messages, NULL, args, COUNT_OF(args), 1e-4);
+}

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -23,8 +24,8 @@ from .._following.rules import name_of
 from .._native import is_plain
 from .._recording.operators import aten, operator_of, without_onednn
 from .._sites import current_site, is_library_module
-from .._tensors import grad_of, node_of, tensors_in
-from . import calls, sharing, stack, threads
+from .._tensors import flaw_of, grad_of, node_of, tensors_in
+from . import calls, counted, sharing, sparse, stack, threads
 from .mode import Args, Kwargs
 from .queue import Queue
 from .updates import unscale, updates
@@ -117,7 +118,62 @@ def construct(run: Run, function: Any, args: Args, kwargs: Kwargs | None) -> Any
     return result
 
 
-EARLY = dict.fromkeys((*calls.BACKWARD, run_engine), differentiate) | dict.fromkeys(calls.CONSTRUCTORS, construct)
+_COUNTED = counted.DIFFERENTIABLE | counted.UNDIFFERENTIABLE
+_SIGNATURES = {function: inspect.signature(replacement) for function, replacement in _COUNTED.items()}
+
+
+def _may_split(run: Run) -> bool:
+    """Whether several calls may take the place of one."""
+    return not run.depth and not _torch.len_torch_dispatch_stack() and not run.mode.is_dry
+
+
+def _may_count(run: Run, function: Any, args: Args, kwargs: Kwargs) -> bool:
+    if not _may_split(run):
+        return False
+    try:
+        _SIGNATURES[function].bind(*args, **kwargs)
+    except TypeError:
+        return False
+    tensors = list(tensors_in((args, kwargs)))
+    with _torch.DisableTorchFunction():
+        needs_gradient = function in counted.UNDIFFERENTIABLE and any(tensor.requires_grad for tensor in tensors)
+        return not needs_gradient and not any(map(flaw_of, tensors))
+
+
+def count_first(run: Run, function: Any, args: Args, kwargs: Kwargs | None) -> Any:
+    """Makes a call whose results' sizes depend on data as several calls, which a path can have."""
+    if _may_count(run, function, args, kwargs or {}):
+        with stack.pushed(run):
+            if (result := _COUNTED[function](*args, **(kwargs or {}))) is not NotImplemented:
+                return result
+    return run.call(function, args, kwargs)
+
+
+def multiply_sparse(run: Run, function: Any, args: Args, kwargs: Kwargs | None) -> Any:
+    with _torch.DisableTorchFunction():
+        may_split = len(args) == 2 and not kwargs and _may_split(run) and sparse.is_product(*args)
+        matrix = sparse.take_apart(args[0]) if may_split else None
+    if matrix is None:
+        return run.call(function, args, kwargs)
+    with stack.pushed(run):
+        return sparse.multiply(matrix, args[1])
+
+
+def _only_if(is_needed: Callable[[Args], bool], handler: Callable[..., Any]) -> Callable[..., Any]:
+    """For the functions that are called often, and seldom need their handler."""
+    return lambda run, function, args, kwargs: (
+        handler(run, function, args, kwargs) if args and is_needed(args) else run.call(function, args, kwargs)
+    )
+
+
+EARLY: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys((*calls.BACKWARD, run_engine), differentiate),
+    **dict.fromkeys(calls.CONSTRUCTORS, construct),
+    **dict.fromkeys(_COUNTED, count_first),
+    **dict.fromkeys(sparse.PRODUCTS, _only_if(lambda args: not is_plain(args[0]), multiply_sparse)),
+    Tensor.__getitem__: _only_if(lambda args: counted.has_mask(args[1]), count_first),
+    torch.where: _only_if(lambda args: len(args) == 1, count_first),
+}
 
 
 # In place of the dispatch mode

@@ -1,8 +1,8 @@
 """Decides what becomes of each operator that PyTorch dispatches during a step.
 
 The mode sits below autograd and autocast, so it sees the backward pass and all casts as plain operators. An operator
-waits on the queue if the sizes of its results are known without running it. Any other is a *cut*: all that waits runs
-first, and then PyTorch runs the operator. Nothing is ever undone.
+waits on the queue if the sizes of its results are known without running it, or once a count has been read. Any other is
+a *cut*: all that waits runs first, and then PyTorch runs the operator. Nothing is ever undone.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ from .._recording.recorder import Unrecordable, adoption
 from .._sites import is_library_file
 from .._tape import Layout, Operation, Slot
 from .._tensors import DTYPES, flaw_of, is_inexact, span_of, tensors_in
-from . import threads
+from . import counted, threads
 from .draws import REWRITES, independent_draw
 from .handlers import is_caught
 from .queue import Queue
@@ -46,6 +46,7 @@ class Read(NamedTuple):
 
 class Mode:
     supports_higher_order_operators = False
+    is_dry = False  # then the tape is for other data, so no size may come from a read
 
     def __init__(self, queue: Queue, lock: Any) -> None:
         self.queue, self.lock, self.report = queue, lock, queue.memory.report
@@ -138,7 +139,7 @@ class Mode:
         if operator.may_draw:
             return self._draw(operator, args, kwargs)
         if depends_on_data(operator, args):
-            return self.cut(operator, args, kwargs, "the sizes of its results, or a Python value, depend on data")
+            return self._count(operator, args, kwargs)
         if (
             operator.written
             and (not operator.is_native or "out" in kwargs)
@@ -150,6 +151,13 @@ class Mode:
     def _rewrite(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
         with self:
             return function(*args, **kwargs)
+
+    def _count(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+        rewrite = counted.OPERATORS.get(operator.overload)
+        may_rewrite = not self.is_dry or kwargs.get("output_size") is not None
+        if rewrite and may_rewrite and (result := self._rewrite(rewrite, args, kwargs)) is not NotImplemented:
+            return result
+        return self.cut(operator, args, kwargs, "the sizes of its results, or a Python value, depend on data")
 
     def _view(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         result = self.queue.record_view(operator, args, kwargs)

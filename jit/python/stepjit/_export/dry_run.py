@@ -114,6 +114,7 @@ class DryQueue(Queue):
 
 class DryMode(Mode):
     queue: DryQueue
+    is_dry = True
 
     def __init__(self, queue: DryQueue, lock: Any, arguments: list[Tensor]) -> None:
         """`arguments` are not the user's own tensors, but copies."""
