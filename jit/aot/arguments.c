@@ -79,8 +79,8 @@ static void describe_symbols(Describer *d) {
         if (symbol->origin.facet == ORIGIN_SIZE && !symbol_is_derived(x, symbol)) add_symbol(d, symbol);
     d->heading = "Numbers";
     FOR_EACH (symbol, table->symbols) {
-        const Input *input = &x->graph->inputs.items[symbol->origin.input];
-        if (symbol->origin.facet == ORIGIN_VALUE && !(input->cell && is_fixed(symbol->sym)))
+        if (symbol->origin.facet == ORIGIN_VALUE &&
+            !(x->graph->inputs.items[symbol->origin.input].cell && is_fixed(symbol->sym)))
             add_symbol(d, symbol);
     }
     FOR_EACH (symbol, table->symbols)

@@ -42,8 +42,17 @@ static int store_once(Export *x, Ref value) {
     return *(int *)map_get(&x->slots, value);
 }
 
+// `measure` runs before any kernel does.
+static Ref measured(const Export *x, const Sym *sym) {
+    REQUIRE(!sym_is_produced(sym), SJ_ERROR_UNSUPPORTED,
+            "the size %s depends on data, so it cannot be that of an exported step's result, of a leaf function's "
+            "argument or of a range of indices; copy the tensor into one that has the size of its bound",
+            sym_text(sym));
+    return compute_sym(x->frame, sym);
+}
+
 int frame_slot(Export *x, const Sym *sym) {
-    return store_once(x, compute_sym(x->frame, sym_resolve(sym)));
+    return store_once(x, measured(x, sym_resolve(sym)));
 }
 
 int frame_bytes_slot(Export *x, const Type *type) {
@@ -56,9 +65,9 @@ static const char *number_kind(NumberType type) {
 }
 
 const char *frame_view(Export *x, const Type *type, int base, const Sym *offset) {
-    int shape = store(x, compute_sym(x->frame, sym_scale(offset, (int64_t)sj_dtype_size(type->dtype))));
-    for (int d = 0; d < type->sizes.rank; d++) store(x, compute_sym(x->frame, type->sizes.at[d]));
-    for (int d = 0; d < type->sizes.rank; d++) store(x, compute_sym(x->frame, type->strides.at[d]));
+    int shape = store(x, measured(x, sym_scale(offset, (int64_t)sj_dtype_size(type->dtype))));
+    for (int d = 0; d < type->sizes.rank; d++) store(x, measured(x, type->sizes.at[d]));
+    for (int d = 0; d < type->sizes.rank; d++) store(x, measured(x, type->strides.at[d]));
     const char *kind = type->kind == TYPE_TENSOR   ? "SJX_KIND_TENSOR"
                        : type->kind == TYPE_HANDLE ? "SJX_KIND_HANDLE"
                                                    : number_kind(dtype_category(type->dtype));
@@ -157,7 +166,7 @@ static void guard_overflow(Export *x) {
     Table seen = {0};
     FOR_NODES (node, x->graph) {
         if (!node->type || node->type->kind != TYPE_TENSOR) continue;
-        const Sym *count = sym_resolve(dims_product(x->graph->symbols, &node->type->sizes));
+        const Sym *count = sym_bound(dims_product(x->graph->symbols, &node->type->sizes));
         if (sym_is_constant(count) || map_get(&seen, count)) continue;
         map_set(x->arena, &seen, count, count);
         largest = largest ? ssa_max(largest, magnitude(x, count)) : magnitude(x, count);
@@ -211,7 +220,7 @@ void frame_finish(Export *x) {
         const Sym *value = sym_resolve(symbol->sym);
         bool is_implied = symbol_is_derived(x, symbol) && value->range.low >= symbol->sym->range.low &&
                           value->range.high <= symbol->sym->range.high;
-        if (!is_implied) guard_range(x, symbol);
+        if (!is_implied && !symbol->bound) guard_range(x, symbol);
     }
     FOR_EACH (symbol, table->symbols) guard_hyperparameter(x, symbol);
     FOR_EACH (symbol, table->symbols) guard_multiple(x, symbol);

@@ -42,6 +42,11 @@ static const char *hyperparameter_name(const Tracing *tracing, const Facet *face
     return key ? after_prefix(key, "optimizer/") : NULL;
 }
 
+// The symbols that nodes have produced are no fields.
+static void pass_over_produced(Export *x, const SymTable *table) {
+    while (x->provenances.count < table->symbols.count) PUSH(x->arena, x->provenances, {.multiple_of = 1});
+}
+
 static const Sym *make_facet(void *user, SymTable *table, const Facet *facet) {
     Tracing *tracing = user;
     Export *x = tracing->x;
@@ -50,6 +55,7 @@ static const Sym *make_facet(void *user, SymTable *table, const Facet *facet) {
     if (is_size ? is_named_state(x, x->given.items[origin.input]) : origin.facet != ORIGIN_VALUE)
         return sym_constant(table, facet->type, facet->value);
 
+    pass_over_produced(x, table);
     const Sym *sym = choose_facet(&tracing->chooser, table, facet);
     if (table->symbols.count == x->provenances.count) return sym;
     const sj_dimension *dimension = tracing->chooser.declared;
@@ -73,6 +79,7 @@ static Graph *trace_once(Export *x, const sj_function *function, Policy *policy,
     t->make_facet = make_facet;
     t->dynamic_user = &tracing;
     trace_finish(t, trace_run(t, function->fn, function->user, trace_arguments(t, args, count)));
+    pass_over_produced(x, t->symbols);
     return t->graph;
 }
 

@@ -16,6 +16,11 @@ int slot_of_sym(Generator *g, const Sym *sym) {
     return LAST(g->derived).slot;
 }
 
+void fill_derived_slot(Ref frame, Derived derived) {
+    const Sym *sym = derived.sym->type == NUMBER_BOOL ? sym_promote(derived.sym, NUMBER_INT) : derived.sym;
+    ssa_store(compute_sym(frame, sym), ssa_at(frame, derived.slot, I64), NULL);
+}
+
 int slot_of_buffer(const Generator *g, const Buffer *buffer) {
     INVARIANT(buffer->index >= 0);
     if (buffer->kind == BUFFER_TEMPORARY) return g->layout->first_region_slot + buffer->index;

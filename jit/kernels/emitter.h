@@ -27,6 +27,7 @@ typedef struct Generator {
 } Generator;
 
 int slot_of_sym(Generator *g, const Sym *sym);
+void fill_derived_slot(Ref frame, Derived derived);
 int slot_of_buffer(const Generator *g, const Buffer *buffer);
 
 struct Emitter {

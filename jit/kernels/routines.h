@@ -50,6 +50,9 @@ ContractionSize winograd_extent(const MemRef *image, const MemRef *filter, const
 extern const Routine attention_routine, attention_backward_routine;
 enum { BLOCK_QUERIES = 64 }; // the queries that those two routines take at a time
 
+// The count of stepjit.clamped_size. It is generated after all later kernels, whose slots it fills.
+extern const Routine size_routine;
+
 // These take the dimension and the other settings from their node. A sort's second output is room to work in,
 // with SORT_ROOM i64 for each element.
 extern const Routine scan_routine, sort_routine;

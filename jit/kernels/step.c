@@ -11,9 +11,15 @@ enum { TASK_OPERANDS, TASK_SCALE, TASK_EXTENT, TASK_COMMITS, TASK_FIELDS };
 
 typedef Vec(int64_t) Integers;
 
+typedef struct Postponed {
+    const Kernel *kernel;
+    int task;
+} Postponed;
+
 typedef struct Tables {
     Integers chains, tasks, operands;
     Vec(const Function *) kernels; // by task
+    Vec(Postponed) sizes;          // the kernels that produce one
 } Tables;
 
 static void append(Arena *arena, Integers *list, const int64_t *integers, int count) {
@@ -47,19 +53,27 @@ static void describe_task(FrameLayout *layout, const Kernel *kernel) {
     PUSH(graph->arena, layout->tasks, task);
 }
 
+static void generate_task(Generator *g, Tables *s, const Kernel *kernel, int task) {
+    Emitter e;
+    s->kernels.items[task] = emit_kernel(&e, g, kernel);
+    s->tasks.items[task * TASK_FIELDS + TASK_OPERANDS] = s->operands.count;
+    append(g->module->arena, &s->operands, e.slots.items, e.slots.count);
+}
+
 static void add_task(Generator *g, Tables *s, const Kernel *kernel) {
     Arena *arena = g->module->arena;
     describe_task(g->layout, kernel);
-    Emitter e;
-    PUSH(arena, s->kernels, emit_kernel(&e, g, kernel));
-    int64_t task[] = {
-        [TASK_OPERANDS] = s->operands.count,
+    int64_t task[TASK_FIELDS] = {
         [TASK_SCALE] = slot_of_sym(g, kernel->scale),
         [TASK_EXTENT] = slot_of_sym(g, kernel->extent),
         [TASK_COMMITS] = kernel->commits,
     };
     append(arena, &s->tasks, task, TASK_FIELDS);
-    append(arena, &s->operands, e.slots.items, e.slots.count);
+    PUSH(arena, s->kernels, NULL);
+    if (kernel_produces_size(kernel))
+        PUSH(arena, s->sizes, {kernel, s->kernels.count - 1});
+    else
+        generate_task(g, s, kernel, s->kernels.count - 1);
 }
 
 static void add_chain(Generator *g, Tables *s, const Chain *chain, bool ends_phase) {
@@ -75,7 +89,7 @@ static void add_chain(Generator *g, Tables *s, const Chain *chain, bool ends_pha
 
 // A chain's cycles, as a multiple of its rows, which may be symbolic.
 static const Sym *work_of(const Chain *chain) {
-    return sym_scale(chain->rows,
+    return sym_scale(sym_bound(chain->rows),
                      (int64_t)MIN(chain->cost.work / (double)MAX(1, chain->rows->hint.integer) + 1, 0x1p30));
 }
 
@@ -107,6 +121,7 @@ static Tables make_tables(Generator *g) {
         }
     }
     if (segment.end > segment.first) PUSH(layout->graph->arena, layout->segments, segment);
+    for (int i = s.sizes.count - 1; i >= 0; i--) generate_task(g, &s, s.sizes.items[i].kernel, s.sizes.items[i].task);
     return s;
 }
 
@@ -182,9 +197,8 @@ static void fill_derived_slots(const Generator *g, Function *f, Ref frame) {
         const Sym *sym = derived->sym;
         if (sym->kind == SYM_CONSTANT)
             append(arena, &constants, (int64_t[]){derived->slot, sym->hint.integer}, 2);
-        else
-            ssa_store(compute_sym(frame, sym->type == NUMBER_BOOL ? sym_promote(sym, NUMBER_INT) : sym),
-                      ssa_at(frame, derived->slot, I64), NULL);
+        else if (!sym_is_produced(sym))
+            fill_derived_slot(frame, *derived);
     }
     Ref pairs = table_of(f, "constants", &constants);
     SSA_FOR (i, ssa_index(f, 0), constants.count, 2)

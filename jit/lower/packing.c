@@ -42,9 +42,10 @@ static void add_packing(Lowerer *l, const Sharing *sharing) {
 }
 
 // Inputs are packed at the start of the step, where the packing interrupts no chain. Temporaries are packed
-// before their first product.
+// before their first product. A size that a node produces would not be known at the start.
 void share_packings(Lowerer *l) {
     Plan *plan = lowerer_plan(l);
+    if (plan->graph->symbols->has_produced) return;
     SCRATCH_ARENA(scratch);
     int buffers = plan->buffers.count, count = plan->statements.count;
     Sharing **by_buffer = NEW_ARRAY(scratch, Sharing *, buffers);

@@ -93,6 +93,15 @@ static const Expr *lower_require(Lowerer *l, const Node *node) {
                  expr_convert(arena_of(l), expr_number(integer(node, 1)), value->dtype));
 }
 
+// A routine needs an output, though nothing reads this one's.
+static const Expr *lower_size(Lowerer *l, const Node *node) {
+    Statement statement = {STATEMENT_ROUTINE, node, .routine = &size_routine};
+    PUSH(arena_of(l), statement.inputs, lowered_in_memory(l, node->args.items[0]));
+    PUSH(arena_of(l), statement.outputs, temporary_memref(l, SJ_I64, &(Dims){0}, &(Dims){0}));
+    add_statement(l, statement);
+    return NULL;
+}
+
 // Reductions
 
 static const Expr *lower_reduction(Lowerer *l, const Node *node, const char *combine, sj_dtype accumulator,
@@ -247,6 +256,7 @@ static const Lowering lowerings[] = {
     {"stepjit.full.default", lower_convert},
     {"stepjit.iota.default", lower_iota},
     {"stepjit.require.default", lower_require},
+    {"stepjit.clamped_size.default", lower_size},
 
     {"stepjit.sum.default", lower_sum},
     {"stepjit.max.default", lower_max},

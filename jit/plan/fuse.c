@@ -25,6 +25,7 @@ typedef struct Fuser {
     History *histories; // by Buffer.memory
     Depth *depths;      // by kernel id
     Kernels fallible;   // kernels that can fail, from the last host call on
+    Kernel *sizing;     // the latest that produces a size; may be NULL
     bool is_small;      // the step is too small for threads, so only the number of kernels matters
     int marks;
 } Fuser;
@@ -255,6 +256,7 @@ static void place(Fuser *f, Statement *statement, bool may_join) {
     }
     if (commits(statement) || statement->kind == STATEMENT_HOST)
         add_all(f, scratch, &dependencies, &f->fallible, NULL);
+    if (f->sizing) add_once(scratch, &dependencies, f->sizing);
 
     Kernel *kernel = may_join ? find_kernel(f, statement, &touches, &dependencies) : NULL;
     if (!kernel) {
@@ -262,6 +264,7 @@ static void place(Fuser *f, Statement *statement, bool may_join) {
         PUSH(f->arena, f->plan->kernels, kernel);
     }
     join(f, kernel, statement, &touches, &dependencies);
+    if (kernel_produces_size(kernel)) f->sizing = kernel;
 }
 
 static bool only(const Kernels *kernels, const Kernel *kernel) {

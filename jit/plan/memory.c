@@ -97,7 +97,7 @@ static int region_for(Allocator *a, const Kernel *kernel, const Buffer *buffer) 
         a->lives[old->id].has_heir = true;
         return old->index;
     }
-    PUSH(a->plan->arena, a->plan->regions, {bytes_of(buffer), kernel->phase});
+    PUSH(a->plan->arena, a->plan->regions, {sym_bound(bytes_of(buffer)), kernel->phase});
     return a->plan->regions.count - 1;
 }
 

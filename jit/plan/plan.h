@@ -113,6 +113,12 @@ struct Kernel {
     int64_t alignment; // divides both ends of every range that it is given
 };
 
+// Such a kernel comes before all later statements, with a barrier between.
+static inline bool kernel_produces_size(const Kernel *kernel) {
+    const Statement *first = kernel->statements.items[0];
+    return first->routine && produced_size(first->node);
+}
+
 struct Chain {
     Kernels kernels;
     const Sym *rows;        // enough for the extent of each kernel

@@ -24,7 +24,7 @@ typedef struct Scheduler {
     double *remaining; // by kernel id: the work of the longest path from it to the end
     Wait *waits;       // by kernel id
     Kernels delayed;   // the kernels delayed since the last wait for a collective, except fills
-    int first_open;    // the first phase that can still take kernels: the one after the last host call
+    int first_open;    // the first phase that can still take kernels: after the last host call or new size
     int front;         // the latest phase with a large result
 } Scheduler;
 
@@ -208,6 +208,7 @@ static void place(Scheduler *s, Kernel *kernel, int soonest) {
     else
         PUSH(plan->arena, plan->phases.items[kernel->phase].chains, kernel->chain);
     if (temporary_bytes(s, kernel, true)) s->front = MAX(s->front, kernel->phase);
+    if (kernel_produces_size(kernel)) s->first_open = kernel->phase + 1;
 }
 
 // Places all delayed kernels. What the program does before it waits for a collective should overlap with the

@@ -70,8 +70,11 @@ static void verify_use(const Verifier *v, const Kernel *kernel, const Use *use, 
 }
 
 static void verify_kernel(const Verifier *v, const Kernel *kernel, const Chain *chain, int phase) {
-    FOR_EACH (earlier, kernel->after)
+    FOR_EACH (earlier, kernel->after) {
         CHECK(v->has_run[(*earlier)->id], kernel, "runs before one that it depends on");
+        CHECK(!kernel_produces_size(*earlier) || (*earlier)->phase < kernel->phase, kernel,
+              "runs before its sizes are known");
+    }
     FOR_EACH (statement, kernel->statements)
         CHECK(dims_same(&(*statement)->sizes, &kernel->sizes), kernel, "mixes loop nests");
     for (int writes = 0; writes < 2; writes++)

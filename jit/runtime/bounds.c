@@ -24,7 +24,7 @@ static void note_tensor(Survey *survey, const Node *node) {
     Bound own = {.bytes = (double)sj_dtype_size(node->type->dtype), .place = node};
     uint64_t hash = 0;
     for (int d = 0; d < node->type->sizes.rank; d++) {
-        const Sym *size = sym_resolve(node->type->sizes.at[d]);
+        const Sym *size = sym_bound(node->type->sizes.at[d]);
         if (sym_is_constant(size)) {
             own.bytes *= (double)MAX(1, size->hint.integer);
         } else {

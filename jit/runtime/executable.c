@@ -29,15 +29,16 @@ static Library *load(Compilation *c, bool *is_from_disk) {
     return library_load(c->context, prefix, &objects);
 }
 
-static int64_t bytes_under(const Type *root, const Number *symbols) {
-    Array geometry = type_locate(root, NULL, symbols);
-    return (int64_t)array_span(&geometry);
+// If a node produces one of its sizes, this is the most that it can need.
+static const Sym *bytes_under(const Type *root) {
+    const Sym *span = strides_span(root->offset->table, &root->sizes, &root->strides);
+    return sym_bound(sym_scale(span, (int64_t)sj_dtype_size(root->dtype)));
 }
 
 static void extract_result(Extractor *x, const FrameLayout *layout, Executable *executable) {
     FOR_EACH (output, layout->outputs)
         PUSH(x->arena, executable->outputs,
-             {extract_type(x, *output), type_is_static(*output) ? bytes_under(*output, NULL) : -1});
+             {extract_type(x, *output), extract_sym(x, bytes_under(*output))});
     FOR_EACH (output, executable->outputs)
         map_set(x->arena, &executable->output_of, output->root->storage, output);
     Value result = graph_result(layout->graph);
@@ -86,6 +87,7 @@ Executable *executable_create(Extractor *x, Compilation *c) {
     executable->run = (__typeof__(executable->run))library_entry(library, "run");
     extract_layout(x, c->layout, executable);
     extract_result(x, c->layout, executable);
+    executable->produces_sizes = c->graph->symbols->has_produced;
     executable->bounds = bounds_create(x, c->graph);
     return executable;
 }
@@ -113,6 +115,10 @@ static Place place_of(void *context, const Storage *storage) {
     return (Place){call->workspace->outputs[output], call->workspace->outputs[output]->bytes};
 }
 
+static int64_t value_at(const Sym *sym, const Number *symbols) {
+    return (sym->kind == SYM_CONSTANT ? sym->hint : sym_evaluate(sym, symbols)).integer;
+}
+
 static void fill_frame(const Executable *executable, const Arguments *arguments, Workspace *workspace) {
     const FrameLayout *layout = &executable->layout;
     Slot *restrict frame = workspace->frame;
@@ -122,7 +128,7 @@ static void fill_frame(const Executable *executable, const Arguments *arguments,
         frame[layout->first_input_slot + *input].pointer = address_of(arguments->inputs[*input]);
     for (int i = 0; i < executable->outputs.count; i++) {
         const Allocation *output = &executable->outputs.items[i];
-        size_t bytes = output->bytes >= 0 ? output->bytes : bytes_under(output->root, arguments->symbols);
+        size_t bytes = value_at(output->bytes, arguments->symbols);
         Memory **memory = &workspace->outputs[i];
         if (!*memory || (*memory)->references > 1 || (*memory)->size != bytes) replace_memory(memory, bytes);
         frame[layout->first_output_slot + i].pointer = (*memory)->bytes;
@@ -141,7 +147,8 @@ static void prepare(const Executable *executable, Workspace *workspace, int thre
 }
 
 // Raises the error of the failed check that comes first in the program.
-static _Noreturn void report_failure(const FrameLayout *layout, const Slot *frame, const Number *symbols) {
+static _Noreturn void report_failure(const FrameLayout *layout, const Slot *frame) {
+    const Number *symbols = &frame[FIRST_SYMBOL_SLOT].number;
     const Check *first = NULL;
     FOR_EACH (check, layout->checks)
         if (frame[check->slot].number.integer && (!first || check->node->id < first->node->id)) first = check;
@@ -155,9 +162,7 @@ static _Noreturn void report_failure(const FrameLayout *layout, const Slot *fram
 }
 
 static bool is_worth_threads(const Segment *segment, const Number *symbols) {
-    const Sym *work = segment->work;
-    return (work->kind == SYM_CONSTANT ? work->hint : sym_evaluate(work, symbols)).integer >=
-           WORK_WORTH_THREADS;
+    return value_at(segment->work, symbols) >= WORK_WORTH_THREADS;
 }
 
 static bool wants_threads(const FrameLayout *layout, const Number *symbols) {
@@ -176,7 +181,7 @@ static inline void run_segments(const Call *call, int threads, bool is_asked_for
         (follows_host_call ? launch_with_progress : launch)(
             call->executable, frame, segment,
             threads > 1 && (is_asked_for || is_worth_threads(segment, symbols)) ? threads : 1);
-        if (frame[SLOT_FAILED].number.integer) report_failure(layout, frame, symbols);
+        if (frame[SLOT_FAILED].number.integer) report_failure(layout, frame);
         if (segment->host_call) call_host(segment, frame);
     }
 }
@@ -212,6 +217,8 @@ void executable_run(const Executable *executable, const Arguments *arguments, Wo
     } else {
         run_segments(&call, threads, is_asked_for);
     }
-    if (result && !executable->sole_result)
-        result_read_numbers(result, executable->result, arguments->symbols, place_of, (void *)&call);
+    if (!result || executable->sole_result) return;
+    const Number *symbols = &workspace->frame[FIRST_SYMBOL_SLOT].number;
+    if (executable->produces_sizes) result_resize(result, executable->result, symbols, place_of, (void *)&call);
+    result_read_numbers(result, executable->result, symbols, place_of, (void *)&call);
 }

@@ -10,7 +10,7 @@
 // Memory that a call allocates for its results.
 typedef struct Allocation {
     const Type *root;
-    int64_t bytes; // -1 if they depend on the call
+    const Sym *bytes;
 } Allocation;
 
 typedef struct Executable {
@@ -24,6 +24,7 @@ typedef struct Executable {
     Value result;
     const Array *sole_result; // its geometry, if it is one static tensor at the start of the only output
     bool needs_graph;         // it has host calls, which evaluate the graph's nodes
+    bool produces_sizes;      // so its results may get theirs only as it runs
     bool is_from_disk;
 } Executable;
 

@@ -149,8 +149,13 @@ Guards *guards_create(Extractor *x, const FrameLayout *layout) {
         else if (input->cell && input->node->type->sym->kind != SYM_SYMBOL)
             PUSH(x->arena, guards->baked_cells, {&input->cell->value, input->node->input});
     }
-    FOR_EACH (symbol, graph->symbols->symbols)
-        add_symbol(x, guards, symbol, graph->inputs.items[symbol->origin.input].cell);
+    static const Number not_yet_produced = {0};
+    FOR_EACH (symbol, graph->symbols->symbols) {
+        if (symbol->bound)
+            PUSH(x->arena, guards->symbols, {symbol->origin, &not_yet_produced, not_yet_produced, "a size"});
+        else
+            add_symbol(x, guards, symbol, graph->inputs.items[symbol->origin.input].cell);
+    }
     FOR_EACH (guard, graph->symbols->guards) add_condition(x, guards, guard->condition, guard->site);
     alias_guards_create(x->arena, guards, layout);
     guards->text = arena_string(x->arena, describe_guards(x->scratch, guards, layout));

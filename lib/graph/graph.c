@@ -76,6 +76,10 @@ const Type *declared_type(const Node *input) {
     return input->type ? input->type : input->declared;
 }
 
+const Sym *produced_size(const Node *node) {
+    return node->op && node->op->traits & OP_PRODUCES_SIZE && node->type ? node->type->sym : NULL;
+}
+
 bool is_item(const Node *node) {
     return node->op && node->op->traits & OP_INLINE &&
            same_string(node->op->name, "operator.getitem.default");

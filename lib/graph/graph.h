@@ -97,6 +97,8 @@ Value graph_result(const Graph *graph);
 const Type *declared_type(const Node *input);
 // Whether it is a getitem.
 bool is_item(const Node *node);
+// The symbol that a typed node produces, or NULL.
+const Sym *produced_size(const Node *node);
 
 // The input that a storage belongs to, or NULL.
 const Input *storage_input(const Graph *graph, const Storage *storage);

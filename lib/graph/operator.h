@@ -32,6 +32,7 @@ typedef enum Trait {
     OP_UNKNOWN = 1 << 18,        // a leaf of which only the name is known
     OP_COLLECTIVE = 1 << 21,     // a host call that compiled code runs in place on its first argument
     OP_STARTS = 1 << 22,         // a collective that goes on until a later one waits for it
+    OP_PRODUCES_SIZE = 1 << 23,  // gives a new symbol, which the node keeps through all passes
     OP_HAS_BYPRODUCTS = 1 << 24, // its gradient rule holds only if nothing flows back to its later results
     OP_SCALES = 1 << 25,         // in half precision, a second operand of one element is not rounded first
     OP_SCATTERS = 1 << 26,       // gives its first argument, with an element changed for each of its fourth
@@ -105,6 +106,7 @@ struct Op {
     const Pointwise *pointwise;
     // Of a pointwise primitive on symbolic numbers. It is optional, and may decline with NULL.
     const Sym *(*symbolic)(const Sym *const *operands);
+    bool (*is_inlined)(const Value *args); // makes it OP_INLINE for some calls; may be NULL
     const char *out;      // the overload name of its out= form, if the table also holds one
     const char *base;     // of a form or a synonym: the name of the operator that does the work
     const char *examples; // in the notation of lib/ops/define.h

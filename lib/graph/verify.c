@@ -39,8 +39,22 @@ void graph_verify_untyped(const Graph *graph) {
     }
 }
 
+// `known` is the index of the latest symbol that has been produced.
+static void verify_sizes(const Node *node, Value value, int known) {
+    if (value.kind == VALUE_SYM)
+        CHECK(sym_last_produced(value.sym) <= known, node, "uses a size before a node has produced it");
+    for (int i = 0; i < value.count; i++) verify_sizes(node, value.items[i], known);
+}
+
 void graph_verify(const Graph *graph) {
     graph_verify_untyped(graph);
-    FOR_NODES (node, graph)
+    int known = -1;
+    FOR_NODES (node, graph) {
+        verify_sizes(node, node->args, known);
+        if (produced_size(node)) {
+            CHECK(produced_size(node)->symbol > known, node, "produces its size out of turn");
+            known = produced_size(node)->symbol;
+        }
         if (node->kind != NODE_OUTPUT) verify_type(node, node->type);
+    }
 }

@@ -23,6 +23,10 @@ Value finish_reduction(Trace *t, Value reduced, DimSet dims, Value keepdim);
 const Sym *reduced_count(Trace *t, Value x, DimSet dims);
 // `index` as i64, checked at run time to be below `count` and not negative. `noun` names it in the error.
 Value checked_index(Trace *t, Value index, const Sym *count, const char *noun);
+// A row for each element that is not 0. Their number is a produced symbol.
+Value coordinates_of_nonzero(Trace *t, Value x);
+// For each integer below `length`, how often a vector of those has it, or else the sum of its weights.
+Value count_each(Trace *t, Value bins, Value weights, const Sym *length);
 Order as_order(Value dims, int rank);
 // The length of a loop that is unrolled, which becomes a constant of the graph. It must be from 1 to a limit.
 int unrolled_length(Trace *t, const Sym *length);

@@ -44,9 +44,11 @@ PRIMITIVE(require, "stepjit::require(Tensor self, Tensor holds, str message, Sym
 
 // Undoes `expand`, so that an index for whole rows is checked and stored once for each row.
 static Value without_repeats(Trace *t, Value x) {
-    for (int d = 0; d < rank_of(x); d++)
-        if (sym_is(type_of(x)->strides.at[d], 0) && !sym_is(size_of(x, d), 1) && sym_decide(size_of(x, d)))
+    for (int d = 0; d < rank_of(x); d++) {
+        const Sym *size = size_of(x, d);
+        if (sym_is(type_of(x)->strides.at[d], 0) && !sym_is(size, 1) && !sym_is_produced(size) && sym_decide(size))
             x = Narrow(x, d, 0, 1);
+    }
     return x;
 }
 
@@ -71,7 +73,9 @@ static Dims indexed_sizes(Trace *t, Value self, Value dim_argument, Value index)
     Dims broadcast = broadcast_dims(t, sizes, sizes_of(index));
     REQUIRE(dims_equal(&broadcast, &sizes), SJ_ERROR_SHAPE, "an index %s does not fit %s", Describe(index),
             Describe(self));
-    REQUIRE(sym_decide(sym_or(size_of(self, dim), sym_not(dims_product(t->symbols, &sizes)))), SJ_ERROR_VALUE,
+    REQUIRE(sym_known(sym_le(sizes.at[dim], size_of(self, dim))) ||
+                sym_decide(sym_or(size_of(self, dim), sym_not(dims_product(t->symbols, &sizes)))),
+            SJ_ERROR_VALUE,
             "no index is in range for dimension %d of %s", dim, Describe(self));
     return sizes;
 }

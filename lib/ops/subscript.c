@@ -54,7 +54,7 @@ static Value merged_positions(Trace *t, const Subscript *subscript, Value indice
     FOR_EACH (item, indices) {
         if (is_none(*item)) continue;
         REQUIRE(!is_mask(*item), SJ_ERROR_UNSUPPORTED,
-                "the number of elements that a mask selects depends on data; use where or masked_fill");
+                "a mask that is assigned through must be the only index; use nonzero, where or masked_fill");
         REQUIRE(!dtype_is_real(dtype_of(*item)), SJ_ERROR_DTYPE, "an index must be of integers, not %s",
                 Describe(*item));
         const Sym *size = size_of(subscript->self, dim++);
@@ -93,12 +93,40 @@ static Dims selection_strides(Trace *t, const Subscript *subscript, Value indice
     return strides_in_order(&sizes, &order);
 }
 
+static bool has_mask(const Value *args) {
+    FOR_EACH (index, args[1])
+        if (is_tensor(*index) && is_mask(*index)) return true;
+    return false;
+}
+
+// The indices, with the coordinates of each mask's true elements in its place.
+static Value with_coordinates(Trace *t, Value self, Value indices) {
+    Vec(Value) items = {0};
+    FOR_EACH (index, indices) {
+        if (!is_tensor(*index) || !is_mask(*index)) {
+            PUSH(t->arena, items, *index);
+            continue;
+        }
+        REQUIRE(rank_of(*index), SJ_ERROR_UNSUPPORTED, "a 0-d mask cannot select; use where");
+        Value coordinates = coordinates_of_nonzero(t, *index);
+        for (int d = 0; d < rank_of(*index); d++) {
+            REQUIRE(items.count < rank_of(self) && sym_equal(size_of(*index, d), size_of(self, items.count)),
+                    SJ_ERROR_SHAPE, "the mask %s does not fit %s", Describe(*index), Describe(self));
+            PUSH(t->arena, items, Call("aten.select.int", coordinates, 1, d));
+        }
+    }
+    return value_nest(t->arena, VALUE_LIST, items.items, items.count);
+}
+
 COMPOSITE(
-    index, "aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
+    index, "aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor", .is_inlined = has_mask,
     .examples =
         "x[4,3], [i64[n,2](-4..4)]; x[2,3,4], [None, i64[2,1](0..3), i32[n](-4..4)]; "
         "x[2,3,4], [i64[2](0..2), None, i64[](0..4)]; x[3,2], [i64[0]]; x[2,3,4]@210, [None, i64[2](0..3)]; "
-        "! x[3], [i64[1]{3}]; ! x[3], [i64[1]{-4}]; ! x[3], [i64[1]{0}, i64[1]{0}]; ! x[3], [f32[1]]") {
+        "x[n,3], [b8[n]]; x[2,n,3], [None, b8[n,3]]; x[4,3], [b8[4]{0}]; x[4,3], [b8[4]{1,0}, i64[1]{2}]; "
+        "! x[3], [i64[1]{3}]; ! x[3], [i64[1]{-4}]; ! x[3], [i64[1]{0}, i64[1]{0}]; ! x[3], [f32[1]]; "
+        "! x[3], [b8[2]]") {
+    if (has_mask(args)) return Call("aten.index.Tensor", args[0], with_coordinates(t, args[0], args[1]));
     Subscript subscript = read_subscript(t, args[0], args[1]);
     Value position = merged_positions(t, &subscript, args[1]);
     Dims sizes = spliced(sizes_of(subscript.merged), subscript.first, 1, sizes_of(position));

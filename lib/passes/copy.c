@@ -35,7 +35,7 @@ static Node *copy_node(Replay *replay, const Node *node) {
     if (node->op && node->op->traits & OP_UNKNOWN)
         copy->op = op_unknown(graph->arena, node->op->name,
                               as_written(graph->arena, node->op, node->args).items, node->args.count);
-    if (!node->op) copy->type = copy_input_type(replay, node->type, copy);
+    if (!node->op || produced_size(node)) copy->type = copy_input_type(replay, node->type, copy);
     copy->declared = copy_input_type(replay, node->declared, copy);
     graph_insert(graph, copy, NULL);
     replay->values[node->id] = value_node(copy);

@@ -203,6 +203,7 @@ static const Type *infer_call(Trace *t, const Node *node) {
 }
 
 bool retype_call(Trace *t, Node *node) {
+    if (produced_size(node)) return false;
     ERROR_PLACE(node->site, node->subject);
     trace_set_place(t, node->site, node->subject);
     const Type *type = infer_call(t, node);

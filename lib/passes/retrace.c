@@ -52,6 +52,12 @@ Value retrace_call(Retrace *retrace, const Node *node, Value args) {
     Trace *t = retrace->t;
     ERROR_PLACE(node->site, node->subject);
     trace_follow(t, node);
+    if (produced_size(node)) {
+        Node *copy = trace_add_node(t, NODE_CALL, NEW(t->arena, Type, TYPE_SYM, .sym = produced_size(node)));
+        copy->op = node->op;
+        copy->args = args;
+        return retrace->values[node->id] = value_sym(produced_size(node));
+    }
     if (!keeps_its_type(t, node, args)) return retrace->values[node->id] = trace_call(t, node->op, args);
     const Type *old = node->type,
                *type = graph_new_type(t->graph, TYPE_TENSOR, old->dtype, &old->sizes, &old->strides);

@@ -15,3 +15,6 @@ const Sym *polynomial_add(const Sym *a, const Sym *b);
 const Sym *polynomial_mul(const Sym *a, const Sym *b);
 // Splits `a` as quotient * divisor + rest, where the quotient takes the terms that `divisor` divides.
 const Sym *polynomial_divide(const Sym *a, const Sym *divisor, const Sym **rest);
+
+// A condition without produced symbols that holds now and implies `fact`. Fails if it finds none.
+const Sym *sym_guardable(const Sym *fact);

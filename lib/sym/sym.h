@@ -64,10 +64,10 @@ typedef struct Sym {
     int resolved_at;
 } Sym;
 
-// Where a symbol's value comes from on each call.
+// Where a symbol's value comes from on each call: from an input, or else from a node.
 typedef struct Origin {
     int input; // index among the graph's inputs
-    enum { ORIGIN_VALUE, ORIGIN_SIZE, ORIGIN_STRIDE, ORIGIN_OFFSET } facet;
+    enum { ORIGIN_VALUE, ORIGIN_SIZE, ORIGIN_STRIDE, ORIGIN_OFFSET, ORIGIN_NODE } facet;
     int dim;
 } Origin;
 
@@ -76,6 +76,7 @@ typedef struct Symbol {
     Origin origin;
     const Sym *sym;
     const Sym *replacement; // set once a guard has made it equal to something simpler
+    const Sym *bound;       // the most that it can be, if a node produces it
 } Symbol;
 
 typedef struct Guard {
@@ -94,6 +95,7 @@ struct SymTable {
     Vec(const Sym *) settled; // expressions other than symbols that guards have made equal to their hints
     Table is_settled;         // the same, also as they read after later replacements
     int replacements;
+    bool has_produced; // whether a node produces any of the symbols
     sj_site site; // given to new guards
 };
 
@@ -163,6 +165,18 @@ typedef struct RangeGuards {
 } RangeGuards;
 
 RangeGuards sym_range_guards(Arena *arena, const Sym *symbol, Range given);
+
+// A size that a node computes from data is a *produced* symbol. A call's guards are checked before it is known,
+// so none may mention it, and memory is planned for its bound.
+const Sym *sym_produce(const Sym *bound, int64_t least, int64_t hint);
+// The index of the latest produced symbol that the expression mentions, or -1.
+int sym_last_produced(const Sym *sym);
+// An integer expression without produced symbols that is never less than `sym`.
+const Sym *sym_bound(const Sym *sym);
+
+static inline bool sym_is_produced(const Sym *sym) {
+    return sym_last_produced(sym) >= 0;
+}
 
 // Evaluates an expression with values[i] for symbol i. It never fails: a division by zero gives 0.
 Number sym_evaluate(const Sym *sym, const Number *values);

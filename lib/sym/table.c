@@ -63,6 +63,7 @@ const Sym *sym_symbol(SymTable *table, const char *name, NumberType type, Number
     name = name ? arena_string(table->arena, name)
                 : format(table->arena, "%s%d", type == NUMBER_REAL ? "zf" : "s", index);
     PUSH(table->arena, table->symbols, {name, origin, sym});
+    table->has_produced |= origin.facet == ORIGIN_NODE;
     return sym;
 }
 
@@ -232,6 +233,7 @@ static const Sym *as_replacement(const Sym *fact) {
 void sym_assume(const Sym *condition) {
     SymTable *table = condition->table;
     const Sym *fact = sym_resolve(condition);
+    if (!sym_known(fact)) fact = sym_guardable(fact);
     if (sym_known(fact)) return;
     fact = as_replacement(fact);
     PUSH(table->arena, table->guards, {fact, table->site});

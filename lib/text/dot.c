@@ -71,8 +71,13 @@ static void add_symbol_edges(Edges *edges, const Sym *sym) {
     map_set(edges->spelling->arena, &edges->walked, sym, edges->user);
     for (int i = 0; i < sym->count; i++) add_symbol_edges(edges, sym->operands[i]);
     if (sym->kind != SYM_SYMBOL) return;
-    int input = sym->table->symbols.items[sym->symbol].origin.input;
-    add_edge(edges, edges->spelling->graph->inputs.items[input].node, " [style=dashed]");
+    const Graph *graph = edges->spelling->graph;
+    Origin origin = sym->table->symbols.items[sym->symbol].origin;
+    const Node *source = origin.facet == ORIGIN_NODE ? graph->first : graph->inputs.items[origin.input].node;
+    while (origin.facet == ORIGIN_NODE &&
+           !(produced_size(source) && spelling_sym(edges->spelling, produced_size(source)) == sym))
+        source = source->next;
+    add_edge(edges, source, " [style=dashed]");
 }
 
 static void add_edges(Edges *edges, Value value, bool is_written) {

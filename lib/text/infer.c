@@ -49,6 +49,7 @@ static sj_status try_call(Inference *inference, const Node *node, Value args) {
     inference->t->hidden = 0; // as a failure may have left it
     inference->values[node->id] =
         replay_call(&(Replay){inference->t, .may_copy_views = inference->may_copy_views}, node, args);
+    bindings_note_result(&inference->bindings, node, inference->values[node->id]);
     return SJ_OK;
 }
 
@@ -94,6 +95,7 @@ bool graph_try_infer(sj_context *context, const Graph *graph, const Number *symb
                            NEW_ARRAY(scratch, bool, graph->node_count), may_copy_views(graph)};
     for (int i = 0; i < graph->symbols->symbols.count; i++) {
         const Symbol *symbol = &graph->symbols->symbols.items[i];
+        if (symbol->bound) continue;
         inference.bindings.of[i] = sym_symbol(t->symbols, symbol->name, symbol->sym->type, symbols[i],
                                               symbol->sym->range, symbol->origin);
     }

@@ -163,6 +163,9 @@ static void collect_lines(Printer *printer) {
                                : spell_attribute(arena, "self", printer->spelling->attributes[node->input]);
         add_line(printer, printer->spelling->variables[node->id],
                  spelling_annotation(printer->spelling, node), code);
+        if (produced_size(node))
+            map_set(arena, &printer->computed, spelling_sym(printer->spelling, produced_size(node)),
+                    printer->spelling->variables[node->id]);
     }
 }
 
@@ -217,6 +220,7 @@ static void print_conditions(Text *text, Printer *printer) {
     }
     FOR_EACH (symbol, symbols->symbols) {
         const Sym *sym = symbol->sym;
+        if (symbol->bound) continue;
         if (symbol->origin.facet == ORIGIN_OFFSET) {
             if (symbol->replacement || map_get(&printer->spelling->copies, sym))
                 text_add(text, "# offset: %s, %s\n", input_variable(printer, symbol->origin.input),

@@ -10,9 +10,13 @@ Bindings bindings_create(Arena *arena, const SymTable *from, SymTable *to) {
 
 Bindings bindings_to_copies(const SymTable *from, SymTable *to) {
     Bindings bindings = bindings_create(to->arena, from, to);
-    FOR_EACH (symbol, from->symbols)
-        bindings.of[symbol->sym->symbol] = sym_symbol(to, symbol->name, symbol->sym->type, symbol->sym->hint,
-                                                      symbol->sym->range, symbol->origin);
+    FOR_EACH (symbol, from->symbols) {
+        const Sym *sym = symbol->sym;
+        bindings.of[sym->symbol] =
+            symbol->bound
+                ? sym_produce(sym_substitute(to, symbol->bound, bindings.of), sym->range.low, sym->hint.integer)
+                : sym_symbol(to, symbol->name, sym->type, sym->hint, sym->range, symbol->origin);
+    }
     return bindings;
 }
 
@@ -76,6 +80,11 @@ void bindings_solve_type(Bindings *bindings, const Type *declared, Value actual)
     solve_dims(bindings, &declared->sizes, &type->sizes, false);
     solve_dims(bindings, &declared->strides, &type->strides, true);
     if (declared->offset) bindings_solve(bindings, declared->offset, type->offset);
+}
+
+void bindings_note_result(Bindings *bindings, const Node *node, Value result) {
+    if (produced_size(node) && is_static_number(result))
+        bindings->of[produced_size(node)->symbol] = sym_of_value(bindings->to, result);
 }
 
 const char *bindings_text(const Bindings *bindings, const Sym *sym) {

@@ -20,6 +20,8 @@ Bindings bindings_to_copies(const SymTable *from, SymTable *to);
 void bindings_solve(Bindings *bindings, const Sym *declared, const Sym *actual);
 // The same for all that a value tells of a type.
 void bindings_solve_type(Bindings *bindings, const Type *declared, Value actual);
+// If the node produces a symbol, binds that to what calling the node again has given.
+void bindings_note_result(Bindings *bindings, const Node *node, Value result);
 
 bool bindings_cover(const Bindings *bindings, const Sym *sym);
 // Fails if one of its symbols is unbound.

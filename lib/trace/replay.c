@@ -68,6 +68,7 @@ static void replay_node(Replay *replay, const Node *node, const char *outer_rang
     t->grad_enabled &= !node->is_untracked;
     Value args = replay_translate(replay, node->args);
     replay->values[node->id] = (replay->visit ? replay->visit : replay_call)(replay, node, args);
+    bindings_note_result(&replay->bindings, node, replay->values[node->id]);
     if (node->is_untracked) t->grad_enabled = was_enabled;
 }
 

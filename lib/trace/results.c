@@ -38,6 +38,16 @@ void result_read_numbers(sj_data *out, Value result, const Number *symbols, Plac
     *out = sj_data_named(out->key, stored_to_data(type, symbols, find(user, type->storage)));
 }
 
+void result_resize(sj_data *out, Value result, const Number *symbols, PlaceFinder *find, void *user) {
+    for (int i = 0; i < result.count; i++)
+        result_resize((sj_data *)&out->items[i], result.items[i], symbols, find, user);
+    if (result.kind == VALUE_SYM)
+        *out = sj_data_named(out->key, data_number(result.sym->type, sym_evaluate(result.sym, symbols)));
+    if (!is_tensor(result)) return;
+    const Type *type = type_of(result);
+    out->tensor->array = type_locate(type, find(user, type->storage).data, symbols);
+}
+
 Place real_place(void *user, const Storage *storage) {
     return (Place){storage->memory, array_of(storage->root->type).data};
 }

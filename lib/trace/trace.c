@@ -176,7 +176,14 @@ static bool writes_outside(const Trace *t, const Op *op, Value args) {
     return input ? !input->is_random_state : storage->id < t->first_writable;
 }
 
+static void forget_counts_of_written_masks(Trace *t, const Op *op, Value args) {
+    for (int i = 0; t->mask_counts.count && i < args.count; i++)
+        if (op->parameters[i].is_mutated && (!is_tensor(args.items[i]) || dtype_of(args.items[i]) == SJ_BOOL))
+            table_clear(&t->mask_counts);
+}
+
 static Value record(Trace *t, const Op *op, Value args) {
+    forget_counts_of_written_masks(t, op, args);
     int first_storage = t->graph->storage_count, first_held = t->holding.count;
     if (op->infer) {
         bool is_write = op->traits & OP_MUTATES && is_stored(args.items[0]) && !t->inferring;
@@ -202,8 +209,9 @@ static Value record(Trace *t, const Op *op, Value args) {
     return result;
 }
 
-static bool is_inlined(const Trace *t, const Op *op, bool is_tracked) {
+static bool is_inlined(const Trace *t, const Op *op, Value args, bool is_tracked) {
     if (!op->compose) return false;
+    if (op->is_inlined && op->is_inlined(args.items)) return true;
     if (t->hidden || op->traits & OP_INLINE || (t->decomposes && t->decomposes(op))) return true;
     // Without a gradient rule, the backward pass would run the composition again, which is wrong for these
     // operators. So they are inlined now.
@@ -241,7 +249,7 @@ Value trace_call(Trace *t, const Op *op, Value args) {
     if (op->traits & OP_REFUSES_BOOL) refuse_bools(t, args);
     if (!t->hidden && trace_decompose(t, op, args, &result)) return result;
     bool is_tracked = autograd_tracks(t, op, args);
-    if (is_inlined(t, op, is_tracked)) return compose(t, op, args);
+    if (is_inlined(t, op, args, is_tracked)) return compose(t, op, args);
     if (t->hidden) return record(t, op, args);
 
     if (op->traits & OP_MUTATES) autograd_before_write(t, op, args, is_tracked);

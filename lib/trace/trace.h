@@ -66,6 +66,7 @@ struct sj_trace {
     int first_writable;     // the id of the first storage that the innermost of those has made
     bool is_paused;         // by the user, which counts as a depth of `hidden`
     Table captured;         // tensor or cell -> Node
+    Table mask_counts;      // Node of bools -> the Value that counts its true elements
     Vec(Storage *) holding; // those with real memory
     struct Extent *extents; // where the inputs lie in memory
     const Node *first_fake; // among the inputs that have elements; may be NULL
@@ -183,5 +184,7 @@ sj_data stored_to_data(const Type *type, const Number *symbols, Place root);
 // NULL for the hints.
 void result_allocate(sj_data *out, Value result, const Number *symbols, PlaceFinder *find, void *user);
 void result_read_numbers(sj_data *out, Value result, const Number *symbols, PlaceFinder *find, void *user);
-// Both, from the real data of a trace.
+// Brings what result_allocate gave up to date with the sizes that the call has produced. It cannot fail.
+void result_resize(sj_data *out, Value result, const Number *symbols, PlaceFinder *find, void *user);
+// The first two, from the real data of a trace.
 void real_result_to_data(sj_data *out, Value result);

@@ -377,5 +377,9 @@ const Action actions[] = {
     {statistic, 2, ROUNDS, .jumps = true},
     {normalize, 2, ROUNDS, .jumps = true},
     {attend, 1, ROUNDS, .jumps = true},
+    {sum_selected, 2, KEEPS},
+    {multiply_selected, 2, MULTIPLIES},
+    {multiply_groups, 2, MULTIPLIES},
+    {pass_messages, 2, MULTIPLIES},
 };
 const int action_count = COUNT_OF(actions);

@@ -48,3 +48,7 @@ sj_value host_value(Move *m), host_effect(Move *m);
 // network.c
 
 sj_value train(Move *m);
+
+// sizes.c
+
+sj_value sum_selected(Move *m), multiply_selected(Move *m), multiply_groups(Move *m), pass_messages(Move *m);

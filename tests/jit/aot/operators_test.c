@@ -22,9 +22,21 @@ static void add_state(Batch *batch, const Case *owner, sj_tensor *tensor) {
     PUSH(batch->arena, batch->owners, owner);
 }
 
+// A result whose size depends on data is flattened, and padded to its bound.
+static Value with_fixed_size(Trace *t, Value result) {
+    if (!is_tensor(result)) return result;
+    bool is_produced = false;
+    for (int d = 0; d < rank_of(result); d++) is_produced |= sym_is_produced(size_of(result, d));
+    if (!is_produced) return result;
+    Value padded = Full(((Dims){1, {sym_bound(numel_of(result))}}), 1, dtype_of(result));
+    Assign(Narrow(padded, 0, 0, numel_of(result)), Flatten(Detach(result)));
+    return padded;
+}
+
 static void keep_result(Trace *t, Batch *batch, const Case *owner, Value result) {
     FOR_EACH (item, result) keep_result(t, batch, owner, *item);
     if (!is_tensor(result) && !is_number(result)) return;
+    result = with_fixed_size(t, result);
     if (batch->next_result == batch->state.count) {
         int64_t sizes[SJ_MAX_RANK];
         Dims dims = is_tensor(result) ? sizes_of(result) : (Dims){0};

@@ -163,11 +163,11 @@ TRACED(pass_messages) {
 }
 
 Test(memory, no_row_is_stored_for_each_edge) {
-    enum { NODES = 50, EDGES = 800, WIDTH = 24 };
-    sj_data args[] = {sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(NODES, WIDTH))),
+    enum { NODES = 50, EDGES = 800, FEATURES = 24 };
+    sj_data args[] = {sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(NODES, FEATURES))),
                       sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(EDGES, 1))),
                       sj_data_tensor(random_tensor(SJ_F32, 0, NODES - 1, SIZES(EDGES, 2)))};
     const Plan *plan = plan_of(pass_messages, args, COUNT_OF(args));
-    cr_assert_lt(workspace_bytes(plan), (int64_t)sizeof(float) * EDGES * WIDTH / 2);
+    cr_assert_lt(workspace_bytes(plan), (int64_t)sizeof(float) * EDGES * FEATURES / 2);
     assert_compiles(pass_messages, NULL, args, COUNT_OF(args), 1e-4);
 }
