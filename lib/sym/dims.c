@@ -48,6 +48,12 @@ bool dims_equal(const Dims *a, const Dims *b) {
     return true;
 }
 
+bool dims_are_produced(const Dims *dims) {
+    for (int d = 0; d < dims->rank; d++)
+        if (sym_is_produced(dims->at[d])) return true;
+    return false;
+}
+
 const Sym *dims_product(SymTable *table, const Dims *dims) {
     const Sym *product = sym_int(table, 1);
     for (int d = 0; d < dims->rank; d++) product = sym_mul(product, dims->at[d]);

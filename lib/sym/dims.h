@@ -29,6 +29,8 @@ Dims dims_filled(int rank, const Sym *sym);
 Dims dims_permuted(const Dims *dims, const Order *order);
 bool dims_same(const Dims *a, const Dims *b);  // adds no guard
 bool dims_equal(const Dims *a, const Dims *b); // guards a true answer
+// Whether any of them mentions a symbol that a node produces.
+bool dims_are_produced(const Dims *dims);
 const Sym *dims_product(SymTable *table, const Dims *dims);
 void dims_hints(const Dims *dims, int64_t *hints);
 void dims_evaluate(const Dims *dims, const Number *symbols, int64_t *values);

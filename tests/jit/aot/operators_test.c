@@ -24,10 +24,7 @@ static void add_state(Batch *batch, const Case *owner, sj_tensor *tensor) {
 
 // A result whose size depends on data is flattened, and padded to its bound.
 static Value with_fixed_size(Trace *t, Value result) {
-    if (!is_tensor(result)) return result;
-    bool is_produced = false;
-    for (int d = 0; d < rank_of(result); d++) is_produced |= sym_is_produced(size_of(result, d));
-    if (!is_produced) return result;
+    if (!is_tensor(result) || !dims_are_produced(&type_of(result)->sizes)) return result;
     Value padded = Full(((Dims){1, {sym_bound(numel_of(result))}}), 1, dtype_of(result));
     Assign(Narrow(padded, 0, 0, numel_of(result)), Flatten(Detach(result)));
     return padded;
