@@ -4,11 +4,11 @@
 //     int64_t prepare(Slot *frame, char *workspace);
 //     void run(Slot *frame, int64_t first, int64_t end, int64_t first_row, int64_t end_row, int64_t thread);
 //
-// The caller fills in the symbols and the addresses of inputs and outputs. `prepare` fills in all else, but for
-// the sizes that kernels produce and what follows from those. It
-// gives the bytes of workspace that the temporaries take; after those, each thread needs `scratch_bytes`. It
-// does not touch the workspace, so it may be called again with a larger one. `run` takes a range of rows
-// through a range of chains, and jit/runtime/team.h shares those out.
+// The caller fills in the symbols and the addresses of inputs and outputs. `prepare` fills in all else, but
+// for the sizes that kernels produce and what follows from those. It gives the bytes of workspace that the
+// temporaries take; after those, each thread needs `scratch_bytes`. It does not touch the workspace, so it
+// may be called again with a larger one. `run` takes a range of rows through a range of chains, and
+// jit/runtime/team.h shares those out.
 #pragma once
 
 #include "jit/plan/plan.h"

@@ -39,7 +39,8 @@ static void run_concat_slices(Compilation *c, bool enabled) {
 
 // It computes masks early, perhaps before a node has produced their sizes.
 static void run_skip_rows(Compilation *c, bool enabled) {
-    if (enabled && !c->graph->symbols->has_produced) c->graph = skip_rows(c->context, c->graph, c->target.long_side, is_not_lowered);
+    if (enabled && !c->graph->symbols->has_produced)
+        c->graph = skip_rows(c->context, c->graph, c->target.long_side, is_not_lowered);
 }
 
 static void run_concat_k(Compilation *c, bool enabled) {

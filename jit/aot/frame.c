@@ -45,7 +45,8 @@ static int store_once(Export *x, Ref value) {
 // `measure` runs before any kernel does.
 static Ref measured(const Export *x, const Sym *sym) {
     REQUIRE(!sym_is_produced(sym), SJ_ERROR_UNSUPPORTED,
-            "the size %s depends on data, so it cannot be that of an exported step's result, of a leaf function's "
+            "the size %s depends on data, so it cannot be that of an exported step's result, of a leaf "
+            "function's "
             "argument or of a range of indices; copy the tensor into one that has the size of its bound",
             sym_text(sym));
     return compute_sym(x->frame, sym);

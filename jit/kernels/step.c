@@ -121,7 +121,8 @@ static Tables make_tables(Generator *g) {
         }
     }
     if (segment.end > segment.first) PUSH(layout->graph->arena, layout->segments, segment);
-    for (int i = s.sizes.count - 1; i >= 0; i--) generate_task(g, &s, s.sizes.items[i].kernel, s.sizes.items[i].task);
+    for (int i = s.sizes.count - 1; i >= 0; i--)
+        generate_task(g, &s, s.sizes.items[i].kernel, s.sizes.items[i].task);
     return s;
 }
 

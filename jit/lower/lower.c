@@ -357,7 +357,8 @@ static bool repeats_rows(const Expr *expr, const Type *type) {
     const Access *access = expr->kind == EXPR_LOAD ? expr->access : NULL;
     return access && access->indirect && last > 0 && sym_is(access->strides.at[last], 1) &&
            !expr_varies(access->indirect, last) &&
-           access->buffer->count->hint.integer < dims_product(type->offset->table, &type->sizes)->hint.integer;
+           access->buffer->count->hint.integer <
+               dims_product(type->offset->table, &type->sizes)->hint.integer;
 }
 
 // A value that follows cheaply from a single stored tensor need not be stored too. The limit is higher for a

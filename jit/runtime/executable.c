@@ -37,8 +37,7 @@ static const Sym *bytes_under(const Type *root) {
 
 static void extract_result(Extractor *x, const FrameLayout *layout, Executable *executable) {
     FOR_EACH (output, layout->outputs)
-        PUSH(x->arena, executable->outputs,
-             {extract_type(x, *output), extract_sym(x, bytes_under(*output))});
+        PUSH(x->arena, executable->outputs, {extract_type(x, *output), extract_sym(x, bytes_under(*output))});
     FOR_EACH (output, executable->outputs)
         map_set(x->arena, &executable->output_of, output->root->storage, output);
     Value result = graph_result(layout->graph);
@@ -219,6 +218,7 @@ void executable_run(const Executable *executable, const Arguments *arguments, Wo
     }
     if (!result || executable->sole_result) return;
     const Number *symbols = &workspace->frame[FIRST_SYMBOL_SLOT].number;
-    if (executable->produces_sizes) result_resize(result, executable->result, symbols, place_of, (void *)&call);
+    if (executable->produces_sizes)
+        result_resize(result, executable->result, symbols, place_of, (void *)&call);
     result_read_numbers(result, executable->result, symbols, place_of, (void *)&call);
 }

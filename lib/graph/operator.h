@@ -107,7 +107,7 @@ struct Op {
     // Of a pointwise primitive on symbolic numbers. It is optional, and may decline with NULL.
     const Sym *(*symbolic)(const Sym *const *operands);
     bool (*is_inlined)(const Value *args); // makes it OP_INLINE for some calls; may be NULL
-    const char *out;      // the overload name of its out= form, if the table also holds one
+    const char *out;                       // the overload name of its out= form, if the table also holds one
     const char *base;     // of a form or a synonym: the name of the operator that does the work
     const char *examples; // in the notation of lib/ops/define.h
 

@@ -54,7 +54,8 @@ COMPOSITE(nonzero_static, "aten::nonzero_static(Tensor self, *, SymInt size, int
     Value columns = value_nest(t->arena, VALUE_LIST, NULL, rank), rest = flat;
     for (int d = rank - 1; d >= 0; d--) {
         const Sym *length = sym_max(size_of(args[0], d), Int(1));
-        columns.items[d] = Where(Lt(flat, 0), args[2], d ? Call("aten.remainder.Tensor", rest, length) : rest);
+        columns.items[d] =
+            Where(Lt(flat, 0), args[2], d ? Call("aten.remainder.Tensor", rest, length) : rest);
         rest = Call("aten.floor_divide", rest, length);
     }
     return Call("aten.stack", columns, 1);
@@ -71,12 +72,14 @@ Value count_each(Trace *t, Value bins, Value weights, const Sym *length) {
 COMPOSITE(bincount, "aten::bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor",
           .traits = OP_DETACHED,
           .examples = "i64[2n](0..5), const x[2n], 5; i32[7](0..3), minlength=n+3; i64[0], const x[0], 2; "
-                      "! i64[2]{1,-1}, minlength=3; ! f32[2], minlength=3; ! i64[2]{0}, f32[3], 3; ! i64[2,2]{0}, None, 3") {
+                      "! i64[2]{1,-1}, minlength=3; ! f32[2], minlength=3; ! i64[2]{0}, f32[3], 3; ! "
+                      "i64[2,2]{0}, None, 3") {
     require_rank(t, args[0], 1, "the input");
     const Sym *length = as_sym(t, args[2]);
     REQUIRE(!sym_is(length, 0), SJ_ERROR_UNSUPPORTED,
             "the number of bins has no bound; give it as minlength, which may come from stepjit.size");
-    REQUIRE(sym_decide(sym_lt(Int(-1), length)), SJ_ERROR_ARGUMENT, "there cannot be %s bins", Describe(length));
+    REQUIRE(sym_decide(sym_lt(Int(-1), length)), SJ_ERROR_ARGUMENT, "there cannot be %s bins",
+            Describe(length));
     Value bins = checked_index(t, args[0], length, "bin"), weights = args[1];
     if (is_none(weights) || !sym_decide(numel_of(bins))) return count_each(t, bins, NONE, length);
     return count_each(t, bins, Cast(weights, dtype_of(weights) == SJ_F32 ? SJ_F32 : SJ_F64), length);
@@ -95,7 +98,8 @@ COMPOSITE(repeated_positions,
     REQUIRE(sym_decide(sym_lt(Int(-1), size)), SJ_ERROR_ARGUMENT, "the size cannot be %s", Describe(size));
     Value repeats = Call("stepjit.require", args[0], Ge(args[0], 0), "an element cannot repeat {} times");
     Value total = Call("aten.sum", repeats);
-    Call("stepjit.require", total, Eq(total, size), "the repeats add up to {}, which is not the output's size");
+    Call("stepjit.require", total, Eq(total, size),
+         "the repeats add up to {}, which is not the output's size");
     Value ended = count_each(t, Call("aten.cumsum", repeats, 0), NONE, size);
     return Cast(Call("aten.cumsum", ended, 0), dtype_of(args[0]));
 }

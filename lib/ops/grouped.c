@@ -59,18 +59,21 @@ GRADIENT(grouped_product_gradient) {
     Value left = arg == 0 ? b->grad : transposed(t, b->args[0]);
     Value right = arg == 0 ? transposed(t, b->args[1]) : b->grad;
     const Type *operand = type_of(b->args[arg]);
-    bool is_transposed = operand->sizes.rank == 3 && order_of_strides(&operand->sizes, &operand->strides, 1).at[2] == 1;
+    bool is_transposed =
+        operand->sizes.rank == 3 && order_of_strides(&operand->sizes, &operand->strides, 1).at[2] == 1;
     return (is_transposed ? multiply_reversed : multiply)(t, left, right, b->args[2]);
 }
 
-// If `other` is a batch, the groups are rows of `self`, and each is multiplied by its own matrix. Rows past the
-// last group give zeros. If `other` is a matrix, the groups are steps of the depth, and each gives a matrix.
+// If `other` is a batch, the groups are rows of `self`, and each is multiplied by its own matrix. Rows past
+// the last group give zeros. If `other` is a matrix, the groups are steps of the depth, and each gives a
+// matrix.
 PRIMITIVE(grouped_product, "stepjit::grouped_product(Tensor self, Tensor other, Tensor ends) -> Tensor",
           .evaluate = grouped_product_evaluate, .gradient = grouped_product_gradient,
-          .examples = "x[2n,4], x[3,4,5], i64[3]{1,1,4}; x[3,2n]@10, x[2n,5], i64[3]{1,0,99}; "
-                      "x[5,n], x[n,n,2]@021, i64[n]{-1,2,3}; bf16[3,7], bf16[7,2], i64[2]{3,6}; "
-                      "f32[2,3], f32[0,3,2], i64[0]; f32[2,3], f32[3,2], i64[0]; f32[2,0], f32[0,3], i64[1]{0}; "
-                      "! f32[2,3], f32[2,3,2], i64[3]; ! f32[2,3], f32[2,2], i64[1]; ! f32[2,3], f32[3,2], i32[1]") {
+          .examples =
+              "x[2n,4], x[3,4,5], i64[3]{1,1,4}; x[3,2n]@10, x[2n,5], i64[3]{1,0,99}; "
+              "x[5,n], x[n,n,2]@021, i64[n]{-1,2,3}; bf16[3,7], bf16[7,2], i64[2]{3,6}; "
+              "f32[2,3], f32[0,3,2], i64[0]; f32[2,3], f32[3,2], i64[0]; f32[2,0], f32[0,3], i64[1]{0}; "
+              "! f32[2,3], f32[2,3,2], i64[3]; ! f32[2,3], f32[2,2], i64[1]; ! f32[2,3], f32[3,2], i32[1]") {
     Value a = args[0], b = args[1], ends = args[2];
     REQUIRE(rank_of(a) == 2 && (rank_of(b) == 2 || rank_of(b) == 3), SJ_ERROR_SHAPE,
             "expected a matrix and a matrix or a batch, got %s and %s", Describe(a), Describe(b));
@@ -92,10 +95,12 @@ PRIMITIVE(grouped_product, "stepjit::grouped_product(Tensor self, Tensor other, 
 
 static Value checked_ends(Trace *t, Value offsets) {
     require_rank(t, offsets, 1, "the offsets");
-    REQUIRE(dtype_of(offsets) == SJ_I32, SJ_ERROR_DTYPE, "the offsets must be i32, not %s", Describe(offsets));
+    REQUIRE(dtype_of(offsets) == SJ_I32, SJ_ERROR_DTYPE, "the offsets must be i32, not %s",
+            Describe(offsets));
     Value ends = Cast(offsets, SJ_I64), places = positions(t, size_of(ends, 0), 0, 1);
     Value firsts = Where(Gt(places, 0), Call("stepjit.gather", ends, 0, Sub(places, 1)), 0);
-    return Call("stepjit.require", ends, Le(firsts, ends), "the offset {} is negative or below the one before it");
+    return Call("stepjit.require", ends, Le(firsts, ends),
+                "the offset {} is negative or below the one before it");
 }
 
 COMPOSITE(grouped_mm,

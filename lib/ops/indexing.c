@@ -46,7 +46,8 @@ PRIMITIVE(require, "stepjit::require(Tensor self, Tensor holds, str message, Sym
 static Value without_repeats(Trace *t, Value x) {
     for (int d = 0; d < rank_of(x); d++) {
         const Sym *size = size_of(x, d);
-        if (sym_is(type_of(x)->strides.at[d], 0) && !sym_is(size, 1) && !sym_is_produced(size) && sym_decide(size))
+        if (sym_is(type_of(x)->strides.at[d], 0) && !sym_is(size, 1) && !sym_is_produced(size) &&
+            sym_decide(size))
             x = Narrow(x, d, 0, 1);
     }
     return x;
@@ -59,7 +60,7 @@ Value checked_index(Trace *t, Value index, const Sym *count, const char *noun) {
     distinct = Call("stepjit.require", distinct, And(Ge(distinct, 0), Lt(distinct, count)),
                     format(t->arena, "%s {} is out of range for size {}", noun), count);
     return dims_same(&type_of(distinct)->sizes, &type_of(index)->sizes) ? distinct
-                                                                         : Expand(distinct, sizes_of(index));
+                                                                        : Expand(distinct, sizes_of(index));
 }
 
 // The sizes that `index` ranges over: those of `self`, to which it broadcasts, but its own in `dim`.
@@ -75,8 +76,7 @@ static Dims indexed_sizes(Trace *t, Value self, Value dim_argument, Value index)
             Describe(self));
     REQUIRE(sym_known(sym_le(sizes.at[dim], size_of(self, dim))) ||
                 sym_decide(sym_or(size_of(self, dim), sym_not(dims_product(t->symbols, &sizes)))),
-            SJ_ERROR_VALUE,
-            "no index is in range for dimension %d of %s", dim, Describe(self));
+            SJ_ERROR_VALUE, "no index is in range for dimension %d of %s", dim, Describe(self));
     return sizes;
 }
 

@@ -1,7 +1,7 @@
 // Results whose sizes depend on data.
 //
-// Each counts its result, makes a symbol of the count, and goes on with operators of known sizes. They are all
-// inlined, since composing one again would make another symbol.
+// Each counts its result, makes a symbol of the count, and goes on with operators of known sizes. They are
+// all inlined, since composing one again would make another symbol.
 #include "lib/ops/define.h"
 
 #define Int(value) sym_int(t->symbols, value)
@@ -16,11 +16,12 @@ PRIMITIVE(clamped_size, "stepjit::clamped_size(Tensor count, SymInt bound, int l
           .traits = OP_EFFECT | OP_DETACHED | OP_PRODUCES_SIZE) {
     require_count(t, args[0]);
     REQUIRE(!t->hidden && !t->inner_depth, SJ_ERROR_UNSUPPORTED,
-            "no size can depend on data inside a branch, a loop or another operator, or while recording is paused");
+            "no size can depend on data inside a branch, a loop or another operator, or while recording is "
+            "paused");
     const Sym *bound = as_sym(t, args[1]);
     int64_t least = args[2].number.integer, hint = bound->hint.integer;
-    REQUIRE(least >= 0 && sym_decide(sym_le(Int(least), bound)), SJ_ERROR_ARGUMENT, "no size lies from %s to %s",
-            Describe(args[2]), Describe(bound));
+    REQUIRE(least >= 0 && sym_decide(sym_le(Int(least), bound)), SJ_ERROR_ARGUMENT,
+            "no size lies from %s to %s", Describe(args[2]), Describe(bound));
     if (t->is_real) {
         Array count = array_of(type_of(args[0]));
         hint = MAX(least, MIN(hint, element_load(count.data, SJ_I64, 0).integer));
@@ -36,12 +37,14 @@ static Value size_within(Trace *t, Value count, const Sym *bound, int64_t least)
 
 COMPOSITE(size, "stepjit::size(Tensor count, SymInt bound, int least=0) -> SymInt", .traits = OP_INLINE) {
     require_count(t, args[0]);
-    Value count = Call("stepjit.require", args[0], And(Ge(args[0], args[2]), Le(args[0], args[1])),
-                       format(t->arena, "the size {} does not lie from %s to {}", Describe(args[2])), args[1]);
+    Value count =
+        Call("stepjit.require", args[0], And(Ge(args[0], args[2]), Le(args[0], args[1])),
+             format(t->arena, "the size {} does not lie from %s to {}", Describe(args[2])), args[1]);
     return size_within(t, count, as_sym(t, args[1]), args[2].number.integer);
 }
 
-// One mask gives one symbol for as long as it is not written, so what it selects from two tensors fits together.
+// One mask gives one symbol for as long as it is not written, so what it selects from two tensors fits
+// together.
 static Value count_of_nonzero(Trace *t, Value x) {
     REQUIRE(is_tensor(x), SJ_ERROR_ARGUMENT, "expected a tensor, got %s", Describe(x));
     const Value *known = map_get(&t->mask_counts, x.node);
@@ -89,12 +92,13 @@ static Value wanted(Trace *t, Value self, Value runs, Value has_inverse, Value h
                  value_is(has_counts, true) ? runs.items[2] : Full(none, 0, SJ_I64));
 }
 
-COMPOSITE(unique,
-          "aten::_unique2(Tensor self, bool sorted=True, bool return_inverse=False, bool return_counts=False) -> "
-          "(Tensor, Tensor, Tensor)",
-          .traits = OP_INLINE,
-          .examples = "const x[n,4]{2,1,2,0,3}, True, True, True; const x[5]{1,nan,1,nan,0}; "
-                      "const x[], True, True; const x[0,2], True, True, True") {
+COMPOSITE(
+    unique,
+    "aten::_unique2(Tensor self, bool sorted=True, bool return_inverse=False, bool return_counts=False) -> "
+    "(Tensor, Tensor, Tensor)",
+    .traits = OP_INLINE,
+    .examples = "const x[n,4]{2,1,2,0,3}, True, True, True; const x[5]{1,nan,1,nan,0}; "
+                "const x[], True, True; const x[0,2], True, True, True") {
     Value sorted = Call("aten.sort", Flatten(Detach(args[0]))), runs = runs_of(t, sorted.items[0]);
     runs.items[1] = Call("stepjit.scatter", runs.items[1], 0, sorted.items[1], runs.items[1], "replace");
     return wanted(t, args[0], runs, args[2], args[3]);
@@ -104,7 +108,8 @@ COMPOSITE(unique_consecutive,
           "aten::unique_consecutive(Tensor self, bool return_inverse=False, bool return_counts=False, int? "
           "dim=None) -> (Tensor, Tensor, Tensor)",
           .traits = OP_INLINE,
-          .examples = "const x[n,4]{2,2,1,0,0}, True, True; const x[4]{1,1,nan,nan}, dim=0; const x[0], True, True") {
+          .examples =
+              "const x[n,4]{2,2,1,0,0}, True, True; const x[4]{1,1,nan,nan}, dim=0; const x[0], True, True") {
     REQUIRE(is_none(args[3]) || (rank_of(args[0]) == 1 && args[3].number.integer == 0), SJ_ERROR_UNSUPPORTED,
             "only runs of elements are supported, not runs of the rows of %s", Describe(args[0]));
     return wanted(t, args[0], runs_of(t, Flatten(Detach(args[0]))), args[1], args[2]);

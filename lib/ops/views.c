@@ -78,7 +78,8 @@ static Dims resolve_sizes(Trace *t, Value self, Value requested) {
 static bool view_strides(Trace *t, const Type *self, const Dims *sizes, Dims *strides) {
     // A view that works for any sizes need not ask which of its dimensions happen to be contiguous.
     if (strides_reshape(t->symbols, &self->sizes, &self->strides, sizes, sym_same, strides)) return true;
-    if (dims_are_produced(&self->sizes) || dims_are_produced(&self->strides)) return false; // nor could it ask
+    if (dims_are_produced(&self->sizes) || dims_are_produced(&self->strides))
+        return false; // nor could it ask
     if (strides_reshape(t->symbols, &self->sizes, &self->strides, sizes, sym_equal, strides)) return true;
     // The strides of a dimension of size 0 or 1 mean nothing, so it may yet work for just such sizes.
     for (int d = 0; d < self->sizes.rank; d++)

@@ -38,7 +38,8 @@ const Sym *sym_guardable(const Sym *fact) {
         if (!denied->operands[i]->hint.integer && !sym_is_produced(denied->operands[i]))
             return sym_not(denied->operands[i]);
     fail(SJ_ERROR_UNSUPPORTED,
-         "it must know whether %s, but %s depends on data; select with one mask throughout, or state the least "
+         "it must know whether %s, but %s depends on data; select with one mask throughout, or state the "
+         "least "
          "size with stepjit.size",
          sym_text(denied ? denied : fact), fact->table->symbols.items[sym_last_produced(fact)].name);
 }
@@ -78,8 +79,9 @@ static Extremes extremes_of(const Sym *sym) {
         } else {
             REQUIRE(b.least == b.most && sym_decide(sym_lt(sym_int(table, 0), b.most)), SJ_ERROR_UNSUPPORTED,
                     "no bound is known for %s, which depends on data", sym_text(sym));
-            a = sym->kind == SYM_MOD ? (Extremes){sym_int(table, 0), sym_offset(b.most, -1)}
-                                     : (Extremes){sym_floor_div(a.least, b.most), sym_floor_div(a.most, b.most)};
+            a = sym->kind == SYM_MOD
+                    ? (Extremes){sym_int(table, 0), sym_offset(b.most, -1)}
+                    : (Extremes){sym_floor_div(a.least, b.most), sym_floor_div(a.most, b.most)};
         }
     }
     return a;

@@ -96,7 +96,7 @@ struct SymTable {
     Table is_settled;         // the same, also as they read after later replacements
     int replacements;
     bool has_produced; // whether a node produces any of the symbols
-    sj_site site; // given to new guards
+    sj_site site;      // given to new guards
 };
 
 SymTable *sym_table_create(Arena *arena);
@@ -166,8 +166,8 @@ typedef struct RangeGuards {
 
 RangeGuards sym_range_guards(Arena *arena, const Sym *symbol, Range given);
 
-// A size that a node computes from data is a *produced* symbol. A call's guards are checked before it is known,
-// so none may mention it, and memory is planned for its bound.
+// A size that a node computes from data is a *produced* symbol. A call's guards are checked before it is
+// known, so none may mention it, and memory is planned for its bound.
 const Sym *sym_produce(const Sym *bound, int64_t least, int64_t hint);
 // The index of the latest produced symbol that the expression mentions, or -1.
 int sym_last_produced(const Sym *sym);

@@ -13,9 +13,9 @@ Bindings bindings_to_copies(const SymTable *from, SymTable *to) {
     FOR_EACH (symbol, from->symbols) {
         const Sym *sym = symbol->sym;
         bindings.of[sym->symbol] =
-            symbol->bound
-                ? sym_produce(sym_substitute(to, symbol->bound, bindings.of), sym->range.low, sym->hint.integer)
-                : sym_symbol(to, symbol->name, sym->type, sym->hint, sym->range, symbol->origin);
+            symbol->bound ? sym_produce(sym_substitute(to, symbol->bound, bindings.of), sym->range.low,
+                                        sym->hint.integer)
+                          : sym_symbol(to, symbol->name, sym->type, sym->hint, sym->range, symbol->origin);
     }
     return bindings;
 }

@@ -19,7 +19,9 @@ sj_value sum_selected(Move *m) {
     m->terms = sj_mul(sj_size(m->a, dim), 2);
     switch (ROLL(4)) {
     case 0: selected = sj_op("aten.cat", sj_list(selected, m->a), dim); break;
-    case 1: selected = sj_add(selected, select_along(sj_op("aten.flip", m->a, sj_list(dim)), dim, mask)); break;
+    case 1:
+        selected = sj_add(selected, select_along(sj_op("aten.flip", m->a, sj_list(dim)), dim, mask));
+        break;
     case 2: selected = sj_op("aten.flip", selected, sj_list(dim)); break;
     }
     return sj_op("aten.sum.dim_IntList", selected, sj_list(dim), true);

@@ -21,8 +21,8 @@ typedef struct Block {
     Ref zero, one;
     Interval rows, columns; // of the left side and of the right side
     Slab slab;
-    Ref depth; // of a run
-    Ref list;  // indices of the rows or steps that a masked product multiplies; may be NULL
+    Ref depth;      // of a run
+    Ref list;       // indices of the rows or steps that a masked product multiplies; may be NULL
     Offsets shifts; // in a grouped product, to the current group's operands
 
     const Access *direct; // the tensor that tiles store whole panels to directly; may be NULL

@@ -182,7 +182,7 @@ static int loop_of_contraction(const Statement *statement, int memref, int dim) 
     return dim == p.column || !sym_is(p.pieces, 1) ? -1 : dim;
 }
 
-const Routine product_routine = {"product",        true,           plan_matrices,
+const Routine product_routine = {"product",        true,          plan_matrices,
                                  generate_product, print_product, loop_of_matrices};
-const Routine contraction_routine = {"contraction",    true,           plan_contraction,
+const Routine contraction_routine = {"contraction",    true,          plan_contraction,
                                      generate_product, print_product, loop_of_contraction};

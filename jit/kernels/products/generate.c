@@ -111,8 +111,9 @@ static void multiply_slab(Block *b) {
 static void multiply_run(Block *b) {
     const Product *p = &b->s->product;
     Ref depth = b->depth;
-    Ref slab = sym_is_constant(p->depth) && p->listed != LISTED_DEPTH && p->grouped != GROUPED_DEPTH ? number(b, b->s->slab)
-                                                                      : even_chunk(depth, b->s->slab, 4);
+    Ref slab = sym_is_constant(p->depth) && p->listed != LISTED_DEPTH && p->grouped != GROUPED_DEPTH
+                   ? number(b, b->s->slab)
+                   : even_chunk(depth, b->s->slab, 4);
     if (p->total_depth && !sym_exact_div(p->total_depth, p->depth))
         depth = ssa_min(depth, ssa_sub(emit_sym(b->at.e, p->total_depth), ssa_mul(b->at.index[0], depth)));
     int64_t known = 0;

@@ -1,7 +1,7 @@
 // Products in groups whose lengths are data.
 //
-// A grouped product has the schedule and the division of an ordinary one. Only as a thread comes to a range of
-// the result does it look up which matrix of b those rows take, or which steps of depth that matrix sums.
+// A grouped product has the schedule and the division of an ordinary one. Only as a thread comes to a range
+// of the result does it look up which matrix of b those rows take, or which steps of depth that matrix sums.
 #include "jit/kernels/products/block.h"
 #include "jit/kernels/routines.h"
 
@@ -24,7 +24,8 @@ static void plan_grouped(Arena *arena, Kernel *kernel, const Target *target) {
     plan_product(arena, kernel, target, p);
 }
 
-const Routine grouped_product_routine = {"grouped_product", true, plan_grouped, generate_product, print_product};
+const Routine grouped_product_routine = {"grouped_product", true, plan_grouped, generate_product,
+                                         print_product};
 
 // Where a group ends, given where it begins and the size of the dimension that it lies in.
 static Ref group_end(const Block *b, Ref group, Ref first, Ref size) {

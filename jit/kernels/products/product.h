@@ -41,8 +41,8 @@ typedef struct Product {
     Listed listed;
     const MemRef *list;
 
-    // As in stepjit.grouped_product. Each group of rows has its own b, `b_pitch` after the last one's. Each group
-    // of the depth is an entry of the batch, and counts among `pieces`.
+    // As in stepjit.grouped_product. Each group of rows has its own b, `b_pitch` after the last one's. Each
+    // group of the depth is an entry of the batch, and counts among `pieces`.
     Grouped grouped;
     const MemRef *ends;
     const Sym *b_pitch;

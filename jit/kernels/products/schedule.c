@@ -70,9 +70,9 @@ static bool holds_elements(const Schedule *s, const Side *side) {
     const Product *p = &s->product;
     int steps = tile_steps(s->tile);
     return p->dtype == s->tile.operand_dtype &&
-           (steps == 1 || (sym_is(side->along, 1) && is_multiple(side->across, steps) &&
-                           is_multiple(p->depth, steps) && is_multiple(p->total_depth, steps) &&
-                           p->grouped != GROUPED_DEPTH));
+           (steps == 1 ||
+            (sym_is(side->along, 1) && is_multiple(side->across, steps) && is_multiple(p->depth, steps) &&
+             is_multiple(p->total_depth, steps) && p->grouped != GROUPED_DEPTH));
 }
 
 static void choose_sources(Schedule *s) {

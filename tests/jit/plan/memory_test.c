@@ -155,8 +155,10 @@ Test(memory, a_result_is_not_computed_long_before_its_use) {
 
 // Messages along a graph's edges, and their gradients, with the index of the targets expanded to whole rows.
 TRACED(pass_messages) {
-    sj_value x = sj_requires_grad(args[0]), weights = sj_requires_grad(args[1]), nodes = sj_to(args[2], SJ_I64);
-    sj_value messages = sj_mul(weights, sj_op("aten.index_select", x, 0, sj_op("aten.select.int", nodes, 1, 0)));
+    sj_value x = sj_requires_grad(args[0]), weights = sj_requires_grad(args[1]),
+             nodes = sj_to(args[2], SJ_I64);
+    sj_value messages =
+        sj_mul(weights, sj_op("aten.index_select", x, 0, sj_op("aten.select.int", nodes, 1, 0)));
     sj_value targets = sj_op("aten.expand_as", sj_op("aten.narrow", nodes, 1, 1, 1), messages);
     sj_value y = sj_op("aten.scatter_add", sj_op("aten.zeros_like", x), 0, targets, messages);
     return sj_tuple(y, sj_gradient(sj_sum(sj_mul(y, y)), sj_tuple(x, weights)));

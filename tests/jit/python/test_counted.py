@@ -79,6 +79,13 @@ def test_new_counts_are_followed_and_compile_nothing(jit):
     yield state_of(model)
 
 
+@matches_eager()
+def test_a_count_that_changes_after_it_has_long_been_the_same(jit):
+    function = jit(lambda x, mask: (x[mask].mean(), x.masked_select(mask) * 2), strict=True)
+    for count in [3] * 8 + [4, 0, 3, 3, 1, 5]:
+        yield function(torch.randn(6), torch.randperm(6) < count)
+
+
 def test_a_watched_program_follows_new_counts():
     def losses():
         torch.manual_seed(0)
@@ -138,3 +145,14 @@ def test_grouped_products_compile_once_for_all_offsets(sizes, dtype):
             yield function(a, b, torch.tensor(offsets, dtype=torch.int32))
 
     compare(scenario, compiles=1)
+
+
+def test_what_reads_no_count_can_be_exported(tmp_path):
+    def experts(x, weights, choices):
+        counts = torch.histc(choices, bins=3, min=0, max=2).int()
+        rows = torch._grouped_mm(x, weights, counts.cumsum(0, dtype=torch.int32))
+        return rows + weights[:, 0].repeat_interleave(counts, 0, output_size=len(x))
+
+    args = torch.randn(8, 4), torch.randn(3, 4, 8), torch.randint(3, (8,)).float()
+    stepjit.jit(experts).export(tmp_path / "step.o", *args)
+    assert (tmp_path / "step.o").stat().st_size

@@ -28,9 +28,9 @@ TRACED(selective_step) {
 }
 
 // About `share` of the samples are selected.
-#define BATCH(samples, share)                                      \
-    ARGS(uniform(-1, 1, samples, 40), uniform(-1, 1, samples, 10), \
-         uniform((share) - 1, share, samples, 1), uniform(-1, 1, 40, 10))
+#define BATCH(samples, share)                                                                               \
+    ARGS(uniform(-1, 1, samples, 40), uniform(-1, 1, samples, 10), uniform((share) - 1, share, samples, 1), \
+         uniform(-1, 1, 40, 10))
 
 Test(produced, a_step_matches_the_reference_on_every_cpu_and_thread_count) {
     assert_compiles(selective_step, NULL, BATCH(900, 0.6), 1e-4);
@@ -66,7 +66,8 @@ TRACED(several_sizes) {
     sj_op("aten.logical_not_", mask);
     sj_value counts = sj_to(sj_op("aten.abs", sj_mul(sj_op("aten.select.int", args[0], 1, 2), 3)), SJ_I64);
     sj_value total = sj_op("stepjit.size", sj_sum(counts), sj_mul(sj_size(counts, 0), 3), 1);
-    sj_value repeated = sj_op("aten.repeat_interleave.self_Tensor", args[0], counts, 0, sj_named("output_size", total));
+    sj_value repeated =
+        sj_op("aten.repeat_interleave.self_Tensor", args[0], counts, 0, sj_named("output_size", total));
     sj_value bins = sj_op("stepjit.size", sj_add(sj_op("aten.max", counts), 1), 8, 1);
     return sj_tuple(fewer, selected(args[0], mask), sj_op("aten.cat", sj_list(fewer, repeated, rows)),
                     sj_op("aten.amax", repeated, 0), sj_op("aten.bincount", counts, sj_none(), bins));
@@ -94,8 +95,10 @@ Test(produced, a_count_outside_its_bounds_fails_and_changes_nothing) {
 }
 
 TRACED(undecidable) {
-    sj_value rows = selected(args[0], first_is_positive(args[0])), integers = sj_to(sj_sum_over(args[0], 1), SJ_I64);
-    if (same_string(user, "two masks")) return sj_add(rows, selected(args[0], first_is_positive(sj_neg(args[0]))));
+    sj_value rows = selected(args[0], first_is_positive(args[0])),
+             integers = sj_to(sj_sum_over(args[0], 1), SJ_I64);
+    if (same_string(user, "two masks"))
+        return sj_add(rows, selected(args[0], first_is_positive(sj_neg(args[0]))));
     if (same_string(user, "bincount")) return sj_op("aten.bincount", integers);
     if (same_string(user, "repeats")) return sj_op("aten.repeat_interleave.Tensor", integers);
     return same_string(user, "maximum") ? sj_op("aten.amax", rows, 0) : rows;

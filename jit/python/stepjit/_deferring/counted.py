@@ -170,7 +170,7 @@ def _ranks(lines: Tensor) -> Tensor:
 
 def _lexical_order(rows: Tensor) -> Tensor:
     """Each round halves the columns, by making one number of the ranks in each two."""
-    keys = rows.reshape(len(rows), -1).t()
+    keys = rows.flatten(1).t()
     while len(keys) > 1:
         ranks = _ranks(torch.cat([keys, keys[-1:]]) if len(keys) % 2 else keys)
         keys = ranks[0::2] * len(rows) + ranks[1::2]
@@ -181,11 +181,13 @@ def _distinct(input: Tensor, dim: int | None, sorts: bool, has_inverse: bool, ha
     """The values, the inverse and the counts. Those that are not asked for are empty."""
     if not isinstance(input, Tensor) or input.is_complex():
         return NotImplemented
-    if dim is not None and not (_is_dim(dim, input) and input.numel()):
+    if dim is not None and not _is_dim(dim, input):
         return NotImplemented
     rows = input.reshape(-1) if dim is None else input.movedim(dim, 0)
+    if 0 in rows.shape[1:]:
+        return NotImplemented
     if sorts:
-        order = rows.argsort(stable=True) if dim is None else _lexical_order(rows)
+        order = rows.argsort(stable=True) if rows.ndim == 1 else _lexical_order(rows)
         rows = rows.index_select(0, order)
     edges = _edges(rows)
     bounds = _coordinates(edges).view(-1)
