@@ -6,6 +6,7 @@
 #include "Interpreting.h"
 #include "Leaf_functions.h"
 #include "Replacing_patterns.h"
+#include "Sizes_that_depend_on_data.h"
 #include "Tracing.h"
 
 static sj_value pause_and_range(sj_trace *t, const sj_value *args, void *adam) {
@@ -39,6 +40,10 @@ int main(void) {
             inputs = sj_data_tensor(sj_tensor_create(SJ_F32, 3, (int64_t[]){5, 1, 1}));
     EXPECT(sj_evaluate(context, recurrence, NULL, (sj_data[]){state, inputs, state}, 3, &result) == SJ_OK &&
            sj_tensor_numel(result.tensor) == 5);
+    sj_data labels = sj_data_tensor(filled(SJ_I64, 0, 2, 0)), rows = sj_data_tensor(filled(SJ_F32, 1, 2, 2));
+    sj_tensor_set(labels.tensor, 1, -1);
+    double loss = first_of(context, labelled_loss, NULL, (sj_data[]){rows, labels, rows}, 3);
+    EXPECT(loss > 0.69 && loss < 0.70); // the logarithm of 2
 
     sj_module *model = sj_model_create(context);
     sj_add_linear(model, "layer", 2, 2, NULL);

@@ -52,6 +52,9 @@ Test(produced, a_graph_survives_copying_and_printing) {
     char *text = sj_graph_text(copy);
     DEFER(free, text);
     cr_assert(text && strstr(text, "f32[u0, "), "%s", text ? text : sj_last_error());
+    char *drawing = sj_graph_dot(copy);
+    DEFER(free, drawing);
+    cr_assert(drawing && strstr(drawing, "clamped_size"), "%s", sj_last_error());
     sj_graph *read = sj_graph_parse(test_context(), NULL, text, strlen(text));
     DEFER(sj_graph_destroy, read);
     cr_assert(read, "%s", sj_last_error());

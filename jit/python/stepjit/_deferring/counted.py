@@ -43,7 +43,7 @@ def where(condition: Tensor) -> Any:
 def masked_select(input: Tensor, mask: Tensor) -> Any:
     if not isinstance(input, Tensor) or not _is_mask(mask):
         return NotImplemented
-    input, mask = torch.broadcast_tensors(input, mask)  # type: ignore[no-untyped-call]
+    input, mask = torch.broadcast_tensors(input, mask)
     return input.reshape(-1).index_select(0, _coordinates(mask.reshape(-1)).view(-1))
 
 
@@ -246,7 +246,7 @@ def _public(**replacements: Callable[..., Any]) -> dict[Any, Callable[..., Any]]
 
 
 # For calls into torch. In their place, a path has the read and the calls that follow it.
-DIFFERENTIABLE = {
+DIFFERENTIABLE: dict[Any, Callable[..., Any]] = {
     **_public(nonzero=nonzero, masked_select=masked_select, repeat_interleave=repeat_interleave),
     **_public(argwhere=lambda input: nonzero(input)),
     torch.where: where,
