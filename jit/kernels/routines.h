@@ -11,6 +11,10 @@ extern const Routine product_routine;
 // Whether the product would copy its b into panels. A matrix that is packed already may take its place.
 bool product_packs_b(const Statement *statement, const Target *target);
 
+// The operands of stepjit.grouped_product. Where the groups divide the depth, both matrices have a first
+// dimension for them, with a stride of 0.
+extern const Routine grouped_product_routine;
+
 // Turns a row or a column of bools into a list of i64: the number that are true, their indices, and then the
 // indices of the false ones.
 extern const Routine listing_routine;
@@ -48,6 +52,9 @@ ContractionSize winograd_extent(const MemRef *image, const MemRef *filter, const
 // split, the gradients of keys and values have a last dimension with each piece's share.
 extern const Routine attention_routine, attention_backward_routine;
 enum { BLOCK_QUERIES = 64 }; // the queries that those two routines take at a time
+
+// The count of stepjit.clamped_size. It is generated after all later kernels, whose slots it fills.
+extern const Routine size_routine;
 
 // These take the dimension and the other settings from their node. A sort's second output is room to work in,
 // with SORT_ROOM i64 for each element.

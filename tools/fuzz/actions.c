@@ -385,5 +385,9 @@ const Action actions[] = {
     {solve, 1, ROUNDS, .jumps = true},
     {transform, 1, ROUNDS, .jumps = true},
     {align, 1, ROUNDS, .jumps = true},
+    {sum_selected, 2, KEEPS},
+    {multiply_selected, 2, MULTIPLIES},
+    {multiply_groups, 2, MULTIPLIES},
+    {pass_messages, 2, MULTIPLIES},
 };
 const int action_count = COUNT_OF(actions);

@@ -17,7 +17,9 @@ def t5_small() -> Workload:
 
 def masked_bert() -> Workload:
     """BERT-small, with 15% of the tokens to predict."""
-    config = transformers.BertConfig(num_hidden_layers=4, hidden_size=512, intermediate_size=2048, num_attention_heads=8)
+    config = transformers.BertConfig(
+        num_hidden_layers=4, hidden_size=512, intermediate_size=2048, num_attention_heads=8
+    )
     tokens, mask = sentences(8, 128, config.vocab_size)
     is_hidden = mask.bool() & (torch.rand(mask.shape) < 0.15)
     batch = tokens.masked_fill(is_hidden, 4), mask, tokens.where(is_hidden, IGNORED)

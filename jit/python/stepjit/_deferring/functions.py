@@ -24,7 +24,7 @@ from .._native import is_plain
 from .._recording.operators import aten, operator_of, without_onednn
 from .._sites import current_site, is_library_module
 from .._tensors import grad_of, node_of, tensors_in
-from . import calls, ctc, recurrent, sharing, stack, threads
+from . import calls, ctc, recurrent, sharing, splitting, stack, threads
 from .mode import Args, Kwargs
 from .queue import Queue
 from .updates import unscale, updates
@@ -117,23 +117,12 @@ def construct(run: Run, function: Any, args: Args, kwargs: Kwargs | None) -> Any
     return result
 
 
-def fill(run: Run, function: Any, args: Args, kwargs: Kwargs | None) -> Any:
-    """A size that is a tensor is read in a call of its own, which a path can follow."""
-    if Tensor in map(type, args):
-        args = tuple([run.call(Tensor.item, (it,), None) if _is_one_integer(it) else it for it in args])
-    return run.call(function, args, kwargs)
-
-
-def _is_one_integer(value: object) -> bool:
-    return type(value) is Tensor and value.dtype is torch.int64 and not value.ndim
-
-
-EARLY = (
-    dict.fromkeys((*calls.BACKWARD, run_engine), differentiate)
-    | dict.fromkeys(calls.CONSTRUCTORS, construct)
-    | recurrent.EARLY
-)
-EARLY |= dict.fromkeys((torch.zeros, torch.ones, torch.empty), fill)
+EARLY: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys((*calls.BACKWARD, run_engine), differentiate),
+    **dict.fromkeys(calls.CONSTRUCTORS, construct),
+    **recurrent.EARLY,
+    **splitting.EARLY,
+}
 
 
 # In place of the dispatch mode

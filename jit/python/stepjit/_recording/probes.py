@@ -19,7 +19,7 @@ from .operators import Operator, decomposition_of, functional_form, operator_of
 
 _LARGE_BYTES = 1 << 20
 _MAX_FORECASTS = 1 << 16
-_OFFSETS = "offs"  # where groups end, for which zeros and ones are sound
+
 _LARGEST_HALF = 65504.0  # some kernels refuse a number that their dtype cannot hold
 
 
@@ -171,10 +171,7 @@ class Probe:
         if is_large and self.operator.is_native and not self.overlapping and (small := self._try_miniatures()):
             return self._remember(small)
         is_risky = not self.operator.is_native and not decomposition_of(self.operator.overload)
-        indices = tensors_in(
-            [it for name, it in self.operator.bind(self.args, self.kwargs).items() if name != _OFFSETS]
-        )
-        if is_risky and not all(is_inexact(tensor) or has_values(tensor) for tensor in indices):
+        if is_risky and not all(is_inexact(tensor) or has_values(tensor) for tensor in operands):
             return None  # a kernel that trusts its indices might crash on dummies
         attempts = [(0, has_values), (1, has_values)] if is_risky else [(0, has_values), (0, _never), (1, _never)]
         for attempt in attempts:
