@@ -385,6 +385,7 @@ const Action actions[] = {
     {solve, 1, ROUNDS, .jumps = true},
     {transform, 1, ROUNDS, .jumps = true},
     {align, 1, ROUNDS, .jumps = true},
+    {recur, 2, ROUNDS, .jumps = true},
     {sum_selected, 2, KEEPS},
     {multiply_selected, 2, MULTIPLIES},
     {multiply_groups, 2, MULTIPLIES},

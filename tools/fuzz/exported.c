@@ -28,8 +28,8 @@ struct Exported {
     sjx_status (*run)(const ExportedCall *call, sjx_error *error);
 };
 
-// The header says which sizes, results and leaf functions the step has.
-static const char *driver_for(Arena *arena, const char *header, int result_count) {
+// The header says which sizes, results and leaf functions the step has. Any other size is the example's.
+static const char *driver_for(Arena *arena, const char *header, const Inputs *examples, int result_count) {
     Text text = {arena};
     text_add(&text, "#include \"step.h\"\ntypedef struct { %s } Call;\n", TEXT_OF(CALL_FIELDS));
     for (int i = 0; i < host_function_count; i++)
@@ -42,9 +42,13 @@ static const char *driver_for(Arena *arena, const char *header, int result_count
              "sjx_status run(Call *call, sjx_error *error) {\n    step_args args = step_defaults();\n");
     for (int i = 0; i < INPUTS; i++) {
         text_add(&text, "    args.arg%d = call->inputs[%d];\n", i, i);
-        for (int d = 0; d < MOST_RANK; d++)
+        const Array *example = &examples->args[i].tensor->array;
+        for (int d = 0; d < example->rank; d++)
             if (strstr(header, format(arena, "int64_t arg%d_size%d;", i, d)))
                 text_add(&text, "    args.arg%d_size%d = call->sizes[%d][%d];\n", i, d, i, d);
+            else
+                text_add(&text, "    if (call->sizes[%d][%d] != %d) return SJX_ERROR_SIZE;\n", i, d,
+                         (int)example->sizes[d]);
     }
     for (int i = 0; i < result_count; i++)
         if (strstr(header, format(arena, "*output%d;", i)))
@@ -82,7 +86,7 @@ Exported *exported_create(Arena *arena, sj_function *function, const Inputs *exa
                *path = temporary_in(scratch, folder, "step.so");
     if (sj_export(function, object, examples->args, INPUTS, NULL) != SJ_OK)
         fail_verbatim(sj_last_status(), sj_last_error());
-    const char *source = driver_for(scratch, file_read(scratch, header).data, result_count);
+    const char *source = driver_for(scratch, file_read(scratch, header).data, examples, result_count);
     file_replace(driver, source, strlen(source));
     // NOLINTNEXTLINE(cert-env33-c,bugprone-command-processor): the paths are our own
     int status = system(format(scratch, "cc -fopenmp -fPIC -shared '%s' '%s' -o '%s'", driver, object, path));

@@ -49,6 +49,10 @@ sj_value factorise(Move *m), solve(Move *m), transform(Move *m), align(Move *m);
 
 sj_value host_value(Move *m), host_effect(Move *m);
 
+// loops.c
+
+sj_value recur(Move *m);
+
 // network.c
 
 sj_value train(Move *m);

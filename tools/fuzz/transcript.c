@@ -15,6 +15,10 @@ typedef struct Transcript {
 
 static Transcript *current;
 
+bool is_transcribing(void) {
+    return current;
+}
+
 static sj_value stand_for(sj_value handle, const char *expression) {
     map_set(current->source.arena, &current->expressions, handle.value_, expression);
     return handle;

@@ -11,6 +11,7 @@
 // `result`.
 const char *transcribe(Arena *arena, sj_context *context, sj_traced_fn *fn, void *user, const sj_data *args,
                        int count);
+bool is_transcribing(void);
 
 sj_value transcribed_apply(sj_site site, const char *name, const sj_value *args, int count);
 sj_value transcribed_nest(sj_site site, sj_kind kind, const sj_value *items, int count);

@@ -77,8 +77,18 @@ static Value over_dims(Block *block, const Node *node) {
     return reduce(t, node->op->name, x, as_dim_set(list, rank_of(old)) >> dropped);
 }
 
-static Value rows_in(Value old, void *block) {
-    return is_tensor(old) ? block_rows(block, old, &type_of(old)->sizes) : operand_of(block, old, NO_ROWS);
+typedef struct User {
+    Block *block;
+    const Dims *sizes;
+} User;
+
+// An operand has the leading dimensions of its user, or is broadcast to them.
+static Value rows_in(Value old, void *context) {
+    const User *user = context;
+    if (!is_tensor(old)) return operand_of(user->block, old, NO_ROWS);
+    Dims sizes = sizes_of(old);
+    for (int d = 0; d < leading_dims(user->block->rows, user->sizes); d++) sizes.at[d] = user->sizes->at[d];
+    return block_rows(user->block, old, &sizes);
 }
 
 Value block_of(Block *block, const Node *node) {
@@ -98,8 +108,9 @@ Value block_of(Block *block, const Node *node) {
     if (node->op->traits & OP_COPY) return block->values[old[0].node->id];
     Value args = value_nest(t->arena, VALUE_TUPLE, NULL, node->args.count);
     for (int i = 0; i < args.count; i++)
-        args.items[i] = node->op->pointwise ? broadcast_rows(block, old[i], &node->type->sizes)
-                                            : value_map(t->arena, old[i], rows_in, block);
+        args.items[i] = node->op->pointwise
+                            ? broadcast_rows(block, old[i], &node->type->sizes)
+                            : value_map(t->arena, old[i], rows_in, &(User){block, &node->type->sizes});
     if (calls(value, "stepjit.overwrite.default")) args.items[0] = contiguous(t, args.items[0]);
     if (node->op->parameter_count > 1 && same_string(node->op->parameters[1].name, "dim"))
         args.items[1] = Lift(as_dim(old[1], node->type->sizes.rank) - (node->type->sizes.rank - sizes.rank));

@@ -33,7 +33,7 @@ TRACED(cell) {
     if (c->kind == GATED)
         sums = sj_op("aten.cat",
                      sj_list(sj_sigmoid(sj_op("aten.slice.Tensor", sums, 1, 2)),
-                             sj_op("aten.slice.Tensor", h, 1, 0, 2)),
+                             sj_op("aten.slice.Tensor", sj_op("aten.flip", h, sj_list(1)), 1, 0, 2)),
                      1);
     if (c->kind == MIXES_ROWS) sums = sj_sub(sums, sj_mean_over(sums, 0));
     if (c->kind == COUNTS) sums = sj_div(sums, other), other = sj_add(other, 1);
@@ -114,4 +114,24 @@ Test(turns, one_variant_serves_all_lengths_and_batches) {
     for (int i = 0; i < COUNT_OF(sizes); i++)
         assert_matches_reference(function, INPUTS(sizes[i][0], sizes[i][1], 7), 1e-10);
     cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 1, "%s", sj_function_explain(function));
+}
+
+// `user` is the dimension of the inputs that a mask selects along.
+TRACED(selective_step) {
+    int dim = *(const int *)user;
+    sj_value mask = sj_op("aten.gt.Scalar", sj_op("aten.sum.dim_IntList", args[1], sj_list(1 - dim, 2)), 0);
+    sj_value rows = sj_list(mask),
+             inputs = sj_op("aten.index.Tensor", args[1], dim ? sj_list(sj_none(), mask) : rows);
+    if (!dim) return train((sj_value[]){args[0], inputs, args[2], args[3]}, WITH_CONTEXT);
+    return train((sj_value[]){sj_op("aten.index.Tensor", args[0], rows), inputs, args[2],
+                              sj_op("aten.index.Tensor", args[3], rows)},
+                 WITH_CONTEXT);
+}
+
+Test(turns, their_number_and_their_rows_may_depend_on_data) {
+    for (int dim = 0; dim < 2; dim++) {
+        sj_function *function = test_function(selective_step, &dim, NULL, 2, false);
+        for (int i = 0; i < 3; i++) assert_matches_reference(function, INPUTS(70, 30, 6), 1e-10);
+        cr_assert_eq(sj_function_count(function, SJ_COUNT_COMPILES), 1);
+    }
 }

@@ -1,8 +1,8 @@
 """Finds out what an operator gives without the values of its operands.
 
-PyTorch's own kernel runs once on dummy data, for each distinct set of layouts, or on miniatures of large ones. That gives exactly eager mode's strides
-and its errors, which neither meta kernels nor the library's shape rules promise. An operator that the library lacks is
-decomposed with PyTorch's tables, if that agrees with the kernel on the dummies.
+PyTorch's own kernel runs once on dummy data, for each distinct set of layouts, or on miniatures of large ones. That
+gives exactly eager mode's strides and its errors, which neither meta kernels nor the library's shape rules promise. An
+operator that the library lacks is decomposed with PyTorch's tables, if that agrees with the kernel on the dummies.
 """
 
 from collections.abc import Callable, Hashable
@@ -19,7 +19,6 @@ from .operators import Operator, decomposition_of, functional_form, operator_of
 
 _LARGE_BYTES = 1 << 20
 _MAX_FORECASTS = 1 << 16
-
 _LARGEST_HALF = 65504.0  # some kernels refuse a number that their dtype cannot hold
 
 

@@ -1,4 +1,4 @@
-"""One direction of a recurrent layer as a single operator with a gradient, so that a tape does not grow with the length.
+"""One direction of a recurrent layer as one operator with a gradient, so that a tape does not grow with the length.
 
 The library compiles both operators. The kernels here serve probes and fragments that PyTorch has to run.
 """
