@@ -107,7 +107,7 @@ PyObject *stop_intercepting(PyObject *module, PyObject *function);
 // introspection.c
 
 // Whether this is a CPython whose frames and dicts are known. No Python is skipped on any other.
-#if PY_VERSION_HEX < 0x030e0000 && !defined(Py_GIL_DISABLED)
+#if PY_VERSION_HEX < 0x03100000 && !defined(Py_GIL_DISABLED)
 #define KNOWS_INTERPRETER 1
 #else
 #define KNOWS_INTERPRETER 0

@@ -29,9 +29,37 @@ static void add(Testimony *testimony, const void *address, Py_ssize_t words) {
 }
 
 #if KNOWS_INTERPRETER
-static void add_dict(Testimony *testimony, const PyDictObject *dict, const Script *checks) {
+#if PY_MINOR_VERSION >= 14
+// A dict has no version, so a watcher counts its changes. Two dicts that share a counter only cost more checks.
+static uintptr_t *changes_of(const void *dict) {
+    enum { BITS = 12 };
+    static uintptr_t changes[1 << BITS];
+    return &changes[(uintptr_t)dict * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BITS)]; // Fibonacci hashing
+}
+
+static int count_change(PyDict_WatchEvent event, PyObject *dict, PyObject *key, PyObject *value) {
+    ++*changes_of(dict);
+    return 0;
+}
+
+// Nothing vouches for a dict if other tools have taken all of Python's watchers.
+static void add_version(Testimony *testimony, PyDictObject *dict) {
+    static int watcher = -1;
+    if (watcher < 0) watcher = PyDict_AddWatcher(count_change);
+    if (watcher >= 0 && PyDict_Watch(watcher, (PyObject *)dict) == 0)
+        add(testimony, changes_of(dict), 1);
+    else
+        PyErr_Clear();
+}
+#else
+static void add_version(Testimony *testimony, PyDictObject *dict) {
+    add(testimony, &dict->ma_used + 1, 1); // ma_version_tag, which cannot be named without a warning
+}
+#endif
+
+static void add_dict(Testimony *testimony, PyDictObject *dict, const Script *checks) {
     testimony->has_references = false;
-#if PY_MINOR_VERSION == 13
+#if PY_MINOR_VERSION >= 13
     // An instance changes the values that it shares with its dict without giving that a new version.
     if (dict->ma_values) {
         FOR_EACH (check, *checks)
@@ -43,10 +71,10 @@ static void add_dict(Testimony *testimony, const PyDictObject *dict, const Scrip
         return;
     }
 #endif
-    add(testimony, &dict->ma_used + 1, 1); // ma_version_tag, which cannot be named without a warning
+    add_version(testimony, dict);
 }
 #else
-static void add_dict(Testimony *testimony, const PyDictObject *dict, const Script *checks) {}
+static void add_dict(Testimony *testimony, PyDictObject *dict, const Script *checks) {}
 #endif
 
 static void add_list(Testimony *testimony, const PyListObject *list) {

@@ -2,6 +2,16 @@
 // that run none of the user's code. This is the only file that knows how a frame is laid out.
 #include "jit/python/extension/extension.h"
 
+#if KNOWS_INTERPRETER
+#define Py_BUILD_CORE 1
+#undef _PyGC_FINALIZED // which the internal headers define in their own way
+#include <internal/pycore_frame.h>
+#if PY_MINOR_VERSION >= 14
+#include <internal/pycore_interpframe.h>
+#include <internal/pycore_long.h>
+#endif
+#endif
+
 // No function of CPython's makes a small integer that is not the shared one, so its one digit is copied here.
 static PyObject *distinct(PyObject *module, PyObject *value) {
     if (PyFloat_CheckExact(value)) return PyFloat_FromDouble(PyFloat_AS_DOUBLE(value));
@@ -11,17 +21,37 @@ static PyObject *distinct(PyObject *module, PyObject *value) {
     PyObject *copy = PyType_GenericAlloc(&PyLong_Type, 1);
     size_t size = PyLong_Type.tp_basicsize + PyLong_Type.tp_itemsize;
     if (copy) memcpy(copy + 1, equal + 1, size - sizeof(PyObject));
+#ifdef IMMORTALITY_BIT_MASK // which marks the shared ones, and would keep the copy from being freed
+    if (copy) ((PyLongObject *)copy)->long_value.lv_tag &= ~IMMORTALITY_BIT_MASK;
+#endif
     Py_DECREF(equal);
     return copy;
 }
 
 #if KNOWS_INTERPRETER
-#define Py_BUILD_CORE 1
-#undef _PyGC_FINALIZED // which the internal headers define in their own way
-#include <internal/pycore_frame.h>
+#if PY_MINOR_VERSION >= 14
+// A frame's references are tagged. Some are borrowed, and some are a loop's index or an instruction's offset.
+static PyObject *object_of(_PyStackRef reference) {
+    return PyStackRef_IsNullOrInt(reference) ? NULL : PyStackRef_AsPyObjectBorrow(reference);
+}
+
+static void replace(_PyStackRef *reference, PyObject *stolen) {
+    _PyStackRef old = *reference;
+    *reference = PyStackRef_FromPyObjectSteal(stolen);
+    PyStackRef_CLOSE(old);
+}
+#else
+static PyObject *object_of(PyObject *reference) {
+    return reference;
+}
+
+static void replace(PyObject **reference, PyObject *stolen) {
+    Py_SETREF(*reference, stolen);
+}
+#endif
 
 static PyObject *variable_of(PyFrameObject *frame, int index) {
-    PyObject *value = frame->f_frame->localsplus[index];
+    PyObject *value = object_of(frame->f_frame->localsplus[index]);
     return Py_NewRef(value ? value : shared.missing);
 }
 
@@ -31,11 +61,20 @@ static int variable_count(PyFrameObject *frame) {
     return code->co_nlocalsplus;
 }
 
+// Where Python keeps the depth while it calls a tracer, the one that the bytecode gave is held to it.
+static bool has_depth(PyFrameObject *frame, int depth) {
+#if PY_MINOR_VERSION >= 14
+    return frame->f_frame->stackpointer == frame->f_frame->localsplus + variable_count(frame) + depth;
+#else
+    return true;
+#endif
+}
+
 static PyObject *operands(PyObject *module, PyObject *args) {
     PyFrameObject *frame;
     int depth, count;
     if (!PyArg_ParseTuple(args, "O!ii", &PyFrame_Type, &frame, &depth, &count)) return NULL;
-    if (count < 0 || count > depth) return PyErr_Format(PyExc_IndexError, "the stack is not that deep");
+    if (count < 0 || count > depth || !has_depth(frame, depth)) return PyErr_Format(PyExc_IndexError, "the stack is not that deep");
     int first = variable_count(frame) + depth - count;
     PyObject *values = PyTuple_New(count);
     for (int i = 0; values && i < count; i++) PyTuple_SET_ITEM(values, i, variable_of(frame, first + i));
@@ -46,11 +85,11 @@ static PyObject *distinguish_operand(PyObject *module, PyObject *args) {
     PyFrameObject *frame;
     int depth;
     if (!PyArg_ParseTuple(args, "O!i", &PyFrame_Type, &frame, &depth)) return NULL;
-    if (depth < 1) return PyErr_Format(PyExc_IndexError, "the stack is empty");
-    PyObject **top = &frame->f_frame->localsplus[variable_count(frame) + depth - 1];
-    PyObject *copy = distinct(module, *top);
+    if (depth < 1 || !has_depth(frame, depth)) return PyErr_Format(PyExc_IndexError, "the stack is not that deep");
+    int top = variable_count(frame) + depth - 1;
+    PyObject *copy = distinct(module, object_of(frame->f_frame->localsplus[top]));
     if (!copy) return NULL;
-    Py_SETREF(*top, copy);
+    replace(&frame->f_frame->localsplus[top], copy);
     Py_RETURN_NONE;
 }
 
@@ -69,7 +108,7 @@ static PyObject *function_of(PyObject *module, PyObject *args) {
 #if PY_MINOR_VERSION == 11
     return Py_NewRef(frame->f_frame->f_func);
 #else
-    return Py_NewRef(frame->f_frame->f_funcobj);
+    return Py_NewRef(object_of(frame->f_frame->f_funcobj));
 #endif
 }
 #endif

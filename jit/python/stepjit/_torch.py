@@ -73,6 +73,7 @@ nested_tensor_from_mask_left_aligned = torch._nested_tensor_from_mask_left_align
 opname: Callable[[Any], str] = operator.attrgetter("_opname")
 op_dk: Callable[[Any], Any] = operator.attrgetter("_op_dk")
 qualified_op_name: Callable[[Any], str] = operator.attrgetter("_qualified_op_name")
+scoped_library = torch.library._scoped_library
 schema: Callable[[Any], Any] = operator.attrgetter("_schema")
 
 # Tensors and storages
@@ -132,6 +133,10 @@ TRUSTED = [
     )
     if (function := getattr(owner, name, None))
 ]
+
+# Activation checkpointing. PyTorch 2.10 has no function for the work, so there it is what the wrapper for Dynamo calls.
+CHECKPOINT_IMPL = "_checkpoint_impl"  # in torch.utils.checkpoint
+DYNAMO_DISABLE = "__dynamo_disable"  # in the function that is wrapped
 
 # Optimizers
 INIT_GROUP = "_init_group"

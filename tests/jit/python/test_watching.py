@@ -269,7 +269,7 @@ def test_nothing_grows_with_steps_or_sizes():
 
 
 needs_skipping = pytest.mark.skipif(
-    not (3, 12) <= sys.version_info < (3, 14), reason="other Pythons have no hook for calls, or unknown frames"
+    sys.version_info < (3, 12), reason="Python 3.11 has no hook for calls"
 )
 
 

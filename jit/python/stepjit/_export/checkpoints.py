@@ -6,12 +6,40 @@ from typing import Any
 import torch
 from torch.utils import checkpoint
 
+from .. import _torch
 from .._deferring import threads
 from .._sites import refusal
 from .._tensors import tensors_in
 from .dry_run import DryRun
+from .loan import Loan
 
-_stock: Any = vars(checkpoint).get("_checkpoint_impl")  # which PyTorch 2.10 lacks
+_stock: Any = vars(checkpoint).get(_torch.CHECKPOINT_IMPL)
+_whole: Any = vars(checkpoint.checkpoint)["__wrapped__"]
+_OPTIONS = {
+    "use_reentrant": None,
+    "preserve_rng_state": True,
+    "context_fn": checkpoint.noop_context_fn,
+    **dict.fromkeys(("determinism_check", "debug", "early_stop")),
+}
+
+
+def replace_checkpoint(loan: Loan) -> None:
+    if _stock:
+        loan.replace(vars(checkpoint), _torch.CHECKPOINT_IMPL, call_without_checkpoint)
+    else:
+        loan.replace(vars(_whole), _torch.DYNAMO_DISABLE, _stand_in_for_whole)
+
+
+def is_stand_in(function: object) -> bool:
+    """Whether it leads straight to `call_without_checkpoint`, with the function as its first argument."""
+    return function is (call_without_checkpoint if _stock else checkpoint.checkpoint)
+
+
+def _stand_in_for_whole(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(threads.current_run(), DryRun):
+        return _whole(function, *args, **kwargs)
+    options = {name: kwargs.pop(name, default) for name, default in _OPTIONS.items()}
+    return call_without_checkpoint(function, args, kwargs, **options)
 
 
 def call_without_checkpoint(function: Callable[..., Any], args: Any, kwargs: Any, **options: Any) -> Any:

@@ -76,6 +76,9 @@ class Collectives:
         root = _torch.canonicalize_group_rank(group or dist.group.WORLD, src, group_src)
         return self._start("broadcast", tensor, group, root, async_op)
 
+    def broadcast_from_first(self, tensor: Tensor, group: Any) -> Work | None:
+        return self._start("broadcast", tensor, group, 0, is_async=True)
+
     def _start(
         self, name: str, tensor: Tensor, group: Any, how: object, is_async: bool, divisor: int = 1
     ) -> Work | None:
@@ -150,16 +153,17 @@ def replica_forward(model: Any, /, *args: Any, **kwargs: Any) -> Any:
     }
     for option in filter(options.get, options):
         raise refusal(f"DistributedDataParallel cannot be exported with {option}", "do without it")
+    run: Any = threads.current_run()
     buffers = [buffer for name, buffer in model.module.named_buffers() if name not in model.parameters_to_ignore]
     if model.will_sync_module_buffers() and buffers:
         with torch.no_grad():
             _exchange(
                 [buffer.data for buffer in buffers],
                 [model.broadcast_bucket_size],
-                lambda whole: dist.broadcast(whole, group=model.process_group, async_op=True, group_src=0),
+                lambda whole: run.collectives.broadcast_from_first(whole, model.process_group),
             )
     result = model.module(*args, **kwargs)
-    replicas = threads.current_run().collectives.replicas  # type: ignore[union-attr]
+    replicas = run.collectives.replicas
     if torch.is_grad_enabled() and model.require_backward_grad_sync and model not in replicas:
         replicas.append(model)
     return result

@@ -7,7 +7,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
-import torch.utils.checkpoint
 from torch import Tensor
 
 from .. import _native
@@ -18,7 +17,7 @@ from .._native import Error, Tracer, Value
 from .._rewriting import Rule
 from .._sites import Site
 from .._tape import Operation, Slot, Tape
-from .checkpoints import call_without_checkpoint
+from .checkpoints import replace_checkpoint
 from .dimensions import Dim, Sizes
 from .dry_run import refuse_fallback
 from .examples import Examples
@@ -142,7 +141,7 @@ def prepare(
     hooks.install()
     with torch.random.fork_rng(devices=()), without_dynamo, Loan() as loan:
         random_state = torch.empty(2, dtype=torch.int64, device="cpu").random_()
-        loan.replace(vars(torch.utils.checkpoint), "_checkpoint_impl", call_without_checkpoint)
+        replace_checkpoint(loan)
         return contextvars.copy_context().run(_Export, Subject(function, roots, loan, rules), examples, random_state)
 
 

@@ -21,6 +21,7 @@ from .._tape import Operation, Slot, Tape, slots_in
 from .dimensions import Dim, Sizes, allows, ends
 from .dry_run import DryRun
 from .examples import Examples
+from .products import symbolic_matmul
 from .recording import Recording, Subject, run_dry, tensors_among, work_of
 from .symbolic import SymbolicMode, SymbolicQueue, hint_of
 
@@ -98,7 +99,8 @@ def find_formulas(subject: Subject, recording: Recording, examples: Examples, si
     queue = SymbolicQueue(recording.readings)
     args = examples.mapped(queue.symbols.stretch, examples.copies(sizes))
     try:
-        call = run_dry(DryRun(queue, tensors_among(args), SymbolicMode), subject.function, args, subject.site)
+        with symbolic_matmul():
+            call = run_dry(DryRun(queue, tensors_among(args), SymbolicMode), subject.function, args, subject.site)
     except Exception as error:
         reason = str(error).partition("\n")[0] or repr(error)
         raise refusal(f"{_UNFOLLOWED} ({reason})", _WAY_OUT, site_of_error(error) or subject.site) from error

@@ -21,8 +21,7 @@ from .._skipping.objects import Objects
 from .._skipping.sources import Obstacle, Then, is_a, is_number
 from .._skipping.tensors import Consume, Tensors
 from .._skipping.watch import Watch
-from . import collectives
-from .checkpoints import call_without_checkpoint
+from . import checkpoints, collectives
 from .dry_run import DryRun
 from .loan import LendingHeap, Loan
 from .provenance import FollowedNumbers
@@ -66,8 +65,8 @@ class _Objects(Objects):
 
 class _Calls(Calls):
     def _call_python(self, function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Then:
-        if function is call_without_checkpoint:
-            self.expect_call(args[0])
+        if checkpoints.is_stand_in(function):
+            self.expect_call(args[0] if args else kwargs["function"])
         elif function is collectives.replica_forward:
             self.expect_call(self.heap.hold(args[0].module, f"{self.heap.path_of(args[0])}.module").value)
         elif function in _TRUSTED:

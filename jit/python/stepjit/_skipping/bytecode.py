@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 from .sources import words
 
-_JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs))
+# The target of END_ASYNC_FOR is only there for tracers.
+_JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs)) - {dis.opmap["END_ASYNC_FOR"]}
+_NAMED_BY_TEXT = words("BINARY_OP CALL_INTRINSIC_1 LOAD_SPECIAL")
 _ENDS_OF_BLOCKS = words(
     "RETURN_VALUE RETURN_CONST RAISE_VARARGS RERAISE JUMP_FORWARD JUMP_BACKWARD JUMP_BACKWARD_NO_INTERRUPT"
 )
@@ -51,8 +53,9 @@ def _decode(code: CodeType) -> Instructions:
         if it.opname == "KW_NAMES":
             keywords = code.co_consts[it.arg]
         if start in depths:
-            value = it.argrepr if it.opname in ("BINARY_OP", "CALL_INTRINSIC_1") else it.argval
-            instructions[start] = Instruction(it.opname, it.arg or 0, value, depths[start], keywords)
+            value = it.argrepr if it.opname in _NAMED_BY_TEXT else it.argval
+            name = "BINARY_SUBSCR" if (it.opname, it.argrepr) == ("BINARY_OP", "[]") else it.opname
+            instructions[start] = Instruction(name, it.arg or 0, value, depths[start], keywords)
         start, keywords = None, () if it.opname == "CALL" else keywords
     return instructions
 

@@ -20,6 +20,7 @@ from .natives import DICTS, Native, methods
 from .objects import Objects, is_python_function
 from .sources import Obstacle, Then, is_a, is_atom, is_number
 from .tensors import WITHOUT_DYNAMO
+from .tracing import iterates_unseen
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -32,6 +33,7 @@ _NATIVE_FUNCTIONS = (
     types.WrapperDescriptorType,
     types.ClassMethodDescriptorType,
 )
+_PLACEHOLDER = getattr(functools, "Placeholder", MISSING)
 _MODELS: dict[Native, Model] = {}
 _MODULES_OF_TRANSFORMS = [f"torch._functorch.{name}" for name in ("apis", "eager_transforms", "vmap")]
 
@@ -89,14 +91,16 @@ class Calls:
         is_direct = is_python_function(function)
         self.tensors.expect(function if is_direct else class_attribute(self.heap.class_of(function), "__call__"))
 
-    def call_special(self, value: object, name: str, args: Args = (), kwargs: Kwargs | None = None) -> Then:
-        """Python looks a special method up in the class alone. If there is none, it raises."""
+    def special_method(self, value: object, name: str) -> Any:
+        """Python looks it up in the class alone. If it is MISSING, Python raises."""
         method = class_attribute(self.heap.class_of(value), name)
-        if method is MISSING:
-            return None
-        if type(method) is not types.FunctionType and type(method) not in _NATIVE_FUNCTIONS[2:]:
+        if method is not MISSING and type(method) not in (types.FunctionType, *_NATIVE_FUNCTIONS[2:]):
             raise Obstacle(f"calls {type(value).__name__}.{name}")
-        return self.call(method, (value, *args), kwargs or {})
+        return method
+
+    def call_special(self, value: object, name: str, args: Args = (), kwargs: Kwargs | None = None) -> Then:
+        method = self.special_method(value, name)
+        return None if method is MISSING else self.call(method, (value, *args), kwargs or {})
 
     def call_with_unseen_arguments(self, function: object) -> Then:
         """They come from an iterator."""
@@ -122,6 +126,8 @@ class Calls:
             return self._call_torch(str(args[0]), args[1:], kwargs)
         if is_own_file(function.__code__.co_filename):
             return self.tensors.call_own(function, args, kwargs, self.objects.consume)
+        if iterates_unseen(function.__code__):
+            self.objects.iterate(args[0])
         if is_transform(function):
             self._hand_to_transform([function, *args, *kwargs.values()])
         return None
@@ -434,6 +440,8 @@ class Calls:
     @_models((functools.partial, "__call__"))
     def _call_partial(self, partial: object, /, *args: object, **kwargs: object) -> Then:
         function, first, named = self._parts_of_partial(partial)
+        if any(value is _PLACEHOLDER for value in first):
+            raise Obstacle("calls a partial function that has a placeholder")
         return self.call(function, (*first, *args), named | kwargs)
 
     def _parts_of_partial(self, partial: object) -> list[Any]:

@@ -121,10 +121,11 @@ def _reuse_memory(proof: Proof, script: Script, shared: Buffers) -> Buffers:
 def _references_of_owner() -> int:
     """How many references a tensor's Python object gains by being another's `.grad`."""
     with Bare():
-        owner, gradient = torch.empty(0, device="cpu"), torch.empty(0, device="cpu")
-        alone = sys.getrefcount(gradient)
-        owner.grad = gradient
-    return sys.getrefcount(gradient) - alone
+        owner = torch.empty(0, device="cpu")
+        held = [torch.empty(0, device="cpu")]  # whether a call counts a variable's reference is up to the compiler
+        alone = sys.getrefcount(held[0])
+        owner.grad = held[0]
+    return sys.getrefcount(held[0]) - alone
 
 
 def _pass_tensors(proof: Proof, script: Script, before: list[Instruction]) -> list[Operand]:

@@ -19,6 +19,7 @@ from .._sites import Site, current_site, is_library_module
 from .sources import Obstacle, Opcode, Source, is_a, is_atom, is_number
 
 _REGISTRIES = ("._modules", "._parameters", "._buffers")  # whose items a module shows as its attributes
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)
 
 CONTAINERS = (dict, list, tuple, set, frozenset)
 VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
@@ -104,6 +105,8 @@ class Heap:
             raise Obstacle("reads too many objects to guard")
         self.sources.append(source)
         value = source.value
+        if type(value) is _LAZY_IMPORT:  # the step would get hold of what it stands for
+            raise Obstacle(f"imports {source.path}")
         source.is_internal |= source.owner is not None and source.owner.is_internal
         if is_atom(value):
             source.is_fixed = True

@@ -30,7 +30,8 @@ _INERT = words(
     BUILD_LIST BUILD_SLICE BUILD_STRING BUILD_CONST_KEY_MAP LIST_APPEND LIST_TO_TUPLE JUMP_FORWARD JUMP_BACKWARD
     JUMP_BACKWARD_NO_INTERRUPT POP_JUMP_IF_NONE POP_JUMP_IF_NOT_NONE POP_JUMP_FORWARD_IF_NONE POP_JUMP_BACKWARD_IF_NONE
     POP_JUMP_FORWARD_IF_NOT_NONE POP_JUMP_BACKWARD_IF_NOT_NONE FOR_ITER SEND CLEANUP_THROW PUSH_EXC_INFO POP_EXCEPT
-    CHECK_EXC_MATCH RERAISE LOAD_ASSERTION_ERROR WITH_EXCEPT_START"""
+    CHECK_EXC_MATCH RERAISE LOAD_ASSERTION_ERROR WITH_EXCEPT_START LOAD_FAST_BORROW LOAD_FAST_BORROW_LOAD_FAST_BORROW
+    LOAD_SMALL_INT NOT_TAKEN POP_ITER"""
 )
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
@@ -116,6 +117,11 @@ class Interpreter:
                 self.heap.fix(constant)
 
     # Variables
+
+    @_rule("LOAD_COMMON_CONSTANT")
+    def _load_builtin(self, frame: FrameType, it: Instruction) -> Then:
+        """Python inlines a call such as `any(x for x in y)` if the global is this very object."""
+        return self.heap.fix
 
     @_rule("LOAD_GLOBAL")
     def _load_global(self, frame: FrameType, it: Instruction) -> Then:
@@ -314,7 +320,8 @@ class Interpreter:
 
     @_rule("CALL_FUNCTION_EX")
     def _call_unpacking(self, frame: FrameType, it: Instruction) -> Then:
-        function, args, *named = (value for value in _top(frame, it, 3 + (it.number & 1)) if value is not MISSING)
+        count = 4 if sys.version_info >= (3, 14) else 3 + (it.number & 1)
+        function, args, *named = (value for value in _top(frame, it, count) if value is not MISSING)
         self.objects.iterate(args)
         if type(class_attribute(type(args), "__iter__")) is not types.FunctionType and is_a(args, CONTAINERS):
             return self.calls.call(function, members_of(args), dict(*named))
@@ -325,6 +332,15 @@ class Interpreter:
         (manager,) = _top(frame, it)
         self.calls.call_special(manager, "__exit__", (None, None, None))
         return self.calls.call_special(manager, "__enter__")
+
+    @_rule("LOAD_SPECIAL")
+    def _load_special(self, frame: FrameType, it: Instruction) -> Then:
+        """A CALL shows each use of the method, but that of `__exit__` after an exception."""
+        (manager,) = _top(frame, it)
+        self.calls.special_method(manager, it.value)
+        if it.value == "__exit__":
+            self.calls.call_special(manager, "__exit__", (None, None, None))
+        return None
 
     @_rule("RAISE_VARARGS")
     def _raise(self, frame: FrameType, it: Instruction) -> Then:

@@ -90,7 +90,7 @@ _ATOMS = frozenset(
     | {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size}
     | numerics.SCALARS
 )
-_SHARED_INTEGERS = frozenset(map(id, range(-5, 257)))  # by id
+_SHARED_INTEGERS = frozenset(id(n) for n in range(-5, 1 << 12) if n is int(str(n)))  # how many depends on the version
 
 
 def is_number(value: object) -> bool:

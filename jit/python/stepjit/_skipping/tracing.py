@@ -143,6 +143,11 @@ else:
                 self._listener.leave(frame, value)
 
 
+def iterates_unseen(code: CodeType) -> bool:
+    """Whether a call of it takes an iterator from its argument, with instructions that no tracer hears of."""
+    return sys.version_info >= (3, 15) and code.co_name == "<genexpr>"
+
+
 def is_traced() -> bool:
     """Whether a debugger or the like is at work in this thread."""
     return bool(sys.gettrace() or sys.getprofile() or any(ask(tool) for ask, tool in OTHER_TRACERS))
