@@ -1,6 +1,7 @@
 // The table of the compiler's passes, and the driver that runs, verifies and logs them.
 #include "jit/pipeline.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "jit/kernels/emitter.h"
@@ -151,6 +152,23 @@ static void finish_stage(const Compilation *c, Stage stage) {
 static bool is_disabled(const Compilation *c, const struct Pass *pass) {
     return pass->is_optional && c->disabled &&
            strstr(format(c->arena, ",%s,", c->disabled), format(c->arena, ",%s,", pass->name));
+}
+
+const char *pipeline_disabled_passes(Arena *arena) {
+    const char *disabled = getenv("STEPJIT_DISABLE");
+    if (!disabled) return NULL;
+    Text known = {arena};
+    for (const char *const *name = pipeline_optional_passes(arena); *name; name++)
+        text_add(&known, "%s, ", *name);
+    const char *names = format(arena, " %s", text_string(&known));
+    for (const char *at = disabled; *(at += strspn(at, ","));) {
+        int length = (int)strcspn(at, ",");
+        REQUIRE(strstr(names, format(arena, " %.*s,", length, at)), SJ_ERROR_ARGUMENT,
+                "STEPJIT_DISABLE: '%.*s' is no pass that can be turned off; those are%.*s", length, at,
+                (int)strlen(names) - 2, names);
+        at += length;
+    }
+    return arena_string(arena, disabled);
 }
 
 void pipeline_run(Compilation *c, Stage stage) {

@@ -31,5 +31,8 @@ void pipeline_run(Compilation *c, Stage stage);
 // Runs all that "primitives", "plan", "ssa", "llvm" or "asm" needs, and prints it.
 void pipeline_show(Compilation *c, const char *stage, Text *text);
 
+// The list in STEPJIT_DISABLE, or NULL. It fails if a name is not that of an optional pass.
+const char *pipeline_disabled_passes(Arena *arena);
+
 // NULL-terminated.
 const char *const *pipeline_optional_passes(Arena *arena);

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "jit/pipeline.h"
 #include "lib/base/options.h"
 
 enum { DEFAULT_MAX_VARIANTS = 64, DEFAULT_RECOMPILE_LIMIT = 16 };
@@ -33,8 +34,7 @@ sj_function *sj_jit(sj_context *context, sj_traced_fn *fn, void *user, const sj_
     ON_FAILURE(sj_function_destroy, function);
     function->name = arena_string(&function->arena, given.name ? given.name : "step");
     function->target = target_for_jit(&function->arena, given.cpu ? given.cpu : getenv("STEPJIT_CPU"));
-    const char *disabled = getenv("STEPJIT_DISABLE");
-    function->disabled_passes = disabled ? arena_string(&function->arena, disabled) : NULL;
+    function->disabled_passes = pipeline_disabled_passes(&function->arena);
     return function;
 }
 

@@ -19,16 +19,26 @@ typedef struct Event {
 
 // Only its own thread touches it during a call.
 typedef struct Track {
-    double since, *seconds; // the latter by task
+    double since, *seconds; // the latter by task, in the present call
     Event *events;
     int event_count;
     char apart[CACHE_LINE];
 } Track;
 
+// A task's totals over all calls.
+typedef struct Account {
+    const char *name, *place;
+    int rank;
+    int64_t least[SJ_MAX_RANK], most[SJ_MAX_RANK]; // of each size
+    double seconds, flops, bytes;
+} Account;
+
+// The tasks that look alike.
 typedef struct Row {
     const char *name, *place;
     int tasks;
-    double seconds, flops, bytes;
+    double seconds;      // a call
+    double flops, bytes; // in all calls
 } Row;
 
 struct Profile {
@@ -38,7 +48,7 @@ struct Profile {
     Turn turn;   // held for the length of a call
     Arena arena; // of all below
     const FrameLayout *layout;
-    Row *rows; // by task
+    Account *accounts; // by task
     Track *tracks;
     int task_count, threads, calls;
     double call_began, seconds;
@@ -73,26 +83,17 @@ static const char *place_of(Arena *arena, const Node *node) {
     return as_visible(arena, text_string(&text));
 }
 
-static void start_afresh(Profile *profile, const FrameLayout *layout, const Number *symbols, int threads) {
+static void start_afresh(Profile *profile, const FrameLayout *layout, int threads) {
     POSTPONE_FORKS();
     Arena *arena = &profile->arena;
     arena_free(arena);
     profile->layout = NULL;
     profile->seconds = profile->calls = profile->threads = 0;
-    profile->rows = NEW_ARRAY(arena, Row, layout->tasks.count);
+    profile->accounts = NEW_ARRAY(arena, Account, layout->tasks.count);
     for (int i = 0; i < layout->tasks.count; i++) {
         const Task *task = &layout->tasks.items[i];
-        Text name = {arena};
-        text_add(&name, "%s [", task->name);
-        for (int d = 0; d < task->sizes.rank; d++)
-            text_add(&name, "%s%ld", d ? ", " : "", (long)sym_evaluate(task->sizes.at[d], symbols).integer);
-        text_add(&name, "]");
-        profile->rows[i] = (Row){text_string(&name),
-                                 place_of(arena, task->node),
-                                 1,
-                                 0,
-                                 (double)sym_evaluate(task->flops, symbols).integer,
-                                 (double)sym_evaluate(task->bytes, symbols).integer};
+        profile->accounts[i] =
+            (Account){arena_string(arena, task->name), place_of(arena, task->node), task->sizes.rank};
     }
     profile->tracks = NEW_ARRAY(arena, Track, threads);
     for (int i = 0; i < threads; i++) {
@@ -103,6 +104,16 @@ static void start_afresh(Profile *profile, const FrameLayout *layout, const Numb
     profile->layout = layout;
     profile->task_count = layout->tasks.count;
     profile->threads = threads;
+}
+
+static void add_work(Account *account, const Task *task, const Number *symbols, bool is_first) {
+    for (int d = 0; d < task->sizes.rank; d++) {
+        int64_t size = sym_evaluate(task->sizes.at[d], symbols).integer;
+        account->least[d] = is_first ? size : MIN(account->least[d], size);
+        account->most[d] = MAX(account->most[d], size);
+    }
+    account->flops += (double)sym_evaluate(task->flops, symbols).integer;
+    account->bytes += (double)sym_evaluate(task->bytes, symbols).integer;
 }
 
 // Samples calls 2, 4, 8 and so on, and then one in LONGEST_GAP. The first call is left out, as it has cold
@@ -118,17 +129,32 @@ Profile *profile_begin(Profile *profile, const FrameLayout *layout, Slot *frame,
     ON_FAILURE(turn_end, &profile->turn);
     if (layout != profile->layout || layout->tasks.count != profile->task_count ||
         threads != profile->threads)
-        start_afresh(profile, layout, &frame[FIRST_SYMBOL_SLOT].number, threads);
+        start_afresh(profile, layout, threads);
+    for (int i = 0; i < profile->task_count; i++)
+        add_work(&profile->accounts[i], &layout->tasks.items[i], &frame[FIRST_SYMBOL_SLOT].number,
+                 !profile->calls);
     for (int i = 0; i < threads; i++) profile->tracks[i].event_count = 0;
     frame[SLOT_OBSERVER].pointer = &profile->observer;
     profile->call_began = monotonic_seconds();
     return profile;
 }
 
+// A kernel's time is its share of the call's: its time on all threads, over the threads that ran anything.
+static void add_times(Profile *profile) {
+    int busy_threads = 0;
+    for (int i = 0; i < profile->threads; i++) busy_threads += profile->tracks[i].event_count > 0;
+    for (int i = 0; i < profile->threads; i++)
+        for (int task = 0; task < profile->task_count; task++) {
+            profile->accounts[task].seconds += profile->tracks[i].seconds[task] / MAX(1, busy_threads);
+            profile->tracks[i].seconds[task] = 0;
+        }
+}
+
 void profile_end(Profile *profile) {
     if (!profile) return;
     profile->seconds += monotonic_seconds() - profile->call_began;
     profile->calls++;
+    add_times(profile);
     turn_end(&profile->turn);
 }
 
@@ -143,16 +169,25 @@ static bool is_same_row(const void *member, const void *key) {
            a->flops * b->tasks == b->flops * a->tasks;
 }
 
-// A kernel's time is its share of the call's: its time on all threads, over the threads that ran anything.
+// A size that has varied is given as its range.
+static const char *name_of(Arena *arena, const Account *account) {
+    Text name = {arena};
+    text_add(&name, "%s [", account->name);
+    for (int d = 0; d < account->rank; d++) {
+        text_add(&name, "%s%ld", d ? ", " : "", (long)account->least[d]);
+        if (account->most[d] > account->least[d]) text_add(&name, "..%ld", (long)account->most[d]);
+    }
+    text_add(&name, "]");
+    return text_string(&name);
+}
+
 static Row *merged_rows(Arena *arena, const Profile *profile, int *count) {
-    int busy_threads = 0;
-    for (int i = 0; i < profile->threads; i++) busy_threads += profile->tracks[i].event_count > 0;
     Row *rows = NEW_ARRAY(arena, Row, profile->task_count);
     Table index = {0};
     for (int task = 0; task < profile->task_count; task++) {
-        Row own = profile->rows[task];
-        for (int i = 0; i < profile->threads; i++)
-            own.seconds += profile->tracks[i].seconds[task] / MAX(1, busy_threads) / profile->calls;
+        const Account *account = &profile->accounts[task];
+        Row own = {name_of(arena, account),           account->place, 1,
+                   account->seconds / profile->calls, account->flops, account->bytes};
         uint64_t hash = hash_word(hash_string(own.name), hash_string(own.place));
         Row *row = table_find(&index, hash, is_same_row, &own);
         if (row) {
@@ -184,9 +219,10 @@ void profile_print(Text *text, Profile *profile) {
     text_add(text, "%10s %6s %5s %8s %12s  %s\n", "us", "share", "times", "GFLOP/s", "bytes", "kernel");
     for (const Row *row = rows; row < rows + count; row++) {
         text_add(text, "%10.1f %5.1f%% %5d ", 1e6 * row->seconds, 100 * row->seconds / call, row->tasks);
-        row->flops > 0 && row->seconds > 0 ? text_add(text, "%8.1f", 1e-9 * row->flops / row->seconds)
-                                           : text_add(text, "%8s", "-");
-        text_add(text, " %12.0f  %s  %s\n", row->bytes, row->name, row->place);
+        double flops = row->flops / profile->calls, bytes = row->bytes / profile->calls;
+        flops > 0 && row->seconds > 0 ? text_add(text, "%8.1f", 1e-9 * flops / row->seconds)
+                                      : text_add(text, "%8s", "-");
+        text_add(text, " %12.0f  %s  %s\n", bytes, row->name, row->place);
         rest -= row->seconds;
     }
     text_add(text, "%10.1f %5.1f%% %28s waiting at barriers, and host calls\n", 1e6 * rest, 100 * rest / call,
@@ -200,11 +236,12 @@ void profile_print_trace(Text *text, Profile *profile) {
     for (int thread = 0; thread < profile->threads; thread++) {
         const Track *track = &profile->tracks[thread];
         for (const Event *event = track->events; event < track->events + track->event_count; event++) {
-            const Row *row = &profile->rows[event->task];
+            const Account *account = &profile->accounts[event->task];
             json_check(json_array_append_new(
-                events, json_pack("{s:s, s:s, s:i, s:i, s:f, s:f, s:{s:s}}", "name", row->name, "ph", "X",
-                                  "pid", 0, "tid", thread, "ts", 1e6 * (event->begin - profile->call_began),
-                                  "dur", 1e6 * (event->end - event->begin), "args", "source", row->place)));
+                events,
+                json_pack("{s:s, s:s, s:i, s:i, s:f, s:f, s:{s:s}}", "name", name_of(scratch, account), "ph",
+                          "X", "pid", 0, "tid", thread, "ts", 1e6 * (event->begin - profile->call_began),
+                          "dur", 1e6 * (event->end - event->begin), "args", "source", account->place)));
         }
     }
     text_add(text, "{\"traceEvents\": %s}\n", json_as_text(scratch, events, JSON_REAL_PRECISION(10)));

@@ -65,6 +65,17 @@ Test(cli, bad_input_is_status_1_and_leaves_the_outputs_alone) {
                  "<stdin>:1: matmul: ");
 }
 
+Test(cli, only_optional_passes_can_be_disabled) {
+    test_file("g", "def f(x: f32[2]):\n return x * x + 1");
+    assert_contains(assert_succeeds(shell("stepjit show g --stage plan")), "1 kernels");
+    assert_contains(assert_succeeds(shell("STEPJIT_DISABLE=cse,,fuse, stepjit show g --stage plan")),
+                    "2 kernels");
+    assert_exits(shell("STEPJIT_DISABLE=cse,fuze stepjit run g"), 1,
+                 "'fuze' is no pass that can be turned off");
+    assert_exits(shell("STEPJIT_DISABLE=lower stepjit show g --stage plan"), 1,
+                 "those are store_forwarding, cse");
+}
+
 Test(cli, random_inputs_follow_the_seed_the_sizes_and_the_guards) {
     test_file("g", "# guard: s1 == 7 and s0 > 99\ndef f(x: f32[s0, s1][1, s2], k = 3):\n return x, "
                    "x.size(0), x.stride(0) * k");

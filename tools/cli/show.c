@@ -21,6 +21,7 @@ static int show(Cli *cli) {
         Step step = cli_step(cli);
         bool keeps_symbols = !cli_option(cli, "inputs") && !cli_option(cli, "size");
         Compilation compilation = {cli->context, cli->arena, target_named(cli->arena, getenv("STEPJIT_CPU")),
+                                   pipeline_disabled_passes(cli->arena),
                                    .graph = cli_trace(cli, &step, keeps_symbols)};
         compilation.target.cores = (int)cli_integer(cli, "cores", compilation.target.cores, 1, MOST_CORES);
         pipeline_show(&compilation, stage, &text);

@@ -30,7 +30,8 @@ static void add(Testimony *testimony, const void *address, Py_ssize_t words) {
 
 #if KNOWS_INTERPRETER
 #if PY_MINOR_VERSION >= 14
-// A dict has no version, so a watcher counts its changes. Two dicts that share a counter only cost more checks.
+// A dict has no version, so a watcher counts its changes. Two dicts that share a counter only cost more
+// checks.
 static uintptr_t *changes_of(const void *dict) {
     enum { BITS = 12 };
     static uintptr_t changes[1 << BITS];

@@ -74,7 +74,8 @@ static PyObject *operands(PyObject *module, PyObject *args) {
     PyFrameObject *frame;
     int depth, count;
     if (!PyArg_ParseTuple(args, "O!ii", &PyFrame_Type, &frame, &depth, &count)) return NULL;
-    if (count < 0 || count > depth || !has_depth(frame, depth)) return PyErr_Format(PyExc_IndexError, "the stack is not that deep");
+    if (count < 0 || count > depth || !has_depth(frame, depth))
+        return PyErr_Format(PyExc_IndexError, "the stack is not that deep");
     int first = variable_count(frame) + depth - count;
     PyObject *values = PyTuple_New(count);
     for (int i = 0; values && i < count; i++) PyTuple_SET_ITEM(values, i, variable_of(frame, first + i));
@@ -85,7 +86,8 @@ static PyObject *distinguish_operand(PyObject *module, PyObject *args) {
     PyFrameObject *frame;
     int depth;
     if (!PyArg_ParseTuple(args, "O!i", &PyFrame_Type, &frame, &depth)) return NULL;
-    if (depth < 1 || !has_depth(frame, depth)) return PyErr_Format(PyExc_IndexError, "the stack is not that deep");
+    if (depth < 1 || !has_depth(frame, depth))
+        return PyErr_Format(PyExc_IndexError, "the stack is not that deep");
     int top = variable_count(frame) + depth - 1;
     PyObject *copy = distinct(module, object_of(frame->f_frame->localsplus[top]));
     if (!copy) return NULL;

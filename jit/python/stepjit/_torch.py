@@ -123,6 +123,7 @@ set_sdp_use_flash = _C._set_sdp_use_flash
 set_sdp_use_math = _C._set_sdp_use_math
 
 # Python of PyTorch's that a proof trusts
+_apply = getattr(torch.autograd.Function.apply, "__code__", None)  # none where it is written in C++
 TRUSTED = [
     function.__code__
     for owner, name in (
@@ -132,6 +133,10 @@ TRUSTED = [
         (Optimizer, "_cuda_graph_capture_health_check"),  # its name in PyTorch 2.10
     )
     if (function := getattr(owner, name, None))
+] + [
+    code  # the first of those, which PyTorch 2.10 has inside `apply`
+    for code in (_apply.co_consts if _apply else ())
+    if getattr(code, "co_name", None) == "bind_default_args"
 ]
 
 # Activation checkpointing. PyTorch 2.10 has no function for the work, so there it is what the wrapper for Dynamo calls.

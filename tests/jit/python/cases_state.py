@@ -12,6 +12,7 @@ import types
 import torch
 from case_support import Box, X, around, linear, meanwhile, operator_name, repeat, trainer
 from torch import nn
+from torch.jit._script import script  # PyTorch 2.16 has no public name for it
 
 # The identity of an argument
 
@@ -147,7 +148,7 @@ def case_reset_through_setattr(compile):
 
 
 def case_scripted_model_put_in_eval_mode(compile):
-    model = torch.jit.script(nn.Sequential(linear(), nn.BatchNorm1d(2)))
+    model = script(nn.Sequential(linear(), nn.BatchNorm1d(2)))
     return around(compile(lambda x: model(x).detach()), model.eval)
 
 

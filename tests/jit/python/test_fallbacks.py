@@ -7,6 +7,7 @@ import stepjit
 import torch
 from support import batch, classifier, compare, matches_eager, refused, state_of, training
 from torch.autograd import forward_ad
+from torch.jit._script import script  # PyTorch 2.16 has no public name for it
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -141,7 +142,7 @@ class Counting(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-@torch.jit.script
+@script
 def scripted(x: torch.Tensor) -> torch.Tensor:
     return x.sin() * 2
 

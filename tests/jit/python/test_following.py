@@ -267,7 +267,8 @@ def through_numpy_in_a_thread(hidden, early):
 
 def through_a_data_loader(hidden, early):
     rows = hidden.detach().sin()
-    return hidden * sum(torch.utils.data.DataLoader(rows, 3, num_workers=1, collate_fn=lambda it: torch.stack(it) + 1))
+    options = {"num_workers": 1, "multiprocessing_context": "fork", "collate_fn": lambda it: torch.stack(it) + 1}
+    return hidden * sum(torch.utils.data.DataLoader(rows, 3, **options))
 
 
 def under_inference_mode(hidden, early):

@@ -76,7 +76,7 @@ def test_bad_commands(tmp_path):
 def test_training_with_workers_is_silent_and_ends_as_under_python(tmp_path):
     ending = """
         import os, sys
-        print(torch.get_num_threads(), train(num_workers=1))
+        print(torch.get_num_threads(), train(num_workers=1, multiprocessing_context="fork"))
         print("stepjit" in sys.modules and sys.modules["stepjit"].stats().compiles > 0)
         torch.nn.functional.relu(torch.ones(2) * 1j)
     """

@@ -14,6 +14,8 @@ import torch
 import torch.nn.functional as F
 from support import assert_same, batch, classifier, frozen, state_of, watched
 from torch import nn
+from torch.jit._script import script  # PyTorch 2.16 has no public names for these two
+from torch.jit._trace import trace
 from torch.utils.data import DataLoader, TensorDataset
 
 
@@ -209,12 +211,12 @@ def test_pytorchs_own_compilers_and_fast_paths():
         layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
         encoder = nn.TransformerEncoder(layer, 1, mask_check=False).eval()
         with warnings.catch_warnings(action="ignore"):
-            models = torch.compile(net.model, backend="eager"), torch.jit.script(net.model)
+            models = torch.compile(net.model, backend="eager"), script(net.model)
             for step in range(8):
                 x, y = batch()
                 yield net.step(x, y), [model(x) for model in models]
                 if step > 5:
-                    yield torch.jit.trace(net.model, x)(x), torch.export.export(net.model, (x,)).module()(x)
+                    yield trace(net.model, x)(x), torch.export.export(net.model, (x,)).module()(x)
                 with torch.no_grad():
                     yield encoder(x.view(2, 3, 4), src_key_padding_mask=torch.tensor([[0, 0, 1], [0, 0, 0]]).bool())
 
@@ -268,9 +270,7 @@ def test_nothing_grows_with_steps_or_sizes():
     assert max(stretch.followed for stretch in watcher.stretches.values()) > 320
 
 
-needs_skipping = pytest.mark.skipif(
-    sys.version_info < (3, 12), reason="Python 3.11 has no hook for calls"
-)
+needs_skipping = pytest.mark.skipif(sys.version_info < (3, 12), reason="Python 3.11 has no hook for calls")
 
 
 class Spike(torch.autograd.Function):

@@ -42,7 +42,7 @@ class Lowering:
         self.tape, self.tracer, self.varying, self.leave_to_pytorch = tape, tracer, varying, leave_to_pytorch
         self.values: dict[Any, Any] = {**tape.literals, **varying, **inputs}
         self.may_use_lapack = may_use_lapack
-        self.complex_slots = {slot for slot, layout in tape.layouts.items() if layout.dtype.is_complex}
+        self.complex_slots = tape.complex_slots()
         self.values |= {slot: from_pairs(tracer, inputs[slot]) for slot in self.complex_slots & inputs.keys()}
 
     def run(self) -> list[Value]:

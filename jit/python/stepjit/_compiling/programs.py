@@ -100,8 +100,7 @@ class Binding(NamedTuple):
     def _leave_to_pytorch(self, operation: Operation, operands: list[Slot], site: Site, reason: str) -> Fallback:
         self.report.announce(operation.name, site, reason)
         self.family.has_fallbacks = True
-        complex_slots = {slot for slot, layout in self.tape.layouts.items() if layout.dtype.is_complex}
-        self.program.fallbacks.append(Fallback(operation, operands, complex_slots, count_fallback))
+        self.program.fallbacks.append(Fallback(operation, operands, self.tape.complex_slots(), count_fallback))
         return self.program.fallbacks[-1]
 
 

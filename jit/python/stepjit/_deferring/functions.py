@@ -111,9 +111,9 @@ def construct(run: Run, function: Any, args: Args, kwargs: Kwargs | None) -> Any
             run.mode.read(pointer_read, tuple(listed), {})
         with untrapped(args[0]) if is_method else contextlib.nullcontext():
             result = function(*args, **kwargs)
-    if run.is_whole and is_plain(result) and not listed:
+    if run.is_whole and not listed and is_plain(constant := torch.func.debug_unwrap(result)):
         with Bare():
-            run.mode.queue.note_constant(result)
+            run.mode.queue.note_constant(constant)
     return result
 
 

@@ -35,7 +35,9 @@ class Pages:
             storage = output.untyped_storage()
             candidates = self._earlier.get(storage.nbytes(), [])
             while candidates:
-                is_alone = sys.getrefcount(candidates[-1]) == 2  # the list's and the call's; a variable may lend its own
+                is_alone = (
+                    sys.getrefcount(candidates[-1]) == 2
+                )  # the list's and the call's; a variable may lend its own
                 spare = candidates.pop()
                 if is_alone and _is_spare(spare, storage.nbytes()):
                     _torch.swap_data_ptr(storage, spare)
