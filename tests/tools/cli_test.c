@@ -66,7 +66,7 @@ Test(cli, bad_input_is_status_1_and_leaves_the_outputs_alone) {
 }
 
 Test(cli, only_optional_passes_can_be_disabled) {
-    test_file("g", "def f(x: f32[2]):\n return x * x + 1");
+    test_file("g", "def f(x: f32[8, 8]):\n return x @ x + 1");
     assert_contains(assert_succeeds(shell("stepjit show g --stage plan")), "1 kernels");
     assert_contains(assert_succeeds(shell("STEPJIT_DISABLE=cse,,fuse, stepjit show g --stage plan")),
                     "2 kernels");

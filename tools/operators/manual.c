@@ -8,14 +8,19 @@ static const char PREFACE[] =
     "`tools/dev operators` generates this page from the table in `lib/ops`.\n\n"
     "Operators have the names, overloads, arguments and semantics of PyTorch's ATen: broadcasting, type "
     "promotion,\n"
-    "negative dimensions, empty and 0-d tensors and any strides. Apply one by its name, leaving out "
-    "`.default` if you\n"
-    "like:\n\n"
+    "negative dimensions, empty and 0-d tensors and any strides. Apply one by its name, with its overload. A "
+    "name\n"
+    "without one means `.default`; no overload is chosen from the arguments.\n\n"
     "```c\n"
     "sj_value totals = sj_op(\"aten.sum.dim_IntList\", x, sj_list(0, 2), sj_named(\"keepdim\", true));\n"
     "sj_value largest = sj_item(sj_op(\"aten.topk\", x, 5), 0);\n"
     "```\n\n"
+    "Names that begin with `stepjit.` or `collective.` are the library's own. The others outside `aten.`, "
+    "such as\n"
+    "`functional.`, `operator.` and `prims.`, are the calls in PyTorch's [printed graphs](graph-text.md).\n\n"
     "## Differences from PyTorch\n\n"
+    "These hold in C and in graph text. Under [`stepjit.jit`](pytorch.md), a step behaves as in eager "
+    "mode.\n\n"
     "- No size depends on data. So there is no `nonzero`, `masked_select` or `unique`, a mask can be "
     "assigned through\n"
     "  (`index_put`) but not read through (`index`), and `one_hot` needs `num_classes`.\n"
@@ -49,8 +54,9 @@ const char *operator_manual(Arena *arena) {
     Text text = {arena};
     text_add(
         &text,
-        "%s\n## The table\n\n† marks a primitive; every other operator is a composition of those. The forms\n"
-        "write their result to the first argument or to `out`.\n\n"
+        "%s\n## The table\n\n† marks a primitive; every other operator is a composition of those. *Forms*\n"
+        "are further operators, with the same prefix, that write the result to their first argument or to "
+        "`out`.\n\n"
         "| Operator | Arguments and results | Forms |\n|---|---|---|\n",
         PREFACE);
     for (int i = 0; i < count; i++)
