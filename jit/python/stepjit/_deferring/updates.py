@@ -135,9 +135,9 @@ def start_momentum(lists: tuple[Any, ...], settings: dict[str, Any]) -> bool:
     """SGD's buffers start as the first gradients, which zeros give too unless there is dampening."""
     parameters, _, buffers = lists
     missing = [index for index, buffer in enumerate(buffers) if buffer is None]
-    if missing and (
-        settings["dampening"] or settings.get("found_inf") is not None or any(g.is_sparse for g in lists[1])
-    ):
+    if not missing:
+        return True
+    if settings["dampening"] or settings.get("found_inf") is not None or any(g.is_sparse for g in lists[1]):
         return False
     with _torch.DisableTorchFunction(), past_trap():
         for index in missing:
