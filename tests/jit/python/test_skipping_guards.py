@@ -42,6 +42,39 @@ def builtin_that_becomes_shadowed():
 
 
 @example
+def inlined_builtin_that_becomes_shadowed():
+    scope = in_scope("def f(x): return x * any(n > 1 for n in (1, 2))")
+    return scope["f"], put(scope, "any", all)
+
+
+@example
+def list_under_a_generator_expression():
+    scales = [2, 3]
+    return lambda x: sum(x * scale for scale in scales), lambda: scales.append(4)
+
+
+@example
+def integer_that_only_some_pythons_share():
+    box = Box(scale=int("1000"))
+    return lambda x: x * 1000 + x * box.scale, assign(box, "scale", 999)
+
+
+@example
+def exit_of_a_context_that_swallows():
+    class Quiet:
+        __enter__ = lambda self: None  # noqa: E731
+        __exit__ = lambda self, *error: box.update(scale=2) or True  # noqa: E731
+
+    def f(x):
+        with Quiet():
+            raise KeyError
+        return x * box["scale"]
+
+    box = {}
+    return f, assign(Quiet, "__exit__", lambda self, *error: box.update(scale=3) or True)
+
+
+@example
 def cell():
     scale = 2.0
     f = lambda x: x ** int(scale)  # noqa: E731
@@ -404,3 +437,17 @@ def test_a_class_that_has_been_changed_thousands_of_times():
 
     (step,) = against_eager(scenario)
     assert skipped(step) >= 6, step.explain()
+
+
+@pytest.mark.skipif(not hasattr(functools, "Placeholder"), reason="it is new in Python 3.14")
+def test_a_placeholder_does_not_hide_an_argument():
+    def scenario(jit):
+        box = Box(scale=2)
+        read = functools.partial(getattr, functools.Placeholder, "scale")
+        step = jit(lambda x: x * read(box))
+        for call in range(8):
+            box.scale = 2 + (call > 5)
+            yield step(torch.ones(2))
+
+    (step,) = against_eager(scenario)
+    assert "placeholder" in step.explain()
