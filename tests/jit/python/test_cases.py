@@ -48,6 +48,10 @@ BEYOND_ANY_BACKEND = {
     "registered_backward_reads_a_setting",
 }
 
+if torch.__version__ >= (2, 16):
+    NOTHING_FOR_THE_BACKEND.add("gradient_through_a_slice_of_a_spectrum")
+    BEYOND_ANY_BACKEND.remove("graph_module_edited_and_recompiled")
+
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
