@@ -48,6 +48,17 @@ BEYOND_ANY_BACKEND = {
     "registered_backward_reads_a_setting",
 }
 
+# What torch.compile does otherwise in the oldest and in the newest PyTorch.
+if torch.__version__ < (2, 11):
+    NOTHING_FOR_THE_BACKEND |= {"setting_on_the_decorated_function", "counter_on_the_decorated_function"}
+    BEYOND_ANY_BACKEND.remove("counter_on_the_decorated_function")
+    BEYOND_ANY_BACKEND |= {
+        "own_optimizer_is_told_the_loss",
+        "rate_raised_for_one_step_of_an_own_optimizer",
+        "own_optimizer_step_takes_an_argument",
+        "class_counter_made_on_first_use",
+        "enum_member_with_a_setting",
+    }
 if torch.__version__ >= (2, 16):
     NOTHING_FOR_THE_BACKEND.add("gradient_through_a_slice_of_a_spectrum")
     BEYOND_ANY_BACKEND.remove("graph_module_edited_and_recompiled")
