@@ -7,6 +7,7 @@ only keeps a call from being skipped.
 
 import functools
 import importlib
+import inspect
 import operator
 import sys
 from collections.abc import Callable
@@ -186,10 +187,24 @@ set_eval_frame = _C._dynamo.eval_frame.set_eval_frame
 
 
 def wrap_hop_compile_and_call(wrapper: Callable[..., Any]) -> None:
-    """Control flow's operators reach Dynamo through this, but for PyTorch 2.10's. `wrapper` gets the original first."""
+    """Control flow's operators reach Dynamo through this. `wrapper` gets the original first."""
     utils = torch._higher_order_ops.utils
     if stock := getattr(utils, "_hop_compile_and_call", None):
         utils._hop_compile_and_call = functools.wraps(stock)(functools.partial(wrapper, stock))
+        return
+    stock_compile = torch.compile  # which those of PyTorch 2.10 call themselves
+
+    @functools.wraps(stock_compile)
+    def compile(model: Any = None, **options: Any) -> Any:
+        if not (inspect.isfunction(model) and str(model.__module__).startswith("torch._higher_order_ops.")):
+            return stock_compile(model, **options)
+
+        def call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+            return stock_compile(function, **options)(*args, **kwargs)
+
+        return lambda *args, **kwargs: wrapper(call, model, args, kwargs)
+
+    torch.compile = compile
 
 
 def swap_dynamo_stance(stance: object = None) -> object:

@@ -8,6 +8,9 @@ from torch import nn
 from torch._higher_order_ops.map import map as map_rows
 from torch._higher_order_ops.scan import scan
 
+# Its scan refuses an empty sequence, and has a wrong gradient unless the first state requires one.
+IS_OLDEST = torch.__version__ < (2, 11)
+
 
 def branch(x, a, b):
     hidden = b(x)  # only one branch uses it
@@ -34,7 +37,7 @@ def recurrence(x, a, b):
         h = a(h + row).tanh()
         return h, {"y": b(h)}
 
-    last, outputs = scan(turn, torch.zeros(3), x, reverse=True)
+    last, outputs = scan(turn, torch.zeros(3, requires_grad=IS_OLDEST), x, reverse=True)
     return outputs["y"] + last
 
 
@@ -80,6 +83,7 @@ def test_the_branch_that_is_not_taken_neither_fails_nor_draws():
     compare(scenario)
 
 
+@pytest.mark.skipif(IS_OLDEST, reason="PyTorch refuses it")
 def test_a_scan_of_no_turns():
     layer = nn.Linear(3, 2)
 
