@@ -197,7 +197,9 @@ def test_the_report_has_the_keys_of_the_command_line_and_a_terminal_shows_progre
 
 def test_bad_requests():
     step = stepjit.jit(lambda x: x @ x)
-    with pytest.raises(stepjit.Error, match="fails in eager mode on arguments like the examples: (mm: )?mat1 and mat2"):
+    with pytest.raises(
+        stepjit.Error, match=r"fails in eager mode on arguments like the examples: (mm: )?mat1 and mat2"
+    ):
         step.stress(torch.ones(2, 3))
     with pytest.raises(stepjit.Error, match="1 to 1024 threads"):
         step.stress(torch.ones(2, 2), threads=0)
