@@ -7,6 +7,7 @@ only keeps a call from being skipped.
 
 import functools
 import importlib
+import inspect
 import operator
 import sys
 from collections.abc import Callable
@@ -76,6 +77,7 @@ forward_class: Callable[[Any], type] = operator.attrgetter("_forward_cls")
 opname: Callable[[Any], str] = operator.attrgetter("_opname")
 op_dk: Callable[[Any], Any] = operator.attrgetter("_op_dk")
 qualified_op_name: Callable[[Any], str] = operator.attrgetter("_qualified_op_name")
+scoped_library = torch.library._scoped_library
 schema: Callable[[Any], Any] = operator.attrgetter("_schema")
 
 # Tensors and storages
@@ -125,6 +127,7 @@ set_sdp_use_flash = _C._set_sdp_use_flash
 set_sdp_use_math = _C._set_sdp_use_math
 
 # Python of PyTorch's that a proof trusts
+_apply = getattr(torch.autograd.Function.apply, "__code__", None)  # none where it is written in C++
 TRUSTED = [
     function.__code__
     for owner, name in (
@@ -134,7 +137,15 @@ TRUSTED = [
         (Optimizer, "_cuda_graph_capture_health_check"),  # its name in PyTorch 2.10
     )
     if (function := getattr(owner, name, None))
+] + [
+    code  # the first of those, which PyTorch 2.10 has inside `apply`
+    for code in (_apply.co_consts if _apply else ())
+    if getattr(code, "co_name", None) == "bind_default_args"
 ]
+
+# Activation checkpointing. PyTorch 2.10 has no function for the work, so there it is what the wrapper for Dynamo calls.
+CHECKPOINT_IMPL = "_checkpoint_impl"  # in torch.utils.checkpoint
+DYNAMO_DISABLE = "__dynamo_disable"  # in the function that is wrapped
 
 # Optimizers
 INIT_GROUP = "_init_group"
@@ -179,10 +190,24 @@ set_eval_frame = _C._dynamo.eval_frame.set_eval_frame
 
 
 def wrap_hop_compile_and_call(wrapper: Callable[..., Any]) -> None:
-    """Control flow's operators reach Dynamo through this, but for PyTorch 2.10's. `wrapper` gets the original first."""
+    """Control flow's operators reach Dynamo through this. `wrapper` gets the original first."""
     utils = torch._higher_order_ops.utils
     if stock := getattr(utils, "_hop_compile_and_call", None):
         utils._hop_compile_and_call = functools.wraps(stock)(functools.partial(wrapper, stock))
+        return
+    stock_compile = torch.compile  # which those of PyTorch 2.10 call themselves
+
+    @functools.wraps(stock_compile)
+    def compile(model: Any = None, **options: Any) -> Any:
+        if not (inspect.isfunction(model) and str(model.__module__).startswith("torch._higher_order_ops.")):
+            return stock_compile(model, **options)
+
+        def call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+            return stock_compile(function, **options)(*args, **kwargs)
+
+        return lambda *args, **kwargs: wrapper(call, model, args, kwargs)
+
+    torch.compile = compile
 
 
 def swap_dynamo_stance(stance: object = None) -> object:
