@@ -8,7 +8,7 @@ over the padded sequences, and keep the state of those that have ended.
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,6 +24,12 @@ if TYPE_CHECKING:
     from .run import Run
 
 _GATES = {torch.lstm: 4, torch.gru: 3, torch.rnn_tanh: 1, torch.rnn_relu: 1}
+
+
+class Packing(NamedTuple):
+    active: Tensor  # which places of the padded batch are in a sequence
+    to_padded: Tensor  # the packed row for each place
+    to_packed: Tensor  # the place of each row
 
 
 def _is_usual(tensors: list[Tensor]) -> bool:
@@ -57,16 +63,15 @@ def _weights(function: Any, args: Args, batch: int) -> list[list[Any]] | None:
     return layers
 
 
-def _run_layers(function: Any, args: Args, layers: list[list[Any]], packing: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """`packing` is what _index gives, or nothing."""
+def _run_layers(function: Any, args: Args, layers: list[list[Any]], packing: Packing | None) -> tuple[Tensor, ...]:
     x, state, _, _, _, dropout, is_training, is_bidirectional = args
     states, lasts, directions = list(tensors_in(state)), [], 1 + is_bidirectional
-    active, to_padded, to_packed = packing or (None, None, None)
+    active = packing.active if packing else None
     for first in range(0, len(layers), directions):
         if first and dropout and is_training:
             x = torch.dropout(x, dropout, True)
         if packing:
-            x = x.index_select(0, to_padded).view(*active.shape[:2], -1)
+            x = x.index_select(0, packing.to_padded).view(*packing.active.shape[:2], -1)
         outputs = []
         for index in range(first, first + directions):
             h, c = states[0][index], states[1][index] if len(states) > 1 else None
@@ -75,7 +80,7 @@ def _run_layers(function: Any, args: Args, layers: list[list[Any]], packing: tup
             outputs.append(output)
         x = torch.cat(outputs, 2) if is_bidirectional else outputs[0]
         if packing:
-            x = x.flatten(0, 1).index_select(0, to_packed)
+            x = x.flatten(0, 1).index_select(0, packing.to_packed)
     return x, *map(torch.stack, zip(*lasts, strict=True))
 
 
@@ -88,7 +93,7 @@ def padded_layers(function: Any, args: Args, kwargs: Kwargs) -> tuple[Tensor, ..
     if not layers:
         return None
     output, *state = _run_layers(
-        function, (args[0].transpose(0, 1) if is_batch_first else args[0], *args[1:8]), layers, ()
+        function, (args[0].transpose(0, 1) if is_batch_first else args[0], *args[1:8]), layers, None
     )
     return output.transpose(0, 1) if is_batch_first else output, *state
 
@@ -113,7 +118,7 @@ def _transposed(counts: list[int]) -> list[int]:
 
 
 def _index(sizes: list[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """Which places of the padded batch are active, the packed row for each place, and the place of each row."""
+    """A Packing, as a plain tuple that a path can hold."""
     with Bare():
         active = (torch.arange(sizes[0], device="cpu") < torch.tensor(sizes, device="cpu")[:, None]).view(-1)
         return active.view(-1, sizes[0], 1), active.cumsum(0).sub_(1), active.nonzero().view(-1)
@@ -126,7 +131,7 @@ def packed_call(name: str, args: Args, packing: tuple[Tensor, ...]) -> Any:
 def defer_packed_call(run: Run, _: Any, given: Args, kwargs: Kwargs) -> Any:
     name, args, packing = given
     function, args = getattr(torch, name), (args[0], *args[2:])
-    return _run_layers(function, args, _weights(function, args, packing[0].shape[1]) or [], packing)
+    return _run_layers(function, args, _weights(function, args, packing[0].shape[1]) or [], Packing(*packing))
 
 
 def _packed_layers(run: Run, function: Any, args: Args, kwargs: Kwargs | None) -> Any:

@@ -167,8 +167,15 @@ class Probe:
             return known
         operands = list(tensors_in((self.args, self.kwargs)))
         is_large = sum(tensor.nbytes for tensor in operands) > _LARGE_BYTES
-        if is_large and self.operator.is_native and not self.overlapping and (small := self._try_miniatures()):
-            return self._remember(small)
+        try:
+            if is_large and self.operator.is_native and not self.overlapping and (small := self._try_miniatures()):
+                return self._remember(small)
+            return self._try_dummies(operands, has_values)
+        finally:
+            if is_large:  # pending tensors would take the dummies' place, and keep their pages resident
+                _native.trim_heap()
+
+    def _try_dummies(self, operands: list[Tensor], has_values: Callable[[Tensor], bool]) -> Forecast | None:
         is_risky = not self.operator.is_native and not decomposition_of(self.operator.overload)
         if is_risky and not all(is_inexact(tensor) or has_values(tensor) for tensor in operands):
             return None  # a kernel that trusts its indices might crash on dummies
@@ -178,9 +185,6 @@ class Probe:
                 return self._try(*attempt)
             except (RuntimeError, IndexError, ValueError, TypeError):
                 continue
-            finally:
-                if is_large:  # pending tensors would take the dummies' place, and keep their pages resident
-                    _native.trim_heap()
         return None
 
     def _try_miniatures(self) -> Forecast | None:

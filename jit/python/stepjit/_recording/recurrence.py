@@ -15,9 +15,9 @@ _LAYER = (
     "str cell, Tensor input, Tensor w_ih, Tensor w_hh, Tensor? b_ih, Tensor? b_hh, Tensor? w_hr, Tensor? active, "
     "bool reverse"
 )
-_library = torch.library.Library("stepjit", "FRAGMENT")  # type: ignore[no-untyped-call]
-_library.define(f"recurrence({_LAYER}, Tensor h, Tensor? c) -> ({', '.join(['Tensor'] * 6)})")  # type: ignore[no-untyped-call]
-_library.define(  # type: ignore[no-untyped-call]
+_library = torch.library.Library("stepjit", "FRAGMENT")
+_library.define(f"recurrence({_LAYER}, Tensor h, Tensor? c) -> ({', '.join(['Tensor'] * 6)})")
+_library.define(
     f"recurrence_backward({_LAYER}, Tensor of_h, Tensor? of_c, Tensor of_output, Tensor gates, Tensor hs, Tensor? cs)"
     f" -> ({', '.join(['Tensor'] * 8)})"
 )
@@ -54,7 +54,7 @@ def _forward(cell: str, x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
 def _gradients(arguments: tuple[Any, ...], grads: tuple[Any, ...], is_differentiable: bool) -> list[Any]:
     """By autograd, in the order of `arguments`."""
     with torch.enable_grad():
-        own = [it.view_as(it) if isinstance(it, Tensor) and it.requires_grad else it for it in arguments]
+        own: list[Any] = [it.view_as(it) if isinstance(it, Tensor) and it.requires_grad else it for it in arguments]
         pairs = [pair for pair in zip(_forward(*own), grads, strict=False) if pair[0].requires_grad]
     wanted = [it for it in own if isinstance(it, Tensor) and it.requires_grad]
     results, seeds = zip(*pairs, strict=True)
@@ -91,7 +91,7 @@ for _name, _kernels in {
     "recurrence_backward": (_backward_kernel, _backward_sizes),
 }.items():
     for _kernel, _key in zip(_kernels, ("CPU", "Meta"), strict=True):
-        _library.impl(_name, _kernel, _key)  # type: ignore[no-untyped-call]
+        _library.impl(_name, _kernel, _key)
 
 
 class Recurrence(torch.autograd.Function):
