@@ -196,12 +196,12 @@ static const Expr *lower_gather(Lowerer *l, const Node *node) {
     enum { FEW = 8 };
     Value source = node->args.items[0];
     Redirection r = redirection_of(l, node, &node->type->sizes);
-    bool is_sparse =
+    bool takes_few =
         FEW * numel_of(value_node((Node *)node))->hint.integer <= numel_of(source)->hint.integer &&
         type_of(source)->storage->root->kind == NODE_CALL;
-    const Expr *whole = lowered(l, source), *picked = is_sparse || whole->access ? gathered(&r, whole) : NULL;
+    const Expr *whole = lowered(l, source), *picked = takes_few || whole->access ? gathered(&r, whole) : NULL;
     if (!picked) return expr_load(arena_of(l), redirected(&r, lowered_in_memory(l, source).access));
-    if (!is_sparse) return picked;
+    if (!takes_few) return picked;
     MemRef result = result_memref(l, node->type);
     add_store(l, node, &result, picked);
     return expr_load(arena_of(l), result.access);
