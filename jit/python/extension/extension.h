@@ -64,6 +64,7 @@ int storage_users(PyObject *tensor);
 extern PyTypeObject follower_type;
 
 PyObject *configure_following(PyObject *module, PyObject *args);
+PyObject *open_entrances(PyObject *module, PyObject *args);
 
 // path.c
 

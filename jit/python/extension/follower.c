@@ -17,8 +17,7 @@ PyObject *configure_following(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-// For what must be done whether or not an exception is on its way.
-static void call_regardless(PyObject *function, PyObject *argument) {
+void call_regardless(PyObject *function, PyObject *argument) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     Py_XDECREF(argument ? PyObject_CallOneArg(function, argument)
@@ -150,6 +149,10 @@ static PyObject *follower_torch_function(Follower *self, PyObject *const *given,
         Py_XDECREF(yields);
         if (yields != Py_False) return yields ? Py_NewRef(Py_NotImplemented) : NULL;
     }
+    return open_entrance(function) ? take_call(self, function, args, kwargs) : NULL;
+}
+
+PyObject *take_call(Follower *self, PyObject *function, PyObject *args, PyObject *kwargs) {
     PyObject *handler = PyDict_GetItemWithError(following.handlers, function);
     if (handler == Py_None && !self->is_idle) return PyObject_Call(function, args, kwargs);
     if (!handler && PyErr_Occurred()) return NULL;

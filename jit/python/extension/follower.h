@@ -78,6 +78,15 @@ typedef enum CallTraits {
 
 extern Following following;
 
+// PyTorch looks for tensors no deeper than this in an argument.
+enum { ARGUMENT_NESTING = 4 };
+
+static inline bool is_atom(PyObject *value) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(following.atoms); i++)
+        if ((PyObject *)Py_TYPE(value) == PyTuple_GET_ITEM(following.atoms, i)) return true;
+    return false;
+}
+
 // Takes a name that lives as long as the process.
 #define NAME(text)                                                  \
     ({                                                              \
@@ -92,7 +101,16 @@ static inline bool succeeded(PyObject *outcome) {
 
 // follower.c
 
+// For a call that the run is off the stack of modes for.
+PyObject *take_call(Follower *self, PyObject *function, PyObject *args, PyObject *kwargs);
 PyObject *call_past_trap(PyObject *function, PyObject *args, PyObject *kwargs);
+// For what must be done whether or not an exception is on its way. Without an argument, it releases a lock.
+void call_regardless(PyObject *function, PyObject *argument);
+
+// entrances.c
+
+// For a function that PyTorch has named to a run. One that cannot have an entrance is left as it is.
+bool open_entrance(PyObject *function);
 
 // registers.c
 

@@ -114,6 +114,7 @@ static PyMethodDef functions[] = {
     {"is_trapped", ask_is_trapped, METH_O},
     {"set_trap", change_trap, METH_VARARGS},
     {"configure_following", configure_following, METH_VARARGS},
+    {"open_entrances", open_entrances, METH_VARARGS},
     {"intercept", intercept, METH_VARARGS},
     {"stop_intercepting", stop_intercepting, METH_O},
     {"apply_term", apply_term, METH_VARARGS},

@@ -38,11 +38,8 @@ static void survey_tensor(const Follower *self, PyObject *tensor, Survey *survey
     if (is_parameter && !survey->parameter) survey->parameter = tensor;
 }
 
-// PyTorch looks for tensors no deeper than this either.
-enum { SURVEYED_NESTING = 4 };
-
 static void survey_value(const Follower *self, PyObject *value, int depth, Survey *survey) {
-    if (PyLong_CheckExact(value) || PyFloat_CheckExact(value) || depth > SURVEYED_NESTING) return;
+    if (PyLong_CheckExact(value) || PyFloat_CheckExact(value) || depth > ARGUMENT_NESTING) return;
     if (PyTuple_Check(value) || PyList_Check(value)) {
         for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(value); i++)
             survey_value(self, PySequence_Fast_GET_ITEM(value, i), depth + 1, survey);

@@ -187,8 +187,7 @@ static bool put_value(Follower *self, PyObject *value) {
         Py_ssize_t index = register_of(self, value);
         return index < 0 ? put_input(self, value) : put_tag(self, TAG_KNOWN_TENSOR, index);
     }
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(following.atoms); i++)
-        if ((PyObject *)Py_TYPE(value) == PyTuple_GET_ITEM(following.atoms, i)) return put_atom(self, value);
+    if (is_atom(value)) return put_atom(self, value);
     if (Py_EnterRecursiveCall(" in an argument")) return false;
     bool is_put = put_container(self, value);
     Py_LeaveRecursiveCall();

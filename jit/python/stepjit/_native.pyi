@@ -44,6 +44,9 @@ def configure_following(
 ) -> None:
     """See `Following` in follower.h."""
 
+def open_entrances(
+    mode_stack: tuple[Callable[..., Any], ...], size: type, attributes: tuple[Any, ...], operators: dict[Any, Any], handler: Callable[..., Any], /
+) -> None: ...
 def apply_term(kind: int, a: int, b: int, /) -> int: ...
 def trace_aside(function: Callable[[Tracer, tuple[Value, ...]], list[Value]], /) -> None:
     """Calls it in a trace that is then dropped."""

@@ -27,6 +27,7 @@ pytree = _pytree
 # Torch function modes
 DisableTorchFunction = _C.DisableTorchFunction
 DisableTorchFunctionSubclass = _C.DisableTorchFunctionSubclass
+EnableTorchFunction = _C._EnableTorchFunction
 DeviceContext = _device.DeviceContext
 disabled_torch_function_impl = _C._disabled_torch_function_impl
 get_current_function_mode_stack: Callable[[], list[object]] = torch.overrides._get_current_function_mode_stack

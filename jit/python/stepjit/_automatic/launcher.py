@@ -15,6 +15,7 @@ from typing import Any
 
 import stepjit
 
+_DETOUR = "handle_torch_function"
 _PACKAGE_FOLDER = os.path.dirname(stepjit.__file__) + os.sep
 
 
@@ -93,9 +94,9 @@ def _programs_frames(traceback: types.TracebackType | None) -> types.TracebackTy
         code = traceback.tb_frame.f_code
         if code.co_name == "main" and code.co_filename == __file__:
             entries.clear()
-        elif code.co_name == "handle_torch_function" and entries:
-            entries.pop()
-        elif not code.co_filename.startswith(_PACKAGE_FOLDER):
+        elif not code.co_filename.startswith(_PACKAGE_FOLDER) and code.co_name != _DETOUR:
+            if _DETOUR in code.co_names and entries and entries[-1].tb_frame.f_code is code:
+                entries.pop()
             entries.append(traceback)
         traceback = traceback.tb_next
     for entry in reversed(entries):

@@ -32,9 +32,10 @@ _QUESTIONS = """size dim ndimension numel nelement stride is_contiguous is_float
 _profiler = torch.ops.profiler
 
 # They neither touch data nor depend on a graph, so they simply run.
+INERT_ATTRIBUTES = tuple(_BASE[name] for name in _ATTRIBUTES.split())
 INERT = frozenset(
     (
-        *(_BASE[name].__get__ for name in _ATTRIBUTES.split()),
+        *(attribute.__get__ for attribute in INERT_ATTRIBUTES),
         _BASE["grad"].__set__,
         _BASE["grad"].__delete__,
         *_methods(*_QUESTIONS.split()),

@@ -22,7 +22,7 @@ from .._recording.operators import aten, operator_of
 from .._recording.recurrence import Recurrence
 from .._sites import current_site
 from .._tensors import storage_of, tensors_in
-from . import calls, control, functions, optimizers, sharing, stack, threads
+from . import calls, control, entrances, functions, optimizers, sharing, stack, threads
 
 _ON_THE_WAY_TO_NUMPY = aten.resolve_neg.default
 
@@ -109,6 +109,7 @@ def install() -> None:
         (Term, RealTerm),
         calls.Traits(),
     )
+    entrances.install()
     install_trap(_on_trap)
     setattr(torch.autograd, _torch.ENGINE_RUN_BACKWARD, functions.run_engine)
     _native.observe_method(vars(_torch.FunctionBase)["apply"], _before_native_autograd)
