@@ -1,10 +1,10 @@
 // Lets the calls of PyTorch's native functions reach a run directly.
 //
-// PyTorch's own way to a torch function mode parses the arguments and looks up several names, which costs more
-// than a small operator does. An *entrance* takes the calls of one function or attribute, which stays the same
-// object. If a run is the top mode, and no argument can have a `__torch_function__` of its own, it does what
-// PyTorch would: it takes the run off the stack, and gives it the call. Any other call goes PyTorch's way, and
-// so does one that the interpreter makes past the entrance.
+// PyTorch's own way to a torch function mode parses the arguments and looks up several names, which costs
+// more than a small operator does. An *entrance* takes the calls of one function or attribute, which stays
+// the same object. If a run is the top mode, and no argument can have a `__torch_function__` of its own, it
+// does what PyTorch would: it takes the run off the stack, and gives it the call. Any other call goes
+// PyTorch's way, and so does one that the interpreter makes past the entrance.
 #include "jit/python/extension/follower.h"
 
 static struct {
@@ -25,7 +25,8 @@ static bool is_plain_type(PyObject *value) {
 }
 
 static bool is_operand(PyObject *value) {
-    return is_plain_type(value) || PyLong_CheckExact(value) || PyFloat_CheckExact(value) || PyBool_Check(value);
+    return is_plain_type(value) || PyLong_CheckExact(value) || PyFloat_CheckExact(value) ||
+           PyBool_Check(value);
 }
 
 static bool are_plain_values(PyObject *const *values, Py_ssize_t count, int depth);
@@ -36,7 +37,8 @@ static bool is_plain_value(PyObject *value, int depth) {
         const PySliceObject *slice = (PySliceObject *)value;
         return are_plain_values((PyObject *[]){slice->start, slice->stop, slice->step}, 3, depth + 1);
     }
-    if (PyTuple_CheckExact(value) || PyList_CheckExact(value) || (PyObject *)Py_TYPE(value) == entrances.size_type)
+    if (PyTuple_CheckExact(value) || PyList_CheckExact(value) ||
+        (PyObject *)Py_TYPE(value) == entrances.size_type)
         return are_plain_values(PySequence_Fast_ITEMS(value), PySequence_Fast_GET_SIZE(value), depth + 1);
     return is_atom(value) && !PyFunction_Check(value);
 }
@@ -72,8 +74,8 @@ static PyObject *call_with_tuple(Follower *run, PyObject *function, PyObject *co
     for (Py_ssize_t i = 0; is_packed && names && i < PyTuple_GET_SIZE(names); i++)
         is_packed = PyDict_SetItem(kwargs, PyTuple_GET_ITEM(names, i), values[count + i]) == 0;
     if (is_packed)
-        result = run ? take_call(run, function, args, kwargs)
-                     : Py_TYPE(function)->tp_call(function, args, kwargs);
+        result =
+            run ? take_call(run, function, args, kwargs) : Py_TYPE(function)->tp_call(function, args, kwargs);
     Py_XDECREF(args);
     Py_XDECREF(kwargs);
     return result;
@@ -86,7 +88,8 @@ static PyObject *enter(PyObject *function, PyObject *const *values, Py_ssize_t c
     return run ? put_back(run, call_with_tuple(run, function, values, count, names)) : shared.missing;
 }
 
-static PyObject *enter_function(PyObject *function, PyObject *const *values, size_t flagged, PyObject *names) {
+static PyObject *enter_function(PyObject *function, PyObject *const *values, size_t flagged,
+                                PyObject *names) {
     Py_ssize_t count = PyVectorcall_NARGS(flagged);
     PyObject *result = has_mode() ? enter(function, values, count, names) : shared.missing;
     return result == shared.missing ? call_with_tuple(NULL, function, values, count, names) : result;
@@ -122,8 +125,8 @@ static int enter_set_item(PyObject *tensor, PyObject *index, PyObject *value) {
     return succeeded(result) ? 0 : -1;
 }
 
-// PyTorch's functions in Python call `handle_torch_function(function, its tensors, *args, **kwargs)`. A run that
-// has left its paths may be under a proof, which expects to see that frame.
+// PyTorch's functions in Python call `handle_torch_function(function, its tensors, *args, **kwargs)`. A run
+// that has left its paths may be under a proof, which expects to see that frame.
 static PyObject *enter_handler(PyObject *handler, PyObject *const *values, size_t flagged, PyObject *names) {
     Py_ssize_t count = PyVectorcall_NARGS(flagged);
     Follower *run = count > 1 && has_mode() && is_plain_value(values[1], 0) ? pop_run() : NULL;
@@ -166,7 +169,8 @@ static bool open_method(PyMethodDescrObject *method, PyObject *function) {
 }
 
 bool open_entrance(PyObject *function) {
-    if (Py_IS_TYPE(function, &PyMethodDescr_Type)) return open_method((PyMethodDescrObject *)function, function);
+    if (Py_IS_TYPE(function, &PyMethodDescr_Type))
+        return open_method((PyMethodDescrObject *)function, function);
     if (PyCFunction_CheckExact(function) && !((PyCFunctionObject *)function)->vectorcall)
         ((PyCFunctionObject *)function)->vectorcall = enter_function;
     return true;
@@ -198,7 +202,8 @@ static void open_handler(PyFunctionObject *handler) {
 PyObject *open_entrances(PyObject *module, PyObject *args) {
     PyObject *attributes, *operators, *handler, *method, *function;
     if (!PyArg_ParseTuple(args, "(OOO)OO!O!O!", &entrances.is_enabled, &entrances.pop, &entrances.push,
-                          &entrances.size_type, &PyTuple_Type, &attributes, &PyDict_Type, &operators, &PyFunction_Type, &handler))
+                          &entrances.size_type, &PyTuple_Type, &attributes, &PyDict_Type, &operators,
+                          &PyFunction_Type, &handler))
         return NULL;
     Py_INCREF(args); // which keeps them all
     open_handler((PyFunctionObject *)handler);
@@ -207,6 +212,7 @@ PyObject *open_entrances(PyObject *module, PyObject *args) {
         if (Py_IS_TYPE(PyTuple_GET_ITEM(attributes, i), &PyGetSetDescr_Type))
             is_open = open_attribute((PyGetSetDescrObject *)PyTuple_GET_ITEM(attributes, i));
     for (Py_ssize_t at = 0; is_open && PyDict_Next(operators, &at, &method, &function);)
-        if (Py_IS_TYPE(method, &PyMethodDescr_Type)) is_open = open_method((PyMethodDescrObject *)method, function);
+        if (Py_IS_TYPE(method, &PyMethodDescr_Type))
+            is_open = open_method((PyMethodDescrObject *)method, function);
     return is_open ? Py_NewRef(Py_None) : NULL;
 }

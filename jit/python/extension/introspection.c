@@ -152,6 +152,14 @@ static PyObject *ask_is_same(PyObject *module, PyObject *args) {
     return PyArg_ParseTuple(args, "OO", &a, &b) ? PyBool_FromLong(is_same(a, b)) : NULL;
 }
 
+static PyObject *call_untraced(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (!count) return PyErr_Format(PyExc_TypeError, "expected a function");
+    PyThreadState_EnterTracing(PyThreadState_Get());
+    PyObject *result = PyObject_Vectorcall(args[0], args + 1, count - 1, NULL);
+    PyThreadState_LeaveTracing(PyThreadState_Get());
+    return result;
+}
+
 bool introspection_add(PyObject *module) {
     static PyMethodDef functions[] = {
 #if KNOWS_INTERPRETER
@@ -166,6 +174,7 @@ bool introspection_add(PyObject *module) {
         {"instance_dict", instance_dict, METH_O},
         {"is_generic_lookup", is_generic_lookup, METH_O},
         {"distinct", distinct, METH_O},
+        {"call_untraced", (PyCFunction)(void (*)(void))call_untraced, METH_FASTCALL},
         {"is_same", ask_is_same, METH_VARARGS},
         {0},
     };

@@ -45,7 +45,12 @@ def configure_following(
     """See `Following` in follower.h."""
 
 def open_entrances(
-    mode_stack: tuple[Callable[..., Any], ...], size: type, attributes: tuple[Any, ...], operators: dict[Any, Any], handler: Callable[..., Any], /
+    mode_stack: tuple[Callable[..., Any], ...],
+    size: type,
+    attributes: tuple[Any, ...],
+    operators: dict[Any, Any],
+    handler: Callable[..., Any],
+    /,
 ) -> None: ...
 def apply_term(kind: int, a: int, b: int, /) -> int: ...
 def trace_aside(function: Callable[[Tracer, tuple[Value, ...]], list[Value]], /) -> None:
@@ -240,6 +245,9 @@ def distinguish_operand(frame: FrameType, depth: int, /) -> None:
     """Applies `distinct` to the top of that stack."""
 
 def variable(frame: FrameType, index: int, /) -> Any: ...
+def call_untraced(function: Callable[..., Any], /, *args: Any) -> Any:
+    """No tracer hears of what the function does."""
+
 def intercept(function: FunctionType, handler: Callable[..., object], runs: dict[int, Any], /) -> None: ...
 def stop_intercepting(function: FunctionType, /) -> None: ...
 def function_of(frame: FrameType, /) -> FunctionType: ...

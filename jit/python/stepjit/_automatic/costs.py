@@ -10,12 +10,12 @@ from typing import NamedTuple
 from .._following.paths import Call
 from .._tape import Operation, Tape, slots_in
 
-WATCHING = 0.7  # a call into torch that only passes through the watcher
+WATCHING = 0.4  # a call into torch that only passes through the watcher
 _EAGER_OPERATOR, _EAGER_VIEW = 3.0, 1.2  # with autograd's share
-_EAGER_UPDATE, _EAGER_PARAMETER, _EAGER_STATE = 10.0, 1.5, 6.0  # a stock optimizer's, and for each of its tensors
+_EAGER_UPDATE, _EAGER_PARAMETER, _EAGER_STATE = 12.0, 1.5, 8.0  # a stock optimizer's, and for each of its tensors
 _ELEMENT, _MULTIPLICATION = 4e-4, 2e-5
 _COMPILED_SHARE = 0.5  # of eager mode's time for arithmetic
-_FOLLOWED_PATH, _FOLLOWED_CALL, _FOLLOWED_FRAGMENT = 20.0, 2.0, 12.0
+_FOLLOWED_PATH, _FOLLOWED_CALL, _FOLLOWED_FRAGMENT = 20.0, 1.5, 12.0
 _DEFERRED_OPERATOR = 70.0
 _COMPILED_OPERATOR, _COMPILED_FRAGMENT = 400.0, 10_000.0
 _PRODUCTS = ("mm", "convolution", "attention")

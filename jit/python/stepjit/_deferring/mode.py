@@ -16,7 +16,7 @@ from torch import Tensor
 
 from .. import _torch
 from .._dispatcher import Bare, with_lazy_signs
-from .._native import is_trapped
+from .._native import call_untraced, is_trapped
 from .._recording.operators import Operator, aten, decomposition_of, functional_form, operator_of
 from .._recording.probes import Forecast, Probe, Target, depends_on_data
 from .._recording.recorder import Unrecordable, adoption
@@ -83,6 +83,11 @@ class Mode:
         kwargs = kwargs or {}
         if threading.get_ident() != self.thread and not self.queue.is_replaying:
             return func(*args, **kwargs)  # a callback on a worker, which has inherited this thread's modes
+        if self.is_whole and not types:  # a proof trusts all that happens here, unless a subclass has a say
+            return call_untraced(self._take, func, args, kwargs)
+        return self._take(func, args, kwargs)
+
+    def _take(self, func: Any, args: Args, kwargs: Kwargs) -> Any:
         with _torch.DisableTorchFunction():
             if len(threads.runs) > 1 and not self.queue.is_replaying:
                 threads.make_way(filter(is_trapped, tensors_in((args, kwargs))), writes=False)
@@ -359,7 +364,7 @@ def _is_from_extension() -> bool:
     node = _torch.current_autograd_node()
     if node is None:
         return False
-    return not is_library_file(sys._getframe(2).f_code.co_filename) or "CppNode" in node.name()
+    return not is_library_file(sys._getframe(3).f_code.co_filename) or "CppNode" in node.name()
 
 
 def _reading(overload: _torch.OpOverload) -> Callable[..., Any]:
