@@ -77,6 +77,7 @@ typedef struct LongSum {
     int64_t terms, shortest; // `shortest` is the fewest terms that repay writing a partial result
     int64_t units, wanted;   // the parallel units that the unsplit sum has, and how many are enough
     const Sym *outermost;    // its outermost size, which the pieces should divide; may be NULL
+    int64_t longest;         // the most terms whose operands a chain can keep in cache; 0 for any number
 } LongSum;
 
 // The number of pieces to split the sum into; 1 if it stays whole.

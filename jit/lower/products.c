@@ -76,13 +76,29 @@ static const Sym *summed_samples(const MemRef *operands, const MemRef *result) {
     return is_summed && sym_is_constant(size) && size->hint.integer > 0 ? size : NULL;
 }
 
+static int64_t bytes_of(const MemRef *memref) {
+    const Buffer *buffer = memref->access.buffer;
+    return buffer->count->hint.integer * (int64_t)sj_dtype_size(buffer->dtype);
+}
+
+// The terms of as many samples as fit a block of a chain, if their partial result is small beside them; else
+// 0.
+static int64_t longest_piece(const MemRef *operands, const MemRef *result, int64_t terms) {
+    const Sym *samples = summed_samples(operands, result);
+    if (!samples) return 0;
+    int64_t bytes = MAX(1, (bytes_of(&operands[0]) + bytes_of(&operands[1])) / samples->hint.integer);
+    int64_t fitting = LONGEST_WAIT_BYTES / 2 / bytes;
+    return fitting * bytes >= 4 * bytes_of(result) ? fitting * (terms / samples->hint.integer) : 0;
+}
+
 static int64_t contraction_pieces(Lowerer *l, bool uses_winograd, const MemRef *operands,
                                   const MemRef *result) {
     ContractionSize size = (uses_winograd ? winograd_extent : contraction_size)(
         &operands[0], &operands[1], result, lowerer_plan(l)->target);
     if (size.small_blocks >= 2 * CONTRACTION_BLOCKS || operands->sizes.rank == SJ_MAX_RANK) return 1;
     return piece_count(l, (LongSum){size.terms, uses_winograd ? SHORTEST_IN_PATCHES : SHORTEST_CONTRACTION,
-                                    size.blocks, CONTRACTION_BLOCKS, summed_samples(operands, result)});
+                                    size.blocks, CONTRACTION_BLOCKS, summed_samples(operands, result),
+                                    longest_piece(operands, result, size.terms)});
 }
 
 // Adds a leading dimension for the pieces of a split sum. If each piece is whole samples, it gets its own

@@ -120,8 +120,10 @@ static double terms_of(const Node *node) {
 // operands, such as a network's first convolution, is then no dearer than an activation.
 static bool is_cheap_contraction(const Rematerializer *r, const Node *node) {
     double terms = terms_of(node);
-    return terms && terms <= MOST_COST && !bytes_of(r, type_of(node->args.items[0])->storage) &&
-           !bytes_of(r, type_of(node->args.items[1])->storage);
+    if (!terms || terms > MOST_COST) return false;
+    const Value *operands = node->args.items;
+    int64_t bytes = bytes_of(r, type_of(operands[0])->storage) + bytes_of(r, type_of(operands[1])->storage);
+    return 4 * bytes <= bytes_of(r, node->type->storage);
 }
 
 static bool add_source(Recipe *recipe, const Storage *source) {

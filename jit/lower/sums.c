@@ -6,14 +6,32 @@
 #include "jit/lower/lower.h"
 
 // For reductions.
-enum { REDUCTION_UNITS = 64, FEWEST_TERMS = 32, FEWEST_ELEMENTS = 4096, FEWEST_PIECES = 8 };
+enum {
+    REDUCTION_UNITS = 64,
+    FEWEST_TERMS = 32,
+    FEWEST_ELEMENTS = 4096,
+    MOST_ELEMENTS = 32768,
+    FEWEST_PIECES = 8
+};
+
+// Pieces whose length is a power of two line up with those of other sums, and a chain goes through all of
+// them in short blocks. This gives the fewest such pieces that are at least `least`, or 0.
+static int64_t aligned_count(const Sym *size, int64_t least) {
+    if (!sym_is_constant(size) || size->hint.integer < least) return 0;
+    int64_t count = size->hint.integer;
+    while (count % 2 == 0 && count / 2 >= least) count /= 2;
+    return count < 2 * least ? count : 0;
+}
 
 // A divisor of the outermost size is taken if there is one within a factor of two.
 int64_t piece_count(Lowerer *l, LongSum sum) {
     if (lowerer_plan(l)->keeps_sums_whole) return 1;
     int64_t most = MAX(1, sum.terms / sum.shortest),
-            best = MIN(most, ceil_div(sum.wanted, MAX(1, sum.units)));
+            best = MIN(most, MAX(ceil_div(sum.wanted, MAX(1, sum.units)),
+                                 sum.longest ? sum.terms / sum.longest : 0));
     if (!sum.outermost) return best;
+    int64_t aligned = aligned_count(sum.outermost, best);
+    if (aligned && aligned <= most) return aligned;
     for (int64_t distance = 0; distance < best; distance++) {
         int64_t fewer = best - distance, more = best + distance;
         if (more <= most && sym_exact_div(sum.outermost, sym_int(sum.outermost->table, more))) return more;
@@ -76,7 +94,8 @@ static int64_t reduction_pieces(Lowerer *l, const Statement *statement, DimSet o
         if (dim_in(ordered, d)) terms *= size;
     }
     int64_t shortest = MAX(ceil_div(FEWEST_TERMS, terms), ceil_div(FEWEST_ELEMENTS, elements));
-    return piece_count(l, (LongSum){rows->hint.integer, shortest, 1, REDUCTION_UNITS, rows});
+    return piece_count(l, (LongSum){rows->hint.integer, shortest, 1, REDUCTION_UNITS, rows,
+                                    ceil_div(MOST_ELEMENTS, elements)});
 }
 
 static void add_pieces(Lowerer *l, Statement statement, Access partials, const Sym *pieces, Split split) {

@@ -111,8 +111,22 @@ static double duration(const Chain *chain, int cores) {
     return cost_duration(chain->cost, shares_of(chain), cores);
 }
 
+// Whether its rows would grow so long that what it writes for one no longer stays in cache. A cheap kernel
+// is not worth that.
+static bool outgrows_cache(const MergedChain *part) {
+    if (sym_is(part->factor, 1)) return false;
+    int64_t longest = 0;
+    FOR_EACH (kernel, part->chain->kernels)
+        FOR_EACH (use, (*kernel)->uses)
+            if (use->pitch && use->writes) longest = MAX(longest, row_bytes(*kernel, use)->hint.integer);
+    return longest * part->factor->hint.integer > LONGEST_WAIT_BYTES;
+}
+
 bool merger_pays(const Merger *m, int cores) {
     if (shares_of(&m->merged) == 1) return m->merged.cost.work < 2 * WORK_WORTH_A_BARRIER;
+    FOR_EACH (part, m->parts)
+        if (SLIGHT * m->parts.items[0].chain->cost.work < part->chain->cost.work && outgrows_cache(part))
+            return false;
     double apart = 0;
     FOR_EACH (part, m->parts) apart += duration(part->chain, cores);
     return duration(&m->merged, cores) <= cost_of_not_chaining(apart);

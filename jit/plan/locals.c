@@ -4,9 +4,6 @@
 // works in the same few cache lines for every block, and none of it is ever written back to memory.
 #include "jit/plan/plan.h"
 
-// A buffer is no longer in cache once the chain has written this much between its first use and its last.
-enum { LONGEST_WAIT_BYTES = 1 << 20 };
-
 typedef struct Life {
     const Chain *chain; // the only one that uses it
     bool escapes;

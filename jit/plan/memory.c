@@ -78,6 +78,33 @@ static bool overwrites_in_place(const Kernel *kernel, const Buffer *old, const B
     return true;
 }
 
+// Whether the kernel could store a result in place of a temporary that `reader` reads too.
+static bool could_overwrite_for(const Kernel *kernel, const Kernel *reader) {
+    FOR_EACH (old, reader->uses) {
+        if (old->writes || old->buffer->kind != BUFFER_TEMPORARY) continue;
+        bool reads = false;
+        FOR_EACH (use, kernel->uses) reads |= use->buffer == old->buffer;
+        FOR_EACH (heir, kernel->uses)
+            if (reads && heir->writes && heir->buffer->kind == BUFFER_TEMPORARY &&
+                sym_same(bytes_of(old->buffer), bytes_of(heir->buffer)) &&
+                overwrites_in_place(kernel, old->buffer, heir->buffer))
+                return true;
+    }
+    return false;
+}
+
+void chain_put_readers_first(Chain *chain) {
+    Kernel **kernels = chain->kernels.items;
+    for (int i = 1; i < chain->kernels.count; i++) {
+        Kernel *earlier = kernels[i - 1], *reader = kernels[i];
+        bool must_wait = !reader->statements.items[0]->routine;
+        FOR_EACH (other, reader->after) must_wait |= *other == earlier;
+        if (must_wait || !could_overwrite_for(earlier, reader)) continue;
+        kernels[i - 1] = reader;
+        kernels[i] = earlier;
+    }
+}
+
 static bool can_take_over(const Allocator *a, const Kernel *kernel, const Buffer *old, const Buffer *heir) {
     const Life *life = &a->lives[old->id];
     const Stay *ending = &life->last, *beginning = &a->lives[heir->id].first;
@@ -132,7 +159,6 @@ void plan_memory(Plan *plan, bool reuse_enabled) {
     for (int p = 0; p < plan->phases.count; p++) visit_phase(&a, p, survey);
     for (int p = 0; p < plan->phases.count; p++) {
         visit_phase(&a, p, allocate_for);
-
         a.spent.count = 0;
     }
 }

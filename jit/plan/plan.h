@@ -133,6 +133,9 @@ static inline bool kernel_produces_size(const Kernel *kernel) {
     return first->routine && produced_size(first->node);
 }
 
+// A buffer is no longer in cache once its chain has written this much between its first use and its last.
+enum { LONGEST_WAIT_BYTES = 1 << 20 };
+
 struct Chain {
     Kernels kernels;
     const Sym *rows;        // enough for the extent of each kernel
@@ -195,6 +198,9 @@ void plan_schedule(Plan *plan, bool chains_enabled);
 void plan_recompute(Plan *plan, MemoryGoal goal);
 void plan_schedule_singly(Plan *plan);
 void plan_localize(Plan *plan);
+// Lets a routine go ahead of the kernel before it, if that can then overwrite what both read. So a layer's
+// gradient takes the place of its activation.
+void chain_put_readers_first(Chain *chain);
 void plan_memory(Plan *plan, bool reuse_enabled);
 void plan_workspace(Plan *plan, bool may_overlap);
 // Once memory is laid out: joins neighbouring phases that would each run on one thread.

@@ -242,6 +242,7 @@ static void finish_phase(const Plan *plan, Phase *phase, int cores) {
     FOR_EACH (entry, phase->chains) {
         Chain *chain = *entry, *lightest = NULL;
         if (!chain->kernels.count) continue;
+        chain_put_readers_first(chain);
         chain_finish(chain, &plan->target->core);
         if (chain_is_whole(chain) && bins.count == cores) {
             FOR_EACH (bin, bins)

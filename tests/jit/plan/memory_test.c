@@ -1,5 +1,6 @@
 // What a step keeps in its workspace.
 #include "jit/runtime/function.h"
+#include "lib/trace/call.h"
 #include "tests/support/files.h"
 #include "tests/support/plans.h"
 
@@ -172,4 +173,44 @@ Test(memory, no_row_is_stored_for_each_edge) {
     const Plan *plan = plan_of(pass_messages, args, COUNT_OF(args));
     cr_assert_lt(workspace_bytes(plan), (int64_t)sizeof(float) * EDGES * FEATURES / 2);
     assert_compiles(pass_messages, NULL, args, COUNT_OF(args), 1e-4);
+}
+
+Test(memory, a_large_batch_of_images_keeps_no_more_for_each) {
+    int64_t bytes[2];
+    for (int i = 0; i < 2; i++)
+        bytes[i] =
+            workspace_bytes(plan_of(stem, ARGS(REALS(SJ_F32, i ? 320 : 32, 3, 32, 32),
+                                               REALS(SJ_F32, 32, 3, 3, 3), REALS(SJ_F32, 32, 32, 3, 3))));
+    cr_assert_leq(bytes[1], 10 * bytes[0]);
+}
+
+// The arguments are rows, a weight and a bias, and a narrow weight.
+TRACED(hidden_layer) {
+    sj_value first = sj_requires_grad(args[1]), bias = sj_requires_grad(args[2]),
+             second = sj_requires_grad(args[3]);
+    sj_value y = sj_matmul(sj_relu(sj_add(sj_matmul(args[0], first), bias)), second);
+    y = sj_sub(y, sj_mean_over(y, 0));
+    return sj_gradient(sj_sum(sj_mul(y, y)), sj_tuple(first, bias, second));
+}
+
+#define HIDDEN_LAYER(dtype, rows, in, width) \
+    ARGS(REALS(dtype, rows, in), REALS(dtype, in, width), REALS(dtype, width), REALS(dtype, width, 10))
+
+Test(memory, a_gradient_takes_the_place_of_its_activation) {
+    const Plan *plan = plan_of(hidden_layer, HIDDEN_LAYER(SJ_F64, 640, 256, 128));
+    cr_assert_lt(workspace_bytes(plan), 3 * 640 * 128 * (int64_t)sizeof(double) / 2);
+    assert_compiles(hidden_layer, NULL, HIDDEN_LAYER(SJ_F64, 640, 256, 128), 1e-9);
+}
+
+Test(memory, the_pieces_of_different_sums_line_up) {
+    const Plan *plan = plan_of(hidden_layer, HIDDEN_LAYER(SJ_F32, 5120, 64, 256));
+    int split = 0;
+    FOR_EACH (kernel, plan->kernels) {
+        if (!calls(value_node((Node *)(*kernel)->statements.items[0]->node),
+                   "stepjit.piecewise_product.default"))
+            continue;
+        cr_assert_geq((*kernel)->chain->rows->hint.integer, 5120 / 128);
+        split++;
+    }
+    cr_assert_eq(split, 2);
 }

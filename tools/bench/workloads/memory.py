@@ -51,11 +51,11 @@ def eager_peak(work: Workload) -> int:
     return census.peak
 
 
-def workspace(name: str) -> int:
-    """From the plan's heading, in a process that logs it. The threads' scratch is left out, as eager mode's is."""
+def workspace(name: str, times: int = 1) -> int:
+    """For so many times the batch, from the plan's heading. The threads' scratch is left out, as eager mode's is."""
     program = (
         f"import stepjit, workloads; w = workloads.WORKLOADS[{name!r}]();"
-        "stepjit.jit(w.step, w.model, w.optimizer)(*w.batch)"
+        f"stepjit.jit(w.step, w.model, w.optimizer)(*workloads.repeated({name!r}, w.batch, {times}))"
     )
     settings = environ | {"STEPJIT_LOG": "plan", "STEPJIT_CACHE_DIR": ""}
     log = subprocess.run(

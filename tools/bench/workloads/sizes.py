@@ -8,24 +8,19 @@ from collections.abc import Callable
 from functools import partial
 
 import stepjit
-import torch
+from memory import workspace
 from timing import fastest
 from torch import Tensor
-from workloads import WORKLOADS, Workload
+from workloads import BATCH_DIMS, WORKLOADS, Workload, repeated
 
 Batch = tuple[Tensor, ...]
 
-# For each input, the dimension that holds the batch, and the sequence if there is one.
-BATCH_DIMS = {"mlp": (0, 0), "lstm": (1, 0), "recsys": (0, 0, 0), "resnet": (0, 0), "gpt": (0, 0)}
+# For each input, the dimension that holds the sequence.
 SEQUENCE_DIMS = {"gpt": (1, 1)}
 
 
 def shortened(batch: Batch, dims: tuple[int, ...]) -> Batch:
     return tuple(x.narrow(dim, 0, x.shape[dim] * 3 // 4).contiguous() for x, dim in zip(batch, dims, strict=True))
-
-
-def tenfold(batch: Batch, dims: tuple[int, ...]) -> Batch:
-    return tuple(torch.cat([x] * 10, dim) for x, dim in zip(batch, dims, strict=True))
 
 
 def compiled_for(work: Workload, *batches: Batch) -> Callable[[], object]:
@@ -49,9 +44,14 @@ def report_dynamic(name: str, trials: int) -> None:
 def report_tenfold(name: str, trials: int) -> None:
     work = WORKLOADS[name]()
     work.step(*work.batch)
-    steps = [compiled_for(work, batch) for batch in (work.batch, tenfold(work.batch, BATCH_DIMS[name]))]
+    steps = [compiled_for(work, batch) for batch in (work.batch, repeated(name, work.batch, 10))]
     usual, large = fastest(steps, trials)
-    print(f"{name}: ten times the batch takes {large / usual:.1f} times {1e3 * usual:.3g} ms", flush=True)
+    memory = workspace(name)
+    print(
+        f"{name}: ten times the batch takes {large / usual:.1f} times {1e3 * usual:.3g} ms, "
+        f"and {workspace(name, 10) / memory:.1f} times {memory / 1e6:.1f} MB of workspace",
+        flush=True,
+    )
 
 
 def main() -> None:

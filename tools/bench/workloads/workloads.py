@@ -210,3 +210,13 @@ def gpt() -> Workload:
 
     batch = (torch.randint(vocabulary, (8, length)), torch.randint(vocabulary, (8, length)))
     return Workload(model, torch.optim.AdamW(model.parameters(), lr=3e-4), loss, batch, clip=1.0)
+
+
+# For each input, the dimension that holds the batch.
+BATCH_DIMS = {"mlp": (0, 0), "lstm": (1, 0), "recsys": (0, 0, 0), "resnet": (0, 0), "gpt": (0, 0)}
+
+
+def repeated(name: str, batch: tuple[Tensor, ...], times: int) -> tuple[Tensor, ...]:
+    if times == 1:
+        return batch
+    return tuple(torch.cat([x] * times, dim) for x, dim in zip(batch, BATCH_DIMS[name], strict=True))
