@@ -47,24 +47,18 @@ static void run_fold_scatters(Compilation *c, bool enabled) {
     if (enabled) c->graph = fold_scatters(c->context, c->graph);
 }
 
-// The users of a size that a node produces do not refer to that node, so they must stay after it.
-static bool may_reorder(const Compilation *c) {
-    return !c->graph->symbols->has_produced;
-}
-
 static void run_fuse_attention(Compilation *c, bool enabled) {
-    if (enabled && may_reorder(c)) c->graph = fuse_attention(c->context, c->graph, is_not_lowered);
+    if (enabled) c->graph = fuse_attention(c->context, c->graph, is_not_lowered);
 }
 
 static void run_skip_rows(Compilation *c, bool enabled) {
-    if (enabled && may_reorder(c))
-        c->graph = skip_rows(c->context, c->graph, c->target.long_side, is_not_lowered);
+    if (enabled) c->graph = skip_rows(c->context, c->graph, c->target.long_side, is_not_lowered);
 }
 
 // A head is split once it outgrows a last-level cache.
 static void run_split_heads(Compilation *c, bool enabled) {
     HeadLimits limits = {64 * c->target.large_bytes, 4 * c->target.long_side};
-    if (enabled && may_reorder(c)) c->graph = split_heads(c->context, c->graph, limits, is_not_lowered);
+    if (enabled) c->graph = split_heads(c->context, c->graph, limits, is_not_lowered);
 }
 
 static void run_pair_bf16(Compilation *c, bool enabled) {

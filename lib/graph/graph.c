@@ -80,6 +80,26 @@ const Sym *produced_size(const Node *node) {
     return node->op && node->op->traits & OP_PRODUCES_SIZE && node->type ? node->type->sym : NULL;
 }
 
+static bool type_mentions_produced(const Type *type) {
+    if (!type) return false;
+    for (int i = 0; i < type->count; i++)
+        if (type_mentions_produced(type->items[i])) return true;
+    if (type->kind == TYPE_SYM) return sym_is_produced(type->sym);
+    return type->kind == TYPE_TENSOR &&
+           (dims_are_produced(&type->sizes) || dims_are_produced(&type->strides));
+}
+
+static bool value_mentions_produced(Value value) {
+    for (int i = 0; i < value.count; i++)
+        if (value_mentions_produced(value.items[i])) return true;
+    if (value.kind == VALUE_SYM) return sym_is_produced(value.sym);
+    return value.kind == VALUE_NODE && type_mentions_produced(value.node->type);
+}
+
+bool mentions_produced_size(const Node *node) {
+    return type_mentions_produced(node->type) || value_mentions_produced(node->args);
+}
+
 bool is_item(const Node *node) {
     return node->op && node->op->traits & OP_INLINE &&
            same_string(node->op->name, "operator.getitem.default");

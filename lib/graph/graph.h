@@ -99,6 +99,9 @@ const Type *declared_type(const Node *input);
 bool is_item(const Node *node);
 // The symbol that a typed node produces, or NULL.
 const Sym *produced_size(const Node *node);
+// Whether such a symbol is in its arguments or in a type of theirs or its own. No edge leads from the
+// producer to the node, which must stay after it all the same.
+bool mentions_produced_size(const Node *node);
 
 // The input that a storage belongs to, or NULL.
 const Input *storage_input(const Graph *graph, const Storage *storage);

@@ -16,5 +16,7 @@ const Sym *polynomial_mul(const Sym *a, const Sym *b);
 // Splits `a` as quotient * divisor + rest, where the quotient takes the terms that `divisor` divides.
 const Sym *polynomial_divide(const Sym *a, const Sym *divisor, const Sym **rest);
 
+// Whether it compares integers, and holds for all that the produced symbols can be.
+bool sym_follows_from_bounds(const Sym *condition);
 // A condition without produced symbols that holds now and implies `fact`. Fails if it finds none.
 const Sym *sym_guardable(const Sym *fact);

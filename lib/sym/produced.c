@@ -90,3 +90,17 @@ static Extremes extremes_of(const Sym *sym) {
 const Sym *sym_bound(const Sym *sym) {
     return extremes_of(sym_resolve(sym)).most;
 }
+
+static bool is_polynomial(const Sym *sym) {
+    for (int i = 0; i < sym->count; i++)
+        if (!is_polynomial(sym->operands[i])) return false;
+    return !sym->count || sym->kind == SYM_ADD || sym->kind == SYM_MUL || !sym_is_produced(sym);
+}
+
+bool sym_follows_from_bounds(const Sym *condition) {
+    bool is_denied = condition->kind == SYM_NOT;
+    const Sym *less = is_denied ? condition->operands[0] : condition;
+    if (less->kind != SYM_LT || less->operands[0]->type != NUMBER_INT || !sym_is_produced(less)) return false;
+    const Sym *excess = sym_sub(less->operands[is_denied], less->operands[!is_denied]);
+    return is_polynomial(excess) && sym_bound(excess)->range.high < is_denied;
+}

@@ -146,8 +146,8 @@ bool sym_same(const Sym *a, const Sym *b) {
 bool sym_known(const Sym *condition) {
     condition = sym_resolve(condition);
     if (sym_is(condition, 1) || map_get(&condition->table->guarded, condition)) return true;
-    return condition->kind == SYM_AND && sym_known(condition->operands[0]) &&
-           sym_known(condition->operands[1]);
+    if (condition->kind != SYM_AND) return sym_follows_from_bounds(condition);
+    return sym_known(condition->operands[0]) && sym_known(condition->operands[1]);
 }
 
 static bool mentions(const Sym *sym, const Sym *symbol) {

@@ -46,6 +46,7 @@ static Role role_in(const Region *region, const Node *node, const Slots *operand
     FOR_EACH (operand, *operands)
         if (is_exit(region, (*operand)->node)) return ROLE_AFTER;
     Role role = find_role(&region->rows, node, operands);
+    if (mentions_produced_size(node)) return role == ROLE_BEFORE ? ROLE_BEFORE : ROLE_AFTER;
     if (role == ROLE_BEFORE && is_source(region, node, operands)) return ROLE_ROWS;
     bool is_small_sum =
         role == ROLE_TOTAL && operands->count == 1 && !is_wide(region, operands->items[0]->node);
@@ -53,7 +54,7 @@ static Role role_in(const Region *region, const Node *node, const Slots *operand
 }
 
 // False if some wide tensor is needed whole. What must wait for the blocks is moved behind them, which an
-// effect cannot be.
+// effect cannot be, nor a node that produces a size.
 static bool assign_roles(const Graph *graph, Region *region) {
     SCRATCH_ARENA(scratch);
     bool has_waiting_effect = false;
@@ -64,7 +65,8 @@ static bool assign_roles(const Graph *graph, Region *region) {
         if (is_in_blocks(role) && has_waiting_effect) return false;
         if (is_in_blocks(role)) region->last = node;
         if (role != ROLE_AFTER) continue;
-        has_waiting_effect |= node->op && node->op->traits & (OP_HOST | OP_EFFECT | OP_MUTATES);
+        has_waiting_effect |=
+            node->op && node->op->traits & (OP_HOST | OP_EFFECT | OP_MUTATES | OP_PRODUCES_SIZE);
         FOR_EACH (operand, operands) {
             Role own = role_of(&region->rows, **operand);
             if (is_in_blocks(own) && own != ROLE_TOTAL && is_wide(region, (*operand)->node)) return false;
@@ -201,7 +203,7 @@ static Graph *split_region(sj_context *context, const Graph *graph, Region regio
 }
 
 static bool is_head(const Node *node, HeadLimits limits) {
-    if (!is_matrix_product(node)) return false;
+    if (!is_matrix_product(node) || mentions_produced_size(node)) return false;
     int64_t rows = node->type->sizes.at[0]->hint.integer, columns = node->type->sizes.at[1]->hint.integer;
     return rows > limits.block_rows && columns > WIDENING * size_of(node->args.items[0], 1)->hint.integer &&
            rows * columns * (int64_t)sj_dtype_size(node->type->dtype) >= limits.least_bytes;

@@ -261,7 +261,7 @@ static bool may_list(const Node *node, int dim, int64_t long_side) {
 bool is_worth_masking(const Analysis *a, const Node *node) {
     Value value = value_node((Node *)node);
     return (calls(value, "stepjit.product.default") || calls(value, "stepjit.wide_product.default")) &&
-           may_list(node, 0, a->long_side);
+           may_list(node, 0, a->long_side) && !mentions_produced_size(node);
 }
 
 static void choose_listed(const Call *c, Mask depth) {
@@ -370,7 +370,9 @@ static const struct Rule {
     {"stepjit.attend_with_dropout_backward.default", attend_backward_support, attend_backward_read},
 };
 
+// A mask may be built before any size is produced, so it can mention none.
 static struct Rule rule_of(const Table *by_op, const Node *node) {
+    if (mentions_produced_size(node)) return (struct Rule){0};
     const struct Rule *rule = node->op ? map_get(by_op, node->op) : NULL;
     return rule ? *rule : (struct Rule){.read = node->op && node->op->pointwise ? read_alike : NULL};
 }

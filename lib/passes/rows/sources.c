@@ -31,7 +31,7 @@ void note_earliness(Analysis *a, const Node *node) {
     }
     Value value = value_node((Node *)node);
     if (!node->type->storage || is_item(node) || is_product(value) ||
-        calls(value, "stepjit.contract.default") ||
+        calls(value, "stepjit.contract.default") || mentions_produced_size(node) ||
         node->op->traits & (OP_HOST | OP_EFFECT | OP_RANDOM | OP_MUTATES))
         return;
     Slots operands = {0};

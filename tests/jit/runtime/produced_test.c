@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "jit/runtime/function.h"
 #include "tests/support/exported.h"
 #include "tests/support/plans.h"
 
@@ -127,4 +128,37 @@ Test(produced, an_exported_step_has_a_bounded_workspace) {
     ASSERT_OK(sj_export(function_to_export(selective_step, "loss"), test_path("step.o"), BATCH(900, 0.5),
                         SJ_EXPORT_OPTIONS(.max_workspace = 1 << 20)));
     assert_needs_only("step.o", "");
+}
+
+// A language model's step with ignored labels, which also gives the tokens that have a label.
+TRACED(reporting_step) {
+    sj_value table = sj_requires_grad(args[2]);
+    sj_value hidden = sj_tanh(sj_op("aten.embedding", table, sj_op("aten.reshape", args[0], sj_list(-1))));
+    sj_value labels = sj_op("aten.reshape", args[1], sj_list(sj_size(hidden, 0)));
+    sj_value counted = selected(hidden, sj_op("aten.ne.Scalar", labels, 0));
+    sj_value loss =
+        sj_op("aten.cross_entropy_loss", sj_op("aten.linear", hidden, table), labels, sj_none(), 1, 0);
+    sj_value first = sj_op("aten.slice.Tensor", sj_matmul(hidden, args[3]), 0, 0, sj_size(counted, 0));
+    return sj_tuple(sj_gradient(loss, table), counted, first);
+}
+
+#define TOKENS(batch, length, classes, width)                                                               \
+    ARGS(sj_data_tensor(random_tensor(SJ_I64, 0, classes, SIZES(batch, length))),                           \
+         sj_data_tensor(random_tensor(SJ_I64, 0, 3, SIZES(batch, length))), uniform(-1, 1, classes, width), \
+         uniform(-1, 1, width, width))
+
+Test(produced, the_rest_of_a_step_still_skips_rows_and_splits_its_head) {
+    const Plan *plan = plan_of(reporting_step, TOKENS(8, 256, 6000, 256));
+    int listed = 0;
+    FOR_EACH (statement, plan->statements) listed += (*statement)->listed != LISTED_NOTHING;
+    cr_assert_gt(listed, 0);
+    cr_assert_lt(workspace_bytes(plan), (int64_t)sizeof(float) * 8 * 256 * 6000 / 2);
+
+    for (int is_dynamic = 0; is_dynamic < 2; is_dynamic++) {
+        sj_function *function = test_function(reporting_step, NULL, NULL, 3, is_dynamic);
+        function->target.large_bytes = 16;
+        function->target.long_side = 2;
+        assert_matches_reference(function, TOKENS(5, 7, 41, 4), 1e-5);
+        assert_matches_reference(function, TOKENS(11, 9, 41, 4), 1e-5);
+    }
 }
