@@ -47,13 +47,13 @@ static void add_packing(Lowerer *l, const Sharing *sharing) {
 // before their first product. A size that a node produces would not be known at the start.
 void share_packings(Lowerer *l) {
     Plan *plan = lowerer_plan(l);
-    if (plan->graph->symbols->has_produced) return;
     SCRATCH_ARENA(scratch);
     int buffers = plan->buffers.count, count = plan->statements.count;
     Sharing **by_buffer = NEW_ARRAY(scratch, Sharing *, buffers);
     Statement **statements = arena_copy(scratch, plan->statements.items, count * sizeof *statements);
     for (int i = 0; i < count; i++)
-        if (statements[i]->routine == &product_routine && product_packs_b(statements[i], plan->target))
+        if (statements[i]->routine == &product_routine && !mentions_produced_size(statements[i]->node) &&
+            product_packs_b(statements[i], plan->target))
             note_product(scratch, by_buffer, statements[i]);
 
     plan->statements.count = 0;
