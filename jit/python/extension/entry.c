@@ -91,6 +91,29 @@ static bool take_numbers(const Entry *entry, Workspace *workspace) {
     return !PyErr_Occurred();
 }
 
+// For any callable that stands in for a compiled function, and takes the same arguments.
+static bool call_stand_in(const Entry *entry, Frame *frame) {
+    PyObject *args = PyTuple_New(entry->arguments.count + 1);
+    if (!args) return false;
+    PyTuple_SET_ITEM(args, 0, Py_NewRef(entry->lower));
+    for (int i = 0; i < entry->arguments.count; i++)
+        PyTuple_SET_ITEM(args, i + 1, Py_NewRef(operand_value(frame, entry->arguments.items[i])));
+    PyObject *result = PyObject_CallObject(entry->function, args);
+    Py_DECREF(args);
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
+static bool call_function(const Entry *entry, Workspace *workspace) {
+    if (entry->function == Py_None) return true;
+    if (!Py_IS_TYPE(entry->function, &function_type)) return call_stand_in(entry, &workspace->frame);
+    sj_data result = {0};
+    sj_status status = function_call((Compiled *)entry->function, entry->lower, workspace->arguments,
+                                     entry->arguments.count, &result);
+    sj_data_release(&result);
+    return status == SJ_OK;
+}
+
 static PyObject *run_in(Entry *entry, Workspace *workspace) {
     Frame *frame = &workspace->frame;
     int passed = facts_check(&entry->facts, frame), of_facts = entry->facts.check_count;
@@ -99,14 +122,8 @@ static PyObject *run_in(Entry *entry, Workspace *workspace) {
         entry->failed_at = passed;
         return miss();
     }
-    sj_data result = {0};
-    sj_status status = entry->function == Py_None
-                           ? SJ_OK
-                           : function_call((Compiled *)entry->function, entry->lower, workspace->arguments,
-                                           entry->arguments.count, &result);
-    sj_data_release(&result);
     // Code that fails has changed nothing, so the step's Python can take its other branch, or raise.
-    if (status != SJ_OK) {
+    if (!call_function(entry, workspace)) {
         entry->failed_at = passed;
         PyObject *outcome = miss();
         if (outcome && script_run(&entry->undo, frame) < entry->undo.count) Py_CLEAR(outcome);
@@ -141,7 +158,7 @@ static int entry_initialize(Entry *self, PyObject *args, PyObject *kwargs) {
                                      &self->result, &self->register_count, &self->signature))
         return -1;
     TRY((raise_failure(sj_last_status()), -1));
-    INVARIANT(!self->constants && (function == Py_None || Py_IS_TYPE(function, &function_type)));
+    INVARIANT(!self->constants);
     self->constants = Py_NewRef(constants);
     self->function = Py_NewRef(function);
     self->lower = Py_NewRef(lower);
@@ -156,6 +173,7 @@ static int entry_initialize(Entry *self, PyObject *args, PyObject *kwargs) {
 // There is no tp_clear: a cycle through an entry also passes through its dispatcher's list.
 static int entry_traverse(Entry *self, visitproc visit, void *arg) {
     Py_VISIT(self->constants);
+    Py_VISIT(self->function);
     Py_VISIT(self->lower);
     return 0;
 }

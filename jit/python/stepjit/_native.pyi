@@ -209,7 +209,7 @@ class Entry:
         constants: tuple[object, ...],
         facts: list[list[Instruction]],
         before: list[Instruction],
-        function: Function | None,
+        function: Callable[..., None] | None,
         lower: Callable[[Tracer, tuple[Value, ...]], list[Value] | None] | None,
         arguments: list[int],
         undo: list[Instruction],
