@@ -114,3 +114,12 @@ def span_of(tensor: Tensor) -> int:
     """The elements from its first to its last."""
     steps = ((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return 1 + sum(steps) if tensor.numel() else 0
+
+
+def tensor_of_argument(argument: Any) -> Tensor:
+    """For compiled code, a pair is a tensor, and the sizes and then the strides to see its memory in."""
+    if isinstance(argument, Tensor):
+        return argument
+    tensor, geometry = argument
+    rank = len(geometry) // 2
+    return tensor.data.as_strided(geometry[:rank], geometry[rank:])  # type: ignore[no-any-return]

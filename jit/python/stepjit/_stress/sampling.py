@@ -15,20 +15,12 @@ from torch import Tensor
 from .._compiling.programs import Program, Programs
 from .._dispatcher import Bare
 from .._tape import Slot, Tape
+from .._tensors import tensor_of_argument
 from .excerpts import Trial, shrunk, source_of
 
 _LONGEST_GAP = 1024  # between a program's checked runs, which begin as the 1st, 2nd, 4th and so on
 _MOST_SIZES = 8  # the first run with each of so many sets of sizes is checked too
 _MOST_SHOWN = 4  # mismatches, each of another fragment
-
-
-def _as_tensor(argument: Any) -> Tensor:
-    """A pair is a tensor, and the sizes and then the strides to see its memory in."""
-    if isinstance(argument, Tensor):
-        return argument
-    tensor, geometry = argument
-    rank = len(geometry) // 2
-    return tensor.data.as_strided(geometry[:rank], geometry[rank:])  # type: ignore[no-any-return]
 
 
 def _with_numbers(tape: Tape, program: Program, inputs: list[Tensor], numbers: Sequence[Any]) -> Tape:
@@ -57,7 +49,7 @@ class Sampler:
         def run(lower: Any, *arguments: Any) -> None:
             nonlocal runs
             with Bare():
-                inputs = [_as_tensor(argument) for argument in arguments[:count]]
+                inputs = [tensor_of_argument(argument) for argument in arguments[:count]]
                 sizes = tuple([tensor.shape for tensor in inputs])
                 is_new = len(sizes_seen) < _MOST_SIZES and sizes not in sizes_seen
                 is_due = is_new or runs & (runs + 1) == 0 or (runs + 1) % _LONGEST_GAP == 0
