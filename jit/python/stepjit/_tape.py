@@ -92,6 +92,7 @@ class Tape:
         self.layouts: dict[Slot, Layout] = {}
         self.roots: dict[Slot, Slot] = {}  # of each view
         self.definitions: dict[Slot, int] = {}  # of each view: the index of its operation
+        self.targets: dict[Slot, Slot] = {}  # of a fragment: the input that takes each root, in its last operations
         self.slot_count = 0
 
     def new_slot(self) -> Slot:

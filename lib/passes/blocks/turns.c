@@ -133,6 +133,8 @@ bool trace_turn(Arena *arena, Trace *outer, const Iteration *iteration, OpFilter
         *result = uncopied(*result);
     }
     inputs = value_map(t->arena, inputs, own_input, graph);
+    FOR_EACH (slice, part_of(inputs, carried, loop.sequences.count))
+        if (!is_none(*slice) && !count_uses(graph, slice->node)) *slice = NONE;
     *turn = (Turn){graph,
                    inputs,
                    NEW_ARRAY(arena, Carried, carried),

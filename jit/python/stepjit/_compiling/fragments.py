@@ -17,7 +17,11 @@ class Fragment(NamedTuple):
     tape: Tape
     origins: list[Slot]  # by the fragment's slots: those of the whole tape
     indices: list[int]  # by the fragment's operations, but for the last copies: those of the whole tape
-    outputs: dict[Slot, Slot]  # the input that takes each root which outlives the fragment
+
+    @property
+    def outputs(self) -> dict[Slot, Slot]:
+        """The input that takes each root which outlives the fragment."""
+        return self.tape.targets
 
 
 def _with_views(tape: Tape, indices: Iterable[int]) -> list[int]:
@@ -67,11 +71,11 @@ def extract(tape: Tape, indices: Iterable[int], outputs: Collection[Slot]) -> Fr
         args, kwargs, results = renumbered(args), renumbered(kwargs), renumbered(results, True)
         own.append(Operation(name, args, kwargs, results, writes and renumbered(writes), eager), tape.sites[index])
     own.variables = {numbers[slot] for slot in tape.variables if slot in numbers}
-    targets = {numbers[root]: own.input(tape.layouts[root]) for root in sorted(outputs)}
-    for root, target in targets.items():
+    own.targets = {numbers[root]: own.input(tape.layouts[root]) for root in sorted(outputs)}
+    for root, target in own.targets.items():
         copy = Operation("aten.copy_.default", (target, root), (), None, (target,), aten.copy_.default)
         own.append(copy, own.sites[-1])
-    return Fragment(own, [*numbers, *sorted(outputs)], chosen, targets)
+    return Fragment(own, [*numbers, *sorted(outputs)], chosen)
 
 
 class Interrupted(Exception):

@@ -3,21 +3,26 @@
 Tapes with equal operations form a family. Its program bakes in each quantity, a literal or a size, that has been
 the same on all of them, and takes the others at run time. Quantities that have always been equal to one another
 are one symbol. A tape that breaks either assumption starts a more general program.
+
+A loop's lengths are different families, whose programs may all run the code of one rolled tape (see _rolling/).
 """
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from .. import _native
-from .._native import Tracer, Value
+from .._native import Error, Tracer, Value
 from .._recording.operators import is_native
+from .._rolling.function import RolledFunction
+from .._rolling.lengths import Lengths
+from .._rolling.scans import SCAN, ScanLowering
 from .._sites import Site
 from .._stats import Fallbacks, count_fallback
 from .._tape import ADOPT, Number, Operation, Slot, Tape
 from .fallback import Fallback
-from .lowering import Lowering, Quantity
+from .lowering import Quantity
 
 _MAX_FAMILIES = 512
 
@@ -53,7 +58,7 @@ def decline(tracer: Tracer, arguments: tuple[Value, ...]) -> None:
 
 @dataclass(eq=False)
 class Program:
-    function: _native.Function
+    function: _native.Function | RolledFunction
     run: Callable[..., None]  # the function, or what stands around it
     groups: list[list[Quantity]]  # that vary; the members of each are equal
     passed: list[list[Quantity]]  # the groups that are arguments of their own, as no input has them for a size
@@ -79,6 +84,10 @@ class Binding(NamedTuple):
     numbers: list[Number]  # one for each of `program.passed`
     report: Fallbacks
 
+    def has_code(self) -> bool:
+        """Whether another length of the tape's loops has already been compiled for it."""
+        return isinstance(self.program.function, RolledFunction) and self.program.function.compiles > 0
+
     def run(self, *arguments: object) -> None:
         self.program.run(self.lower, *arguments)
 
@@ -95,7 +104,8 @@ class Binding(NamedTuple):
             else:
                 value = next(rest)
             varying |= dict.fromkeys(group, value)
-        return Lowering(self.tape, tracer, inputs, varying, self._leave_to_pytorch, not self.report.is_strict).run()
+        may_use_lapack = not self.report.is_strict
+        return ScanLowering(self.tape, tracer, inputs, varying, self._leave_to_pytorch, may_use_lapack).run()
 
     def _leave_to_pytorch(self, operation: Operation, operands: list[Slot], site: Site, reason: str) -> Fallback:
         self.report.announce(operation.name, site, reason)
@@ -104,50 +114,55 @@ class Binding(NamedTuple):
         return self.program.fallbacks[-1]
 
 
-class Programs:
-    """The compiled code of one step."""
+class _NoFallbacks(Fallbacks):
+    """For rolled tapes. The unrolled one then runs, and reports the operator."""
 
-    # If set, gives what runs each new program in place of its function.
-    wrap: ClassVar[Callable[[Program, Tape], Callable[..., None]] | None] = None
+    def announce(self, name: str, site: Site, reason: str) -> None:
+        raise Error(f"{site}: {name}: {reason}")
 
+
+class Families:
     def __init__(self, name: str, report: Fallbacks) -> None:
         self.name, self.report = name, report
         self.families: dict[Hashable, Family] = {}  # the latest to be used comes last
 
-    def bind(self, tape: Tape) -> Binding:
-        """Finds or makes the program for a tape. It is compiled when it first runs."""
+    def bind(self, tape: Tape, apart: Mapping[Quantity, int] | None = None) -> Binding:
+        """Finds or makes the program for a tape. It is compiled when it first runs.
+
+        The quantities in `apart` are taken to vary, and to be equal only if they have the same number there.
+        """
         identity = _identity(tape)
         family = self.families.pop(identity, None)
+        is_new = family is None
         if family is None:
             family = Family(tape, self._program(tape, [[slot] for slot in sorted(tape.variables)]))
-            names = {operation.name for operation in tape.operations} - {ADOPT}
-            family.has_fallbacks = not all(map(is_native, names))
+            family.has_fallbacks = not all(map(is_native, {it.name for it in tape.operations} - {ADOPT, SCAN}))
         self.families[identity] = family
         if len(self.families) > _MAX_FAMILIES:
             del self.families[next(iter(self.families))]
         family.sightings += 1
         values = _quantities(tape, family.has_fallbacks)
-        groups = self._groups(family, values)
+        groups = self._groups(family, values, apart or {})
         if groups != family.program.groups:
-            family.program = self._program(tape, groups)
+            family.program, is_new = self._program(tape, groups), True
         program = family.program
+        if is_new:
+            self._finish(family, tape)
         return Binding(family, program, tape, [values[group[0]] for group in program.passed], self.report)
 
-    def elements_an_operator(self) -> float:
-        """The mean of what they make. Views are free, and do not count."""
-        tapes = [family.first for family in list(self.families.values())]
-        roots = (layout for tape in tapes for slot, layout in tape.layouts.items() if slot not in tape.roots)
-        operations = sum(it.results not in tape.roots for tape in tapes for it in tape.operations)
-        return sum(math.prod(layout.sizes) for layout in roots) / max(operations, 1)
+    def _finish(self, family: Family, tape: Tape) -> None:
+        """For a family that has a new program, which was made for this tape."""
 
-    def _groups(self, family: Family, values: dict[Quantity, Number]) -> list[list[Quantity]]:
+    def _groups(self, family: Family, values: dict[Quantity, Number], apart: Mapping[Quantity, int]) -> list[list[Quantity]]:
         """Quantities are compared as text, which tells 0.0 from -0.0 and finds a NaN equal to itself."""
         first = _quantities(family.first, family.has_fallbacks)
         group_of = {quantity: index for index, group in enumerate(family.program.groups) for quantity in group}
         groups: dict[object, list[Quantity]] = {}
         for quantity, value in values.items():
-            if quantity in group_of or (value is not first[quantity] and repr(value) != repr(first[quantity])):
-                groups.setdefault((group_of.get(quantity, repr(first[quantity])), repr(value)), []).append(quantity)
+            was = first[quantity]
+            if quantity in group_of or quantity in apart or (value is not was and repr(value) != repr(was)):
+                key = group_of.get(quantity, repr(was)), repr(value), apart.get(quantity)
+                groups.setdefault(key, []).append(quantity)
         return list(groups.values())
 
     def _program(self, tape: Tape, groups: list[list[Quantity]]) -> Program:
@@ -160,7 +175,31 @@ class Programs:
         ]
         passed = [group for group in groups if not _is_input_size(group[0], set(position))]
         function = _native.Function(self.name, sizes)
-        program = Program(function, function, groups, passed)
+        return Program(function, function, groups, passed)
+
+
+class Programs(Families):
+    """The compiled code of one step."""
+
+    # If set, gives what runs each new program in place of its function.
+    wrap: ClassVar[Callable[[Program, Tape], Callable[..., None]] | None] = None
+
+    def __init__(self, name: str, report: Fallbacks) -> None:
+        super().__init__(name, report)
+        self._lengths, self._rolled = Lengths(), Families(name, _NoFallbacks(report.is_strict))
+
+    def elements_an_operator(self) -> float:
+        """The mean of what they make. Views are free, and do not count."""
+        tapes = [family.first for family in list(self.families.values())]
+        roots = (layout for tape in tapes for slot, layout in tape.layouts.items() if slot not in tape.roots)
+        operations = sum(it.results not in tape.roots for tape in tapes for it in tape.operations)
+        return sum(math.prod(layout.sizes) for layout in roots) / max(operations, 1)
+
+    def _finish(self, family: Family, tape: Tape) -> None:
+        program = family.program
+        groups = {quantity: number for number, group in enumerate(program.groups) for quantity in group}
+        if not family.has_fallbacks and (rolled := self._lengths.roll(tape, groups)):
+            bindings = [self._rolled.bind(it.tape, it.groups) for it in rolled]
+            program.run = program.function = RolledFunction(program, tape, rolled[-1], bindings[-1], decline)
         if Programs.wrap:
             program.run = Programs.wrap(program, tape)
-        return program

@@ -242,7 +242,7 @@ class Queue(Recorder):
         """Compiled code that fails has changed nothing. PyTorch then gets as far as eager mode would have."""
         binding = self.memory.programs.bind(fragment.tape)
         failure: BaseException | None = None
-        reason = self.memory.reason_not_to_compile(binding.family)
+        reason = binding.family.obstacle if binding.has_code() else self.memory.reason_not_to_compile(binding.family)
         if reason is None:
             try:
                 binding.run(*inputs, *binding.numbers)

@@ -1,0 +1,87 @@
+"""A tape that is being written from another, with the scopes of its loops' bodies."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from .._sites import NOWHERE, Site
+from .._tape import ADOPT, Layout, Number, Operation, Slot, Tape, slots_in
+from .flow import Flow, Literal, View, Window
+
+
+class Sheet:
+    def __init__(self, flow: Flow) -> None:
+        self.flow, self.tape = flow, Tape()
+        self.groups: dict[Any, int] = {}  # the old program's group of each new quantity that varies in it
+        self.site = NOWHERE
+
+    def literal(self, literal: Literal) -> Slot:
+        slot = self.tape.literal(literal.value)
+        if literal.group is not None:
+            self.groups[slot] = literal.group
+        return slot
+
+
+class Scope:
+    """Only the results of the old tape's computations keep their layouts, to which the lowering holds them."""
+
+    def __init__(self, sheet: Sheet) -> None:
+        self.sheet, self.tape = sheet, sheet.tape
+        self.operations: list[Operation] = []
+        self.sites: list[Site] = []
+        self._views: dict[Hashable, Slot] = {}
+
+    def append(self, operation: Operation) -> None:
+        self.operations.append(operation)
+        self.sites.append(self.sheet.site)
+
+    def call(self, name: str, tensors: Any, *numbers: Number | tuple[int, ...]) -> Slot:
+        literal = self.tape.literal
+        args = [tuple(map(literal, it)) if isinstance(it, tuple) else literal(it) for it in numbers]
+        self.append(Operation(name, (tensors, *args), (), result := self.tape.new_slot()))
+        return result
+
+    def copy(self, slot: Slot, layout: Layout) -> Slot:
+        result = self.call(ADOPT, slot)
+        self.tape.layouts[result] = layout
+        return result
+
+    def repeat(self, operation: Operation, operands: list[Slot]) -> list[Slot]:
+        """The same operation on other operands. Gives its results."""
+        rest = iter(operands)
+        args, kwargs = _mapped((operation.args, operation.kwargs), lambda _: next(rest))
+        results = _mapped(operation.results, lambda _: self.tape.new_slot())
+        writes = tuple([operands[list(operation.operands()).index(slot)] for slot in operation.writes])
+        self.append(Operation(operation.name, args, kwargs, results, writes, operation.eager))
+        return list(slots_in(results))
+
+    def compute(self, operation: Operation, operands: list[Slot]) -> dict[Slot, Slot]:
+        """Gives its results by the old ones."""
+        results = dict(zip(slots_in(operation.results), self.repeat(operation, operands), strict=True))
+        layouts = self.sheet.flow.tape.layouts
+        self.tape.layouts |= {new: layouts[old] for old, new in results.items() if old in layouts}
+        return results
+
+    def view(self, base: Slot, view: View | None, starts: tuple[int, ...], known: View | None = None) -> Slot:
+        """`base` is the root, or else the part of the chain that is `known`."""
+        if view is None or view is known:
+            return base
+        if (base, view, starts) not in self._views:
+            self._views[base, view, starts] = self._take(base, view, starts, known)
+        return self._views[base, view, starts]
+
+    def _take(self, base: Slot, view: View, starts: tuple[int, ...], known: View | None) -> Slot:
+        step = view.step
+        if isinstance(step, Window):
+            parent = self.view(base, view.parent, starts[:-1], known)
+            if step.width is None:
+                return self.call("aten.select.int", parent, step.dim, starts[-1])
+            return self.call("aten.narrow.default", parent, step.dim, starts[-1], step.width)
+        parent, meanings = self.view(base, view.parent, starts, known), self.sheet.flow.meanings
+        numbers = [self.sheet.literal(meanings[slot]) for slot in list(step.operation.operands())[1:]]
+        return self.repeat(step.operation, [parent, *numbers])[step.result]
+
+
+def _mapped(value: Any, function: Callable[[Slot], Slot]) -> Any:
+    if type(value) is tuple:
+        return tuple([_mapped(item, function) for item in value])
+    return function(value) if type(value) is int else value

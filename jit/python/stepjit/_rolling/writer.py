@@ -1,0 +1,220 @@
+"""Writes a tape in which loops are single operations, and which is the same for all their lengths.
+
+Whatever grows with a length becomes a literal or a size. A list of one value from each turn becomes a range of a
+stack. One input from each turn, or one output, becomes a single input, which the caller stacks or takes apart.
+"""
+
+import itertools
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from .._tape import Layout, Number, Operation, Slot, Tape
+from .flow import Flow, Literal, Operand, Step, Unrollable
+from .loop import Loop, Place
+from .runs import Run
+from .sheet import Scope, Sheet
+from .turns import find_turns
+
+_MOST_PIECES = 16  # of a sequence: a few ranges, and values of the turns that were left outside their loops
+_JOINS = ("aten.stack.default", "aten.cat.default")
+
+
+class Stacked(NamedTuple):
+    """An input that holds several of the old tape's."""
+
+    slots: tuple[Slot, ...]
+    is_output: bool
+
+
+class Rolled(NamedTuple):
+    tape: Tape
+    sources: list[Slot | Stacked | torch.Tensor]  # of its inputs
+    groups: dict[Any, int]  # the old program's group of each quantity that varies in it
+
+
+class _Range(NamedTuple):
+    """The same view of what some turns in a row have made."""
+
+    loop: Loop
+    place: Place
+    reads: list[Operand]
+
+
+def roll(tape: Tape, indices: Sequence[int], runs: list[Run], groups: Mapping[Any, int]) -> Rolled:
+    """The result holds for any values of the quantities in `groups`, as long as each group's are equal."""
+    flow = Flow(tape, indices, groups)
+    writer, position = _Writer(flow, groups), 0
+    for turns in [find_turns(flow, run) for run in runs]:
+        for step in flow.steps[position : turns.start]:
+            writer.add_step(step)
+        writer.add_loop(Loop(writer.sheet, writer, turns))
+        position = turns.end
+    for step in flow.steps[position:]:
+        writer.add_step(step)
+    return writer.finish()
+
+
+class _Writer:
+    def __init__(self, flow: Flow, groups: Mapping[Any, int]) -> None:
+        self.flow, self.groups, self.sheet = flow, groups, Sheet(flow)
+        self.scope, self.tape, self.layouts = Scope(self.sheet), self.sheet.tape, flow.tape.layouts
+        self.slots: dict[Slot | Stacked, Slot] = {}  # by the old roots
+        self.sources: list[Slot | Stacked | torch.Tensor] = []
+        self.loops: dict[int, Loop] = {}  # by the index of its operation
+
+    def add_step(self, step: Step) -> None:
+        self.sheet.site = self.flow.tape.sites[step.index]
+        if step.operation.name not in _JOINS or not self._join(step.operation):
+            self.slots.update(self.scope.compute(step.operation, list(map(self._read, step.reads))))
+
+    def add_loop(self, loop: Loop) -> None:
+        self.loops[len(self.scope.operations)] = loop
+        self.scope.append(loop.operation())
+        for root in loop.changed:
+            self._store(self.root(root), loop.carried_out(root))
+
+    def finish(self) -> Rolled:
+        old, tape = self.flow.tape, self.tape
+        kept = sorted(old.targets, key=self._order_of_outputs)
+        for piece in self._pieces([Operand(root) for root in kept]):
+            if isinstance(piece, _Range):
+                targets = Stacked(tuple([old.targets[read.root] for read in piece.reads]), True)
+                self._store(self._stacked_input(targets), self._rows(piece))
+            else:
+                self._store(self.root(old.targets[piece.root]), self.root(piece.root))
+        tape.outputs = [self._read(self.flow.meanings[slot]) for slot in old.outputs]
+        for index, loop in self.loops.items():
+            self.scope.operations[index] = loop.operation()
+        tape.operations, tape.sites = self.scope.operations, self.scope.sites
+        return Rolled(tape, self.sources, self.sheet.groups)
+
+    # What loops ask for
+
+    def root(self, root: Slot) -> Slot:
+        if root in self.slots:
+            return self.slots[root]
+        if (loop := self._loop_of(root)) is None:
+            slot = self._input(root, self.layouts[root], root, 0)
+        else:
+            place, row = loop.locate(root)
+            value = loop.carried_out(root)
+            value = self.scope.call("aten.select.int", loop.stack(place), 0, row) if value is None else value
+            slot = self.scope.copy(value, self.layouts[root])
+        self.slots[root] = slot
+        return slot
+
+    def sequence(self, roots: list[Slot]) -> Slot:
+        parts: list[Slot] = []
+        for are_inputs, some in itertools.groupby(roots, key=lambda root: root not in self.flow.places):
+            own = list(some)
+            if are_inputs and len(own) > 1:
+                parts.append(self._stacked_input(Stacked(tuple(own), False)))
+            else:
+                parts += [self._piece(it, 0, True) for it in self._pieces([Operand(root) for root in own])]
+        if len(parts) > _MOST_PIECES:
+            raise Unrollable
+        return parts[0] if len(parts) == 1 else self.scope.call("aten.cat.default", tuple(parts), 0)
+
+    def numbers(self, values: list[Number]) -> Slot:
+        dtype = {bool: torch.bool, int: torch.int64, float: torch.float64}[type(values[0])]
+        tensor = torch.tensor(values, dtype=dtype, device="cpu")
+        self.sources.append(tensor)
+        return self.tape.input(Layout.of(tensor))
+
+    def descends(self, roots: list[Slot]) -> bool:
+        middle = roots[len(roots) // 2 - 1 :][:2]
+        rows = [loop.locate(root)[1] if (loop := self._loop_of(root)) else root for root in middle]
+        return rows[1] < rows[0]
+
+    # Inputs
+
+    def _input(self, source: Slot | Stacked, layout: Layout, like: Slot, first_dim: int) -> Slot:
+        slot = self.tape.input(layout)
+        self.sources.append(source)
+        for dim in range(len(layout.sizes) - first_dim):
+            if (like, dim) in self.groups:
+                self.sheet.groups[slot, first_dim + dim] = self.groups[like, dim]
+        return slot
+
+    def _stacked_input(self, stacked: Stacked) -> Slot:
+        if stacked not in self.slots:
+            if not stacked.is_output and not self.flow.last_writes.keys().isdisjoint(stacked.slots):
+                raise Unrollable
+            like = self.layouts[stacked.slots[0]]
+            sizes = torch.Size((len(stacked.slots), *like.sizes))
+            strides = tuple([math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))])
+            self.slots[stacked] = self._input(stacked, Layout(like.dtype, sizes, strides), stacked.slots[0], 1)
+        return self.slots[stacked]
+
+    # Values of turns
+
+    def _read(self, read: Operand | Literal) -> Slot:
+        if isinstance(read, Literal):
+            return self.sheet.literal(read)
+        return self.scope.view(self.root(read.root), *read[1:])
+
+    def _store(self, target: Slot, value: Slot | None) -> None:
+        self.scope.append(Operation("aten.copy_.default", (target, value), (), None, (target,)))
+
+    def _loop_of(self, root: Slot) -> Loop | None:
+        position = self.flow.made_at(root)
+        return next((it for it in self.loops.values() if it.turns.start <= position < it.turns.end), None)
+
+    def _row_of(self, read: Operand) -> tuple[Hashable, int] | None:
+        """Its stack and its row there. A root that is written after its loop is in none."""
+        loop = self._loop_of(read.root)
+        if loop is None or self.flow.last_writes.get(read.root, -1) >= loop.turns.end:
+            return None
+        place, row = loop.locate(read.root)
+        return (loop.turns.start, place, *read[1:]), row
+
+    def _order_of_outputs(self, root: Slot) -> Any:
+        return self._row_of(Operand(root)) or ((-1,), root)
+
+    def _pieces(self, reads: list[Operand]) -> list[_Range | Operand]:
+        """Joins neighbours that are neighbours in a stack too."""
+        rows, pieces, start = list(map(self._row_of, reads)), list[_Range | Operand](), 0
+        while start < len(reads):
+            first, end = rows[start], start + 1
+            for direction in (1, -1) if first else ():
+                while first and end < len(rows) and rows[end] == (first[0], first[1] + direction * (end - start)):
+                    end += 1
+                if end > start + 1:
+                    break
+            if end > start + 1 and (loop := self._loop_of(reads[start].root)):
+                pieces.append(_Range(loop, loop.locate(reads[start].root)[0], reads[start:end]))
+            else:
+                pieces.append(reads[start])
+            start = end
+        return pieces
+
+    def _rows(self, piece: _Range) -> Slot:
+        loop, place, reads = piece
+        first, last = loop.locate(reads[0].root)[1], loop.locate(reads[-1].root)[1]
+        rows = self.scope.call("aten.narrow.default", loop.stack(place, *reads[0][1:]), 0, min(first, last), len(reads))
+        return self.scope.call("aten.flip.default", rows, (0,)) if last < first else rows
+
+    def _piece(self, piece: _Range | Operand, dim: int, is_new_dim: bool) -> Slot:
+        """Ready to be concatenated with others."""
+        if isinstance(piece, Operand):
+            return self.scope.call("aten.unsqueeze.default", self._read(piece), dim) if is_new_dim else self._read(piece)
+        rows = self.scope.call("aten.movedim.int", self._rows(piece), 0, dim)
+        return rows if is_new_dim else self.scope.call("aten.flatten.using_ints", rows, dim, dim + 1)
+
+    def _join(self, operation: Operation) -> bool:
+        """Writes a `stack` or a `cat` that takes ranges of stacks. Gives False for any other."""
+        items, *rest = operation.args
+        meanings, is_stack = self.flow.meanings, operation.name == _JOINS[0]
+        pieces = self._pieces([meanings[slot] for slot in items])
+        ranks = {len(self.layouts[slot].sizes) for slot in items}
+        if len(pieces) == len(items) or len(ranks) > 1 or operation.kwargs or any(it in self.groups for it in rest):
+            return False
+        dim = (meanings[rest[0]].value if rest else 0) % (ranks.pop() + is_stack)
+        result = self.scope.call("aten.cat.default", tuple([self._piece(it, dim, is_stack) for it in pieces]), dim)
+        self.slots[operation.results] = result
+        if operation.results in self.layouts:
+            self.tape.layouts[result] = self.layouts[operation.results]
+        return True
