@@ -1,6 +1,8 @@
 // The path of a call whose Python is skipped. An entry is one proof made runnable: a script that checks its
 // guards and fetches its arguments, the compiled function, and a script that repeats its effects. The
 // dispatcher tries the entries in turn.
+#include <string.h>
+
 #include "jit/python/extension/extension.h"
 
 enum { ARGS_REGISTER, KWARGS_REGISTER };
@@ -91,22 +93,41 @@ static bool take_numbers(const Entry *entry, Workspace *workspace) {
     return !PyErr_Occurred();
 }
 
+// A tensor comes with the layout in which the code is to see its memory, unless that is its own.
+static PyObject *as_argument(PyObject *object, const sj_data *argument) {
+    if (argument->kind != SJ_KIND_TENSOR) return Py_NewRef(object);
+    const Array *wanted = &argument->tensor->array;
+    Array own;
+    if (!array_from_torch(object, &own)) return NULL;
+    size_t bytes = wanted->rank * sizeof *wanted->sizes;
+    if (own.rank == wanted->rank && !memcmp(own.sizes, wanted->sizes, bytes) &&
+        !memcmp(own.strides, wanted->strides, bytes))
+        return Py_NewRef(object);
+    int64_t layout[2 * SJ_MAX_RANK];
+    memcpy(layout, wanted->sizes, bytes);
+    memcpy(layout + wanted->rank, wanted->strides, bytes);
+    return Py_BuildValue("ON", object, integer_tuple(layout, 2 * wanted->rank));
+}
+
 // For any callable that stands in for a compiled function, and takes the same arguments.
-static bool call_stand_in(const Entry *entry, Frame *frame) {
+static bool call_stand_in(const Entry *entry, Workspace *workspace) {
     PyObject *args = PyTuple_New(entry->arguments.count + 1);
-    if (!args) return false;
-    PyTuple_SET_ITEM(args, 0, Py_NewRef(entry->lower));
-    for (int i = 0; i < entry->arguments.count; i++)
-        PyTuple_SET_ITEM(args, i + 1, Py_NewRef(operand_value(frame, entry->arguments.items[i])));
-    PyObject *result = PyObject_CallObject(entry->function, args);
-    Py_DECREF(args);
+    if (args) PyTuple_SET_ITEM(args, 0, Py_NewRef(entry->lower));
+    for (int i = 0; args && i < entry->arguments.count; i++) {
+        PyObject *item = as_argument(operand_value(&workspace->frame, entry->arguments.items[i]),
+                                     &workspace->arguments[i]);
+        PyTuple_SET_ITEM(args, i + 1, item);
+        if (!item) Py_CLEAR(args);
+    }
+    PyObject *result = args ? PyObject_CallObject(entry->function, args) : NULL;
+    Py_XDECREF(args);
     Py_XDECREF(result);
     return result != NULL;
 }
 
 static bool call_function(const Entry *entry, Workspace *workspace) {
     if (entry->function == Py_None) return true;
-    if (!Py_IS_TYPE(entry->function, &function_type)) return call_stand_in(entry, &workspace->frame);
+    if (!Py_IS_TYPE(entry->function, &function_type)) return call_stand_in(entry, workspace);
     sj_data result = {0};
     sj_status status = function_call((Compiled *)entry->function, entry->lower, workspace->arguments,
                                      entry->arguments.count, &result);
