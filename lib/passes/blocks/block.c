@@ -102,8 +102,12 @@ Value block_of(Block *block, const Node *node) {
         calls(value, "stepjit.max.default") || calls(value, "stepjit.min.default"))
         return over_dims(block, node);
     Dims sizes = block_sizes(block, &node->type->sizes);
-    if (calls(value, "aten.view.default") || calls(value, "stepjit.window.default"))
-        return reshaped(t, block->values[old[0].node->id], sizes);
+    if (only_reshapes(value)) return reshaped(t, block->values[old[0].node->id], sizes);
+    if (calls(value, "stepjit.window.default")) {
+        Value whole = contiguous(t, block->values[old[0].node->id]);
+        return Call("stepjit.window", whole, sizes, node->type->strides,
+                    sym_add(type_of(whole)->offset, node->type->offset));
+    }
     if (calls(value, "aten.expand.default")) return Expand(block->values[old[0].node->id], sizes);
     if (node->op->traits & OP_COPY) return block->values[old[0].node->id];
     Value args = value_nest(t->arena, VALUE_TUPLE, NULL, node->args.count);

@@ -38,6 +38,7 @@ static inline Role role_of(const Rows *rows, Value value) {
 // roles.c
 
 bool is_matrix_product(const Node *node);
+bool only_reshapes(Value value);
 // How many leading dimensions hold the units; 0 if they cannot.
 int leading_dims(const Rows *rows, const Dims *sizes);
 // Whether the operator leaves its operands' leading dimensions as they are.

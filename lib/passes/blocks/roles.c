@@ -61,19 +61,20 @@ static bool is_contiguous(const Type *type) {
     return strides_same(&type->sizes, &type->strides, &strides);
 }
 
-static bool only_reshapes(Value value) {
+bool only_reshapes(Value value) {
     Value operand = value.node->args.items[0];
     return calls(value, "aten.view.default") ||
            (calls(value, "stepjit.window.default") && is_contiguous(type_of(value)) &&
             is_contiguous(type_of(operand)) && sym_same(numel_of(value), numel_of(operand)));
 }
 
-// Whether an overwrite puts each entry of its contents' first dimension into the same entry of the whole.
-static bool writes_within_rows(const Node *node) {
+// For a window or an overwrite: whether each entry of the window's first dimension lies in the same entry of
+// the whole.
+static bool stays_within_rows(const Node *node, Dims sizes) {
     const Value *args = node->args.items;
-    const Type *whole = node->type;
+    const Type *whole = type_of(args[0]);
     SymTable *table = whole->offset->table;
-    Dims sizes = sizes_of(args[1]), strides = {0};
+    Dims strides = {0};
     FOR_EACH (stride, args[2]) dims_push(&strides, sym_of_value(table, *stride));
     if (!is_contiguous(whole) || !same_leading_dims(&sizes, &whole->sizes, 1) ||
         !sym_same(strides.at[0], whole->strides.at[0]))
@@ -97,7 +98,11 @@ bool keeps_rows(const Rows *rows, const Node *node, const Slots *operands) {
         calls(value, "stepjit.scatter.default") || calls(value, "stepjit.concatenate.default"))
         return as_dim(node->args.items[1], node->type->sizes.rank) >= leading;
     if (calls(value, "stepjit.product.default")) return leading <= node->type->sizes.rank - 2;
-    if (calls(value, "stepjit.overwrite.default")) return leading == 1 && writes_within_rows(node);
+    if (calls(value, "stepjit.overwrite.default")) 
+        return leading == 1 && stays_within_rows(node, sizes_of(node->args.items[1]));
+    if (calls(value, "stepjit.window.default"))
+        return leading == 1 && sym_is(type_of(node->args.items[0])->offset, 0) &&
+               stays_within_rows(node, node->type->sizes);
     return node->op->pointwise || node->op->traits & OP_COPY || calls(value, "stepjit.convert.default") ||
            calls(value, "aten.expand.default") || calls(value, "aten.alias.default") ||
            calls(value, "aten.detach.default");

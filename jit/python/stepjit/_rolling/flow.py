@@ -91,6 +91,12 @@ class Flow:
     def results_of(self, position: int) -> list[Slot]:
         return list(slots_in(self.steps[position].operation.results))
 
+    def part_to_keep(self, read: Operand) -> Operand:
+        """Its root, or a chunk of one that was changed in place, as gates are. Those need never be put together."""
+        if read.starts and read.root in self.last_writes:
+            return Operand(read.root, window_at(read.view, read.starts, 0), read.starts[:1])
+        return Operand(read.root)
+
     def _add_step(self, operation: Operation, index: int) -> None:
         position, meanings = len(self.steps), self.meanings
         self.steps.append(Step(operation, index, [meanings[slot] for slot in operation.operands()]))

@@ -19,7 +19,7 @@ class Outside(Protocol):
     scope: Scope
 
     def root(self, root: Slot) -> Slot: ...
-    def sequence(self, roots: list[Slot]) -> Slot: ...
+    def sequence(self, reads: list[Operand]) -> Slot: ...
     def numbers(self, values: list[Number]) -> Slot: ...
     def descends(self, roots: list[Slot]) -> bool: ...
 
@@ -112,11 +112,19 @@ class Loop:
             return self.body.call("aten.item.default", self.sequences[key][1])
         if isinstance(rule, Sliced):
             return self._sliced(rows[0], rows[-1], rule.which)
+        return self._listed(rows)
+
+    def _listed(self, rows: list[Operand]) -> Slot:
+        read = rows[0]
         if read.root not in self.flow.places and _elements(self.flow, [read.root]) > self._elements_of_a_turn():
             raise Unrollable  # stacking such inputs, as the weights of equal layers, would cost more than the turns
-        key = tuple([it.root for it in rows])
+        key = tuple(map(self.flow.part_to_keep, rows))
+        if len({it.view for it in key}) > 1:
+            key = tuple([Operand(it.root) for it in rows])
         if key not in self.sequences:
-            self.sequences[key] = self.outside.sequence([it.root for it in rows]), self._new()
+            self.sequences[key] = self.outside.sequence(list(key)), self._new()
+        if key[0].view:
+            return self.body.view(self.sequences[key][1], read.view, read.starts[1:], key[0].view)
         return self._view_of_parameter(self.sequences[key][1], read)
 
     def _elements_of_a_turn(self) -> int:

@@ -106,14 +106,14 @@ class _Writer:
         self.slots[root] = slot
         return slot
 
-    def sequence(self, roots: list[Slot]) -> Slot:
+    def sequence(self, reads: list[Operand]) -> Slot:
         parts: list[Slot] = []
-        for are_inputs, some in itertools.groupby(roots, key=lambda root: root not in self.flow.places):
+        for are_inputs, some in itertools.groupby(reads, key=lambda it: it.root not in self.flow.places and not it.view):
             own = list(some)
             if are_inputs and len(own) > 1:
-                parts.append(self._stacked_input(Stacked(tuple(own), False)))
+                parts.append(self._stacked_input(Stacked(tuple([it.root for it in own]), False)))
             else:
-                parts += [self._piece(it, 0, True) for it in self._pieces([Operand(root) for root in own])]
+                parts += [self._piece(it, 0, True) for it in self._pieces(own)]
         if len(parts) > _MOST_PIECES:
             raise Unrollable
         return parts[0] if len(parts) == 1 else self.scope.call("aten.cat.default", tuple(parts), 0)
@@ -154,6 +154,11 @@ class _Writer:
     def _read(self, read: Operand | Literal) -> Slot:
         if isinstance(read, Literal):
             return self.sheet.literal(read)
+        part, loop = self.flow.part_to_keep(read), self._loop_of(read.root)
+        if loop and part.view and self._row_of(part) and loop.carried_out(read.root) is None:
+            place, row = loop.locate(read.root)
+            chunk = self.scope.call("aten.select.int", loop.stack(place, *part[1:]), 0, row)
+            return self.scope.view(chunk, read.view, read.starts[1:], part.view)
         return self.scope.view(self.root(read.root), *read[1:])
 
     def _store(self, target: Slot, value: Slot | None) -> None:
