@@ -19,7 +19,6 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.profiler import record_function
 
 from .. import _native, _torch
-from .._recording.recurrence import Recurrence
 from .._sites import Site, current_site, is_library_file, is_library_module, is_own_file
 from .bytecode import Instructions, decode
 from .calls import Calls, is_transform
@@ -190,7 +189,7 @@ class Watch:
 def _is_of_own_node(frame: FrameType) -> bool:
     """Whether autograd has called the gradient of one of stepjit's operators."""
     node = _native.variable(frame, 0) if frame.f_code.co_argcount else None
-    return is_a(node, BackwardCFunction) and _torch.forward_class(node) is Recurrence
+    return is_a(node, BackwardCFunction) and is_own_file(_torch.forward_class(node).backward.__code__.co_filename)
 
 
 def _is_of_library(frame: FrameType) -> bool:
