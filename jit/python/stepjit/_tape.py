@@ -72,6 +72,13 @@ def fill(value: Any, lookup: Callable[[Slot], Any]) -> Any:
     return [fill(item, lookup) for item in value] if type(value) is tuple else value
 
 
+def mapped(value: Any, function: Callable[[Slot], Slot]) -> Any:
+    """Arguments or results with other slots."""
+    if type(value) is tuple:
+        return tuple([mapped(item, function) for item in value])
+    return function(value) if type(value) is int else value
+
+
 def paired(expected: Any, actual: Any) -> Iterator[tuple[Slot, Any]]:
     """Each slot among an operation's results, with its counterpart in a run's."""
     if type(expected) is tuple:

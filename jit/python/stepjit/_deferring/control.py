@@ -125,12 +125,21 @@ def _scan(_: Function, body: Function, carried: Sequence[Tensor], sequences: Seq
 def _map(wrapper: Function, body: Function, sequences: Sequence[Tensor], others: Sequence[Any]) -> Any:
     structures = inspect.getclosurevars(wrapper).nonlocals
     others = _torch.pytree.tree_unflatten(others, structures["args_spec"])
-    return _stacked(
-        [body(_torch.pytree.tree_unflatten(slices, structures["xs_spec"]), *others) for slices in _slices(sequences)]
-    )
+
+    def turn(*slices: Tensor) -> Any:
+        return (), body(_torch.pytree.tree_unflatten(slices, structures["xs_spec"]), *others)
+
+    return BY_MODULE["scan"](wrapper, turn, (), sequences)[1]
 
 
-_BY_MODULE: dict[str, Function] = {"cond": _cond, "while_loop": _while_loop, "scan": _scan, "map": _map}
+BY_MODULE: dict[str, Function] = {"cond": _cond, "while_loop": _while_loop, "scan": _scan, "map": _map}
+
+
+def name_of(function: Any) -> str | None:
+    """If it is one of these operators, or the wrapper that one gives to Dynamo."""
+    module = str(getattr(function, "__globals__", {}).get("__name__"))
+    name = module.removeprefix("torch._higher_order_ops.")
+    return name if name != module and name in BY_MODULE else None
 
 
 def _has_plain_run() -> bool:
@@ -144,7 +153,7 @@ def _has_plain_run() -> bool:
 
 def install() -> None:
     def call(stock: Function, wrapper: Function, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
-        own = _BY_MODULE.get(str(getattr(wrapper, "__module__", "")).removeprefix("torch._higher_order_ops."))
-        return own(wrapper, *args) if own and _has_plain_run() else stock(wrapper, args, kwargs)
+        name = name_of(wrapper)
+        return BY_MODULE[name](wrapper, *args) if name and _has_plain_run() else stock(wrapper, args, kwargs)
 
     _torch.wrap_hop_compile_and_call(call)

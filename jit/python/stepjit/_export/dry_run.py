@@ -5,7 +5,7 @@ user's changes. Whatever would make `stepjit.jit` end the tape or leave work to 
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -26,7 +26,7 @@ from .._native import distinct
 from .._recording.operators import Operator, aten, decomposition_of, operator_of
 from .._sites import Site, current_site, refusal
 from .._stats import Fallbacks
-from .._tape import Slot, slots_in
+from .._tape import Layout, Slot, Tape, slots_in
 from .._tensors import storage_of, tensors_in
 from .collectives import Collectives
 
@@ -67,6 +67,7 @@ class DryQueue(Queue):
         self.constant_sites: dict[int, Site] = {}  # by storage
         self.draws: set[Slot] = set()  # the roots that take random numbers
         self.copied: set[Slot] = set()  # the inputs whose values are no longer in the user's memory
+        self._enclosed: set[Slot] = set()  # the slots that have left the tape for the body of a loop
 
     def add_input(self, tensor: Tensor) -> Slot:
         slot = super().add_input(tensor)
@@ -90,6 +91,29 @@ class DryQueue(Queue):
             for view in tensors_in(result):
                 self._add_unseen_view(view, root)
         return result
+
+    def slot_of(self, tensor: Tensor) -> Slot:
+        slot = super().slot_of(tensor)
+        if self.tape.root(slot) in self._enclosed:
+            raise refusal("a tensor is used outside the function of scan() that has made it", "return it from there")
+        return slot
+
+    def plain_layout(self, layout: Layout) -> Layout:
+        return layout
+
+    def cut_out(self, start: int, parameters: Sequence[Slot]) -> Tape:
+        """Moves the operations from this position on to another tape, with the same slots."""
+        tape, own = self.tape, Tape()
+        own.operations, own.sites, own.roots = tape.operations[start:], tape.sites[start:], tape.roots
+        del tape.operations[start:], tape.sites[start:]
+        made = {slot for operation in own.operations for slot in slots_in(operation.results)}
+        own.layouts = {slot: self.plain_layout(tape.layouts[slot]) for slot in made}
+        tape.definitions = {slot: index for slot, index in tape.definitions.items() if index < start}
+        self.waiting = [entry for entry in self.waiting if entry.position < start]
+        self.fallible = {position for position in self.fallible if position < start}
+        self._enclosed |= made.union(parameters)
+        self.forget(made)
+        return own
 
     def is_full(self) -> bool:
         return False

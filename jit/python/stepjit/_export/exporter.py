@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._compiling.lowering import Lowering
 from .._deferring import hooks, threads
 from .._deferring.compilers import without_dynamo
 from .._native import Error, Tracer, Value
 from .._rewriting import Rule
+from .._rolling.scans import ScanLowering
 from .._sites import Site
 from .._tape import Operation, Slot, Tape
 from .checkpoints import replace_checkpoint
@@ -24,6 +24,7 @@ from .examples import Examples
 from .loan import Loan
 from .numbers import Arithmetic, Traced
 from .recording import Roots, Subject
+from .regions import replace_control_flow
 from .state import State, input_paths
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class _Input(NamedTuple):
     dims: Mapping[int, Dim]
 
 
-class _Lowering(Lowering):
+class _Lowering(ScanLowering):
     """Traces each number that varies just ahead of its first use."""
 
     def __init__(self, tape: Tape, tracer: Tracer, inputs: dict[Slot, Value], sizes: dict[Any, Value]) -> None:
@@ -142,6 +143,7 @@ def prepare(
     with torch.random.fork_rng(devices=()), without_dynamo, Loan() as loan:
         random_state = torch.empty(2, dtype=torch.int64, device="cpu").random_()
         replace_checkpoint(loan)
+        replace_control_flow(loan)
         return contextvars.copy_context().run(_Export, Subject(function, roots, loan, rules), examples, random_state)
 
 

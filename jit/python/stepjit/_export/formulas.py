@@ -16,6 +16,7 @@ import sympy  # type: ignore[import-untyped]
 
 from .._compiling.fragments import Fragment
 from .._native import Tracer, UnsupportedError, Value
+from .._rolling.scans import SCAN
 from .._sites import NOWHERE, Site, refusal, site_of_error
 from .._tape import Operation, Slot, Tape, slots_in
 from .dimensions import Dim, Sizes, allows, ends
@@ -115,22 +116,36 @@ def _counterparts(real: Tape, symbolic: Tape) -> dict[Slot, Slot]:
     """PyTorch takes other views of a tensor whose sizes it does not know. All else must be the same in both runs."""
 
     def essentials(tape: Tape) -> list[tuple[Operation, Site]]:
-        views = set(tape.definitions.values())
         return [
             (operation, site)
-            for at, (operation, site) in enumerate(zip(tape.operations, tape.sites, strict=True))
-            if operation.name == "aten.select.int" or (at not in views and operation.name not in _MAY_FOLLOW_VIEWS)
+            for operation, site in zip(tape.operations, tape.sites, strict=True)
+            if _is_essential(tape, operation)
         ] + [(Operation("return", (*tape.outputs, *tape.inputs), (), None), tape.sites[-1] if tape.sites else NOWHERE)]
 
     slots: dict[Slot, Slot] = {}
     for (ours, site), (theirs, _) in zip(essentials(real), essentials(symbolic), strict=False):
-        left, right = ([*operation.operands(), *slots_in(operation.results)] for operation in (ours, theirs))
+        left, right = _essential_slots(ours), _essential_slots(theirs)
         if ours.name != theirs.name or repr([*map(real.literals.get, left)]) != repr(
             [*map(symbolic.literals.get, right)]
         ):
             raise refusal(f"{_UNFOLLOWED} ({ours.name} becomes other work)", _WAY_OUT, site)
         slots.update(zip(left, right, strict=True))
     return slots
+
+
+def _essential_slots(operation: Operation) -> list[Slot]:
+    """Of the numbers that a loop's body takes, those of its views are left out."""
+    if operation.name != SCAN:
+        return [*operation.operands(), *slots_in(operation.results)]
+    body, *operands = operation.args
+    outer = dict(zip(body.tape.inputs, slots_in(tuple(operands)), strict=True))
+    inner = [slot for it in body.tape.operations if _is_essential(body.tape, it) for slot in _essential_slots(it)]
+    return [*operands[0], *operands[1], *operation.results, *(outer[slot] for slot in inner if slot in outer)]
+
+
+def _is_essential(tape: Tape, operation: Operation) -> bool:
+    is_view = next(slots_in(operation.results), None) in tape.roots
+    return operation.name == "aten.select.int" or not (is_view or operation.name in _MAY_FOLLOW_VIEWS)
 
 
 def _trace(tracer: Tracer, formula: Any, sizes: dict[str, Value]) -> Any:

@@ -171,6 +171,9 @@ class SymbolicQueue(DryQueue):
         self.formulas[slot] = value
         return slot
 
+    def plain_layout(self, layout: Layout) -> Layout:
+        return hint_of(layout)
+
     def allocate(self, layout: Layout) -> Tensor:
         return _with_layout(hint_of(layout).allocate(), layout)
 

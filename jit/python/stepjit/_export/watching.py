@@ -15,6 +15,7 @@ from typing import Any
 from torch.nn.attention import sdpa_kernel
 
 from .. import _native, _torch
+from .._deferring import control
 from .._sites import Site, current_site, is_library_module
 from .._skipping.calls import Calls
 from .._skipping.objects import Objects
@@ -69,6 +70,10 @@ class _Calls(Calls):
             self.expect_call(args[0] if args else kwargs["function"])
         elif function is collectives.replica_forward:
             self.expect_call(self.heap.hold(args[0].module, f"{self.heap.path_of(args[0])}.module").value)
+        elif control.name_of(function) == "while_loop":
+            raise Obstacle("calls while_loop()")
+        elif control.name_of(function):
+            self._hand_to_transform([*args, *kwargs.values()])
         elif function in _TRUSTED:
             self.objects.consume(*filter(is_number, _torch.pytree.tree_leaves((args, kwargs))))
         else:
@@ -103,7 +108,8 @@ class HaltingWatch(Watch):
                 raise Halt(self.obstacle)
 
     def is_trusted(self, frame: types.FrameType) -> bool:
-        return _native.function_of(frame) in _TRUSTED or super().is_trusted(frame)
+        function = _native.function_of(frame)
+        return function in _TRUSTED or bool(control.name_of(function)) or super().is_trusted(frame)
 
     def _hand_over_result(self, activation: Any, frame: types.FrameType, depth: int) -> None:
         """Arithmetic that gives a small integer gives Python's shared one, which could not be followed."""

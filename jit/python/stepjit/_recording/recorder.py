@@ -4,6 +4,7 @@ A tensor is known by its window on a storage, and not by its Python object alone
 all make aliases that no operator shows, and an in-place reshape changes what an object means.
 """
 
+from collections.abc import Container
 from typing import Any
 
 import torch
@@ -59,6 +60,11 @@ class Recorder:
         window = self.window_of(tensor)
         self._by_object[_torch.cdata(tensor)], self._by_window[window] = (window, slot), slot
         return window
+
+    def forget(self, slots: Container[Slot]) -> None:
+        """A tensor that has one of these will be met as an unseen view of its root."""
+        self._by_object = {key: known for key, known in self._by_object.items() if known[1] not in slots}
+        self._by_window = {window: slot for window, slot in self._by_window.items() if slot not in slots}
 
     def _add_unseen_view(self, tensor: Tensor, root: Slot) -> Slot:
         if self.tape.layouts[root].dtype != tensor.dtype:

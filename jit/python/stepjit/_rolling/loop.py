@@ -4,9 +4,9 @@ import math
 from collections.abc import Hashable
 from typing import Any, Protocol
 
-from .._tape import Layout, Number, Operation, Slot
+from .._tape import Layout, Number, Operation, Slot, Tape
 from .flow import Flow, Literal, Operand, Unrollable, View, Window, window_at
-from .scans import SCAN, Body
+from .scans import scan_operation
 from .sheet import Scope, Sheet
 from .turns import Listed, Numbers, Recent, Rule, Same, Sliced, Turns
 
@@ -70,11 +70,12 @@ class Loop:
     def operation(self) -> Operation:
         """Once nothing more will be asked of it."""
         carried, sequences = list(self.carried.values()), list(self.sequences.values())
-        parameters = tuple([it[1] for it in (*carried, *sequences)])
-        results = (*map(self._carried_on, self.carried), *self.stacks)
-        body = Body(parameters, tuple(self.body.operations), results, self.is_reversed, tuple(self.body.sites))
-        args = body, tuple([it[0] for it in carried]), tuple([it[0] for it in sequences])
-        return Operation(SCAN, args, (), (*(it[2] for it in carried), *self.stacks.values()))
+        turn = Tape()
+        turn.operations, turn.sites, turn.layouts = self.body.operations, self.body.sites, self.sheet.tape.layouts
+        turn.inputs = [it[1] for it in (*carried, *sequences)]
+        turn.outputs = [*map(self._carried_on, self.carried), *self.stacks]
+        results = *(it[2] for it in carried), *self.stacks.values()
+        return scan_operation(turn, [it[0] for it in carried], [it[0] for it in sequences], results, self.is_reversed)
 
     def _new(self) -> Slot:
         return self.sheet.tape.new_slot()

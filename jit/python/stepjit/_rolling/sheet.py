@@ -1,10 +1,10 @@
 """A tape that is being written from another, with the scopes of its loops' bodies."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 from .._sites import NOWHERE, Site
-from .._tape import ADOPT, Layout, Number, Operation, Slot, Tape, slots_in
+from .._tape import ADOPT, Layout, Number, Operation, Slot, Tape, mapped, slots_in
 from .flow import Flow, Literal, View, Window
 
 
@@ -48,8 +48,8 @@ class Scope:
     def repeat(self, operation: Operation, operands: list[Slot]) -> list[Slot]:
         """The same operation on other operands. Gives its results."""
         rest = iter(operands)
-        args, kwargs = _mapped((operation.args, operation.kwargs), lambda _: next(rest))
-        results = _mapped(operation.results, lambda _: self.tape.new_slot())
+        args, kwargs = mapped((operation.args, operation.kwargs), lambda _: next(rest))
+        results = mapped(operation.results, lambda _: self.tape.new_slot())
         writes = tuple([operands[list(operation.operands()).index(slot)] for slot in operation.writes])
         self.append(Operation(operation.name, args, kwargs, results, writes, operation.eager))
         return list(slots_in(results))
@@ -79,9 +79,3 @@ class Scope:
         parent, meanings = self.view(base, view.parent, starts, known), self.sheet.flow.meanings
         numbers = [self.sheet.literal(meanings[slot]) for slot in list(step.operation.operands())[1:]]
         return self.repeat(step.operation, [parent, *numbers])[step.result]
-
-
-def _mapped(value: Any, function: Callable[[Slot], Slot]) -> Any:
-    if type(value) is tuple:
-        return tuple([_mapped(item, function) for item in value])
-    return function(value) if type(value) is int else value

@@ -15,6 +15,7 @@ from .._tape import Layout, Number, Operation, Slot, Tape
 from .flow import Flow, Literal, Operand, Step, Unrollable
 from .loop import Loop, Place
 from .runs import Run
+from .scans import SCAN
 from .sheet import Scope, Sheet
 from .turns import find_turns
 
@@ -72,7 +73,7 @@ class _Writer:
 
     def add_loop(self, loop: Loop) -> None:
         self.loops[len(self.scope.operations)] = loop
-        self.scope.append(loop.operation())
+        self.scope.append(Operation(SCAN, (), (), None))  # until all its stacks are known
         for root in loop.changed:
             self._store(self.root(root), loop.carried_out(root))
 

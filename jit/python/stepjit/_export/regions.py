@@ -1,0 +1,244 @@
+"""Exports torch.scan, map and cond, whose functions are recorded once, whatever the length or the data.
+
+A scan's body runs on stand-ins, and its operations then move off the tape into one operation. Autograd goes back
+through it at once, which gives the body of the gradient's scan. A cond computes both branches, and selects.
+"""
+
+import contextlib
+import copy
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from .. import _torch
+from .._deferring import control, threads
+from .._dispatcher import Bare
+from .._rolling.scans import scan_operation
+from .._sites import Site, current_site, refusal
+from .._tape import Layout, Tape, slots_in
+from .dry_run import DryRun
+from .loan import Loan
+
+Function = Callable[..., Any]
+
+
+def replace_control_flow(loan: Loan) -> None:
+    for name, own in {"scan": _scan, "cond": _cond}.items():
+        loan.replace(control.BY_MODULE, name, functools.partial(_in_dry_runs, own, control.BY_MODULE[name]))
+
+
+def _in_dry_runs(own: Function, stock: Function, wrapper: Function, *args: Any) -> Any:
+    return own(*args) if isinstance(threads.current_run(), DryRun) else stock(wrapper, *args)
+
+
+def _dry_run() -> DryRun:
+    run = threads.current_run()
+    assert isinstance(run, DryRun)
+    return run
+
+
+class _Closure(TorchFunctionMode):
+    """Replaces each tensor that requires a gradient and comes from outside, where a call into torch takes it."""
+
+    def __init__(self, replace: Callable[[Tensor], Tensor], inside: Sequence[Tensor] = ()) -> None:
+        super().__init__()
+        self.replace, self.inside = replace, {id(it): it for it in inside}
+        self.pairs: dict[int, tuple[Tensor, Tensor]] = {}  # each such tensor, and what stands for it
+
+    def stand_in(self, tensor: Tensor) -> Tensor:
+        if id(tensor) in self.inside or not tensor.requires_grad:
+            return tensor
+        if id(tensor) not in self.pairs:
+            self.pairs[id(tensor)] = tensor, self.replace(tensor)
+        return self.pairs[id(tensor)][1]
+
+    def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = _torch.pytree.tree_map_only(Tensor, self.stand_in, (args, kwargs or {}))
+        result = func(*args, **kwargs)
+        self.inside |= {id(it): it for it in _torch.pytree.tree_leaves(result) if isinstance(it, Tensor)}
+        return result
+
+    def run(self, function: Function, *args: Any) -> Any:
+        with self:
+            result = function(*args)
+        return _torch.pytree.tree_map_only(Tensor, self.stand_in, result)
+
+
+@contextlib.contextmanager
+def _without_effects(what: str) -> Iterator[None]:
+    mode = _dry_run().dry_mode
+    queue, tape = mode.queue, mode.queue.tape
+    start, readings, draws = len(tape.operations), len(mode.readings), len(queue.draws)
+    yield
+    made = {slot for operation in tape.operations[start:] for slot in slots_in(operation.results)}
+    if len(mode.readings) > readings:
+        raise refusal(f"{what} reads a tensor's value", "compute with the tensor", mode.readings[-1].site)
+    if len(queue.draws) > draws:
+        raise refusal(f"{what} draws random numbers, which cannot be exported", "draw them ahead of it")
+    for operation, site in zip(tape.operations[start:], tape.sites[start:], strict=True):
+        if not made.issuperset(map(tape.root, operation.writes)):
+            raise refusal(f"{what} changes a tensor that it has not made", "return the new value", site)
+        if any(tape.layouts[slot].dtype.is_complex for slot in slots_in(operation.results)):
+            raise refusal(f"{what} has complex numbers, which cannot be exported", "use pairs of reals", site)
+
+
+def _cond(pred: Any, then: Function, otherwise: Function, operands: Sequence[Any]) -> Any:
+    if not isinstance(pred, Tensor):
+        return (then if pred else otherwise)(*operands)
+    queue, is_true = _dry_run().mode.queue, pred.reshape(()).bool()
+    fallible, results = len(queue.fallible), []
+    for function, is_taken in (then, is_true), (otherwise, ~is_true):
+        # A gradient flows only out of the branch that is taken, so a NaN in the other spoils none.
+        shield = _Closure(lambda x, is_taken=is_taken: torch.where(is_taken, x, x.detach()))  # type: ignore[misc]
+        with _without_effects("a branch of cond()"):
+            results.append(shield.run(function, *operands))
+    if len(queue.fallible) > fallible:
+        problem = "a branch of cond() may fail on its data, as indexing may, and an exported step computes both"
+        raise refusal(problem, "do that ahead of cond()", queue.tape.sites[max(queue.fallible)])
+
+    def select(a: Any, b: Any) -> Any:
+        if a is None and b is None:
+            return None
+        if not (isinstance(a, Tensor) and isinstance(b, Tensor)) or (a.shape, a.dtype) != (b.shape, b.dtype):
+            raise refusal("the branches of cond() must give tensors of equal sizes and dtypes", "make them agree")
+        return torch.where(is_true, a, b)
+
+    return _torch.pytree.tree_map(select, *results)
+
+
+class _Turn(NamedTuple):
+    """A body that has left the tape."""
+
+    tape: Tape
+    likes: list[tuple[torch.dtype, torch.Size]]  # of its outputs
+    is_reversed: bool
+    site: Site
+
+    def scan(self, carried: Sequence[Tensor], sequences: Sequence[Tensor]) -> list[Tensor]:
+        """Autograd sees nothing of it."""
+        run = _dry_run()
+        queue = run.dry_mode.queue
+        with Bare(), run.lock:
+            queue.site, operands, made = self.site, queue.encode((carried, sequences)), []
+            for position, (dtype, own) in enumerate(self.likes):
+                sizes = own if position < len(carried) else (sequences[0].shape[0], *own)
+                strides = tuple([math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))])
+                made.append(queue.add_result(Layout(dtype, sizes, strides)))
+            operation = scan_operation(self.tape, *operands, [slot for _, slot in made], self.is_reversed)
+            queue.enqueue(operation, queue.roots_read(operation.operands()))
+        return [tensor for tensor, _ in made]
+
+
+class _Ends(NamedTuple):
+    """Of a body that is still on the tape."""
+
+    parameters: list[Tensor]
+    outputs: list[Tensor]
+    end: int  # the length of the tape after it
+
+
+def _scan(body: Function, carried: Sequence[Tensor], sequences: Sequence[Tensor]) -> Any:
+    queue, count, has_grad = _dry_run().dry_mode.queue, len(carried), torch.is_grad_enabled()
+    parameters = [_stand_in(it.dtype, it.shape, has_grad and it.is_floating_point()) for it in carried]
+    parameters += [_stand_in(it.dtype, it.shape[1:], has_grad and it.requires_grad) for it in sequences]
+    closure, start = _Closure(lambda x: x.detach().requires_grad_(), parameters), len(queue.tape.operations)
+    with _without_effects("the function of scan()"):
+        leaves, structure = _torch.pytree.tree_flatten(closure.run(body, *parameters))
+    outputs = [it for it in leaves if it is not None]
+    if [(it.shape, it.dtype) for it in outputs[:count]] != [(it.shape, it.dtype) for it in carried]:
+        raise refusal("the function of scan() must keep the sizes and dtypes of its state", "make them agree")
+    inputs = [*carried, *sequences, *(tensor for tensor, _ in closure.pairs.values())]
+    if has_grad:
+        _require_only(variables := [*parameters, *(own for _, own in closure.pairs.values())], outputs)
+    if has_grad and all(any(it.requires_grad for it in each) for each in (inputs, outputs)):
+        forward = _Ends(parameters, [*outputs, *parameters[:count]], len(queue.tape.operations))
+        turns = _cut_out(start, forward, _go_back(variables, outputs, count, len(sequences)))
+        results = iter(_Scan.apply(turns, count, len(sequences), *inputs))
+    else:
+        (turn,) = _cut_out(start, _Ends(parameters, outputs, len(queue.tape.operations)))
+        results = iter(turn.scan(carried, sequences))
+    return _torch.pytree.tree_unflatten([None if it is None else next(results) for it in leaves], structure)
+
+
+def _stand_in(dtype: torch.dtype, sizes: Sequence[int], requires_grad: bool = False) -> Tensor:
+    return torch.zeros(sizes, dtype=dtype, device="cpu").requires_grad_(requires_grad)
+
+
+def _go_back(variables: list[Tensor], outputs: list[Tensor], count: int, sequence_count: int) -> _Ends:
+    """The gradient's body does the turn again, and then goes back through it.
+
+    It carries the gradients of the state and of the tensors from outside. It takes the state, the slices and the
+    gradients of the stacks, and gives those of the slices that require one.
+    """
+    given = count + sequence_count
+    seeds, totals = ([_stand_in(it.dtype, it.shape) for it in each] for each in (outputs, variables[given:]))
+    pairs = [pair for pair in zip(outputs, seeds, strict=True) if pair[0].requires_grad]
+    wanted = [it for it in variables if it.requires_grad]
+    found = torch.autograd.grad([it[0] for it in pairs], wanted, [it[1] for it in pairs], allow_unused=True)
+    by_variable = {id(variable): grad for variable, grad in zip(wanted, found, strict=True) if grad is not None}
+    grads = [by_variable[id(it)] if id(it) in by_variable else torch.zeros_like(it) for it in variables]
+    sums = [total + grad for total, grad in zip(totals, grads[given:], strict=True)]
+    slices = [grads[at] for at in range(count, given) if variables[at].requires_grad]
+    parameters = [*seeds[:count], *totals, *variables[:given], *seeds[count:]]
+    return _Ends(parameters, [*grads[:count], *sums, *slices], len(_dry_run().mode.queue.tape.operations))
+
+
+def _cut_out(start: int, *bodies: _Ends) -> list[_Turn]:
+    """All begin at this position. A second one is that of the gradient."""
+    run, site, turns = _dry_run(), current_site(), list[_Turn]()
+    queue = run.dry_mode.queue
+    with Bare(), run.lock:
+        slots = [queue.encode(it[:2]) for it in bodies]
+        whole = queue.cut_out(start, slots[0][0])
+        for body, (inputs, outputs) in zip(bodies, slots, strict=True):
+            kept = [at for at in range(body.end - start) if whole.operations[at].results not in inputs]
+            own = copy.copy(whole)
+            own.operations, own.sites = [whole.operations[at] for at in kept], [whole.sites[at] for at in kept]
+            own.inputs, own.outputs = list(inputs), list(outputs)
+            turns.append(_Turn(own, [(it.dtype, it.shape) for it in body.outputs], bool(turns), site))
+    return turns
+
+
+class _Scan(torch.autograd.Function):
+    """The forward scan also stacks the state ahead of each turn, for the other one."""
+
+    @staticmethod
+    def forward(context: Any, turns: list[_Turn], count: int, sequence_count: int, *inputs: Tensor) -> Any:
+        sequences = inputs[count : count + sequence_count]
+        results = turns[0].scan(inputs[:count], sequences)
+        context.turn, context.counts = turns[1], (count, sequence_count)
+        context.position = len(_dry_run().mode.queue.tape.operations)
+        context.save_for_backward(*results[len(results) - count :], *inputs[count:])
+        return tuple(results[: len(results) - count])
+
+    @staticmethod
+    def backward(context: Any, *grads: Tensor) -> Any:
+        turn, (count, sequence_count), queue = context.turn, context.counts, _dry_run().mode.queue
+        if torch.is_grad_enabled():
+            raise refusal("a second derivative of scan() cannot be exported", "use a Python loop")
+        written = queue.roots_read(slot for it in queue.tape.operations[context.position :] for slot in it.writes)
+        if written & queue.roots_read(slot for it in turn.tape.operations for slot in it.operands()):
+            raise refusal("a tensor that scan() has used is changed ahead of its gradient", "change a clone", turn.site)
+        saved, given, needs = context.saved_tensors, count + sequence_count, context.needs_input_grad[3:]
+        carried = [*grads[:count], *map(torch.zeros_like, saved[given:])]
+        results = turn.scan(carried, [*saved[:given], *grads[count:]])
+        stacks = iter(results[len(carried) :])
+        own = *results[:count], *(next(stacks) if it else None for it in needs[count:given]), *results[count : len(carried)]
+        return None, None, None, *(it if is_needed else None for it, is_needed in zip(own, needs, strict=True))
+
+
+def _require_only(leaves: list[Tensor], outputs: list[Tensor]) -> None:
+    """A Function's `apply` is no call into torch, so a tensor that it takes from outside has not been replaced."""
+    waiting, seen, own = [it.grad_fn for it in outputs], set[Any](), set(map(id, leaves))
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            if hasattr(node, "variable") and id(node.variable) not in own:
+                problem = "the function of scan() passes a tensor from outside straight to an autograd.Function"
+                raise refusal(problem, "pass a view of it, such as w.view_as(w)")
+            waiting += [following for following, _ in node.next_functions]
