@@ -9,6 +9,7 @@
 //     block.c   such a node for one block
 //     heads.c   the pass that takes a wide product and its loss a block at a time
 //     turns.c   what a loop's body does with its rows
+//     reuse.c   what a later loop takes from an earlier one
 //     loops.c   the pass that gives each block of a loop's rows all its turns
 #pragma once
 

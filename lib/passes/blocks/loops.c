@@ -19,6 +19,7 @@ typedef struct Builder {
     Retrace before;  // likewise
     const Turn *turn;
     const Iteration *iteration;
+    Value *const *known; // as in LoopPlan
     Vec(Value) operands, kinds, results; // of the kernel; the operands match the body's inputs
 } Builder;
 
@@ -78,14 +79,12 @@ static void add_hoisted(Builder *b) {
         Role role = turn->rows.roles[node->id];
         if (role == ROLE_BEFORE && !is_term)
             retrace_call(&b->before, node, retrace_value(&b->before, node->args));
-        if (role == ROLE_ROWS || role == ROLE_TRANSPOSED)
+        if (b->known[node->id])
+            b->all_turns.values[node->id] =
+                reshaped(t, *b->known[node->id], block_sizes(&b->all_turns, &node->type->sizes));
+        else if (role == ROLE_ROWS || role == ROLE_TRANSPOSED)
             b->all_turns.values[node->id] = block_of(&b->all_turns, node);
     }
-}
-
-static void mark(bool *marks, Value value) {
-    if (value.kind == VALUE_NODE) marks[value.node->id] = true;
-    FOR_EACH (item, value) mark(marks, *item);
 }
 
 // By node id: the products that no later turn needs, such as an input's gradient, and what follows from them.
@@ -93,9 +92,9 @@ static bool *find_sunk(Arena *arena, const Turn *turn) {
     bool *is_recurrent = NEW_ARRAY(arena, bool, turn->graph->node_count),
          *is_sunk = NEW_ARRAY(arena, bool, turn->graph->node_count);
     for (int i = 0; i < turn->carried_count; i++)
-        if (is_none(turn->carried[i].term)) mark(is_recurrent, turn->carried[i].after);
+        if (is_none(turn->carried[i].term)) mark_nodes(is_recurrent, turn->carried[i].after);
     for (const Node *node = turn->graph->last; node; node = node->previous)
-        if (is_recurrent[node->id]) mark(is_recurrent, node->args);
+        if (is_recurrent[node->id]) mark_nodes(is_recurrent, node->args);
     FOR_NODES (node, turn->graph) {
         Slots operands = {0};
         value_find_nodes(arena, &node->args, &operands);
@@ -111,18 +110,18 @@ static bool *find_sunk(Arena *arena, const Turn *turn) {
 static bool *find_stacked(Arena *arena, const Turn *turn, const bool *is_used) {
     bool *is_stacked = NEW_ARRAY(arena, bool, turn->graph->node_count), *is_sunk = find_sunk(arena, turn);
     for (int i = 0; i < turn->results.count; i++)
-        if (is_used[turn->carried_count + i]) mark(is_stacked, turn->results.items[i]);
+        if (is_used[turn->carried_count + i]) mark_nodes(is_stacked, turn->results.items[i]);
     for (int i = 0; i < turn->carried_count; i++)
-        if (is_used[i]) mark(is_stacked, turn->carried[i].term);
+        if (is_used[i]) mark_nodes(is_stacked, turn->carried[i].term);
     for (const Node *node = turn->graph->last; node; node = node->previous)
-        if (is_stacked[node->id] && is_sunk[node->id]) mark(is_stacked, node->args);
+        if (is_stacked[node->id] && is_sunk[node->id]) mark_nodes(is_stacked, node->args);
     FOR_NODES (node, turn->graph) is_stacked[node->id] &= !is_sunk[node->id] && turn->waits[node->id];
     return is_stacked;
 }
 
 // Inputs and their products enter the body as slices. What is cheaper than reading a slice stays in it.
-static bool enters_as_slice(const Turn *turn, const Node *node) {
-    return is_hoisted(turn, node) && (node->kind != NODE_CALL || is_matrix_product(node));
+static bool enters_as_slice(const Builder *b, const Node *node) {
+    return is_hoisted(b->turn, node) && (node->kind != NODE_CALL || is_matrix_product(node) || b->known[node->id]);
 }
 
 static void add_body(Builder *b, const bool *is_stacked) {
@@ -134,13 +133,13 @@ static void add_body(Builder *b, const bool *is_stacked) {
         if (is_none(carried->before) || !is_none(carried->term)) continue;
         b->body.values[carried->before.node->id] =
             add_rows(b, b->iteration->loop.carried.items[i], LOOP_CARRIED, carried->before);
-        mark(is_needed, carried->after);
+        mark_nodes(is_needed, carried->after);
     }
     for (const Node *node = turn->graph->last; node; node = node->previous)
-        if (is_needed[node->id] && !enters_as_slice(turn, node)) mark(is_needed, node->args);
+        if (is_needed[node->id] && !enters_as_slice(b, node)) mark_nodes(is_needed, node->args);
     FOR_NODES (node, turn->graph) {
         if (!is_needed[node->id] || turn->rows.roles[node->id] == ROLE_BEFORE) continue;
-        if (enters_as_slice(turn, node))
+        if (enters_as_slice(b, node))
             b->body.values[node->id] =
                 add_rows(b, b->all_turns.values[node->id], LOOP_SLICED, value_node(node));
         else if (node->kind == NODE_CALL)
@@ -275,17 +274,14 @@ static bool beats_host_call(const Turn *turn) {
     return multiply_adds < WORTH_A_HOST_CALL || (rows && rows->hint.integer > FEWEST_ROWS);
 }
 
-// `is_used` is by result. Gives None if the loop stays a host call.
-static Value compile_loop(Trace *t, const Node *node, Value args, const bool *is_used, bool is_exported) {
+static Value compile_loop(Trace *t, const LoopPlan *plan, Value args) {
     SCRATCH_ARENA(scratch);
     Iteration iteration = iteration_of(t, args.items);
-    Turn turn;
-    if (!trace_turn(scratch, t, &iteration, t->decomposes, &turn) || !(is_exported || beats_host_call(&turn)))
-        return NONE;
-    const Sym *rows = turn.rows.units;
-    int count = turn.graph->node_count;
-    Builder b = {.before = {t, NEW_ARRAY(scratch, Value, count)}, &turn, &iteration};
-    b.body = (Block){&turn.rows,
+    const Turn *turn = &plan->turn;
+    const Sym *rows = turn->rows.units;
+    int count = turn->graph->node_count;
+    Builder b = {.before = {t, NEW_ARRAY(scratch, Value, count)}, turn, &iteration, plan->known};
+    b.body = (Block){&turn->rows,
                      trace_create(t->context, graph_create(t->arena, t->symbols)),
                      sym_int(t->symbols, rows ? rows_of_a_block(rows) : 1),
                      NEW_ARRAY(scratch, Value, count),
@@ -293,46 +289,76 @@ static Value compile_loop(Trace *t, const Node *node, Value args, const bool *is
                      import_into_body};
     b.body.t->decomposes = t->decomposes;
     if (rows)
-        b.all_turns = (Block){&turn.rows,
+        b.all_turns = (Block){&turn->rows,
                               t,
                               sym_mul(iteration.length, rows),
                               NEW_ARRAY(scratch, Value, count),
                               &b.before,
                               repeat_for_all_turns};
-    Value results = (rows ? in_blocks : as_one_row)(&b, is_used);
-    trace_follow(t, node);
-    for (int i = 0; i < results.count; i++) {
-        const Type *type = node->type->items[i];
+    Value results = (rows ? in_blocks : as_one_row)(&b, plan->is_used.items);
+    const Type *tuple = plan->node->type;
+    for (int i = 0; i < plan->kept.count; i++) *plan->kept.items[i] = results.items[tuple->count + i];
+    trace_follow(t, plan->node);
+    for (int i = 0; i < tuple->count; i++) {
+        const Type *type = tuple->items[i];
         if (!is_none(results.items[i]))
             results.items[i] =
                 Call("stepjit.copy", reshaped(t, results.items[i], type->sizes), type->strides);
     }
-    return results;
+    return part_of(results, 0, tuple->count);
+}
+
+static bool is_loop(const Node *node) {
+    return calls(value_node((Node *)node), "stepjit.iterate.default");
+}
+
+// NULL if the loop stays a host call.
+static LoopPlan *plan_loop(Arena *arena, Trace *t, const Node *node, bool is_exported) {
+    ERROR_PLACE(node->site, node->subject);
+    LoopPlan *plan = NEW(arena, LoopPlan, node, iteration_of(t, node->args.items));
+    if (!trace_turn(arena, t, &plan->iteration, t->decomposes, &plan->turn) ||
+        !(is_exported || beats_host_call(&plan->turn)))
+        return NULL;
+    for (int i = 0; i < node->type->count; i++) PUSH(arena, plan->is_used, false);
+    plan->known = NEW_ARRAY(arena, Value *, plan->turn.graph->node_count);
+    return plan;
+}
+
+// By node id.
+static LoopPlan **plan_loops(Arena *arena, Trace *t, const Graph *graph, bool is_exported) {
+    LoopPlan **plans = NEW_ARRAY(arena, LoopPlan *, graph->node_count);
+    Vec(LoopPlan *) all = {0};
+    FOR_NODES (node, graph) {
+        if (is_loop(node)) plans[node->id] = plan_loop(arena, t, node, is_exported);
+        if (plans[node->id]) PUSH(arena, all, plans[node->id]);
+        LoopPlan *owner = is_item(node) ? plans[node->args.items[0].node->id] : NULL;
+        if (owner) owner->is_used.items[node->args.items[1].number.integer] = true;
+    }
+    for (int later = 0; later < all.count; later++)
+        for (int earlier = 0; earlier < later; earlier++)
+            reuse_stacks(arena, t, all.items[earlier], all.items[later]);
+    return plans;
 }
 
 Graph *compile_loops(sj_context *context, Graph *graph, bool is_exported, OpFilter *decomposes) {
     SCRATCH_ARENA(scratch);
-    bool **uses = NEW_ARRAY(scratch, bool *, graph->node_count), has_work = false; // of each loop's results
-    FOR_NODES (node, graph) {
-        if (calls(value_node(node), "stepjit.iterate.default"))
-            uses[node->id] = NEW_ARRAY(scratch, bool, node->type->count + 1);
-        bool *own = is_item(node) ? uses[node->args.items[0].node->id] : NULL;
-        if (own) own[node->args.items[1].number.integer] = true;
-        has_work |= uses[node->id] != NULL;
-    }
+    bool has_work = false;
+    FOR_NODES (node, graph) has_work |= is_loop(node);
     if (!has_work) return graph;
 
     Retrace retrace = retrace_begin(context, graph);
     Trace *t = retrace.t;
     t->decomposes = decomposes;
+    LoopPlan **plans = plan_loops(scratch, t, graph, is_exported);
     FOR_NODES (node, graph) {
         if (node->kind != NODE_CALL) continue;
         Value args = retrace_value(&retrace, node->args);
         ERROR_PLACE(node->site, node->subject);
         trace_follow(t, node);
-        if (uses[node->id])
-            retrace.values[node->id] = compile_loop(t, node, args, uses[node->id], is_exported);
-        if (is_none(retrace.values[node->id])) retrace_call(&retrace, node, args);
+        if (plans[node->id])
+            retrace.values[node->id] = compile_loop(t, plans[node->id], args);
+        else
+            retrace_call(&retrace, node, args);
     }
     trace_finish(t, retrace_value(&retrace, graph_result(graph)));
     eliminate_common_subexpressions(t->graph);

@@ -17,9 +17,14 @@ static Value own_input(Value old, void *graph) {
     return old.kind == VALUE_NODE ? value_node(((Graph *)graph)->inputs.items[old.node->input].node) : old;
 }
 
-static Value uncopied(Value x) {
+Value uncopied(Value x) {
     while (is_tensor(x) && x.node->op && x.node->op->traits & OP_COPY) x = x.node->args.items[0];
     return x;
+}
+
+void mark_nodes(bool *marks, Value value) {
+    if (value.kind == VALUE_NODE) marks[value.node->id] = true;
+    FOR_EACH (item, value) mark_nodes(marks, *item);
 }
 
 static int count_uses(const Graph *graph, const Node *used) {
@@ -109,6 +114,17 @@ static bool follow_rows(Turn *turn, int sequence_count) {
     return true;
 }
 
+// The inputs, but for the slices of a constant, such as the gradient of a stack that nothing has used.
+static Value with_constants(Trace *t, Loop loop, Value inputs) {
+    Value operands = Joined(inputs), *slice = operands.items + loop.carried.count;
+    for (int i = 0; i < loop.sequences.count; i++) {
+        Value whole = uncopied(loop.sequences.items[i]);
+        if (calls(whole, "stepjit.full.default") && is_static_number(whole.node->args.items[0]))
+            slice[i] = Expand(Full((Dims){0}, whole.node->args.items[0], dtype_of(whole)), sizes_of(slice[i]));
+    }
+    return operands;
+}
+
 bool trace_turn(Arena *arena, Trace *outer, const Iteration *iteration, OpFilter *decomposes, Turn *turn) {
     Loop loop = iteration->loop;
     Trace *t = trace_create(outer->context, graph_create(outer->arena, outer->symbols));
@@ -120,7 +136,7 @@ bool trace_turn(Arena *arena, Trace *outer, const Iteration *iteration, OpFilter
             placeholder_for(t, inputs.items[i], i >= carried && i < carried + loop.sequences.count);
     int input_count = t->graph->inputs.count;
     t->graph->signature = inputs;
-    trace_finish(t, as_tuple(t, inline_graph(t, loop.body, inputs)));
+    trace_finish(t, as_tuple(t, inline_graph(t, loop.body, with_constants(t, loop, inputs))));
     if (t->traits_met & UNFIT_FOR_A_KERNEL || t->graph->inputs.count > input_count) return false;
 
     Graph *graph = forward_stores(t->context, functionalize(t->context, t->graph));
@@ -133,7 +149,7 @@ bool trace_turn(Arena *arena, Trace *outer, const Iteration *iteration, OpFilter
         *result = uncopied(*result);
     }
     inputs = value_map(t->arena, inputs, own_input, graph);
-    FOR_EACH (slice, part_of(inputs, carried, loop.sequences.count))
+    for (Value *slice = inputs.items + carried; slice < inputs.items + carried + loop.sequences.count; slice++)
         if (!is_none(*slice) && !count_uses(graph, slice->node)) *slice = NONE;
     *turn = (Turn){graph,
                    inputs,

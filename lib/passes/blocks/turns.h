@@ -22,3 +22,21 @@ typedef struct Turn {
 
 // False if the body calls the host, can fail or has constants of its own.
 bool trace_turn(Arena *arena, Trace *outer, const Iteration *iteration, OpFilter *decomposes, Turn *turn);
+// What a value is a copy of, or else itself.
+Value uncopied(Value x);
+// Sets the marks of the nodes in a value, by id.
+void mark_nodes(bool *marks, Value value);
+
+// A loop that is to become a kernel.
+typedef struct LoopPlan {
+    const Node *node;
+    Iteration iteration; // in the node's graph
+    Turn turn;
+    Vec(bool) is_used; // by result
+    Vec(Value *) kept; // where the stacks go that later loops have asked for; they follow its own results
+    Value **known;     // by the turn's node ids: its rows for all turns, if an earlier loop keeps them
+} LoopPlan;
+
+// reuse.c
+
+void reuse_stacks(Arena *arena, Trace *t, LoopPlan *earlier, LoopPlan *later);
