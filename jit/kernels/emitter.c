@@ -50,8 +50,10 @@ Ref emit_sym(Emitter *e, const Sym *sym) {
 static Ref start_of(Emitter *e, const Buffer *buffer) {
     Generator *g = e->generator;
     if (buffer->kind == BUFFER_SHARED) return emit_base(e, &g->loop->inputs.items[buffer->index].access);
-    if (buffer->kind == BUFFER_IN_TURN)
-        return ssa_at(e->scratch, g->plan->local_bytes + (int64_t)buffer->index * CACHE_LINE, I8);
+    if (buffer->kind == BUFFER_IN_TURN || buffer->kind == BUFFER_OF_TURN) {
+        Ref line = ssa_at(e->scratch, g->plan->local_bytes + (int64_t)buffer->index * CACHE_LINE, I8);
+        return buffer->kind == BUFFER_IN_TURN ? line : ssa_read(scalar_of(PTR), line, NULL);
+    }
     if (buffer->kind != BUFFER_LOCAL)
         return ssa_read(scalar_of(PTR), emit_slot(e, slot_of_buffer(g, buffer)), NULL);
     const Use *use = e->kernel->uses.items;

@@ -3,11 +3,12 @@
 //     for each block of rows
 //         copy its rows of what is carried or fixed into the scratch
 //         for each turn
-//             copy in its rows of each slice, call the kernels, and copy out its rows of each stack
+//             point the body at its rows of each slice and each stack, and call the kernels
 //         copy out what is carried
 //
-// So the body's code has constant sizes, whatever the batch and the length are. The rows that a last block
-// lacks start from zeros, and are never copied out.
+// So the body's code has constant sizes, whatever the batch and the length are. What is carried goes back
+// and forth between two rooms in the scratch. A last block that lacks rows has its slices copied into rooms
+// there too, and its stacks out of them. The missing rows start from zeros.
 #include "jit/kernels/elements.h"
 #include "jit/kernels/routines.h"
 #include "lib/ops/control/control.h"
@@ -50,18 +51,28 @@ typedef struct Cursor {
     Ref first, count; // of the block's rows
 } Cursor;
 
-static Ref in_scratch(Emitter *e, const Buffer *buffer) {
-    return emit_base(e, &(Access){(Buffer *)buffer, sym_int(buffer->count->table, 0)});
+static Ref address_cell(Emitter *e, const Buffer *buffer) {
+    return ssa_at(e->scratch, e->generator->plan->local_bytes + (int64_t)buffer->index * CACHE_LINE, I8);
 }
 
-// Copies the block's rows of a turn between a buffer of the body and an operand or a result of the loop.
-static void move_rows(const Cursor *at, const Buffer *buffer, const MemRef *whole, Ref turn, bool is_inward) {
-    Emitter *e = at->e;
+static Ref room_of(Emitter *e, const Buffer *buffer) {
+    return ssa_at(address_cell(e, buffer), CACHE_LINE, I8);
+}
+
+static void point(Emitter *e, const Buffer *buffer, Ref address) {
+    ssa_store(address, address_cell(e, buffer), NULL);
+}
+
+// The block's rows of a turn, in the operand or the result of the loop that a buffer of the body stands for.
+static Ref rows_in(const Cursor *at, const Buffer *buffer, const MemRef *whole, Ref turn) {
     const LoopBody *body = at->loop->body;
-    int64_t width = buffer->count->hint.integer / body->block;
-    Ref row = ssa_add(ssa_mul(turn, emit_sym(e, body->rows)), at->first), own = in_scratch(e, buffer);
-    Ref outer = ssa_at(emit_base(e, &whole->access), ssa_mul(row, width), memory_element(buffer->dtype));
-    emit_copy(e, buffer, is_inward ? own : outer, is_inward ? outer : own, ssa_mul(at->count, width));
+    Ref row = ssa_add(ssa_mul(turn, emit_sym(at->e, body->rows)), at->first);
+    return ssa_at(emit_base(at->e, &whole->access), ssa_mul(row, buffer->count->hint.integer / body->block),
+                  memory_element(buffer->dtype));
+}
+
+static void copy_rows(const Cursor *at, const Buffer *like, Ref to, Ref from) {
+    emit_copy(at->e, like, to, from, ssa_mul(at->count, like->count->hint.integer / at->loop->body->block));
 }
 
 static void call_kernels(Emitter *e, const LoopBody *body) {
@@ -83,22 +94,56 @@ static LoopOperand kind_of(const LoopBody *body, int input) {
     return (LoopOperand)body->kinds.items[input].number.integer;
 }
 
-static void emit_turn(const Cursor *at, Ref turn) {
+// Where a carried value is after so many turns.
+static Ref carried_after(Emitter *e, const Buffer *input, const Buffer *output, Ref done) {
+    int64_t distance = (int64_t)(output->index - input->index) * CACHE_LINE;
+    return ssa_at(room_of(e, input), ssa_mul(ssa_and(done, 1), distance), I8);
+}
+
+static void emit_turn(const Cursor *at, Ref done, Ref turn) {
     Emitter *e = at->e;
     const Statement *loop = at->loop;
     const LoopBody *body = loop->body;
-    for (int i = 0; i < body->kinds.count; i++)
-        if (kind_of(body, i) == LOOP_SLICED)
-            move_rows(at, body->inputs[i], &loop->inputs.items[i], turn, true);
+    int carried = 0;
+    for (int i = 0; i < body->kinds.count; i++) {
+        if (kind_of(body, i) != LOOP_CARRIED) continue;
+        const Buffer *input = body->inputs[i], *output = body->outputs[carried++];
+        point(e, input, carried_after(e, input, output, done));
+        point(e, output, carried_after(e, input, output, ssa_add(done, 1)));
+    }
+    SSA_IF (ssa_eq(at->count, body->block)) {
+        for (int i = 0; i < body->kinds.count; i++)
+            if (kind_of(body, i) == LOOP_SLICED)
+                point(e, body->inputs[i], rows_in(at, body->inputs[i], &loop->inputs.items[i], turn));
+        for (int i = carried; i < loop->outputs.count; i++)
+            point(e, body->outputs[i], rows_in(at, body->outputs[i], &loop->outputs.items[i], turn));
+    }
+    SSA_IF (ssa_lt(at->count, body->block))
+        for (int i = 0; i < body->kinds.count; i++)
+            if (kind_of(body, i) == LOOP_SLICED)
+                copy_rows(at, body->inputs[i], room_of(e, body->inputs[i]),
+                          rows_in(at, body->inputs[i], &loop->inputs.items[i], turn));
     call_kernels(e, body);
-    int output = 0;
-    for (int i = 0; i < body->kinds.count; i++)
-        if (kind_of(body, i) == LOOP_CARRIED)
-            emit_copy(e, body->inputs[i], in_scratch(e, body->inputs[i]),
-                      in_scratch(e, body->outputs[output++]),
-                      ssa_index(e->f, body->inputs[i]->count->hint.integer));
-    for (; output < loop->outputs.count; output++)
-        move_rows(at, body->outputs[output], &loop->outputs.items[output], turn, false);
+    SSA_IF (ssa_lt(at->count, body->block))
+        for (int i = carried; i < loop->outputs.count; i++)
+            copy_rows(at, body->outputs[i], rows_in(at, body->outputs[i], &loop->outputs.items[i], turn),
+                      room_of(e, body->outputs[i]));
+}
+
+static void start_block(const Cursor *at) {
+    Emitter *e = at->e;
+    const LoopBody *body = at->loop->body;
+    for (int i = 0; i < at->loop->outputs.count; i++) point(e, body->outputs[i], room_of(e, body->outputs[i]));
+    for (int i = 0; i < body->kinds.count; i++) {
+        if (kind_of(body, i) == LOOP_SHARED) continue;
+        const Buffer *input = body->inputs[i];
+        Ref room = room_of(e, input);
+        point(e, input, room);
+        SSA_IF (ssa_lt(at->count, body->block))
+            emit_copy(e, input, room, NULL, ssa_index(e->f, input->count->hint.integer));
+        if (kind_of(body, i) != LOOP_SLICED)
+            copy_rows(at, input, room, rows_in(at, input, &at->loop->inputs.items[i], ssa_index(e->f, 0)));
+    }
 }
 
 static void generate_loop(Emitter *e) {
@@ -111,18 +156,16 @@ static void generate_loop(Emitter *e) {
     Ref zero = ssa_index(e->f, 0), length = emit_sym(e, body->length);
     SSA_FOR (first, ssa_mul(e->begin, body->block), ssa_mul(e->end, body->block), body->block) {
         Cursor at = {e, loop, first, ssa_min(ssa_sub(emit_sym(e, body->rows), first), body->block)};
-        for (int i = 0; i < body->kinds.count; i++) {
-            const Buffer *input = body->inputs[i];
-            if (kind_of(body, i) == LOOP_SHARED) continue;
-            SSA_IF (ssa_lt(at.count, body->block))
-                emit_copy(e, input, in_scratch(e, input), NULL, ssa_index(e->f, input->count->hint.integer));
-            if (kind_of(body, i) != LOOP_SLICED) move_rows(&at, input, &loop->inputs.items[i], zero, true);
-        }
+        start_block(&at);
         SSA_FOR (done, zero, length, 1)
-            emit_turn(&at, body->is_reversed ? ssa_sub(ssa_sub(length, 1), done) : done);
-        for (int i = 0, output = 0; i < body->kinds.count; i++)
-            if (kind_of(body, i) == LOOP_CARRIED)
-                move_rows(&at, body->inputs[i], &loop->outputs.items[output++], zero, false);
+            emit_turn(&at, done, body->is_reversed ? ssa_sub(ssa_sub(length, 1), done) : done);
+        for (int i = 0, output = 0; i < body->kinds.count; i++) {
+            if (kind_of(body, i) != LOOP_CARRIED) continue;
+            const Buffer *input = body->inputs[i];
+            copy_rows(&at, input, rows_in(&at, input, &loop->outputs.items[output], zero),
+                      carried_after(e, input, body->outputs[output], length));
+            output++;
+        }
     }
     g->loop = NULL;
 }

@@ -14,6 +14,7 @@ typedef struct Buffer {
         BUFFER_LOCAL,
         BUFFER_SHARED,  // of a loop's body: it stands for the loop's input of that index
         BUFFER_IN_TURN, // of a loop's body: it starts that many cache lines into the loop's scratch
+        BUFFER_OF_TURN, // likewise, but that line holds its address in this turn, and its own room follows
     } kind;
     int id;
     int index; // among the graph's inputs, or the plan's outputs, regions or locals; -1 if it needs no memory

@@ -88,6 +88,8 @@ class Step(_native.Dispatcher, Generic[P, R]):
             lines.append(
                 f"fragment {number}{place}: operators {len(tape.operations)}, dynamic quantities {len(program.groups)}"
             )
+            if loops := program.rolled_loops():
+                lines[-1] += f", loops rolled {loops}"
             if profile:
                 lines += ["  profile:", *(f"    {line}" for line in program.function.profile(False).splitlines())]
         if trace is not None:

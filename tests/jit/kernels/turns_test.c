@@ -95,6 +95,38 @@ Test(turns, only_the_state_s_product_is_left_in_the_body) {
     }
 }
 
+// Outside the loops: the inputs' product, the inputs' gradient, and the weight's two gradients.
+Test(turns, the_gradient_computes_no_product_of_the_forward_loop_again) {
+    planned_kind = PLAIN;
+    int products = 0;
+    const Plan *plan = plan_of(planned_step, INPUTS(200, 24, 8));
+    FOR_EACH (statement, plan->statements)
+        products += (*statement)->routine == &product_routine;
+    cr_assert_eq(products, 4);
+}
+
+// It changes the halves of its sums in place, as PyTorch's cells do with their gates.
+TRACED(halving_cell) {
+    sj_value sums = sj_add(sj_matmul(args[0], *(const sj_value *)user), args[1]);
+    sj_value left = sj_op("aten.slice.Tensor", sums, 1, 0, 4), right = sj_op("aten.slice.Tensor", sums, 1, 4, 8);
+    sj_op("aten.mul_.Tensor", sums, 0.5);
+    sj_op("aten.sigmoid_", left);
+    return sj_tuple(sj_tanh(sums), sj_mul(left, right));
+}
+
+TRACED(halving) {
+    return sj_scan(halving_cell, (void *)&args[2], args[0], args[1]);
+}
+
+Test(turns, writes_through_views_keep_the_rows_apart) {
+    int in_blocks = 0;
+    const Plan *plan = plan_of(halving, INPUTS(70, 24, 8));
+    FOR_EACH (statement, plan->statements)
+        in_blocks += (*statement)->body && sym_is((*statement)->body->rows, 24);
+    cr_assert_eq(in_blocks, 1);
+    assert_matches_reference(test_function(halving, NULL, NULL, 2, false), INPUTS(70, 19, 8), 1e-10);
+}
+
 Test(turns, give_the_results_of_the_reference) {
     for (Kind kind = PLAIN; kind < KINDS; kind++) {
         assert_matches_reference(test_function(step, &kind, NULL, 3, false), INPUTS(66, 19, 5), 1e-10);

@@ -64,6 +64,11 @@ class Program:
     passed: list[list[Quantity]]  # the groups that are arguments of their own, as no input has them for a size
     fallbacks: list[Fallback] = field(default_factory=list)  # which its compiled code calls
 
+    def rolled_loops(self) -> int:
+        if not isinstance(self.function, RolledFunction) or self.function.binding.family.obstacle:
+            return 0
+        return sum(operation.name == SCAN for operation in self.function.binding.tape.operations)
+
 
 @dataclass(eq=False)
 class Family:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._dispatcher import Bare
 from .._tape import Layout, Number, Operation, Slot, Tape
 from .flow import Flow, Literal, Operand, Step, Unrollable
 from .loop import Loop, Place
@@ -121,9 +122,9 @@ class _Writer:
 
     def numbers(self, values: list[Number]) -> Slot:
         dtype = {bool: torch.bool, int: torch.int64, float: torch.float64}[type(values[0])]
-        tensor = torch.tensor(values, dtype=dtype, device="cpu")
-        self.sources.append(tensor)
-        return self.tape.input(Layout.of(tensor))
+        with Bare():
+            self.sources.append(torch.tensor(values, dtype=dtype, device="cpu"))
+        return self.tape.input(Layout(dtype, torch.Size([len(values)]), (1,)))
 
     def descends(self, roots: list[Slot]) -> bool:
         middle = roots[len(roots) // 2 - 1 :][:2]
