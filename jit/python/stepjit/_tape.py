@@ -4,6 +4,7 @@ Every tensor and every number has a slot. Even literals do, so two tapes that di
 equal lists of operations, and can share compiled code. A slot that owns its storage is a *root*; all others are views.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,10 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, tensor: torch.Tensor) -> "Layout":
         return cls(tensor.dtype, tensor.size(), tensor.stride())
+
+    @classmethod
+    def contiguous(cls, dtype: torch.dtype, sizes: Sequence[int]) -> "Layout":
+        return cls(dtype, sizes, tuple([math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))]))
 
     def allocate(self) -> torch.Tensor:
         return torch.empty_strided(self.sizes, self.strides, dtype=self.dtype, device="cpu")

@@ -7,7 +7,6 @@ through it at once, which gives the body of the gradient's scan. A cond computes
 import contextlib
 import copy
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -127,8 +126,7 @@ class _Turn(NamedTuple):
             queue.site, operands, made = self.site, queue.encode((carried, sequences)), []
             for position, (dtype, own) in enumerate(self.likes):
                 sizes = own if position < len(carried) else (sequences[0].shape[0], *own)
-                strides = tuple([math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))])
-                made.append(queue.add_result(Layout(dtype, sizes, strides)))
+                made.append(queue.add_result(Layout.contiguous(dtype, sizes)))
             operation = scan_operation(self.tape, *operands, [slot for _, slot in made], self.is_reversed)
             queue.enqueue(operation, queue.roots_read(operation.operands()))
         return [tensor for tensor, _ in made]

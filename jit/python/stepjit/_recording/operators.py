@@ -57,6 +57,7 @@ class Operator:
     depends_on_data: bool  # whether the sizes of its results may, or results that are no tensors
     reads_only_layout: bool
     checks_values: bool  # such as indices; a backward pass meets none that the forward pass has not
+    takes_indices: bool  # as those do, and their gradients
     divides: bool
     expansion: Callable[..., Any] | None  # what PyTorch itself replaces it with, above the dispatcher's modes
 
@@ -113,6 +114,7 @@ def operator_of(overload: _torch.OpOverload) -> Operator:
         or short_name in _SIZED_BY_DATA,
         reads_only_layout=short_name.endswith("_like") or short_name.startswith("new_"),
         checks_values=bool(_CHECKING.search(short_name)) and "backward" not in short_name,
+        takes_indices=bool(_CHECKING.search(short_name)),
         divides=bool(_DIVIDING.search(short_name)),
         expansion=functools.partial(_torch.op_dk(overload), key) if key else None,
     )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .._tape import Tape
 from .flow import Unrollable
 from .runs import Run, computations, find_runs, outline
-from .slices import stack_slices
+from .sums import join_sparse_sums
 from .writer import Rolled, roll
 
 _MOST_UNROLLED_TURNS = 128  # of a few dozen operators each, which take seconds to compile
@@ -44,7 +44,7 @@ class Lengths:
 
     def roll(self, tape: Tape, groups: Mapping[Any, int]) -> list[Rolled]:
         """Gives nothing, or the tape rolled. An earlier one may come ahead of it, to show what varies with a length."""
-        tape = stack_slices(tape, groups)
+        tape = join_sparse_sums(tape, groups)
         indices = computations(tape)
         survey = _Survey(tape, indices, find_runs(tape, indices), groups)
         if not survey.runs or tape.complex_slots():

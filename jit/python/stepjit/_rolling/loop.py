@@ -39,14 +39,18 @@ class Loop:
         self.changed = {
             root: self.body.copy(self._carry(root, root), self.flow.tape.layouts[root]) for root in turns.changed
         }
-        for place, rules in enumerate(turns.rules):
+        for place in turns.places:
             operation, index, _ = self.flow.steps[turns.start + place]
             sheet.site = self.flow.tape.sites[index]
-            operands = [self._operand(rule, place, which) for which, rule in enumerate(rules)]
+            operands = [self._operand(rule, place, which) for which, rule in enumerate(turns.rules[place])]
             for number, slot in enumerate(self.body.compute(operation, operands).values()):
                 self.made[place, number] = slot
         if not self.sequences:  # the library counts the turns by a sequence
             self.sequences[None] = outside.scope.call("aten.arange.default", sheet.tape.literal(turns.count)), self._new()
+
+    def makes(self, root: Slot) -> bool:
+        turn, place = divmod(self.flow.made_at(root) - self.turns.start, self.turns.period)
+        return 0 <= turn < self.turns.count and (place, 0) in self.made
 
     def locate(self, root: Slot) -> tuple[Place, int]:
         """Where in a turn one of its roots is made, and in which row."""
@@ -88,8 +92,8 @@ class Loop:
     def _mostly_descends(self) -> bool:
         """Then going through the rows backwards saves flipping the sequences."""
         votes = 0
-        for place, rules in enumerate(self.turns.rules):
-            for which, rule in enumerate(rules):
+        for place in self.turns.places:
+            for which, rule in enumerate(self.turns.rules[place]):
                 if isinstance(rule, Sliced):
                     votes += 1 if rule.stride < 0 else -1
                 elif isinstance(rule, Listed):

@@ -5,7 +5,7 @@ ends often break one, as when a sum has no first term yet. They stay outside the
 """
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .._tape import Slot
@@ -50,6 +50,7 @@ class Turns(NamedTuple):
     period: int
     count: int  # type: ignore[assignment]
     rules: list[list[Rule]]  # for each step of a turn, and each of its operands
+    places: Sequence[int]  # the steps of a turn that it does, as it may be one part of a loop
     changed: list[Slot]  # the roots from before the loop that it writes to
 
     @property
@@ -95,7 +96,7 @@ class _Proof:
         phase, count = (start - self.middle) % period, (high - start) // period
         if count < max(_FEWEST_ROLLED, run.turns - _MOST_PEELED):
             raise Unrollable
-        turns = Turns(start, period, count, self.rules[phase:] + self.rules[:phase], [])
+        turns = Turns(start, period, count, self.rules[phase:] + self.rules[:phase], range(period), [])
         self._check_writes(turns)
         self._check_reads(turns)
         return turns

@@ -5,7 +5,6 @@ stack. One input from each turn, or one output, becomes a single input, which th
 """
 
 import itertools
-import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ import torch
 
 from .._dispatcher import Bare
 from .._tape import Layout, Number, Operation, Slot, Tape
+from .fission import split
 from .flow import Flow, Literal, Operand, Step, Unrollable
 from .loop import Loop, Place
 from .runs import Run
@@ -52,7 +52,8 @@ def roll(tape: Tape, indices: Sequence[int], runs: list[Run], groups: Mapping[An
     for turns in [find_turns(flow, run) for run in runs]:
         for step in flow.steps[position : turns.start]:
             writer.add_step(step)
-        writer.add_loop(Loop(writer.sheet, writer, turns))
+        for part in split(flow, turns):
+            writer.add_loop(Loop(writer.sheet, writer, part))
         position = turns.end
     for step in flow.steps[position:]:
         writer.add_step(step)
@@ -146,9 +147,8 @@ class _Writer:
             if not stacked.is_output and not self.flow.last_writes.keys().isdisjoint(stacked.slots):
                 raise Unrollable
             like = self.layouts[stacked.slots[0]]
-            sizes = torch.Size((len(stacked.slots), *like.sizes))
-            strides = tuple([math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))])
-            self.slots[stacked] = self._input(stacked, Layout(like.dtype, sizes, strides), stacked.slots[0], 1)
+            layout = Layout.contiguous(like.dtype, torch.Size((len(stacked.slots), *like.sizes)))
+            self.slots[stacked] = self._input(stacked, layout, stacked.slots[0], 1)
         return self.slots[stacked]
 
     # Values of turns
@@ -167,8 +167,7 @@ class _Writer:
         self.scope.append(Operation("aten.copy_.default", (target, value), (), None, (target,)))
 
     def _loop_of(self, root: Slot) -> Loop | None:
-        position = self.flow.made_at(root)
-        return next((it for it in self.loops.values() if it.turns.start <= position < it.turns.end), None)
+        return next((it for it in self.loops.values() if it.makes(root)), None)
 
     def _row_of(self, read: Operand) -> tuple[Hashable, int] | None:
         """Its stack and its row there. A root that is written after its loop is in none."""
