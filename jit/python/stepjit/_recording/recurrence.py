@@ -97,6 +97,8 @@ for _name, _kernels in {
 class Recurrence(torch.autograd.Function):
     """Takes the operator's arguments, and gives the last state and the outputs."""
 
+    is_trusted = True  # by the watch
+
     @staticmethod
     def forward(context: Any, cell: str, *arguments: Any) -> tuple[Tensor, ...]:
         *results, gates, hs, cs = torch.ops.stepjit.recurrence.default(cell, *arguments)

@@ -189,7 +189,11 @@ class Watch:
 def _is_of_own_node(frame: FrameType) -> bool:
     """Whether autograd has called the gradient of one of stepjit's operators."""
     node = _native.variable(frame, 0) if frame.f_code.co_argcount else None
-    return is_a(node, BackwardCFunction) and is_own_file(_torch.forward_class(node).backward.__code__.co_filename)
+    return is_a(node, BackwardCFunction) and _is_trusted_function(_torch.forward_class(node))
+
+
+def _is_trusted_function(kind: type) -> bool:
+    return kind.__module__.startswith("stepjit.") and hasattr(kind, "is_trusted")
 
 
 def _is_of_library(frame: FrameType) -> bool:
