@@ -133,7 +133,8 @@ static void emit_turn(const Cursor *at, Ref done, Ref turn) {
 static void start_block(const Cursor *at) {
     Emitter *e = at->e;
     const LoopBody *body = at->loop->body;
-    for (int i = 0; i < at->loop->outputs.count; i++) point(e, body->outputs[i], room_of(e, body->outputs[i]));
+    for (int i = 0; i < at->loop->outputs.count; i++)
+        point(e, body->outputs[i], room_of(e, body->outputs[i]));
     for (int i = 0; i < body->kinds.count; i++) {
         if (kind_of(body, i) == LOOP_SHARED) continue;
         const Buffer *input = body->inputs[i];

@@ -55,7 +55,8 @@ static void arrange(Plan *plan, LoopBody *body) {
         buffer->kind = buffer->kind == BUFFER_TEMPORARY ? BUFFER_IN_TURN : BUFFER_OF_TURN;
         buffer->index = (int)(body->bytes / CACHE_LINE);
         int64_t bytes = buffer->count->hint.integer * (int64_t)sj_dtype_size(buffer->dtype);
-        body->bytes += (round_up(bytes, CACHE_LINE) + (buffer->kind == BUFFER_OF_TURN) * CACHE_LINE) | CACHE_LINE;
+        body->bytes +=
+            (round_up(bytes, CACHE_LINE) + (buffer->kind == BUFFER_OF_TURN) * CACHE_LINE) | CACHE_LINE;
     }
 }
 

@@ -19,7 +19,7 @@ typedef struct Builder {
     Retrace before;  // likewise
     const Turn *turn;
     const Iteration *iteration;
-    Value *const *known; // as in LoopPlan
+    Value *const *known;                 // as in LoopPlan
     Vec(Value) operands, kinds, results; // of the kernel; the operands match the body's inputs
 } Builder;
 
@@ -121,7 +121,8 @@ static bool *find_stacked(Arena *arena, const Turn *turn, const bool *is_used) {
 
 // Inputs and their products enter the body as slices. What is cheaper than reading a slice stays in it.
 static bool enters_as_slice(const Builder *b, const Node *node) {
-    return is_hoisted(b->turn, node) && (node->kind != NODE_CALL || is_matrix_product(node) || b->known[node->id]);
+    return is_hoisted(b->turn, node) &&
+           (node->kind != NODE_CALL || is_matrix_product(node) || b->known[node->id]);
 }
 
 static void add_body(Builder *b, const bool *is_stacked) {

@@ -68,7 +68,8 @@ static void match_calls(const Matching *m) {
     FOR_NODES (ours, m->later->turn.graph) {
         if (ours->kind != NODE_CALL) continue;
         FOR_NODES (theirs, m->earlier->turn.graph)
-            if (theirs->op == ours->op && are_equal(m, ours->args, theirs->args)) m->equals[ours->id] = theirs;
+            if (theirs->op == ours->op && are_equal(m, ours->args, theirs->args))
+                m->equals[ours->id] = theirs;
     }
 }
 

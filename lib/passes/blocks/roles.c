@@ -98,7 +98,7 @@ bool keeps_rows(const Rows *rows, const Node *node, const Slots *operands) {
         calls(value, "stepjit.scatter.default") || calls(value, "stepjit.concatenate.default"))
         return as_dim(node->args.items[1], node->type->sizes.rank) >= leading;
     if (calls(value, "stepjit.product.default")) return leading <= node->type->sizes.rank - 2;
-    if (calls(value, "stepjit.overwrite.default")) 
+    if (calls(value, "stepjit.overwrite.default"))
         return leading == 1 && stays_within_rows(node, sizes_of(node->args.items[1]));
     if (calls(value, "stepjit.window.default"))
         return leading == 1 && sym_is(type_of(node->args.items[0])->offset, 0) &&

@@ -120,7 +120,8 @@ static Value with_constants(Trace *t, Loop loop, Value inputs) {
     for (int i = 0; i < loop.sequences.count; i++) {
         Value whole = uncopied(loop.sequences.items[i]);
         if (calls(whole, "stepjit.full.default") && is_static_number(whole.node->args.items[0]))
-            slice[i] = Expand(Full((Dims){0}, whole.node->args.items[0], dtype_of(whole)), sizes_of(slice[i]));
+            slice[i] =
+                Expand(Full((Dims){0}, whole.node->args.items[0], dtype_of(whole)), sizes_of(slice[i]));
     }
     return operands;
 }
@@ -149,7 +150,8 @@ bool trace_turn(Arena *arena, Trace *outer, const Iteration *iteration, OpFilter
         *result = uncopied(*result);
     }
     inputs = value_map(t->arena, inputs, own_input, graph);
-    for (Value *slice = inputs.items + carried; slice < inputs.items + carried + loop.sequences.count; slice++)
+    for (Value *slice = inputs.items + carried; slice < inputs.items + carried + loop.sequences.count;
+         slice++)
         if (!is_none(*slice) && !count_uses(graph, slice->node)) *slice = NONE;
     *turn = (Turn){graph,
                    inputs,

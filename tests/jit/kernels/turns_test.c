@@ -100,15 +100,15 @@ Test(turns, the_gradient_computes_no_product_of_the_forward_loop_again) {
     planned_kind = PLAIN;
     int products = 0;
     const Plan *plan = plan_of(planned_step, INPUTS(200, 24, 8));
-    FOR_EACH (statement, plan->statements)
-        products += (*statement)->routine == &product_routine;
+    FOR_EACH (statement, plan->statements) products += (*statement)->routine == &product_routine;
     cr_assert_eq(products, 4);
 }
 
 // It changes the halves of its sums in place, as PyTorch's cells do with their gates.
 TRACED(halving_cell) {
     sj_value sums = sj_add(sj_matmul(args[0], *(const sj_value *)user), args[1]);
-    sj_value left = sj_op("aten.slice.Tensor", sums, 1, 0, 4), right = sj_op("aten.slice.Tensor", sums, 1, 4, 8);
+    sj_value left = sj_op("aten.slice.Tensor", sums, 1, 0, 4),
+             right = sj_op("aten.slice.Tensor", sums, 1, 4, 8);
     sj_op("aten.mul_.Tensor", sums, 0.5);
     sj_op("aten.sigmoid_", left);
     return sj_tuple(sj_tanh(sums), sj_mul(left, right));

@@ -238,7 +238,9 @@ def test_less_usual_loops_roll(function):
     assert compiles_by_call(differentiates(function, (20, 24, 22, 27))) == [1, 1, 0, 0]
 
 
-@pytest.mark.parametrize("function", [growing, filling, changing_the_last_turn_s, striding, uneven, counting, weighting])
+@pytest.mark.parametrize(
+    "function", [growing, filling, changing_the_last_turn_s, striding, uneven, counting, weighting]
+)
 def test_irregular_loops_give_eager_mode_s_numbers(function):
     compare(differentiates(function, (20, 24, 22)))
 

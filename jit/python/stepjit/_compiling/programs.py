@@ -4,7 +4,7 @@ Tapes with equal operations form a family. Its program bakes in each quantity, a
 the same on all of them, and takes the others at run time. Quantities that have always been equal to one another
 are one symbol. A tape that breaks either assumption starts a more general program.
 
-A loop's lengths are different families, whose programs may all run the code of one rolled tape (see _rolling/).
+A loop's lengths are different families, whose programs may all run the code of one rolled tape (see rolling/).
 """
 
 import math
@@ -15,14 +15,14 @@ from typing import ClassVar, NamedTuple
 from .. import _native
 from .._native import Error, Tracer, Value
 from .._recording.operators import is_native
-from .._rolling.function import RolledFunction
-from .._rolling.lengths import Lengths
-from .._rolling.scans import SCAN, ScanLowering
 from .._sites import Site
 from .._stats import Fallbacks, count_fallback
 from .._tape import ADOPT, Number, Operation, Slot, Tape
 from .fallback import Fallback
 from .lowering import Quantity
+from .rolling.function import RolledFunction
+from .rolling.lengths import Lengths
+from .rolling.scans import SCAN, ScanLowering
 
 _MAX_FAMILIES = 512
 
@@ -158,7 +158,9 @@ class Families:
     def _finish(self, family: Family, tape: Tape) -> None:
         """For a family that has a new program, which was made for this tape."""
 
-    def _groups(self, family: Family, values: dict[Quantity, Number], apart: Mapping[Quantity, int]) -> list[list[Quantity]]:
+    def _groups(
+        self, family: Family, values: dict[Quantity, Number], apart: Mapping[Quantity, int]
+    ) -> list[list[Quantity]]:
         """Quantities are compared as text, which tells 0.0 from -0.0 and finds a NaN equal to itself."""
         first = _quantities(family.first, family.has_fallbacks)
         group_of = {quantity: index for index, group in enumerate(family.program.groups) for quantity in group}

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from .. import _native
+from .._compiling.rolling.scans import ScanLowering
 from .._deferring import hooks, threads
 from .._deferring.compilers import without_dynamo
 from .._native import Error, Tracer, Value
 from .._rewriting import Rule
-from .._rolling.scans import ScanLowering
 from .._sites import Site
 from .._tape import Operation, Slot, Tape
 from .checkpoints import replace_checkpoint

@@ -15,8 +15,8 @@ from typing import Any
 import sympy  # type: ignore[import-untyped]
 
 from .._compiling.fragments import Fragment
+from .._compiling.rolling.scans import SCAN
 from .._native import Tracer, UnsupportedError, Value
-from .._rolling.scans import SCAN
 from .._sites import NOWHERE, Site, refusal, site_of_error
 from .._tape import Operation, Slot, Tape, slots_in
 from .dimensions import Dim, Sizes, allows, ends

@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .. import _torch
+from .._compiling.rolling.scans import scan_operation
 from .._deferring import control, threads
 from .._dispatcher import Bare
-from .._rolling.scans import scan_operation
 from .._sites import Site, current_site, refusal
 from .._tape import Layout, Tape, slots_in
 from .dry_run import DryRun
@@ -27,7 +27,8 @@ Function = Callable[..., Any]
 
 
 def replace_control_flow(loan: Loan) -> None:
-    for name, own in {"scan": _scan, "cond": _cond}.items():
+    replacements: dict[str, Function] = {"scan": _scan, "cond": _cond}
+    for name, own in replacements.items():
         loan.replace(control.BY_MODULE, name, functools.partial(_in_dry_runs, own, control.BY_MODULE[name]))
 
 
@@ -127,7 +128,9 @@ class _Turn(NamedTuple):
             for position, (dtype, own) in enumerate(self.likes):
                 sizes = own if position < len(carried) else (sequences[0].shape[0], *own)
                 made.append(queue.add_result(Layout.contiguous(dtype, sizes)))
-            operation = scan_operation(self.tape, *operands, [slot for _, slot in made], self.is_reversed)
+            operation = scan_operation(
+                self.tape, operands[0], operands[1], [slot for _, slot in made], self.is_reversed
+            )
             queue.enqueue(operation, queue.roots_read(operation.operands()))
         return [tensor for tensor, _ in made]
 
@@ -205,6 +208,8 @@ def _cut_out(start: int, *bodies: _Ends) -> list[_Turn]:
 class _Scan(torch.autograd.Function):
     """The forward scan also stacks the state ahead of each turn, for the other one."""
 
+    is_trusted = True  # by the watch
+
     @staticmethod
     def forward(context: Any, turns: list[_Turn], count: int, sequence_count: int, *inputs: Tensor) -> Any:
         sequences = inputs[count : count + sequence_count]
@@ -226,7 +231,11 @@ class _Scan(torch.autograd.Function):
         carried = [*grads[:count], *map(torch.zeros_like, saved[given:])]
         results = turn.scan(carried, [*saved[:given], *grads[count:]])
         stacks = iter(results[len(carried) :])
-        own = *results[:count], *(next(stacks) if it else None for it in needs[count:given]), *results[count : len(carried)]
+        own = (
+            *results[:count],
+            *(next(stacks) if it else None for it in needs[count:given]),
+            *results[count : len(carried)],
+        )
         return None, None, None, *(it if is_needed else None for it, is_needed in zip(own, needs, strict=True))
 
 

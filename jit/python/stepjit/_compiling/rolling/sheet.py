@@ -3,8 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
-from .._sites import NOWHERE, Site
-from .._tape import ADOPT, Layout, Number, Operation, Slot, Tape, mapped, slots_in
+from ..._sites import NOWHERE, Site
+from ..._tape import ADOPT, Layout, Number, Operation, Slot, Tape, mapped, slots_in
 from .flow import Flow, Literal, View, Window
 
 

@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
 
-from .._tape import ADOPT, Layout, Operation, Slot, Tape
+from ..._tape import ADOPT, Layout, Operation, Slot, Tape
 from .runs import FEWEST_TURNS
 
 _SELECT, _SLICE = "aten.select_backward.default", "aten.slice_backward.default"
@@ -68,8 +68,9 @@ def _find_sums(tape: Tape, varying: Collection[object]) -> dict[Slot, _Sum]:
             if parts and are_alike and all(stays(slot, index) for slot in rest):
                 joined, *others = sorted(map(sums.pop, parts), key=lambda it: -len(it.terms))
                 for other in (*others, _Sum([], rest, [index])):
-                    for ours, theirs in zip(joined, other, strict=True):
-                        ours += theirs  # type: ignore[attr-defined]  # all three are lists
+                    joined.terms.extend(other.terms)
+                    joined.rest.extend(other.rest)
+                    joined.indices.extend(other.indices)
                 sums[operation.results] = joined
     return sums
 

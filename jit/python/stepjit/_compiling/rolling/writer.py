@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._dispatcher import Bare
-from .._tape import Layout, Number, Operation, Slot, Tape
+from ..._dispatcher import Bare
+from ..._tape import Layout, Number, Operation, Slot, Tape
 from .fission import split
 from .flow import Flow, Literal, Operand, Step, Unrollable
 from .loop import Loop, Place
@@ -71,7 +71,7 @@ class _Writer:
     def add_step(self, step: Step) -> None:
         self.sheet.site = self.flow.tape.sites[step.index]
         if step.operation.name not in _JOINS or not self._join(step.operation):
-            self.slots.update(self.scope.compute(step.operation, list(map(self._read, step.reads))))
+            self.slots.update(self.scope.compute(step.operation, list(map(self._read, step.reads))).items())
 
     def add_loop(self, loop: Loop) -> None:
         self.loops[len(self.scope.operations)] = loop
@@ -111,7 +111,9 @@ class _Writer:
 
     def sequence(self, reads: list[Operand]) -> Slot:
         parts: list[Slot] = []
-        for are_inputs, some in itertools.groupby(reads, key=lambda it: it.root not in self.flow.places and not it.view):
+        for are_inputs, some in itertools.groupby(
+            reads, key=lambda it: it.root not in self.flow.places and not it.view
+        ):
             own = list(some)
             if are_inputs and len(own) > 1:
                 parts.append(self._stacked_input(Stacked(tuple([it.root for it in own]), False)))
@@ -206,7 +208,9 @@ class _Writer:
     def _piece(self, piece: _Range | Operand, dim: int, is_new_dim: bool) -> Slot:
         """Ready to be concatenated with others."""
         if isinstance(piece, Operand):
-            return self.scope.call("aten.unsqueeze.default", self._read(piece), dim) if is_new_dim else self._read(piece)
+            return (
+                self.scope.call("aten.unsqueeze.default", self._read(piece), dim) if is_new_dim else self._read(piece)
+            )
         rows = self.scope.call("aten.movedim.int", self._rows(piece), 0, dim)
         return rows if is_new_dim else self.scope.call("aten.flatten.using_ints", rows, dim, dim + 1)
 

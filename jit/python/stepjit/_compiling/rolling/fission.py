@@ -7,9 +7,9 @@ recurrence. Such steps go to a loop ahead of it, with what they need, or to one 
 
 from collections.abc import Iterable
 
-from .. import _torch
-from .._recording.operators import operator_of
-from .._tape import Slot
+from ... import _torch
+from ..._recording.operators import operator_of
+from ..._tape import Slot
 from .flow import Flow, Operand
 from .turns import Listed, Numbers, Recent, Same, Turns
 
@@ -27,7 +27,8 @@ def split(flow: Flow, turns: Turns) -> list[Turns]:
         place
         for place in turns.places
         for rule, read in zip(turns.rules[place], flow.steps[turns.start + place].reads, strict=True)
-        if (isinstance(rule, Recent) and rule.distance > place) or (isinstance(read, Operand) and read.root in turns.changed)
+        if (isinstance(rule, Recent) and rule.distance > place)
+        or (isinstance(read, Operand) and read.root in turns.changed)
     }
     ahead = _reach(needs, awkward - _reach(users, carrying))
     after = _reach(users, [it for it in awkward - ahead if _reach(users, [it]) & _reach(needs, [it]) <= awkward])
@@ -38,7 +39,9 @@ def _is_awkward(flow: Flow, turns: Turns, place: int) -> bool:
     operation = flow.steps[turns.start + place].operation
     if isinstance(operation.eager, _torch.OpOverload) and operator_of(operation.eager).takes_indices:
         return True
-    slots = [slot for slot, rule in zip(operation.operands(), turns.rules[place], strict=True) if type(rule) is not Same]
+    slots = [
+        slot for slot, rule in zip(operation.operands(), turns.rules[place], strict=True) if type(rule) is not Same
+    ]
     layouts = [flow.tape.layouts.get(slot) for slot in (*slots, *flow.results_of(turns.start + place))]
     return Numbers in map(type, turns.rules[place]) or any(it and not it.sizes for it in layouts)
 
@@ -78,7 +81,10 @@ def _reach(graph: Graph, places: Iterable[int]) -> set[int]:
 def _part(flow: Flow, turns: Turns, places: set[int]) -> Turns:
     """What another part has made is one more list of roots from before the loop."""
     rules = [
-        [Listed() if isinstance(it, Recent) and (place - it.distance) % turns.period not in places else it for it in own]
+        [
+            Listed() if isinstance(it, Recent) and (place - it.distance) % turns.period not in places else it
+            for it in own
+        ]
         for place, own in enumerate(turns.rules)
     ]
     reads = (read for place in places for read in flow.steps[turns.start + place].reads)

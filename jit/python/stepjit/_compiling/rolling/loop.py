@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable
 from typing import Any, Protocol
 
-from .._tape import Layout, Number, Operation, Slot, Tape
+from ..._tape import Layout, Number, Operation, Slot, Tape
 from .flow import Flow, Literal, Operand, Unrollable, View, Window, window_at
 from .scans import scan_operation
 from .sheet import Scope, Sheet
@@ -46,7 +46,10 @@ class Loop:
             for number, slot in enumerate(self.body.compute(operation, operands).values()):
                 self.made[place, number] = slot
         if not self.sequences:  # the library counts the turns by a sequence
-            self.sequences[None] = outside.scope.call("aten.arange.default", sheet.tape.literal(turns.count)), self._new()
+            self.sequences[None] = (
+                outside.scope.call("aten.arange.default", sheet.tape.literal(turns.count)),
+                self._new(),
+            )
 
     def makes(self, root: Slot) -> bool:
         turn, place = divmod(self.flow.made_at(root) - self.turns.start, self.turns.period)
@@ -141,7 +144,9 @@ class Loop:
         if read.root in self.changed:
             return self.body.view(self.changed[read.root], *read[1:])
         known = window_at(*read[1:], len(read.starts) - 1) if read.starts else None
-        return self.body.view(self.outside.scope.view(self.outside.root(read.root), known, read.starts), *read[1:], known)
+        return self.body.view(
+            self.outside.scope.view(self.outside.root(read.root), known, read.starts), *read[1:], known
+        )
 
     def _view_of_parameter(self, parameter: Slot, read: Operand) -> Slot:
         """A parameter is contiguous, and not every view can be taken of every layout."""

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._compiling.lowering import Lowering
-from .._native import Tracer, Value
-from .._tape import Operation, Slot, Tape, fill, mapped, paired, slots_in
+from ..._native import Tracer, Value
+from ..._tape import Operation, Slot, Tape, fill, mapped, paired, slots_in
+from ..lowering import Lowering
 
 SCAN = "scan"
 
@@ -51,8 +51,10 @@ def scan_operation(
 
     own.inputs = list(map(define, turn.inputs))
     for (name, args, kwargs, made, writes, eager), site in zip(turn.operations, turn.sites, strict=True):
-        operands = mapped((args, kwargs), use)
-        own.append(Operation(name, *operands, mapped(made, define), mapped(writes, use), eager), site)
+        own.append(
+            Operation(name, mapped(args, use), mapped(kwargs, use), mapped(made, define), mapped(writes, use), eager),
+            site,
+        )
         own.roots |= {numbers[slot]: numbers.get(turn.roots[slot], -1) for slot in slots_in(made) if slot in turn.roots}
     own.outputs = list(map(use, turn.outputs))
     body = Body(own, (*(it[:5] for it in own.operations), *own.outputs), is_reversed)

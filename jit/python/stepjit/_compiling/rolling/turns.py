@@ -8,7 +8,7 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .._tape import Slot
+from ..._tape import Slot
 from .flow import Flow, Literal, Operand, Step, Unrollable, Window, blanked, window_at
 from .runs import Run
 
@@ -112,7 +112,10 @@ class _Proof:
             raise Unrollable
         moved = [which for which, (a, b) in enumerate(zip(first.starts, second.starts, strict=True)) if a != b]
         if first.root == second.root and len(moved) == 1:
-            window, stride = window_at(*first[1:], moved[0]).step, second.starts[moved[0]] - first.starts[moved[0]]
+            window, stride = (
+                window_at(first.view, first.starts, moved[0]).step,
+                second.starts[moved[0]] - first.starts[moved[0]],
+            )
             if isinstance(window, Window) and abs(stride) == (window.width or 1):
                 return Sliced(moved[0], stride)
         if moved:
@@ -141,7 +144,9 @@ class _Proof:
         if isinstance(rule, Sliced):
             starts = list(like.starts)
             starts[rule.which] += turn * rule.stride
-            return bool(read == (*like[:2], tuple(starts)) and (starts[rule.which] < 0) == (like.starts[rule.which] < 0))
+            return bool(
+                read == (*like[:2], tuple(starts)) and (starts[rule.which] < 0) == (like.starts[rule.which] < 0)
+            )
         if read[1:] != like[1:] or flow.tape.layouts[read.root] != flow.tape.layouts[like.root]:
             return False
         return not isinstance(rule, Recent) or flow.places.get(read.root) == (at - rule.distance, rule.result)

@@ -6,7 +6,7 @@ A run is only a candidate for a loop: nothing here looks at what the operators r
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from .._tape import Tape, slots_in
+from ..._tape import Tape, slots_in
 
 FEWEST_TURNS = 4
 _PREFIX = 4  # operators that must come again for a distance to be tried as a period

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from .. import _native
-from .._dispatcher import Bare
-from .._tape import Slot, Tape
-from .._tensors import storage_of, tensor_of_argument
+from ... import _native
+from ..._dispatcher import Bare
+from ..._tape import Slot, Tape
+from ..._tensors import storage_of, tensor_of_argument
 from .writer import Rolled, Stacked
 
 if TYPE_CHECKING:
-    from .._compiling.programs import Binding, Program
+    from ..programs import Binding, Program
 
 Lower = Callable[..., Any]
 
@@ -60,11 +60,11 @@ class RolledFunction:
         return self._function.compiles
 
     @property
-    def _function(self) -> Any:
+    def _function(self) -> "_native.Function | RolledFunction":
         return self.unrolled if self.binding.family.obstacle else self.binding.program.function
 
     def profile(self, as_trace: bool) -> str:
-        return self._function.profile(as_trace)  # type: ignore[no-any-return]
+        return self._function.profile(as_trace)
 
     def prepare(self, lower: Lower, *arguments: Any) -> None:
         if self._attempt(self.binding.program.function.prepare, lower, arguments) is None:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .._tape import Number, Operation, Slot, Tape, slots_in
+from ..._tape import Number, Operation, Slot, Tape, slots_in
 
 _MOST_VIEWS = 64  # of one another
 _ALIASES = ("aten.detach.default", "aten.alias.default")
@@ -140,7 +140,7 @@ class Flow:
         if name in _SPLITS:
             dim, width = (*given, 0)[1] % len(sizes), given[0]
             return (Window(dim, width), number * width) if self.tape.layouts[slot].sizes[dim] == width else None
-        dim, start, end, step = (*given, *(0, None, None, 1)[len(given) :])
+        dim, start, end, step = given + [0, None, None, 1][len(given) :]
         is_inside = start is not None and end is not None and 0 <= start < end <= sizes[dim] and step == 1
         return (Window(dim % len(sizes), end - start), start) if is_inside else None
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .._tape import Tape
+from ..._tape import Tape
 from .flow import Unrollable
 from .runs import Run, computations, find_runs, outline
 from .sums import join_sparse_sums
