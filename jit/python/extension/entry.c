@@ -1,8 +1,6 @@
 // The path of a call whose Python is skipped. An entry is one proof made runnable: a script that checks its
 // guards and fetches its arguments, the compiled function, and a script that repeats its effects. The
 // dispatcher tries the entries in turn.
-#include <string.h>
-
 #include "jit/python/extension/extension.h"
 
 enum { ARGS_REGISTER, KWARGS_REGISTER };
