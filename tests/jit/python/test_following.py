@@ -215,8 +215,8 @@ def test_a_step_that_is_first_called_under_a_debugger(jit):
 
 def test_a_step_whose_operators_keep_changing_stops_compiling():
     def unrolled(x, turns):
-        for _ in range(turns):
-            x = x.sin()
+        for turn in range(turns):  # no stretch comes three times in a row, so there is no loop to roll
+            x = x.sin() if turn.bit_count() % 2 else x.cos()
         return x
 
     step, before = stepjit.jit(unrolled), stepjit.stats()
