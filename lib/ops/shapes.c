@@ -15,6 +15,10 @@ SYNONYM(unsafe_split_with_sizes,
 SYNONYM(lift_fresh, "aten::lift_fresh(Tensor(a) self) -> Tensor(a)", "aten.alias", .examples = "x[n]");
 SYNONYM(lift_fresh_copy, "aten::lift_fresh_copy(Tensor self) -> Tensor", "aten.clone", .examples = "x[n]");
 
+COMPOSITE(detach_copy, "aten::detach_copy(Tensor self) -> Tensor", .examples = "i64[n,2]") {
+    return Call("aten.clone", Detach(args[0]), value_name("torch.contiguous_format"));
+}
+
 COMPOSITE(contiguous,
           "aten::contiguous(Tensor(a) self, *, MemoryFormat memory_format=contiguous_format) -> Tensor(a)",
           .traits = OP_INLINE, .examples = "x[n,2]@10; x[2,3]") {
