@@ -119,3 +119,38 @@ def test_a_loop_of_no_turns_passes_the_gradient_through():
         return torch.autograd.grad(y.sum(), (x, layer.bias))
 
     assert [grad.tolist() for grad in step(torch.ones(2, requires_grad=True))] == [[1, 1], [0, 0]]
+
+
+def _graph_scan(layer, h, x):
+    return scan(lambda h, row: ((h := layer(h + row).tanh()), h * row), h, x)[1]
+
+
+def _graph_cond(layer, h, x):
+    return torch.cond(x.sum() > 0, lambda h: layer(h).sin(), lambda h: h * 2, (h,))
+
+
+def _graph_loop(layer, h, x):
+    turns = (x.sum() > 0) + 2
+    return torch.while_loop(lambda i, _: i < turns, lambda i, h: (i + 1, layer(h).tanh()), (torch.tensor(0), h))[1]
+
+
+def _graph_map(layer, h, x):
+    return map_rows(lambda row, h: layer(row) * h, x, h)
+
+
+@pytest.mark.parametrize("forward", [_graph_scan, _graph_cond, _graph_loop, _graph_map])
+def test_the_backend_of_torch_compile_leaves_none_to_pytorch(forward):
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    layer, compiled = nn.Linear(3, 3), torch.compile(forward, backend="stepjit", dynamic=True, fullgraph=True)
+    fallbacks, compiles = stepjit.stats().fallbacks, [stepjit.stats().compiles]
+    for length, sign in (12, 1), (17, -1), (14, 1), (20, -1):
+        h, x = torch.randn(4, 3, requires_grad=True), sign * torch.rand(length, 4, 3)
+        actual, expected = (
+            (y.detach(), torch.autograd.grad(y.square().sum(), (h, layer.weight)))
+            for y in (compiled(layer, h, x), forward(layer, h, x))
+        )
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)
+        compiles.append(stepjit.stats().compiles)
+    assert stepjit.stats().fallbacks == fallbacks
+    assert compiles[0] < compiles[2] == compiles[4], compiles

@@ -135,6 +135,40 @@ def _map(wrapper: Function, body: Function, sequences: Sequence[Tensor], others:
 BY_MODULE: dict[str, Function] = {"cond": _cond, "while_loop": _while_loop, "scan": _scan, "map": _map}
 
 
+# A graph, such as torch.compile makes, calls the operators themselves. Their functions take and give flat lists.
+
+
+def _flat_scan(body: Function, carried: Sequence[Tensor], sequences: Sequence[Tensor], others: Sequence[Any]) -> Any:
+    def turn(*operands: Tensor) -> Any:
+        results = _torch.pytree.tree_leaves(body(*operands, *others))
+        return results[: len(carried)], results[len(carried) :]
+
+    state, stacks = _scan(body, turn, carried, sequences)
+    return (*state, *stacks)
+
+
+def _flat_while_loop(condition: Function, body: Function, carried: Sequence[Any], others: Sequence[Any]) -> Any:
+    test, turn = (lambda *state: condition(*state, *others)), (lambda *state: body(*state, *others))
+    return tuple(_while_loop(body, test, turn, carried, ()))
+
+
+def _all_states(condition: Function, body: Function, carried: Sequence[Any], others: Sequence[Any]) -> Any:
+    """Those after each turn, or the first one if there is no turn."""
+    states = [carried]
+    while condition(*states[-1], *others):
+        states.append(body(*states[-1], *others))
+    return tuple(_stacked(states[1:] or states))
+
+
+IN_GRAPHS: dict[str, Function] = {
+    "cond": lambda pred, then, otherwise, operands: _cond(then, pred, then, otherwise, operands),
+    "scan": _flat_scan,
+    "map_impl": lambda body, sequences, others: _flat_scan(body, (), sequences, others),
+    "while_loop": _flat_while_loop,
+    "while_loop_stack_output": _all_states,
+}
+
+
 def name_of(function: Any) -> str | None:
     """If it is one of these operators, or the wrapper that one gives to Dynamo."""
     module = str(getattr(function, "__globals__", {}).get("__name__"))
