@@ -1,4 +1,4 @@
-"""Makes a call whose sizes depend on data as several calls, a read and ordinary operators, which a path can hold."""
+"""Makes a call whose sizes or course depend on data as several calls, a read and ordinary operators, which a path can hold."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from .. import _torch
 from .._native import is_plain
 from .._tensors import flaw_of, tensors_in
-from . import counted, sparse, stack
+from . import control, counted, sparse, stack
 from .mode import Args, Kwargs
 
 if TYPE_CHECKING:
@@ -69,6 +69,16 @@ def multiply_sparse(run: Run, function: Any, args: Args, kwargs: Kwargs | None) 
         return sparse.multiply(matrix, args[1])
 
 
+def run_graphs(run: Run, function: Any, args: Args, kwargs: Kwargs | None) -> Any:
+    """A branch or a loop of a graph becomes Python's own."""
+    own = control.IN_GRAPHS[function.name()]
+    has_options = any((kwargs or {}).values()) or len(args) != own.__code__.co_argcount
+    if has_options or not _may_split(run) or _torch.peek_interpreter_stack():
+        return run.call(function, args, kwargs)
+    with stack.pushed(run):
+        return own(*args)
+
+
 def _only_if(is_needed: Callable[[Args], bool], handler: Callable[..., Any]) -> Callable[..., Any]:
     """For the functions that are called often, and seldom need their handler."""
     return lambda run, function, args, kwargs: (
@@ -80,6 +90,7 @@ EARLY: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((torch.zeros, torch.ones, torch.empty), fill),
     **dict.fromkeys(_COUNTED, count_first),
     **dict.fromkeys(sparse.PRODUCTS, _only_if(lambda args: not is_plain(args[0]), multiply_sparse)),
+    **dict.fromkeys(filter(None, (getattr(torch.ops.higher_order, it, None) for it in control.IN_GRAPHS)), run_graphs),
     Tensor.__getitem__: _only_if(lambda args: counted.has_mask(args[1]), count_first),
     torch.where: _only_if(lambda args: len(args) == 1, count_first),
 }
