@@ -1,4 +1,4 @@
-"""Makes a call whose sizes or course depend on data as several calls, a read and ordinary operators, which a path can hold."""
+"""Makes a call whose sizes or course depend on data as several calls: reads, and operators that a path can hold."""
 
 from __future__ import annotations
 
