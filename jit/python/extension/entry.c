@@ -91,6 +91,48 @@ static bool take_numbers(const Entry *entry, Workspace *workspace) {
     return !PyErr_Occurred();
 }
 
+// A tensor comes with the layout in which the code is to see its memory, unless that is its own.
+static PyObject *as_argument(PyObject *object, const sj_data *argument) {
+    if (argument->kind != SJ_KIND_TENSOR) return Py_NewRef(object);
+    const Array *wanted = &argument->tensor->array;
+    Array own;
+    if (!array_from_torch(object, &own)) return NULL;
+    size_t bytes = wanted->rank * sizeof *wanted->sizes;
+    if (own.rank == wanted->rank && !memcmp(own.sizes, wanted->sizes, bytes) &&
+        !memcmp(own.strides, wanted->strides, bytes))
+        return Py_NewRef(object);
+    int64_t layout[2 * SJ_MAX_RANK];
+    memcpy(layout, wanted->sizes, bytes);
+    memcpy(layout + wanted->rank, wanted->strides, bytes);
+    return Py_BuildValue("ON", object, integer_tuple(layout, 2 * wanted->rank));
+}
+
+// For any callable that stands in for a compiled function, and takes the same arguments.
+static bool call_stand_in(const Entry *entry, Workspace *workspace) {
+    PyObject *args = PyTuple_New(entry->arguments.count + 1);
+    if (args) PyTuple_SET_ITEM(args, 0, Py_NewRef(entry->lower));
+    for (int i = 0; args && i < entry->arguments.count; i++) {
+        PyObject *item = as_argument(operand_value(&workspace->frame, entry->arguments.items[i]),
+                                     &workspace->arguments[i]);
+        PyTuple_SET_ITEM(args, i + 1, item);
+        if (!item) Py_CLEAR(args);
+    }
+    PyObject *result = args ? PyObject_CallObject(entry->function, args) : NULL;
+    Py_XDECREF(args);
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
+static bool call_function(const Entry *entry, Workspace *workspace) {
+    if (entry->function == Py_None) return true;
+    if (!Py_IS_TYPE(entry->function, &function_type)) return call_stand_in(entry, workspace);
+    sj_data result = {0};
+    sj_status status = function_call((Compiled *)entry->function, entry->lower, workspace->arguments,
+                                     entry->arguments.count, &result);
+    sj_data_release(&result);
+    return status == SJ_OK;
+}
+
 static PyObject *run_in(Entry *entry, Workspace *workspace) {
     Frame *frame = &workspace->frame;
     int passed = facts_check(&entry->facts, frame), of_facts = entry->facts.check_count;
@@ -99,14 +141,8 @@ static PyObject *run_in(Entry *entry, Workspace *workspace) {
         entry->failed_at = passed;
         return miss();
     }
-    sj_data result = {0};
-    sj_status status = entry->function == Py_None
-                           ? SJ_OK
-                           : function_call((Compiled *)entry->function, entry->lower, workspace->arguments,
-                                           entry->arguments.count, &result);
-    sj_data_release(&result);
     // Code that fails has changed nothing, so the step's Python can take its other branch, or raise.
-    if (status != SJ_OK) {
+    if (!call_function(entry, workspace)) {
         entry->failed_at = passed;
         PyObject *outcome = miss();
         if (outcome && script_run(&entry->undo, frame) < entry->undo.count) Py_CLEAR(outcome);
@@ -141,7 +177,7 @@ static int entry_initialize(Entry *self, PyObject *args, PyObject *kwargs) {
                                      &self->result, &self->register_count, &self->signature))
         return -1;
     TRY((raise_failure(sj_last_status()), -1));
-    INVARIANT(!self->constants && (function == Py_None || Py_IS_TYPE(function, &function_type)));
+    INVARIANT(!self->constants);
     self->constants = Py_NewRef(constants);
     self->function = Py_NewRef(function);
     self->lower = Py_NewRef(lower);
@@ -156,6 +192,7 @@ static int entry_initialize(Entry *self, PyObject *args, PyObject *kwargs) {
 // There is no tp_clear: a cycle through an entry also passes through its dispatcher's list.
 static int entry_traverse(Entry *self, visitproc visit, void *arg) {
     Py_VISIT(self->constants);
+    Py_VISIT(self->function);
     Py_VISIT(self->lower);
     return 0;
 }

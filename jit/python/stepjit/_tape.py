@@ -4,6 +4,7 @@ Every tensor and every number has a slot. Even literals do, so two tapes that di
 equal lists of operations, and can share compiled code. A slot that owns its storage is a *root*; all others are views.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,10 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, tensor: torch.Tensor) -> "Layout":
         return cls(tensor.dtype, tensor.size(), tensor.stride())
+
+    @classmethod
+    def contiguous(cls, dtype: torch.dtype, sizes: Sequence[int]) -> "Layout":
+        return cls(dtype, sizes, tuple([math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))]))
 
     def allocate(self) -> torch.Tensor:
         return torch.empty_strided(self.sizes, self.strides, dtype=self.dtype, device="cpu")
@@ -72,6 +77,13 @@ def fill(value: Any, lookup: Callable[[Slot], Any]) -> Any:
     return [fill(item, lookup) for item in value] if type(value) is tuple else value
 
 
+def mapped(value: Any, function: Callable[[Slot], Slot]) -> Any:
+    """Arguments or results with other slots."""
+    if type(value) is tuple:
+        return tuple([mapped(item, function) for item in value])
+    return function(value) if type(value) is int else value
+
+
 def paired(expected: Any, actual: Any) -> Iterator[tuple[Slot, Any]]:
     """Each slot among an operation's results, with its counterpart in a run's."""
     if type(expected) is tuple:
@@ -92,6 +104,7 @@ class Tape:
         self.layouts: dict[Slot, Layout] = {}
         self.roots: dict[Slot, Slot] = {}  # of each view
         self.definitions: dict[Slot, int] = {}  # of each view: the index of its operation
+        self.targets: dict[Slot, Slot] = {}  # of a fragment: the input that takes each root, in its last operations
         self.slot_count = 0
 
     def new_slot(self) -> Slot:

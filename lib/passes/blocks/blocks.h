@@ -9,6 +9,7 @@
 //     block.c   such a node for one block
 //     heads.c   the pass that takes a wide product and its loss a block at a time
 //     turns.c   what a loop's body does with its rows
+//     reuse.c   what a later loop takes from an earlier one
 //     loops.c   the pass that gives each block of a loop's rows all its turns
 #pragma once
 
@@ -38,6 +39,7 @@ static inline Role role_of(const Rows *rows, Value value) {
 // roles.c
 
 bool is_matrix_product(const Node *node);
+bool only_reshapes(Value value);
 // How many leading dimensions hold the units; 0 if they cannot.
 int leading_dims(const Rows *rows, const Dims *sizes);
 // Whether the operator leaves its operands' leading dimensions as they are.
