@@ -444,3 +444,22 @@ def test_a_parameter_that_is_frozen_for_the_backward_pass(jit):
         step(torch.randn(3))
         critic.requires_grad_(True)
         yield actor.grad, critic.grad
+
+
+@pytest.mark.parametrize("own", [None, 123])
+def test_the_collector_waits_for_a_recording_and_no_longer(own):
+    usual, during = gc.get_threshold(), []
+
+    def step(x):
+        y = x * 2
+        during.append(gc.get_threshold()[0])
+        if own:
+            gc.set_threshold(own)
+        return y
+
+    try:
+        stepjit.jit(step)(torch.ones(3))
+        assert during[0] > usual[0]
+        assert gc.get_threshold() == (own or usual[0], *usual[1:])
+    finally:
+        gc.set_threshold(*usual)

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from .. import _native, _torch
 from .._compiling.programs import Programs
-from .._deferring import stack, threads
+from .._deferring import garbage, stack, threads
 from .._deferring.mode import Args, Kwargs
 from .._deferring.run import Run
 from .._following.paths import Plan, Recording, may_end, must_end
@@ -211,6 +211,7 @@ class Watcher(Run):
         self.paths = self._costs_off_path = None
         if self.has_deferred:
             self.mode.cuts.clear()
+        garbage.resume(self)
         self.is_idle, self.memory.defers_all = True, False
         self.interrupts.stop()
 

@@ -22,7 +22,7 @@ from .._recording.operators import aten, operator_of
 from .._recording.recurrence import Recurrence
 from .._sites import current_site
 from .._tensors import storage_of, tensors_in
-from . import calls, control, entrances, functions, optimizers, sharing, stack, threads
+from . import calls, control, entrances, functions, garbage, optimizers, sharing, stack, threads
 
 _ON_THE_WAY_TO_NUMPY = aten.resolve_neg.default
 
@@ -76,6 +76,7 @@ def _in_forked_child() -> None:
     if run := threads.current_run():
         stack.remove(run)
     threads.runs.clear()
+    garbage.reset()
 
 
 def _before_hand_over() -> None:

@@ -23,7 +23,7 @@ from .._following.rules import Unfollowable, name_of
 from .._native import is_plain, is_trapped
 from .._sites import current_site
 from .._tensors import storage_of, tensors_in
-from . import calls, functions, stack, threads
+from . import calls, functions, garbage, stack, threads
 from .compilers import without_dynamo
 from .interrupts import Interrupts
 from .memory import Memory
@@ -90,6 +90,7 @@ class Run(Follower):
             self._drop_path()
             if "mode" in vars(self):
                 self.mode.queue.end_tape()
+            garbage.resume(self)
 
     # Paths
 
@@ -132,6 +133,7 @@ class Run(Follower):
                 self._after_path()
 
     def _after_path(self) -> None:
+        garbage.resume(self)
         self.paths = None if self.depth or self.aside else self.atlas.paths
 
     def _defer_boundary(self, boundary: Any, args: Args, kwargs: None, is_described: bool | None) -> bool:
@@ -239,6 +241,7 @@ class Run(Follower):
 
     def _call_deferred(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
         mode = self.mode
+        garbage.put_off(self)
         if not mode.queue.is_replaying:
             mode.queue.site = current_site()
         has_mode = mode.is_on_top()
