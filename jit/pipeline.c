@@ -22,6 +22,10 @@ static void run_functionalize(Compilation *c, bool enabled) {
     c->graph = functionalize(c->context, c->graph);
 }
 
+static void run_split_complex(Compilation *c, bool enabled) {
+    c->graph = split_complex(c->context, c->graph);
+}
+
 static void run_store_forwarding(Compilation *c, bool enabled) {
     if (enabled) c->graph = forward_stores(c->context, c->graph);
 }
@@ -139,6 +143,7 @@ static const struct Pass {
 } passes[] = {
     {"decompose", STAGE_PRIMITIVES, false, run_decompose},              // composites become primitives
     {"functionalize", STAGE_PRIMITIVES, false, run_functionalize},      // writes become values
+    {"split_complex", STAGE_PRIMITIVES, false, run_split_complex}, // complex values become two reals
     {"store_forwarding", STAGE_PRIMITIVES, true, run_store_forwarding}, // reads take the value written
     {"cse", STAGE_PRIMITIVES, true, run_cse},                           // equal calls become one
     {"dce", STAGE_PRIMITIVES, true, run_dce},                           // unused calls go

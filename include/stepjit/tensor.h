@@ -21,6 +21,8 @@ typedef SJ_ENUM_(sj_dtype) {
     SJ_BF16,
     SJ_F32,
     SJ_F64,
+    SJ_C64,  // a real and an imaginary part of f32, laid out as C's float complex
+    SJ_C128, // the same of f64
 } sj_dtype;
 
 // "f32", "i64", ...; NULL for a value that is no dtype.
@@ -49,6 +51,9 @@ SJ_API sj_tensor *sj_tensor_view(sj_tensor *base, int rank, const int64_t *sizes
 // The view of `length` entries of dimension `dim`, from `start`.
 SJ_API sj_tensor *sj_tensor_narrow(sj_tensor *base, int dim, int64_t start, int64_t length);
 
+// The view of a complex tensor's parts: its reals, with a last dimension of 2.
+SJ_API sj_tensor *sj_tensor_view_as_real(sj_tensor *base);
+
 // A contiguous copy.
 SJ_API sj_tensor *sj_tensor_clone(const sj_tensor *tensor);
 
@@ -65,11 +70,12 @@ SJ_API int64_t sj_tensor_numel(const sj_tensor *tensor);
 // The address of the first element.
 SJ_API void *sj_tensor_data(const sj_tensor *tensor);
 
-// The element at a position in row-major order, converted; NaN past either end.
+// The element at a position in row-major order, converted; NaN past either end. A complex element gives
+// its real part, and is set to a real number.
 SJ_API double sj_tensor_get(const sj_tensor *tensor, int64_t position);
 SJ_API sj_status sj_tensor_set(sj_tensor *tensor, int64_t position, double value);
 
-// Whether sj_backward computes a gradient for it. Only floating-point tensors can have one.
+// Whether sj_backward computes a gradient for it. Only floating-point and complex tensors can have one.
 SJ_API bool sj_tensor_requires_grad(const sj_tensor *tensor);
 SJ_API sj_status sj_tensor_set_requires_grad(sj_tensor *tensor, bool requires_grad);
 

@@ -30,6 +30,7 @@ SJ_API sj_status sj_evaluate_at(sj_site site, sj_context *context, sj_traced_fn 
 SJ_API sj_value sj_none(void);
 SJ_API sj_value sj_int(int64_t value);
 SJ_API sj_value sj_float(double value);
+SJ_API sj_value sj_complex(double real, double imag);
 SJ_API sj_value sj_bool(bool value);
 SJ_API sj_value sj_string(const char *text);
 SJ_API sj_value sj_scalar_type(sj_dtype dtype);

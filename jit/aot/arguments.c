@@ -122,7 +122,7 @@ static const char *add_buffer(Describer *d, const char *name, const Type *type, 
     name = add_field(d, format(x->arena, "%s%s*", is_written ? "" : "const ", element), name, note);
     text_add(&x->bind, "    sjx_set_pointer_(frame + %d, args->%s);\n", slot, name);
     add_row(&x->buffers, "{\"%s\", %d, %d, %zu, %s}", name, slot, frame_bytes_slot(x, type),
-            sj_dtype_size(type->dtype), is_written ? "true" : "false");
+            sj_dtype_size(dtype_part(type->dtype)), is_written ? "true" : "false");
     return name;
 }
 

@@ -66,7 +66,7 @@ static const char *number_kind(NumberType type) {
 }
 
 const char *frame_view(Export *x, const Type *type, int base, const Sym *offset) {
-    int shape = store(x, measured(x, sym_scale(offset, (int64_t)sj_dtype_size(type->dtype))));
+    int shape = store(x, measured(x, sym_scale(offset, (int64_t)sj_dtype_size(dtype_part(type->dtype)))));
     for (int d = 0; d < type->sizes.rank; d++) store(x, measured(x, type->sizes.at[d]));
     for (int d = 0; d < type->sizes.rank; d++) store(x, measured(x, type->strides.at[d]));
     const char *kind = type->kind == TYPE_TENSOR   ? "SJX_KIND_TENSOR"

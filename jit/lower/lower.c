@@ -1,5 +1,5 @@
 // Walks a graph and turns its nodes into statements. It decides which values are inlined and which are
-// stored, and with what strides.
+// stored, and with what strides. The plan has only reals: a complex tensor is its pairs of them.
 #include "jit/lower/lower.h"
 
 #include "jit/kernels/pointwise.h"
@@ -67,6 +67,7 @@ MemRef temporary_memref(Lowerer *l, sj_dtype dtype, const Dims *sizes, const Dim
 }
 
 MemRef result_memref(Lowerer *l, const Type *type) {
+    type = type_as_pairs(l->arena, type);
     Buffer **buffer = &l->buffers[type->storage->id];
     if (!*buffer) *buffer = temporary_memref(l, type->dtype, &type->sizes, &type->strides).access.buffer;
     return whole(*buffer, &type->sizes, &type->strides);
@@ -184,7 +185,8 @@ static void store_node(Lowerer *l, const Node *node, MemRef memref) {
 }
 
 static void store_as_typed(Lowerer *l, const Node *node) {
-    store_node(l, node, temporary_memref(l, node->type->dtype, &node->type->sizes, &node->type->strides));
+    const Type *type = type_as_pairs(l->arena, node->type);
+    store_node(l, node, temporary_memref(l, type->dtype, &type->sizes, &type->strides));
 }
 
 static void store_in_temporary(Lowerer *l, const Node *node) {
@@ -194,7 +196,7 @@ static void store_in_temporary(Lowerer *l, const Node *node) {
 
 MemRef lowered_as_typed(Lowerer *l, Value tensor) {
     const Node *node = tensor.node;
-    const Type *type = node->type;
+    const Type *type = type_as_pairs(l->arena, node->type);
     const NodeState *state = &l->nodes[node->id];
     Access access;
     if (state->expr) {
@@ -434,6 +436,7 @@ static void lower_call(Lowerer *l, const Node *node) {
 }
 
 bool plan_lowers(const Op *op) {
+    if (op->real_form) return false;
     return op->traits & OP_HOST || (op->pointwise ? pointwise_lowering(op) != NULL : lowering_of(op) != NULL);
 }
 
@@ -447,7 +450,7 @@ static void add_outputs(Lowerer *l, Value result) {
     for (int i = 0; i < result.count; i++) add_outputs(l, result.items[i]);
     const Storage *storage = result.kind == VALUE_NODE ? result.node->type->storage : NULL;
     if (!storage || l->buffers[storage->id]) return;
-    const Type *root = storage->root->type;
+    const Type *root = type_as_pairs(l->plan->graph->arena, storage->root->type);
     l->buffers[storage->id] =
         add_buffer(l, BUFFER_OUTPUT, l->plan->outputs.count, root->dtype, &root->sizes, &root->strides);
     PUSH(l->arena, l->plan->outputs, root);
@@ -501,7 +504,7 @@ void plan_lower(Plan *plan, const Advice *advice) {
     Lowerer *l = &(Lowerer){plan, plan->arena, advice, NEW_ARRAY(plan->arena, NodeState, graph->node_count),
                             NEW_ARRAY(plan->arena, Buffer *, graph->storage_count)};
     FOR_EACH (input, graph->inputs) {
-        const Type *type = input->node->type;
+        const Type *type = type_as_pairs(l->arena, input->node->type);
         if (!type->storage) continue;
         l->buffers[type->storage->id] =
             add_buffer(l, BUFFER_INPUT, input->node->input, type->dtype, &type->sizes, &type->strides);

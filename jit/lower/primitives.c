@@ -309,6 +309,8 @@ static const Expr *lower_ctc_paths(Lowerer *l, const Node *node) {
 static const Lowering lowerings[] = {
     {"aten.alias.default", .view = view_as_is},
     {"aten.detach.default", .view = view_as_is},
+    {"aten.view_as_real.default", .view = view_as_is},
+    {"aten.view_as_complex.default", .view = view_as_is},
     {"aten.permute.default", .view = view_permute},
     {"aten.expand.default", .view = view_expand},
     {"aten.view.default", .view = view_reshape},

@@ -76,6 +76,7 @@ Value extract_value(Extractor *x, Value value) {
     subgraph_keep(x->arena, value);
     Value copy = is_nest(value) ? value_nest(x->arena, value.kind, NULL, value.count) : value;
     for (int i = 0; i < value.count; i++) copy.items[i] = extract_value(x, value.items[i]);
+    if (value.kind == VALUE_COMPLEX) copy = value_complex(x->arena, value.parts[0], value.parts[1]);
     if (value.kind == VALUE_SYM) copy.sym = extract_sym(x, value.sym);
     if (value.kind == VALUE_NODE) copy.node = extract_node(x, value.node);
     if (value.kind == VALUE_STRING || value.kind == VALUE_NAME) copy.text = extract_string(x, value.text);

@@ -137,7 +137,9 @@ static void fill_like(Dice *dice, const Array *elements, const Array *example) {
     bool is_empty = array_count(example) == 0;
     for (int64_t i = 0, index[SJ_MAX_RANK]; i < elements->sizes[0]; i++) {
         for (int d = 0; d < example->rank && !is_empty; d++) index[d] = below(dice, example->sizes[d]);
-        array_store(elements, &i, is_empty ? (Number){0} : array_load(example, index, example->rank));
+        size_t size = sj_dtype_size(example->dtype);
+        char *element = memset((char *)elements->data + i * size, 0, size);
+        if (!is_empty) memcpy(element, (char *)example->data + array_offset(example, index, example->rank) * size, size);
     }
 }
 

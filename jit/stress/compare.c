@@ -45,10 +45,15 @@ static double distance(NumberType type, Number a, Number b) {
 }
 
 // `precision` is the dtype whose tolerance applies.
-static const char *elements_differ(const Comparison *c, const Counterparts *all, sj_dtype precision) {
+static const char *elements_differ(const Comparison *c, Counterparts *all, sj_dtype precision) {
     const Array *exact = &all->exact;
     if (all->actual.dtype != exact->dtype || !array_same_sizes(&all->actual, exact))
         return "has another dtype or other sizes";
+    const char *noun = dtype_is_complex(exact->dtype) ? "part" : "element";
+    precision = dtype_part(precision);
+    all->actual = array_as_pairs(&all->actual);
+    all->exact = array_as_pairs(&all->exact);
+    for (int i = 0; i < c->expected->noisy_count; i++) all->noisy[i] = array_as_pairs(&all->noisy[i]);
     NumberType type = dtype_category(exact->dtype);
     double allowance = type == NUMBER_REAL ? tolerance_for(c, precision) * (1 + largest_finite(exact)) : 0;
     // A tolerance below the noise level asks for rounding differences to be reported, so noise excuses
@@ -63,7 +68,7 @@ static const char *elements_differ(const Comparison *c, const Counterparts *all,
             spread = MAX(spread, distance(type, array_load(&all->noisy[i], index, exact->rank), wanted));
         if (distance(type, got, wanted) > allowance + SPREADS_ALLOWED * spread)
             return format(c->arena, "%sis %s, not %s",
-                          exact->rank ? format(c->arena, "element %" PRId64 " ", position) : "",
+                          exact->rank ? format(c->arena, "%s %" PRId64 " ", noun, position) : "",
                           describe(c->arena, value_number(type, got)),
                           describe(c->arena, value_number(type, wanted)));
         position++;

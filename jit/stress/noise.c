@@ -20,7 +20,8 @@ static bool is_exact(double value) {
     return !isfinite(value) || (value == trunc(value) && fabs(value) <= LARGEST_COUNT);
 }
 
-void add_noise(const Array *array, uint64_t seed) {
+void add_noise(const Array *elements, uint64_t seed) {
+    const Array pairs = array_as_pairs(elements), *array = &pairs;
     if (!dtype_is_real(array->dtype)) return;
     int64_t size = (int64_t)sj_dtype_size(array->dtype);
     // Values fall into cells of neighbours, whose borders move with the seed.

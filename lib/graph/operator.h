@@ -36,6 +36,7 @@ typedef enum Trait {
     OP_HAS_BYPRODUCTS = 1 << 24, // its gradient rule holds only if nothing flows back to its later results
     OP_SCALES = 1 << 25,         // in half precision, a second operand of one element is not rounded first
     OP_SCATTERS = 1 << 26,       // gives its first argument, with an element changed for each of its fourth
+    OP_COMPLEX = 1 << 27,        // takes and gives complex numbers as it is defined
 } Trait;
 
 typedef enum ParameterKind {
@@ -116,7 +117,19 @@ struct Op {
     const char *short_name; // "add"
     const Parameter *parameters;
     int parameter_count;
+
+    const Op *complex_form; // what takes its place in a call with complex numbers; may be NULL
+    const Op *real_form;    // of such a form: the operator whose place it takes
 };
+
+// Says that operators which are defined for reals also take complex numbers, and how.
+typedef struct ComplexRule {
+    // Separated by spaces: "add" for ATen's overloads of that name, but for those that follow from another
+    // operator; or else a name in full, or a namespace such as "operator.".
+    const char *names;
+    Compose *compose;   // NULL if their own definitions serve, but for a composite's gradient rule
+    Gradient *gradient; // NULL to differentiate the composition
+} ComplexRule;
 
 // Fills in what follows from op->schema.
 void op_parse_schema(Arena *arena, Op *op);

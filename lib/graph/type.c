@@ -14,11 +14,19 @@ bool is_tensor(Value value) {
 }
 
 bool is_number(Value value) {
-    return is_static_number(value) || kind_of(value) == TYPE_NUMBER;
+    return is_static_number(value) || value.kind == VALUE_COMPLEX || kind_of(value) == TYPE_NUMBER;
 }
 
 bool is_stored(Value value) {
     return kind_of(value) != TYPE_NONE && value.node->type->storage;
+}
+
+bool is_complex(Value value) {
+    return value.kind == VALUE_COMPLEX || (is_tensor(value) && dtype_is_complex(value.node->type->dtype));
+}
+
+bool is_conjugate_view(Value value) {
+    return is_tensor(value) && value.node->type->is_conjugate;
 }
 
 const Type *type_of(Value value) {
@@ -49,24 +57,42 @@ const Sym *numel_of(Value value) {
 
 sj_dtype dtype_of(Value value) {
     if (is_literal_number(value)) return dtype_widest((NumberType)(value.kind - VALUE_BOOL));
+    if (value.kind == VALUE_COMPLEX) return SJ_C128;
     return value.kind == VALUE_SYM ? dtype_widest(value.sym->type) : type_of(value)->dtype;
 }
 
+const Type *type_as_pairs(Arena *arena, const Type *type) {
+    if (!dtype_is_complex(type->dtype)) return type;
+    Type *pairs = NEW(arena, Type, TYPE_TENSOR, dtype_part(type->dtype), type->storage,
+                      sym_scale(type->offset, 2), type->sizes);
+    for (int d = 0; d < type->sizes.rank; d++) dims_push(&pairs->strides, sym_scale(type->strides.at[d], 2));
+    dims_push(&pairs->sizes, sym_int(type->offset->table, 2));
+    dims_push(&pairs->strides, sym_int(type->offset->table, 1));
+    return pairs;
+}
+
+const Sym *type_in_parts(const Type *type, const Sym *elements) {
+    return dtype_is_complex(type->dtype) ? sym_scale(elements, 2) : elements;
+}
+
 const Sym *type_offset_in_root(const Type *type) {
-    return sym_sub(type->offset, type->storage->root->type->offset);
+    const Type *root = type->storage->root->type;
+    return sym_sub(type_in_parts(type, type->offset), type_in_parts(root, root->offset));
 }
 
 bool type_same_window(const Type *a, const Type *b) {
-    return a->storage == b->storage && sym_same(a->offset, b->offset) && dims_same(&a->sizes, &b->sizes) &&
+    return a->storage == b->storage && a->dtype == b->dtype && a->is_conjugate == b->is_conjugate &&
+           sym_same(a->offset, b->offset) && dims_same(&a->sizes, &b->sizes) &&
            strides_same(&a->sizes, &a->strides, &b->strides);
 }
 
 bool type_covers_root(const Type *type) {
     const Type *root = type->storage->root->type;
     SymTable *table = type->offset->table;
-    return type == root ||
-           (sym_same(type->offset, root->offset) && strides_are_dense(&type->sizes, &type->strides) &&
-            sym_same(dims_product(table, &type->sizes), strides_span(table, &root->sizes, &root->strides)));
+    return type == root || (sym_same(type_in_parts(type, type->offset), type_in_parts(root, root->offset)) &&
+                            strides_are_dense(&type->sizes, &type->strides) &&
+                            sym_same(type_in_parts(type, dims_product(table, &type->sizes)),
+                                     type_in_parts(root, strides_span(table, &root->sizes, &root->strides))));
 }
 
 bool type_is_static(const Type *type) {
@@ -79,6 +105,10 @@ static int64_t value_under(const Sym *sym, const Number *symbols) {
     return symbols ? sym_evaluate(sym, symbols).integer : sym->hint.integer;
 }
 
+static int64_t bytes_before(const Type *type, const Number *symbols) {
+    return value_under(type->offset, symbols) * (int64_t)sj_dtype_size(type->dtype);
+}
+
 Array type_locate(const Type *type, void *root_data, const Number *symbols) {
     int64_t sizes[SJ_MAX_RANK] = {0}, strides[SJ_MAX_RANK] = {0};
     for (int d = 0; d < type->sizes.rank; d++) {
@@ -86,17 +116,16 @@ Array type_locate(const Type *type, void *root_data, const Number *symbols) {
         strides[d] = value_under(type->strides.at[d], symbols);
     }
     Array array = array_describe(type->dtype, type->sizes.rank, sizes, strides);
-    int64_t offset =
-        value_under(type->offset, symbols) - value_under(type->storage->root->type->offset, symbols);
-    bool moved = offset && array_count(&array);
-    array.data = moved ? (char *)root_data + offset * (int64_t)sj_dtype_size(type->dtype) : root_data;
+    int64_t offset = bytes_before(type, symbols) - bytes_before(type->storage->root->type, symbols);
+    array.data = offset && array_count(&array) ? (char *)root_data + offset : root_data;
+    array.is_conjugate = type->is_conjugate;
     return array;
 }
 
 Array array_of(const Type *type) {
     const Storage *storage = type->storage;
     INVARIANT(storage->memory);
-    size_t start = storage->root->type->offset->hint.integer * sj_dtype_size(type->dtype);
+    int64_t start = bytes_before(storage->root->type, NULL);
     return type_locate(type, start ? storage->memory->bytes + start : storage->memory->bytes, NULL);
 }
 
@@ -132,6 +161,10 @@ static void add_description(Text *text, Value value) {
     case VALUE_BOOL: text_add(text, "%s", value.number.integer ? "True" : "False"); break;
     case VALUE_INT: text_add(text, "%" PRId64, value.number.integer); break;
     case VALUE_REAL: text_add_real(text, value.number.real); break;
+    case VALUE_COMPLEX:
+        text_add(text, "complex(%s, %s)", describe(text->arena, value_real(value.parts[0])),
+                 describe(text->arena, value_real(value.parts[1])));
+        break;
     case VALUE_SYM: sym_print(text, sym_resolve(value.sym)); break;
     case VALUE_STRING: text_add(text, "'%s'", value.text); break;
     case VALUE_DTYPE: text_add(text, "torch.%s", dtype_torch_name(value.dtype)); break;

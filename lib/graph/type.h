@@ -25,10 +25,11 @@ typedef enum TypeKind {
 typedef struct Type {
     TypeKind kind;
     // TYPE_TENSOR, TYPE_NUMBER and TYPE_HANDLE
-    sj_dtype dtype;
+    sj_dtype dtype; // a view may show complex numbers as reals, or pairs of reals as complex numbers
     Storage *storage;
     const Sym *offset; // of the first element in the storage
     Dims sizes, strides;
+    bool is_conjugate; // of a complex view: it shows the conjugates of what its storage holds
     // TYPE_SYM
     const Sym *sym;
     // TYPE_LIST and TYPE_TUPLE
@@ -37,10 +38,14 @@ typedef struct Type {
 } Type;
 
 bool is_tensor(Value value);
-// A static number, or one that is computed at run time.
+// A static number, a complex literal, or a number that is computed at run time.
 bool is_number(Value value);
 // Whether it is a node with a storage: a tensor, a run-time number or a handle.
 bool is_stored(Value value);
+
+// A complex tensor or literal.
+bool is_complex(Value value);
+bool is_conjugate_view(Value value);
 
 // These fail, naming what they got, unless the value is stored.
 const Type *type_of(Value value);
@@ -51,7 +56,11 @@ const Sym *numel_of(Value value);
 // Also of a static number: the widest of its category.
 sj_dtype dtype_of(Value value);
 
-// Elements from the first one of the storage's root.
+// The reals in the memory of a complex tensor, with a last dimension of 2. Any other type is itself.
+const Type *type_as_pairs(Arena *arena, const Type *type);
+// A number of its elements, as a number of parts: a complex element has two, and any other one.
+const Sym *type_in_parts(const Type *type, const Sym *elements);
+// Parts from the first element of the storage's root.
 const Sym *type_offset_in_root(const Type *type);
 // Whether `a` and `b` show the same elements of a storage in the same places.
 bool type_same_window(const Type *a, const Type *b);

@@ -17,6 +17,10 @@ Value value_real(double value) {
     return value_number(NUMBER_REAL, (Number){.real = value});
 }
 
+Value value_complex(Arena *arena, double real, double imag) {
+    return (Value){VALUE_COMPLEX, .parts = arena_copy(arena, (double[]){real, imag}, 2 * sizeof real)};
+}
+
 Value value_sym(const Sym *sym) {
     sym = sym_resolve(sym);
     return sym->kind == SYM_CONSTANT ? value_number(sym->type, sym->hint) : (Value){VALUE_SYM, .sym = sym};
@@ -59,9 +63,12 @@ const Sym *sym_of_value(SymTable *table, Value static_number) {
     return sym_constant(table, (NumberType)(static_number.kind - VALUE_BOOL), static_number.number);
 }
 
+double literal_as_real(Value literal_number) {
+    return literal_number.kind == VALUE_REAL ? literal_number.number.real : (double)literal_number.number.integer;
+}
+
 bool value_is(Value value, double number) {
-    if (value.kind == VALUE_REAL) return value.number.real == number;
-    return is_literal_number(value) && (double)value.number.integer == number;
+    return is_literal_number(value) && literal_as_real(value) == number;
 }
 
 ValueKind nest_kind(sj_kind kind) {
@@ -74,10 +81,11 @@ sj_kind nest_public_kind(ValueKind kind) {
     return SJ_KIND_LIST + (kind - VALUE_LIST);
 }
 
-// What tells a leaf from others of its kind, unless that is text.
+// What tells a leaf from others of its kind, unless that is text. A complex number also has an imaginary part.
 static uint64_t identity(Value leaf) {
     switch (leaf.kind) {
     case VALUE_SYM: return (uintptr_t)sym_resolve(leaf.sym);
+    case VALUE_COMPLEX: return value_real(leaf.parts[0]).number.integer;
     case VALUE_DTYPE: return leaf.dtype;
     case VALUE_SUBGRAPH: return (uintptr_t)leaf.subgraph;
     case VALUE_NODE: return (uintptr_t)leaf.node;
@@ -95,6 +103,7 @@ bool value_equal(Value a, Value b) {
         if (a.kind == VALUE_DICT && !same_string(a.items[i].key, b.items[i].key)) return false;
         if (!value_equal(a.items[i], b.items[i])) return false;
     }
+    if (a.kind == VALUE_COMPLEX && !value_equal(value_real(a.parts[1]), value_real(b.parts[1]))) return false;
     return is_text(a) ? same_string(a.text, b.text) : identity(a) == identity(b);
 }
 

@@ -17,6 +17,7 @@ typedef enum ValueKind {
     VALUE_REAL,
     VALUE_SYM,
     VALUE_STRING,
+    VALUE_COMPLEX, // a literal; there are no symbolic or run-time complex numbers
     VALUE_DTYPE,
     VALUE_SUBGRAPH,
     VALUE_NAME, // another constant, as Python spells it: torch.channels_last, device(type='cpu')
@@ -34,6 +35,7 @@ typedef struct Value {
         Number number;
         const Sym *sym;
         const char *text;
+        const double *parts; // real and imaginary
         sj_dtype dtype;
         Subgraph *subgraph;
         Node *node;
@@ -47,6 +49,7 @@ Value value_number(NumberType type, Number number);
 Value value_bool(bool value);
 Value value_int(int64_t value);
 Value value_real(double value);
+Value value_complex(Arena *arena, double real, double imag);
 Value value_sym(const Sym *sym);
 Value value_string(const char *text);
 Value value_dtype(sj_dtype dtype);
@@ -76,6 +79,7 @@ static inline bool is_nest(Value value) {
 
 const Sym *sym_of_value(SymTable *table, Value static_number);
 
+double literal_as_real(Value literal_number);
 // Whether it is a literal number equal to `number`.
 bool value_is(Value value, double number);
 

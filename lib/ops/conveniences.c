@@ -167,7 +167,7 @@ CONVENIENCE(sum_to_size, "sum_to_size(Tensor self, SymInt[] size) -> Tensor",
     Dims sizes = as_dims(t, args[1]);
     if (dims_equal(&sizes, &type_of(x)->sizes)) return x;
     Expand(Full(sizes, 0, SJ_BOOL), sizes_of(x)); // fails unless the sizes broadcast
-    return sum_to_sizes(t, dtype_is_real(dtype_of(x)) ? x : Cast(x, SJ_I64), sizes);
+    return sum_to_sizes(t, dtype_is_inexact(dtype_of(x)) ? x : Cast(x, SJ_I64), sizes);
 }
 
 // Arithmetic
@@ -221,8 +221,8 @@ CONVENIENCE(inner, "inner(Tensor self, Tensor other) -> Tensor", "x[n,3], x[2,3]
 }
 
 CONVENIENCE(vecdot, "linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor", "x[n,3], x[3]") {
-    require_real(t, args[0]);
-    return Call("aten.sum.dim_IntList", Mul(args[0], args[1]), args[2]);
+    require_inexact(t, args[0]);
+    return Call("aten.sum.dim_IntList", Mul(conjugate(t, args[0]), args[1]), args[2]);
 }
 
 CONVENIENCE(bilinear, "bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor",

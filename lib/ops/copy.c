@@ -9,6 +9,9 @@ EVALUATE(copy_evaluate) {
 
 PRIMITIVE(full, "stepjit::full(Scalar value, SymInt[] size, ScalarType dtype) -> Tensor",
           .evaluate = copy_evaluate, .examples = "1.5, [n,2], torch.float32") {
+    REQUIRE(!is_complex(args[0]) || dtype_is_complex(args[2].dtype) || args[2].dtype == SJ_BOOL ||
+                args[0].parts[1] == 0,
+            SJ_ERROR_DTYPE, "%s cannot hold %s", sj_dtype_name(args[2].dtype), Describe(args[0]));
     Dims sizes = as_dims(t, args[1]);
     return fresh_tensor(t, args[2].dtype, &sizes, NULL);
 }
@@ -114,7 +117,7 @@ COMPOSITE(to_copy,
           .examples = "x[n,7](0..99), dtype=torch.int32; x[2,3]@10, dtype=torch.float64; x[12]" EDGES
                       ", dtype=torch.bool; x[12]" EDGES ", dtype=torch.bfloat16; x[12]" EDGES
                       ", dtype=torch.float16") {
-    return Call("stepjit.copy", Cast(args[0], dtype_or(args[1], dtype_of(args[0]))),
+    return Call("stepjit.copy", convert_to(t, args[0], dtype_or(args[1], dtype_of(args[0]))),
                 strides_for_format(t, args[0], args[6]));
 }
 

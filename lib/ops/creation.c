@@ -6,7 +6,7 @@
 #define FORMAT_OPTION ", MemoryFormat? memory_format=None"
 
 static sj_dtype dtype_for(Value dtype, Value number) {
-    return dtype_or(dtype, dtype_default(dtype_category(dtype_of(number))));
+    return dtype_or(dtype, is_complex(number) ? SJ_C64 : dtype_default(dtype_category(dtype_of(number))));
 }
 
 COMPOSITE(full, "aten::full(SymInt[] size, Scalar fill_value, *, " TENSOR_OPTIONS ") -> Tensor",
@@ -93,7 +93,7 @@ COMPOSITE(new_empty_strided,
 
 COMPOSITE(copy, "aten::copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor",
           .examples = "x[n,2], x[2]; x[2,3]@10, i32[2,3]; ! x[2], x[3]") {
-    Value source = Expand(Cast(args[1], dtype_of(args[0])), sizes_of(args[0]));
+    Value source = Expand(convert_to(t, args[1], dtype_of(args[0])), sizes_of(args[0]));
     return Call("stepjit.copy", source, preserved_strides(t, args[0]));
 }
 

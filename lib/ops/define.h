@@ -8,10 +8,12 @@
 // PyTorch, to finite differences and to compiled code, and try the first with every dtype.
 //
 //     x[2,3]          a tensor whose dtype the tests choose; i64[2,3], b8[] or f32[4] keep theirs
+//     z[2,3]          the same, but complex
 //     x[4](0.5..2)    elements from 0.5 up to 2, which is left out; by default from -2
 //     x[4]{1,nan}     these elements, over and over
 //     x[2,3,4,5]@0231 the order of dimensions in memory, from the outermost
 //     x.dtype         the dtype that the tests chose
+//     complex(1,-2)   a complex literal
 //     const x[3]      not differentiated
 //     n, 2n+1         a size or an integer that varies: one graph must serve several values of n
 //     ! x[2], x[3]    arguments that must be refused
@@ -74,6 +76,16 @@ bool pointwise_fold(Trace *t, const Op *op, const Value *args, Value *result);
 // An operator that passes its arguments on to another, in the same order.
 #define SYNONYM(id, schema, base_name, ...) \
     OPERATOR(id, schema, .base = (base_name), .compose = compose_synonym, __VA_ARGS__)
+
+// Lets operators that are defined elsewhere take complex numbers. After the names come any other fields of
+// ComplexRule. The second is followed by the composition.
+#define COMPLEX_RULE(id, ...)                                        \
+    static const ComplexRule id##_rule = {.names = __VA_ARGS__};     \
+    static const ComplexRule *const id##_rule_entry __attribute__((used, retain, section("stepjit_complex_rules"))) = &id##_rule
+#define COMPLEX_FORM(id, ...)                                 \
+    static Compose id##_compose;                              \
+    COMPLEX_RULE(id, __VA_ARGS__, .compose = id##_compose);   \
+    static Value id##_compose(Trace *t, const Op *op, const Value *args)
 
 // The forms and examples that most pointwise operators have.
 #define USUAL_FORMS .traits = OP_HAS_IN_PLACE, .out = "out"

@@ -125,7 +125,7 @@ COMPOSITE(lerp, "aten::lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Te
           .traits = OP_HAS_IN_PLACE, .out = "Tensor_out",
           .examples = "x[n,7], x[7], x[n,1](0..1); x[3], x[3], x[3]{0,0.5,1}; i32[3], i32[3], x[]") {
     sj_dtype dtype = common_dtype(args, 3);
-    REQUIRE(dtype_is_real(dtype), SJ_ERROR_DTYPE, "expected floating-point tensors, got %s",
+    REQUIRE(dtype_is_inexact(dtype), SJ_ERROR_DTYPE, "expected floating-point tensors, got %s",
             Describe(args[0]));
     Value start = Widen(args[0], dtype), end = Widen(args[1], dtype), weight = Widen(args[2], dtype);
     Value is_near = Lt(Abs(weight), 0.5), gap = Sub(start, end),
@@ -155,7 +155,7 @@ COMPOSITE(addcmul, "aten::addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *
 
 COMPOSITE(addcdiv, "aten::addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
           USUAL_FORMS, .examples = "x[n,7], x[7], x[n,1](1..4), value=-0.3; ! x[2], i32[2], i32[2]") {
-    REQUIRE(dtype_is_real(common_dtype(args + 1, 2)), SJ_ERROR_DTYPE, "does not divide integers: %s and %s",
+    REQUIRE(dtype_is_inexact(common_dtype(args + 1, 2)), SJ_ERROR_DTYPE, "does not divide integers: %s and %s",
             Describe(args[1]), Describe(args[2]));
     return add_scaled(t, args, true);
 }

@@ -97,7 +97,7 @@ static Value small_power(Trace *t, Value x, Value exponent) {
 COMPOSITE(pow_by_number, "aten::pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor",
           .gradient = power_gradient, .out = "Tensor_Scalar_out", .examples = POWER_EXAMPLES) {
     sj_dtype dtype = common_dtype(args, 2);
-    if (!dtype_is_real(dtype) && is_static_number(args[1]))
+    if (!dtype_is_inexact(dtype) && is_static_number(args[1]))
         REQUIRE(sym_decide(as_sym(t, Ge(args[1], 0))), SJ_ERROR_VALUE, "integers have no negative powers");
     return CastTensor(small_power(t, Widen(args[0], dtype), args[1]), dtype);
 }

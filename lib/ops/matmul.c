@@ -162,7 +162,7 @@ static Value add_product(Trace *t, const Value *args, Value product) {
     sj_dtype dtype = dtype_of(args[1]);
     REQUIRE(dtype_of(args[0]) == dtype, SJ_ERROR_DTYPE, "dtypes differ: %s and %s", Describe(args[0]),
             Describe(args[1]));
-    if (!dtype_is_real(dtype)) { // PyTorch truncates the factors of integers
+    if (!dtype_is_inexact(dtype)) { // PyTorch truncates the factors of integers
         if (dtype_is_real(dtype_of(alpha))) alpha = Cast(alpha, SJ_I64);
         if (dtype_is_real(dtype_of(beta))) beta = Call("aten._local_scalar_dense", Cast(beta, SJ_I64));
     }
@@ -226,6 +226,10 @@ COMPOSITE(dot, "aten::dot(Tensor self, Tensor tensor) -> Tensor", .examples = "x
     require_rank(t, args[0], 1, "the first operand");
     require_rank(t, args[1], 1, "the second operand");
     return Call("aten.matmul", args[0], args[1]);
+}
+
+COMPOSITE(vdot, "aten::vdot(Tensor self, Tensor other) -> Tensor", .examples = "x[n], x[n]; ! x[1], x[2]") {
+    return Call("aten.dot", conjugate(t, args[0]), args[1]);
 }
 
 // All dimensions but the last, as one.

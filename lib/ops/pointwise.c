@@ -52,18 +52,10 @@ static void check_dtypes(Trace *t, const Op *op, const Value *args) {
 
 const Type *pointwise_infer(Trace *t, const Op *op, const Value *args) {
     check_dtypes(t, op, args);
-    Dims sizes = broadcast_sizes(t, args, op->parameter_count), operand_strides[MAX_POINTWISE_OPERANDS];
+    Dims sizes = broadcast_sizes(t, args, op->parameter_count);
     if (all_numbers(op, args))
         return graph_new_type(t->graph, TYPE_NUMBER, result_dtype(op, args), &sizes, &sizes);
-
-    int tensors = 0;
-    for (int i = 0; i < op->parameter_count; i++) {
-        if (!is_tensor(args[i])) continue;
-        const Type *type = type_of(args[i]);
-        operand_strides[tensors++] = strides_broadcast(t->symbols, &type->sizes, &type->strides, sizes.rank);
-    }
-    Order order = order_of_strides(&sizes, operand_strides, tensors);
-    Dims strides = strides_in_order(&sizes, &order);
+    Dims strides = broadcast_strides(t, args, op->parameter_count, &sizes);
     return fresh_tensor(t, result_dtype(op, args), &sizes, &strides);
 }
 

@@ -72,7 +72,7 @@ COMPOSITE(sum_dims,
                       "[]; x[5], [0], dtype=torch.int32; ! x[2], [1]; ! x[2], [0,0]") {
     sj_dtype own = dtype_of(args[0]);
     DimSet dims = as_dim_set(args[1], rank_of(args[0]));
-    return finish_reduction(t, Sum(Cast(args[0], dtype_or(args[3], dtype_is_real(own) ? own : SJ_I64)), dims),
+    return finish_reduction(t, Sum(convert_to(t, args[0], dtype_or(args[3], dtype_is_inexact(own) ? own : SJ_I64)), dims),
                             dims, args[2]);
 }
 
@@ -84,8 +84,8 @@ COMPOSITE(sum_all, "aten::sum(Tensor self, *, ScalarType? dtype=None) -> Tensor"
 COMPOSITE(mean_dims,
           "aten::mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
           .examples = "x[n,4,3], [0,2]; x[2,3], [1], True; x[2,0], [1]; ! i32[2], [0]") {
-    Value x = Cast(args[0], dtype_or(args[3], dtype_of(args[0])));
-    require_real(t, x);
+    Value x = convert_to(t, args[0], dtype_or(args[3], dtype_of(args[0])));
+    require_inexact(t, x);
     DimSet dims = as_dim_set(args[1], rank_of(x));
     Value mean = Div(Sum(Cast(x, dtype_arithmetic(dtype_of(x))), dims), reduced_count(t, x, dims));
     return finish_reduction(t, Cast(mean, dtype_of(x)), dims, args[2]);

@@ -48,15 +48,16 @@ PRIMITIVE(
 }
 
 static sj_dtype total_dtype(Value x, Value dtype) {
-    return dtype_or(dtype, dtype_is_real(dtype_of(x)) ? dtype_of(x) : SJ_I64);
+    return dtype_or(dtype, dtype_is_inexact(dtype_of(x)) ? dtype_of(x) : SJ_I64);
 }
 
 // Reals accumulate in f64, as in PyTorch.
 static Value cumulate(Trace *t, const Value *args, const char *combine) {
     sj_dtype dtype = total_dtype(args[0], args[2]);
-    Value x = Cast(args[0], dtype);
+    Value x = convert_to(t, args[0], dtype);
     int dim = as_dim(args[1], rank_of(x));
-    return rank_of(x) ? Cast(Scan(Cast(x, dtype_widest(dtype_category(dtype))), dim, combine), dtype) : x;
+    sj_dtype wide = dtype_promote(dtype, dtype_widest(dtype_category(dtype)));
+    return rank_of(x) ? Cast(Scan(Cast(x, wide), dim, combine), dtype) : x;
 }
 
 COMPOSITE(cumsum, "aten::cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", USUAL_FORMS,
@@ -106,7 +107,7 @@ RUNNING_EXTREMUM(cummin, "min")
 COMPOSITE(prod_dim,
           "aten::prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
           .examples = "x[n,4], 0; x[3,3]{2,0,3,0,0,4,1,2,3}, 1, True; x[2,0], 1; x[], 0") {
-    Value x = Cast(args[0], total_dtype(args[0], args[3]));
+    Value x = convert_to(t, args[0], total_dtype(args[0], args[3]));
     int dim = as_dim(args[1], rank_of(x));
     if (rank_of(x) == 0) return x;
     Dims sizes = sizes_of(x);

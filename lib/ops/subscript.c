@@ -55,7 +55,7 @@ static Value merged_positions(Trace *t, const Subscript *subscript, Value indice
         if (is_none(*item)) continue;
         REQUIRE(!is_mask(*item), SJ_ERROR_UNSUPPORTED,
                 "a mask that is assigned through must be the only index; use nonzero, where or masked_fill");
-        REQUIRE(!dtype_is_real(dtype_of(*item)), SJ_ERROR_DTYPE, "an index must be of integers, not %s",
+        REQUIRE(!dtype_is_inexact(dtype_of(*item)), SJ_ERROR_DTYPE, "an index must be of integers, not %s",
                 Describe(*item));
         const Sym *size = size_of(subscript->self, dim++);
         Value index = Cast(*item, SJ_I64);

@@ -46,7 +46,7 @@ PRIMITIVE(window,
     const Type *self = type_of(args[0]);
     Dims sizes = as_dims(t, args[1]), strides = as_dims(t, args[2]);
     const Type *window = view_of(t, self, &sizes, &strides, as_sym(t, args[3]));
-    require_inside(t, self->storage->root->type, window);
+    require_inside(t, type_as_pairs(t->arena, self->storage->root->type), type_as_pairs(t->arena, window));
     return window;
 }
 
@@ -55,6 +55,7 @@ EVALUATE(overwrite_evaluate) {
     array_copy(&whole, &self);
     if (array_count(&contents) == 0) return;
     Array part = contents;
+    part.is_conjugate = false;
     for (int d = 0; d < part.rank; d++) part.strides[d] = hint_of(args[2].items[d]);
     part.data = (char *)whole.data + hint_of(args[3]) * (int64_t)sj_dtype_size(whole.dtype);
     array_copy(&part, &contents);
@@ -100,6 +101,11 @@ COMPOSITE(as_strided,
     if (!is_none(args[3])) offset = as_sym(t, args[3]);
     Value base =
         args[0].node->base ? value_node(args[0].node->base) : args[0]; // all that gradients may reach
+    const Type *self = type_of(args[0]), *frame = type_of(base);
+    if (frame->dtype != self->dtype || frame->is_conjugate != self->is_conjugate) {
+        Dims sizes = as_dims(t, args[1]), strides = as_dims(t, args[2]);
+        return read_window(t, base, frame, view_of(t, self, &sizes, &strides, sym_sub(offset, self->offset)));
+    }
     return Call("stepjit.window", base, args[1], args[2], sym_sub(offset, type_of(base)->offset));
 }
 

@@ -18,7 +18,7 @@ typedef struct Contents {
 
 typedef struct Tracked {
     Contents *contents; // NULL until something writes to its memory
-    const Sym *shift;   // turns an offset in the storage into one in the frame
+    const Sym *shift;   // turns an offset in the storage into one in the frame; it counts parts
     bool is_written, is_addressed;
 } Tracked;
 
@@ -40,7 +40,11 @@ static int version_of(const Functionalizer *f, const Storage *storage) {
 static Type window_in_frame(const Tracked *tracked, const Type *type) {
     Type window = *type;
     window.storage = tracked->contents->frame->storage;
-    if (tracked->shift) window.offset = sym_add(window.offset, tracked->shift);
+    if (!tracked->shift) return window;
+    const Sym *parts = type_in_parts(type, sym_int(type->offset->table, 1));
+    REQUIRE(!sym_decide(sym_mod(tracked->shift, parts)), SJ_ERROR_UNSUPPORTED,
+            "complex numbers overlap a written input that begins in the middle of one; clone one of them");
+    window.offset = sym_add(window.offset, sym_floor_div(tracked->shift, parts));
     return window;
 }
 
@@ -66,10 +70,10 @@ static Value own_input(const Functionalizer *f, const Input *input) {
     return value_node(f->retrace.t->graph->inputs.items[input->node->input].node);
 }
 
-// An input's offset in elements from `start`, the lowest address of any input in its group.
+// An input's offset in parts from `start`, the lowest address of any input in its group.
 static const Sym *place_in_group(const Functionalizer *f, const Input *member, int64_t start) {
     return sym_int(f->graph->symbols,
-                   (member->address - start) / (int64_t)sj_dtype_size(member->node->type->dtype));
+                   (member->address - start) / (int64_t)sj_dtype_size(dtype_part(member->node->type->dtype)));
 }
 
 static const Sym *span_of(const Type *type) {
@@ -91,25 +95,26 @@ static const Type *reach_of(const Functionalizer *f, const Storage *storage) {
 
 static void gather_group(Functionalizer *f, const Input *written) {
     Trace *t = f->retrace.t;
-    sj_dtype dtype = written->node->type->dtype;
+    sj_dtype dtype = dtype_part(written->node->type->dtype);
     int64_t start = written->address;
     FOR_EACH (input, f->graph->inputs)
         if (input->group == written->group) start = MIN(start, input->address);
     const Sym *length = sym_int(t->symbols, 0);
     FOR_EACH (input, f->graph->inputs) {
         if (input->group != written->group) continue;
-        REQUIRE(input->node->type->dtype == dtype, SJ_ERROR_UNSUPPORTED,
+        const Type *type = type_as_pairs(t->arena, input->node->type);
+        REQUIRE(type->dtype == dtype, SJ_ERROR_UNSUPPORTED,
                 "'%s' is written, and overlaps '%s', which has another dtype; clone one of them",
                 written->node->name, input->node->name);
-        length = sym_max(length, sym_add(place_in_group(f, input, start), span_of(input->node->type)));
+        length = sym_max(length, sym_add(place_in_group(f, input, start), span_of(type)));
     }
     Contents *contents = NEW(t->arena, Contents, Full(((Dims){1, {length}}), 0, dtype));
     contents->frame = type_of(contents->root);
     FOR_EACH (input, f->graph->inputs) {
         if (input->group != written->group) continue;
-        const Type *type = input->node->type;
+        const Type *type = type_as_pairs(t->arena, input->node->type);
         const Sym *place = place_in_group(f, input, start);
-        Value stretch = Call("stepjit.window", own_input(f, input), List(span_of(type)), List(1), 0);
+        Value stretch = Call("stepjit.window", as_pairs(t, own_input(f, input)), List(span_of(type)), List(1), 0);
         contents->root = Call("stepjit.overwrite", contents->root, stretch, List(1), place);
         f->storages[type->storage->id].contents = contents;
         f->storages[type->storage->id].shift = sym_sub(place, type->offset);

@@ -16,6 +16,8 @@ Array array_describe(sj_dtype dtype, int rank, const int64_t *sizes, const int64
     REQUIRE(rank >= 0 && rank <= SJ_MAX_RANK, SJ_ERROR_SHAPE, "the rank is %d, but must be from 0 to %d",
             rank, SJ_MAX_RANK);
     if (rank) REQUIRE_GIVEN(sizes);
+    REQUIRE(rank < SJ_MAX_RANK || !dtype_is_complex(dtype), SJ_ERROR_SHAPE,
+            "a complex tensor has at most %d dimensions", SJ_MAX_RANK - 1);
     Array array = {.dtype = dtype, .rank = rank};
     int64_t limit = MAX_TENSOR_BYTES / (int64_t)sj_dtype_size(dtype), count = 1, reach = 0;
     for (int d = rank - 1; d >= 0; d--) {
@@ -72,8 +74,37 @@ void array_store(const Array *array, const int64_t *index, Number value) {
     element_store(array->data, array->dtype, array_offset(array, index, array->rank), value);
 }
 
+Array array_part(const Array *array, int part) {
+    Array reals = *array;
+    reals.dtype = dtype_part(array->dtype);
+    reals.is_conjugate = false;
+    if (part && array->data) reals.data = (char *)array->data + sj_dtype_size(reals.dtype);
+    for (int d = 0; d < array->rank; d++) reals.strides[d] *= 2;
+    return reals;
+}
+
+Array array_as_pairs(const Array *array) {
+    if (!dtype_is_complex(array->dtype)) return *array;
+    Array pairs = array_part(array, 0);
+    pairs.sizes[pairs.rank] = 2;
+    pairs.strides[pairs.rank++] = 1;
+    return pairs;
+}
+
+// After the real parts have been copied. A complex number is true if either part is.
+static void copy_imaginary_parts(const Array *destination, const Array *source) {
+    Array from = array_part(source, 1), to = array_part(destination, 1);
+    FOR_POSITIONS (index, destination) {
+        Number part = array_load(&from, index, destination->rank);
+        if (source->is_conjugate != destination->is_conjugate) part.real = -part.real;
+        if (dtype_is_complex(destination->dtype)) array_store(&to, index, part);
+        if (destination->dtype == SJ_BOOL && part.real != 0) array_store(destination, index, (Number){1});
+    }
+}
+
 void array_copy(const Array *destination, const Array *source) {
-    if (source->dtype == destination->dtype && array_same_sizes(source, destination) && array_count(source) &&
+    if (source->dtype == destination->dtype && source->is_conjugate == destination->is_conjugate &&
+        array_same_sizes(source, destination) && array_count(source) &&
         array_is_contiguous(source) && array_is_contiguous(destination)) {
         memcpy(destination->data, source->data, array_span(source));
         return;
@@ -84,6 +115,7 @@ void array_copy(const Array *destination, const Array *source) {
             value = element_convert(value, dtype_category(source->dtype), destination->dtype);
         array_store(destination, index, value);
     }
+    if (dtype_is_complex(source->dtype)) copy_imaginary_parts(destination, source);
 }
 
 bool index_next(int64_t *index, const Array *array) {

@@ -11,7 +11,7 @@ const DLDataType dlpack_types[DTYPE_COUNT] = {
     [SJ_BOOL] = {CODE_BOOL, 8, 1}, [SJ_U8] = {kDLUInt, 8, 1},      [SJ_I8] = {kDLInt, 8, 1},
     [SJ_I16] = {kDLInt, 16, 1},    [SJ_I32] = {kDLInt, 32, 1},     [SJ_I64] = {kDLInt, 64, 1},
     [SJ_F16] = {kDLFloat, 16, 1},  [SJ_BF16] = {kDLBfloat, 16, 1}, [SJ_F32] = {kDLFloat, 32, 1},
-    [SJ_F64] = {kDLFloat, 64, 1},
+    [SJ_F64] = {kDLFloat, 64, 1}, [SJ_C64] = {kDLComplex, 64, 1}, [SJ_C128] = {kDLComplex, 128, 1},
 };
 
 int dlpack_dtype(DLDataType type) {
@@ -50,11 +50,12 @@ static sj_tensor *wrap(const DLTensor *source, unsigned *reversed) {
 
 static sj_tensor *reversed_copy(const Array *array, unsigned reversed) {
     sj_tensor *copy = tensor_zeros(array->dtype, array->rank, array->sizes);
-    FOR_POSITIONS (index, array) {
+    Array from = array_as_pairs(array), to = array_as_pairs(&copy->array);
+    FOR_POSITIONS (index, &from) {
         int64_t mirrored[SJ_MAX_RANK];
-        for (int d = 0; d < array->rank; d++)
-            mirrored[d] = reversed >> d & 1 ? array->sizes[d] - 1 - index[d] : index[d];
-        array_store(&copy->array, index, array_load(array, mirrored, array->rank));
+        for (int d = 0; d < from.rank; d++)
+            mirrored[d] = reversed >> d & 1 ? from.sizes[d] - 1 - index[d] : index[d];
+        array_store(&to, index, array_load(&from, mirrored, from.rank));
     }
     return copy;
 }

@@ -18,6 +18,8 @@ static const struct {
     [SJ_BF16] = {"bf16", "bfloat16", 2},
     [SJ_F32] = {"f32", "float32", 4},
     [SJ_F64] = {"f64", "float64", 8},
+    [SJ_C64] = {"c64", "complex64", 8},
+    [SJ_C128] = {"c128", "complex128", 16},
 };
 
 const char *sj_dtype_name(sj_dtype dtype) {
@@ -40,7 +42,7 @@ sj_dtype dtype_promote(sj_dtype a, sj_dtype b) {
     sj_dtype low = MIN(a, b), high = MAX(a, b);
     if (low == SJ_U8 && high == SJ_I8) return SJ_I16;
     if (low == SJ_F16 && high == SJ_BF16) return SJ_F32;
-    return high;
+    return low == SJ_F64 && high == SJ_C64 ? SJ_C128 : high;
 }
 
 Number dtype_lowest(sj_dtype dtype) {
@@ -85,6 +87,8 @@ Number element_load(const void *base, sj_dtype dtype, int64_t index) {
     case SJ_I64: return (Number){((const int64_t *)base)[index]};
     case SJ_F32: return (Number){.real = ((const float *)base)[index]};
     case SJ_F64: return (Number){.real = ((const double *)base)[index]};
+    case SJ_C64:
+    case SJ_C128: return element_load(base, dtype_part(dtype), 2 * index);
     default: return (Number){.real = half_decode(((const uint16_t *)base)[index], fraction_bits(dtype))};
     }
 }
@@ -99,11 +103,17 @@ void element_store(void *base, sj_dtype dtype, int64_t index, Number value) {
     case SJ_I64: ((int64_t *)base)[index] = value.integer; break;
     case SJ_F32: ((float *)base)[index] = (float)value.real; break;
     case SJ_F64: ((double *)base)[index] = value.real; break;
+    case SJ_C64:
+    case SJ_C128:
+        element_store(base, dtype_part(dtype), 2 * index, value);
+        element_store(base, dtype_part(dtype), 2 * index + 1, (Number){0});
+        break;
     default: ((uint16_t *)base)[index] = half_encode((float)value.real, fraction_bits(dtype));
     }
 }
 
 Number element_convert(Number value, NumberType from, sj_dtype to) {
+    to = dtype_part(to);
     if (from != NUMBER_REAL && dtype_is_real(to))
         value.real = to == SJ_F64 ? (double)value.integer : (float)value.integer;
     else if (from == NUMBER_REAL && to == SJ_BOOL)

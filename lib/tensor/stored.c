@@ -28,10 +28,11 @@ const StoredDtype stored_dtypes[] = {
     [SJ_BF16] = {"BF16", 16},
     [SJ_F32] = {"F32", 32},
     [SJ_F64] = {"F64", 64},
+    [SJ_C64] = {"C64", 64},
+    [SJ_C128] = {NULL}, // the format lacks it
     {"U16", 16},
     {"U32", 32},
     {"U64", 64},
-    {"C64", 64},
     {"F4", 4},
     {"F6_E2M3", 6},
     {"F6_E3M2", 6},

@@ -96,7 +96,7 @@ sj_tensor *sj_tensor_wrap(void *data, sj_dtype dtype, int rank, const int64_t *s
     TRY(NULL);
     Array geometry = array_describe(dtype, rank, sizes, strides);
     if (array_count(&geometry)) REQUIRE_GIVEN(data);
-    REQUIRE((uintptr_t)data % sj_dtype_size(dtype) == 0, SJ_ERROR_ARGUMENT, "the data is not aligned for %s",
+    REQUIRE((uintptr_t)data % sj_dtype_size(dtype_part(dtype)) == 0, SJ_ERROR_ARGUMENT, "the data is not aligned for %s",
             sj_dtype_name(dtype));
     return tensor_at_start(memory_borrow(data, array_span(&geometry), NULL, NULL), &geometry);
 }
@@ -133,6 +133,15 @@ sj_tensor *sj_tensor_narrow(sj_tensor *base, int dim, int64_t start, int64_t len
             view.sizes[dim]);
     view.sizes[dim] = length;
     return sj_tensor_view(base, view.rank, view.sizes, view.strides, start * view.strides[dim]);
+}
+
+sj_tensor *sj_tensor_view_as_real(sj_tensor *base) {
+    TRY(NULL);
+    REQUIRE_GIVEN(base);
+    REQUIRE(dtype_is_complex(base->array.dtype), SJ_ERROR_DTYPE, "expected a complex tensor, got one of %s",
+            sj_dtype_name(base->array.dtype));
+    Array pairs = array_as_pairs(&base->array);
+    return tensor_over(base->memory, &pairs);
 }
 
 sj_tensor *sj_tensor_clone(const sj_tensor *tensor) {
@@ -193,7 +202,7 @@ double sj_tensor_get(const sj_tensor *tensor, int64_t position) {
     TRY(NAN);
     int64_t offset = offset_of_position(tensor, position);
     Number value = element_load(tensor->array.data, tensor->array.dtype, offset);
-    return dtype_is_real(tensor->array.dtype) ? value.real : (double)value.integer;
+    return dtype_is_inexact(tensor->array.dtype) ? value.real : (double)value.integer;
 }
 
 sj_status sj_tensor_set(sj_tensor *tensor, int64_t position, double value) {
@@ -213,7 +222,7 @@ bool sj_tensor_requires_grad(const sj_tensor *tensor) {
 sj_status sj_tensor_set_requires_grad(sj_tensor *tensor, bool requires_grad) {
     TRY_STATUS();
     REQUIRE_GIVEN(tensor);
-    REQUIRE(!requires_grad || dtype_is_real(tensor->array.dtype), SJ_ERROR_DTYPE,
+    REQUIRE(!requires_grad || dtype_is_inexact(tensor->array.dtype), SJ_ERROR_DTYPE,
             "only floating-point tensors can require a gradient, and this one is %s",
             sj_dtype_name(tensor->array.dtype));
     tensor->requires_grad = requires_grad;

@@ -31,6 +31,7 @@ typedef struct Array {
     sj_dtype dtype;
     int rank;
     int64_t sizes[SJ_MAX_RANK], strides[SJ_MAX_RANK];
+    bool is_conjugate; // it shows the conjugates of what its memory holds; never so in an sj_tensor
 } Array;
 
 // Checks the dtype and the geometry, overflow included. NULL strides are contiguous. Leaves `data` NULL.
@@ -44,6 +45,10 @@ size_t array_span(const Array *array);
 int64_t array_offset(const Array *array, const int64_t *index, int rank);
 Number array_load(const Array *array, const int64_t *index, int rank);
 void array_store(const Array *array, const int64_t *index, Number value);
+// The reals in the memory of complex numbers, with a last dimension of 2. Any other array comes back as it is.
+Array array_as_pairs(const Array *array);
+// The real (0) or the imaginary (1) parts in the memory of complex numbers.
+Array array_part(const Array *array, int part);
 // Broadcasts and converts. The two must not overlap.
 void array_copy(const Array *destination, const Array *source);
 bool index_next(int64_t *index, const Array *array);

@@ -175,7 +175,7 @@ static const Type *parse_type(Reader *reader, Facets *facets, int input, const c
     if (!word) return NULL;
     if (same_string(word, "handle")) return NEW(reader->graph->arena, Type, TYPE_HANDLE);
     if (*parser.at == '[' && strchr("bcfiu", *word) && strpbrk(word, "0123456789")) {
-        for (sj_dtype dtype = 0; dtype <= SJ_F64; dtype++)
+        for (sj_dtype dtype = 0; (int)dtype < DTYPE_COUNT; dtype++)
             if (same_string(word, sj_dtype_name(dtype)))
                 return parse_tensor(reader, &parser, facets, input, dtype);
         source_fail(reader->source, at, "stepjit has no dtype %s", word);

@@ -137,7 +137,7 @@ static sj_tensor *read_tensor(const Archive *archive, Member *member, const json
     for (size_t i = 0; array.dtype == SJ_BOOL && i < member->size; i++) // generated code counts on 0 or 1
         CHECK((uint8_t)member->memory->bytes[i] <= 1, "it holds a bool that is neither 0 nor 1");
     array.data = member->memory->bytes + offset * item;
-    if (!member->latest || memcmp(&member->latest->array, &array, sizeof array) != 0) {
+    if (!member->latest || memcmp(&member->latest->array, &array, offsetof(Array, is_conjugate)) != 0) {
         member->latest = tensor_over(member->memory, &array);
         ARENA_OWN(archive->arena, sj_tensor_release, member->latest);
     }

@@ -22,7 +22,7 @@ typedef struct Call {
 
 static Sort sort_of(const Call *call, Value value) {
     if (value.kind == VALUE_NODE) return call->reader->sorts.items[value.node->id];
-    if (is_literal_number(value)) return SORT_NUMBER;
+    if (is_literal_number(value) || value.kind == VALUE_COMPLEX) return SORT_NUMBER;
     if (value.kind != VALUE_LIST && value.kind != VALUE_TUPLE) return SORT_OTHER;
     return value.count && sort_of(call, value.items[0]) == SORT_TENSOR ? SORT_TENSORS : SORT_NUMBERS;
 }
@@ -152,8 +152,8 @@ static const Op *choose_by_any_name(const Call *call, const char *name, bool is_
 
 static const Op *choose_method(Call *call, const char *name, Value *bound) {
     static const char *const casts[DTYPE_COUNT] = {"bool", "byte", "char",     "short", "int",
-                                                   "long", "half", "bfloat16", "float", "double"};
-    for (sj_dtype dtype = 0; dtype <= SJ_F64 && call->count == 1; dtype++)
+                                                   "long", "half", "bfloat16", "float", "double", "cfloat", "cdouble"};
+    for (sj_dtype dtype = 0; (int)dtype < DTYPE_COUNT && call->count == 1; dtype++)
         if (same_string(name, casts[dtype]))
             return choose_overload(
                 &(Call){call->reader, call->arena, (Value[]){call->args[0], value_dtype(dtype)}, 2}, "to",

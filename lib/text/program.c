@@ -56,11 +56,11 @@ static const char *name_of(const json_t *value) {
 sj_dtype program_dtype(const json_t *number) {
     static const int numbers[DTYPE_COUNT] = {
         [SJ_U8] = 1,  [SJ_I8] = 2,  [SJ_I16] = 3, [SJ_I32] = 4,   [SJ_I64] = 5,
-        [SJ_F16] = 6, [SJ_F32] = 7, [SJ_F64] = 8, [SJ_BOOL] = 12, [SJ_BF16] = 13,
+        [SJ_F16] = 6, [SJ_F32] = 7, [SJ_F64] = 8, [SJ_BOOL] = 12, [SJ_BF16] = 13, [SJ_C64] = 10, [SJ_C128] = 11,
     };
-    for (sj_dtype dtype = 0; dtype <= SJ_F64; dtype++)
+    for (sj_dtype dtype = 0; (int)dtype < DTYPE_COUNT; dtype++)
         if (numbers[dtype] == json_integer_value(number)) return dtype;
-    fail(SJ_ERROR_IO, "the program has a dtype that stepjit lacks, such as a complex one: number %lld",
+    fail(SJ_ERROR_IO, "the program has a dtype that stepjit lacks: number %lld",
          json_integer_value(number));
 }
 
@@ -171,6 +171,12 @@ static void add_tagged(Writer *w, const char *tag, const json_t *value, int dept
         text_add(&w->code, "self.%s", add_inner_graph(w, member(value, "graph")));
     } else if (same_string(tag, "float")) {
         add_real(&w->code, value);
+    } else if (same_string(tag, "complex")) {
+        text_add(&w->code, "complex(");
+        add_real(&w->code, member(value, "real"));
+        text_add(&w->code, ", ");
+        add_real(&w->code, member(value, "imag"));
+        text_add(&w->code, ")");
     } else if (same_string(tag, "string")) {
         spell_string(&w->code, string_of(value));
     } else {

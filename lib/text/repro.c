@@ -25,7 +25,7 @@ static const char *dtype_on_line(Parser *parser) {
     const char *at = memmem(parser->at, line_length(parser->at), "dtype=torch.", strlen("dtype=torch."));
     if (!at) return "f32";
     const char *name = parse_name(&(Parser){parser->arena, parser->source, at + strlen("dtype=torch.")});
-    for (sj_dtype dtype = 0; dtype <= SJ_F64; dtype++)
+    for (sj_dtype dtype = 0; (int)dtype < DTYPE_COUNT; dtype++)
         if (same_string(name, dtype_torch_name(dtype))) return sj_dtype_name(dtype);
     source_fail(parser->source, at, "stepjit has no dtype %s", name ? name : "without a name");
 }

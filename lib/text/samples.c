@@ -139,11 +139,12 @@ sj_data sample_input(Arena *arena, const Node *input, const Number *symbols, dou
     dims_evaluate(&type->strides, symbols, strides);
     sj_tensor *tensor =
         owned_tensor(arena, type->dtype, type->sizes.rank, sizes, type->strides.rank ? strides : NULL);
-    for (size_t i = 0; i < tensor->memory->size / sj_dtype_size(type->dtype); i++) {
+    sj_dtype part = dtype_part(type->dtype);
+    for (size_t i = 0; i < tensor->memory->size / sj_dtype_size(part); i++) {
         uint64_t bits = philox(seed, input->input, i);
         Number real = {.real = low + (1 - low) * ldexp((double)(bits >> 11), -53)};
-        element_store(tensor->array.data, type->dtype, (int64_t)i,
-                      dtype_is_real(type->dtype) ? real : (Number){(int64_t)(bits & 1)});
+        element_store(tensor->array.data, part, (int64_t)i,
+                      dtype_is_real(part) ? real : (Number){(int64_t)(bits & 1)});
     }
     return sj_data_tensor(tensor);
 }
@@ -180,9 +181,9 @@ sj_tensor *with_declared_strides(Arena *arena, const Node *input, sj_tensor *ten
         return tensor;
     sj_tensor *copy = owned_tensor(arena, array->dtype, array->rank, array->sizes, strides);
     array_copy(&copy->array, array);
-    FOR_POSITIONS (index, array)
-        REQUIRE(array_load(array, index, array->rank).integer ==
-                    array_load(&copy->array, index, array->rank).integer,
+    Array given = array_as_pairs(array), kept = array_as_pairs(&copy->array);
+    FOR_POSITIONS (index, &given)
+        REQUIRE(array_load(&given, index, given.rank).integer == array_load(&kept, index, kept.rank).integer,
                 SJ_ERROR_VALUE,
                 "the strides of '%s' put several elements in one place, but its data has them differ",
                 input->name);

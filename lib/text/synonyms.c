@@ -20,6 +20,7 @@ const char *usual_name(Arena *arena, const char *function) {
         {"int", "torch.sym_int"},
         {"torch.Tensor.norm", "torch.norm"},
         {"torch.functional.norm", "torch.norm"},
+        {"torch.functional.stft", "torch.ops.aten.stft.center"},
         {"torch.ops.aten.mkldnn_rnn_layer.default", "torch.ops.mkldnn.rnn_layer"},
         {"torch.ops.aten.mkldnn_rnn_layer_backward.default", "torch.ops.mkldnn.rnn_layer_backward"},
     };
@@ -28,6 +29,7 @@ const char *usual_name(Arena *arena, const char *function) {
         {"torch._C._nn.", "torch.ops.aten."},
         {"torch._C._linalg.", "torch."},
         {"torch._C._special.", "torch."},
+        {"torch._C._fft.", "torch."},
         {"torch._C._VariableFunctions.", "torch."},
         {"torch._VF.", "torch."},
         {"torch._C.TensorBase.", "torch.Tensor."},
@@ -35,6 +37,7 @@ const char *usual_name(Arena *arena, const char *function) {
         {"torch.functional.", "torch."},
         {"torch.linalg.", "torch.linalg_"},
         {"torch.special.", "torch.special_"},
+        {"torch.fft.", "torch.fft_"},
     };
     for (int i = 0; i < COUNT_OF(functions); i++)
         if (same_string(function, functions[i].other)) return functions[i].usual;

@@ -140,11 +140,14 @@ static Value parse_number(Parser *parser) {
     char *end;
     errno = 0;
     Value value = value_int(strtoll(start, &end, 10));
-    if (*end == '.' || *end == 'e' || *end == 'E' || end == start)
+    if (*end == '.' || *end == 'e' || *end == 'E' || *end == 'j' || end == start)
         value = value_real(read_real(start, &end));
     else
         EXPECT(!errno, parser->source, start, "this integer does not fit in 64 bits");
-    EXPECT(*end != 'j', parser->source, start, "stepjit has no complex numbers");
+    if (*end == 'j') {
+        value = value_complex(parser->arena, 0, value.number.real);
+        end++;
+    }
     EXPECT(!is_name_character(*end) && *end != '.', parser->source, start, "this number is malformed");
     parser->at = end;
     return value;
@@ -339,11 +342,23 @@ static Expression *parse_operand(Parser *parser, int precedence) {
     if (!prefix) return parse_postfix(parser);
     Expression *operand = parse_operation(parser, prefix->precedence);
     Value value = operand->value;
+    if (*at == '-' && value.kind == VALUE_COMPLEX)
+        return new_literal(parser, at, value_complex(parser->arena, -value.parts[0], -value.parts[1]));
     if (*at != '-' || (value.kind != VALUE_INT && value.kind != VALUE_REAL))
         return new_call(parser, at, prefix->function, operand, NULL);
     return new_literal(parser, at,
                        value.kind == VALUE_REAL ? value_real(-value.number.real)
                                                 : value_int((int64_t)-(uint64_t)value.number.integer));
+}
+
+// Python prints a complex number as a sum or a difference, such as (1-2j).
+static Expression *new_binary(Parser *parser, const char *at, const Infix *infix, Expression *left, Expression *right) {
+    if (infix->precedence != SUM || !is_literal_number(left->value) || right->value.kind != VALUE_COMPLEX)
+        return new_call(parser, at, infix->function, left, right);
+    double sign = *infix->symbol == '-' ? -1 : 1;
+    const double *parts = right->value.parts;
+    return new_literal(parser, left->at,
+                       value_complex(parser->arena, literal_as_real(left->value) + sign * parts[0], sign * parts[1]));
 }
 
 static Expression *parse_operation(Parser *parser, int precedence) {
@@ -359,7 +374,7 @@ static Expression *parse_operation(Parser *parser, int precedence) {
             left = new_call(parser, at, "torch.sym_and", left,
                             new_call(parser, at, infix->function, compared, right));
         else
-            left = new_call(parser, at, infix->function, left, right);
+            left = new_binary(parser, at, infix, left, right);
         compared = infix->precedence == COMPARISON ? right : NULL;
     }
     parser->depth--;

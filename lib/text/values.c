@@ -53,6 +53,7 @@ static Value constant(Reader *reader, const char *at, const char *name) {
         {"torch.half", {VALUE_DTYPE, .dtype = SJ_F16}},      {"torch.float", {VALUE_DTYPE, .dtype = SJ_F32}},
         {"torch.double", {VALUE_DTYPE, .dtype = SJ_F64}},    {"torch.short", {VALUE_DTYPE, .dtype = SJ_I16}},
         {"torch.int", {VALUE_DTYPE, .dtype = SJ_I32}},       {"torch.long", {VALUE_DTYPE, .dtype = SJ_I64}},
+        {"torch.cfloat", {VALUE_DTYPE, .dtype = SJ_C64}}, {"torch.cdouble", {VALUE_DTYPE, .dtype = SJ_C128}},
         {"math.inf", {VALUE_REAL, .number.real = INFINITY}}, {"math.nan", {VALUE_REAL, .number.real = NAN}},
         {"math.pi", {VALUE_REAL, .number.real = M_PI}},
     };
@@ -60,7 +61,7 @@ static Value constant(Reader *reader, const char *at, const char *name) {
         if (same_string(name, constants[i].name)) return constants[i].value;
     const char *member = after_prefix(name, "torch.");
     EXPECT(member, reader->source, at, "'%.*s' is not defined", (int)strcspn(name, "."), name);
-    for (sj_dtype dtype = 0; dtype <= SJ_F64; dtype++)
+    for (sj_dtype dtype = 0; (int)dtype < DTYPE_COUNT; dtype++)
         if (same_string(member, dtype_torch_name(dtype))) return value_dtype(dtype);
     return value_name(arena_string(reader->graph->arena, name));
 }
@@ -101,6 +102,9 @@ static bool fold_constructor(Reader *reader, const char *function, Value args, V
     } else if (same_string(function, "float") &&
                (same_string(text, "inf") || same_string(text, "-inf") || same_string(text, "nan"))) {
         *result = value_real(*text == 'n' ? NAN : *text == '-' ? -INFINITY : INFINITY);
+    } else if (same_string(function, "complex") && args.count == 2 && is_literal_number(first) &&
+               is_literal_number(args.items[1]) && !first.key && !args.items[1].key) {
+        *result = value_complex(reader->graph->arena, literal_as_real(first), literal_as_real(args.items[1]));
     } else {
         *result = first;
         return same_string(function, "torch.Size") && is_nest(first);
@@ -152,6 +156,7 @@ Value reader_evaluate(Reader *reader, const Expression *expression) {
     Value value = expression->value;
     switch (expression->kind) {
     case EXPRESSION_LITERAL:
+        if (value.kind == VALUE_COMPLEX) return value_complex(reader->graph->arena, value.parts[0], value.parts[1]);
         return value.kind == VALUE_STRING ? value_string(arena_string(reader->graph->arena, value.text))
                                           : value;
     case EXPRESSION_NAME: return bound_variable(reader, expression)->value;

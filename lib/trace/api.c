@@ -15,7 +15,7 @@ sj_status sj_evaluate_at(sj_site site, sj_context *context, sj_traced_fn *fn, vo
     SCRATCH_ARENA(arena);
     Trace *t = trace_create(context, graph_create(arena, NULL));
     t->is_real = true;
-    Value value = trace_run(t, fn, user, trace_arguments(t, args, count));
+    Value value = trace_as_result(t, trace_run(t, fn, user, trace_arguments(t, args, count)));
     ON_FAILURE(sj_data_release, result);
     if (result) real_result_to_data(result, value);
     return SJ_OK;
@@ -47,6 +47,11 @@ sj_value sj_int(int64_t value) {
 
 sj_value sj_float(double value) {
     return literal(value_real(value));
+}
+
+sj_value sj_complex(double real, double imag) {
+    RECORDING(NOWHERE, NULL, POISON);
+    return handle_of(t, value_complex(t->arena, real, imag));
 }
 
 sj_value sj_bool(bool value) {

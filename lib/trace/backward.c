@@ -29,7 +29,7 @@ static void accumulate(Walk *walk, Value target, Value grad) {
     if (is_none(grad)) return;
     for (int i = 0; i < target.count; i++) accumulate(walk, target.items[i], grad.items[i]);
     if (is_nest(target) || !any_in(&walk->wanted, target)) return;
-    grad = Cast(sum_to_sizes(t, grad, sizes_of(target)), dtype_of(target));
+    grad = convert_to(t, sum_to_sizes(t, grad, sizes_of(target)), dtype_of(target));
     if (!dims_same(&type_of(grad)->sizes, &type_of(target)->sizes)) grad = Expand(grad, sizes_of(target));
     Node *earlier = map_get(&walk->gradients, saved_variable(target));
     map_set(t->arena, &walk->gradients, saved_variable(target),
@@ -131,6 +131,8 @@ Value autograd_seed(Trace *t, Value output) {
     REQUIRE(!t->hidden, SJ_ERROR_ARGUMENT, "nothing can be differentiated while recording is paused");
     REQUIRE(sym_equal(numel_of(output), sym_int(t->symbols, 1)), SJ_ERROR_SHAPE,
             "only a tensor of one element can be differentiated, not %s; sum it first", Describe(output));
+    REQUIRE(!is_complex(output), SJ_ERROR_DTYPE, "only a real number can be differentiated, not %s",
+            Describe(output));
     REQUIRE(variable_of(t, output), SJ_ERROR_ARGUMENT, "%s depends on no tensor that requires a gradient",
             Describe(output));
     return Full(sizes_of(output), 1, dtype_of(output));

@@ -74,18 +74,22 @@ sj_dtype common_dtype(const Value *operands, int count) {
         if (is_none(operands[i])) continue;
         sj_dtype dtype = dtype_of(operands[i]);
         int rank = is_number(operands[i]) ? 2 : rank_of(operands[i]) == 0;
-        by_rank[rank] =
-            dtype_promote(by_rank[rank], rank == 2 ? dtype_default(dtype_category(dtype)) : dtype);
+        if (rank == 2) dtype = dtype_is_complex(dtype) ? SJ_C64 : dtype_default(dtype_category(dtype));
+        by_rank[rank] = dtype_promote(by_rank[rank], dtype);
     }
-    sj_dtype common = by_rank[0];
-    for (int rank = 1; rank < 3; rank++)
-        if (dtype_category(by_rank[rank]) > dtype_category(common)) common = by_rank[rank];
+    sj_dtype common = by_rank[2];
+    for (int rank = 1; rank >= 0; rank--) {
+        if (dtype_can_hold(by_rank[rank], common))
+            common = by_rank[rank];
+        else if (dtype_is_real(by_rank[rank]))
+            common = dtype_complex(by_rank[rank]);
+    }
     return common;
 }
 
 sj_dtype common_real_dtype(const Value *operands, int count) {
     sj_dtype dtype = common_dtype(operands, count);
-    return dtype_is_real(dtype) ? dtype : SJ_F32;
+    return dtype_is_inexact(dtype) ? dtype : SJ_F32;
 }
 
 // Sizes that are equal now are taken to stay equal, so a size that happens to be 1 is not specialised.
@@ -113,6 +117,23 @@ Dims broadcast_sizes(Trace *t, const Value *operands, int count) {
     for (int i = 0; i < count; i++)
         if (is_tensor(operands[i])) sizes = broadcast_dims(t, sizes, sizes_of(operands[i]));
     return sizes;
+}
+
+Dims broadcast_strides(Trace *t, const Value *operands, int count, const Dims *sizes) {
+    Dims strides[MAX_POINTWISE_OPERANDS];
+    INVARIANT(count <= MAX_POINTWISE_OPERANDS);
+    int tensors = 0;
+    for (int i = 0; i < count; i++) {
+        if (!is_tensor(operands[i])) continue;
+        const Type *type = type_of(operands[i]);
+        strides[tensors++] = strides_broadcast(t->symbols, &type->sizes, &type->strides, sizes->rank);
+    }
+    Order order = order_of_strides(sizes, strides, tensors);
+    return strides_in_order(sizes, &order);
+}
+
+void require_inexact(Trace *t, Value x) {
+    if (!is_complex(x) || !is_tensor(x)) require_real(t, x);
 }
 
 void require_real(Trace *t, Value x) {
@@ -148,11 +169,13 @@ const Type *view_of(Trace *t, const Type *source, const Dims *sizes, const Dims 
             sizes->rank);
     check_geometry(t, source->dtype, sizes, strides);
     const Sym *offset = shift ? sym_add(source->offset, shift) : source->offset;
-    return NEW(&t->graph->own, Type, TYPE_TENSOR, source->dtype, source->storage, offset, *sizes, *strides);
+    return NEW(&t->graph->own, Type, TYPE_TENSOR, source->dtype, source->storage, offset, *sizes, *strides,
+               source->is_conjugate);
 }
 
 Array operand_array(Value value, Number *cell) {
     if (is_stored(value)) return array_of(type_of(value));
+    if (value.kind == VALUE_COMPLEX) return (Array){(void *)value.parts, SJ_C128};
     Array array = {cell, dtype_of(value)};
     element_store(cell, array.dtype, 0, value.kind == VALUE_SYM ? value.sym->hint : value.number);
     return array;

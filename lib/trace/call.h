@@ -86,18 +86,28 @@ Value lift_dims(Trace *t, Dims dims);
 
 // idioms.c
 
+// A cast refuses to drop imaginary parts, which convert_to does.
 Value cast(Trace *t, Value x, sj_dtype dtype);
+Value convert_to(Trace *t, Value x, sj_dtype dtype);
 Value cast_tensor(Trace *t, Value x, sj_dtype dtype);
 Value full(Trace *t, Dims sizes, Value number, sj_dtype dtype);
 Value zeros_like(Trace *t, Value x);
 // A copy with the same order of dimensions in memory, and no gaps.
 Value dense_copy(Trace *t, Value x);
 Dims dense_strides(Value x);
+// A view of a complex tensor, or a literal. Anything else is its own conjugate.
+Value conjugate(Trace *t, Value x);
+// A copy of a conjugate view, and anything else as it is.
+Value resolve_conjugate(Trace *t, Value x);
+// The parts of a complex tensor along a last dimension: a view, unless it is a conjugate one. Anything else is
+// given as it is.
+Value as_pairs(Trace *t, Value x);
 Value reduce(Trace *t, const char *primitive, Value x, DimSet dims);
 Value drop_dims(Trace *t, Value x, DimSet dims);
 // Undoes broadcasting.
 Value sum_to_sizes(Trace *t, Value x, Dims sizes);
-// The part of `root` that `window` is of `frame`. The root has the frame's layout.
+// The part of `root` that `window` is of `frame`. The root has the frame's layout. Either of the two may be
+// a conjugate view, or show as pairs of reals what the other shows as complex numbers.
 Value read_window(Trace *t, Value root, const Type *frame, const Type *window);
 // A new root, in which that part is `contents`.
 Value write_window(Trace *t, Value root, const Type *frame, const Type *window, Value contents);
@@ -120,12 +130,15 @@ sj_dtype dtype_or(Value dtype, sj_dtype otherwise);
 // PyTorch's result type: tensors with dimensions outrank 0-d ones, which outrank numbers, unless the lower
 // rank has a higher category.
 sj_dtype common_dtype(const Value *operands, int count);
-// The same, but integers become f32.
+// The same, but integers become f32. Complex numbers stay so.
 sj_dtype common_real_dtype(const Value *operands, int count);
 Dims broadcast_dims(Trace *t, Dims a, Dims b);
 // Numbers and None are passed over.
 Dims broadcast_sizes(Trace *t, const Value *operands, int count);
+// Dense strides for those sizes, in the operands' order in memory.
+Dims broadcast_strides(Trace *t, const Value *operands, int count, const Dims *sizes);
 void require_real(Trace *t, Value x);
+void require_inexact(Trace *t, Value x); // real or complex
 void require_rank(Trace *t, Value x, int rank, const char *noun);
 
 // For shape rules. NULL strides are contiguous.

@@ -119,6 +119,7 @@ sj_tensor *sj_read_tensor_at(sj_site site, sj_value tensor) {
 }
 
 static Number read_number(Trace *t, Value value, sj_dtype dtype) {
+    REQUIRE(!is_complex(value), SJ_ERROR_DTYPE, "%s is complex; read each of its parts", Describe(value));
     if (is_static_number(value) && dtype == SJ_BOOL) return (Number){sym_decide(as_sym(t, value))};
     if (is_static_number(value))
         return element_convert(sym_specialize(as_sym(t, value)), dtype_category(dtype_of(value)), dtype);

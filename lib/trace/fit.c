@@ -112,7 +112,7 @@ static bool may_alias(const Replay *replay, const Input *a, const Input *b) {
 static const Sym *address_of(const Replay *replay, const Input *input) {
     const Type *type = type_of(replay->values[input->node->id]);
     const Input *root = storage_input(replay->t->graph, type->storage);
-    return sym_offset(sym_scale(type_offset_in_root(type), (int64_t)sj_dtype_size(type->dtype)),
+    return sym_offset(sym_scale(type_offset_in_root(type), (int64_t)sj_dtype_size(dtype_part(type->dtype))),
                       root ? root->address : 0);
 }
 

@@ -8,7 +8,7 @@ static Value call_base(Trace *t, const Op *op, const Value *args, int count) {
 }
 
 static Value store(Trace *t, Value destination, Value result) {
-    REQUIRE(dtype_category(dtype_of(result)) <= dtype_category(dtype_of(destination)), SJ_ERROR_DTYPE,
+    REQUIRE(dtype_can_hold(dtype_of(destination), dtype_of(result)), SJ_ERROR_DTYPE,
             "the result is %s, which cannot be stored in %s", Describe(result), Describe(destination));
     REQUIRE(dims_equal(&type_of(result)->sizes, &type_of(destination)->sizes), SJ_ERROR_SHAPE,
             "the result is %s, which does not fit %s", Describe(result), Describe(destination));

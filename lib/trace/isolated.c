@@ -30,6 +30,8 @@ static Memory *memory_for(StandIns *s, const Storage *storage) {
 static sj_tensor *tensor_for(StandIns *s, const Node *node) {
     sj_tensor *tensor = map_get(&s->made, node);
     if (tensor) return tensor;
+    REQUIRE(!node->type->is_conjugate, SJ_ERROR_UNSUPPORTED,
+            "a conjugate view cannot be the argument of a trace; apply aten.resolve_conj first");
     Memory *memory = memory_for(s, node->type->storage);
     tensor = stored_to_data(node->type, NULL, (Place){memory, memory->bytes}).tensor;
     ARENA_OWN(s->arena, sj_tensor_release, tensor);

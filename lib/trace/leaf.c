@@ -243,7 +243,7 @@ static Leaf *parse_leaf(Arena *arena, sj_leaf definition) {
             "the results of a leaf function are new, not aliases");
     REQUIRE(!(op->traits & OP_MUTATES && definition.gradient), SJ_ERROR_UNSUPPORTED,
             "a leaf function that writes to its arguments cannot have a gradient");
-    op->traits |= OP_LEAF | OP_HOST | (definition.has_effects ? OP_EFFECT : 0);
+    op->traits |= OP_LEAF | OP_HOST | OP_COMPLEX | (definition.has_effects ? OP_EFFECT : 0);
     op->infer = leaf_infer;
     op->evaluate = leaf_evaluate;
     op->gradient = definition.gradient ? leaf_gradient : NULL;

@@ -20,6 +20,7 @@ Value replay_translate(Replay *replay, Value value) {
     subgraph_keep(replay->t->arena, value);
     Value copy = is_nest(value) ? value_nest(replay->t->arena, value.kind, NULL, value.count) : value;
     if (value.kind == VALUE_STRING || value.kind == VALUE_NAME) copy.text = replay_string(replay, value.text);
+    if (value.kind == VALUE_COMPLEX) copy = value_complex(replay->t->arena, value.parts[0], value.parts[1]);
     for (int i = 0; i < value.count; i++) copy.items[i] = replay_translate(replay, value.items[i]);
     return value_keyed(key, copy);
 }

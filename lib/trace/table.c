@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/base/strings.h"
 #include "lib/trace/table.h"
 
 extern const Op *const definitions_begin[] __asm__("__start_stepjit_operators")
@@ -10,9 +11,14 @@ extern const Op *const definitions_begin[] __asm__("__start_stepjit_operators")
 extern const Op *const definitions_end[] __asm__("__stop_stepjit_operators")
     __attribute__((visibility("hidden")));
 
+extern const ComplexRule *const rules_begin[] __asm__("__start_stepjit_complex_rules")
+    __attribute__((visibility("hidden")));
+extern const ComplexRule *const rules_end[] __asm__("__stop_stepjit_complex_rules")
+    __attribute__((visibility("hidden")));
+
 typedef struct Index {
     Arena arena;
-    Vec(const Op *) operators;
+    Vec(Op *) operators;
     Table by_name;
 } Index;
 
@@ -20,8 +26,17 @@ static bool has_name(const void *op, const void *name) {
     return same_string(((const Op *)op)->name, name);
 }
 
-static const Op *lookup(const Index *index, const char *name) {
+static Op *lookup(const Index *index, const char *name) {
     return table_find(&index->by_name, hash_string(name), has_name, name);
+}
+
+static Op *find(const Index *index, const char *name) {
+    Op *op = lookup(index, name);
+    if (op) return op;
+    char full_name[256];
+    if (strlen(name) + sizeof ".default" > sizeof full_name) return NULL;
+    memcpy(stpcpy(full_name, name), ".default", sizeof ".default");
+    return lookup(index, full_name);
 }
 
 static void add(Index *index, Op definition) {
@@ -38,6 +53,50 @@ static int compare_names(const void *a, const void *b) {
     return strcmp((*(const Op *const *)a)->name, (*(const Op *const *)b)->name);
 }
 
+// The position of the first operator whose name is not before `name`.
+static int position_of(const Index *index, const char *name) {
+    int first = 0;
+    for (int end = index->operators.count; first < end;) {
+        int middle = (first + end) / 2;
+        strcmp(index->operators.items[middle]->name, name) < 0 ? (first = middle + 1) : (end = middle);
+    }
+    return first;
+}
+
+static void give_complex_form(Index *index, Op *op, const ComplexRule *rule) {
+    REQUIRE(!op->complex_form, SJ_ERROR_INTERNAL, "%s has two rules for complex numbers", op->name);
+    op->complex_form = op;
+    if (!rule->compose && !(op->compose && op->gradient)) return;
+    op->complex_form = NEW(&index->arena, Op, op->schema, op->traits,
+                           rule->compose ? rule->compose : op->compose, .gradient = rule->gradient,
+                           .is_inlined = op->is_inlined, .base = op->base, .name = op->name,
+                           .short_name = op->short_name, .parameters = op->parameters,
+                           .parameter_count = op->parameter_count, .real_form = op);
+}
+
+static void apply_rule(Index *index, const ComplexRule *rule) {
+    Op **end = index->operators.items + index->operators.count;
+    for (const char *word = rule->names; *word; word += strspn(word, " ")) {
+        int length = (int)strcspn(word, " ");
+        const char *name = format(&index->arena, memchr(word, '.', length) ? "%.*s" : "aten.%.*s.", length, word);
+        word += length;
+        Op *named = find(index, name), **family = index->operators.items + position_of(index, name);
+        REQUIRE(family < end && after_prefix((*family)->name, name), SJ_ERROR_INTERNAL,
+                "a rule for complex numbers names '%s', which is no operator", name);
+        if (named) give_complex_form(index, named, rule);
+        for (; !named && family < end && after_prefix((*family)->name, name); family++)
+            if (!(*family)->base) give_complex_form(index, *family, rule);
+    }
+}
+
+// An operator that only passes its arguments on takes complex numbers if its base does.
+static bool inherit_complex_form(Index *index, Op *op) {
+    if (op->traits & OP_COMPLEX) op->complex_form = op;
+    Op *base = !op->complex_form && op->base ? find(index, op->base) : NULL;
+    if (base && inherit_complex_form(index, base)) give_complex_form(index, op, &(ComplexRule){0});
+    return op->complex_form;
+}
+
 static void clear(Index *index) {
     arena_free(&index->arena);
     *index = (Index){0};
@@ -49,6 +108,8 @@ static void build(Index *index) {
         add(index, **definition);
     INVARIANT(index->operators.items);
     qsort(index->operators.items, index->operators.count, sizeof(const Op *), compare_names);
+    for (const ComplexRule *const *rule = rules_begin; rule < rules_end; rule++) apply_rule(index, *rule);
+    FOR_EACH (op, index->operators) inherit_complex_form(index, *op);
 }
 
 static const Index *the_index(void) {
@@ -64,12 +125,7 @@ static const Index *the_index(void) {
 }
 
 const Op *op_find(const char *name) {
-    const Op *op = lookup(the_index(), name);
-    if (op) return op;
-    char full_name[256];
-    if (strlen(name) + sizeof ".default" > sizeof full_name) return NULL;
-    memcpy(stpcpy(full_name, name), ".default", sizeof ".default");
-    return lookup(the_index(), full_name);
+    return find(the_index(), name);
 }
 
 // The operators that differ from `name` only in what follows its second dot, such as the ".Tensor" of
@@ -93,5 +149,5 @@ const Op *op_named(const char *name) {
 
 const Op *const *op_table(int *count) {
     *count = the_index()->operators.count;
-    return the_index()->operators.items;
+    return (const Op *const *)the_index()->operators.items;
 }

@@ -119,7 +119,7 @@ void autograd_after_call(Trace *t, const Op *op, Value args, Value result, bool 
         if (!is_tensor(**slot)) continue;
         Node *node = (*slot)->node;
         if (args.count) link_view(t, op, node, args.items[0]);
-        if (!is_tracked || is_assignment(op) || !dtype_is_real(node->type->dtype)) continue;
+        if (!is_tracked || is_assignment(op) || !dtype_is_inexact(node->type->dtype)) continue;
         node->variable = NEW(t->arena, Variable, t->tape.count);
         is_differentiable = true;
     }

@@ -25,7 +25,16 @@ bool is_dispensable_auxiliary(const Node *node) {
     return node->is_auxiliary && !(node->op->traits & (OP_MUTATES | OP_EFFECT | OP_RANDOM));
 }
 
+static Value as_result(Value leaf, void *trace) {
+    return leaf.kind == VALUE_COMPLEX ? cast(trace, leaf, SJ_C128) : resolve_conjugate(trace, leaf);
+}
+
+Value trace_as_result(Trace *t, Value result) {
+    return t->is_untyped ? result : value_map(t->arena, result, as_result, t);
+}
+
 void trace_finish(Trace *t, Value result) {
+    result = trace_as_result(t, result);
     trace_add_node(t, NODE_OUTPUT, NULL)->args = Tuple(result);
     graph_remove_unused(t->graph, is_dispensable_auxiliary);
 }
@@ -92,7 +101,7 @@ static Value made_fresh(Value leaf, void *context) {
     if (!is_tensor(leaf)) return leaf;
     const Type *type = type_of(leaf);
     if (type->storage->id < freshness->first_storage || map_get(&freshness->claimed, type->storage) ||
-        !type_covers_root(type))
+        !type_covers_root(type) || type->is_conjugate)
         return dense_copy(freshness->t, leaf);
     map_set(freshness->t->arena, &freshness->claimed, type->storage, type);
     return leaf;
@@ -239,9 +248,37 @@ static void refuse_bools(Trace *t, Value args) {
                 "it takes no bools, but got %s; convert that first", Describe(*arg));
 }
 
+// The first complex tensor, literal or dtype among the arguments; may be NULL.
+static const Value *find_complex(const Value *value) {
+    if (is_complex(*value) || (value->kind == VALUE_DTYPE && dtype_is_complex(value->dtype))) return value;
+    const Value *found = NULL;
+    for (int i = 0; !found && i < value->count; i++) found = find_complex(&value->items[i]);
+    return found;
+}
+
+static Value resolved_leaf(Value leaf, void *trace) {
+    return resolve_conjugate(trace, leaf);
+}
+
+// A host call sees memory, so it gets a copy in place of a conjugate view.
+static const Op *form_for_complex(Trace *t, const Op *op, Value args, Value culprit) {
+    const Op *form = op->traits & OP_COMPLEX ? op : op->complex_form;
+    REQUIRE(form, SJ_ERROR_DTYPE, "%s takes no complex numbers, but got %s", op->name, Describe(culprit));
+    for (int i = 0; op->traits & OP_HOST && i < args.count; i++) {
+        Value resolved = value_map(t->arena, args.items[i], resolved_leaf, t);
+        REQUIRE(!op->parameters[i].is_mutated || value_equal(resolved, args.items[i]), SJ_ERROR_UNSUPPORTED,
+                "%s cannot write to a conjugate view", op->name);
+        args.items[i] = resolved;
+    }
+    return form;
+}
+
 Value trace_call(Trace *t, const Op *op, Value args) {
     if (t->autocast.is_on && !t->is_untyped && (!(op->traits & OP_INLINE) || autocast_applies(op)))
         return call_under_autocast(t, op, args);
+    const Value *culprit = t->is_untyped ? NULL : find_complex(&args);
+    if (op->real_form) op = op->real_form; // a graph may be traced again with reals
+    if (culprit) op = form_for_complex(t, op, args, *culprit);
     if (!op->compose) t->traits_met |= op->traits;
     Value result;
     if (op->pointwise && op->pointwise->fold(t, op, args.items, &result)) return result;

@@ -90,6 +90,8 @@ struct sj_trace {
 
 // Records into `graph`. The graph's arena owns the trace and its real data.
 Trace *trace_create(sj_context *context, Graph *graph);
+// What a caller can be given of `result`: conjugate views and complex literals become tensors of their own.
+Value trace_as_result(Trace *t, Value result);
 // Adds the output node, and removes the nodes that autograd made and nothing uses.
 void trace_finish(Trace *t, Value result);
 // Whether autograd made the node, and it may be dropped if nothing uses it.

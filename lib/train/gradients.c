@@ -95,7 +95,7 @@ static Value joint_norm(Trace *t, Value tensors, double order) {
     FOR_EACH (tensor, tensors) {
         if (sym_is(numel_of(*tensor), 0)) continue;
         Value x = Cast(*tensor, dtype_arithmetic(dtype_of(*tensor)));
-        if (order != 2) x = Abs(x);
+        if (order != 2 || is_complex(x)) x = Abs(x);
         total = isinf(order) ? Maximum(total, Call("aten.amax", x))
                              : Add(total, Call("aten.sum", power(t, x, order)));
     }

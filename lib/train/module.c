@@ -19,7 +19,8 @@ Number guard_cell(Trace *t, Cell *cell) {
 sj_tensor *arena_tensor(Arena *arena, sj_dtype dtype, int rank, const int64_t *sizes, double fill) {
     sj_tensor *tensor = tensor_zeros(dtype, rank, sizes);
     ARENA_OWN(arena, sj_tensor_release, tensor);
-    if (fill != 0) array_copy(&tensor->array, &(Array){&fill, SJ_F64});
+    Array reals = array_as_pairs(&tensor->array);
+    if (fill != 0) array_copy(&reals, &(Array){&fill, SJ_F64});
     return tensor;
 }
 
@@ -167,8 +168,8 @@ sj_status sj_module_register(sj_module *module, const char *name, sj_role role, 
     tensor_require_data(tensor);
     check_name(name);
     REQUIRE((unsigned)role <= SJ_PROGRESS, SJ_ERROR_ARGUMENT, "%d is no role", (int)role);
-    REQUIRE(role != SJ_PARAMETER || dtype_is_real(tensor->array.dtype), SJ_ERROR_DTYPE,
-            "the parameter '%s' must be floating-point, not %s", name, sj_dtype_name(tensor->array.dtype));
+    REQUIRE(role != SJ_PARAMETER || dtype_is_inexact(tensor->array.dtype), SJ_ERROR_DTYPE,
+            "the parameter '%s' must be floating-point or complex, not %s", name, sj_dtype_name(tensor->array.dtype));
     module_register(module, name, role, tensor);
     return SJ_OK;
 }

@@ -217,7 +217,7 @@ Array state_geometry(const sj_optimizer *optimizer, const Member *member, int st
     const Array *parameter = &member->entry.weight->tensor->array;
     switch (optimizer->kind->states[state].start) {
     case STATE_STEP: return (Array){.dtype = SJ_I64};
-    case STATE_PRODUCT: return (Array){.dtype = dtype_arithmetic(parameter->dtype)};
+    case STATE_PRODUCT: return (Array){.dtype = dtype_arithmetic(dtype_part(parameter->dtype))};
     default: return array_describe(parameter->dtype, parameter->rank, parameter->sizes, NULL);
     }
 }

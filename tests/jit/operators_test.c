@@ -10,6 +10,7 @@
 #include "jit/kernels/pointwise.h"
 #include "jit/llvm/backend.h"
 #include "jit/pipeline.h"
+#include "lib/base/strings.h"
 #include "lib/graph/owner.h"
 #include "lib/trace/handles.h"
 #include "tests/support/compiled.h"
@@ -19,7 +20,8 @@ Test(lowering, covers_every_primitive) {
     int count;
     const Op *const *table = op_table(&count);
     for (int i = 0; i < count; i++) {
-        if (table[i]->compose) continue;
+        // No plan has these three, as split_complex replaces them.
+        if (table[i]->compose || is_among("parts complex _conj", table[i]->short_name)) continue;
         cr_expect(plan_lowers(table[i]), "%s has no lowering", table[i]->name);
         cr_expect(!table[i]->pointwise || pointwise_lowering(table[i]), "%s has no lowering", table[i]->name);
     }

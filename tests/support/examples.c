@@ -40,12 +40,14 @@ static const char *tensor_difference(Arena *arena, const sj_tensor *actual, cons
     if (a->dtype != e->dtype || a->rank != e->rank ||
         memcmp(a->sizes, e->sizes, a->rank * sizeof *a->sizes) != 0)
         return "the dtypes or the sizes differ";
+    Array ours = array_as_pairs(a), theirs = array_as_pairs(e);
+    NumberType type = dtype_category(e->dtype);
     int64_t position = 0;
-    FOR_POSITIONS (index, e) {
-        if (!elements_agree(array_load(a, index, a->rank), array_load(e, index, e->rank), e->dtype))
-            return format(arena, "element %ld of %s is %.17g, not %.17g", (long)position,
-                          sj_dtype_name(e->dtype), sj_tensor_get(actual, position),
-                          sj_tensor_get(expected, position));
+    FOR_POSITIONS (index, &theirs) {
+        Number x = array_load(&ours, index, ours.rank), y = array_load(&theirs, index, theirs.rank);
+        if (!elements_agree(x, y, theirs.dtype))
+            return format(arena, "element %ld of %s is %s, not %s", (long)position, sj_dtype_name(e->dtype),
+                          describe(arena, value_number(type, x)), describe(arena, value_number(type, y)));
         position++;
     }
     return NULL;

@@ -91,7 +91,7 @@ static sj_data default_of(const Node *node) {
 
 static sj_data stored_input(Cli *cli, const Node *node, sj_tensor *tensor) {
     const Array *array = &tensor->array;
-    if (array_count(array) != 1 || !takes_number(node))
+    if (array_count(array) != 1 || !takes_number(node) || dtype_is_complex(array->dtype))
         return sj_data_tensor(with_declared_strides(cli->arena, node, tensor));
     return data_number(dtype_category(array->dtype), element_load(array->data, array->dtype, 0));
 }

@@ -57,7 +57,10 @@ static void show_tensor(Arena *arena, const NamedTensor *named) {
     FOR_POSITIONS (index, array) {
         if (shown++ == ELEMENTS_SHOWN) break;
         Number element = array_load(array, index, array->rank);
-        dtype_is_real(array->dtype) ? printf(" %.6g", element.real) : printf(" %" PRId64, element.integer);
+        dtype_is_inexact(array->dtype) ? printf(" %.6g", element.real) : printf(" %" PRId64, element.integer);
+        if (!dtype_is_complex(array->dtype)) continue;
+        Array imaginary = array_part(array, 1);
+        printf("%+.6gj", array_load(&imaginary, index, array->rank).real);
     }
     printf("%s\n", shown > ELEMENTS_SHOWN ? " ..." : "");
 }

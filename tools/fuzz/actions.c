@@ -30,7 +30,7 @@ static sj_value jump(Move *m) {
 }
 
 static sj_value convert(Move *m) {
-    return sj_to(m->a, ROLL(2) ? SJ_F32 : ROLL(DTYPE_COUNT));
+    return sj_to(m->a, ROLL(2) ? SJ_F32 : ROLL(PLAIN_DTYPES));
 }
 
 static sj_value add(Move *m) {
@@ -296,7 +296,7 @@ static sj_value add_products(Move *m) {
     int count = 3 + ROLL(2), most_depth = 3, terms = 1;
     for (int i = 0; i < count; i++) {
         int depth = 1 + ROLL(most_depth);
-        sj_dtype dtype = ROLL(12) ? sj_dtype_of(m->a) : (sj_dtype)ROLL(DTYPE_COUNT);
+        sj_dtype dtype = ROLL(12) ? sj_dtype_of(m->a) : (sj_dtype)ROLL(PLAIN_DTYPES);
         sj_value left = matrix(m, rows, sj_int(depth), dtype);
         sj_value term = sj_matmul(left, cut(m, SHAPE(depth, columns), dtype));
         total = ROLL(8) ? sj_add(total, term) : sj_sub(total, term);
@@ -390,5 +390,6 @@ const Action actions[] = {
     {multiply_selected, 2, MULTIPLIES},
     {multiply_groups, 2, MULTIPLIES},
     {pass_messages, 2, MULTIPLIES},
+    {complex_arithmetic, 4, ROUNDS, .jumps = true},
 };
 const int action_count = COUNT_OF(actions);

@@ -6,7 +6,7 @@
 
 enum { SLACK = 8 }; // terms that a function's constant factors are counted as
 
-static sj_value value_or_gradient(Move *m, sj_value y, sj_value leaf) {
+sj_value value_or_gradient(Move *m, sj_value y, sj_value leaf) {
     m->terms = sj_add(m->terms, SLACK);
     if (ROLL(2)) return sj_detach(y);
     sj_value loss = sj_sum(sj_mul(y, cut_constant(m, shape_of(y), sj_dtype_of(y))));

@@ -25,6 +25,7 @@ enum {
     MOST_MULTIPLY_ADDS = 24, // a step, for each element that a value may have
     INPUT_BOUND = 3,
     NO_VALUE = -1,
+    PLAIN_DTYPES = SJ_C64, // those that a step's value may have; complex numbers stay within a step
 };
 
 // Choices, drawn in turn from a seed.

@@ -43,7 +43,13 @@ sj_value smooth(Move *m), statistic(Move *m), normalize(Move *m), attend(Move *m
 
 // algebra.c
 
+// `y`, or the gradient for `leaf` of a weighted sum of it.
+sj_value value_or_gradient(Move *m, sj_value y, sj_value leaf);
 sj_value factorise(Move *m), solve(Move *m), transform(Move *m), align(Move *m);
+
+// complex.c
+
+sj_value complex_arithmetic(Move *m);
 
 // host.c
 

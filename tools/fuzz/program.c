@@ -212,7 +212,7 @@ static void choose_letters(const Program *program, Operand *operand, Dice *dice)
 }
 
 static void choose_operands(Program *program, Dice *dice) {
-    sj_dtype usual = roll(dice, 3) ? SJ_F32 : roll(dice, DTYPE_COUNT);
+    sj_dtype usual = roll(dice, 3) ? SJ_F32 : roll(dice, PLAIN_DTYPES);
     for (int i = 0; i < OPERANDS; i++) {
         Operand *operand = &program->operands[i];
         if (i && !roll(dice, 4)) {
@@ -220,7 +220,7 @@ static void choose_operands(Program *program, Dice *dice) {
             operand->overlaps = !program->is_differentiated && !roll(dice, 3);
             continue;
         }
-        operand->dtype = roll(dice, 5) ? usual : (sj_dtype)roll(dice, DTYPE_COUNT);
+        operand->dtype = roll(dice, 5) ? usual : (sj_dtype)roll(dice, PLAIN_DTYPES);
         if (program->is_differentiated && (double)program->most_elements > exact_limit(SJ_F16) &&
             operand->dtype != SJ_F64)
             operand->dtype = SJ_F32;

@@ -45,19 +45,25 @@ Variants variants_of(Arena *arena, Example example) {
     const Op *op = example.op;
     Variants variants = {0};
     PUSH(arena, variants, {SJ_F32});
-    if (!strstr(example.text, "x[") || example.must_fail) return variants;
+    bool is_open = strstr(example.text, "x[");
+    if (!(is_open || strstr(example.text, "z[")) || example.must_fail) return variants;
     bool is_form = repeats_examples(op) || strstr(op->name, "_foreach_");
     if (!is_form) PUSH(arena, variants, {SJ_F64});
     if (!is_out_form(op)) PUSH(arena, variants, {SJ_F64, .is_differentiated = true});
+    // Listed elements are for the kinks and the infinities of reals.
+    if (is_open && op->complex_form && (example.is_first || !strchr(example.text, '{'))) {
+        PUSH(arena, variants, {SJ_C64});
+        if (!is_form) PUSH(arena, variants, {SJ_C128, .is_differentiated = true});
+    }
     if (!example.is_first) return variants;
     PUSH(arena, variants, {SJ_F32, .has_odd_strides = true});
-    for (sj_dtype dtype = 0; dtype < SJ_F32; dtype++)
+    for (sj_dtype dtype = 0; is_open && dtype < SJ_F32; dtype++)
         if (!is_form || dtype == SJ_I64) PUSH(arena, variants, {dtype});
     return variants;
 }
 
 const char *variant_name(Variant variant) {
-    return variant.is_differentiated ? "grad"
+    return variant.is_differentiated ? (dtype_is_complex(variant.dtype) ? "cgrad" : "grad")
            : variant.has_odd_strides ? "odd"
                                      : sj_dtype_name(variant.dtype);
 }
@@ -123,7 +129,7 @@ Value differentiated_results(Trace *t, Value result) {
         result.kind == VALUE_LIST ? result : List(result.kind == VALUE_TUPLE ? result.items[0] : result);
     Vec(Value) kept = {0};
     FOR_EACH (item, all)
-        if (variable_of(t, *item)) PUSH(t->arena, kept, *item);
+        if (variable_of(t, *item)) PUSH(t->arena, kept, as_pairs(t, *item));
     return (Value){VALUE_LIST, kept.count, .items = kept.items};
 }
 

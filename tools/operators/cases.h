@@ -52,7 +52,7 @@ Value case_add_input(Arena *arena, Case *c, sj_data input);
 
 // The operator's result.
 Value case_call(Trace *t, const Case *c, const Value *inputs);
-// The real tensors that are differentiated: all of a list, and the first of a tuple.
+// The tensors that are differentiated, complex ones as pairs: all of a list, and the first of a tuple.
 Value differentiated_results(Trace *t, Value result);
 // Between -1 and 1, by position.
 Value weights_like(Trace *t, Value x, int salt);

@@ -32,10 +32,11 @@ static void print_tensor(const sj_tensor *tensor) {
     print_integers("sizes", array->sizes, array->rank);
     print_integers("strides", array->strides, array->rank);
     printf("\"memory\": [");
-    for (size_t i = 0; i < tensor->memory->size / sj_dtype_size(array->dtype); i++) {
+    sj_dtype part = dtype_part(array->dtype);
+    for (size_t i = 0; i < tensor->memory->size / sj_dtype_size(part); i++) {
         printf("%s", i ? ", " : "");
         print_number(dtype_category(array->dtype),
-                     element_load(tensor->memory->bytes, array->dtype, (int64_t)i));
+                     element_load(tensor->memory->bytes, part, (int64_t)i));
     }
     printf("]}");
 }
@@ -47,6 +48,7 @@ static void print_value(const Case *c, Value value) {
     if (input && input->kind == SJ_KIND_INT) printf("%" PRId64, input->integer);
     if (is_none(value)) printf("null");
     if (is_literal_number(value)) print_number(dtype_category(dtype_of(value)), value.number);
+    if (value.kind == VALUE_COMPLEX) printf("{\"parts\": [%.17e, %.17e]}", value.parts[0], value.parts[1]);
     if (value.kind == VALUE_STRING) printf("\"%s\"", value.text);
     if (value.kind == VALUE_DTYPE) printf("{\"name\": \"torch.%s\"}", dtype_torch_name(value.dtype));
     if (value.kind == VALUE_NAME) printf("{\"name\": \"%s\"}", value.text);

@@ -27,9 +27,7 @@ static const char PREFACE[] =
     "`num_classes`.\n"
     "- `_grouped_mm` gives a contiguous result, with zeros past the last group, and refuses offsets that "
     "fall.\n"
-    "- There are no complex dtypes. `stepjit.fft` and `stepjit.irfft` take the real and the imaginary parts "
-    "as two\n"
-    "  tensors, and a transform's length is a constant of the graph.\n"
+    "- Only some operators take [complex numbers](complex.md), and a transform's length is a constant of the graph.\n"
     "- A tensor's sizes never change. `out=` must have the result's sizes. `transpose_`, `resize_` and their "
     "like give a\n"
     "  view to be used from then on, and refuse a tensor from outside the step.\n"
@@ -46,8 +44,8 @@ static const char PREFACE[] =
 
 static void add_row(Text *text, const Op *op, const Op *const *table, int count) {
     const char *name = op->name, *suffix = strstr(name, ".default");
-    text_add(text, "| `%.*s`%s | `%s` |", (int)(suffix ? (size_t)(suffix - name) : strlen(name)), name,
-             op->compose ? "" : " †", strchr(op->schema, '('));
+    text_add(text, "| `%.*s`%s%s | `%s` |", (int)(suffix ? (size_t)(suffix - name) : strlen(name)), name,
+             op->compose ? "" : " †", op->complex_form ? " ℂ" : "", strchr(op->schema, '('));
     for (int i = 0; i < count; i++) {
         if (!repeats_examples(table[i]) || op_named(table[i]->base) != op) continue;
         const char *form = strstr(table[i]->schema, "::") + 2;
@@ -62,7 +60,7 @@ const char *operator_manual(Arena *arena) {
     Text text = {arena};
     text_add(
         &text,
-        "%s\n## The table\n\n† marks a primitive; every other operator is a composition of those. *Forms*\n"
+        "%s\n## The table\n\n† marks a primitive; every other operator is a composition of those. ℂ marks one that takes complex numbers. *Forms*\n"
         "are further operators, with the same prefix, that write the result to their first argument or to "
         "`out`.\n\n"
         "| Operator | Arguments and results | Forms |\n|---|---|---|\n",

@@ -64,7 +64,7 @@ static Elements read_elements(Reader *reader, sj_dtype dtype) {
         elements.high = read_real(reader);
         expect(reader, accept(reader, ")"), "')'");
     } else if (accept(reader, "{")) {
-        reader->c->lists_elements |= dtype_is_real(dtype);
+        reader->c->lists_elements |= dtype_is_inexact(dtype);
         for (; !accept(reader, "}"); accept(reader, ",")) {
             PUSH(reader->arena, elements.listed, read_real(reader));
             reader->c->lists_only_finite &= fabs(LAST(elements.listed)) < 1e20;
@@ -73,7 +73,10 @@ static Elements read_elements(Reader *reader, sj_dtype dtype) {
     return elements;
 }
 
-static void fill(sj_tensor *tensor, const Elements *elements, uint64_t seed) {
+// A complex tensor's parts are filled as if they were its elements.
+static void fill(sj_tensor *whole, const Elements *elements, uint64_t seed) {
+    sj_tensor *tensor = (dtype_is_complex(whole->array.dtype) ? sj_tensor_view_as_real : sj_tensor_retain)(whole);
+    DEFER(sj_tensor_release, tensor);
     for (int64_t i = 0; i < sj_tensor_numel(tensor); i++) {
         double unit = ldexp((double)(hash_word(hash_word(seed, i), seed) >> 11), -53);
         double value = elements->listed.count ? elements->listed.items[i % elements->listed.count]
@@ -109,7 +112,7 @@ static Value read_tensor(Reader *reader, sj_dtype dtype, bool is_open, bool is_c
     }
     sj_tensor *tensor = lay_out(reader->arena, array, order, is_open && c->variant.has_odd_strides);
     fill(tensor, &elements, hash_word(hash_string(c->example.text), c->inputs.count));
-    tensor->requires_grad = c->variant.is_differentiated && is_open && !is_constant && dtype_is_real(dtype);
+    tensor->requires_grad = c->variant.is_differentiated && is_open && !is_constant && dtype_is_inexact(dtype);
     return case_add_input(reader->arena, c, sj_data_tensor(tensor));
 }
 
@@ -135,11 +138,21 @@ static Value read_number(Reader *reader) {
     return varies ? case_add_input(reader->arena, reader->c, sj_data_int(value)) : value_int(value);
 }
 
+static Value read_complex(Reader *reader) {
+    double real = read_real(reader);
+    expect(reader, accept(reader, ","), "','");
+    double imag = read_real(reader);
+    expect(reader, accept(reader, ")"), "')'");
+    return value_complex(reader->arena, real, imag);
+}
+
 static Value read_items(Reader *reader, ValueKind kind);
 
 static Value read_value(Reader *reader) {
     bool is_constant = accept(reader, "const ");
     if (accept(reader, "x[")) return read_tensor(reader, reader->c->variant.dtype, true, is_constant);
+    if (accept(reader, "z[")) return read_tensor(reader, dtype_complex(reader->c->variant.dtype), true, is_constant);
+    if (accept(reader, "complex(")) return read_complex(reader);
     for (sj_dtype dtype = 0; (int)dtype < DTYPE_COUNT; dtype++)
         if (accept(reader, format(reader->arena, "%s[", sj_dtype_name(dtype))))
             return read_tensor(reader, dtype, false, true);

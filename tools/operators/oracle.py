@@ -9,6 +9,8 @@ A field has a word for each result, and then one for each argument's memory that
     f32[2,3]=^1                 the elements are those of the line's list number 1, counting from 0
     f32[2,3]                    the elements are random
 
+A complex element is two numbers.
+
 In place of the words, `!` says that PyTorch refuses the call, and `?` that it only lacks a kernel for the dtype,
 or a derivative.
 """
@@ -36,10 +38,16 @@ SHORT_NAMES = {
     torch.bfloat16: "bf16",
     torch.float32: "f32",
     torch.float64: "f64",
+    torch.complex32: "c32",
+    torch.complex64: "c64",
+    torch.complex128: "c128",
 }
 DIGITS = {torch.float64: 11, torch.float32: 7, torch.float16: 4, torch.bfloat16: 3}
 ABORTS_ON_INTEGERS = {"aten::smooth_l1_loss_backward"}
-LACKS_KERNEL = re.compile(r"not implemented for '\w+'|derivative for .* is not implemented|is not differentiable with")
+LACKS_KERNEL = re.compile(
+    r"not implemented for '\w+'|derivative for .* is not implemented|is not differentiable with"
+    r"|does not support automatic differentiation for outputs with complex"
+)
 REFUSALS = (RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError)
 
 
@@ -58,7 +66,10 @@ class Arguments:
             return spec
         if "name" in spec:
             return getattr(torch, spec["name"].removeprefix("torch."))
-        memory = torch.tensor(spec["memory"], dtype=getattr(torch, spec["dtype"]))
+        if "parts" in spec:
+            return complex(*spec["parts"])
+        dtype = getattr(torch, spec["dtype"])
+        memory = torch.tensor(spec["memory"], dtype=dtype.to_real()).view(dtype)
         self.memories.append(memory)
         tensor = memory.as_strided(spec["sizes"], spec["strides"], spec["offset"]).detach()
         if not spec["requires_grad"]:
@@ -67,8 +78,13 @@ class Arguments:
         return tensor.clone() if self.clones_leaves else tensor
 
 
+def as_reals(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
 def elements_of(tensor: torch.Tensor, lists: list[str]) -> str:
     """`lists` are those that the line has spelled out so far."""
+    tensor = as_reals(tensor)
     digits = DIGITS.get(tensor.dtype)
     # The largest f64 would round up to infinity.
     texts = (
@@ -109,7 +125,7 @@ def weights_like(tensor: torch.Tensor, salt: int) -> torch.Tensor:
 
 def gradients(op: Any, result: Any, leaves: list[torch.Tensor]) -> list[torch.Tensor]:
     outputs = list(leaves_of(result[0] if len(op._schema.returns) > 1 else result))
-    outputs = [output for output in outputs if output.requires_grad]
+    outputs = [as_reals(output) for output in outputs if output.requires_grad]
     if not outputs:
         return [torch.zeros_like(leaf) for leaf in leaves]
     seeds = [weights_like(output, i) for i, output in enumerate(outputs)]
@@ -129,7 +145,7 @@ def compute(op: Any, variant: str, specs: list[Any]) -> tuple[list[torch.Tensor]
     before = [memory.clone() for memory in arguments.memories]
     is_uninitialised = "empty" in op.name() or ("resize" in op.name() and not positional[0].numel())
     result = op(*positional, **keywords)
-    if variant == "grad":
+    if variant.endswith("grad"):
         return gradients(op, result, arguments.leaves), []
     if is_uninitialised:
         return [result.zero_()], []
@@ -149,7 +165,7 @@ def outcome(op: Any, variant: str, specs: list[Any], lists: list[str], *, shows:
     if shows:
         return f"{results} {written}\n"
     is_fixed = torch.Tag.nondeterministic_seeded not in op.tags or not draws(op, specs)
-    words = [(label_of(x, with_strides=variant != "grad"), x) for x in results] + [("wrote", x) for x in written]
+    words = [(label_of(x, with_strides=not variant.endswith("grad")), x) for x in results] + [("wrote", x) for x in written]
     return " ".join(f"{label}={elements_of(x, lists)}" if is_fixed else label for label, x in words)
 
 

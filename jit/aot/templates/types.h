@@ -30,8 +30,19 @@ typedef enum sjx_dtype {
     SJX_F16,
     SJX_BF16,
     SJX_F32,
-    SJX_F64
+    SJX_F64,
+    SJX_C64,
+    SJX_C128
 } sjx_dtype;
+
+// These are laid out as the complex types of C and C++.
+typedef struct sjx_c64 {
+    float real, imag;
+} sjx_c64;
+
+typedef struct sjx_c128 {
+    double real, imag;
+} sjx_c128;
 
 // One tensor of a state. Strides count elements.
 typedef struct sjx_entry {

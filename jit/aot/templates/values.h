@@ -31,7 +31,7 @@ static inline void sjx_set_real_(int64_t *slot, double real) {
 }
 
 static inline size_t sjx_dtype_size_(sjx_dtype dtype) {
-    static const unsigned char sizes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
+    static const unsigned char sizes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
     return sizes[dtype];
 }
 

@@ -33,9 +33,6 @@ static sj_data data_of(Request *request, PyObject *object) {
     if (!map_get(&request->tensors, object)) {
         Array array;
         require_python(array_from_torch(object, &array));
-        REQUIRE((int)array.dtype < COMPLEX64, SJ_ERROR_UNSUPPORTED,
-                "an exported step's arguments and state cannot be complex: keep them as torch.view_as_real "
-                "gives them");
         sj_tensor *tensor = sj_tensor_wrap(array.data, array.dtype, array.rank, array.sizes, array.strides);
         if (!tensor) fail_verbatim(sj_last_status(), sj_last_error());
         ARENA_OWN(request->arena, sj_tensor_release, tensor);

@@ -35,12 +35,8 @@ void release_gil(const PyGILState_STATE *state);
 
 bool tensors_connect(PyObject *tensor_type);
 bool is_torch_tensor(PyObject *object);
-// The library has no complex dtypes. It may get such an array only from array_as_pairs.
-enum { COMPLEX64 = DTYPE_COUNT, COMPLEX128, TORCH_DTYPE_COUNT };
-// Fails for all but strided CPU tensors of those dtypes or the library's.
+// Fails for all but strided CPU tensors of the library's dtypes.
 bool array_from_torch(PyObject *tensor, Array *array);
-// Turns complex numbers into reals with a last dimension of 2.
-void array_as_pairs(Array *array);
 // A torch.Tensor on the array's elements. It keeps a reference to `memory`, which may be NULL.
 PyObject *array_to_torch(const Array *array, Memory *memory);
 

@@ -126,7 +126,6 @@ static bool borrow(PyObject *object, Borrowed *borrowed, sj_data *argument) {
     }
     Array *array = &borrowed->tensor.array;
     if (!array_of_argument(object, array)) return false;
-    array_as_pairs(array);
     borrowed->memory = (Memory){1, array->data, array_span(array)};
     borrowed->tensor.references = 1;
     borrowed->tensor.requires_grad = false;

@@ -32,7 +32,7 @@ void release_gil(const PyGILState_STATE *state) {
 static PyObject *connect_torch(PyObject *module, PyObject *args) {
     PyObject *tensor_type, *dtypes;
     if (!PyArg_ParseTuple(args, "OO!", &tensor_type, &PyTuple_Type, &dtypes)) return NULL;
-    if (PyTuple_GET_SIZE(dtypes) != TORCH_DTYPE_COUNT) return PyErr_Format(PyExc_ValueError, "wrong dtypes");
+    if (PyTuple_GET_SIZE(dtypes) != DTYPE_COUNT) return PyErr_Format(PyExc_ValueError, "wrong dtypes");
     if (!tensors_connect(tensor_type)) return NULL;
     Py_XSETREF(shared.dtypes, Py_NewRef(dtypes));
     Py_RETURN_NONE;

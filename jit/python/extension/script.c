@@ -65,7 +65,6 @@ static bool take_tensor(const ScriptInstruction *instruction, PyObject *tensor, 
     if (!is_torch_tensor(tensor) || (keys && dispatch_keys(tensor) != keys)) return false;
     if (!array_from_torch(tensor, array) || !has_layout(array, instruction->detail + 1)) return false;
     if (borrowed) {
-        array_as_pairs(array);
         borrowed->memory.bytes = array->data;
         borrowed->memory.size = array_span(array);
     }
@@ -80,7 +79,6 @@ static bool take_output(const ScriptInstruction *instruction, PyObject *tensor, 
     array->rank = (int)layout[1];
     memcpy(array->sizes, layout + 2, array->rank * sizeof *layout);
     memcpy(array->strides, layout + 2 + array->rank, array->rank * sizeof *layout);
-    array_as_pairs(array);
     borrowed->memory.bytes = array->data;
     borrowed->memory.size = array_span(array);
     return true;

@@ -46,10 +46,10 @@ bool array_from_torch(PyObject *tensor, Array *array) {
     if (!is_torch_tensor(tensor)) return refuse("this in place of a tensor");
     if (exchange->describe(tensor, &view) != 0) return false;
     if (view.device.device_type != kDLCPU) return refuse("a tensor that is not on the CPU");
-    if (view.ndim > SJ_MAX_RANK) return refuse("a tensor of so many dimensions");
-    bool is_complex = view.dtype.code == kDLComplex && view.dtype.bits >= 64 && view.ndim < SJ_MAX_RANK;
-    int dtype = is_complex ? COMPLEX64 + (view.dtype.bits > 64) : dlpack_dtype(view.dtype);
+    int dtype = dlpack_dtype(view.dtype);
     if (dtype < 0) return refuse("a tensor of this dtype");
+    if (view.ndim + dtype_is_complex(dtype) > SJ_MAX_RANK) return refuse("a tensor of so many dimensions");
+    array->is_conjugate = false;
     array->data = (char *)view.data + view.byte_offset;
     array->dtype = dtype;
     array->rank = view.ndim;
@@ -57,17 +57,9 @@ bool array_from_torch(PyObject *tensor, Array *array) {
         array->sizes[d] = view.shape[d];
         array->strides[d] = view.strides[d];
     }
-    if ((uintptr_t)array->data % (view.dtype.bits / 8 >> is_complex))
+    if ((uintptr_t)array->data % sj_dtype_size(dtype_part(dtype)))
         return refuse("a tensor that is not aligned");
     return array->data || array_count(array) == 0 || refuse("a tensor that has no memory");
-}
-
-void array_as_pairs(Array *array) {
-    if ((int)array->dtype < COMPLEX64) return;
-    array->dtype = (int)array->dtype == COMPLEX64 ? SJ_F32 : SJ_F64;
-    for (int d = 0; d < array->rank; d++) array->strides[d] *= 2;
-    array->sizes[array->rank] = 2;
-    array->strides[array->rank++] = 1;
 }
 
 static void release_managed(Managed *managed) {

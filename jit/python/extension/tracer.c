@@ -45,6 +45,8 @@ static Value from_python(Trace *t, PyObject *object) {
     if (object == Py_None) return NONE;
     if (PyBool_Check(object)) return value_bool(object == Py_True);
     if (PyFloat_Check(object)) return value_real(PyFloat_AS_DOUBLE(object));
+    if (PyComplex_Check(object))
+        return value_complex(t->arena, PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object));
     if (PyLong_Check(object)) {
         int overflows;
         int64_t integer = PyLong_AsLongLongAndOverflow(object, &overflows);

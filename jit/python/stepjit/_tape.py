@@ -112,9 +112,6 @@ class Tape:
     def root(self, slot: Slot) -> Slot:
         return self.roots.get(slot, slot)
 
-    def complex_slots(self) -> set[Slot]:
-        return {slot for slot, layout in self.layouts.items() if layout.dtype.is_complex}
-
     def append(self, operation: Operation, site: Site) -> None:
         self.operations.append(operation)
         self.sites.append(site)

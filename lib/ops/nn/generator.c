@@ -111,7 +111,7 @@ static void fill(sj_context *context, sj_tensor *tensor, double distribution(int
                  double scale) {
     int64_t *state = context_state(context)->array.data, position = 0;
     tensor_require_writable(tensor);
-    const Array *array = &tensor->array;
+    const Array pairs = array_as_pairs(&tensor->array), *array = &pairs;
     REQUIRE(dtype_is_real(array->dtype), SJ_ERROR_DTYPE, "needs a floating-point tensor, not one of %s",
             sj_dtype_name(array->dtype));
     FOR_POSITIONS (index, array) {
@@ -133,7 +133,9 @@ sj_status sj_fill_normal(sj_context *context, sj_tensor *tensor, double mean, do
     TRY_STATUS();
     ERROR_PLACE((sj_site){0}, "fill_normal");
     REQUIRE(deviation >= 0, SJ_ERROR_ARGUMENT, "the deviation must be at least 0, not %g", deviation);
-    fill(context, tensor, normal_from, mean, deviation);
+    REQUIRE_GIVEN(tensor);
+    // As in PyTorch, the two parts of a complex number share the variance.
+    fill(context, tensor, normal_from, mean, dtype_is_complex(tensor->array.dtype) ? deviation * M_SQRT1_2 : deviation);
     return SJ_OK;
 }
 

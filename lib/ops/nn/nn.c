@@ -4,7 +4,7 @@
 
 Value widened(Trace *t, Value x) {
     if (is_none(x)) return x;
-    require_real(t, x);
+    require_inexact(t, x);
     return Cast(x, dtype_arithmetic(dtype_of(x)));
 }
 

@@ -30,7 +30,7 @@ static Value converted(Trace *t, Value number, sj_dtype dtype) {
 static Value augment(Trace *t, const Op *op, const Value *args) {
     Value result = Call(op->base, args[0], args[1]);
     if (!is_tensor(args[0])) return result;
-    REQUIRE(dtype_category(dtype_of(result)) <= dtype_category(dtype_of(args[0])), SJ_ERROR_DTYPE,
+    REQUIRE(dtype_can_hold(dtype_of(args[0]), dtype_of(result)), SJ_ERROR_DTYPE,
             "%s cannot hold the result %s", Describe(args[0]), Describe(result));
     REQUIRE(rank_of(result) == rank_of(args[0]), SJ_ERROR_SHAPE, "%s cannot hold the result %s",
             Describe(args[0]), Describe(result));

@@ -3,15 +3,12 @@
 
 #define PYTHON(id, schema) COMPOSITE(python_##id, schema, .traits = OP_INLINE)
 
-// The widest category among the numbers in `data`.
-static NumberType category_in(Value data) {
-    NumberType category =
-        is_nest(data) ? (data.count ? NUMBER_BOOL : NUMBER_REAL) : dtype_category(dtype_of(data));
-    FOR_EACH (item, data) {
-        NumberType own = category_in(*item);
-        category = MAX(category, own);
-    }
-    return category;
+// The default dtype of the highest category among the numbers in `data`.
+static sj_dtype dtype_in(Value data) {
+    if (!is_nest(data)) return is_complex(data) ? SJ_C64 : dtype_default(dtype_category(dtype_of(data)));
+    sj_dtype dtype = data.count ? SJ_BOOL : SJ_F32;
+    FOR_EACH (item, data) dtype = dtype_promote(dtype, dtype_in(*item));
+    return dtype;
 }
 
 static Value tensor_from(Trace *t, Value data, sj_dtype dtype) {
@@ -26,7 +23,7 @@ static Value tensor_from(Trace *t, Value data, sj_dtype dtype) {
 #define DATA_OPTIONS "ScalarType? dtype=None, Device? device=None, bool? pin_memory=None) -> Tensor"
 
 PYTHON(tensor, "torch::tensor(Any data, *, " DATA_OPTIONS) {
-    sj_dtype own = is_tensor(args[0]) ? dtype_of(args[0]) : dtype_default(category_in(args[0]));
+    sj_dtype own = is_tensor(args[0]) ? dtype_of(args[0]) : dtype_in(args[0]);
     return tensor_from(t, args[0], dtype_or(args[1], own));
 }
 

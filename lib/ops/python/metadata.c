@@ -1,4 +1,5 @@
 // What FX's graphs ask of a tensor's metadata, and what they assert of sizes.
+#include "lib/base/strings.h"
 #include "lib/ops/define.h"
 
 static Value tuple_of(Trace *t, Dims dims) {
@@ -58,7 +59,8 @@ COMPOSITE(python_getattr, "builtins::getattr(Tensor(a) self, str name) -> Tensor
     if (same_string(name, "dtype")) return value_dtype(dtype_of(args[0]));
     if (same_string(name, "device")) return value_name("device(type='cpu')");
     if (same_string(name, "data")) return Detach(args[0]);
-    if (same_string(name, "mT")) return Call("aten.mT", args[0]);
+    if (is_among("mT mH real imag", name)) return Call(format(t->arena, "aten.%s", name), args[0]);
+    if (same_string(name, "H")) return Call("aten.matrix_H", args[0]);
     REQUIRE(same_string(name, "T"), SJ_ERROR_UNSUPPORTED, "stepjit does not know the attribute '%s' of %s",
             name, Describe(args[0]));
     return Call("aten.numpy_T", args[0]);

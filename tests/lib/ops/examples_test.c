@@ -69,44 +69,46 @@ TRACED(directional_derivative) {
     for (int order = 0; order < probe->order; order++) {
         Value grads = autograd_gradients(t, total, Cast(1, SJ_F64), inputs);
         total = Cast(0, SJ_F64);
-        for (int i = 0; i < grads.count; i++)
-            if (!is_none(grads.items[i]))
-                total =
-                    Add(total, Call("aten.sum", Mul(grads.items[i], weights_like(t, grads.items[i], i + 7))));
+        for (int i = 0; i < grads.count; i++) {
+            Value grad = as_pairs(t, grads.items[i]);
+            if (!is_none(grad)) total = Add(total, Call("aten.sum", Mul(grad, weights_like(t, grad, i + 7))));
+        }
     }
     return results.count ? handle_of(t, total) : sj_none();
 }
 
 // At `step` along the direction. NaN if there is none.
-static double derivative_at(Example example, int order, double step) {
+static double derivative_at(const Case *like, int order, double step) {
     SCRATCH_ARENA(arena);
-    Case *c =
-        case_make(arena, test_context(), example, (Variant){SJ_F64, .is_differentiated = true}, FIRST_N);
+    Case *c = case_make(arena, test_context(), like->example, like->variant, FIRST_N);
     for (int i = 0; i < c->inputs.count; i++) {
-        sj_tensor *x = c->inputs.items[i].tensor;
-        for (int64_t k = 0; moves(c, i) && k < sj_tensor_numel(x); k++)
-            sj_tensor_set(x, k, sj_tensor_get(x, k) + step * direction(i, k));
+        if (!moves(c, i)) continue;
+        Array x = array_as_pairs(&c->inputs.items[i].tensor->array);
+        int64_t k = 0;
+        FOR_POSITIONS (index, &x)
+            array_store(&x, index, (Number){.real = array_load(&x, index, x.rank).real + step * direction(i, k++)});
     }
     const sj_data *result = case_evaluate(arena, c, directional_derivative, &(Probe){c, order});
     if (!result && order > 0) case_fault(c, "%s", sj_last_error());
     return result && result->kind == SJ_KIND_TENSOR ? sj_tensor_get(result->tensor, 0) : NAN;
 }
 
-static void check_derivatives(int order) {
+static void check_derivatives(int order, sj_dtype dtype) {
     const double step = 1e-6;
     Examples examples = all_examples(test_arena());
     int checked = 0;
     FOR_EACH (example, examples) {
+        if (dtype_is_complex(dtype) && !example->op->complex_form) continue;
         SCRATCH_ARENA(arena);
         Case *c =
-            case_make(arena, test_context(), *example, (Variant){SJ_F64, .is_differentiated = true}, FIRST_N);
+            case_make(arena, test_context(), *example, (Variant){dtype, .is_differentiated = true}, FIRST_N);
         if (example->must_fail || c->lists_elements || repeats_examples(example->op) ||
-            example->op->traits & OP_ESTIMATES_GRADIENT || !isfinite(derivative_at(*example, 0, 0)))
+            example->op->traits & OP_ESTIMATES_GRADIENT || !isfinite(derivative_at(c, 0, 0)))
             continue;
         double expected =
-            (derivative_at(*example, order - 1, step) - derivative_at(*example, order - 1, -step)) /
+            (derivative_at(c, order - 1, step) - derivative_at(c, order - 1, -step)) /
             (2 * step);
-        double actual = derivative_at(*example, order, 0);
+        double actual = derivative_at(c, order, 0);
         if (!(fabs(actual - expected) <= 1e-6 * (1 + fabs(expected))))
             case_fault(c, "derivative %d is %.10g, but differences give %.10g", order, actual, expected);
         checked++;
@@ -115,11 +117,13 @@ static void check_derivatives(int order) {
 }
 
 Test(operators, have_gradients_that_match_differences) {
-    check_derivatives(1);
+    check_derivatives(1, SJ_F64);
+    check_derivatives(1, SJ_C128);
 }
 
 Test(operators, have_second_derivatives_that_match_differences) {
-    check_derivatives(2);
+    check_derivatives(2, SJ_F64);
+    check_derivatives(2, SJ_C128);
 }
 
 static void check_graph(const Case *traced, sj_graph *graph, int n) {
@@ -151,10 +155,11 @@ static void check_text(const Case *c, const sj_graph *graph) {
 Test(operators, give_graphs_that_serve_other_sizes_and_survive_printing) {
     Examples examples = all_examples(test_arena());
     FOR_EACH (example, examples) {
-        for (int is_differentiated = 0; is_differentiated < 2 && !example->must_fail; is_differentiated++) {
+        for (int kind = 0; kind < 4 && !example->must_fail; kind++) {
+            Variant variant = {kind < 2 ? SJ_F32 : SJ_C64, .is_differentiated = kind % 2};
+            if (kind >= 2 && !(example->op->complex_form && is_accepted(*example, variant, FIRST_N))) continue;
             SCRATCH_ARENA(arena);
-            Case *c = accepted_case(arena, *example,
-                                    (Variant){SJ_F32, .is_differentiated = is_differentiated}, FIRST_N);
+            Case *c = accepted_case(arena, *example, variant, FIRST_N);
             if (!c) continue;
             sj_graph *graph = sj_graph_trace(test_context(), case_step, c, c->inputs.items, c->inputs.count,
                                              SJ_TRACE_OPTIONS(.mode = SJ_TRACE_SYMBOLIC));

@@ -125,9 +125,10 @@ static void compare_word(Arena *arena, Deviations *all, int at, const Word *ours
     }
     if (!same_string(ours->strides, theirs->strides)) PUSH(arena, *all, {DEVIATES_IN_STRIDES, labels, at});
     if (!theirs->elements) return;
-    Deviation values = compare_elements(arena, &ours->array, theirs->elements);
+    Array reals = array_as_pairs(&ours->array);
+    Deviation values = compare_elements(arena, &reals, theirs->elements);
     values.word = at;
-    if (values.error > dtype_tolerance(ours->array.dtype)) PUSH(arena, *all, values);
+    if (values.error > dtype_tolerance(reals.dtype)) PUSH(arena, *all, values);
 }
 
 Deviations deviations_from(Arena *arena, Case *c, const RecordedOutcome *recorded) {

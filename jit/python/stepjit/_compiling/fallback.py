@@ -3,38 +3,26 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .._dispatcher import Bare
-from .._tape import Operation, Slot, paired, slots_in
+from .._tape import Operation, Slot, paired
 
 
 class Fallback:
     """Runs one operation in PyTorch for compiled code, which passes the operands and then the outputs to fill.
 
-    The outputs are the operation's results, and then the new contents of each tensor that it writes to. Complex
-    tensors come as pairs of reals.
+    The outputs are the operation's results, and then the new contents of each tensor that it writes to.
     """
 
-    def __init__(
-        self, operation: Operation, operands: list[Slot], complex_slots: set[Slot], on_call: Callable[[str], None]
-    ) -> None:
+    def __init__(self, operation: Operation, operands: list[Slot], on_call: Callable[[str], None]) -> None:
         self.operation, self.operands, self.on_call = operation, operands, on_call
-        slots = (*operands, *slots_in(operation.results), *operation.writes)
-        self.are_complex = [slot in complex_slots for slot in slots]
 
     def __call__(self, *values: Any) -> bool:
         """Gives False if the results are not like the recorded ones."""
         operation = self.operation
         self.on_call(operation.name)
         with Bare():
-            values = tuple(
-                [
-                    torch.view_as_complex(it) if is_complex else it
-                    for it, is_complex in zip(values, self.are_complex, strict=True)
-                ]
-            )
             given, outputs = dict(zip(self.operands, values, strict=False)), list(values[len(self.operands) :])
             for slot in reversed(operation.writes):
                 given[slot] = outputs.pop().copy_(given[slot])

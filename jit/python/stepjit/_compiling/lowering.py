@@ -5,7 +5,6 @@ views mean the same. An operator that the library refuses, or whose result has a
 left to PyTorch.
 """
 
-import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -14,8 +13,6 @@ from .._native import Error, Tracer, UnsupportedError, Value
 from .._recording.operators import factors_as_the_library
 from .._sites import Site
 from .._tape import ADOPT, Layout, Operation, Slot, Tape, fill, paired, slots_in
-from .complex_operators import ComplexOperation, involves_complex
-from .planes import Planes, copied_pairs, from_pairs, is_tensor
 
 # A number that may differ between tapes with equal operations: a literal, or a dimension of a tensor.
 Quantity = Slot | tuple[Slot, int]
@@ -27,6 +24,8 @@ _FACTORISATIONS = {
     re.compile("linalg_cholesky"): 1024,
     re.compile(r"linalg_(lu_factor|lu\.|solve_ex|inv|\w*det|qr)|geqrf"): 256,
 }
+# A slot stands for memory, so a conjugate view is an alias. The tape conjugates a copy for whatever reads the view.
+_CONJUGATE = "aten._conj.default"
 
 
 class Lowering:
@@ -42,8 +41,6 @@ class Lowering:
         self.tape, self.tracer, self.varying, self.leave_to_pytorch = tape, tracer, varying, leave_to_pytorch
         self.values: dict[Any, Any] = {**tape.literals, **varying, **inputs}
         self.may_use_lapack = may_use_lapack
-        self.complex_slots = tape.complex_slots()
-        self.values |= {slot: from_pairs(tracer, inputs[slot]) for slot in self.complex_slots & inputs.keys()}
 
     def run(self) -> list[Value]:
         site = None
@@ -55,7 +52,7 @@ class Lowering:
                 self._apply(operation)
             except Error as error:
                 self._call_pytorch(operation, self.tape.sites[index], str(error).removeprefix(f"{site}: "))
-        return list(map(self._as_reals, self.tape.outputs))
+        return list(map(self.lookup, self.tape.outputs))
 
     def lookup(self, slot: Slot) -> Any:
         return self.values[slot]
@@ -63,8 +60,8 @@ class Lowering:
     def _apply(self, operation: Operation) -> None:
         args = fill(operation.args, self.lookup)
         kwargs = {key: fill(value, self.lookup) for key, value in operation.kwargs}
-        if self.complex_slots and involves_complex(operation, self.tape.layouts):
-            result = ComplexOperation(self.tracer, operation, self.tape.layouts).apply(args, kwargs)
+        if operation.name == _CONJUGATE:
+            result = args[0]
         elif operation.name == ADOPT:
             result = self.tracer.arrange(args[0], self.tape.layouts[operation.results].order())
         elif not factors_as_the_library(operation.name):
@@ -86,33 +83,6 @@ class Lowering:
         recorded = self.tape.layouts.get(slot)
         if recorded is None:
             return value
-        if type(value) is not Planes:
-            return self._conform_real(slot, value, recorded)
-        planes = [it if is_tensor(it) else self.tracer.apply("aten.full_like", value.real, it) for it in value[:2]]
-        planes = [
-            self._conform_real(slot, plane, recorded._replace(dtype=recorded.dtype.to_real()))
-            for plane in self.tracer.apply("aten.broadcast_tensors", planes)
-        ]
-        if slot in self.tape.roots or None in planes:
-            return value
-        if slot in self._written_as_pairs:
-            return from_pairs(self.tracer, copied_pairs(self.tracer, Planes(*planes), recorded.order()))
-        real, imag = (self.tracer.arrange(plane, recorded.order()) for plane in planes)
-        return Planes(real, imag)
-
-    @functools.cached_property
-    def _written_as_pairs(self) -> set[Slot]:
-        """The roots that must be interleaved, as a copy of their planes would not see a write, nor pass one on."""
-        tape = self.tape
-        viewed = {root for slot, root in tape.roots.items() if slot not in self.complex_slots}
-        writes = ((tape.root(slot), it.name) for it in tape.operations for slot in it.writes)
-        return {root for root, name in writes if root in viewed or name.startswith("stepjit.")}
-
-    def _as_reals(self, slot: Slot) -> Any:
-        value = self.lookup(slot)
-        return copied_pairs(self.tracer, value, self.tape.layouts[slot].order()) if type(value) is Planes else value
-
-    def _conform_real(self, slot: Slot, value: Any, recorded: Layout) -> Any:
         layout = value.layout() if isinstance(value, Value) else None
         if layout is None or layout[0] is not recorded.dtype or layout[1] != recorded.sizes:
             if not self._is_used(slot):
@@ -135,25 +105,15 @@ class Lowering:
         operands = list(dict.fromkeys(operation.operands()))
         function = self.leave_to_pytorch(operation, operands, site, reason)
         layouts = [self._output_layout(slot) for slot in (*results, *operation.writes)]
-        values = list(map(self._as_reals, operands))
+        values = list(map(self.lookup, operands))
         outputs = self.tracer.apply("stepjit.pytorch", operation.name, id(function), values, layouts)
-        for slot, value in zip(results, outputs, strict=False):
-            self.values[slot] = from_pairs(self.tracer, value) if slot in self.complex_slots else value
+        self.values.update(zip(results, outputs, strict=False))
         for slot, contents in zip(operation.writes, outputs[len(results) :], strict=True):
-            target = self.values[slot]
-            parts = (
-                zip(target[:2], from_pairs(self.tracer, contents), strict=False)
-                if type(target) is Planes
-                else [(target, contents)]
-            )
-            for part in parts:
-                self.tracer.apply("aten.copy_", *part)
+            self.tracer.apply("aten.copy_", self.values[slot], contents)
 
     def _output_layout(self, slot: Slot) -> tuple[object, ...]:
         layout = self.tape.layouts[slot]
         sizes = [self.varying.get((slot, dim), size) for dim, size in enumerate(layout.sizes)]
-        if slot in self.complex_slots:
-            return layout.dtype.to_real(), [*sizes, 2], (*layout.order(), len(sizes))
         return layout.dtype, sizes, layout.order()
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from .._compiling.complex_operators import ComplexOperation, involves_complex
-from .._compiling.planes import Planes
 from .._native import Error, Tracer, Value, trace_aside
 from .._tape import ADOPT, Operation, Slot, Tape, fill, paired, slots_in
 from .terms import Column, Terms, Unexplained, varies
@@ -68,8 +66,7 @@ class Shapes:
 
         def tensor(slot: Slot) -> Any:
             sizes, dtype = [number(size, _LEAST_SIZE) for size in self.sizes(slot)], tape.layouts[slot].dtype
-            value = tracer.apply("aten.empty.memory_format", sizes, dtype=dtype.to_real())
-            return Planes(value, value) if dtype.is_complex else value
+            return tracer.apply("aten.empty.memory_format", sizes, dtype=dtype)
 
         tensors = {slot: tensor(slot) for slot in operation.operands() if slot in tape.layouts}
 
@@ -81,15 +78,10 @@ class Shapes:
             return tensors.get(slot, 1.0)  # or else a number that is computed from a tensor
 
         kwargs = {name: fill(value, operand) for name, value in operation.kwargs}
-        args = fill(operation.args, operand)
-        if involves_complex(operation, tape.layouts):
-            result = ComplexOperation(tracer, operation, tape.layouts).apply(args, kwargs)
-        else:
-            result = tracer.apply(operation.name, *args, **kwargs)
+        result = tracer.apply(operation.name, *fill(operation.args, operand), **kwargs)
         for guard in tracer.guards():
             self.terms.add_guard(guard, list(symbols))
         for slot, value in paired(operation.results, result):
-            value = value.real if type(value) is Planes else value
             formulas = isinstance(value, Value) and value.sizes()
             if len(formulas or ()) != len(self.sizes(slot)):
                 raise Error("the library's result is not like PyTorch's")

@@ -35,8 +35,6 @@ _CHECKING = re.compile(
     "|linalg_.*_ex$|linalg_check_errors|lu_solve|lu_unpack|cholesky_inverse|ctc_loss|polynomial|zeta"
 )
 _DIVIDING = re.compile("div|fmod|remainder")
-# The library lacks these, but _compiling/ makes them of operators that it has.
-_COMPLEX = re.compile(r"aten\.(_fft_[cr]2[cr]|view_as_(real|complex)|complex|polar|_?conj_physical)\.default")
 _POSITIONS = {aten.select.int: ("index",), aten.slice.Tensor: ("start", "end")}
 
 
@@ -74,7 +72,7 @@ class Operator:
 
 
 def is_native(name: str) -> bool:
-    return _native.has_operator(name) or bool(_COMPLEX.fullmatch(name))
+    return _native.has_operator(name)
 
 
 @functools.cache
