@@ -123,7 +123,7 @@ bool trace_turn(Arena *arena, Trace *outer, const Iteration *iteration, OpFilter
     trace_finish(t, as_tuple(t, inline_graph(t, loop.body, inputs)));
     if (t->traits_met & UNFIT_FOR_A_KERNEL || t->graph->inputs.count > input_count) return false;
 
-    Graph *graph = forward_stores(t->context, functionalize(t->context, t->graph));
+    Graph *graph = forward_stores(t->context, split_complex(t->context, functionalize(t->context, t->graph)));
     eliminate_common_subexpressions(graph);
     eliminate_dead_code(graph);
     graph = concatenate_slices(t->context, graph);
