@@ -85,7 +85,7 @@ class Binding(NamedTuple):
     def lower(self, tracer: Tracer, arguments: tuple[Value, ...]) -> list[Value] | None:
         inputs = dict(zip(self.tape.inputs, arguments, strict=False))
         layouts = ((value.layout(), self.tape.layouts[slot]) for slot, value in inputs.items())
-        if not all(now and now[1][: len(then.sizes)] == then.sizes for now, then in layouts):
+        if not all(now and now[1] == then.sizes for now, then in layouts):
             return None  # without the tape's layouts, results cannot be checked
         rest = iter(arguments[len(inputs) :])
         varying: dict[Quantity, Value] = {}
@@ -100,7 +100,7 @@ class Binding(NamedTuple):
     def _leave_to_pytorch(self, operation: Operation, operands: list[Slot], site: Site, reason: str) -> Fallback:
         self.report.announce(operation.name, site, reason)
         self.family.has_fallbacks = True
-        self.program.fallbacks.append(Fallback(operation, operands, self.tape.complex_slots(), count_fallback))
+        self.program.fallbacks.append(Fallback(operation, operands, count_fallback))
         return self.program.fallbacks[-1]
 
 
