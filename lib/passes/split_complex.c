@@ -95,7 +95,8 @@ typedef Value PlaneRule(Splitter *s, const Node *node, int part);
 
 static Value joined_plane(Splitter *s, const Node *node, int part) {
     Trace *t = s->retrace.t;
-    return Expand(retrace_value(&s->retrace, node->args.items[part]), node->type->sizes);
+    Value plane = retrace_value(&s->retrace, node->args.items[part]);
+    return dims_same(&type_of(plane)->sizes, &node->type->sizes) ? plane : Expand(plane, node->type->sizes);
 }
 
 static Value converted_plane(Splitter *s, const Node *node, int part) {
@@ -152,7 +153,7 @@ static Split split_fresh(Splitter *s, const Node *node, PlaneRule *rule) {
                                           type_as_pairs(t->arena, window), elements_of(s, node->args.items[1])));
     }
     Split split = {0};
-    for (int part = 0; part < 2; part++) split.planes[part] = Call("stepjit.copy", rule(s, node, part), type->strides);
+    for (int part = 0; part < 2; part++) split.planes[part] = with_strides(t, rule(s, node, part), type->strides);
     if (has_pairs && node->op->traits & OP_COPY) split.pairs = Call("stepjit.copy", pairs_of(s, first), pairs->strides);
     return split;
 }
@@ -174,9 +175,9 @@ static Split split_complex_node(Splitter *s, Node *node) {
         split.is_conjugate = !split.is_conjugate;
         return split;
     }
-    if (node->op->traits & OP_MUTATES) {
-        Value destination = pairs_of(s, first);
-        return from_pairs(t, Assign(destination, pairs_of(s, node->args.items[1])));
+    if (node->op->traits & OP_MUTATES) { // through a copy, so that cse may share the pairs with other users
+        Value destination = pairs_of(s, first), contents = pairs_of(s, node->args.items[1]);
+        return from_pairs(t, Assign(destination, Call("stepjit.copy", contents, type_of(destination)->strides)));
     }
     if (rule_for(node)) return split_fresh(s, node, rule_for(node));
     if (is_complex(first) && node->op->traits & OP_ALIASES) return split_view(s, node);
@@ -194,6 +195,12 @@ static Value source_of_part(const Splitter *s, Node *node) {
     return takes_one ? args[0].node->args.items[0] : NONE;
 }
 
+// A plane in the place of a real tensor. If that is among the results, it must have memory of its own.
+static Value laid_out_as(Splitter *s, Value plane, const Type *type) {
+    Trace *t = s->retrace.t;
+    return s->is_result[type->storage->id] ? Call("stepjit.copy", plane, type->strides) : with_strides(t, plane, type->strides);
+}
+
 // For a node that is not complex, though its operands may be.
 static Value value_of(Splitter *s, Node *node) {
     Trace *t = s->retrace.t;
@@ -204,14 +211,14 @@ static Value value_of(Splitter *s, Node *node) {
     if (calls(value, "stepjit.parts.default")) {
         Value planes = value_nest(t->arena, VALUE_TUPLE, NULL, 2);
         for (int part = 0; part < 2; part++)
-            planes.items[part] = Call("stepjit.copy", plane_of(s, first, part), node->type->items[part]->strides);
+            planes.items[part] = laid_out_as(s, plane_of(s, first, part), node->type->items[part]);
         return planes;
     }
     if (!is_complex(first) || !rule_for(node))
         return retrace_call(&s->retrace, node, value_map(t->arena, node->args, whole_of, s));
     Value converted = rule_for(node)(s, node, 0); // to reals, or to whether either part is other than 0
     if (node->type->dtype == SJ_BOOL) converted = Or(converted, rule_for(node)(s, node, 1));
-    return Call("stepjit.copy", converted, node->type->strides);
+    return laid_out_as(s, converted, node->type);
 }
 
 static void mark_results(Splitter *s, Value result) {
