@@ -143,7 +143,7 @@ static const struct Pass {
 } passes[] = {
     {"decompose", STAGE_PRIMITIVES, false, run_decompose},              // composites become primitives
     {"functionalize", STAGE_PRIMITIVES, false, run_functionalize},      // writes become values
-    {"split_complex", STAGE_PRIMITIVES, false, run_split_complex}, // complex values become two reals
+    {"split_complex", STAGE_PRIMITIVES, false, run_split_complex},      // complex values become two reals
     {"store_forwarding", STAGE_PRIMITIVES, true, run_store_forwarding}, // reads take the value written
     {"cse", STAGE_PRIMITIVES, true, run_cse},                           // equal calls become one
     {"dce", STAGE_PRIMITIVES, true, run_dce},                           // unused calls go

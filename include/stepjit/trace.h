@@ -62,16 +62,22 @@ template <typename Number, typename = decltype(Number() * 1.0)> inline sj_value 
 static inline sj_value sj_same_(sj_value value) {
     return value;
 }
-#define SJ_VALUE(x)              \
-    _Generic((x),                \
-        sj_value: sj_same_,      \
-        sj_tensor *: sj_capture, \
-        char *: sj_string,       \
-        const char *: sj_string, \
-        bool: sj_bool,           \
-        float: sj_float,         \
-        double: sj_float,        \
-        long double: sj_float,   \
+static inline sj_value sj_from_complex_(double _Complex value) {
+    const double *parts = (const double *)&value;
+    return sj_complex(parts[0], parts[1]);
+}
+#define SJ_VALUE(x)                        \
+    _Generic((x),                          \
+        sj_value: sj_same_,                \
+        sj_tensor *: sj_capture,           \
+        char *: sj_string,                 \
+        const char *: sj_string,           \
+        bool: sj_bool,                     \
+        float: sj_float,                   \
+        double: sj_float,                  \
+        long double: sj_float,             \
+        float _Complex: sj_from_complex_,  \
+        double _Complex: sj_from_complex_, \
         default: sj_int)(x)
 #define SJ_ARRAY_(...) ((const sj_value[]){__VA_ARGS__})
 #endif

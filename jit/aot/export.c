@@ -97,7 +97,8 @@ static size_t heading_size(Bytes file) {
 
 static bool takes_f64_tensors(const Graph *graph) {
     FOR_EACH (input, graph->inputs)
-        if (input->node->type->kind == TYPE_TENSOR && dtype_part(input->node->type->dtype) == SJ_F64) return true;
+        if (input->node->type->kind == TYPE_TENSOR && dtype_part(input->node->type->dtype) == SJ_F64)
+            return true;
     return false;
 }
 

@@ -100,7 +100,8 @@ static const struct {
     [SJ_I8] = {"int8_t", "SJX_I8"},     [SJ_I16] = {"int16_t", "SJX_I16"},
     [SJ_I32] = {"int32_t", "SJX_I32"},  [SJ_I64] = {"int64_t", "SJX_I64"},
     [SJ_F16] = {"uint16_t", "SJX_F16"}, [SJ_BF16] = {"uint16_t", "SJX_BF16"},
-    [SJ_F32] = {"float", "SJX_F32"},    [SJ_F64] = {"double", "SJX_F64"}, [SJ_C64] = {"sjx_c64", "SJX_C64"}, [SJ_C128] = {"sjx_c128", "SJX_C128"},
+    [SJ_F32] = {"float", "SJX_F32"},    [SJ_F64] = {"double", "SJX_F64"},
+    [SJ_C64] = {"sjx_c64", "SJX_C64"},  [SJ_C128] = {"sjx_c128", "SJX_C128"},
 };
 
 const char *c_element_type(sj_dtype dtype) {

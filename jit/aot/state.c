@@ -178,7 +178,8 @@ static void describe_entries(Export *x) {
     x->state_slot = frame_new_slot(x);
     add_row(&x->buffers, "{\"state\", %d, %d, %zu, %s}", x->state_slot,
             frame_slot(x, sym_int(x->graph->symbols, bytes)),
-            sj_dtype_size(dtype_part(x->state.tensors.items[0].tensor->array.dtype)), x->writes_state ? "true" : "false");
+            sj_dtype_size(dtype_part(x->state.tensors.items[0].tensor->array.dtype)),
+            x->writes_state ? "true" : "false");
 }
 
 static void gather_literals(Export *x) {

@@ -34,7 +34,8 @@ static Node *rebuild(Rebuilder *r, const Type *type) {
     own->offset = sym_int(r->graph->symbols, 0);
     own->storage = NEW(arena, Storage, r->graph->storage_count++, node);
     const HostOperand *operand = r->next++;
-    int64_t start = sym_evaluate(operand->offset, r->symbols).integer * (int64_t)sj_dtype_size(dtype_part(type->dtype));
+    int64_t start =
+        sym_evaluate(operand->offset, r->symbols).integer * (int64_t)sj_dtype_size(dtype_part(type->dtype));
     Array array = type_locate(own, NULL, NULL);
     own->storage->memory =
         memory_borrow((char *)r->frame[operand->slot].pointer + start, array_span(&array), NULL, NULL);

@@ -139,7 +139,8 @@ static void fill_like(Dice *dice, const Array *elements, const Array *example) {
         for (int d = 0; d < example->rank && !is_empty; d++) index[d] = below(dice, example->sizes[d]);
         size_t size = sj_dtype_size(example->dtype);
         char *element = memset((char *)elements->data + i * size, 0, size);
-        if (!is_empty) memcpy(element, (char *)example->data + array_offset(example, index, example->rank) * size, size);
+        if (!is_empty)
+            memcpy(element, (char *)example->data + array_offset(example, index, example->rank) * size, size);
     }
 }
 

@@ -64,7 +64,8 @@ const Sym *sym_of_value(SymTable *table, Value static_number) {
 }
 
 double literal_as_real(Value literal_number) {
-    return literal_number.kind == VALUE_REAL ? literal_number.number.real : (double)literal_number.number.integer;
+    return literal_number.kind == VALUE_REAL ? literal_number.number.real
+                                             : (double)literal_number.number.integer;
 }
 
 bool value_is(Value value, double number) {
@@ -81,7 +82,8 @@ sj_kind nest_public_kind(ValueKind kind) {
     return SJ_KIND_LIST + (kind - VALUE_LIST);
 }
 
-// What tells a leaf from others of its kind, unless that is text. A complex number also has an imaginary part.
+// What tells a leaf from others of its kind, unless that is text. A complex number also has an imaginary
+// part.
 static uint64_t identity(Value leaf) {
     switch (leaf.kind) {
     case VALUE_SYM: return (uintptr_t)sym_resolve(leaf.sym);

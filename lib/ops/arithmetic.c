@@ -19,9 +19,11 @@ static Value scaled(Trace *t, Value x, Value factor) {
 }
 
 SYMBOLIC(add_symbolic, sym_add(x[0], sym_mul(x[2], x[1])))
-ARITHMETIC(add, "aten::add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", x + z * y,
-           WRAP(x, +, WRAP(z, *, y)), .symbolic = add_symbolic, BINARY_FORMS("out"),
-           .examples = BINARY_EXAMPLES("") "; x[3], i32[2,1], alpha=-2; ! x[2], x[3]; z[3], complex(1,-2); z[3], x[3], alpha=complex(0,2); ! f32[2], f32[2], alpha=complex(0,2)") {
+ARITHMETIC(
+    add, "aten::add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", x + z * y,
+    WRAP(x, +, WRAP(z, *, y)), .symbolic = add_symbolic, BINARY_FORMS("out"),
+    .examples = BINARY_EXAMPLES("") "; x[3], i32[2,1], alpha=-2; ! x[2], x[3]; z[3], complex(1,-2); z[3], "
+                                    "x[3], alpha=complex(0,2); ! f32[2], f32[2], alpha=complex(0,2)") {
     return arg == 0 ? b->grad : scaled(t, b->grad, b->args[2]);
 }
 
@@ -36,7 +38,9 @@ ARITHMETIC(sub, "aten::sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) 
 SYMBOLIC(mul_symbolic, sym_mul(x[0], x[1]))
 ARITHMETIC(mul, "aten::mul.Tensor(Tensor self, Tensor other) -> Tensor", (x * y), WRAP(x, *, y),
            .symbolic = mul_symbolic, SCALING_FORMS,
-           .examples = BINARY_EXAMPLES("") "; i32[4], -1.5; x[0,3], f64[]; u8[3](0..256), i8[3]; x[3], complex(0.5,2); f64[2], z[2]; f64[2], c64[]; c64[2], f64[]; i32[2], c128[]") {
+           .examples = BINARY_EXAMPLES(
+               "") "; i32[4], -1.5; x[0,3], f64[]; u8[3](0..256), i8[3]; x[3], complex(0.5,2); f64[2], z[2]; "
+                   "f64[2], c64[]; c64[2], f64[]; i32[2], c128[]") {
     return Mul(b->grad, b->args[1 - arg]);
 }
 
@@ -48,7 +52,9 @@ ARITHMETIC(multiply_add, "stepjit::multiply_add(Tensor self, Tensor a, Tensor b)
 
 SYMBOLIC(div_symbolic, sym_div(x[0], x[1]))
 REAL_FUNCTION(div, "aten::div.Tensor(Tensor self, Tensor other) -> Tensor", x / y, .symbolic = div_symbolic,
-              SCALING_FORMS, .examples = BINARY_EXAMPLES("(1..4)") "; x[3], complex(2,-1); f32[3], z[3]; z[2], c64[2]{0,0,1e30,-1e30}") {
+              SCALING_FORMS,
+              .examples = BINARY_EXAMPLES(
+                  "(1..4)") "; x[3], complex(2,-1); f32[3], z[3]; z[2], c64[2]{0,0,1e30,-1e30}") {
     Value divisor = b->args[1];
     return arg == 0 ? Div(b->grad, divisor) : Mul(Neg(b->grad), Div(b->result, divisor));
 }

@@ -79,12 +79,13 @@ bool pointwise_fold(Trace *t, const Op *op, const Value *args, Value *result);
 
 // Lets operators that are defined elsewhere take complex numbers. After the names come any other fields of
 // ComplexRule. The second is followed by the composition.
-#define COMPLEX_RULE(id, ...)                                        \
-    static const ComplexRule id##_rule = {.names = __VA_ARGS__};     \
-    static const ComplexRule *const id##_rule_entry __attribute__((used, retain, section("stepjit_complex_rules"))) = &id##_rule
-#define COMPLEX_FORM(id, ...)                                 \
-    static Compose id##_compose;                              \
-    COMPLEX_RULE(id, __VA_ARGS__, .compose = id##_compose);   \
+#define COMPLEX_RULE(id, ...)                                    \
+    static const ComplexRule id##_rule = {.names = __VA_ARGS__}; \
+    static const ComplexRule *const id##_rule_entry              \
+        __attribute__((used, retain, section("stepjit_complex_rules"))) = &id##_rule
+#define COMPLEX_FORM(id, ...)                               \
+    static Compose id##_compose;                            \
+    COMPLEX_RULE(id, __VA_ARGS__, .compose = id##_compose); \
     static Value id##_compose(Trace *t, const Op *op, const Value *args)
 
 // The forms and examples that most pointwise operators have.

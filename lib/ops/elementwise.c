@@ -155,8 +155,8 @@ COMPOSITE(addcmul, "aten::addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *
 
 COMPOSITE(addcdiv, "aten::addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
           USUAL_FORMS, .examples = "x[n,7], x[7], x[n,1](1..4), value=-0.3; ! x[2], i32[2], i32[2]") {
-    REQUIRE(dtype_is_inexact(common_dtype(args + 1, 2)), SJ_ERROR_DTYPE, "does not divide integers: %s and %s",
-            Describe(args[1]), Describe(args[2]));
+    REQUIRE(dtype_is_inexact(common_dtype(args + 1, 2)), SJ_ERROR_DTYPE,
+            "does not divide integers: %s and %s", Describe(args[1]), Describe(args[2]));
     return add_scaled(t, args, true);
 }
 

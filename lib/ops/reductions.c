@@ -72,8 +72,9 @@ COMPOSITE(sum_dims,
                       "[]; x[5], [0], dtype=torch.int32; ! x[2], [1]; ! x[2], [0,0]") {
     sj_dtype own = dtype_of(args[0]);
     DimSet dims = as_dim_set(args[1], rank_of(args[0]));
-    return finish_reduction(t, Sum(convert_to(t, args[0], dtype_or(args[3], dtype_is_inexact(own) ? own : SJ_I64)), dims),
-                            dims, args[2]);
+    return finish_reduction(
+        t, Sum(convert_to(t, args[0], dtype_or(args[3], dtype_is_inexact(own) ? own : SJ_I64)), dims), dims,
+        args[2]);
 }
 
 COMPOSITE(sum_all, "aten::sum(Tensor self, *, ScalarType? dtype=None) -> Tensor",

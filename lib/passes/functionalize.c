@@ -114,7 +114,8 @@ static void gather_group(Functionalizer *f, const Input *written) {
         if (input->group != written->group) continue;
         const Type *type = type_as_pairs(t->arena, input->node->type);
         const Sym *place = place_in_group(f, input, start);
-        Value stretch = Call("stepjit.window", as_pairs(t, own_input(f, input)), List(span_of(type)), List(1), 0);
+        Value stretch =
+            Call("stepjit.window", as_pairs(t, own_input(f, input)), List(span_of(type)), List(1), 0);
         contents->root = Call("stepjit.overwrite", contents->root, stretch, List(1), place);
         f->storages[type->storage->id].contents = contents;
         f->storages[type->storage->id].shift = sym_sub(place, type->offset);

@@ -8,13 +8,14 @@
 Graph *decompose(sj_context *context, const Graph *graph, OpFilter *filter);
 
 // Gives every write a functional meaning. Only aten.copy_ may write in `graph`. In the result, nothing writes
-// but one copy_ at the end for each input that changes, and a window's operand is never a view, except to show
-// complex numbers as reals or the reverse.
+// but one copy_ at the end for each input that changes, and a window's operand is never a view, except to
+// show complex numbers as reals or the reverse.
 Graph *functionalize(sj_context *context, const Graph *graph);
 
 // Makes each complex value two real ones. The graph is functional and of primitives, and is itself the result
 // if it has no complex value. Otherwise, what is still complex in the result is an input, a result, or an
-// operand or a result of a host call, and only aten.view_as_real and aten.view_as_complex lead to and from those.
+// operand or a result of a host call, and only aten.view_as_real and aten.view_as_complex lead to and from
+// those.
 Graph *split_complex(sj_context *context, Graph *graph);
 
 // Merges equal calls and skips needless copies. The graph is functional.

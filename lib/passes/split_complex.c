@@ -1,8 +1,8 @@
 // Makes each complex value two real ones, its planes, which fuse and vectorise like any others.
 //
-// A complex tensor that the graph computes has planes of its own, with its strides. One whose memory others see,
-// such as an input or a result, is interleaved: its planes are views of pairs of reals. Arithmetic has been
-// decomposed by now, so only the primitives that move elements are left to split.
+// A complex tensor that the graph computes has planes of its own, with its strides. One whose memory others
+// see, such as an input or a result, is interleaved: its planes are views of pairs of reals. Arithmetic has
+// been decomposed by now, so only the primitives that move elements are left to split.
 #include "lib/ops/compose.h"
 #include "lib/passes/passes.h"
 #include "lib/passes/retrace.h"
@@ -23,7 +23,8 @@ typedef struct Splitter {
 static Split from_pairs(Trace *t, Value pairs) {
     Split split = {.is_interleaved = true, .pairs = pairs};
     int last = rank_of(pairs) - 1;
-    for (int part = 0; part < 2; part++) split.planes[part] = drop_dims(t, Narrow(pairs, last, part, 1), 1U << last);
+    for (int part = 0; part < 2; part++)
+        split.planes[part] = drop_dims(t, Narrow(pairs, last, part, 1), 1U << last);
     return split;
 }
 
@@ -50,7 +51,8 @@ static Value interleave(Splitter *s, Value z) {
     const Type *type = type_of(z);
     Order order = order_of_strides(&type->sizes, &type->strides, 1), back = order_inverse(&order);
     Value planes = value_nest(t->arena, VALUE_LIST, NULL, 2);
-    for (int part = 0; part < 2; part++) planes.items[part] = with_last_dim(t, permute(t, plane_of(s, z, part), order));
+    for (int part = 0; part < 2; part++)
+        planes.items[part] = with_last_dim(t, permute(t, plane_of(s, z, part), order));
     back.at[back.rank++] = order.rank;
     return permute(t, Call("stepjit.concatenate", planes, order.rank), back);
 }
@@ -128,9 +130,12 @@ static PlaneRule *rule_for(Node *node) {
         const char *name;
         PlaneRule *rule;
     } rules[] = {
-        {"aten.complex.default", joined_plane},         {"stepjit.convert.default", converted_plane},
-        {"stepjit.copy.default", converted_plane},      {"stepjit.full.default", filled_plane},
-        {"stepjit.concatenate.default", concatenated_plane}, {"stepjit.overwrite.default", overwritten_plane},
+        {"aten.complex.default", joined_plane},
+        {"stepjit.convert.default", converted_plane},
+        {"stepjit.copy.default", converted_plane},
+        {"stepjit.full.default", filled_plane},
+        {"stepjit.concatenate.default", concatenated_plane},
+        {"stepjit.overwrite.default", overwritten_plane},
     };
     for (int i = 0; i < COUNT_OF(rules); i++)
         if (calls(value_node(node), rules[i].name)) return rules[i].rule;
@@ -143,18 +148,23 @@ static Split split_fresh(Splitter *s, const Node *node, PlaneRule *rule) {
     Value first = node->args.items[0];
     const Split *source = is_tensor(first) && is_complex(first) ? &s->splits[first.node->id] : NULL;
     // A copy that repeats elements has the strides of its operand, and nothing writes to either any more.
-    if (source && node->op->traits & OP_COPY && !strides_are_injective(&type->sizes, &type->strides)) return *source;
+    if (source && node->op->traits & OP_COPY && !strides_are_injective(&type->sizes, &type->strides))
+        return *source;
     bool has_pairs = source && source->is_interleaved && !source->is_conjugate;
     const Type *pairs = type_as_pairs(t->arena, type);
     if (has_pairs && node->op->traits & OP_ADDRESSES) { // so that a part of an input is written in place
         Dims strides = as_dims(t, node->args.items[2]);
-        const Type *window = view_of(t, type, &type_of(node->args.items[1])->sizes, &strides, as_sym(t, node->args.items[3]));
-        return from_pairs(t, write_window(t, with_strides(t, pairs_of(s, first), pairs->strides), pairs,
-                                          type_as_pairs(t->arena, window), elements_of(s, node->args.items[1])));
+        const Type *window =
+            view_of(t, type, &type_of(node->args.items[1])->sizes, &strides, as_sym(t, node->args.items[3]));
+        return from_pairs(t,
+                          write_window(t, with_strides(t, pairs_of(s, first), pairs->strides), pairs,
+                                       type_as_pairs(t->arena, window), elements_of(s, node->args.items[1])));
     }
     Split split = {0};
-    for (int part = 0; part < 2; part++) split.planes[part] = with_strides(t, rule(s, node, part), type->strides);
-    if (has_pairs && node->op->traits & OP_COPY) split.pairs = Call("stepjit.copy", pairs_of(s, first), pairs->strides);
+    for (int part = 0; part < 2; part++)
+        split.planes[part] = with_strides(t, rule(s, node, part), type->strides);
+    if (has_pairs && node->op->traits & OP_COPY)
+        split.pairs = Call("stepjit.copy", pairs_of(s, first), pairs->strides);
     return split;
 }
 
@@ -170,18 +180,20 @@ static Split split_complex_node(Splitter *s, Node *node) {
     Trace *t = s->retrace.t;
     Value value = value_node(node), first = node->args.count ? node->args.items[0] : NONE;
     if (calls(value, "aten.view_as_complex.default")) return from_pairs(t, retrace_value(&s->retrace, first));
-    if (calls(value, "aten._conj.default")) {
+    if (calls(value, "stepjit.conjugate.default")) {
         Split split = s->splits[first.node->id];
         split.is_conjugate = !split.is_conjugate;
         return split;
     }
     if (node->op->traits & OP_MUTATES) { // through a copy, so that cse may share the pairs with other users
         Value destination = pairs_of(s, first), contents = pairs_of(s, node->args.items[1]);
-        return from_pairs(t, Assign(destination, Call("stepjit.copy", contents, type_of(destination)->strides)));
+        return from_pairs(t,
+                          Assign(destination, Call("stepjit.copy", contents, type_of(destination)->strides)));
     }
     if (rule_for(node)) return split_fresh(s, node, rule_for(node));
     if (is_complex(first) && node->op->traits & OP_ALIASES) return split_view(s, node);
-    return from_pairs(t, as_pairs(t, retrace_call(&s->retrace, node, value_map(t->arena, node->args, whole_of, s))));
+    return from_pairs(
+        t, as_pairs(t, retrace_call(&s->retrace, node, value_map(t->arena, node->args, whole_of, s))));
 }
 
 // The complex tensor of which a node takes just one part, through view_as_real; or else None.
@@ -198,7 +210,8 @@ static Value source_of_part(const Splitter *s, Node *node) {
 // A plane in the place of a real tensor. If that is among the results, it must have memory of its own.
 static Value laid_out_as(Splitter *s, Value plane, const Type *type) {
     Trace *t = s->retrace.t;
-    return s->is_result[type->storage->id] ? Call("stepjit.copy", plane, type->strides) : with_strides(t, plane, type->strides);
+    return s->is_result[type->storage->id] ? Call("stepjit.copy", plane, type->strides)
+                                           : with_strides(t, plane, type->strides);
 }
 
 // For a node that is not complex, though its operands may be.
@@ -206,7 +219,8 @@ static Value value_of(Splitter *s, Node *node) {
     Trace *t = s->retrace.t;
     Value value = value_node(node), first = node->args.count ? node->args.items[0] : NONE;
     if (!is_none(source_of_part(s, node)))
-        return with_last_dim(t, plane_of(s, source_of_part(s, node), (int)node->args.items[2].number.integer));
+        return with_last_dim(t,
+                             plane_of(s, source_of_part(s, node), (int)node->args.items[2].number.integer));
     if (calls(value, "aten.view_as_real.default")) return pairs_of(s, first);
     if (calls(value, "stepjit.parts.default")) {
         Value planes = value_nest(t->arena, VALUE_TUPLE, NULL, 2);
@@ -228,7 +242,8 @@ static void mark_results(Splitter *s, Value result) {
 
 static bool has_complex(const Graph *graph) {
     FOR_NODES (node, graph)
-        if (is_complex(value_node(node)) || (node->op && node->args.count && is_complex(node->args.items[0]))) return true;
+        if (is_complex(value_node(node)) || (node->op && node->args.count && is_complex(node->args.items[0])))
+            return true;
     return false;
 }
 

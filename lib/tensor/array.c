@@ -104,8 +104,8 @@ static void copy_imaginary_parts(const Array *destination, const Array *source) 
 
 void array_copy(const Array *destination, const Array *source) {
     if (source->dtype == destination->dtype && source->is_conjugate == destination->is_conjugate &&
-        array_same_sizes(source, destination) && array_count(source) &&
-        array_is_contiguous(source) && array_is_contiguous(destination)) {
+        array_same_sizes(source, destination) && array_count(source) && array_is_contiguous(source) &&
+        array_is_contiguous(destination)) {
         memcpy(destination->data, source->data, array_span(source));
         return;
     }

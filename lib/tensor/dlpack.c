@@ -11,7 +11,7 @@ const DLDataType dlpack_types[DTYPE_COUNT] = {
     [SJ_BOOL] = {CODE_BOOL, 8, 1}, [SJ_U8] = {kDLUInt, 8, 1},      [SJ_I8] = {kDLInt, 8, 1},
     [SJ_I16] = {kDLInt, 16, 1},    [SJ_I32] = {kDLInt, 32, 1},     [SJ_I64] = {kDLInt, 64, 1},
     [SJ_F16] = {kDLFloat, 16, 1},  [SJ_BF16] = {kDLBfloat, 16, 1}, [SJ_F32] = {kDLFloat, 32, 1},
-    [SJ_F64] = {kDLFloat, 64, 1}, [SJ_C64] = {kDLComplex, 64, 1}, [SJ_C128] = {kDLComplex, 128, 1},
+    [SJ_F64] = {kDLFloat, 64, 1},  [SJ_C64] = {kDLComplex, 64, 1}, [SJ_C128] = {kDLComplex, 128, 1},
 };
 
 int dlpack_dtype(DLDataType type) {

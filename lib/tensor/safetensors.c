@@ -141,9 +141,10 @@ static void write_elements(File file, const sj_tensor *tensor) {
 void safetensors_write(const Safetensors *contents, File file) {
     SCRATCH_ARENA(scratch);
     FOR_EACH (named, contents->tensors)
-        REQUIRE(stored_dtypes[named->tensor->array.dtype].name, SJ_ERROR_DTYPE,
-                "'%s' is of %s, which safetensors lacks; keep it as pairs of reals, as view_as_real gives them",
-                named->name, sj_dtype_name(named->tensor->array.dtype));
+        REQUIRE(
+            stored_dtypes[named->tensor->array.dtype].name, SJ_ERROR_DTYPE,
+            "'%s' is of %s, which safetensors lacks; keep it as pairs of reals, as view_as_real gives them",
+            named->name, sj_dtype_name(named->tensor->array.dtype));
     // Wider elements come first, which aligns every tensor for readers that map the file.
     Vec(NamedTensor) order = {0};
     for (size_t width = 8; width; width /= 2)

@@ -96,8 +96,8 @@ sj_tensor *sj_tensor_wrap(void *data, sj_dtype dtype, int rank, const int64_t *s
     TRY(NULL);
     Array geometry = array_describe(dtype, rank, sizes, strides);
     if (array_count(&geometry)) REQUIRE_GIVEN(data);
-    REQUIRE((uintptr_t)data % sj_dtype_size(dtype_part(dtype)) == 0, SJ_ERROR_ARGUMENT, "the data is not aligned for %s",
-            sj_dtype_name(dtype));
+    REQUIRE((uintptr_t)data % sj_dtype_size(dtype_part(dtype)) == 0, SJ_ERROR_ARGUMENT,
+            "the data is not aligned for %s", sj_dtype_name(dtype));
     return tensor_at_start(memory_borrow(data, array_span(&geometry), NULL, NULL), &geometry);
 }
 

@@ -45,7 +45,8 @@ size_t array_span(const Array *array);
 int64_t array_offset(const Array *array, const int64_t *index, int rank);
 Number array_load(const Array *array, const int64_t *index, int rank);
 void array_store(const Array *array, const int64_t *index, Number value);
-// The reals in the memory of complex numbers, with a last dimension of 2. Any other array comes back as it is.
+// The reals in the memory of complex numbers, with a last dimension of 2. Any other array comes back as it
+// is.
 Array array_as_pairs(const Array *array);
 // The real (0) or the imaginary (1) parts in the memory of complex numbers.
 Array array_part(const Array *array, int part);

@@ -151,8 +151,9 @@ static const Op *choose_by_any_name(const Call *call, const char *name, bool is_
 }
 
 static const Op *choose_method(Call *call, const char *name, Value *bound) {
-    static const char *const casts[DTYPE_COUNT] = {"bool", "byte", "char",     "short", "int",
-                                                   "long", "half", "bfloat16", "float", "double", "cfloat", "cdouble"};
+    static const char *const casts[DTYPE_COUNT] = {"bool",  "byte",   "char",   "short",
+                                                   "int",   "long",   "half",   "bfloat16",
+                                                   "float", "double", "cfloat", "cdouble"};
     for (sj_dtype dtype = 0; (int)dtype < DTYPE_COUNT && call->count == 1; dtype++)
         if (same_string(name, casts[dtype]))
             return choose_overload(

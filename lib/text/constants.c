@@ -56,7 +56,8 @@ static void bind_constant(Graph *graph, Input *input, sj_tensor *tensor) {
     const Array *array = &tensor->array;
     input->cell = NULL;
     input->tensor = NULL;
-    if (node->declared && node->declared->kind == TYPE_SYM && array->rank == 0 && !dtype_is_complex(array->dtype)) {
+    if (node->declared && node->declared->kind == TYPE_SYM && array->rank == 0 &&
+        !dtype_is_complex(array->dtype)) {
         Cell *cell =
             cell_create(node->name, dtype_category(array->dtype), element_load(array->data, array->dtype, 0));
         ARENA_OWN(graph->arena, cell_release, cell);

@@ -43,9 +43,14 @@ static const char *take_word(Lister *l) {
     return format(l->arena, "%.*s", (int)(l->at - start), start);
 }
 
+// Python puts one in brackets, as in (1-2j), unless it has no real part.
+static bool is_complex_number(const char *at) {
+    return *at == '(' && after_prefix(at + 1 + strspn(at + 1, "0123456789.e+-"), "j)");
+}
+
 static bool is_code(const char *word) {
     const char *digits = without_prefix(word, "-");
-    return *word == '%' || (after_prefix(word, "torch.") && !strchr(word, ' ')) ||
+    return *word == '%' || is_complex_number(word) || (after_prefix(word, "torch.") && !strchr(word, ' ')) ||
            is_among("None True False Ellipsis inf -inf nan", word) ||
            (is_digit(*digits) && !digits[strspn(digits, "0123456789.e+-j")]);
 }
@@ -66,7 +71,7 @@ static void add_items(Lister *l, Text *code, const char *closing, const char *ke
 
 static void add_value(Lister *l, Text *code, int depth) {
     static const char *const nests[][2] = {{"(", ")"}, {"[", "]"}, {"{", "}"}, {"slice(", ")"}};
-    for (int i = 0; i < COUNT_OF(nests); i++) {
+    for (int i = 0; i < COUNT_OF(nests) && !is_complex_number(l->at); i++) {
         if (!take(l, nests[i][0])) continue;
         text_add(code, "%s", nests[i][0]);
         add_items(l, code, nests[i][1], *nests[i][0] == '{' ? "'%s': " : NULL, depth);

@@ -55,13 +55,12 @@ static const char *name_of(const json_t *value) {
 
 sj_dtype program_dtype(const json_t *number) {
     static const int numbers[DTYPE_COUNT] = {
-        [SJ_U8] = 1,  [SJ_I8] = 2,  [SJ_I16] = 3, [SJ_I32] = 4,   [SJ_I64] = 5,
-        [SJ_F16] = 6, [SJ_F32] = 7, [SJ_F64] = 8, [SJ_BOOL] = 12, [SJ_BF16] = 13, [SJ_C64] = 10, [SJ_C128] = 11,
+        [SJ_U8] = 1,  [SJ_I8] = 2,  [SJ_I16] = 3,   [SJ_I32] = 4,   [SJ_I64] = 5,  [SJ_F16] = 6,
+        [SJ_F32] = 7, [SJ_F64] = 8, [SJ_BOOL] = 12, [SJ_BF16] = 13, [SJ_C64] = 10, [SJ_C128] = 11,
     };
     for (sj_dtype dtype = 0; (int)dtype < DTYPE_COUNT; dtype++)
         if (numbers[dtype] == json_integer_value(number)) return dtype;
-    fail(SJ_ERROR_IO, "the program has a dtype that stepjit lacks: number %lld",
-         json_integer_value(number));
+    fail(SJ_ERROR_IO, "the program has a dtype that stepjit lacks: number %lld", json_integer_value(number));
 }
 
 // Annotations

@@ -21,6 +21,7 @@ const char *usual_name(Arena *arena, const char *function) {
         {"torch.Tensor.norm", "torch.norm"},
         {"torch.functional.norm", "torch.norm"},
         {"torch.functional.stft", "torch.ops.aten.stft.center"},
+        {"torch.ops.aten.view.dtype", "torch.ops.stepjit.view_dtype.default"},
         {"torch.ops.aten.mkldnn_rnn_layer.default", "torch.ops.mkldnn.rnn_layer"},
         {"torch.ops.aten.mkldnn_rnn_layer_backward.default", "torch.ops.mkldnn.rnn_layer_backward"},
     };

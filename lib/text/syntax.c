@@ -352,13 +352,15 @@ static Expression *parse_operand(Parser *parser, int precedence) {
 }
 
 // Python prints a complex number as a sum or a difference, such as (1-2j).
-static Expression *new_binary(Parser *parser, const char *at, const Infix *infix, Expression *left, Expression *right) {
+static Expression *new_binary(Parser *parser, const char *at, const Infix *infix, Expression *left,
+                              Expression *right) {
     if (infix->precedence != SUM || !is_literal_number(left->value) || right->value.kind != VALUE_COMPLEX)
         return new_call(parser, at, infix->function, left, right);
     double sign = *infix->symbol == '-' ? -1 : 1;
     const double *parts = right->value.parts;
-    return new_literal(parser, left->at,
-                       value_complex(parser->arena, literal_as_real(left->value) + sign * parts[0], sign * parts[1]));
+    return new_literal(
+        parser, left->at,
+        value_complex(parser->arena, literal_as_real(left->value) + sign * parts[0], sign * parts[1]));
 }
 
 static Expression *parse_operation(Parser *parser, int precedence) {

@@ -50,11 +50,16 @@ static Value constant(Reader *reader, const char *at, const char *name) {
         const char *name;
         Value value;
     } constants[] = {
-        {"torch.half", {VALUE_DTYPE, .dtype = SJ_F16}},      {"torch.float", {VALUE_DTYPE, .dtype = SJ_F32}},
-        {"torch.double", {VALUE_DTYPE, .dtype = SJ_F64}},    {"torch.short", {VALUE_DTYPE, .dtype = SJ_I16}},
-        {"torch.int", {VALUE_DTYPE, .dtype = SJ_I32}},       {"torch.long", {VALUE_DTYPE, .dtype = SJ_I64}},
-        {"torch.cfloat", {VALUE_DTYPE, .dtype = SJ_C64}}, {"torch.cdouble", {VALUE_DTYPE, .dtype = SJ_C128}},
-        {"math.inf", {VALUE_REAL, .number.real = INFINITY}}, {"math.nan", {VALUE_REAL, .number.real = NAN}},
+        {"torch.half", {VALUE_DTYPE, .dtype = SJ_F16}},
+        {"torch.float", {VALUE_DTYPE, .dtype = SJ_F32}},
+        {"torch.double", {VALUE_DTYPE, .dtype = SJ_F64}},
+        {"torch.short", {VALUE_DTYPE, .dtype = SJ_I16}},
+        {"torch.int", {VALUE_DTYPE, .dtype = SJ_I32}},
+        {"torch.long", {VALUE_DTYPE, .dtype = SJ_I64}},
+        {"torch.cfloat", {VALUE_DTYPE, .dtype = SJ_C64}},
+        {"torch.cdouble", {VALUE_DTYPE, .dtype = SJ_C128}},
+        {"math.inf", {VALUE_REAL, .number.real = INFINITY}},
+        {"math.nan", {VALUE_REAL, .number.real = NAN}},
         {"math.pi", {VALUE_REAL, .number.real = M_PI}},
     };
     for (int i = 0; i < COUNT_OF(constants); i++)
@@ -156,7 +161,8 @@ Value reader_evaluate(Reader *reader, const Expression *expression) {
     Value value = expression->value;
     switch (expression->kind) {
     case EXPRESSION_LITERAL:
-        if (value.kind == VALUE_COMPLEX) return value_complex(reader->graph->arena, value.parts[0], value.parts[1]);
+        if (value.kind == VALUE_COMPLEX)
+            return value_complex(reader->graph->arena, value.parts[0], value.parts[1]);
         return value.kind == VALUE_STRING ? value_string(arena_string(reader->graph->arena, value.text))
                                           : value;
     case EXPRESSION_NAME: return bound_variable(reader, expression)->value;

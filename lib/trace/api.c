@@ -154,7 +154,7 @@ sj_value sj_gradient_at(sj_site site, sj_value output, sj_value inputs) {
 sj_value sj_requires_grad_at(sj_site site, sj_value tensor) {
     RECORDING(site, "requires_grad", POISON);
     Value leaf = Detach(handle_value(t, tensor));
-    require_real(t, leaf);
+    require_inexact(t, leaf);
     autograd_make_leaf(t, leaf.node);
     return handle_of(t, leaf);
 }

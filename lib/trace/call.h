@@ -99,8 +99,8 @@ Dims dense_strides(Value x);
 Value conjugate(Trace *t, Value x);
 // A copy of a conjugate view, and anything else as it is.
 Value resolve_conjugate(Trace *t, Value x);
-// The parts of a complex tensor along a last dimension: a view, unless it is a conjugate one. Anything else is
-// given as it is.
+// The parts of a complex tensor along a last dimension: a view, unless it is a conjugate one. Anything else
+// is given as it is.
 Value as_pairs(Trace *t, Value x);
 Value reduce(Trace *t, const char *primitive, Value x, DimSet dims);
 Value drop_dims(Trace *t, Value x, DimSet dims);

@@ -36,7 +36,7 @@ Value dense_copy(Trace *t, Value x) {
 
 Value conjugate(Trace *t, Value x) {
     if (x.kind == VALUE_COMPLEX) return value_complex(t->arena, x.parts[0], -x.parts[1]);
-    return is_complex(x) ? Call("aten._conj.default", x) : x;
+    return is_complex(x) ? Call("stepjit.conjugate.default", x) : x;
 }
 
 Value resolve_conjugate(Trace *t, Value x) {
@@ -81,8 +81,8 @@ Value read_window(Trace *t, Value root, const Type *frame, const Type *window) {
     if (frame->is_conjugate) return read_window(t, conjugate(t, root), unconjugated(t, frame), window);
     if (window->is_conjugate) return conjugate(t, read_window(t, root, frame, unconjugated(t, window)));
     if (frame->dtype != window->dtype) {
-        Value reals =
-            read_window(t, as_pairs(t, root), type_as_pairs(t->arena, frame), type_as_pairs(t->arena, window));
+        Value reals = read_window(t, as_pairs(t, root), type_as_pairs(t->arena, frame),
+                                  type_as_pairs(t->arena, window));
         return dtype_is_complex(window->dtype) ? Call("aten.view_as_complex", reals) : reals;
     }
     return Call("stepjit.window", root, window->sizes, window->strides,

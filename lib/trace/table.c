@@ -67,18 +67,19 @@ static void give_complex_form(Index *index, Op *op, const ComplexRule *rule) {
     REQUIRE(!op->complex_form, SJ_ERROR_INTERNAL, "%s has two rules for complex numbers", op->name);
     op->complex_form = op;
     if (!rule->compose && !(op->compose && op->gradient)) return;
-    op->complex_form = NEW(&index->arena, Op, op->schema, op->traits,
-                           rule->compose ? rule->compose : op->compose, .gradient = rule->gradient,
-                           .is_inlined = op->is_inlined, .base = op->base, .name = op->name,
-                           .short_name = op->short_name, .parameters = op->parameters,
-                           .parameter_count = op->parameter_count, .real_form = op);
+    op->complex_form =
+        NEW(&index->arena, Op, op->schema, op->traits, rule->compose ? rule->compose : op->compose,
+            .gradient = rule->gradient, .is_inlined = op->is_inlined, .base = op->base, .name = op->name,
+            .short_name = op->short_name, .parameters = op->parameters,
+            .parameter_count = op->parameter_count, .real_form = op);
 }
 
 static void apply_rule(Index *index, const ComplexRule *rule) {
     Op **end = index->operators.items + index->operators.count;
     for (const char *word = rule->names; *word; word += strspn(word, " ")) {
         int length = (int)strcspn(word, " ");
-        const char *name = format(&index->arena, memchr(word, '.', length) ? "%.*s" : "aten.%.*s.", length, word);
+        const char *name =
+            format(&index->arena, memchr(word, '.', length) ? "%.*s" : "aten.%.*s.", length, word);
         word += length;
         Op *named = find(index, name), **family = index->operators.items + position_of(index, name);
         REQUIRE(family < end && after_prefix((*family)->name, name), SJ_ERROR_INTERNAL,

@@ -19,7 +19,8 @@ const Op *op_unknown(Arena *arena, const char *name, const Value *args, int coun
     bool writes =
         count && (strstr(name, "_.") || (length > 1 && name[length - 1] == '_' && name[length - 2] != '_'));
     if (writes) parameters[0].is_mutated = true;
-    return NEW(arena, Op, name, OP_LEAF | OP_UNKNOWN | OP_COMPLEX | OP_EFFECT | (writes ? OP_MUTATES | OP_ALIASES : 0),
+    return NEW(arena, Op, name,
+               OP_LEAF | OP_UNKNOWN | OP_COMPLEX | OP_EFFECT | (writes ? OP_MUTATES | OP_ALIASES : 0),
                .infer = refuse_unknown, .name = name, .short_name = name, .parameters = parameters,
                .parameter_count = count);
 }

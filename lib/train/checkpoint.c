@@ -43,7 +43,8 @@ static void check(Walk *w, const char *name, const Array *wanted) {
     REQUIRE(in_file(w, name), SJ_ERROR_IO, "the tensor '%s' is missing", name);
     const sj_tensor *stored = safetensors_find(&w->file, name);
     const Array *found = &stored->array;
-    bool converts = !w->is_checkpoint && dtype_is_inexact(found->dtype) && dtype_can_hold(wanted->dtype, found->dtype);
+    bool converts =
+        !w->is_checkpoint && dtype_is_inexact(found->dtype) && dtype_can_hold(wanted->dtype, found->dtype);
     REQUIRE((found->dtype == wanted->dtype || converts) && array_same_sizes(found, wanted), SJ_ERROR_IO,
             "the tensor '%s' is %s, but must be %s", name, geometry_text(w->arena, found),
             geometry_text(w->arena, wanted));

@@ -169,7 +169,8 @@ sj_status sj_module_register(sj_module *module, const char *name, sj_role role, 
     check_name(name);
     REQUIRE((unsigned)role <= SJ_PROGRESS, SJ_ERROR_ARGUMENT, "%d is no role", (int)role);
     REQUIRE(role != SJ_PARAMETER || dtype_is_inexact(tensor->array.dtype), SJ_ERROR_DTYPE,
-            "the parameter '%s' must be floating-point or complex, not %s", name, sj_dtype_name(tensor->array.dtype));
+            "the parameter '%s' must be floating-point or complex, not %s", name,
+            sj_dtype_name(tensor->array.dtype));
     module_register(module, name, role, tensor);
     return SJ_OK;
 }

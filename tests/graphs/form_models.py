@@ -89,6 +89,20 @@ def losses(x, layer):
     )
 
 
+class Spectral(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(3, 3, dtype=torch.complex64) / 2)
+
+    def forward(self, z):
+        waves = torch.fft.rfft(z.real * 2) @ self.weight.mH
+        waves[0].imag.mul_(0.5)
+        turned = (waves * (1 - 2j) + 0.5j).conj() / torch.polar(waves.abs() + 1, waves.angle())
+        window = torch.hann_window(4)
+        bins = torch.stft(z.imag.flatten(), 4, 2, window=window, return_complex=True)
+        return torch.fft.irfft(turned.exp()) + turned.conj().imag.sum(), torch.fft.fftshift(bins * -1j), turned.conj()
+
+
 def small_models():
     x, image, sequence = torch.randn(3, 4), torch.randn(2, 2, 6, 6), torch.randn(2, 3, 4)
     cnn = nn.Conv2d(2, 2, 3), nn.BatchNorm2d(2), nn.ReLU(True), nn.MaxPool2d(2), nn.Upsample(scale_factor=2)
@@ -117,6 +131,7 @@ def small_models():
         "nested": (Apply(nested, nn.Linear(4, 4)), x),
         "recurrence": (Apply(recurrence, nn.Linear(4, 4)), torch.randn(2, 5000, 4)),
         "attention": (Apply(lambda x, f: f(x, x, x)[0], nn.MultiheadAttention(4, 2, batch_first=True)), sequence),
+        "complex": (Spectral(), torch.complex(x, x.flip(0))),
         "counting": (Apply(counting), x),
         "map": (Apply(lambda x: map_rows(lambda row, y: row.sin() + y, x, x[0].clone())), x),
         "checkpoint": (

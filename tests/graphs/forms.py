@@ -31,7 +31,7 @@ from torch.utils._pytree import tree_leaves
 RECORDED = (
     *("cnn.dynamo", "cnn.backward", "cnn.pt2", "encoder.dynamo", "lstm.export", "lstm.step", "losses.dynamo"),
     *("subscripts.nodes", "modes.dynamo", "modes.export", "control.pt2", "control.dynamo", "counting.export"),
-    *("checkpoint.dynamo", "function.dynamo"),
+    *("checkpoint.dynamo", "function.dynamo", "complex.dynamo", "complex.step", "complex.pt2"),
 )
 
 
@@ -145,7 +145,9 @@ def write(stem, graph, tensors, results):
     results = {f"output{i}": x for i, x in enumerate(tree_leaves(results)) if isinstance(x, torch.Tensor)}
     results = {name: x for name, x in results.items() if x.dtype != torch.uint8}
     for kind, contents in ("inputs", tensors), ("expected", results):
-        save_file({name: x.detach().contiguous().clone() for name, x in contents.items()}, f"{path}.{kind}")
+        save_file(
+            {name: x.detach().resolve_conj().contiguous().clone() for name, x in contents.items()}, f"{path}.{kind}"
+        )
     return path
 
 

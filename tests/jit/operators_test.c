@@ -21,7 +21,7 @@ Test(lowering, covers_every_primitive) {
     const Op *const *table = op_table(&count);
     for (int i = 0; i < count; i++) {
         // No plan has these three, as split_complex replaces them.
-        if (table[i]->compose || is_among("parts complex _conj", table[i]->short_name)) continue;
+        if (table[i]->compose || is_among("parts complex conjugate", table[i]->short_name)) continue;
         cr_expect(plan_lowers(table[i]), "%s has no lowering", table[i]->name);
         cr_expect(!table[i]->pointwise || pointwise_lowering(table[i]), "%s has no lowering", table[i]->name);
     }

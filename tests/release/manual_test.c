@@ -137,6 +137,11 @@ Test(manual, operators_and_random_numbers) {
     run_program("operators_and_random_numbers");
 }
 
+Test(manual, complex_numbers) {
+    open_page("docs/complex.md");
+    run_program("complex");
+}
+
 Test(manual, command_line) {
     assert_contains(open_page("docs/command-line.md"), "output0: f32[] = ");
 }

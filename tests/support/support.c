@@ -48,18 +48,24 @@ int scaled_trials(int usual) {
     return scale ? usual * (int)strtol(scale, NULL, 10) : usual;
 }
 
+sj_tensor *reals_of(const sj_tensor *tensor) {
+    return sj_tensor_dtype(tensor) < SJ_C64 ? (sj_tensor *)tensor
+                                            : keep(sj_tensor_view_as_real((sj_tensor *)tensor));
+}
+
 sj_tensor *random_tensor(sj_dtype dtype, double low, double high, int rank, const int64_t *sizes) {
-    sj_tensor *tensor = keep(sj_tensor_create(dtype, rank, sizes));
-    for (int64_t i = 0; i < sj_tensor_numel(tensor); i++) {
+    sj_tensor *tensor = keep(sj_tensor_create(dtype, rank, sizes)), *reals = reals_of(tensor);
+    for (int64_t i = 0; i < sj_tensor_numel(reals); i++) {
         double value = random_uniform(low, high);
-        sj_tensor_set(tensor, i, dtype >= SJ_F16 ? value : floor(value));
+        sj_tensor_set(reals, i, dtype >= SJ_F16 ? value : floor(value));
     }
     return tensor;
 }
 
 sj_tensor *tensor_of(sj_dtype dtype, int rank, const int64_t *sizes, const double *values) {
     sj_tensor *tensor = keep(sj_tensor_create(dtype, rank, sizes));
-    for (int64_t i = 0; i < sj_tensor_numel(tensor); i++) sj_tensor_set(tensor, i, values[i]);
+    sj_tensor *reals = reals_of(tensor);
+    for (int64_t i = 0; i < sj_tensor_numel(reals); i++) sj_tensor_set(reals, i, values[i]);
     return tensor;
 }
 
@@ -82,6 +88,8 @@ void assert_tensors_close(const sj_tensor *actual, const sj_tensor *expected, do
     cr_assert(sj_tensor_rank(actual) == rank &&
                   memcmp(sj_tensor_sizes(actual), sj_tensor_sizes(expected), rank * sizeof(int64_t)) == 0,
               "%s: the sizes differ", what);
+    actual = reals_of(actual);
+    expected = reals_of(expected);
     for (int64_t i = 0; i < sj_tensor_numel(expected); i++) {
         double a = sj_tensor_get(actual, i), e = sj_tensor_get(expected, i);
         if (!is_close(a, e, dtype >= SJ_F16 ? tolerance : 0))

@@ -28,6 +28,8 @@ int scaled_trials(int usual);
         __VA_ARGS__    \
     }
 
+// The parts of a complex tensor, which the functions below take for its elements; or else the tensor itself.
+sj_tensor *reals_of(const sj_tensor *tensor);
 // Uniform in [low, high), rounded down for integer dtypes.
 sj_tensor *random_tensor(sj_dtype dtype, double low, double high, int rank, const int64_t *sizes);
 sj_tensor *tensor_of(sj_dtype dtype, int rank, const int64_t *sizes, const double *values);

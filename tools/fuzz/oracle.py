@@ -97,7 +97,7 @@ def call(name: str, *args: Any, **keywords: Any) -> Any:
 
 def run(source: str, args: list[torch.Tensor]) -> list[torch.Tensor | None]:
     """Autograd saves copies, as stepjit does of what is later written."""
-    names = {"torch": torch, "call": call, "args": args}
+    names = {"torch": torch, "call": call, "args": args, "inf": torch.inf}
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor.detach().clone(), lambda tensor: tensor):
         exec(source, names)
     return names["result"]

@@ -35,8 +35,7 @@ static void print_tensor(const sj_tensor *tensor) {
     sj_dtype part = dtype_part(array->dtype);
     for (size_t i = 0; i < tensor->memory->size / sj_dtype_size(part); i++) {
         printf("%s", i ? ", " : "");
-        print_number(dtype_category(array->dtype),
-                     element_load(tensor->memory->bytes, part, (int64_t)i));
+        print_number(dtype_category(array->dtype), element_load(tensor->memory->bytes, part, (int64_t)i));
     }
     printf("]}");
 }

@@ -27,7 +27,8 @@ static const char PREFACE[] =
     "`num_classes`.\n"
     "- `_grouped_mm` gives a contiguous result, with zeros past the last group, and refuses offsets that "
     "fall.\n"
-    "- Only some operators take [complex numbers](complex.md), and a transform's length is a constant of the graph.\n"
+    "- Only some operators take [complex numbers](complex.md), and a transform's length is a constant of the "
+    "graph.\n"
     "- A tensor's sizes never change. `out=` must have the result's sizes. `transpose_`, `resize_` and their "
     "like give a\n"
     "  view to be used from then on, and refuse a tensor from outside the step.\n"
@@ -60,7 +61,8 @@ const char *operator_manual(Arena *arena) {
     Text text = {arena};
     text_add(
         &text,
-        "%s\n## The table\n\n† marks a primitive; every other operator is a composition of those. ℂ marks one that takes complex numbers. *Forms*\n"
+        "%s\n## The table\n\n† marks a primitive; every other operator is a composition of those. ℂ marks "
+        "one that takes complex numbers. *Forms*\n"
         "are further operators, with the same prefix, that write the result to their first argument or to "
         "`out`.\n\n"
         "| Operator | Arguments and results | Forms |\n|---|---|---|\n",

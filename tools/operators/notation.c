@@ -75,7 +75,8 @@ static Elements read_elements(Reader *reader, sj_dtype dtype) {
 
 // A complex tensor's parts are filled as if they were its elements.
 static void fill(sj_tensor *whole, const Elements *elements, uint64_t seed) {
-    sj_tensor *tensor = (dtype_is_complex(whole->array.dtype) ? sj_tensor_view_as_real : sj_tensor_retain)(whole);
+    sj_tensor *tensor =
+        (dtype_is_complex(whole->array.dtype) ? sj_tensor_view_as_real : sj_tensor_retain)(whole);
     DEFER(sj_tensor_release, tensor);
     for (int64_t i = 0; i < sj_tensor_numel(tensor); i++) {
         double unit = ldexp((double)(hash_word(hash_word(seed, i), seed) >> 11), -53);
@@ -112,7 +113,8 @@ static Value read_tensor(Reader *reader, sj_dtype dtype, bool is_open, bool is_c
     }
     sj_tensor *tensor = lay_out(reader->arena, array, order, is_open && c->variant.has_odd_strides);
     fill(tensor, &elements, hash_word(hash_string(c->example.text), c->inputs.count));
-    tensor->requires_grad = c->variant.is_differentiated && is_open && !is_constant && dtype_is_inexact(dtype);
+    tensor->requires_grad =
+        c->variant.is_differentiated && is_open && !is_constant && dtype_is_inexact(dtype);
     return case_add_input(reader->arena, c, sj_data_tensor(tensor));
 }
 
@@ -151,7 +153,8 @@ static Value read_items(Reader *reader, ValueKind kind);
 static Value read_value(Reader *reader) {
     bool is_constant = accept(reader, "const ");
     if (accept(reader, "x[")) return read_tensor(reader, reader->c->variant.dtype, true, is_constant);
-    if (accept(reader, "z[")) return read_tensor(reader, dtype_complex(reader->c->variant.dtype), true, is_constant);
+    if (accept(reader, "z["))
+        return read_tensor(reader, dtype_complex(reader->c->variant.dtype), true, is_constant);
     if (accept(reader, "complex(")) return read_complex(reader);
     for (sj_dtype dtype = 0; (int)dtype < DTYPE_COUNT; dtype++)
         if (accept(reader, format(reader->arena, "%s[", sj_dtype_name(dtype))))

@@ -165,7 +165,9 @@ def outcome(op: Any, variant: str, specs: list[Any], lists: list[str], *, shows:
     if shows:
         return f"{results} {written}\n"
     is_fixed = torch.Tag.nondeterministic_seeded not in op.tags or not draws(op, specs)
-    words = [(label_of(x, with_strides=not variant.endswith("grad")), x) for x in results] + [("wrote", x) for x in written]
+    words = [(label_of(x, with_strides=not variant.endswith("grad")), x) for x in results] + [
+        ("wrote", x) for x in written
+    ]
     return " ".join(f"{label}={elements_of(x, lists)}" if is_fixed else label for label, x in words)
 
 

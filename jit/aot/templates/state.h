@@ -241,8 +241,8 @@ static inline void sjx_put_type_(sjx_printer_ *printer, const char *dtype, const
 
 static inline sjx_status sjx_check_stored_(const sjx_stored_ *stored, const sjx_entry *entry,
                                            sjx_error *error) {
-    static const char *const dtypes[] = {"BOOL", "U8",  "I8",   "I16", "I32",
-                                         "I64",  "F16", "BF16", "F32", "F64", "C64"};
+    static const char *const dtypes[] = {"BOOL", "U8",   "I8",  "I16", "I32", "I64",
+                                         "F16",  "BF16", "F32", "F64", "C64"};
     bool fits = sjx_same_text_(stored->dtype.characters, dtypes[entry->dtype]) && stored->rank == entry->rank;
     for (int d = 0; fits && d < entry->rank; d++) fits = stored->sizes[d] == entry->sizes[d];
     if (fits) return SJX_OK;

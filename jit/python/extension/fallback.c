@@ -39,7 +39,8 @@ EVALUATE(fallback_evaluate) {
 // results, which it fills, and gives whether it could. Each of `results` is [dtype, sizes, order of
 // dimensions in memory].
 PRIMITIVE(fallback, "stepjit::pytorch(str name, int function, Any[] operands, Any[] results) -> Tensor[]",
-          .traits = OP_HOST | OP_EFFECT | OP_FALLIBLE | OP_DETACHED | OP_COMPLEX, .evaluate = fallback_evaluate) {
+          .traits = OP_HOST | OP_EFFECT | OP_FALLIBLE | OP_DETACHED | OP_COMPLEX,
+          .evaluate = fallback_evaluate) {
     const Type **items = NEW_ARRAY(t->arena, const Type *, args[3].count);
     for (int i = 0; i < args[3].count; i++) {
         const Value *result = args[3].items[i].items;

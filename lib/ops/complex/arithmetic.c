@@ -100,5 +100,6 @@ COMPLEX_FORM(where, "aten.where.self") {
     REQUIRE(!is_complex(args[0]), SJ_ERROR_DTYPE, "the condition must be bool, not %s", Describe(args[0]));
     sj_dtype dtype = common_dtype(args + 1, 2);
     Planes z = tensor_planes_of(t, args[1], dtype), w = tensor_planes_of(t, args[2], dtype);
-    return join_pointwise(t, (Planes){Where(args[0], z.re, w.re), Where(args[0], z.im, w.im)}, dtype, args, 3);
+    return join_pointwise(t, (Planes){Where(args[0], z.re, w.re), Where(args[0], z.im, w.im)}, dtype, args,
+                          3);
 }

@@ -1,7 +1,7 @@
 // Elementary functions of complex numbers, with the branch cuts of C and PyTorch.
 //
-// The inverse functions and tanh follow Kahan's "Branch cuts for complex elementary functions", whose formulas do
-// not cancel near 0 or near a cut.
+// The inverse functions and tanh follow Kahan's "Branch cuts for complex elementary functions", whose
+// formulas do not cancel near 0 or near a cut.
 #include <math.h>
 
 #include "lib/ops/complex/planes.h"
@@ -16,12 +16,12 @@
 #define Copysign(x, sign) Call("aten.copysign.Tensor", x, sign)
 
 // Followed by its formula for x + iy, which are tensors.
-#define FUNCTION(name, rule)                                                        \
-    static Planes name##_of(Trace *t, Value x, Value y);                            \
-    COMPLEX_FORM(name, #name, .gradient = (rule)) {                                 \
-        Planes z = tensor_planes_of(t, args[0], dtype_of(args[0]));                 \
+#define FUNCTION(name, rule)                                                            \
+    static Planes name##_of(Trace *t, Value x, Value y);                                \
+    COMPLEX_FORM(name, #name, .gradient = (rule)) {                                     \
+        Planes z = tensor_planes_of(t, args[0], dtype_of(args[0]));                     \
         return join_pointwise(t, name##_of(t, z.re, z.im), dtype_of(args[0]), args, 1); \
-    }                                                                               \
+    }                                                                                   \
     static Planes name##_of(Trace *t, Value x, Value y)
 #define HOLOMORPHIC(name) FUNCTION(name, holomorphic_gradient)
 

@@ -1,8 +1,9 @@
 // Complex numbers as *planes*: their real and their imaginary parts, as two real values.
 //
-// Only stepjit.parts takes a complex tensor apart, and only aten.complex puts one together. All arithmetic is a
-// composition between the two, so its evaluation and its gradient follow from those of real operators. The
-// gradient of a complex value is that of its real part plus i times that of its imaginary part, as in PyTorch.
+// Only stepjit.parts takes a complex tensor apart, and only aten.complex puts one together. All arithmetic is
+// a composition between the two, so its evaluation and its gradient follow from those of real operators. The
+// gradient of a complex value is that of its real part plus i times that of its imaginary part, as in
+// PyTorch.
 #pragma once
 
 #include "lib/ops/define.h"
@@ -26,6 +27,6 @@ Planes planes_product(Trace *t, const char *product, Planes z, Planes w);
 Planes planes_multiply(Trace *t, Planes z, Planes w);
 Planes planes_divide(Trace *t, Planes z, Planes w);
 
-// For a function with a complex derivative: the conjugate of what its rule for reals makes of the conjugate of
-// the gradient.
+// For a function with a complex derivative: the conjugate of what its rule for reals makes of the conjugate
+// of the gradient.
 Gradient holomorphic_gradient;

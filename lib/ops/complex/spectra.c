@@ -4,14 +4,15 @@
 
 // The kernels
 
-// PyTorch puts the transformed dimensions innermost. All keep the order that they have in `x`, but that `last`
-// comes last, unless it is -1.
+// PyTorch puts the transformed dimensions innermost. All keep the order that they have in `x`, but that
+// `last` comes last, unless it is -1.
 static Value laid_out(Trace *t, Value result, Value x, DimSet dims, int last) {
     const Type *type = type_of(x);
     Order given = order_of_strides(&type->sizes, &type->strides, 1), order = {0};
     for (int place = 0; place < 3; place++)
         for (int i = 0; i < given.rank; i++)
-            if (dim_in(dims, given.at[i]) + (given.at[i] == last) == place) order.at[order.rank++] = given.at[i];
+            if (dim_in(dims, given.at[i]) + (given.at[i] == last) == place)
+                order.at[order.rank++] = given.at[i];
     return with_strides(t, result, strides_in_order(&type_of(result)->sizes, &order));
 }
 
@@ -20,14 +21,16 @@ static int last_of(Value dims, Value x) {
 }
 
 static Planes spectrum_of(Trace *t, Value z) {
-    REQUIRE(dtype_is_complex(type_of(z)->dtype), SJ_ERROR_DTYPE, "expected a complex tensor, got %s", Describe(z));
+    REQUIRE(dtype_is_complex(type_of(z)->dtype), SJ_ERROR_DTYPE, "expected a complex tensor, got %s",
+            Describe(z));
     return planes_of(t, z, dtype_of(z));
 }
 
 COMPOSITE(c2c, "aten::_fft_c2c(Tensor self, SymInt[] dim, int normalization, bool forward) -> Tensor",
           .traits = OP_COMPLEX,
-          .examples = "z[n,6], [1], 0, True; z[4,n,5], [0,2], 1, False; z[3,4]@10, [0,1], 2, True; z[3], [], 0, "
-                      "True; ! f32[4], [0], 0, True") {
+          .examples =
+              "z[n,6], [1], 0, True; z[4,n,5], [0,2], 1, False; z[3,4]@10, [0,1], 2, True; z[3], [], 0, "
+              "True; ! f32[4], [0], 0, True") {
     Planes z = spectrum_of(t, args[0]);
     if (!args[1].count) return args[0];
     Value both = Call("stepjit.fft", z.re, z.im, args[1], args[2], args[3]);
@@ -112,26 +115,28 @@ static Value fourier(Trace *t, const Value *args, Symmetry symmetry, bool is_inv
         x = resized(t, x, dim, is_halved ? sym_offset(sym_floor_div(length, Int(2)), 1) : length);
     }
     int normalization = normalization_of(args[3], is_inverse);
-    if (gives_reals) return Call("aten._fft_c2r", is_inverse ? x : conjugate(t, x), dims, normalization, length);
+    if (gives_reals)
+        return Call("aten._fft_c2r", is_inverse ? x : conjugate(t, x), dims, normalization, length);
     if (is_complex(x)) return Call("aten._fft_c2c", x, dims, normalization, !is_inverse);
     Value spectrum = Call("aten._fft_r2c", x, dims, normalization, takes_reals);
     // PyTorch takes these two through a transform of complex numbers, which decides their layout.
     DimSet all = as_dim_set(dims, rank_of(x));
     if (!takes_reals) spectrum = laid_out(t, spectrum, x, all, -1);
-    if (takes_reals && is_inverse) spectrum = laid_out(t, spectrum, spectrum, all & ~(1U << last_of(dims, x)), -1);
+    if (takes_reals && is_inverse)
+        spectrum = laid_out(t, spectrum, spectrum, all & ~(1U << last_of(dims, x)), -1);
     return is_inverse ? conjugate(t, spectrum) : spectrum;
 }
 
-#define FOURIER_FORM(name, parameters, symmetry, is_inverse, text)                                          \
-    COMPOSITE(name, "aten::fft_" #name "(Tensor self, " parameters ", str? norm=None) -> Tensor",           \
-              .traits = OP_COMPLEX, .examples = text) {                                                     \
-        return fourier(t, args, symmetry, is_inverse);                                                      \
+#define FOURIER_FORM(name, parameters, symmetry, is_inverse, text)                                \
+    COMPOSITE(name, "aten::fft_" #name "(Tensor self, " parameters ", str? norm=None) -> Tensor", \
+              .traits = OP_COMPLEX, .examples = text) {                                           \
+        return fourier(t, args, symmetry, is_inverse);                                            \
     }
-#define FOURIER(name, ...)                                                                                  \
-    FOURIER_FORM(name, "SymInt? n=None, int dim=-1", __VA_ARGS__,                                           \
-                 "x[n,6]; x[5,2], 11, 0, 'ortho'; x[7], 3, -1, 'forward'; ! x[4], 0; ! x[4], 4, 0, 'no'")   \
-    FOURIER_FORM(name##2, "SymInt[1]? s=None, int[1] dim=[-2,-1]", __VA_ARGS__, "x[n,3,4]; ! x[4]")         \
-    FOURIER_FORM(name##n, "SymInt[1]? s=None, int[1]? dim=None", __VA_ARGS__,                               \
+#define FOURIER(name, ...)                                                                                \
+    FOURIER_FORM(name, "SymInt? n=None, int dim=-1", __VA_ARGS__,                                         \
+                 "x[n,6]; x[5,2], 11, 0, 'ortho'; x[7], 3, -1, 'forward'; ! x[4], 0; ! x[4], 4, 0, 'no'") \
+    FOURIER_FORM(name##2, "SymInt[1]? s=None, int[1] dim=[-2,-1]", __VA_ARGS__, "x[n,3,4]; ! x[4]")       \
+    FOURIER_FORM(name##n, "SymInt[1]? s=None, int[1]? dim=None", __VA_ARGS__,                             \
                  "x[n,3,4], [2,5]; x[3,2,3], [-1,4], [2,0], 'ortho'; x[2,3]; ! x[2,2], [2], [0,1]")
 
 FOURIER(fft, NO_SYMMETRY, false)
@@ -150,10 +155,10 @@ static Value shifted(Trace *t, const Value *args, int direction) {
     return x;
 }
 
-#define SHIFT(name, direction)                                                             \
-    COMPOSITE(name, "aten::fft_" #name "(Tensor self, int[1]? dim=None) -> Tensor",        \
-              .traits = OP_COMPLEX, .examples = "x[n,4]; x[5,3], [0]") {                   \
-        return shifted(t, args, direction);                                                \
+#define SHIFT(name, direction)                                                                            \
+    COMPOSITE(name, "aten::fft_" #name "(Tensor self, int[1]? dim=None) -> Tensor", .traits = OP_COMPLEX, \
+              .examples = "x[n,4]; x[5,3], [0]") {                                                        \
+        return shifted(t, args, direction);                                                               \
     }
 
 SHIFT(fftshift, 1)
@@ -161,7 +166,8 @@ SHIFT(ifftshift, -1)
 
 static Value frequencies(Trace *t, const Value *args, Value steps) {
     sj_dtype dtype = dtype_or(args[2], SJ_F32);
-    REQUIRE(dtype_is_real(dtype), SJ_ERROR_DTYPE, "needs a floating-point dtype, not %s", sj_dtype_name(dtype));
+    REQUIRE(dtype_is_real(dtype), SJ_ERROR_DTYPE, "needs a floating-point dtype, not %s",
+            sj_dtype_name(dtype));
     return Mul(Cast(steps, dtype), Div(1, Mul(args[0], args[1])));
 }
 

@@ -7,7 +7,8 @@ static void require_complex(Trace *t, Value x) {
 }
 
 GRADIENT(as_real_gradient) {
-    return Call("aten.view_as_complex", Call("stepjit.copy", b->grad, strides_contiguous(&type_of(b->grad)->sizes)));
+    return Call("aten.view_as_complex",
+                Call("stepjit.copy", b->grad, strides_contiguous(&type_of(b->grad)->sizes)));
 }
 
 PRIMITIVE(as_real, "aten::view_as_real(Tensor(a) self) -> Tensor(a)", .traits = OP_COMPLEX,
@@ -43,10 +44,12 @@ PRIMITIVE(as_complex, "aten::view_as_complex(Tensor(a) self) -> Tensor(a)", .tra
                      halved(t, self->offset, &fits));
     for (int d = 0; d < last; d++) {
         dims_push(&view->sizes, self->sizes.at[d]);
-        dims_push(&view->strides, halved(t, self->strides.at[d], sym_is(self->sizes.at[d], 1) ? &ignored : &fits));
+        dims_push(&view->strides,
+                  halved(t, self->strides.at[d], sym_is(self->sizes.at[d], 1) ? &ignored : &fits));
     }
     REQUIRE(fits, SJ_ERROR_SHAPE,
-            "the last stride must be 1, and the others and the offset even, but they are %s and %s; clone it first",
+            "the last stride must be 1, and the others and the offset even, but they are %s and %s; clone it "
+            "first",
             Describe(self->strides), sym_text(self->offset));
     return view;
 }
@@ -55,7 +58,7 @@ GRADIENT(conjugate_gradient) {
     return conjugate(t, b->grad);
 }
 
-PRIMITIVE(conjugate_view, "aten::_conj(Tensor(a) self) -> Tensor(a)", .traits = OP_COMPLEX,
+PRIMITIVE(conjugate_view, "stepjit::conjugate(Tensor(a) self) -> Tensor(a)", .traits = OP_COMPLEX,
           .gradient = conjugate_gradient, .examples = "z[n,3]; z[2,3]@10") {
     require_complex(t, args[0]);
     Type *view = arena_copy(&t->graph->own, type_of(args[0]), sizeof *view);
@@ -63,8 +66,36 @@ PRIMITIVE(conjugate_view, "aten::_conj(Tensor(a) self) -> Tensor(a)", .traits = 
     return view;
 }
 
-#define VIEW(id, text) \
-    COMPOSITE(id, "aten::" #id "(Tensor(a) self) -> Tensor(a)", .traits = OP_INLINE | OP_COMPLEX, .examples = text)
+// PyTorch's backward graphs also conjugate the numbers that autograd has saved.
+COMPOSITE(aten_conjugate, "aten::_conj(Tensor(a) self) -> Tensor(a)", .traits = OP_COMPLEX,
+          .gradient = conjugate_gradient, .examples = "z[n,3]; z[2,3]@10") {
+    return conjugate(t, Cast(args[0], dtype_of(args[0])));
+}
+
+// ATen's view.dtype, in which Inductor's graphs add complex numbers. It is no cast of bits here.
+COMPOSITE(
+    view_dtype, "stepjit::view_dtype(Tensor(a) self, ScalarType dtype) -> Tensor(a)",
+    .traits = OP_COMPLEX | OP_DETACHED,
+    .examples =
+        "c64[n,3], torch.float32; f64[n,4], torch.complex128; f32[2], torch.float32; ! f32[2], torch.int32; "
+        "! f32[3], torch.complex64; ! c64[], torch.float32") {
+    sj_dtype from = type_of(args[0])->dtype, to = args[1].dtype;
+    if (from == to) return args[0];
+    REQUIRE(dtype_part(from) == dtype_part(to), SJ_ERROR_UNSUPPORTED,
+            "%s cannot be viewed as %s; only complex numbers and their parts can", Describe(args[0]),
+            sj_dtype_name(to));
+    Dims sizes = sizes_of(args[0]);
+    REQUIRE(sizes.rank, SJ_ERROR_SHAPE, "a 0-d tensor cannot be viewed as elements of another size");
+    const Sym **last = &sizes.at[sizes.rank - 1], *two = sym_int(t->symbols, 2);
+    *last = dtype_is_complex(from) ? sym_mul(*last, two) : sym_floor_div(*last, two);
+    if (dtype_is_complex(from)) return View(Call("aten.view_as_real", args[0]), sizes);
+    dims_push(&sizes, two);
+    return Call("aten.view_as_complex", View(args[0], sizes));
+}
+
+#define VIEW(id, text)                                                                            \
+    COMPOSITE(id, "aten::" #id "(Tensor(a) self) -> Tensor(a)", .traits = OP_INLINE | OP_COMPLEX, \
+              .examples = text)
 
 VIEW(conj, "x[n,3]") {
     return conjugate(t, args[0]);

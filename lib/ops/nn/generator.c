@@ -135,7 +135,8 @@ sj_status sj_fill_normal(sj_context *context, sj_tensor *tensor, double mean, do
     REQUIRE(deviation >= 0, SJ_ERROR_ARGUMENT, "the deviation must be at least 0, not %g", deviation);
     REQUIRE_GIVEN(tensor);
     // As in PyTorch, the two parts of a complex number share the variance.
-    fill(context, tensor, normal_from, mean, dtype_is_complex(tensor->array.dtype) ? deviation * M_SQRT1_2 : deviation);
+    fill(context, tensor, normal_from, mean,
+         dtype_is_complex(tensor->array.dtype) ? deviation * M_SQRT1_2 : deviation);
     return SJ_OK;
 }
 

@@ -3,6 +3,7 @@
 import pytest
 import stepjit
 import torch
+from exporting import BATCH, Exported, assert_state
 from support import assert_same, compare, matches_eager
 from torch import nn
 
@@ -94,7 +95,68 @@ def test_pytorchs_own_kernels_may_take_conjugates():
         assert_same(step(a), (torch.linalg.pinv(a * 2), torch.linalg.pinv(a.conj()) + 1))
 
 
-def test_export_refuses_complex_state(tmp_path):
-    model = Spectral().requires_grad_(False)
-    with pytest.raises(stepjit.UnsupportedError, match="cannot be complex"):
-        stepjit.jit(model.forward, model).export(tmp_path / "step", torch.randn(2, 3, 8))
+@matches_eager()
+def test_a_write_reaches_pairs_that_were_taken_before_the_step(jit):
+    z = torch.randn(3, 4, dtype=torch.complex64)
+    pairs = torch.view_as_real(z)
+
+    def function(z, pairs):
+        z[1:].mul_(1 + 1j)
+        pairs[..., 0].add_(1)
+        return z * pairs.sum(-1)
+
+    step = jit(function, strict=True)
+    for _ in range(4):
+        yield step(z, pairs), z
+
+
+@pytest.mark.parametrize("name", ["sqrt", "log", "log1p", "expm1", "asin", "acos", "atan", "asinh", "acosh", "atanh"])
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_functions_keep_their_digits_near_zero_and_on_both_sides_of_a_cut(name, dtype):
+    parts = torch.tensor([0.0, -0.0, 1e-9, -1e-9, 0.5, -0.5, 3, -3, 40, -40], dtype=dtype.to_real())
+    z, function = torch.complex(*torch.meshgrid(parts, parts, indexing="ij")), getattr(torch, name)
+    expected = torch.tensor([[complex(function(it.cdouble())) for it in row] for row in z], dtype=dtype)
+    step, before = stepjit.jit(lambda z: function(z), strict=True), stepjit.stats().compiles
+    for _ in range(3):
+        actual = step(z)
+    assert stepjit.stats().compiles > before
+    torch.testing.assert_close(actual, expected, rtol=8 * torch.finfo(dtype).eps, atol=0)
+
+
+def test_an_exported_step_has_complex_arguments_results_and_state(tmp_path):
+    model = Spectral()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+
+    def train(z):
+        optimizer.zero_grad()
+        error = torch.fft.fft(model(z.real)) - z
+        error.abs().square().mean().backward()
+        optimizer.step()
+        return error.detach().conj()
+
+    def draw(batch):
+        return torch.randn(batch, 3, 11, dtype=torch.complex64)
+
+    exported = Exported(stepjit.jit(train, model, optimizer), tmp_path, draw(5), dynamic={"z": {0: BATCH}})
+    assert ("sjx_c64", "*", "z") in exported.fields
+    for batch in (5, 2, 9):
+        z, error = draw(batch), draw(batch)
+        exported(batch=batch, z=z, output0=error)
+        torch.testing.assert_close(error, train(z), rtol=1e-4, atol=1e-5)
+    assert_state(exported.saved(), model, optimizer, rtol=1e-4, atol=1e-5)
+
+
+def test_an_export_with_a_bounded_workspace_takes_complex128(tmp_path):
+    def function(z):
+        return (torch.fft.fft(z * torch.tensor(0.5 - 2j, dtype=z.dtype)).tanh() @ z[:4].mH).sum(1)
+
+    z, sums = torch.randn(64, 48, dtype=torch.complex128) / 9, torch.empty(64, dtype=torch.complex128)
+    Exported(stepjit.jit(function), tmp_path, z, max_workspace=150_000)(z=z, output0=sums)
+    torch.testing.assert_close(sums, function(z))
+
+
+def test_export_refuses_state_that_its_file_cannot_hold(tmp_path):
+    weight = torch.randn(3, dtype=torch.complex128)
+    with pytest.raises(stepjit.Error, match="is of c128, which safetensors lacks"):
+        stepjit.jit(lambda z: weight.mul_(z).sum(), weight).export(tmp_path / "step.so", weight.clone())
+    assert not list(tmp_path.iterdir())

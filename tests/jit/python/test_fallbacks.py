@@ -80,7 +80,7 @@ def test_sizes_that_depend_on_data(jit):
 @matches_eager(compiles=1)
 def test_complex_operators_that_have_no_formula(jit):
     turn = torch.polar(torch.ones(4), torch.randn(4))
-    function = jit(lambda x: ((torch.view_as_complex(x * 1) * turn).tan_() + 1, torch.fft.rfft(x[:, 0]).cumprod(0)))
+    function = jit(lambda x: ((torch.view_as_complex(x * 1) * turn).sinc_() + 1, torch.fft.rfft(x[:, 0]).logsumexp(0)))
     for _ in range(3):
         yield function(torch.randn(4, 2))
 

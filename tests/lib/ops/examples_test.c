@@ -86,7 +86,8 @@ static double derivative_at(const Case *like, int order, double step) {
         Array x = array_as_pairs(&c->inputs.items[i].tensor->array);
         int64_t k = 0;
         FOR_POSITIONS (index, &x)
-            array_store(&x, index, (Number){.real = array_load(&x, index, x.rank).real + step * direction(i, k++)});
+            array_store(&x, index,
+                        (Number){.real = array_load(&x, index, x.rank).real + step * direction(i, k++)});
     }
     const sj_data *result = case_evaluate(arena, c, directional_derivative, &(Probe){c, order});
     if (!result && order > 0) case_fault(c, "%s", sj_last_error());
@@ -106,8 +107,7 @@ static void check_derivatives(int order, sj_dtype dtype) {
             example->op->traits & OP_ESTIMATES_GRADIENT || !isfinite(derivative_at(c, 0, 0)))
             continue;
         double expected =
-            (derivative_at(c, order - 1, step) - derivative_at(c, order - 1, -step)) /
-            (2 * step);
+            (derivative_at(c, order - 1, step) - derivative_at(c, order - 1, -step)) / (2 * step);
         double actual = derivative_at(c, order, 0);
         if (!(fabs(actual - expected) <= 1e-6 * (1 + fabs(expected))))
             case_fault(c, "derivative %d is %.10g, but differences give %.10g", order, actual, expected);
@@ -157,7 +157,8 @@ Test(operators, give_graphs_that_serve_other_sizes_and_survive_printing) {
     FOR_EACH (example, examples) {
         for (int kind = 0; kind < 4 && !example->must_fail; kind++) {
             Variant variant = {kind < 2 ? SJ_F32 : SJ_C64, .is_differentiated = kind % 2};
-            if (kind >= 2 && !(example->op->complex_form && is_accepted(*example, variant, FIRST_N))) continue;
+            if (kind >= 2 && !(example->op->complex_form && is_accepted(*example, variant, FIRST_N)))
+                continue;
             SCRATCH_ARENA(arena);
             Case *c = accepted_case(arena, *example, variant, FIRST_N);
             if (!c) continue;

@@ -225,7 +225,7 @@ Test(read, errors_give_the_line_the_column_and_the_cause) {
         {"# stepjit graph, format 2\ndef f():\n return", "g.fx:1:1: the graph is in format 2"},
         {"def f(x, x):\n return x", "g.fx:1:10: two inputs are named 'x'"},
         {"def f(x)\n return x", "g.fx:1:9: expected ':', but the line ends"},
-        {"def f(x: \"c64[2]\"):\n return x", "g.fx:1:11: stepjit has no dtype c64"},
+        {"def f(x: \"c32[2]\"):\n return x", "g.fx:1:11: stepjit has no dtype c32"},
         {"def f(x: \"f32[-2]\"):\n return x", "g.fx:1:15: a size or a stride"},
         {"def f(x: \"f32[2, 3][1]\"):\n return x", "g.fx:1:20: there are 2 sizes but 1 strides"},
         {"def f(x: \"f32[2//0]\"):\n return x", "g.fx:1:16: integer division by zero"},
