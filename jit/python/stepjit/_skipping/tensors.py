@@ -37,7 +37,7 @@ _QUESTIONS = words(
     """size dim ndimension numel nelement stride is_contiguous is_floating_point is_complex is_signed is_conj is_neg
     is_inference is_same_size element_size get_device result_type promote_types can_cast __len__"""
 )
-_VIEWS = frozenset(("T", "mT", "H", "mH", "real"))
+_VIEWS = frozenset(("T", "mT", "H", "mH", "real", "imag"))
 # The run notes what these read.
 _READS = frozenset(("item", "is_nonzero", "__bool__", "__int__", "__index__", "__float__"))
 _OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "<": "lt", "<=": "le", ">=": "ge", ">": "gt"}
