@@ -76,9 +76,9 @@ static void find_state(Export *x) {
     }
     x->state = (Safetensors){x->arena};
     x->state.metadata = named.metadata;
-    for (size_t width = sizeof(int64_t); width; width /= 2)
+    for (size_t width = sj_dtype_size(SJ_C128); width; width /= 2)
         FOR_EACH (entry, named.tensors)
-            if (sj_dtype_size(dtype_part(entry->tensor->array.dtype)) == width)
+            if (sj_dtype_size(entry->tensor->array.dtype) == width)
                 safetensors_add(&x->state, entry->name, entry->tensor);
 }
 
@@ -178,8 +178,7 @@ static void describe_entries(Export *x) {
     x->state_slot = frame_new_slot(x);
     add_row(&x->buffers, "{\"state\", %d, %d, %zu, %s}", x->state_slot,
             frame_slot(x, sym_int(x->graph->symbols, bytes)),
-            sj_dtype_size(dtype_part(x->state.tensors.items[0].tensor->array.dtype)),
-            x->writes_state ? "true" : "false");
+            sj_dtype_size(x->state.tensors.items[0].tensor->array.dtype), x->writes_state ? "true" : "false");
 }
 
 static void gather_literals(Export *x) {

@@ -19,11 +19,11 @@ static Value scaled(Trace *t, Value x, Value factor) {
 }
 
 SYMBOLIC(add_symbolic, sym_add(x[0], sym_mul(x[2], x[1])))
-ARITHMETIC(
-    add, "aten::add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", x + z * y,
-    WRAP(x, +, WRAP(z, *, y)), .symbolic = add_symbolic, BINARY_FORMS("out"),
-    .examples = BINARY_EXAMPLES("") "; x[3], i32[2,1], alpha=-2; ! x[2], x[3]; z[3], complex(1,-2); z[3], "
-                                    "x[3], alpha=complex(0,2); ! f32[2], f32[2], alpha=complex(0,2)") {
+ARITHMETIC(add, "aten::add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", x + z * y,
+           WRAP(x, +, WRAP(z, *, y)), .symbolic = add_symbolic, BINARY_FORMS("out"),
+           .examples =
+               BINARY_EXAMPLES("") "; x[3], i32[2,1], alpha=-2; ! x[2], x[3]; z[3], complex(1,-2); z[3], "
+                                   "x[3], alpha=complex(0,2); ! f32[2], f32[2], alpha=complex(0,2)") {
     return arg == 0 ? b->grad : scaled(t, b->grad, b->args[2]);
 }
 

@@ -33,5 +33,7 @@ Value as_written(Arena *arena, const Op *unknown, Value args) {
 }
 
 bool op_same(const Op *a, const Op *b) {
+    if (a->real_form) a = a->real_form;
+    if (b->real_form) b = b->real_form;
     return a == b || ((a->traits | b->traits) & OP_UNKNOWN && same_string(a->name, b->name));
 }

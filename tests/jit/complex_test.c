@@ -254,6 +254,14 @@ Test(complex, literals_are_read_as_python_writes_them) {
     assert_parts(&result, 2, VALUES(7, -10.5, -3, -20.5));
 }
 
+Test(complex, a_pattern_matches_their_arithmetic) {
+    test_file("g.fx", "def f(z: \"c64[3]\"):\n return torch.log(torch.exp(z))");
+    test_file("old.fx", "def f(x):\n return torch.exp(x)");
+    test_file("new.fx", "def f(x):\n return torch.expm1(x) + 1");
+    assert_contains(assert_succeeds(shell("stepjit rewrite g.fx --pattern old.fx --replacement new.fx")),
+                    "expm1");
+}
+
 Test(complex, the_command_line_runs_stresses_and_exports_them) {
     test_file("g.fx", "def f(z: \"c128[s0, 6]\", w: \"c64[6]\"):\n w.mul_(1j)\n"
                       " return torch.fft.ifft(z * w).conj(), torch.tensor([1.5-2j])");

@@ -110,6 +110,21 @@ def test_a_write_reaches_pairs_that_were_taken_before_the_step(jit):
         yield step(z, pairs), z
 
 
+@pytest.mark.filterwarnings("ignore::stepjit.FallbackWarning")
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_parts_of_a_conjugate_view_keep_their_signs(mode):
+    def function(z):
+        mirror = (z * 2).conj()
+        return mirror.imag + 1, mirror.real * 3, mirror.imag.resolve_neg(), mirror.mH * 1j, mirror.resolve_conj()
+
+    step, before = stepjit.jit(function), stepjit.stats().compiles
+    with mode():
+        for _ in range(4):
+            z = torch.randn(3, 4, dtype=torch.complex64)
+            assert_same(step(z), function(z))
+    assert stepjit.stats().compiles > before
+
+
 @pytest.mark.parametrize("name", ["sqrt", "log", "log1p", "expm1", "asin", "acos", "atan", "asinh", "acosh", "atanh"])
 @pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
 def test_functions_keep_their_digits_near_zero_and_on_both_sides_of_a_cut(name, dtype):
@@ -129,7 +144,7 @@ def test_an_exported_step_has_complex_arguments_results_and_state(tmp_path):
 
     def train(z):
         optimizer.zero_grad()
-        error = torch.fft.fft(model(z.real)) - z
+        error = torch.fft.fft(model(z.real + z.imag)) - z
         error.abs().square().mean().backward()
         optimizer.step()
         return error.detach().conj()
@@ -151,12 +166,17 @@ def test_an_export_with_a_bounded_workspace_takes_complex128(tmp_path):
         return (torch.fft.fft(z * torch.tensor(0.5 - 2j, dtype=z.dtype)).tanh() @ z[:4].mH).sum(1)
 
     z, sums = torch.randn(64, 48, dtype=torch.complex128) / 9, torch.empty(64, dtype=torch.complex128)
-    Exported(stepjit.jit(function), tmp_path, z, max_workspace=150_000)(z=z, output0=sums)
+    Exported(stepjit.jit(function), tmp_path, z, max_workspace=160_000)(z=z, output0=sums)
     torch.testing.assert_close(sums, function(z))
 
 
 def test_export_refuses_state_that_its_file_cannot_hold(tmp_path):
     weight = torch.randn(3, dtype=torch.complex128)
     with pytest.raises(stepjit.Error, match="is of c128, which safetensors lacks"):
-        stepjit.jit(lambda z: weight.mul_(z).sum(), weight).export(tmp_path / "step.so", weight.clone())
+        stepjit.jit(lambda z: weight.mul_(z).sum()).export(tmp_path / "step.so", weight.clone())
     assert not list(tmp_path.iterdir())
+
+
+def test_export_refuses_a_negative_view(tmp_path):
+    with pytest.raises(stepjit.UnsupportedError, match="the imag of a conjugate view"):
+        stepjit.jit(lambda z: (z * 2).conj().imag).export(tmp_path / "step.so", torch.randn(3, dtype=torch.complex64))

@@ -65,7 +65,7 @@ def tensors_among(args: object) -> list[Tensor]:
 def run_dry(run: DryRun, function: Callable[..., Any], args: tuple[Any, ...], site: Site) -> Call:
     queue = run.dry_mode.queue
     try:
-        results = list(_named_results(run.run_step(function, args, {}), site))
+        results = run.run_step(lambda: list(_named_results(function(*args), site)), (), {})
         with Bare():
             queue.tape.outputs = list(queue.encode([value for _, value in results]))
             inputs = {slot: queue.originals[slot] for slot in queue.tape.inputs}
@@ -77,11 +77,14 @@ def run_dry(run: DryRun, function: Callable[..., Any], args: tuple[Any, ...], si
 
 
 def _named_results(result: object, site: Site) -> Iterator[tuple[str, object]]:
-    """Each has its key or field for a name, or else its position."""
+    """Each has its key or field for a name, or else its position. A conjugate view gives way to a copy."""
     for index, (keys, leaf) in enumerate(_torch.pytree.tree_flatten_with_path(result)[0]):
+        if isinstance(leaf, Tensor) and leaf.is_neg():
+            raise refusal("the result holds the imag of a conjugate view", "negate the imag of its source", site)
         if isinstance(leaf, Tensor | torch.SymInt | torch.SymFloat) or type(leaf) in (bool, int, float):
             is_named = not all(isinstance(key, _torch.pytree.SequenceKey) for key in keys)
-            yield identifier(_torch.pytree.keystr(keys)) if is_named else f"output{index}", leaf
+            value = leaf.resolve_conj() if isinstance(leaf, Tensor) and leaf.is_conj() else leaf
+            yield identifier(_torch.pytree.keystr(keys)) if is_named else f"output{index}", value
         elif leaf is not None:
             problem = f"the result holds a {type(leaf).__name__}, which cannot be exported"
             raise refusal(problem, "return tensors and numbers", site)
