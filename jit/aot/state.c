@@ -174,11 +174,14 @@ static void describe_entries(Export *x) {
     define_array(x, "sjx_entry", "entries", &rows);
 
     int64_t bytes = 0;
-    FOR_EACH (member, members) bytes += member_bytes(member);
+    size_t alignment = 1;
+    FOR_EACH (member, members) {
+        bytes += member_bytes(member);
+        alignment = MAX(alignment, sj_dtype_size(dtype_part(member->array.dtype)));
+    }
     x->state_slot = frame_new_slot(x);
     add_row(&x->buffers, "{\"state\", %d, %d, %zu, %s}", x->state_slot,
-            frame_slot(x, sym_int(x->graph->symbols, bytes)),
-            sj_dtype_size(x->state.tensors.items[0].tensor->array.dtype), x->writes_state ? "true" : "false");
+            frame_slot(x, sym_int(x->graph->symbols, bytes)), alignment, x->writes_state ? "true" : "false");
 }
 
 static void gather_literals(Export *x) {

@@ -94,7 +94,18 @@ static void set_member(Arena *scratch, json_t *object, const char *key, json_t *
 }
 
 static Array packed(const sj_tensor *tensor) {
-    return array_describe(tensor->array.dtype, tensor->array.rank, tensor->array.sizes, NULL);
+    Array array = array_describe(tensor->array.dtype, tensor->array.rank, tensor->array.sizes, NULL);
+    return array.dtype == SJ_C128 ? array_as_pairs(&array) : array;
+}
+
+Array stored_as_wanted(const sj_tensor *stored, sj_dtype dtype, int rank) {
+    const Array *found = &stored->array;
+    if (dtype != SJ_C128 || found->dtype != SJ_F64 || found->rank != rank + 1 || found->sizes[rank] != 2 ||
+        !array_is_contiguous(found))
+        return *found;
+    Array array = array_describe(dtype, rank, found->sizes, NULL);
+    array.data = found->data;
+    return array;
 }
 
 static json_t *make_header(Arena *scratch, const Safetensors *contents, const NamedTensor *order) {
@@ -140,14 +151,9 @@ static void write_elements(File file, const sj_tensor *tensor) {
 
 void safetensors_write(const Safetensors *contents, File file) {
     SCRATCH_ARENA(scratch);
-    FOR_EACH (named, contents->tensors)
-        REQUIRE(
-            stored_dtypes[named->tensor->array.dtype].name, SJ_ERROR_DTYPE,
-            "'%s' is of %s, which safetensors lacks; keep it as pairs of reals, as view_as_real gives them",
-            named->name, sj_dtype_name(named->tensor->array.dtype));
     // Wider elements come first, which aligns every tensor for readers that map the file.
     Vec(NamedTensor) order = {0};
-    for (size_t width = 8; width; width /= 2)
+    for (size_t width = sj_dtype_size(SJ_C128); width; width /= 2)
         FOR_EACH (named, contents->tensors)
             if (sj_dtype_size(named->tensor->array.dtype) == width) PUSH(scratch, order, *named);
     write_header(file, json_as_text(scratch, make_header(scratch, contents, order.items), JSON_COMPACT));

@@ -30,6 +30,9 @@ NamedTensor *safetensors_entry(const Safetensors *contents, const char *name);
 const char *safetensors_metadata(const Safetensors *contents, const char *key);
 // Reads the tensor when it is first asked for, and fails if it has a dtype or a shape that we lack.
 sj_tensor *safetensors_find(const Safetensors *contents, const char *name);
+// The format lacks c128, so that is written as f64 with a last dimension of 2. This undoes it for a reader
+// that wants c128 of that rank, and gives any other tensor's array as it is.
+Array stored_as_wanted(const sj_tensor *stored, sj_dtype dtype, int rank);
 
 // Checks a file, or the index of a sharded model and all its shards, and lists the tensors without reading
 // them. The file must stay open as long as the arena. Anything malformed is an SJ_ERROR_IO that names it.

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "lib/ops/nn/generator.h"
+#include "lib/tensor/safetensors.h"
 #include "lib/trace/bindings.h"
 
 // Symbols
@@ -173,10 +174,14 @@ static bool declared_strides(const Type *type, const Array *array, int64_t *stri
 
 sj_tensor *with_declared_strides(Arena *arena, const Node *input, sj_tensor *tensor) {
     const Type *type = declared_type(input);
-    const Array *array = &tensor->array;
+    if (!type) return tensor;
+    const Array wanted = stored_as_wanted(tensor, type->dtype, type->sizes.rank), *array = &wanted;
+    if (wanted.dtype != tensor->array.dtype) {
+        tensor = tensor_over(tensor->memory, array);
+        ARENA_OWN(arena, sj_tensor_release, tensor);
+    }
     int64_t strides[SJ_MAX_RANK];
-    if (!type || !array->rank || type->strides.rank != array->rank ||
-        !declared_strides(type, array, strides) ||
+    if (!array->rank || type->strides.rank != array->rank || !declared_strides(type, array, strides) ||
         memcmp(strides, array->strides, array->rank * sizeof *strides) == 0)
         return tensor;
     sj_tensor *copy = owned_tensor(arena, array->dtype, array->rank, array->sizes, strides);

@@ -18,7 +18,8 @@ Number *sample_symbols(Arena *arena, sj_context *context, const Graph *graph, co
 // [low, 1), and integers are 0 or 1, so that they may be labels or indices.
 sj_data sample_input(Arena *arena, const Node *input, const Number *symbols, double low, uint64_t seed);
 
-// `tensor`, or a copy that the arena owns with the strides that the input declares.
+// A tensor from a file, or else one that the arena owns, with the strides that the input declares and, for
+// c128, its dtype.
 sj_tensor *with_declared_strides(Arena *arena, const Node *input, sj_tensor *tensor);
 
 // infer.c: whether the graph's operators fit together when its symbols have these values; if not, see

@@ -42,7 +42,7 @@ static bool in_file(const Walk *w, const char *name) {
 static void check(Walk *w, const char *name, const Array *wanted) {
     REQUIRE(in_file(w, name), SJ_ERROR_IO, "the tensor '%s' is missing", name);
     const sj_tensor *stored = safetensors_find(&w->file, name);
-    const Array *found = &stored->array;
+    const Array array = stored_as_wanted(stored, wanted->dtype, wanted->rank), *found = &array;
     bool converts =
         !w->is_checkpoint && dtype_is_inexact(found->dtype) && dtype_can_hold(wanted->dtype, found->dtype);
     REQUIRE((found->dtype == wanted->dtype || converts) && array_same_sizes(found, wanted), SJ_ERROR_IO,
@@ -56,7 +56,8 @@ static void visit(Walk *w, const char *name, Array live) {
     if (w->pass == PASS_CHECK) {
         check(w, name, &live);
     } else if (w->pass == PASS_LOAD) {
-        PUSH(w->arena, w->copies, {live, safetensors_find(&w->file, name)->array});
+        PUSH(w->arena, w->copies,
+             {live, stored_as_wanted(safetensors_find(&w->file, name), live.dtype, live.rank)});
     } else {
         sj_tensor *view = sj_tensor_wrap(live.data, live.dtype, live.rank, live.sizes, live.strides);
         REQUIRE(view, sj_last_status(), "cannot save the tensor '%s': %s", name, sj_last_error());

@@ -225,26 +225,45 @@ Test(complex, optimizers_take_a_parameter_for_pairs_of_reals) {
 }
 
 Test(complex, training_resumes_from_a_checkpoint) {
-    sj_data signals = COMPLEX(SJ_F32, 4, 13);
-    Filter first = filter_of(COMPLEX(SJ_C64, 7).tensor, "adam"),
-           second = filter_of(COMPLEX(SJ_C64, 7).tensor, "adam");
-    train(&first, signals, 2);
-    ASSERT_OK(sj_checkpoint_save(first.model, test_path("state")));
-    ASSERT_OK(sj_checkpoint_load(second.model, test_path("state")));
-    train(&first, signals, 2);
-    train(&second, signals, 2);
-    assert_tensors_close(second.weight, first.weight, 0, "the weight");
+    for (sj_dtype dtype = SJ_C64; dtype <= SJ_C128; dtype++) {
+        sj_data signals = COMPLEX(dtype_part(dtype), 4, 13);
+        Filter first = filter_of(COMPLEX(dtype, 7).tensor, "adam"),
+               second = filter_of(COMPLEX(dtype, 7).tensor, "adam");
+        train(&first, signals, 2);
+        ASSERT_OK(sj_checkpoint_save(first.model, test_path("state")));
+        ASSERT_OK(sj_checkpoint_load(second.model, test_path("state")));
+        train(&first, signals, 2);
+        train(&second, signals, 2);
+        assert_tensors_close(second.weight, first.weight, 0, "the weight");
+    }
 }
 
-Test(complex, files_refuse_what_they_cannot_hold) {
+Test(complex, weights_change_their_precision_but_keep_their_parts) {
     Filter wide = filter_of(COMPLEX(SJ_C128, 7).tensor, "sgd"),
            real = filter_of(COMPLEX(SJ_F32, 7).tensor, "sgd");
-    assert_fails(sj_weights_save(wide.model, test_path("wide")), SJ_ERROR_DTYPE,
-                 "'weight' is of c128, which safetensors lacks");
-    cr_assert_eq(count_entries(test_folder()), 0);
-    ASSERT_OK(sj_weights_save(filter_of(COMPLEX(SJ_C64, 7).tensor, "sgd").model, test_path("narrow")));
+    Filter narrow = filter_of(COMPLEX(SJ_C64, 7).tensor, "sgd");
+    ASSERT_OK(sj_weights_save(narrow.model, test_path("narrow")));
     assert_fails(sj_weights_load(real.model, test_path("narrow"), NULL), SJ_ERROR_IO, "c64[7]");
     ASSERT_OK(sj_weights_load(wide.model, test_path("narrow"), NULL));
+    cr_assert_eq(sj_tensor_get(reals_of(wide.weight), 13), sj_tensor_get(reals_of(narrow.weight), 13));
+}
+
+TRACED(times_captured) {
+    return sj_mul(args[0], sj_capture(user));
+}
+
+Test(complex, a_saved_graph_keeps_its_constants) {
+    sj_tensor *factors = tensor_of(SJ_C128, SIZES(2), VALUES(0, 1, 2, 0));
+    sj_graph *graphs[] = {sj_graph_trace(test_context(), times_captured, factors, ARGS(ONE_AND_TWO), NULL),
+                          sj_graph_sketch(test_context(), times_captured, factors, 1)};
+    for (int i = 0; i < COUNT_OF(graphs); i++) {
+        ASSERT_OK(sj_graph_save(graphs[i], test_path("g.fx")));
+        sj_graph_destroy(graphs[i]);
+        sj_graph *graph = sj_graph_load(test_context(), test_path("g.fx"));
+        keep_object((void (*)(void *))sj_graph_destroy, graph);
+        assert_tensors_close(compiled_result(sj_graph_run, graph, ARGS(ONE_AND_TWO)).tensor,
+                             tensor_of(SJ_C128, SIZES(2), VALUES(-2, 1, 6, -8)), 0, "the product");
+    }
 }
 
 Test(complex, literals_are_read_as_python_writes_them) {

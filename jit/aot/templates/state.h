@@ -242,14 +242,17 @@ static inline void sjx_put_type_(sjx_printer_ *printer, const char *dtype, const
 static inline sjx_status sjx_check_stored_(const sjx_stored_ *stored, const sjx_entry *entry,
                                            sjx_error *error) {
     static const char *const dtypes[] = {"BOOL", "U8",   "I8",  "I16", "I32", "I64",
-                                         "F16",  "BF16", "F32", "F64", "C64"};
-    bool fits = sjx_same_text_(stored->dtype.characters, dtypes[entry->dtype]) && stored->rank == entry->rank;
-    for (int d = 0; fits && d < entry->rank; d++) fits = stored->sizes[d] == entry->sizes[d];
+                                         "F16",  "BF16", "F32", "F64", "C64", "F64"};
+    int64_t sizes[sizeof stored->sizes / sizeof *stored->sizes] = {0};
+    int rank = entry->rank + (entry->dtype == SJX_C128); // which the format lacks, so it is stored as pairs
+    for (int d = 0; d < rank; d++) sizes[d] = d < entry->rank ? entry->sizes[d] : 2;
+    bool fits = sjx_same_text_(stored->dtype.characters, dtypes[entry->dtype]) && stored->rank == rank;
+    for (int d = 0; fits && d < rank; d++) fits = stored->sizes[d] == sizes[d];
     if (fits) return SJX_OK;
     sjx_error found, wanted;
     sjx_printer_ to_found = {&found, 0}, to_wanted = {&wanted, 0};
     sjx_put_type_(&to_found, stored->dtype.characters, stored->sizes, stored->rank);
-    sjx_put_type_(&to_wanted, dtypes[entry->dtype], entry->sizes, entry->rank);
+    sjx_put_type_(&to_wanted, dtypes[entry->dtype], sizes, rank);
     return sjx_fail_(error, SJX_ERROR_IO, "the tensor '%s' is %s, but must be %s", entry->name, found.message,
                      wanted.message);
 }

@@ -84,7 +84,10 @@ static void run_on_arm(Cases cases) {
     Safetensors after = test_safetensors("after.safetensors");
     for (int i = 0; i < batch->state.count; i++) {
         const sj_data *expected = &batch->state.items[i];
-        sj_data actual = sj_data_tensor(safetensors_find(&after, expected->key));
+        sj_tensor *stored = safetensors_find(&after, expected->key);
+        Array array = stored_as_wanted(stored, expected->tensor->array.dtype, expected->tensor->array.rank);
+        sj_data actual = sj_data_tensor(tensor_over(stored->memory, &array));
+        ARENA_OWN(arena, sj_tensor_release, actual.tensor);
         const char *difference = data_difference(arena, &actual, expected);
         if (difference) case_fault(batch->owners.items[i], "on AArch64, %s", difference);
     }

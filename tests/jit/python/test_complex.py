@@ -170,11 +170,12 @@ def test_an_export_with_a_bounded_workspace_takes_complex128(tmp_path):
     torch.testing.assert_close(sums, function(z))
 
 
-def test_export_refuses_state_that_its_file_cannot_hold(tmp_path):
-    weight = torch.randn(3, dtype=torch.complex128)
-    with pytest.raises(stepjit.Error, match="is of c128, which safetensors lacks"):
-        stepjit.jit(lambda z: weight.mul_(z).sum()).export(tmp_path / "step.so", weight.clone())
-    assert not list(tmp_path.iterdir())
+def test_exported_state_of_complex128_is_stored_as_pairs(tmp_path):
+    model, z = nn.Module(), torch.randn(3, dtype=torch.complex128)
+    model.register_buffer("total", torch.randn(3, dtype=torch.complex128))
+    exported = Exported(stepjit.jit(lambda z: model.total.mul_(z).sum(), model), tmp_path, z)
+    exported(z=z, output0=torch.empty((), dtype=z.dtype))
+    torch.testing.assert_close(exported.saved()["total"], torch.view_as_real(model.total * z))
 
 
 def test_export_refuses_a_negative_view(tmp_path):
