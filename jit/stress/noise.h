@@ -11,7 +11,7 @@
 //
 // So equal values stay equal, and applying it again changes nothing: a copy or a maximum still equals its
 // operand, as gradients rely on. Small whole numbers, such as counts, are exact and stay as they are.
-void add_noise(const Array *array, uint64_t seed);
+void add_noise(const Array *elements, uint64_t seed);
 // The most that it moves an element, as a share of that element.
 double noise_level(sj_dtype dtype);
 // Makes a real trace do that to the result of every primitive.
