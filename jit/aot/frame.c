@@ -148,31 +148,38 @@ static void guard_hyperparameter(Export *x, const Symbol *symbol) {
               symbol->sym);
 }
 
-// No step of computing the integer gives more than this real.
-static Ref magnitude(const Export *x, const Sym *sym) {
+// A real that no step of computing the integer exceeds, as long as `*largest` is small too. That takes in the
+// operands of all but sums and products.
+static Ref magnitude(const Export *x, const Sym *sym, Ref *largest) {
     if (sym->type != NUMBER_INT) return ssa_real(x->measure, scalar_of(F64), 1);
-    if (!sym->count) return ssa_max(ssa_abs(ssa_convert(compute_sym(x->frame, sym), F64)), 1.0);
-    Ref bound = magnitude(x, sym->operands[0]);
+    if (sym->kind != SYM_ADD && sym->kind != SYM_MUL) {
+        for (int i = 0; i < sym->count; i++) {
+            if (!sym->operands[i]->count) continue;
+            Ref operand = magnitude(x, sym->operands[i], largest);
+            *largest = ssa_max(*largest, operand);
+        }
+        return ssa_max(ssa_abs(ssa_convert(compute_sym(x->frame, sym), F64)), 1.0);
+    }
+    Ref bound = magnitude(x, sym->operands[0], largest);
     for (int i = 1; i < sym->count; i++) {
-        Ref next = magnitude(x, sym->operands[i]);
-        bound = sym->kind == SYM_MUL   ? ssa_mul(bound, next)
-                : sym->kind == SYM_ADD ? ssa_add(bound, next)
-                                       : ssa_max(bound, next);
+        Ref next = magnitude(x, sym->operands[i], largest);
+        bound = sym->kind == SYM_MUL ? ssa_mul(bound, next) : ssa_add(bound, next);
     }
     return bound;
 }
 
 static void guard_overflow(Export *x) {
-    Ref largest = NULL;
+    Ref none = ssa_real(x->measure, scalar_of(F64), 1), largest = none;
     Table seen = {0};
     FOR_NODES (node, x->graph) {
         if (!node->type || node->type->kind != TYPE_TENSOR) continue;
         const Sym *count = sym_bound(dims_product(x->graph->symbols, &node->type->sizes));
         if (sym_is_constant(count) || map_get(&seen, count)) continue;
         map_set(x->arena, &seen, count, count);
-        largest = largest ? ssa_max(largest, magnitude(x, count)) : magnitude(x, count);
+        Ref own = magnitude(x, count, &largest);
+        largest = ssa_max(largest, own);
     }
-    if (largest)
+    if (largest != none)
         add_row(&x->guards, "{%d, \"the sizes are too large for any memory\"}",
                 store(x, ssa_gt(largest, MOST_ELEMENTS)));
 }

@@ -1,7 +1,8 @@
 // An action that is a small network's forward and backward pass, which the planner has most to say about.
 //
-// A proven bound on its gradients would forbid all but tiny sizes. Its clamps keep activations small, and its
-// sums have terms of either sign, so they stay far below 2^24 all the same.
+// A proven bound on its gradients would forbid all but tiny sizes. Its activations are small, and its sums
+// have terms of either sign, so they stay far below 2^24 all the same. It uses `hardtanh`, since the gradient
+// of `clamp` at its bounds depends on PyTorch's version.
 #include "tools/fuzz/moves.h"
 
 enum { MOST_LAYERS = 4, ACTIVATION_BOUND = 8 };
@@ -44,7 +45,7 @@ sj_value train(Move *m) {
         if (i == layers - 1 && !is_recurrent && ROLL(2)) n.width = sj_int(1 + ROLL(10));
         sj_value y = layer(&n, x, is_recurrent && i > 1);
         if (is_recurrent && i && !n.convolves && ROLL(2)) y = sj_add(y, x);
-        x = sj_op("aten.clamp", y, ROLL(2) ? 0 : -ACTIVATION_BOUND, ACTIVATION_BOUND);
+        x = sj_op("aten.hardtanh", y, ROLL(2) ? 0 : -ACTIVATION_BOUND, ACTIVATION_BOUND);
     }
     if (!n.convolves && ROLL(2)) x = hide_rows(m, x, input);
     sj_backward(sj_sum(sj_mul(x, cut_constant(m, shape_of(x), sj_dtype_of(x)))));

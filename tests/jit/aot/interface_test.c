@@ -67,6 +67,19 @@ Test(exported_interface, two_steps_serve_one_program_in_c_and_cxx) {
                          "the sizes are too large for any memory\n");
 }
 
+TRACED(corner) {
+    sj_value rows = sj_op("aten.slice.Tensor", args[0], 0, 1, INT32_MAX);
+    return sj_sum(sj_op("aten.slice.Tensor", rows, 1, 1, INT32_MAX));
+}
+
+Test(exported_interface, the_far_end_of_a_slice_is_not_taken_for_a_size) {
+    sj_function *function = function_to_export(corner, NULL);
+    ASSERT_OK(sj_function_declare(function, "x", 0, SJ_DIMENSION(.name = "rows")));
+    ASSERT_OK(sj_function_declare(function, "x", 1, SJ_DIMENSION(.name = "columns")));
+    ASSERT_OK(sj_export(function, test_path("step.o"), ARGS(named_zeros("x", SIZES(2, 3))), NULL));
+    assert_succeeds(shell(HOST_CC " $EXPORTED/corner.c step.o && ./a.out"));
+}
+
 TRACED(doubling) {
     sj_value x = sj_capture(user);
     sj_copy(x, sj_mul(x, 2));

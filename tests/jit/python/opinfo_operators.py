@@ -61,7 +61,7 @@ def entries():
             op.full_name,
             label,
             functools.partial(scenarios, op, dtype),
-            not getattr(op, "has_nondeterministic_output", False),
+            not getattr(op, "has_nondeterministic_output", "empty" in op.name),  # PyTorch 2.10 has no such mark
         )
         for op in common_methods_invocations.op_db
         for label, dtype in DTYPES.items()
