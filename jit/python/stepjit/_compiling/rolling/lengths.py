@@ -47,7 +47,7 @@ class Lengths:
         tape = join_sparse_sums(tape, groups)
         indices = computations(tape)
         survey = _Survey(tape, indices, find_runs(tape, indices), groups)
-        if not survey.runs or tape.complex_slots():
+        if not survey.runs or any(layout.dtype.is_complex for layout in tape.layouts.values()):
             return []
         kin = self._kins.setdefault(outline(tape, indices, survey.runs), _Kin(survey))
         if len(self._kins) > _MAX_OUTLINES:
