@@ -168,11 +168,21 @@ static bool open_method(PyMethodDescrObject *method, PyObject *function) {
     return true;
 }
 
+// A program may name any function to a mode, by `handle_torch_function`.
+static bool is_of_torch(const PyCFunctionObject *function) {
+    PyObject *module = function->m_module;
+    return module && PyUnicode_Check(module) &&
+           (!PyUnicode_CompareWithASCIIString(module, "torch") ||
+            PyUnicode_Tailmatch(module, NAME("torch._C"), 0, PY_SSIZE_T_MAX, -1) > 0);
+}
+
 bool open_entrance(PyObject *function) {
-    if (Py_IS_TYPE(function, &PyMethodDescr_Type))
+    if (Py_IS_TYPE(function, &PyMethodDescr_Type) &&
+        PyType_IsSubtype((PyTypeObject *)PyTuple_GET_ITEM(following.plain, 0), PyDescr_TYPE(function)))
         return open_method((PyMethodDescrObject *)function, function);
-    if (PyCFunction_CheckExact(function) && !((PyCFunctionObject *)function)->vectorcall)
-        ((PyCFunctionObject *)function)->vectorcall = enter_function;
+    PyCFunctionObject *native = (PyCFunctionObject *)function;
+    if (PyCFunction_CheckExact(function) && !native->vectorcall && is_of_torch(native))
+        native->vectorcall = enter_function;
     return true;
 }
 
