@@ -164,6 +164,10 @@ class Mode:
             return result
         return self.cut(operator, args, kwargs, "the sizes of its results, or a Python value, depend on data")
 
+    def count_of(self, mask: Tensor, least: int) -> int:
+        """The number of its true elements, as a size. It is known to be no less than `least`."""
+        return int(mask.count_nonzero().item())
+
     def _view(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         result = self.queue.record_view(operator, args, kwargs)
         for tensor in tensors_in(result):
