@@ -69,10 +69,20 @@ class Recorder:
     def _add_unseen_view(self, tensor: Tensor, root: Slot) -> Slot:
         if self.tape.layouts[root].dtype != tensor.dtype:
             raise Unrecordable
-        geometry = self.encode((tuple(tensor.shape), tensor.stride(), tensor.storage_offset()))
+        view, numbers = self.unseen_view(tensor, self.tape.layouts[root])
+        args = root, *self.encode(numbers)
         slot: Slot = self._add_view(tensor, root)
-        self.append(Operation("aten.as_strided.default", (root, *geometry), (), slot, (), aten.as_strided.default))
+        self.append(Operation(operator_of(view).name, args, (), slot, (), view))
         return slot
+
+    def unseen_view(self, tensor: Tensor, root: Layout) -> tuple[_torch.OpOverload, tuple[Any, ...]]:
+        """An operator that takes it from its root, and the other arguments. A row's are the same at all sizes."""
+        for dim, stride in enumerate(root.strides if tensor.ndim == len(root.sizes) - 1 else ()):
+            row, rest = divmod(int(tensor.storage_offset()), stride or 1)
+            others = [(*it[:dim], *it[dim + 1 :]) for it in root[1:]]
+            if others == [tensor.shape, tensor.stride()] and not rest and row < root.sizes[dim]:
+                return aten.select.int, (dim, row)
+        return strided_view(tensor)
 
     def encode(self, value: Any) -> Any:
         kind = type(value)
@@ -112,6 +122,10 @@ class Recorder:
             results = self._add_view(result, self.tape.root(encoded[0]))
             self.append(Operation(operator.name, encoded, keywords, results, (), operator.overload))
         return result
+
+
+def strided_view(tensor: Tensor) -> tuple[_torch.OpOverload, tuple[Any, ...]]:
+    return aten.as_strided.default, (tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
 
 
 def adoption(part: Slot, result: Slot) -> Operation:
