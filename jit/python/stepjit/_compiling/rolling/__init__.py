@@ -1,6 +1,7 @@
 """Rolls up the turns of a Python loop on a tape, so that one compile serves all its lengths.
 
 runs.py      finds where operators repeat
+buffers.py   turns the writes of `out[t] = h` into one write of a stack
 sums.py      turns a sum of large, sparse gradients, as that of `x[t]`, into one operation
 flow.py      says what each operator reads, with views as expressions over their roots
 turns.py     proves that a run is a loop, and says where each of a turn's operands comes from

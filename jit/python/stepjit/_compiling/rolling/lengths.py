@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..._tape import Tape
+from .buffers import join_row_writes
 from .flow import Unrollable
 from .runs import Run, computations, find_runs, outline
 from .sums import join_sparse_sums
@@ -44,7 +45,7 @@ class Lengths:
 
     def roll(self, tape: Tape, groups: Mapping[Any, int]) -> list[Rolled]:
         """Gives nothing, or the tape rolled. An earlier one may come ahead of it, to show what varies with a length."""
-        tape = join_sparse_sums(tape, groups)
+        tape = join_sparse_sums(join_row_writes(tape, groups), groups)
         indices = computations(tape)
         survey = _Survey(tape, indices, find_runs(tape, indices), groups)
         if not survey.runs or tape.complex_slots():
