@@ -43,7 +43,7 @@ def accumulating(x, weight=torch.ones(3, requires_grad=True)):  # noqa: B008
         (lambda x: "text", "holds a str"),
         (lambda x, lazy=nn.LazyLinear(2): lazy(x), "initialises a lazy module"),  # noqa: B008
         (lambda x: x.numpy(), "numpy gives access to a tensor's memory"),
-        (lambda x: x[x > 0], r"aten\.index.* depend on data"),
+        (lambda x: x[x > 0], "depends on data, so it cannot be that of an exported step's result"),
         (lambda x: x * round(x.sum().item(), 2), "needs the exact value"),
         (lambda x: x.sum().item() / x.size(0), "a dynamic size and a number that it has read"),
         (lambda x: x + 1 if torch.rand(()) < 0.5 else x, "branches on a random number"),

@@ -76,9 +76,14 @@ def test_a_number_is_stored_even_if_there_are_no_constants(tmp_path):
     assert run(tmp_path / "f.fx", x=torch.ones(2))["output0"].tolist() == [3, 3]
 
 
+def test_a_size_may_depend_on_data(tmp_path):
+    stepjit.jit(lambda x: x[x > 0].sum() / (x[x < 0].size(0) + 1)).save_graph(tmp_path / "f.fx", torch.arange(-2.0, 2))
+    assert run(tmp_path / "f.fx", x=torch.tensor([1.0, 2, -1, 3]))["output0"].item() == 3
+
+
 def test_work_that_only_pytorch_can_do_is_refused_and_leaves_no_file(tmp_path):
-    with refused("nonzero", line="x.nonzero()"):
-        stepjit.jit(lambda x: x.nonzero()).save_graph(tmp_path / "f.fx", torch.ones(3))
+    with refused("matrix_exp", line="x.matrix_exp()"):
+        stepjit.jit(lambda x: x.matrix_exp()).save_graph(tmp_path / "f.fx", torch.ones(3, 3))
     with pytest.raises(stepjit.Error, match="missing"):
         stepjit.jit(lambda x: -x).save_graph(tmp_path / "missing/f.fx", torch.ones(3))
     assert not list(tmp_path.iterdir())

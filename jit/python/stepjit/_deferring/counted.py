@@ -2,7 +2,7 @@
 
 The count is then a number like any other, so code that has been compiled for a few counts serves all. Each function
 here is plain PyTorch, with the parameters of what it replaces. It gives NotImplemented for what it leaves to PyTorch,
-which is mostly mistakes.
+which is mostly mistakes. An export keeps the count of a mask symbolic, so `len` must not be taken of what it selects.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .._recording.operators import aten
+from . import threads
 
 _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
@@ -20,8 +21,10 @@ def _is_mask(value: Any) -> bool:
     return isinstance(value, Tensor) and value.dtype is torch.bool
 
 
-def _coordinates(mask: Tensor) -> Tensor:
-    return torch.nonzero_static(mask, size=int(mask.count_nonzero().item()))
+def _coordinates(mask: Tensor, least: int = 0) -> Tensor:
+    run = threads.current_run()
+    assert run
+    return torch.nonzero_static(mask, size=run.mode.count_of(mask, least))
 
 
 # Masks
@@ -77,12 +80,16 @@ def getitem(input: Tensor, subscript: Any) -> Any:
     return NotImplemented if parts is None else input[tuple(parts)]
 
 
-def index(input: Tensor, indices: Sequence[Tensor | None]) -> Any:
+def without_masks(input: Tensor, indices: Sequence[Tensor | None]) -> list[Tensor | None] | None:
+    """For the indices of an operator."""
     whole = slice(None)
     parts = _with_coordinates(input.shape, [whole if part is None else part for part in indices])
-    if parts is None or not has_mask(tuple(indices)):
-        return NotImplemented
-    return aten.index.Tensor(input, [None if part is whole else part for part in parts])
+    return None if parts is None else [None if part is whole else part for part in parts]
+
+
+def index(input: Tensor, indices: Sequence[Tensor | None]) -> Any:
+    parts = without_masks(input, indices) if has_mask(tuple(indices)) else None
+    return NotImplemented if parts is None else aten.index.Tensor(input, parts)
 
 
 # Counts
@@ -154,9 +161,9 @@ def repeat_interleave(input: Tensor, repeats: Tensor | None = None, dim: int | N
 
 def _edges(rows: Tensor) -> Tensor:
     """For each place before, between and after the rows, whether a run of equal ones begins or ends there."""
-    edges = rows.new_ones(len(rows) + 1, dtype=torch.bool)
-    differs = rows[1:] != rows[:-1]
-    edges[1:-1] = differs.flatten(1).any(1) if rows.ndim > 1 else differs
+    differs = rows != rows.roll(1, 0)
+    edges = torch.cat([differs.flatten(1).any(1) if rows.ndim > 1 else differs, differs.new_ones(1)])
+    edges[0] = True
     return edges
 
 
@@ -173,7 +180,7 @@ def _lexical_order(rows: Tensor) -> Tensor:
     keys = rows.flatten(1).t()
     while len(keys) > 1:
         ranks = _ranks(torch.cat([keys, keys[-1:]]) if len(keys) % 2 else keys)
-        keys = ranks[0::2] * len(rows) + ranks[1::2]
+        keys = ranks[0::2] * rows.shape[0] + ranks[1::2]
     return keys[0].argsort(stable=True)
 
 
@@ -190,7 +197,7 @@ def _distinct(input: Tensor, dim: int | None, sorts: bool, has_inverse: bool, ha
         order = rows.argsort(stable=True) if rows.ndim == 1 else _lexical_order(rows)
         rows = rows.index_select(0, order)
     edges = _edges(rows)
-    bounds = _coordinates(edges).view(-1)
+    bounds = _coordinates(edges, least=2 if rows.shape[0] else 1).view(-1)
     values = rows.index_select(0, bounds[:-1])
     inverse = edges[:-1].cumsum(0) - 1 if has_inverse else bounds.new_zeros(0)
     if has_inverse and sorts:
@@ -255,6 +262,8 @@ DIFFERENTIABLE: dict[Any, Callable[..., Any]] = {
 }
 # These replace a call only if it needs no gradient, since PyTorch refuses to give one.
 UNDIFFERENTIABLE = _public(bincount=bincount, unique=unique, unique_consecutive=unique_consecutive)
+# No bound is known for the sizes that these read.
+UNBOUNDED = _public(bincount=bincount, repeat_interleave=repeat_interleave)
 # For the operators that any other call dispatches. No path can have such a call.
 OPERATORS: dict[Any, Callable[..., Any]] = {
     aten.nonzero.default: nonzero,

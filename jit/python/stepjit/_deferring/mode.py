@@ -159,8 +159,7 @@ class Mode:
 
     def _count(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         rewrite = counted.OPERATORS.get(operator.overload)
-        may_rewrite = not self.is_dry or kwargs.get("output_size") is not None
-        if rewrite and may_rewrite and (result := self._rewrite(rewrite, args, kwargs)) is not NotImplemented:
+        if rewrite and (result := self._rewrite(rewrite, args, kwargs)) is not NotImplemented:
             return result
         return self.cut(operator, args, kwargs, "the sizes of its results, or a Python value, depend on data")
 

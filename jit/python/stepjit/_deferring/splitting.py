@@ -33,13 +33,17 @@ def _is_one_integer(value: object) -> bool:
     return type(value) is Tensor and value.dtype is torch.int64 and not value.ndim
 
 
+def _is_outermost(run: Run) -> bool:
+    return not run.depth and not _torch.len_torch_dispatch_stack()
+
+
 def _may_split(run: Run) -> bool:
-    """Whether several calls may take the place of one."""
-    return not run.depth and not _torch.len_torch_dispatch_stack() and not run.mode.is_dry
+    """Whether several calls, with reads among them, may take the place of one."""
+    return _is_outermost(run) and not run.mode.is_dry
 
 
 def _may_count(run: Run, function: Any, args: Args, kwargs: Kwargs) -> bool:
-    if not _may_split(run):
+    if not _is_outermost(run) or (run.mode.is_dry and function in counted.UNBOUNDED):
         return False
     try:
         _SIGNATURES[function].bind(*args, **kwargs)

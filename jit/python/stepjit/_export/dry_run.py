@@ -5,7 +5,7 @@ user's changes. Whatever would make `stepjit.jit` end the tape or leave work to 
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .. import _torch
 from .._compiling.fragments import Fragment, Interrupted, interpret
-from .._deferring import calls, sharing
+from .._deferring import calls, counted, sharing
 from .._deferring.draws import REWRITES
 from .._deferring.functions import pointer_read
 from .._deferring.memory import Memory
@@ -27,8 +27,9 @@ from .._recording.operators import Operator, aten, decomposition_of, operator_of
 from .._recording.recorder import strided_view
 from .._sites import Site, current_site, refusal
 from .._stats import Fallbacks
-from .._tape import Layout, Slot, Tape, slots_in
+from .._tape import Layout, Operation, Slot, Tape, slots_in
 from .._tensors import storage_of, tensors_in
+from . import counts
 from .collectives import Collectives
 
 _KEEP_OUTSIDE = "do that outside the step"
@@ -69,6 +70,7 @@ class DryQueue(Queue):
         self.draws: set[Slot] = set()  # the roots that take random numbers
         self.copied: set[Slot] = set()  # the inputs whose values are no longer in the user's memory
         self._enclosed: set[Slot] = set()  # the slots that have left the tape for the body of a loop
+        self._random_state = torch.Generator().get_state()  # so that a random mask has one count in all dry runs
 
     def add_input(self, tensor: Tensor) -> Slot:
         slot = super().add_input(tensor)
@@ -134,7 +136,9 @@ class DryQueue(Queue):
 
     def _execute(self, fragment: Fragment, inputs: list[Tensor]) -> tuple[None, bool]:
         try:
+            torch.set_rng_state(self._random_state)
             interpret(fragment, inputs)
+            self._random_state = torch.get_rng_state()
         except Interrupted as interruption:
             assert interruption.__cause__
             raise interruption.__cause__ from None
@@ -149,6 +153,7 @@ class DryMode(Mode):
         """`arguments` are not the user's own tensors, but copies."""
         super().__init__(queue, lock)
         self.readings: list[Reading] = []
+        self._sizes: dict[Hashable, Any] = {}  # of the masks that have been counted
         self._own_storages = set(map(storage_of, arguments))
 
     def end_early(self, reason: str) -> None:
@@ -160,7 +165,31 @@ class DryMode(Mode):
     def dispatch(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         for target in operator.targets(args, kwargs):
             self._check_target(operator, target, args, kwargs)
+        counts.require_bound(operator.overload, kwargs)
+        if operator.overload in counts.PUTS and any(
+            self._identity(it) in self._sizes for it in counts.masks_in(args[1])
+        ):
+            args = args[0], self._rewrite(counted.without_masks, args[:2], {}) or args[1], *args[2:]
         return super().dispatch(operator, args, kwargs)
+
+    def _identity(self, mask: Tensor) -> Hashable:
+        tape = self.queue.tape
+        return counts.identity_of(tape, tape.root(self.queue.slot_of(mask)), self.queue.window_of(mask))
+
+    def count_of(self, mask: Tensor, least: int) -> Any:
+        """One mask has one size, so what it selects from two tensors fits together."""
+        with _torch.DisableTorchFunction(), self.absent(), self.lock:
+            if (identity := self._identity(mask)) not in self._sizes:
+                count = self.defer(operator_of(aten.count_nonzero.default), (mask,), {})
+                size = self._sizes[identity] = self.size_from(count, mask.numel(), least)
+                self.queue.append(
+                    Operation(counts.COUNT, self.queue.encode((count, mask.numel(), least, size)), (), None)
+                )
+        return self._sizes[identity]
+
+    def size_from(self, count: Tensor, bound: Any, least: int) -> Any:
+        with Bare():
+            return self.with_values(count).item()
 
     def _check_target(self, operator: Operator, target: Tensor, args: Args, kwargs: Kwargs) -> None:
         """PyTorch itself would make these changes to a tensor of the user's."""

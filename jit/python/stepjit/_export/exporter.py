@@ -18,6 +18,7 @@ from .._rewriting import Rule
 from .._sites import Site
 from .._tape import Operation, Slot, Tape
 from .checkpoints import replace_checkpoint
+from .counts import COUNT, has_counts
 from .dimensions import Dim, Sizes
 from .dry_run import refuse_fallback
 from .examples import Examples
@@ -28,7 +29,7 @@ from .regions import replace_control_flow
 from .state import State, input_paths
 
 if TYPE_CHECKING:
-    from .formulas import Formulas
+    from .formulas import Formulas, Sizing
 
 _MAX_SPELLED_OUT = 256  # elements of a constant, each of which is a store in the code
 
@@ -43,9 +44,18 @@ class _Input(NamedTuple):
 class _Lowering(ScanLowering):
     """Traces each number that varies just ahead of its first use."""
 
-    def __init__(self, tape: Tape, tracer: Tracer, inputs: dict[Slot, Value], sizes: dict[Any, Value]) -> None:
-        super().__init__(tape, tracer, inputs, sizes, _refuse_operation)
-        self.waiting: dict[Slot, Callable[[], Value]] = {}
+    def __init__(self, tape: Tape, tracer: Tracer, inputs: dict[Slot, Value], sizing: "Sizing | None") -> None:
+        super().__init__(tape, tracer, inputs, {}, _refuse_operation)
+        self.sizing, self.waiting = sizing, dict[Slot, Callable[[], Value]]()
+        if sizing:
+            self.waiting = {slot: partial(sizing.literal, slot) for slot in sizing.formulas.literals}
+
+    def _apply(self, operation: Operation) -> None:
+        if operation.name == COUNT and self.sizing:
+            count, bound, least = map(self.lookup, operation.args[:3])
+            self.sizing.produce(count, bound, least, operation.args[3])
+        else:
+            super()._apply(operation)
 
     def lookup(self, slot: Slot) -> Any:
         if slot in self.waiting:
@@ -86,7 +96,7 @@ class _Export:
             self.state.tensors["random/state"] = random_state
             self.arguments.append(("random/state", random_state))
         self.formulas: Formulas | None = None
-        self.dims = self._make_dynamic(subject, examples) if examples.dims else {}
+        self.dims = self._make_dynamic(subject, examples) if examples.dims or has_counts(recording.tape) else {}
         self.arithmetic.refuse_hopeless_checks(arguments)
 
     def _make_dynamic(self, subject: Subject, examples: Examples) -> dict[str, Dim]:
@@ -118,14 +128,16 @@ class _Export:
         fields = [next(given) for _ in self.arithmetic.fields]
         if recording.draws:
             tracer.use_random_state(next(given))
-        tape, literals = (formulas.tape, formulas.trace(tracer, sizes)) if formulas else (recording.tape, {})
-        lowering = _Lowering(tape, tracer, inputs, literals)
+        sizing = formulas.sizing(tracer, sizes) if formulas else None
+        lowering = _Lowering(formulas.tape if formulas else recording.tape, tracer, inputs, sizing)
         numbers = Traced(self.arithmetic, tracer, fields, lambda slot: lowering.lookup(own(slot)))
         for slot, source in self.arithmetic.literals.items():
             dtype = recording.inputs[slot].dtype if slot in recording.inputs else None
             lowering.waiting[own(slot)] = partial(numbers.number, source, dtype)
         results = lowering.run()
         numbers.check()
+        if sizing:
+            sizing.finish()
         return results
 
 

@@ -13,12 +13,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import sympy  # type: ignore[import-untyped]
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .._compiling.fragments import Fragment
 from .._compiling.rolling.scans import SCAN
 from .._native import Tracer, UnsupportedError, Value
 from .._sites import NOWHERE, Site, refusal, site_of_error
 from .._tape import Operation, Slot, Tape, slots_in
+from .counts import has_counts
 from .dimensions import Dim, Sizes, allows, ends
 from .dry_run import DryRun
 from .examples import Examples
@@ -28,6 +30,8 @@ from .symbolic import SymbolicMode, SymbolicQueue, hint_of
 
 _UNFOLLOWED = "the step cannot be followed on symbolic sizes, so they cannot be dynamic"
 _WAY_OUT = "export it once for each size"
+_NEEDS_COUNT = "the step needs the value of a size that depends on data, which cannot be exported"
+_COUNT_WAY_OUT = "write y.size(0) for len(y), do not branch on it, and select with one mask throughout"
 _CALLER = 6  # of Step.export, as the stack level of a warning
 _MAY_FOLLOW_VIEWS = ("aten.slice_backward.default", "aten.clone.default")
 
@@ -72,6 +76,8 @@ class Formulas:
     literals: dict[Slot, Any]  # those that vary
     conditions: list[Any]
     tests: set[Site]  # where the step's Python tests a size
+    produced: set[Any]  # the symbols that depend on data
+    requirements: list[Any]  # of those, where PyTorch's operators would otherwise fail
 
     def covers(self, other: "Formulas", sizes: Sizes) -> bool:
         """Whether these, with some sizes put in, are the other's."""
@@ -83,16 +89,42 @@ class Formulas:
             and [literal.xreplace(values) for literal in self._literals(ours)] == other._literals(theirs)
             and sympy.false not in conditions
             and conditions.issuperset(other.conditions)
+            and {it.xreplace(values) for it in self.requirements}.issuperset(other.requirements)
         )
 
     def _literals(self, work: Fragment) -> list[Any]:
         return [sympy.sympify(self.literals.get(work.origins[slot], it)) for slot, it in work.tape.literals.items()]
 
-    def trace(self, tracer: Tracer, sizes: dict[str, Value]) -> dict[Any, Value]:
-        """Guards the conditions, and gives the literals."""
-        for condition in self.conditions:
-            tracer.apply("aten._assert_scalar", _trace(tracer, condition, sizes), "a condition on the sizes is broken")
-        return {slot: _trace(tracer, formula, sizes) for slot, formula in self.literals.items()}
+    def sizing(self, tracer: Tracer, sizes: dict[str, Value]) -> "Sizing":
+        return Sizing(self, tracer, sizes)
+
+
+class Sizing:
+    """The formulas in one trace. Each is traced when it is first needed, as a produced size waits for its count."""
+
+    def __init__(self, formulas: Formulas, tracer: Tracer, sizes: dict[str, Value]) -> None:
+        self.formulas, self.tracer, self.sizes = formulas, tracer, sizes
+        self._require(formulas.conditions)
+
+    def literal(self, slot: Slot) -> Any:
+        return _trace(self.tracer, self.formulas.literals[slot], self.sizes)
+
+    def produce(self, count: Value, bound: Any, least: int, slot: Slot) -> None:
+        """Where an operator needs two sizes to be equal, they have one formula, which is checked."""
+        formula, apply = self.formulas.literals[slot], self.tracer.apply
+        if formula in self.formulas.produced and formula.name not in self.sizes:
+            self.sizes[formula.name] = apply("stepjit.size", count, bound, least)
+        else:
+            agrees = apply("aten.eq.Scalar", count, self.literal(slot))
+            apply("aten._assert_async.msg", agrees, "a mask selects another number of elements than the step needs")
+
+    def finish(self) -> None:
+        self._require(self.formulas.requirements)
+
+    def _require(self, conditions: list[Any]) -> None:
+        for condition in conditions:
+            traced = _trace(self.tracer, condition, self.sizes)
+            self.tracer.apply("aten._assert_scalar", traced, "a condition on the sizes is broken")
 
 
 def find_formulas(subject: Subject, recording: Recording, examples: Examples, sizes: Sizes) -> Formulas:
@@ -102,18 +134,27 @@ def find_formulas(subject: Subject, recording: Recording, examples: Examples, si
     try:
         with symbolic_matmul():
             call = run_dry(DryRun(queue, tensors_among(args), SymbolicMode), subject.function, args, subject.site)
+    except GuardOnDataDependentSymNode as error:
+        raise refusal(_NEEDS_COUNT, _COUNT_WAY_OUT, site_of_error(error) or subject.site) from error
     except Exception as error:
         reason = str(error).partition("\n")[0] or repr(error)
         raise refusal(f"{_UNFOLLOWED} ({reason})", _WAY_OUT, site_of_error(error) or subject.site) from error
     call.tape.layouts = {slot: hint_of(layout) for slot, layout in call.tape.layouts.items()}
-    names = {symbol: _size(name) for name, (symbol, _) in queue.symbols.by_name.items()}
+    symbols, produced = queue.symbols, set(queue.symbols.produced)
+    names = {symbol: _size(name) for name, (symbol, _) in symbols.by_name.items()} | symbols.equal_counts()
     literals = {slot: number.node.expr.xreplace(names) for slot, number in queue.formulas.items()}
-    conditions = [guard.expr.xreplace(names) for guard in queue.symbols.guards]
-    return Formulas(call.tape, _counterparts(recording.tape, call.tape), literals, conditions, queue.symbols.tests)
+    conditions = [guard.expr.xreplace(names) for guard in symbols.guards]
+    requirements = [it.xreplace(names) for it in symbols.requirements()]
+    counted = {slot for slot, formula in literals.items() if not produced.isdisjoint(formula.free_symbols)}
+    slots = _counterparts(recording.tape, call.tape, counted)
+    return Formulas(call.tape, slots, literals, conditions, symbols.tests, produced, requirements)
 
 
-def _counterparts(real: Tape, symbolic: Tape) -> dict[Slot, Slot]:
-    """PyTorch takes other views of a tensor whose sizes it does not know. All else must be the same in both runs."""
+def _counterparts(real: Tape, symbolic: Tape, counted: set[Slot]) -> dict[Slot, Slot]:
+    """PyTorch takes other views of a tensor whose sizes it does not know. All else must be the same in both runs.
+
+    The `counted` literals follow from the example's counts in one run, and from their bounds in the other.
+    """
 
     def essentials(tape: Tape) -> list[tuple[Operation, Site]]:
         return [
@@ -125,10 +166,14 @@ def _counterparts(real: Tape, symbolic: Tape) -> dict[Slot, Slot]:
     slots: dict[Slot, Slot] = {}
     for (ours, site), (theirs, _) in zip(essentials(real), essentials(symbolic), strict=False):
         left, right = _essential_slots(ours), _essential_slots(theirs)
-        if ours.name != theirs.name or repr([*map(real.literals.get, left)]) != repr(
-            [*map(symbolic.literals.get, right)]
-        ):
-            raise refusal(f"{_UNFOLLOWED} ({ours.name} becomes other work)", _WAY_OUT, site)
+        numbers = [
+            (real.literals.get(a), symbolic.literals.get(b))
+            for a, b in zip(left, right, strict=False)
+            if b not in counted
+        ]
+        if (ours.name, len(left)) != (theirs.name, len(right)) or any(repr(a) != repr(b) for a, b in numbers):
+            way_out = "give an example in which each mask selects several elements" if has_counts(real) else _WAY_OUT
+            raise refusal(f"{_UNFOLLOWED} ({ours.name} becomes other work)", way_out, site)
         slots.update(zip(left, right, strict=True))
     return slots
 

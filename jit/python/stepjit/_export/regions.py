@@ -8,7 +8,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ from .._deferring import control, threads
 from .._dispatcher import Bare
 from .._sites import Site, current_site, refusal
 from .._tape import Layout, Tape, slots_in
+from .counts import COUNT
 from .dry_run import DryRun
 from .loan import Loan
 
@@ -27,7 +28,7 @@ Function = Callable[..., Any]
 
 
 def replace_control_flow(loan: Loan) -> None:
-    replacements: dict[str, Function] = {"scan": _scan, "cond": _cond}
+    replacements: dict[str, Function] = {"scan": _scan, "cond": _cond, "while_loop": _while_loop}
     for name, own in replacements.items():
         loan.replace(control.BY_MODULE, name, functools.partial(_in_dry_runs, own, control.BY_MODULE[name]))
 
@@ -81,6 +82,8 @@ def _without_effects(what: str) -> Iterator[None]:
     if len(queue.draws) > draws:
         raise refusal(f"{what} draws random numbers, which cannot be exported", "draw them ahead of it")
     for operation, site in zip(tape.operations[start:], tape.sites[start:], strict=True):
+        if operation.name == COUNT:
+            raise refusal(f"{what} makes a size that depends on data", "select ahead of it, or use torch.where", site)
         if not made.issuperset(map(tape.root, operation.writes)):
             raise refusal(f"{what} changes a tensor that it has not made", "return the new value", site)
         if any(tape.layouts[slot].dtype.is_complex for slot in slots_in(operation.results)):
@@ -109,6 +112,11 @@ def _cond(pred: Any, then: Function, otherwise: Function, operands: Sequence[Any
         return torch.where(is_true, a, b)
 
     return _torch.pytree.tree_map(select, *results)
+
+
+def _while_loop(*_: Any) -> NoReturn:
+    problem = "the step calls while_loop(), whose number of turns depends on data, which cannot be exported"
+    raise refusal(problem, "use scan() over the most turns, and let torch.where keep the state once it is final")
 
 
 class _Turn(NamedTuple):

@@ -42,7 +42,9 @@ def _hint(value: Any) -> Any:
     """The same in the example's sizes."""
     if isinstance(value, tuple | list):
         return tuple(map(_hint, value))
-    return value.node.hint if _is_symbol(value) else value
+    if not _is_symbol(value):
+        return value
+    return value.node.shape_env.hint_at_bounds(value.node) if value.node.hint is None else value.node.hint
 
 
 def hint_of(layout: Layout) -> Layout:
@@ -80,6 +82,32 @@ class Symbols(ShapeEnv):
         self.fakes = _torch.FakeTensorMode(shape_env=self)
         self.by_name: dict[str, Any] = {}
         self.tests: set[Site] = set()  # where the step's own Python has tested a size
+        self.produced: dict[Any, int] = {}  # the symbols that depend on data, with their bounds in the example
+
+    def produce(self, bound: Any, least: int) -> torch.SymInt:
+        size = self.create_unbacked_symint()
+        self.pending_fresh_unbacked_symbols.clear()
+        self.produced[size.node.expr] = _hint(bound)
+        self.constrain_symbol_range(size.node.expr, least, _TO_THE_END - 1)
+        return size
+
+    def requirements(self) -> list[Any]:
+        """What PyTorch's operators need of the produced sizes."""
+        return [self.replace(it.expr) for some in self.deferred_runtime_asserts.values() for it in some]
+
+    def equal_counts(self) -> dict[Any, Any]:
+        """For each produced size, the first one that it is required to equal."""
+        firsts, order = {it: it for it in self.produced}, list(self.produced)
+        for requirement in self.requirements():
+            if requirement.is_Equality and firsts.keys() >= set(requirement.args):
+                first, second = sorted((firsts[it] for it in requirement.args), key=order.index)
+                firsts = {size: first if it == second else it for size, it in firsts.items()}
+        return firsts
+
+    def hint_at_bounds(self, node: Any) -> Any:
+        """The library, too, plans for the most that a produced size can be."""
+        hints = self.produced | {symbol: size.node.hint for symbol, size in self.by_name.values()}
+        return node.pytype(node.expr.subs(hints))
 
     def stretch(self, tensor: Tensor, dims: Mapping[int, Dim]) -> Tensor:
         sizes = list(tensor.shape)
@@ -198,6 +226,9 @@ class SymbolicMode(DryMode):
         """It would have the sizes fit the example's storage."""
         with _meta_kernels(), self.queue.symbols.suppress_guards():
             return super()._reshape_in_place(operator, args, kwargs)
+
+    def size_from(self, count: Tensor, bound: Any, least: int) -> Any:
+        return self.queue.symbols.produce(bound, least)
 
     def with_values(self, tensor: Tensor) -> Tensor:
         """The real call's are as good as any, since all that Python does with them is checked at run time."""

@@ -70,8 +70,6 @@ class _Calls(Calls):
             self.expect_call(args[0] if args else kwargs["function"])
         elif function is collectives.replica_forward:
             self.expect_call(self.heap.hold(args[0].module, f"{self.heap.path_of(args[0])}.module").value)
-        elif control.name_of(function) == "while_loop":
-            raise Obstacle("calls while_loop()")
         elif control.name_of(function):
             self._hand_to_transform([*args, *kwargs.values()])
         elif function in _TRUSTED:
