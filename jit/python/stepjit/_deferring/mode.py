@@ -159,10 +159,13 @@ class Mode:
 
     def _count(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         rewrite = counted.OPERATORS.get(operator.overload)
-        may_rewrite = not self.is_dry or kwargs.get("output_size") is not None
-        if rewrite and may_rewrite and (result := self._rewrite(rewrite, args, kwargs)) is not NotImplemented:
+        if rewrite and (result := self._rewrite(rewrite, args, kwargs)) is not NotImplemented:
             return result
         return self.cut(operator, args, kwargs, "the sizes of its results, or a Python value, depend on data")
+
+    def count_of(self, mask: Tensor, least: int) -> int:
+        """The number of its true elements, as a size. It is known to be no less than `least`."""
+        return int(mask.count_nonzero().item())
 
     def _view(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         result = self.queue.record_view(operator, args, kwargs)
