@@ -328,3 +328,14 @@ def test_the_example_learns():
     assert before < 80 < 87 < after
     assert "last batch 96" in output
     assert "after 1427 steps" in output
+
+
+def test_a_loss_that_is_read_allows_a_batch_of_one(tmp_path):
+    def step(x):
+        return x.square().sum().item()
+
+    dynamic = {"x": {0: stepjit.Dim("batch", min=1, max=8)}}
+    exported = Exported(stepjit.jit(step), tmp_path, torch.randn(4, 3), dynamic=dynamic)
+    x, result = torch.randn(1, 3), torch.empty((), dtype=torch.float64)
+    exported(batch=1, x=x, output0=result)
+    assert result.item() == pytest.approx(step(x), abs=1e-6)

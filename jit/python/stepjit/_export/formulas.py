@@ -78,6 +78,7 @@ class Formulas:
     tests: set[Site]  # where the step's Python tests a size
     produced: set[Any]  # the symbols that depend on data
     requirements: list[Any]  # of those, where PyTorch's operators would otherwise fail
+    read: dict[Slot, Any]  # a symbol for each literal that is a tensor's value, which differs among examples
 
     def covers(self, other: "Formulas", sizes: Sizes) -> bool:
         """Whether these, with some sizes put in, are the other's."""
@@ -93,7 +94,8 @@ class Formulas:
         )
 
     def _literals(self, work: Fragment) -> list[Any]:
-        return [sympy.sympify(self.literals.get(work.origins[slot], it)) for slot, it in work.tape.literals.items()]
+        known = self.read | self.literals
+        return [sympy.sympify(known.get(work.origins[slot], it)) for slot, it in work.tape.literals.items()]
 
     def sizing(self, tracer: Tracer, sizes: dict[str, Value]) -> "Sizing":
         return Sizing(self, tracer, sizes)
@@ -147,7 +149,11 @@ def find_formulas(subject: Subject, recording: Recording, examples: Examples, si
     requirements = [it.xreplace(names) for it in symbols.requirements()]
     counted = {slot for slot, formula in literals.items() if not produced.isdisjoint(formula.free_symbols)}
     slots = _counterparts(recording.tape, call.tape, counted)
-    return Formulas(call.tape, slots, literals, conditions, symbols.tests, produced, requirements)
+    values = {
+        id(it.value): sympy.Symbol(f"reading {at}") for at, it in enumerate(call.readings) if type(it.value) is float
+    }
+    read = {slot: values[id(it)] for slot, it in call.tape.literals.items() if id(it) in values}
+    return Formulas(call.tape, slots, literals, conditions, symbols.tests, produced, requirements, read)
 
 
 def _counterparts(real: Tape, symbolic: Tape, counted: set[Slot]) -> dict[Slot, Slot]:
