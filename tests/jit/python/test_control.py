@@ -153,4 +153,5 @@ def test_the_backend_of_torch_compile_leaves_none_to_pytorch(forward):
         torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)
         compiles.append(stepjit.stats().compiles)
     assert stepjit.stats().fallbacks == fallbacks
-    assert compiles[0] < compiles[2] == compiles[4], compiles
+    graphs = 4 if IS_OLDEST and forward is _graph_map else 2  # that version's Dynamo fixes the length of a map
+    assert compiles[0] < compiles[graphs] == compiles[4], compiles
