@@ -1,10 +1,12 @@
 """Exported steps with sizes that depend on data. The oracle is eager mode, at every count."""
 
+import contextlib
 import copy
 
 import pytest
 import stepjit
 import torch
+import torch._dynamo  # PyTorch 2.10's `map` would import it in the middle of a step
 import torch.nn.functional as F
 from exporting import Exported, Refused, assert_state
 from support import refused
@@ -114,15 +116,24 @@ LOSSES = [
 ]
 
 
+def outcome_of(loss_of):
+    """For some operators, PyTorch 2.10 itself needs the value of the count."""
+    if torch.__version__ < (2, 11) and loss_of in (selected_first, equal_masks, elements):
+        return pytest.raises(stepjit.UnsupportedError, match="needs the value of a size")
+    return contextlib.nullcontext()
+
+
 @pytest.mark.parametrize("loss_of", LOSSES)
 def test_one_export_serves_every_count(loss_of, tmp_path):
-    assert_trains_alike(*pair(loss_of, tmp_path), loss_of, [(ROWS, count) for count in (3, 0, 1, ROWS, 2)])
+    with outcome_of(loss_of):
+        assert_trains_alike(*pair(loss_of, tmp_path), loss_of, [(ROWS, count) for count in (3, 0, 1, ROWS, 2)])
 
 
 @pytest.mark.parametrize("loss_of", LOSSES)
 def test_the_batch_may_be_dynamic_too(loss_of, tmp_path):
-    exported, twin = pair(loss_of, tmp_path, dynamic={"x": {0: BATCH}, "y": {0: BATCH}})
-    assert_trains_alike(exported, twin, loss_of, [(9, 4), (2, 0), (5, 1), (40, 40)])
+    with outcome_of(loss_of):
+        exported, twin = pair(loss_of, tmp_path, dynamic={"x": {0: BATCH}, "y": {0: BATCH}})
+        assert_trains_alike(exported, twin, loss_of, [(9, 4), (2, 0), (5, 1), (40, 40)])
 
 
 @pytest.mark.parametrize("count", [0, 1, ROWS])
