@@ -6,7 +6,6 @@ import copy
 import pytest
 import stepjit
 import torch
-import torch._dynamo  # PyTorch 2.10's `map` would import it in the middle of a step
 import torch.nn.functional as F
 from exporting import Exported, Refused, assert_state
 from support import refused
@@ -219,6 +218,7 @@ def in_a_loop(model, x, y):
     ],
 )
 def test_what_needs_the_count_is_refused(loss_of, message, line, tmp_path):
+    map_rows(torch.sin, torch.ones(2))  # PyTorch 2.10 imports modules the first time, which a step may not
     with refused(message, line):
         pair(loss_of, tmp_path)
 
