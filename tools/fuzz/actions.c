@@ -8,7 +8,7 @@
 
 static sj_value tame(Move *m) {
     sj_value x = sj_detach(m->a);
-    if (!ROLL(3)) return sj_op("aten.clamp", x, -INPUT_BOUND, INPUT_BOUND);
+    if (!ROLL(3)) return sj_op("aten.clamp", x, sj_dtype_of(x) == SJ_U8 ? 0 : -INPUT_BOUND, INPUT_BOUND);
     sj_value residue = sj_op("aten.remainder.Scalar", sj_to(x, SJ_I32), 2 * INPUT_BOUND + 1);
     return sj_to(sj_sub(residue, INPUT_BOUND), sj_dtype_of(x));
 }

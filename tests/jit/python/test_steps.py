@@ -377,3 +377,13 @@ def test_a_view_of_a_parameter_that_is_taken_without_grad(jit):
     step = jit(net.step)
     for _ in range(4):
         yield step(*batch()), state_of(net.model)
+
+
+@matches_eager()
+def test_a_bound_beyond_an_integer_dtype_means_what_it_does_in_this_pytorch(jit):
+    def step(x, low):
+        return x.clamp(low, 3), x.clamp_min(low), x.clone().clamp_(min=low)
+
+    step = jit(step)
+    for low in (2, 3, -2, -3, -4, -100):
+        yield step(torch.tensor([0, 2, 100], dtype=torch.uint8), low)

@@ -24,6 +24,7 @@ from .._sites import is_library_file
 from .._tape import Layout, Operation, Slot
 from .._tensors import DTYPES, flaw_of, is_inexact, span_of, tensors_in
 from . import counted, ctc, threads
+from .clamps import WIDENINGS
 from .draws import REWRITES, independent_draw
 from .handlers import is_caught
 from .queue import Queue
@@ -137,6 +138,8 @@ class Mode:
             )
         if special := _SPECIAL.get(overload):
             return special(self, *args, **kwargs)
+        if (widen := WIDENINGS.get(overload)) and (result := self._rewrite(widen, args, kwargs)) is not NotImplemented:
+            return result
         if operator.is_view:
             return self._view(operator, args, kwargs)
         if operator.reshapes_in_place:
