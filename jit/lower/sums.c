@@ -5,6 +5,7 @@
 // so neither do the result's bits. Reductions, contractions and attention's gradient are all split here.
 #include "jit/lower/lower.h"
 
+enum { LARGEST_ODD_FACTOR = 7 };
 // For reductions.
 enum {
     REDUCTION_UNITS = 64,
@@ -15,10 +16,12 @@ enum {
 };
 
 // Pieces whose length is a power of two line up with those of other sums, and a chain goes through all of
-// them in short blocks. This gives the fewest such pieces that are at least `least`, or 0.
+// them in short blocks. This gives the fewest such pieces that are at least `least`, or 0. A large odd factor
+// comes from the shape of a sample, as in a 7x7 image, and then it is better to line up with the samples.
 static int64_t aligned_count(const Sym *size, int64_t least) {
     if (!sym_is_constant(size) || size->hint.integer < least) return 0;
     int64_t count = size->hint.integer;
+    if (count >> __builtin_ctzll(count) > LARGEST_ODD_FACTOR) return 0;
     while (count % 2 == 0 && count / 2 >= least) count /= 2;
     return count < 2 * least ? count : 0;
 }
@@ -27,8 +30,8 @@ static int64_t aligned_count(const Sym *size, int64_t least) {
 int64_t piece_count(Lowerer *l, LongSum sum) {
     if (lowerer_plan(l)->keeps_sums_whole) return 1;
     int64_t most = MAX(1, sum.terms / sum.shortest),
-            best = MIN(most, MAX(ceil_div(sum.wanted, MAX(1, sum.units)),
-                                 sum.longest ? sum.terms / sum.longest : 0));
+            best = MIN(most, ceil_div(sum.wanted, MAX(1, sum.units)));
+    while (sum.longest && 2 * best <= MIN(most, sum.terms / sum.longest)) best *= 2;
     if (!sum.outermost) return best;
     int64_t aligned = aligned_count(sum.outermost, best);
     if (aligned && aligned <= most) return aligned;
