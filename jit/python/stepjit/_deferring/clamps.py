@@ -1,6 +1,6 @@
 """Clamps narrow integers as the newer versions of PyTorch do, which ignore a bound beyond the dtype's range.
 
-Older ones wrap such a bound around, and so does the library. A bound may vary along a path, so each such call is widened.
+Older ones wrap it around, as the library does. A bound may vary along a path, so each such call is widened.
 """
 
 import functools
