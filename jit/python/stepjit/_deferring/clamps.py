@@ -22,13 +22,17 @@ def _ignores_far_bounds() -> bool:
         return torch.zeros(1, dtype=torch.uint8, device="cpu").clamp_min(-1).tolist() == [0]
 
 
-def _widened(input: Tensor, low: Any, high: Any) -> Any:
+def _widened(input: Tensor, low: Any = None, high: Any = None) -> Any:
     if input.dtype not in _NARROW or not {type(low), type(high)} <= {int, type(None)} or not _ignores_far_bounds():
         return NotImplemented
     limits = torch.iinfo(input.dtype)
     if (low is not None and low > limits.max) or (high is not None and high < limits.min):
         return NotImplemented  # for PyTorch to refuse
     return aten._to_copy(aten.clamp(aten._to_copy(input, dtype=torch.int64), low, high), dtype=input.dtype)
+
+
+def _hardtanh(input: Tensor, low: Any = -1, high: Any = 1) -> Any:
+    return _widened(input, low, high)
 
 
 def _in_place(rewrite: Callable[..., Any]) -> Callable[..., Any]:
@@ -40,10 +44,10 @@ def _in_place(rewrite: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _BY_NAME: dict[str, Callable[..., Any]] = {
-    "clamp": lambda input, min=None, max=None: _widened(input, min, max),
-    "clamp_min": lambda input, min: _widened(input, min, None),
-    "clamp_max": lambda input, max: _widened(input, None, max),
-    "hardtanh": lambda input, min_val=-1, max_val=1: _widened(input, min_val, max_val),
+    "clamp": _widened,
+    "clamp_min": _widened,
+    "clamp_max": lambda input, high: _widened(input, None, high),
+    "hardtanh": _hardtanh,
 }
 # Each gives NotImplemented for a call that needs no widening.
 WIDENINGS: dict[Any, Callable[..., Any]] = {
