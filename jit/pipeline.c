@@ -40,7 +40,7 @@ static void run_dce(Compilation *c, bool enabled) {
 
 static void run_loops(Compilation *c, bool enabled) {
     if (enabled || c->is_exported)
-        c->graph = compile_loops(c->context, c->graph, c->is_exported, is_not_lowered);
+        c->graph = compile_loops(c->context, c->graph, c->is_exported, c->max_turns, is_not_lowered);
 }
 
 static void run_concat_slices(Compilation *c, bool enabled) {

@@ -16,6 +16,7 @@ typedef struct Compilation {
     Graph *graph;    // typed; the traced one at first, and then each that is derived from it
     bool owns_graph; // if so, each is freed as soon as the next is made
     bool is_exported;
+    int64_t max_turns; // of an exported while_loop, or 0
     Advice *advice;
     MemoryGoal memory_goal;
     Plan plan;

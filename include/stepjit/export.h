@@ -25,6 +25,9 @@ typedef struct sj_export_options {
     // values again or takes micro-batches to keep to it. If that is not enough, the error tells the least
     // limit that would do.
     int64_t max_workspace;
+    // Unless it is 0, the most turns that a while_loop may take. A call that needs more fails, and changes
+    // nothing. A loop's gradient needs this bound, as the workspace then holds the state of each turn.
+    int64_t max_turns;
 } sj_export_options;
 
 #define SJ_EXPORT_OPTIONS(...) SJ_SIZED_(sj_export_options, __VA_ARGS__)

@@ -37,6 +37,8 @@ static const char *step_name(Arena *arena, const char *chosen, const char *stem)
 
 static void check_options(const sj_export_options *options) {
     REQUIRE(options->max_workspace >= 0, SJ_ERROR_ARGUMENT, "max_workspace cannot be negative");
+    REQUIRE(options->max_turns >= 0 && options->max_turns <= INT32_MAX, SJ_ERROR_ARGUMENT,
+            "max_turns cannot be negative or above %d", INT32_MAX);
     for (int i = 0; i < options->state_count; i++) {
         const sj_data *entry = options->state ? &options->state[i] : NULL;
         REQUIRE(entry && entry->key && entry->kind == SJ_KIND_TENSOR, SJ_ERROR_ARGUMENT,
@@ -48,7 +50,7 @@ static void check_options(const sj_export_options *options) {
 static void compile(Export *x, const sj_function *function, Graph *graph, const Targets *targets) {
     export_compile(x,
                    &(Compilation){function->context, x->arena, targets->items[0], function->disabled_passes,
-                                  graph, .is_exported = true},
+                                  graph, .is_exported = true, .max_turns = x->options.max_turns},
                    targets);
     for (int i = x->given.count; i < x->graph->inputs.count; i++)
         PUSH(x->arena, x->given, x->graph->inputs.items[i].tensor);

@@ -9,6 +9,8 @@
 // So the body's code has constant sizes, whatever the batch and the length are. What is carried goes back
 // and forth between two rooms in the scratch. A last block that lacks rows has its slices copied into rooms
 // there too, and its stacks out of them. The missing rows start from zeros.
+//
+// A conditional loop is one block of one row. Its sizes may be symbolic, and its rooms then fit the largest.
 #include "jit/kernels/elements.h"
 #include "jit/kernels/routines.h"
 #include "lib/ops/control/control.h"
@@ -63,16 +65,21 @@ static void point(Emitter *e, const Buffer *buffer, Ref address) {
     ssa_store(address, address_cell(e, buffer), NULL);
 }
 
+static Ref row_length(const Cursor *at, const Buffer *buffer) {
+    return emit_sym(at->e,
+                    sym_floor_div(buffer->count, sym_int(buffer->count->table, at->loop->body->block)));
+}
+
 // The block's rows of a turn, in the operand or the result of the loop that a buffer of the body stands for.
 static Ref rows_in(const Cursor *at, const Buffer *buffer, const MemRef *whole, Ref turn) {
     const LoopBody *body = at->loop->body;
     Ref row = ssa_add(ssa_mul(turn, emit_sym(at->e, body->rows)), at->first);
-    return ssa_at(emit_base(at->e, &whole->access), ssa_mul(row, buffer->count->hint.integer / body->block),
+    return ssa_at(emit_base(at->e, &whole->access), ssa_mul(row, row_length(at, buffer)),
                   memory_element(buffer->dtype));
 }
 
 static void copy_rows(const Cursor *at, const Buffer *like, Ref to, Ref from) {
-    emit_copy(at->e, like, to, from, ssa_mul(at->count, like->count->hint.integer / at->loop->body->block));
+    emit_copy(at->e, like, to, from, ssa_mul(at->count, row_length(at, like)));
 }
 
 static void call_kernels(Emitter *e, const LoopBody *body) {
@@ -140,11 +147,39 @@ static void start_block(const Cursor *at) {
         const Buffer *input = body->inputs[i];
         Ref room = room_of(e, input);
         point(e, input, room);
-        SSA_IF (ssa_lt(at->count, body->block))
-            emit_copy(e, input, room, NULL, ssa_index(e->f, input->count->hint.integer));
+        SSA_IF (ssa_lt(at->count, body->block)) emit_copy(e, input, room, NULL, emit_sym(e, input->count));
         if (kind_of(body, i) != LOOP_SLICED)
             copy_rows(at, input, room, rows_in(at, input, &at->loop->inputs.items[i], ssa_index(e->f, 0)));
     }
+}
+
+// Whether a conditional loop has ended after so many turns.
+static Ref has_ended(Emitter *e, const LoopBody *body, Ref done) {
+    Ref goes_on = ssa_load(scalar_of(I8), carried_after(e, body->inputs[0], body->outputs[0], done), NULL);
+    Ref has_failed = ssa_load(scalar_of(I64), ssa_at(e->frame, SLOT_FAILED, I64), NULL);
+    return ssa_or(ssa_eq(goes_on, 0), ssa_ne(has_failed, 0));
+}
+
+// Both give the number of turns.
+
+static Ref emit_all_turns(const Cursor *at) {
+    const LoopBody *body = at->loop->body;
+    Ref length = emit_sym(at->e, body->length);
+    SSA_FOR (done, ssa_index(at->e->f, 0), length, 1)
+        emit_turn(at, done, body->is_reversed ? ssa_sub(ssa_sub(length, 1), done) : done);
+    return length;
+}
+
+static Ref emit_turns_while(const Cursor *at) {
+    const LoopBody *body = at->loop->body;
+    Ref zero = ssa_index(at->e->f, 0);
+    Mutable *count = ssa_mutable(zero);
+    SSA_FOR (done, zero, ssa_select(has_ended(at->e, body, zero), zero, INT64_MAX), 1) {
+        emit_turn(at, done, done);
+        ssa_set(count, ssa_add(done, 1));
+        ssa_until(has_ended(at->e, body, ssa_get(count)));
+    }
+    return ssa_get(count);
 }
 
 static void generate_loop(Emitter *e) {
@@ -154,12 +189,11 @@ static void generate_loop(Emitter *e) {
     e->f->is_hot = true;
     g->loop = loop;
     emit_scratch(e, body->bytes);
-    Ref zero = ssa_index(e->f, 0), length = emit_sym(e, body->length);
+    Ref zero = ssa_index(e->f, 0);
     SSA_FOR (first, ssa_mul(e->begin, body->block), ssa_mul(e->end, body->block), body->block) {
         Cursor at = {e, loop, first, ssa_min(ssa_sub(emit_sym(e, body->rows), first), body->block)};
         start_block(&at);
-        SSA_FOR (done, zero, length, 1)
-            emit_turn(&at, done, body->is_reversed ? ssa_sub(ssa_sub(length, 1), done) : done);
+        Ref length = body->is_conditional ? emit_turns_while(&at) : emit_all_turns(&at);
         for (int i = 0, output = 0; i < body->kinds.count; i++) {
             if (kind_of(body, i) != LOOP_CARRIED) continue;
             const Buffer *input = body->inputs[i];

@@ -355,7 +355,11 @@ static void translate_nested(const Translator *x, const Instruction *owner, LLVM
     if (loops) {
         LLVMValueRef next = LLVMBuildNSWAdd(x->builder, values[region->index->id], v[2], "");
         LLVMAddIncoming(values[region->index->id], &next, &last, 1);
-        LLVMBuildCondBr(x->builder, compare(x, SSA_LT, false, next, v[1]), body, after);
+        LLVMValueRef goes_on = compare(x, SSA_LT, false, next, v[1]);
+        if (region->last && region->last->opcode == SSA_UNTIL)
+            goes_on =
+                LLVMBuildAnd(x->builder, goes_on, LLVMBuildNot(x->builder, values[region->last->id], ""), "");
+        LLVMBuildCondBr(x->builder, goes_on, body, after);
     } else {
         LLVMBuildBr(x->builder, after);
     }
@@ -410,6 +414,7 @@ static LLVMValueRef translate_instruction(const Translator *x, const Instruction
     case SSA_LOOP:
     case SSA_IF: translate_nested(x, instruction, v); return NULL;
     case SSA_RESULT: return v[0];
+    case SSA_UNTIL: return v[0];
     case SSA_RETURN: return LLVMBuildRet(x->builder, v[0]);
     default: UNREACHABLE();
     }

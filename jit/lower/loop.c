@@ -34,6 +34,16 @@ static void hoist_packings(Lowerer *l, Plan *body, Statement *loop) {
     body->statements.count = kept;
 }
 
+// The scratch has a constant size. So a conditional loop gives a buffer room for the most elements that it
+// can have, or fixes their number if it could be above this.
+enum { MOST_ELEMENTS_IN_SCRATCH = 1 << 26 };
+
+static int64_t room_for(const LoopBody *body, const Buffer *buffer) {
+    if (!body->is_conditional) return buffer->count->hint.integer;
+    int64_t most = sym_resolve(buffer->count)->range.high;
+    return most <= MOST_ELEMENTS_IN_SCRATCH ? most : sym_specialize(buffer->count).integer;
+}
+
 // Orders the kernels, and gives the buffers that are not shared their places in the thread's scratch.
 static void arrange(Plan *plan, LoopBody *body) {
     body->kernels = kernels_in_dependency_order(plan->arena, plan);
@@ -54,7 +64,7 @@ static void arrange(Plan *plan, LoopBody *body) {
         if (buffer->kind == BUFFER_OUTPUT) body->outputs[buffer->index] = buffer;
         buffer->kind = buffer->kind == BUFFER_TEMPORARY ? BUFFER_IN_TURN : BUFFER_OF_TURN;
         buffer->index = (int)(body->bytes / CACHE_LINE);
-        int64_t bytes = buffer->count->hint.integer * (int64_t)sj_dtype_size(buffer->dtype);
+        int64_t bytes = room_for(body, buffer) * (int64_t)sj_dtype_size(buffer->dtype);
         body->bytes +=
             (round_up(bytes, CACHE_LINE) + (buffer->kind == BUFFER_OF_TURN) * CACHE_LINE) | CACHE_LINE;
     }
@@ -71,7 +81,7 @@ const Expr *lower_loop(Lowerer *l, const Node *node) {
 
     LoopBody *body = NEW(arena, LoopBody, sym_of_value(plan->graph->symbols, args[LOOP_LENGTH]),
                          sym_of_value(plan->graph->symbols, args[LOOP_ROWS]), hint_of(args[LOOP_BLOCK]),
-                         hint_of(args[LOOP_IS_REVERSED]), args[LOOP_KINDS],
+                         hint_of(args[LOOP_IS_REVERSED]), node->op->traits & OP_FALLIBLE, args[LOOP_KINDS],
                          NEW_ARRAY(arena, const Buffer *, args[LOOP_OPERANDS].count),
                          NEW_ARRAY(arena, const Buffer *, node->type->count));
     Statement loop = {

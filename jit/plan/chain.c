@@ -52,7 +52,8 @@ static bool align_rows(Merger *m, MergedChain *part, const Sym *mine, const Sym 
 }
 
 static bool align_kernels(Merger *m, MergedChain *part, const Kernel *kernel, const Kernel *earlier) {
-    if (chain_is_whole(part->chain) || (kernel->commits && earlier->can_fail)) return false;
+    bool awaits_checks = kernel->commits || is_conditional_loop(kernel->statements.items[0]);
+    if (chain_is_whole(part->chain) || (awaits_checks && earlier->can_fail)) return false;
     FOR_EACH (a, kernel->uses) {
         FOR_EACH (b, earlier->uses) {
             if (!uses_conflict(a, b)) continue;

@@ -239,7 +239,7 @@ static void join(Fuser *f, Kernel *kernel, Statement *statement, const Touches *
         if (!kernels->count || LAST(*kernels) != kernel) PUSH(f->arena, *kernels, kernel);
     }
     if (statement->kind == STATEMENT_HOST) f->fallible.count = 0;
-    if (statement->kind == STATEMENT_HOST || (statement->kind == STATEMENT_CHECK && !kernel->can_fail)) {
+    if (statement_can_fail(statement) && !kernel->can_fail) {
         kernel->can_fail = true;
         PUSH(f->arena, f->fallible, kernel);
     }
@@ -254,7 +254,7 @@ static void place(Fuser *f, Statement *statement, bool may_join) {
         if (!touch->is_concat_part) add_all(f, scratch, &dependencies, &history->writers, NULL);
         if (touch->writes) add_all(f, scratch, &dependencies, &history->readers, NULL);
     }
-    if (commits(statement) || statement->kind == STATEMENT_HOST)
+    if (commits(statement) || statement->kind == STATEMENT_HOST || is_conditional_loop(statement))
         add_all(f, scratch, &dependencies, &f->fallible, NULL);
     if (f->sizing) add_once(scratch, &dependencies, f->sizing);
 

@@ -28,8 +28,7 @@ static void hoist_checks(Plan *plan) {
         Accesses reads = statement_accesses(scratch, own);
         for (int at = i; at > 0; at--) {
             Statement *before = statements[at - 1];
-            bool stays = before->kind == STATEMENT_CHECK || before->kind == STATEMENT_HOST ||
-                         before->turn != own->turn;
+            bool stays = statement_can_fail(before) || before->turn != own->turn;
             FOR_EACH (read, reads) stays |= (*read)->buffer && writers[(*read)->buffer->memory] == before;
             if (stays) break;
             statements[at] = before, statements[at - 1] = own;
@@ -54,7 +53,7 @@ static Traffic *survey(Arena *arena, const Plan *plan) {
             own->writers += writes;
             own->is_written_early |= writes && may_yet_fail;
         }
-        may_yet_fail |= statement->kind == STATEMENT_CHECK || statement->kind == STATEMENT_HOST;
+        may_yet_fail |= statement_can_fail(statement);
         FOR_EACH (memref, statement->outputs)
             traffic[memref->access.buffer->memory].is_written_early |= may_yet_fail;
     }

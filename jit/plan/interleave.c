@@ -39,8 +39,7 @@ static Users users_of(const Plan *plan, const Statement *routine, const Buffer *
         FOR_EACH (memref, statement->outputs) users.writers += memref->access.buffer == buffer;
         int half = half_copied(statement, routine->outputs.items);
         if (half >= 0) users.halves[half] = statement;
-        users.follows_failure |=
-            is_later && (statement->kind == STATEMENT_CHECK || statement->kind == STATEMENT_HOST);
+        users.follows_failure |= is_later && statement_can_fail(statement);
         is_later |= statement == routine;
     }
     return users;

@@ -31,10 +31,12 @@ typedef struct Clock {
 
 static bool is_barrier(const Statement *statement, bool follows_commit) {
     bool commits = statement->target.buffer && statement->target.buffer->kind == BUFFER_INPUT;
-    return statement->kind == STATEMENT_HOST || (commits && !follows_commit);
+    return statement->kind == STATEMENT_HOST || is_conditional_loop(statement) ||
+           (commits && !follows_commit);
 }
 
-// Gives the statements of each time. Host calls and writes to inputs stay after all that precedes them.
+// Gives the statements of each time. Host calls, conditional loops and writes to inputs stay after all that
+// precedes them, and all that follows a produced size stays after that.
 static Positions *arrange_in_rounds(Arena *arena, const Divider *d, int *time_count) {
     const Plan *plan = d->plan;
     Clock *clocks = NEW_ARRAY(arena, Clock, plan->buffers.count);
@@ -46,7 +48,7 @@ static Positions *arrange_in_rounds(Arena *arena, const Divider *d, int *time_co
         bool is_repeated = d->axes.statements[i].loop != NO_LOOP;
         if (is_barrier(statement, follows_commit)) {
             earliest = latest + latest % 2;
-            follows_commit = statement->kind != STATEMENT_HOST;
+            follows_commit = statement->target.buffer != NULL;
         }
         int time = statement->is_late ? MAX(earliest, latest - 1) : earliest;
         SCRATCH_ARENA(scratch);
@@ -63,6 +65,7 @@ static Positions *arrange_in_rounds(Arena *arena, const Divider *d, int *time_co
             *done = MAX(*done, time + (is_repeated && !is_divided(&d->axes, buffer)));
         }
         latest = MAX(latest, time);
+        if (statement_produces_size(statement)) earliest = time;
         PUSH(arena, by_time[time], i);
     }
     *time_count = latest + 1;

@@ -63,6 +63,7 @@ typedef struct LoopBody {
     const Sym *length, *rows;
     int64_t block;
     bool is_reversed;
+    bool is_conditional;              // it is a stepjit.turns_while
     Value kinds;                      // of the loop's operands
     const Buffer **inputs, **outputs; // by operand, unless that is shared, and by result
     Kernels kernels;                  // in order
@@ -88,6 +89,21 @@ struct Statement {
     bool is_virtual;        // its value is used only inside its kernel, so it is never stored
     bool is_concat_part;    // of a concatenation, so it writes no element that another part does
 };
+
+static inline bool statement_produces_size(const Statement *statement) {
+    return statement->routine && produced_size(statement->node);
+}
+
+// Such a loop might never end on what a failed check has let through. So it follows all earlier checks, and
+// stops once one has failed.
+static inline bool is_conditional_loop(const Statement *statement) {
+    return statement->body && statement->body->is_conditional;
+}
+
+static inline bool statement_can_fail(const Statement *statement) {
+    return statement->kind == STATEMENT_CHECK || statement->kind == STATEMENT_HOST ||
+           is_conditional_loop(statement);
+}
 
 // A summary of all of a kernel's accesses to one buffer.
 typedef struct Use {
@@ -129,8 +145,7 @@ struct Kernel {
 
 // Such a kernel comes before all later statements, with a barrier between.
 static inline bool kernel_produces_size(const Kernel *kernel) {
-    const Statement *first = kernel->statements.items[0];
-    return first->routine && produced_size(first->node);
+    return statement_produces_size(kernel->statements.items[0]);
 }
 
 // A buffer is no longer in cache once its chain has written this much between its first use and its last.

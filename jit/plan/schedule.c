@@ -302,7 +302,7 @@ void plan_join_serial_phases(Plan *plan) {
     int kept = 0;
     FOR_EACH (phase, plan->phases) {
         Chain *earlier = kept ? serial_chain(&plan->phases.items[kept - 1]) : NULL;
-        if (earlier && serial_chain(phase))
+        if (earlier && serial_chain(phase) && !kernel_produces_size(LAST(earlier->kernels)))
             chain_absorb(plan->arena, earlier, serial_chain(phase));
         else
             plan->phases.items[kept++] = *phase;

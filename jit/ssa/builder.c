@@ -260,6 +260,10 @@ Ref ssa_call_with(const Function *callee, const Ref *operands, int count) {
     return call;
 }
 
+void ssa_until(Ref condition) {
+    emit(SSA_UNTIL, scalar_of(VOID), &condition, 1);
+}
+
 void ssa_return(Ref value) {
     emit(SSA_RETURN, scalar_of(VOID), &value, 1);
 }

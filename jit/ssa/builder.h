@@ -120,6 +120,8 @@ void ssa_set(Mutable *variable, Ref value);
          open_##index; open_##index = ssa_close(open_##index))
 #define SSA_IF(condition) SSA_IF_(condition, SJ_JOIN_(open_, __COUNTER__))
 #define SSA_IF_(condition, open) for (Ref open = ssa_open_if(condition); open; open = ssa_close(open))
+// Closes the body of an SSA_FOR, which then has no further turn if the condition holds.
+void ssa_until(Ref condition);
 
 // NULL if the region can never run. One that always runs just once has no region of its own.
 Ref ssa_open_loop(Ref from, Operand below, Operand step);

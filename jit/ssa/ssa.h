@@ -81,8 +81,9 @@ typedef enum Form {
     X(LOAD, "load", FORM_FIXED, -1)    /* pointer [, mask]; lanes that are masked off are 0 */          \
     X(STORE, "store", FORM_EFFECT, -1) /* value, pointer [, mask] */                                    \
     X(PREFETCH, "prefetch", FORM_EFFECT, 1)                                                             \
-    X(CALL, "call", FORM_EFFECT, -1) /* of `callee`, or else of its first operand */                    \
-    X(LOOP, "loop", FORM_EFFECT, 3)  /* from, below, positive step */                                   \
+    X(CALL, "call", FORM_EFFECT, -1)  /* of `callee`, or else of its first operand */                   \
+    X(LOOP, "loop", FORM_EFFECT, 3)   /* from, below, positive step */                                  \
+    X(UNTIL, "until", FORM_EFFECT, 1) /* last in a loop, which ends there if its operand holds */       \
     X(IF, "if", FORM_EFFECT, 1)                                                                         \
     X(INDEX, "index", FORM_FIXED, 0)    /* of the loop that owns its region */                          \
     X(CARRY, "carry", FORM_FIXED, 2)    /* its value on entry, and at the end of the region */          \

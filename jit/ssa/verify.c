@@ -52,6 +52,7 @@ static bool types_fit(const Verifier *verifier, const Instruction *instruction) 
         return is_scalar(x[1], PTR) && all_of_type(instruction, 2, (SsaType){I1, x[0]->type.lanes});
     case SSA_CALL: return call_fits(instruction);
     case SSA_LOOP: return all_of_type(instruction, 0, scalar_of(I64));
+    case SSA_UNTIL: return is_scalar(x[0], I1) && instruction->region->index && !instruction->next;
     case SSA_IF: return is_scalar(x[0], I1);
     case SSA_CARRY: return all_of_type(instruction, 0, type);
     case SSA_RETURN: return is_scalar(x[0], verifier->function->result) && !instruction->next;

@@ -34,7 +34,9 @@ void eliminate_dead_code(Graph *graph);
 // the tensor from before the write if the two do not overlap.
 Graph *forward_stores(sj_context *context, Graph *graph);
 // Turns loops that would be host calls into kernels, where that is quicker or the graph is to be exported.
-Graph *compile_loops(sj_context *context, Graph *graph, bool is_exported, OpFilter *decomposes);
+// `max_turns` is that of sj_export_options.
+Graph *compile_loops(sj_context *context, Graph *graph, bool is_exported, int64_t max_turns,
+                     OpFilter *decomposes);
 // Adds the rows that a scatter sums into zeros straight to what that scatter is added to.
 Graph *fold_scatters(sj_context *context, Graph *graph);
 // Replaces long attention with dropout, and its gradient, by the operators that keep no scores.

@@ -199,6 +199,17 @@ static int64_t max_workspace(Cli *cli) {
     return bytes << shift;
 }
 
+// 0 if the option is not given.
+static int64_t max_turns(Cli *cli) {
+    const char *given = cli_option(cli, "max-turns");
+    if (!given) return 0;
+    char *text = arena_string(cli->arena, given);
+    int64_t turns = 0;
+    read_count(&text, &turns);
+    if (!turns || *text) cli_usage_error(cli, "--max-turns takes a number above 0, not '%s'", given);
+    return turns;
+}
+
 static int compile(Cli *cli) {
     const char *output = cli_required(cli, "output");
     protect_sources(cli, output);
@@ -217,7 +228,7 @@ static int compile(Cli *cli) {
         SJ_EXPORT_OPTIONS(.name = cli_option(cli, "name"), .target = cli_option(cli, "target"),
                           .cpu = cli_option(cli, "cpu"), .state = c.state.items, .state_count = c.state.count,
                           .embed_state = cli_option(cli, "embed-state"), .results = listed(cli, "results"),
-                          .max_workspace = max_workspace(cli));
+                          .max_workspace = max_workspace(cli), .max_turns = max_turns(cli));
     cli_check(sj_export_at((sj_site){0}, c.function, output, c.step.args, c.step.count, options) == SJ_OK);
     return EXIT_DONE;
 }
@@ -236,6 +247,7 @@ const Command compile_command = {
         {"dim", "SPEC", "name and bound a size: batch=s0:1..256, or batch=x.0,y.0:8../8; may be repeated"},
         {"static", "SYMBOLS", "bake in these sizes, as the inputs or --size have them"},
         {"max-workspace", "BYTES", "compute values again so that a call needs no more, as in 98304 or 96K"},
+        {"max-turns", "COUNT", "fail a call in which a while_loop needs more; its gradient needs this"},
         {"results", "NAMES", "for the first results, in place of output0, output1, ..."},
         {"leaf", "SCHEMA", "a function that the program defines, with a result like its first argument"},
         INPUT_OPTIONS,

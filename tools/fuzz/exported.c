@@ -84,7 +84,8 @@ Exported *exported_create(Arena *arena, sj_function *function, const Inputs *exa
                *header = temporary_in(scratch, folder, "step.h"),
                *driver = temporary_in(scratch, folder, "driver.c"),
                *path = temporary_in(scratch, folder, "step.so");
-    if (sj_export(function, object, examples->args, INPUTS, NULL) != SJ_OK)
+    if (sj_export(function, object, examples->args, INPUTS, SJ_EXPORT_OPTIONS(.max_turns = MOST_TURNS)) !=
+        SJ_OK)
         fail_verbatim(sj_last_status(), sj_last_error());
     const char *source = driver_for(scratch, file_read(scratch, header).data, examples, result_count);
     file_replace(driver, source, strlen(source));

@@ -14,6 +14,7 @@
 #include "tools/fuzz/transcript.h"
 
 enum {
+    MOST_TURNS = 4,  // of a while_loop
     LETTERS = 4,     // the sizes that a program's inputs are made from
     SIZINGS = 2,     // sets of values for them: the first call's, and a later call's
     OPERANDS = 5,    // inputs that steps read and write

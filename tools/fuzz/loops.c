@@ -1,11 +1,12 @@
-// An action for sj_scan, with a random body. Each turn shrinks the state's error, so that does not grow.
+// An action for sj_scan and sj_while_loop, with a random body. Each turn shrinks the state's error, so that
+// does not grow.
 #include "tools/fuzz/moves.h"
 
 enum { MOST_STAGES = 4, LONG_LOOP = 65, KINDS = 9 };
 
 typedef struct Body {
     int stages[MOST_STAGES], count;
-    sj_value weight, context;
+    sj_value weight, context, input, turns; // the last two are a while_loop's
 } Body;
 
 static sj_value stage(const Body *body, int kind, sj_value h, sj_value x) {
@@ -42,6 +43,31 @@ static sj_value unrolled(Body *body, sj_value state, sj_value sequence) {
     return sj_tuple(state, outputs);
 }
 
+// The state of a while_loop is a count of turns, and what a scan would carry and give.
+
+static sj_value goes_on(sj_trace *trace, const sj_value *args, void *body) {
+    return sj_lt(sj_item(args[0], 0), ((const Body *)body)->turns);
+}
+
+static sj_value counted_turn(sj_trace *trace, const sj_value *args, void *user) {
+    const Body *body = user;
+    sj_value result = turn(trace, (sj_value[]){sj_item(sj_item(args[0], 1), 0), body->input}, user);
+    return sj_tuple(sj_add(sj_item(args[0], 0), 1), result);
+}
+
+// Takes the sequence's mean as each turn's input.
+static sj_value repeated_on(Move *m, Body *body, sj_value first, sj_value sequence) {
+    int turns = ROLL(MOST_TURNS + 1);
+    sj_value zero = sj_to(sj_lt(sj_sum(sj_detach(first)), -1e30), SJ_I64),
+             state = sj_tuple(zero, sj_tuple(first, first));
+    body->turns = sj_add(zero, turns);
+    body->input =
+        sj_div(sj_op("aten.sum.dim_IntList", sequence, sj_list(0)), sj_add(sj_size(sequence, 0), 1));
+    if (!is_transcribing()) return sj_item(sj_while_loop(goes_on, counted_turn, body, state), 1);
+    while (turns--) state = counted_turn(NULL, &state, body);
+    return sj_item(state, 1);
+}
+
 // Gives one of the loop's two results, or one of its four gradients.
 sj_value recur(Move *m) {
     sj_value sequence = sj_op("aten.atleast_3d", sj_mul(sj_detach(small_real_leaf(m)), 1.0 / INPUT_BOUND));
@@ -58,8 +84,9 @@ sj_value recur(Move *m) {
     for (int i = 0; i < COUNT_OF(leaves); i++) leaves[i] = sj_requires_grad(sj_detach(leaves[i]));
     Body body = {.count = 1 + ROLL(MOST_STAGES), .weight = leaves[3], .context = leaves[2]};
     for (int i = 0; i < body.count; i++) body.stages[i] = ROLL(KINDS);
-    sj_value result = is_transcribing() ? unrolled(&body, leaves[1], leaves[0])
-                                        : sj_scan(turn, &body, leaves[1], leaves[0]);
+    sj_value result = !ROLL(3)            ? repeated_on(m, &body, leaves[1], leaves[0])
+                      : is_transcribing() ? unrolled(&body, leaves[1], leaves[0])
+                                          : sj_scan(turn, &body, leaves[1], leaves[0]);
     int choice = ROLL(COUNT_OF(leaves) + 2);
     m->terms = sj_add(choice < 2 || choice >= COUNT_OF(leaves) ? width : sj_numel(sequence), 8);
     m->multiply_adds = sj_mul(sj_numel(sequence), width);

@@ -85,10 +85,10 @@ PyObject *export_step(PyObject *module, PyObject *args) {
     PyObject *lower, *arguments, *state, *dimensions, *results;
     sj_export_options options = {sizeof options};
     int embed_state;
-    long long max_workspace;
-    if (!PyArg_ParseTuple(args, "yOO!O!O!O!zzzpL", &path, &lower, &PyList_Type, &arguments, &PyList_Type,
+    long long max_workspace, max_turns;
+    if (!PyArg_ParseTuple(args, "yOO!O!O!O!zzzpLL", &path, &lower, &PyList_Type, &arguments, &PyList_Type,
                           &state, &PyList_Type, &dimensions, &PyList_Type, &results, &options.name,
-                          &options.target, &options.cpu, &embed_state, &max_workspace))
+                          &options.target, &options.cpu, &embed_state, &max_workspace, &max_turns))
         return NULL;
     TRY(raise_failure(sj_last_status()));
     SCRATCH_ARENA(arena);
@@ -97,6 +97,7 @@ PyObject *export_step(PyObject *module, PyObject *args) {
     options.state_count = (int)PyList_GET_SIZE(state);
     options.embed_state = embed_state;
     options.max_workspace = max_workspace;
+    options.max_turns = max_turns;
     options.results = strings_of(arena, results);
     sj_function *function = sj_jit(shared.context, trace_request, &request, NULL);
     check(function ? SJ_OK : sj_last_status());

@@ -18,3 +18,31 @@ COMPOSITE(python_scan,
           .traits = OP_INLINE | OP_FALLIBLE) {
     return scan_function(t, call_python, callable_at(args[0]), args[1], args[2], hint_of(args[3]));
 }
+
+static Value first_parameter(Trace *t, Value parameters, void *user) {
+    return part_of(parameters, 0, 1);
+}
+
+// The first arguments of stepjit.loop, for a loop that goes on while the first value that it carries is true.
+static Value while_arguments(Trace *t, Value body, Value carried) {
+    InnerFunction inner[] = {{"condition", first_parameter}, {"body", call_python, callable_at(body)}};
+    Value others = trace_inner_functions(t, Joined(carried), inner, COUNT_OF(inner));
+    return Tuple(inner[0].graph, inner[1].graph, Joined(carried, others), carried.count);
+}
+
+COMPOSITE(python_while, "stepjit::python_while(int body, Tensor[] carried) -> Tensor[]",
+          .traits = OP_INLINE | OP_FALLIBLE) {
+    return trace_call(t, op_named("stepjit.loop"), while_arguments(t, args[0], args[1]));
+}
+
+// `backward` takes the gradients and then what was carried into a turn, and gives the gradients ahead of it.
+COMPOSITE(
+    python_while_backward,
+    "stepjit::python_while_backward(int body, Tensor[] carried, int backward, Tensor[] grads) -> Tensor[]",
+    .traits = OP_INLINE | OP_FALLIBLE) {
+    Value forward = while_arguments(t, args[0], args[1]);
+    InnerFunction back = {"backward_body", call_python, callable_at(args[2])};
+    Value others = trace_inner_functions(t, Joined(args[3], args[1]), &back, 1);
+    return trace_call(t, op_named("stepjit.loop_backward"),
+                      Joined(forward, Tuple(back.graph, args[3], others)));
+}

@@ -105,6 +105,7 @@ def export(
     cpu: str | None,
     embed_state: bool,
     max_workspace: int,
+    max_turns: int,
     /,
 ) -> None:
     """sj_export. A dimension is an argument's name and its index there, then its own name, min, max and multiple."""

@@ -115,13 +115,14 @@ class Step(_native.Dispatcher, Generic[P, R]):
         cpu: str | None = None,
         embed_state: bool = False,
         max_workspace: int | None = None,
+        max_turns: int | None = None,
     ) -> None:
         """Writes the step as NAME.o (or .so, .ll, .s), NAME.h and its present state as NAME.safetensors.
 
         `dynamic` names the sizes that the exported step takes at run time, by parameter and dimension:
         `{"x": {0: batch}, "y": {0: batch}}`. `results` names the step's results in order. `max_workspace` bounds the
-        bytes of workspace, by micro-batches and by computing values again. Nothing is trained or changed, and a failure
-        leaves no file.
+        bytes of workspace, by micro-batches and by computing values again. `max_turns` bounds the turns of each
+        `while_loop`, which its gradient needs. Nothing is trained or changed, and a failure leaves no file.
         """
         from ._export.exporter import export  # slow to import
 
@@ -134,7 +135,7 @@ class Step(_native.Dispatcher, Generic[P, R]):
                 example_args,
                 dynamic or {},
                 results,
-                (name, target, cpu, embed_state, max_workspace or 0),
+                (name, target, cpu, embed_state, max_workspace or 0, max_turns or 0),
             )
 
     def save_graph(

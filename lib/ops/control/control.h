@@ -62,6 +62,7 @@ typedef struct Iteration {
     Loop loop;
     const Sym *length;
     bool is_reversed, keeps_states;
+    bool is_conditional; // for the compiler: it is to become a stepjit.turns_while
 } Iteration;
 Iteration iteration_of(Trace *t, const Value *args);
 
@@ -71,6 +72,19 @@ enum { UNFIT_FOR_A_KERNEL = OP_HOST | OP_EFFECT | OP_FALLIBLE | OP_RANDOM };
 // A loop whose body is a function, which draws no random numbers. Both lists may include None. Gives what is
 // carried out, and then the stacks.
 Value scan_function(Trace *t, InnerBody *body, void *user, Value carried, Value sequences, bool is_reversed);
+
+// while.c
+
+// The arguments of stepjit.loop, which has the first four, and of stepjit.loop_backward.
+enum {
+    WHILE_CONDITION,
+    WHILE_BODY,
+    WHILE_OPERANDS,
+    WHILE_CARRIED_COUNT,
+    WHILE_BACKWARD,
+    WHILE_GRADS,
+    WHILE_BACKWARD_OTHERS
+};
 
 // kernel.c
 

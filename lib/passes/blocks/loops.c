@@ -154,7 +154,8 @@ static void add_body(Builder *b, const bool *is_stacked) {
         if (is_stacked[node->id]) PUSH(b->before.t->arena, b->results, b->body.values[node->id]);
 }
 
-// Gives the kernel's results, which have one dimension each. The body's sizes become constants.
+// Gives the kernel's results, which have one dimension each. The body's sizes become constants, unless the
+// loop is conditional.
 static Value call_kernel(Builder *b, const Sym *rows) {
     Trace *t = b->body.t;
     FOR_EACH (result, b->results)
@@ -164,14 +165,16 @@ static Value call_kernel(Builder *b, const Sym *rows) {
         t->graph->signature.items[input->node->input] = value_node(input->node);
     trace_finish(t, (Value){VALUE_TUPLE, b->results.count, .items = b->results.items});
     eliminate_dead_code(t->graph);
-    FOR_NODES (node, t->graph)
-        for (int d = 0; node->type && node->type->storage && d < node->type->sizes.rank; d++)
+    FOR_NODES (node, t->graph) {
+        if (b->iteration->is_conditional || !node->type || !node->type->storage) continue;
+        for (int d = 0; d < node->type->sizes.rank; d++)
             sym_specialize(node->type->sizes.at[d]), sym_specialize(node->type->strides.at[d]);
+    }
     Subgraph *body = subgraph_create(t->arena, t->context);
     body->owner->graph = t->graph;
     t->graph->name = "turn";
     t = b->before.t;
-    return Call("stepjit.turns", value_subgraph(body),
+    return Call(b->iteration->is_conditional ? "stepjit.turns_while" : "stepjit.turns", value_subgraph(body),
                 ((Value){VALUE_LIST, b->operands.count, .items = b->operands.items}),
                 ((Value){VALUE_LIST, b->kinds.count, .items = b->kinds.items}), b->iteration->length, rows,
                 b->body.count, b->iteration->is_reversed);
@@ -275,13 +278,12 @@ static bool beats_host_call(const Turn *turn) {
     return multiply_adds < WORTH_A_HOST_CALL || (rows && rows->hint.integer > FEWEST_ROWS);
 }
 
-static Value compile_loop(Trace *t, const LoopPlan *plan, Value args) {
+Value loop_as_kernel(Trace *t, const Iteration *iteration, const LoopPlan *plan) {
     SCRATCH_ARENA(scratch);
-    Iteration iteration = iteration_of(t, args.items);
     const Turn *turn = &plan->turn;
     const Sym *rows = turn->rows.units;
     int count = turn->graph->node_count;
-    Builder b = {.before = {t, NEW_ARRAY(scratch, Value, count)}, turn, &iteration, plan->known};
+    Builder b = {.before = {t, NEW_ARRAY(scratch, Value, count)}, turn, iteration, plan->known};
     b.body = (Block){&turn->rows,
                      trace_create(t->context, graph_create(t->arena, t->symbols)),
                      sym_int(t->symbols, rows ? rows_of_a_block(rows) : 1),
@@ -292,21 +294,40 @@ static Value compile_loop(Trace *t, const LoopPlan *plan, Value args) {
     if (rows)
         b.all_turns = (Block){&turn->rows,
                               t,
-                              sym_mul(iteration.length, rows),
+                              sym_mul(iteration->length, rows),
                               NEW_ARRAY(scratch, Value, count),
                               &b.before,
                               repeat_for_all_turns};
-    Value results = (rows ? in_blocks : as_one_row)(&b, plan->is_used.items);
-    const Type *tuple = plan->node->type;
-    for (int i = 0; i < plan->kept.count; i++) *plan->kept.items[i] = results.items[tuple->count + i];
-    trace_follow(t, plan->node);
-    for (int i = 0; i < tuple->count; i++) {
-        const Type *type = tuple->items[i];
-        if (!is_none(results.items[i]))
-            results.items[i] =
-                Call("stepjit.copy", reshaped(t, results.items[i], type->sizes), type->strides);
+    return (rows ? in_blocks : as_one_row)(&b, plan->is_used.items);
+}
+
+static Value compile_loop(Trace *t, const LoopPlan *plan, Value args) {
+    Iteration iteration = iteration_of(t, args.items);
+    Value results = loop_as_kernel(t, &iteration, plan);
+    for (int i = 0; i < plan->kept.count; i++)
+        *plan->kept.items[i] = results.items[plan->node->type->count + i];
+    return results;
+}
+
+// Gives the results the types of the node's own.
+static Value typed_as(Trace *t, const Node *node, Value results) {
+    trace_follow(t, node);
+    for (int i = 0; i < node->type->count; i++) {
+        const Type *type = node->type->items[i];
+        if (is_none(results.items[i])) continue;
+        Value result = reshaped(t, results.items[i], type->sizes);
+        results.items[i] = type->kind == TYPE_NUMBER ? Call("aten.item", result)
+                                                     : Call("stepjit.copy", result, type->strides);
     }
-    return part_of(results, 0, tuple->count);
+    return part_of(results, 0, node->type->count);
+}
+
+static bool is_while(const Node *node) {
+    return calls(value_node((Node *)node), "stepjit.loop.default");
+}
+
+static bool is_while_gradient(const Node *node) {
+    return calls(value_node((Node *)node), "stepjit.loop_backward.default");
 }
 
 static bool is_loop(const Node *node) {
@@ -341,10 +362,12 @@ static LoopPlan **plan_loops(Arena *arena, Trace *t, const Graph *graph, bool is
     return plans;
 }
 
-Graph *compile_loops(sj_context *context, Graph *graph, bool is_exported, OpFilter *decomposes) {
+Graph *compile_loops(sj_context *context, Graph *graph, bool is_exported, int64_t max_turns,
+                     OpFilter *decomposes) {
     SCRATCH_ARENA(scratch);
     bool has_work = false;
-    FOR_NODES (node, graph) has_work |= is_loop(node);
+    FOR_NODES (node, graph)
+        has_work |= is_loop(node) || (is_exported && (is_while(node) || is_while_gradient(node)));
     if (!has_work) return graph;
 
     Retrace retrace = retrace_begin(context, graph);
@@ -357,7 +380,11 @@ Graph *compile_loops(sj_context *context, Graph *graph, bool is_exported, OpFilt
         ERROR_PLACE(node->site, node->subject);
         trace_follow(t, node);
         if (plans[node->id])
-            retrace.values[node->id] = compile_loop(t, plans[node->id], args);
+            retrace.values[node->id] = typed_as(t, node, compile_loop(t, plans[node->id], args));
+        else if (is_exported && is_while(node))
+            retrace.values[node->id] = typed_as(t, node, while_as_kernel(t, args.items, max_turns));
+        else if (is_exported && is_while_gradient(node))
+            retrace.values[node->id] = typed_as(t, node, while_gradient_as_kernels(t, args.items, max_turns));
         else
             retrace_call(&retrace, node, args);
     }

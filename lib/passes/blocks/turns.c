@@ -138,7 +138,8 @@ bool trace_turn(Arena *arena, Trace *outer, const Iteration *iteration, OpFilter
     int input_count = t->graph->inputs.count;
     t->graph->signature = inputs;
     trace_finish(t, as_tuple(t, inline_graph(t, loop.body, with_constants(t, loop, inputs))));
-    if (t->traits_met & UNFIT_FOR_A_KERNEL || t->graph->inputs.count > input_count) return false;
+    unsigned unfit = UNFIT_FOR_A_KERNEL & ~(iteration->is_conditional ? OP_FALLIBLE : 0);
+    if (t->traits_met & unfit || t->graph->inputs.count > input_count) return false;
 
     Graph *graph = forward_stores(t->context, split_complex(t->context, functionalize(t->context, t->graph)));
     eliminate_common_subexpressions(graph);
@@ -166,7 +167,7 @@ bool trace_turn(Arena *arena, Trace *outer, const Iteration *iteration, OpFilter
         turn->carried[i] = (Carried){inputs.items[i], given.items[i]};
         turn->carried[i].term = added_term(graph, &turn->carried[i]);
     }
-    if (follow_rows(turn, loop.sequences.count)) return true;
+    if (!iteration->is_conditional && follow_rows(turn, loop.sequences.count)) return true;
     turn->rows.units = NULL;
     for (int i = 0; i < carried; i++) turn->carried[i].term = NONE;
     return true;

@@ -20,7 +20,7 @@ typedef struct Turn {
     bool *waits;   // by node id: it depends on what is carried
 } Turn;
 
-// False if the body calls the host, can fail or has constants of its own.
+// False if the body calls the host, has constants of its own, or can fail in a loop that is not conditional.
 bool trace_turn(Arena *arena, Trace *outer, const Iteration *iteration, OpFilter *decomposes, Turn *turn);
 // What a value is a copy of, or else itself.
 Value uncopied(Value x);
@@ -36,6 +36,17 @@ typedef struct LoopPlan {
     Vec(Value *) kept; // where the stacks go that later loops have asked for; they follow its own results
     Value **known;     // by the turn's node ids: its rows for all turns, if an earlier loop keeps them
 } LoopPlan;
+
+// loops.c
+
+// Gives what the loop carries out and then its stacks, with any sizes. What is not used may be None.
+Value loop_as_kernel(Trace *t, const Iteration *iteration, const LoopPlan *plan);
+
+// whiles.c
+
+// What stepjit.loop and stepjit.loop_backward give, from kernels and with any sizes. `max_turns` may be 0.
+Value while_as_kernel(Trace *t, const Value *args, int64_t max_turns);
+Value while_gradient_as_kernels(Trace *t, const Value *args, int64_t max_turns);
 
 // reuse.c
 

@@ -182,8 +182,16 @@ def indexing(model, x):
     return model.cond(x.sum() > 0, lambda i: model.a.weight[i], lambda i: model.b.weight * 2, (x[0, 0].long(),))
 
 
-def endless(model, x):
+def unbounded(model, x):
     return torch.while_loop(lambda x: x.sum() < 0, lambda x: (model.a(x),), (x,))[0]
+
+
+def nested(model, x):
+    return model.scan(lambda h, row: (unbounded(model, h), row + 1), x[0], x)[0]
+
+
+def carrying_an_int(model, x):
+    return torch.while_loop(lambda i, x: x.sum() < i, lambda i, x: (i + 1, model.a(x)), (0, x))[1]
 
 
 @pytest.mark.parametrize(
@@ -194,9 +202,15 @@ def endless(model, x):
         (writing, "changes a tensor that it has not made", "add_"),
         (with_a_function, "straight to an autograd.Function", "Scaled.apply"),
         (indexing, "may fail on its data", "weight[i]"),
-        (endless, "calls while_loop", "while_loop"),
+        (nested, "calls while_loop", "while_loop"),
+        (carrying_an_int, "must be tensors", "while_loop"),
     ],
 )
 def test_what_cannot_be_exported_is_refused(forward, message, line, tmp_path):
     with refused(message, line):
         pair(forward, tmp_path, torch.rand(5, 4, 3))
+
+
+def test_the_gradient_of_a_while_loop_needs_the_most_turns(tmp_path):
+    with refused("give max_turns", "while_loop"):
+        pair(unbounded, tmp_path, torch.rand(4, 3))

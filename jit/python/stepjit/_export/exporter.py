@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._compiling.rolling.scans import ScanLowering
 from .._deferring import hooks, threads
 from .._deferring.compilers import without_dynamo
 from .._native import Error, Tracer, Value
@@ -27,6 +26,7 @@ from .numbers import Arithmetic, Traced
 from .recording import Roots, Subject
 from .regions import replace_control_flow
 from .state import State, input_paths
+from .whiles import WhileLowering
 
 if TYPE_CHECKING:
     from .formulas import Formulas, Sizing
@@ -41,7 +41,7 @@ class _Input(NamedTuple):
     dims: Mapping[int, Dim]
 
 
-class _Lowering(ScanLowering):
+class _Lowering(WhileLowering):
     """Traces each number that varies just ahead of its first use."""
 
     def __init__(self, tape: Tape, tracer: Tracer, inputs: dict[Slot, Value], sizing: "Sizing | None") -> None:
@@ -167,7 +167,7 @@ def export(
     args: tuple[Any, ...],
     dynamic: Mapping[str, Mapping[int, Dim]],
     results: Sequence[str],
-    options: tuple[str | None, str | None, str | None, bool, int],
+    options: tuple[str | None, str | None, str | None, bool, int, int],
 ) -> None:
     if isinstance(results, str):
         raise TypeError(f"results takes a list of names, such as [{results!r}]")

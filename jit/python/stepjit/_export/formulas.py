@@ -27,6 +27,7 @@ from .examples import Examples
 from .products import symbolic_matmul
 from .recording import Recording, Subject, run_dry, tensors_among, work_of
 from .symbolic import SymbolicMode, SymbolicQueue, hint_of
+from .whiles import WHILE, loops_in
 
 _UNFOLLOWED = "the step cannot be followed on symbolic sizes, so they cannot be dynamic"
 _WAY_OUT = "export it once for each size"
@@ -186,12 +187,14 @@ def _counterparts(real: Tape, symbolic: Tape, counted: set[Slot]) -> dict[Slot, 
 
 def _essential_slots(operation: Operation) -> list[Slot]:
     """Of the numbers that a loop's body takes, those of its views are left out."""
-    if operation.name != SCAN:
+    if operation.name not in (SCAN, WHILE):
         return [*operation.operands(), *slots_in(operation.results)]
-    body, *operands = operation.args
-    outer = dict(zip(body.tape.inputs, slots_in(tuple(operands)), strict=True))
-    inner = [slot for it in body.tape.operations if _is_essential(body.tape, it) for slot in _essential_slots(it)]
-    return [*operands[0], *operands[1], *operation.results, *(outer[slot] for slot in inner if slot in outer)]
+    slots = list(operation.results)
+    for body, carried, sequences, others in loops_in(operation.args):
+        outer = dict(zip(reversed(body.tape.inputs), reversed(others), strict=False))
+        inner = [slot for it in body.tape.operations if _is_essential(body.tape, it) for slot in _essential_slots(it)]
+        slots += [*carried, *sequences, *(outer[slot] for slot in inner if slot in outer)]
+    return slots
 
 
 def _is_essential(tape: Tape, operation: Operation) -> bool:

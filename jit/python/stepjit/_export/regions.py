@@ -1,14 +1,15 @@
-"""Exports torch.scan, map and cond, whose functions are recorded once, whatever the length or the data.
+"""Exports torch.scan, map, while_loop and cond, whose functions are recorded once, whatever the length or the data.
 
 A scan's body runs on stand-ins, and its operations then move off the tape into one operation. Autograd goes back
-through it at once, which gives the body of the gradient's scan. A cond computes both branches, and selects.
+through it at once, which gives the body of the gradient's scan. A while_loop is recorded likewise, with its
+condition at the end of its body. A cond computes both branches, and selects.
 """
 
 import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,10 +20,11 @@ from .._compiling.rolling.scans import scan_operation
 from .._deferring import control, threads
 from .._dispatcher import Bare
 from .._sites import Site, current_site, refusal
-from .._tape import Layout, Tape, slots_in
+from .._tape import Layout, Operation, Slot, Tape, slots_in
 from .counts import COUNT
 from .dry_run import DryRun
 from .loan import Loan
+from .whiles import WHILE, while_operation
 
 Function = Callable[..., Any]
 
@@ -84,6 +86,8 @@ def _without_effects(what: str) -> Iterator[None]:
     for operation, site in zip(tape.operations[start:], tape.sites[start:], strict=True):
         if operation.name == COUNT:
             raise refusal(f"{what} makes a size that depends on data", "select ahead of it, or use torch.where", site)
+        if operation.name == WHILE:
+            raise refusal(f"{what} calls while_loop(), which cannot be exported there", "call it outside", site)
         if not made.issuperset(map(tape.root, operation.writes)):
             raise refusal(f"{what} changes a tensor that it has not made", "return the new value", site)
         if any(tape.layouts[slot].dtype.is_complex for slot in slots_in(operation.results)):
@@ -114,11 +118,6 @@ def _cond(pred: Any, then: Function, otherwise: Function, operands: Sequence[Any
     return _torch.pytree.tree_map(select, *results)
 
 
-def _while_loop(*_: Any) -> NoReturn:
-    problem = "the step calls while_loop(), whose number of turns depends on data, which cannot be exported"
-    raise refusal(problem, "use scan() over the most turns, and let torch.where keep the state once it is final")
-
-
 class _Turn(NamedTuple):
     """A body that has left the tape."""
 
@@ -128,19 +127,34 @@ class _Turn(NamedTuple):
     site: Site
 
     def scan(self, carried: Sequence[Tensor], sequences: Sequence[Tensor]) -> list[Tensor]:
-        """Autograd sees nothing of it."""
+        count = len(carried)
+        stacks = [(dtype, torch.Size((sequences[0].shape[0], *sizes))) for dtype, sizes in self.likes[count:]]
+        return self.enqueue(
+            lambda slots, results: scan_operation(self.tape, slots[0], slots[1], results, self.is_reversed),
+            (carried, sequences),
+            [*self.likes[:count], *stacks],
+        )
+
+    def enqueue(
+        self,
+        make: Callable[[Any, list[Slot]], Operation],
+        operands: object,
+        likes: list[tuple[torch.dtype, torch.Size]],
+    ) -> list[Tensor]:
+        """Adds the operation that is made from the slots of the operands and the results. Autograd sees none of it."""
         run = _dry_run()
         queue = run.dry_mode.queue
         with Bare(), run.lock:
-            queue.site, operands, made = self.site, queue.encode((carried, sequences)), []
-            for position, (dtype, own) in enumerate(self.likes):
-                sizes = own if position < len(carried) else (sequences[0].shape[0], *own)
-                made.append(queue.add_result(Layout.contiguous(dtype, sizes)))
-            operation = scan_operation(
-                self.tape, operands[0], operands[1], [slot for _, slot in made], self.is_reversed
-            )
+            queue.site, slots = self.site, queue.encode(operands)
+            made = [queue.add_result(Layout.contiguous(dtype, sizes)) for dtype, sizes in likes]
+            operation = make(slots, [slot for _, slot in made])
             queue.enqueue(operation, queue.roots_read(operation.operands()))
         return [tensor for tensor, _ in made]
+
+
+def _repeat(turns: Sequence[_Turn], *carried: Sequence[Tensor]) -> list[Tensor]:
+    """A while_loop, or with a second turn its gradient."""
+    return turns[-1].enqueue(functools.partial(while_operation, [it.tape for it in turns]), carried, turns[-1].likes)
 
 
 class _Ends(NamedTuple):
@@ -151,27 +165,74 @@ class _Ends(NamedTuple):
     end: int  # the length of the tape after it
 
 
-def _scan(body: Function, carried: Sequence[Tensor], sequences: Sequence[Tensor]) -> Any:
-    queue, count, has_grad = _dry_run().dry_mode.queue, len(carried), torch.is_grad_enabled()
-    parameters = [_stand_in(it.dtype, it.shape, has_grad and it.is_floating_point()) for it in carried]
-    parameters += [_stand_in(it.dtype, it.shape[1:], has_grad and it.requires_grad) for it in sequences]
-    closure, start = _Closure(lambda x: x.detach().requires_grad_(), parameters), len(queue.tape.operations)
-    with _without_effects("the function of scan()"):
-        leaves, structure = _torch.pytree.tree_flatten(closure.run(body, *parameters))
-    outputs = [it for it in leaves if it is not None]
-    if [(it.shape, it.dtype) for it in outputs[:count]] != [(it.shape, it.dtype) for it in carried]:
-        raise refusal("the function of scan() must keep the sizes and dtypes of its state", "make them agree")
-    inputs = [*carried, *sequences, *(tensor for tensor, _ in closure.pairs.values())]
-    if has_grad:
-        _require_only(variables := [*parameters, *(own for _, own in closure.pairs.values())], outputs)
-    if has_grad and all(any(it.requires_grad for it in each) for each in (inputs, outputs)):
-        forward = _Ends(parameters, [*outputs, *parameters[:count]], len(queue.tape.operations))
-        turns = _cut_out(start, forward, _go_back(variables, outputs, count, len(sequences)))
-        results = iter(_Scan.apply(turns, count, len(sequences), *inputs))
-    else:
-        (turn,) = _cut_out(start, _Ends(parameters, outputs, len(queue.tape.operations)))
-        results = iter(turn.scan(carried, sequences))
-    return _torch.pytree.tree_unflatten([None if it is None else next(results) for it in leaves], structure)
+class _Body:
+    """Runs a loop's function on stand-ins."""
+
+    def __init__(self, name: str, body: Function, carried: Sequence[Tensor], sequences: Sequence[Tensor]) -> None:
+        self.counts, has_grad = (len(carried), len(sequences)), torch.is_grad_enabled()
+        self.parameters = [_stand_in(it.dtype, it.shape, has_grad and it.is_floating_point()) for it in carried]
+        self.parameters += [_stand_in(it.dtype, it.shape[1:], has_grad and it.requires_grad) for it in sequences]
+        closure, self.start = _Closure(lambda x: x.detach().requires_grad_(), self.parameters), _position()
+        with _without_effects(what := f"the function of {name}()"):
+            self.leaves, self.structure = _torch.pytree.tree_flatten(closure.run(body, *self.parameters))
+        self.outputs = [it for it in self.leaves if it is not None]
+        if [(it.shape, it.dtype) for it in self.outputs[: len(carried)]] != [(it.shape, it.dtype) for it in carried]:
+            raise refusal(f"{what} must keep the sizes and dtypes of its state", "make them agree")
+        self.inputs = [*carried, *sequences, *(tensor for tensor, _ in closure.pairs.values())]
+        self.variables = [*self.parameters, *(own for _, own in closure.pairs.values())]
+        if has_grad:
+            _require_only(what, self.variables, self.outputs)
+        self.has_gradient = has_grad and all(
+            any(it.requires_grad for it in each) for each in (self.inputs, self.outputs)
+        )
+
+    def cut_out(self, kept: Sequence[Tensor] = ()) -> list[_Turn]:
+        """Its turn, and any turn of its gradient. For the latter's sake, the former also gives what is `kept`."""
+        if not self.has_gradient:
+            return _cut_out(self.start, _Ends(self.parameters, self.outputs, _position()))
+        forward = _Ends(self.parameters, [*self.outputs, *kept], _position())
+        return _cut_out(self.start, forward, _go_back(self.variables, self.outputs, *self.counts))
+
+    def operands(self) -> list[Tensor]:
+        """For a Function's `apply`. They go through a call into torch, so that an outer function's closure has them."""
+        return [it.view_as(it) if it.requires_grad else it for it in self.inputs]
+
+    def nested(self, results: Sequence[Tensor]) -> Any:
+        each = iter(results)
+        return _torch.pytree.tree_unflatten([None if it is None else next(each) for it in self.leaves], self.structure)
+
+
+def _scan(function: Function, carried: Sequence[Tensor], sequences: Sequence[Tensor]) -> Any:
+    body = _Body("scan", function, carried, sequences)
+    turns = body.cut_out(body.parameters[: len(carried)])
+    if body.has_gradient:
+        return body.nested(_Scan.apply(turns, *body.counts, *body.operands()))
+    return body.nested(turns[0].scan(carried, sequences))
+
+
+def _while_loop(condition: Function, function: Function, state: Sequence[Any], _: tuple[()]) -> Any:
+    if not all(isinstance(it, Tensor) for it in state):
+        raise refusal("the state of an exported while_loop() must be tensors", "use torch.tensor(0) in place of 0")
+
+    def goes_on(state: Any) -> Tensor:
+        with torch.no_grad():
+            return torch.as_tensor(condition(*_torch.pytree.tree_leaves(state))).reshape(()).bool()
+
+    def turn(_: Tensor, *state: Tensor) -> Any:
+        following = function(*state)
+        if len(_torch.pytree.tree_leaves(following)) != len(state):
+            raise refusal("the function of while_loop() must give as many tensors as it takes", "make them agree")
+        return goes_on(following), following
+
+    with _without_effects("the condition of while_loop()"):
+        carried = [goes_on(state), *state]
+    body = _Body("while_loop", turn, carried, ())
+    turns = body.cut_out()
+    return body.nested(_While.apply(turns, *body.operands()) if body.has_gradient else _repeat(turns, carried))[1]
+
+
+def _position() -> int:
+    return len(_dry_run().mode.queue.tape.operations)
 
 
 def _stand_in(dtype: torch.dtype, sizes: Sequence[int], requires_grad: bool = False) -> Tensor:
@@ -194,7 +255,7 @@ def _go_back(variables: list[Tensor], outputs: list[Tensor], count: int, sequenc
     sums = [total + grad for total, grad in zip(totals, grads[given:], strict=True)]
     slices = [grads[at] for at in range(count, given) if variables[at].requires_grad]
     parameters = [*seeds[:count], *totals, *variables[:given], *seeds[count:]]
-    return _Ends(parameters, [*grads[:count], *sums, *slices], len(_dry_run().mode.queue.tape.operations))
+    return _Ends(parameters, [*grads[:count], *sums, *slices], _position())
 
 
 def _cut_out(start: int, *bodies: _Ends) -> list[_Turn]:
@@ -223,18 +284,14 @@ class _Scan(torch.autograd.Function):
         sequences = inputs[count : count + sequence_count]
         results = turns[0].scan(inputs[:count], sequences)
         context.turn, context.counts = turns[1], (count, sequence_count)
-        context.position = len(_dry_run().mode.queue.tape.operations)
+        context.position = _position()
         context.save_for_backward(*results[len(results) - count :], *inputs[count:])
-        return tuple(results[: len(results) - count])
+        return tuple(it.detach() for it in results[: len(results) - count])  # so an outer closure knows them
 
     @staticmethod
     def backward(context: Any, *grads: Tensor) -> Any:
-        turn, (count, sequence_count), queue = context.turn, context.counts, _dry_run().mode.queue
-        if torch.is_grad_enabled():
-            raise refusal("a second derivative of scan() cannot be exported", "use a Python loop")
-        written = queue.roots_read(slot for it in queue.tape.operations[context.position :] for slot in it.writes)
-        if written & queue.roots_read(slot for it in turn.tape.operations for slot in it.operands()):
-            raise refusal("a tensor that scan() has used is changed ahead of its gradient", "change a clone", turn.site)
+        turn, (count, sequence_count) = context.turn, context.counts
+        _require_gradient("scan", turn, context.position)
         saved, given, needs = context.saved_tensors, count + sequence_count, context.needs_input_grad[3:]
         carried = [*grads[:count], *map(torch.zeros_like, saved[given:])]
         results = turn.scan(carried, [*saved[:given], *grads[count:]])
@@ -247,13 +304,43 @@ class _Scan(torch.autograd.Function):
         return None, None, None, *(it if is_needed else None for it, is_needed in zip(own, needs, strict=True))
 
 
-def _require_only(leaves: list[Tensor], outputs: list[Tensor]) -> None:
+class _While(torch.autograd.Function):
+    """Its gradient runs the loop again, from the first state."""
+
+    is_trusted = True  # by the watch
+
+    @staticmethod
+    def forward(context: Any, turns: list[_Turn], *inputs: Tensor) -> Any:
+        results = _repeat(turns[:1], inputs[: len(turns[0].likes)])
+        context.turns, context.position = turns, _position()
+        context.save_for_backward(*inputs)
+        return tuple(results)
+
+    @staticmethod
+    def backward(context: Any, *grads: Tensor) -> Any:
+        _require_gradient("while_loop", context.turns[1], context.position)
+        saved, count = context.saved_tensors, len(grads)
+        own = _repeat(context.turns, saved[:count], [*grads, *map(torch.zeros_like, saved[count:])])
+        return None, *(it if needed else None for it, needed in zip(own, context.needs_input_grad[1:], strict=True))
+
+
+def _require_gradient(name: str, turn: _Turn, position: int) -> None:
+    """That this turn can go back through a loop, which ends at this position of the tape."""
+    queue = _dry_run().mode.queue
+    if torch.is_grad_enabled():
+        raise refusal(f"a second derivative of {name}() cannot be exported", "use a Python loop")
+    written = queue.roots_read(slot for it in queue.tape.operations[position:] for slot in it.writes)
+    if written & queue.roots_read(slot for it in turn.tape.operations for slot in it.operands()):
+        raise refusal(f"a tensor that {name}() has used is changed ahead of its gradient", "change a clone", turn.site)
+
+
+def _require_only(what: str, leaves: list[Tensor], outputs: list[Tensor]) -> None:
     """A Function's `apply` is no call into torch, so a tensor that it takes from outside has not been replaced."""
     waiting, seen, own = [it.grad_fn for it in outputs], set[Any](), set(map(id, leaves))
     while waiting:
         if (node := waiting.pop()) is not None and node not in seen:
             seen.add(node)
             if hasattr(node, "variable") and id(node.variable) not in own:
-                problem = "the function of scan() passes a tensor from outside straight to an autograd.Function"
+                problem = f"{what} passes a tensor from outside straight to an autograd.Function"
                 raise refusal(problem, "pass a view of it, such as w.view_as(w)")
             waiting += [following for following, _ in node.next_functions]
