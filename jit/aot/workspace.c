@@ -232,10 +232,8 @@ void export_compile(Export *x, const Compilation *traced, const Targets *targets
     if (is_over(&s) || (!limit && (quickest.bytes < NEGLIGIBLE_BYTES || quickest.bytes > MOST_DEVICE_BYTES)))
         return;
 
-    // A plan for memory moves kernels by what they read, which does not show a size that a node produces.
-    bool may_reorder = !traced->graph->symbols->has_produced;
-    if (may_reorder) descend(&s, without_recomputing(&s, quickest.primitives, (Microbatching){0}));
-    if (may_reorder && !is_over(&s) && (limit || s.best.bytes > WORTH_OTHER_BITS))
+    descend(&s, without_recomputing(&s, quickest.primitives, (Microbatching){0}));
+    if (!is_over(&s) && (limit || s.best.bytes > WORTH_OTHER_BITS))
         try_microbatches(x, &s, to_primitives(x, traced, UNDIVIDABLE));
     REQUIRE(!limit || is_over(&s), SJ_ERROR_MEMORY,
             "the step does not fit a workspace of %" PRId64 " bytes; the least that it can do with is %.0f",

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import re
 
 import pytest
 import stepjit
@@ -228,3 +229,35 @@ def test_a_selection_is_neither_a_result_nor_indexed(tmp_path):
         stepjit.jit(lambda x: x[x > 0]).export(tmp_path / "step.o", torch.randn(9))
     with pytest.raises(stepjit.UnsupportedError, match=r"depends on data, so it cannot be that of .* range of indices"):
         pair(by_inverse, tmp_path)
+
+
+def workspace_of(exported):
+    return int(re.search(r"#define STEP_WORKSPACE_BYTES_FOR\(threads\) \D*(\d+)", exported.header)[1])
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize("total", [labelled, two_masks, changed_mask, positions, put_back, distinct])
+def test_a_plan_for_memory_serves_every_count(total, is_dynamic, tmp_path):
+    rows = 256
+
+    def loss_of(*args):
+        return total(*args) / 64  # a sum over so many rows would make the training diverge
+
+    torch.manual_seed(0)
+    hidden = [it for _ in range(5) for it in (nn.Linear(16, 16), nn.Tanh())]
+    model = nn.Sequential(nn.Linear(3, 16), *hidden, nn.Linear(16, 3))
+    twin, (step, optimizer) = copy.deepcopy(model), trainer(model, loss_of)
+    size = stepjit.Dim("batch", min=2, max=rows)
+
+    def export(folder, limit):
+        (tmp_path / folder).mkdir()
+        dynamic = {"x": {0: size}, "y": {0: size}} if is_dynamic else None
+        function = stepjit.jit(step, model, optimizer)
+        return Exported(function, tmp_path / folder, *batch(rows, 100), dynamic=dynamic, max_workspace=limit)
+
+    with pytest.raises(stepjit.Error, match="the least that it can do with") as caught:
+        export("none", 1)
+    exported = export("least", int(str(caught.value).split()[-1]))
+    assert workspace_of(exported) < 0.75 * workspace_of(export("quickest", 1 << 40))
+    sizes = [(rows, 100), (rows, 0), (7 if is_dynamic else rows, 1), (rows, rows)]
+    assert_trains_alike(exported, twin, loss_of, sizes)
