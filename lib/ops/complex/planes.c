@@ -103,7 +103,12 @@ Planes planes_divide(Trace *t, Planes z, Planes w) {
                     Where(is_zero, is_none(z.im) ? Div(0.0, scale) : z.im, quotient.im)};
 }
 
+static Value conjugate_leaf(Value leaf, void *trace) {
+    return conjugate(trace, leaf);
+}
+
 Value holomorphic_gradient(Trace *t, const Backward *b, int arg) {
     const Op *op = b->op->real_form;
-    return conjugate(t, op->gradient(t, &(Backward){op, b->args, b->result, conjugate(t, b->grad)}, arg));
+    Value grad = value_map(t->arena, b->grad, conjugate_leaf, t);
+    return conjugate(t, op->gradient(t, &(Backward){op, b->args, b->result, grad}, arg));
 }

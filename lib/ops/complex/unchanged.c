@@ -48,6 +48,14 @@ COMPLEX_RULE(products,
              "mm bmm mv dot vdot outer inner matmul linear addmm addmv addbmm baddbmm einsum tensordot "
              "linalg_vecdot");
 
+// These follow from the forms in lib/ops/linalg/complex.c.
+COMPLEX_RULE(
+    linalg,
+    "linalg_cholesky cholesky_solve linalg_solve_triangular triangular_solve "
+    "linalg_lu_factor_ex linalg_lu_factor lu_unpack linalg_lu linalg_lu_solve lu_solve linalg_solve_ex "
+    "linalg_solve linalg_inv _linalg_det linalg_det _linalg_slogdet linalg_slogdet logdet geqrf "
+    "linalg_householder_product ormqr");
+
 // These ask about sizes, or only call other operators.
 COMPLEX_RULE(
     python,

@@ -32,15 +32,15 @@ PRIMITIVE(cholesky, "stepjit::cholesky(Tensor A) -> Tensor", .evaluate = cholesk
 
 static Value as_upper(Trace *t, Value factor, Value is_upper) {
     require_square(t, factor);
-    return value_is(is_upper, true) ? factor : Transposed(factor);
+    return value_is(is_upper, true) ? factor : Adjoint(factor);
 }
 
-// As in PyTorch, it is the gradient among symmetric matrices, although only one triangle is read.
+// As in PyTorch, it is the gradient among Hermitian matrices, although only one triangle is read.
 GRADIENT(cholesky_gradient) {
     Value u = as_upper(t, b->result.items[0], b->args[1]);
-    Value product = MatMul(as_upper(t, b->grad.items[0], b->args[1]), Transposed(u));
-    Value symmetric = Mul(Add(Upper(product, 0), Transposed(Upper(product, 1))), 0.5);
-    return solve_left(t, UPPER, u, Transposed(solve_left(t, UPPER, u, symmetric)));
+    Value product = MatMul(as_upper(t, b->grad.items[0], b->args[1]), Adjoint(u));
+    Value symmetric = Mul(Add(Upper(product, 0), Adjoint(Upper(product, 1))), 0.5);
+    return solve_left(t, UPPER, u, Adjoint(solve_left(t, UPPER, u, symmetric)));
 }
 
 COMPOSITE(cholesky_ex,
@@ -50,9 +50,11 @@ COMPOSITE(cholesky_ex,
           .examples = "x[n,3,3]" POSITIVE_DEFINITE_3 "; x[2,2]{4,1,9,3}, upper=True; const x[2,2]{1,2,2,1}; "
                       "x[2,0,0]; ! x[2,2]{1,2,2,1}, check_errors=True; ! x[2,3]") {
     Value u = Call("stepjit.cholesky", as_upper(t, args[0], args[1]));
-    Value info = first_failure(t, Not(Gt(Diagonal(u), 0)));
+    Value info = first_failure(t, Not(Gt(real_part(t, Diagonal(u)), 0)));
     return Tuple(column_major(t, as_upper(t, u, args[1])), checked_info(t, info, args[2], "linalg.cholesky"));
 }
+
+COMPLEX_RULE(cholesky_ex, "linalg_cholesky_ex", .gradient = cholesky_gradient);
 
 COMPOSITE(linalg_cholesky, "aten::linalg_cholesky(Tensor self, *, bool upper=False) -> Tensor",
           .traits = OP_INLINE, .examples = "x[n,3,3]" POSITIVE_DEFINITE_3 "; ! x[1,1]{-1}") {
@@ -60,7 +62,7 @@ COMPOSITE(linalg_cholesky, "aten::linalg_cholesky(Tensor self, *, bool upper=Fal
 }
 
 static Value solve_factored(Trace *t, Value u, Value b) {
-    return column_major(t, solve_left(t, UPPER, u, solve_left(t, LOWER, Transposed(u), b)));
+    return column_major(t, solve_left(t, UPPER, u, solve_left(t, LOWER, Adjoint(u), b)));
 }
 
 COMPOSITE(cholesky_solve, "aten::cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor",

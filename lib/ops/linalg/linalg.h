@@ -5,6 +5,7 @@
 
 #define MatMul(a, b) Call("aten.matmul", a, b)
 #define Transposed(x) Transpose(x, -2, -1)
+#define Adjoint(x) conjugate(t, Transposed(x))
 #define Diagonal(x) Call("aten.diagonal", x, 0, -2, -1)
 #define Lower(x, diagonal) Call("aten.tril", x, diagonal)
 #define Upper(x, diagonal) Call("aten.triu", x, diagonal)
@@ -33,6 +34,8 @@ Value column_major(Trace *t, Value x);
 Value identity(Trace *t, const Sym *rows, const Sym *columns, sj_dtype dtype);
 // What PyTorch gives for a factor that is not asked for.
 Value unwanted(Trace *t, sj_dtype dtype);
+// A real tensor is its own.
+Value real_part(Trace *t, Value x);
 // The part below the diagonal, with ones on the diagonal.
 Value unit_lower(Trace *t, Value x);
 // LAPACK's `info`: where along the last dimension `fails` is first true, counting from 1, or else 0.
@@ -59,6 +62,8 @@ void dense_store(const Dense *matrix, const int64_t *position);
 
 typedef enum Triangle { LOWER, UPPER, UNIT_LOWER, UNIT_UPPER } Triangle;
 
+// That B, with the batch of A, can be the right-hand side of its system.
+void require_system(Trace *t, Value a, Value b);
 // X such that A X = B, or X A = B. Only that triangle of A is read. The batches are broadcast.
 Value solve_left(Trace *t, Triangle triangle, Value a, Value b);
 Value solve_right(Trace *t, Triangle triangle, Value a, Value b);

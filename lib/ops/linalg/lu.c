@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "lib/ops/complex/planes.h"
 #include "lib/ops/linalg/linalg.h"
 
 #define MOST_ROWS (1 << 24) // so that an f32 can hold any pivot
@@ -60,7 +61,7 @@ static const Sym *step_count(Value a) {
 static Factors unpack(Trace *t, Value packed) {
     const Sym *columns = sym_offset(column_count(packed), -1);
     Value lu = Columns(packed, 0, columns), last = Detach(Call("aten.select.int", packed, -1, columns));
-    return (Factors){lu, contiguous(t, Cast(Narrow(last, -1, 0, step_count(lu)), SJ_I32))};
+    return (Factors){lu, contiguous(t, Cast(Narrow(real_part(t, last), -1, 0, step_count(lu)), SJ_I32))};
 }
 
 EVALUATE(lu_evaluate) {
@@ -217,7 +218,9 @@ COMPOSITE(
     REQUIRE(!is_from_solve || value_is(args[4], true), SJ_ERROR_UNSUPPORTED,
             "the factors of linalg.solve serve only its gradient as PyTorch 2.14 has it; trace the graph "
             "with that");
-    return solve_on_side(t, given_factors(t, args[0], args[1]), args[2], args[3], value_is(args[4], true));
+    bool is_adjoint = value_is(args[4], true);
+    Factors f = given_factors(t, is_adjoint ? conjugate(t, args[0]) : args[0], args[1]);
+    return solve_on_side(t, f, args[2], args[3], is_adjoint);
 }
 
 COMPOSITE(old_lu_solve, "aten::lu_solve(Tensor self, Tensor LU_data, Tensor LU_pivots) -> Tensor",
@@ -287,6 +290,8 @@ COMPOSITE(inv_ex,
     return Tuple(column_major(t, x), checked_info(t, info_of(t, f), args[1], "linalg.inv"));
 }
 
+COMPLEX_RULE(solves, "_linalg_solve_ex linalg_inv_ex", .gradient = holomorphic_gradient);
+
 COMPOSITE(inv, "aten::linalg_inv(Tensor A) -> Tensor", .traits = OP_INLINE,
           .examples = "x[n,3,3]" REGULAR_3 "; x[2,2]; ! x[2,2]{1,2,2,4}") {
     return Call("aten.linalg_inv_ex", args[0], (bool)true).items[0];
@@ -297,9 +302,10 @@ SYNONYM(inverse, "aten::inverse(Tensor self) -> Tensor", "aten.linalg_inv", .tra
 
 // Determinants
 
-// PyTorch factors the transpose of a contiguous matrix, and its gradients expect that of the factors.
+// PyTorch factors the transpose of a contiguous real matrix, and its gradients expect that of the factors.
 static Factors factor_for_determinant(Trace *t, Value a) {
     require_square(t, a);
+    if (is_complex(a)) return factor(t, a);
     const Type *type = type_of(a);
     Dims dense = strides_contiguous(&type->sizes);
     bool is_contiguous = sym_decide(strides_agree(t->symbols, &type->sizes, &type->strides, &dense));
@@ -330,7 +336,8 @@ COMPOSITE(slogdet_with_factors,
           .examples = "x[n,3,3]" REGULAR_3 "; const x[2,2]{1,2,2,4}") {
     Factors f = factor_for_determinant(t, args[0]);
     Value diagonal = signed_diagonal(t, f);
-    return Tuple(Call("aten.prod.dim_int", Sign(Detach(diagonal)), -1),
+    Value signs = is_complex(diagonal) ? Call("aten.sgn", diagonal) : Sign(Detach(diagonal));
+    return Tuple(Call("aten.prod.dim_int", signs, -1),
                  contiguous(t, Call("aten.sum.dim_IntList", Log(Abs(diagonal)), List(-1))),
                  column_major(t, f.lu), f.pivots);
 }
@@ -347,5 +354,6 @@ SYNONYM(slogdet, "aten::slogdet(Tensor self) -> (Tensor sign, Tensor logabsdet)"
 COMPOSITE(logdet, "aten::logdet(Tensor self) -> Tensor",
           .examples = "x[n,3,3]" POSITIVE_DEFINITE_3 "; const x[2,2]{1,2,3,4}") {
     const Value *parts = Call("aten._linalg_slogdet", args[0]).items;
+    if (is_complex(args[0])) return Add(Log(parts[0]), parts[1]);
     return Where(Lt(parts[0], 0), (double)NAN, parts[1]);
 }

@@ -56,6 +56,10 @@ Value unwanted(Trace *t, sj_dtype dtype) {
     return Full(dims_filled(1, Int(0)), 0, dtype);
 }
 
+Value real_part(Trace *t, Value x) {
+    return is_complex(x) ? Call("stepjit.parts", x).items[0] : x;
+}
+
 Value unit_lower(Trace *t, Value x) {
     return Add(Lower(x, -1), identity(t, row_count(x), column_count(x), dtype_of(x)));
 }

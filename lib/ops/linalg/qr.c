@@ -1,4 +1,4 @@
-// QR factorisation by Householder's reflections, each of which is I - τ v vᵀ.
+// QR factorisation by Householder's reflections, each of which is I - τ v vᴴ.
 //
 // As in LAPACK, column k holds the kth v below the diagonal, and the element on the diagonal is taken to
 // be 1.
@@ -49,9 +49,9 @@ COMPOSITE(geqrf, "aten::geqrf(Tensor self) -> (Tensor a, Tensor tau)",
                  contiguous(t, Narrow(Call("aten.select.int", packed, -2, rows), -1, 0, count)));
 }
 
-// Q x or Qᵀ x, with all reflections at once: Q = I - V T Vᵀ, where the triangle T⁻¹ has VᵀV above its
+// Q x or Qᴴ x, with all reflections at once: Q = I - V T Vᴴ, where the triangle T⁻¹ has VᴴV above its
 // diagonal and 1/τ on it.
-static Value reflect(Trace *t, Value reflections, Value tau, Value x, bool is_transposed) {
+static Value reflect(Trace *t, Value reflections, Value tau, Value x, bool is_adjoint) {
     require_matrices(t, reflections);
     require_same_dtype(t, reflections, tau);
     require_rank(t, tau, rank_of(reflections) - 1, "tau");
@@ -61,8 +61,9 @@ static Value reflect(Trace *t, Value reflections, Value tau, Value x, bool is_tr
     require_sizes(t, tau, sizes, "tau");
     REQUIRE(sym_decide(sym_le(count, sym_min(row_count(reflections), column_count(reflections)))),
             SJ_ERROR_SHAPE, "%s has too few reflections for %s", Describe(reflections), Describe(tau));
-    Value v = unit_lower(t, Columns(reflections, 0, count)), scaled = Mul(Unsqueeze(tau, -1), Transposed(v));
-    Triangle triangle = is_transposed ? UNIT_LOWER : UNIT_UPPER;
+    Value v = unit_lower(t, Columns(reflections, 0, count)),
+          scaled = Mul(Unsqueeze(is_adjoint ? conjugate(t, tau) : tau, -1), Adjoint(v));
+    Triangle triangle = is_adjoint ? UNIT_LOWER : UNIT_UPPER;
     return Sub(x, MatMul(v, solve_left(t, triangle, MatMul(scaled, v), MatMul(scaled, x))));
 }
 
@@ -84,29 +85,30 @@ COMPOSITE(ormqr,
           "Tensor",
           .examples = "x[n,4,3](-1..1), x[n,3](0..1), x[n,4,2]; x[3,3](-1..1), x[3](0..1), x[n,3], False; "
                       "x[3,2](-1..1), x[2](0..1), x[3,n], True, True") {
-    bool is_left = value_is(args[3], true), is_transposed = value_is(args[4], true);
+    bool is_left = value_is(args[3], true), is_adjoint = value_is(args[4], true);
     require_matrices(t, args[0]);
     require_matrices(t, args[2]);
-    Value x = is_left ? args[2] : Transposed(args[2]);
+    Value x = is_left ? args[2] : Adjoint(args[2]);
     Dims sizes = batch_of(args[0], 1);
     dims_push(&sizes, column_count(x));
     require_sizes(t, x, sizes, "what is multiplied");
-    Value product = reflect(t, args[0], args[1], x, is_transposed == is_left);
-    return column_major(t, is_left ? product : Transposed(product));
+    Value product = reflect(t, args[0], args[1], x, is_adjoint == is_left);
+    return column_major(t, is_left ? product : Adjoint(product));
 }
 
-// Beside its square part, a wide matrix has R₂ = Qᵀ A₂.
+// Beside its square part, a wide matrix has R₂ = Qᴴ A₂.
 GRADIENT(qr_gradient) {
     Value a = b->args[0], q = b->result.items[0], to_q = b->grad.items[0], to_r = b->grad.items[1];
     const Sym *k = sym_min(row_count(a), column_count(a)), *rest = sym_sub(column_count(a), k);
     REQUIRE(rank_of(q) > 1 && sym_decide(sym_eq(column_count(q), k)), SJ_ERROR_UNSUPPORTED,
             "the QR factorisation of %s has no gradient in mode '%s'", Describe(a), b->args[1].text);
     bool is_wide = sym_decide(sym_lt(Int(0), rest));
-    if (is_wide) to_q = Add(to_q, MatMul(Columns(a, k, rest), Transposed(Columns(to_r, k, rest))));
+    if (is_wide) to_q = Add(to_q, MatMul(Columns(a, k, rest), Adjoint(Columns(to_r, k, rest))));
     Value r = Columns(b->result.items[1], 0, k);
-    Value inner = Sub(MatMul(r, Transposed(Columns(to_r, 0, k))), MatMul(Transposed(to_q), q));
-    Value symmetric = Add(Lower(inner, 0), Transposed(Lower(inner, -1)));
-    Value to_a = solve_right(t, LOWER, Transposed(r), Add(to_q, MatMul(q, symmetric)));
+    Value inner = Sub(MatMul(r, Adjoint(Columns(to_r, 0, k))), MatMul(Adjoint(to_q), q));
+    Value below = Lower(inner, -1), diagonal = Where(identity(t, k, k, SJ_BOOL), real_part(t, inner), 0);
+    Value hermitian = Add(Add(below, diagonal), Adjoint(below));
+    Value to_a = solve_right(t, LOWER, Adjoint(r), Add(to_q, MatMul(q, hermitian)));
     return is_wide ? Call("aten.cat", List(to_a, MatMul(q, Columns(to_r, k, rest))), -1) : to_a;
 }
 
@@ -123,3 +125,5 @@ COMPOSITE(qr, "aten::linalg_qr(Tensor A, str mode=\"reduced\") -> (Tensor Q, Ten
     Value q = has_q ? columns_of_q(t, parts[0], parts[1], count) : unwanted(t, dtype_of(args[0]));
     return Tuple(q, column_major(t, Upper(Rows(parts[0], 0, count), 0)));
 }
+
+COMPLEX_RULE(qr, "linalg_qr", .gradient = qr_gradient);

@@ -10,6 +10,17 @@ static Triangle opposite(Triangle triangle) {
     return (Triangle[]){UPPER, LOWER, UNIT_UPPER, UNIT_LOWER}[triangle];
 }
 
+void require_system(Trace *t, Value a, Value b) {
+    Dims sizes = batch_of(a, 2);
+    require_square(t, a);
+    require_matrices(t, b);
+    require_same_dtype(t, a, b);
+    dims_push(&sizes, row_count(a));
+    dims_push(&sizes, column_count(b));
+    REQUIRE(dims_equal(&sizes, &type_of(b)->sizes), SJ_ERROR_SHAPE,
+            "%s cannot be the right-hand side of a system of %s", Describe(b), Describe(a));
+}
+
 EVALUATE(substitute_evaluate) {
     SCRATCH_ARENA(scratch);
     Dense a = dense_for(scratch, type_of(args[0])), x = dense_for(scratch, result);
@@ -43,15 +54,8 @@ GRADIENT(substitute_gradient) {
 PRIMITIVE(substitute, "stepjit::substitute(Tensor A, Tensor B, bool upper, bool unitriangular) -> Tensor",
           .evaluate = substitute_evaluate, .gradient = substitute_gradient,
           .examples = "x[n,n](1..2), x[n,3], False, False; x[n,3,3](1..2)@021, x[n,3,2]@021, True, True") {
-    Dims batch = batch_of(args[0], 2);
-    require_square(t, args[0]);
-    require_matrices(t, args[1]);
-    require_same_dtype(t, args[0], args[1]);
-    dims_push(&batch, row_count(args[0]));
-    dims_push(&batch, column_count(args[1]));
-    REQUIRE(dims_equal(&batch, &type_of(args[1])->sizes), SJ_ERROR_SHAPE,
-            "%s cannot be the right-hand side of a system of %s", Describe(args[1]), Describe(args[0]));
-    return fresh_matrices(t, args[0], &batch, NULL);
+    require_system(t, args[0], args[1]);
+    return fresh_matrices(t, args[0], &type_of(args[1])->sizes, NULL);
 }
 
 Value solve_left(Trace *t, Triangle triangle, Value a, Value b) {

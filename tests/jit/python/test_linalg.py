@@ -64,3 +64,30 @@ def test_a_large_matrix_goes_to_lapack_unless_all_must_compile():
     with pytest.warns(stepjit.FallbackWarning, match="LAPACK"):
         assert_same(stepjit.jit(torch.linalg.inv)(a), torch.linalg.inv(a))
     assert_same(stepjit.jit(torch.linalg.inv, strict=True)(a), torch.linalg.inv(a))
+
+
+def hermitian(a):
+    return a @ a.mH + torch.eye(a.shape[-1])
+
+
+COMPLEX = {
+    "cholesky": lambda a, b: torch.cholesky_solve(b, torch.linalg.cholesky(hermitian(a))),
+    "triangular": lambda a, b: torch.linalg.solve_triangular(hermitian(a).mT + a, b, upper=True),
+    "solve": lambda a, b: torch.linalg.solve(a, b) + torch.linalg.inv(a.mH) @ b,
+    "lu": lambda a, b: torch.linalg.lu_solve(*torch.linalg.lu_factor(a), b, adjoint=True),
+    "determinant": lambda a, b: torch.linalg.det(a / 4) + torch.linalg.slogdet(a).sign * b[:, 0, 0],
+    "qr": lambda a, b: torch.linalg.qr(a).R @ torch.linalg.qr(b).Q,
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*keeps other factors")
+@pytest.mark.parametrize("name", COMPLEX)
+def test_complex_matrices(name):
+    def gradients(a, b):
+        result = COMPLEX[name](a, b)
+        return result.detach(), torch.autograd.grad((result * (1 + 2j)).real.tanh().sum(), (a, b))
+
+    step = stepjit.jit(gradients, strict=factors_as_the_library("aten._linalg_solve_ex.default"))
+    for order in (5, 5, 70, 9):  # the steps of the first are unrolled, and the others' are a loop
+        a, b = (torch.randn(2, order, it, dtype=torch.complex128, requires_grad=True) for it in (order, 3))
+        assert_same(step(a, b), gradients(a, b))
