@@ -74,6 +74,14 @@ def layers(model, x):
     return x
 
 
+def scan_in_a_scan(model, x):
+    def turn(h, row):
+        h = model.scan(lambda h, weight: (torch.tanh(h * weight + row), h * 2), h, model.a.weight)[0]
+        return h, model.b(h)
+
+    return model.scan(turn, model.a(x[0]), x)[1]
+
+
 def rows(model, x):
     return model.map(lambda row, shift: model.a(row).sin() + shift, x, model.b(x[0]))
 
@@ -110,7 +118,7 @@ def assert_trains_alike(exported, twin, batches):
     assert_state(exported.saved(), twin, optimizer, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("forward", [plain, lstm, derived_weights, layers, rows])
+@pytest.mark.parametrize("forward", [plain, lstm, derived_weights, layers, scan_in_a_scan, rows])
 def test_one_export_serves_every_length(forward, tmp_path):
     exported, twin = pair(forward, tmp_path, torch.randn(5, 4, 3), dynamic={"x": {0: LENGTH}})
     assert_trains_alike(exported, twin, [torch.randn(length, 4, 3) for length in (5, 2, 70, 9)])

@@ -72,6 +72,11 @@ def with_a_scan(model, x):
     return model.loop(lambda i, _: i * x.abs().mean() < 0.1, turn, (torch.tensor(0), model.b(x)))[1]
 
 
+def selected(model, x):
+    """Its state has a size that depends on data."""
+    return growing(model, x[x[:, 0] >= x[:, 0].mean()]).sum(0)
+
+
 def trainer(model):
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.5)
 
@@ -105,7 +110,7 @@ def loss_of(exported, x, **sizes):
 
 
 @pytest.mark.parametrize("is_dynamic", [False, True])
-@pytest.mark.parametrize("forward", [growing, counting, indexing, twice, with_a_scan])
+@pytest.mark.parametrize("forward", [growing, counting, indexing, twice, with_a_scan, selected])
 def test_it_trains_through_as_many_turns_as_its_data_says(forward, is_dynamic, tmp_path):
     exported, twin = pair(forward, tmp_path, max_turns=MOST_TURNS, dynamic={"x": {0: BATCH}} if is_dynamic else None)
     step, optimizer = trainer(twin)
