@@ -35,13 +35,15 @@ static void hoist_packings(Lowerer *l, Plan *body, Statement *loop) {
 }
 
 // The scratch has a constant size. So a conditional loop gives a buffer room for the most elements that it
-// can have, or fixes their number if it could be above this.
+// can have. If that is above this number, a guard keeps it to those of the example.
 enum { MOST_ELEMENTS_IN_SCRATCH = 1 << 26 };
 
 static int64_t room_for(const LoopBody *body, const Buffer *buffer) {
     if (!body->is_conditional) return buffer->count->hint.integer;
-    int64_t most = sym_resolve(buffer->count)->range.high;
-    return most <= MOST_ELEMENTS_IN_SCRATCH ? most : sym_specialize(buffer->count).integer;
+    const Sym *most = sym_bound(buffer->count);
+    if (most->range.high <= MOST_ELEMENTS_IN_SCRATCH) return most->range.high;
+    sym_decide(sym_le(most, sym_int(most->table, most->hint.integer)));
+    return most->hint.integer;
 }
 
 // Orders the kernels, and gives the buffers that are not shared their places in the thread's scratch.

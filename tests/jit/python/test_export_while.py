@@ -135,6 +135,14 @@ def test_a_call_that_fails_in_the_loop_changes_nothing(forward, scale, message, 
     assert loss_of(exported, x) == pytest.approx(trainer(twin)[0](x), rel=1e-9)
 
 
+def test_a_size_without_a_maximum_may_not_outgrow_the_example(tmp_path):
+    exported, twin = pair(growing, tmp_path, max_turns=MOST_TURNS, dynamic={"x": {0: stepjit.Dim("batch", min=2)}})
+    x = batch(1, 3)
+    assert loss_of(exported, x, batch=3) == pytest.approx(trainer(twin)[0](x), rel=1e-9)
+    with pytest.raises(Refused, match="but batch is 5"):
+        loss_of(exported, batch(1, 5), batch=5)
+
+
 def collatz(n):
     def turn(n, count):
         return torch.where(n % 2 == 0, n // 2, 3 * n + 1), count + 1
