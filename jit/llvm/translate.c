@@ -413,7 +413,7 @@ static LLVMValueRef translate_instruction(const Translator *x, const Instruction
     case SSA_CALL: return translate_call(x, instruction, v);
     case SSA_LOOP:
     case SSA_IF: translate_nested(x, instruction, v); return NULL;
-    case SSA_RESULT: return v[0];
+    case SSA_RESULT:
     case SSA_UNTIL: return v[0];
     case SSA_RETURN: return LLVMBuildRet(x->builder, v[0]);
     default: UNREACHABLE();
