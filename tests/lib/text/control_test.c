@@ -99,8 +99,7 @@ Test(control, a_loop_runs_compiled_for_as_long_as_its_data_says) {
     cr_assert_eq(first_of(function, ARGS(x, index_of(0))), 1);
     cr_assert_eq(first_of(function, ARGS(x, index_of(1000))), 1024 + 10);
     cr_assert_geq(compiles, 3);
-    cr_assert_neq(sj_export(function, test_path("step.o"), ARGS(x, index_of(0)), NULL), SJ_OK);
-    assert_contains(sj_last_error(), "cannot be exported");
+    ASSERT_OK(sj_export(function, test_path("step.o"), ARGS(x, index_of(0)), NULL));
 }
 
 Test(control, no_gradient_flows_through_what_a_graph_does_without_one) {
