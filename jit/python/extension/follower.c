@@ -93,7 +93,7 @@ static PyObject *follow_any(Follower *self, PyObject *function, PyObject *args, 
         Py_DECREF(result);
         self->words.count = words;
     }
-    return Py_NewRef(shared.missing);
+    return PyErr_Occurred() ? NULL : Py_NewRef(shared.missing);
 }
 
 // After a call that has not fitted, the run is on the path that it was on before, for the replay.

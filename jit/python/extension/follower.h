@@ -159,7 +159,8 @@ struct Path {
 // Makes `path` the run's own if it fits the words up to a checkpoint, which is cheap if it already was.
 // Otherwise the run's path is NULL afterwards.
 bool take_path(Follower *self, Path *path, Py_ssize_t checkpoint);
-// Likewise for whichever of the run's paths fits, from the one at `*next` on.
+// Likewise for whichever of the run's paths fits, from the one at `*next` on, or else for a new one with
+// other counts of turns. It may also fail on an exception.
 bool take_any_path(Follower *self, Py_ssize_t checkpoint, Py_ssize_t *next);
 // A nest of tuples and lists, with each reference to a term replaced by its value.
 PyObject *fill_terms(Follower *self, PyObject *nest);

@@ -50,15 +50,21 @@ bool take_path(Follower *self, Path *path, Py_ssize_t checkpoint) {
     return fits;
 }
 
+static bool take_whole_path(Follower *self, Path *path, Py_ssize_t checkpoint) {
+    bool is_as_long = checkpoint < 2 * PyTuple_GET_SIZE(path->calls) &&
+                      path->checkpoints[checkpoint].words == self->words.count;
+    return is_as_long && take_path(self, path, checkpoint);
+}
+
 bool take_any_path(Follower *self, Py_ssize_t checkpoint, Py_ssize_t *next) {
     Py_CLEAR(self->path);
-    while (*next < PyList_GET_SIZE(self->paths)) {
-        Path *path = (Path *)PyList_GET_ITEM(self->paths, (*next)++);
-        bool is_as_long = checkpoint < 2 * PyTuple_GET_SIZE(path->calls) &&
-                          path->checkpoints[checkpoint].words == self->words.count;
-        if (is_as_long && take_path(self, path, checkpoint)) return true;
-    }
-    return false;
+    while (*next < PyList_GET_SIZE(self->paths))
+        if (take_whole_path(self, (Path *)PyList_GET_ITEM(self->paths, (*next)++), checkpoint)) return true;
+    PyObject *path = PyObject_CallMethodNoArgs((PyObject *)self, NAME("_new_path"));
+    bool fits = path && path != Py_None && take_whole_path(self, (Path *)path, checkpoint);
+    Py_XDECREF(path);
+    *next = PyList_GET_SIZE(self->paths);
+    return fits;
 }
 
 // A nest without terms stays the object that it is.

@@ -122,6 +122,10 @@ class Tape:
         self.layouts[slot] = layout
         return slot
 
+    def quantity(self, which: Slot | tuple[Slot, int]) -> Number:
+        """A literal, or one size of a tensor."""
+        return self.layouts[which[0]].sizes[which[1]] if isinstance(which, tuple) else self.literals[which]
+
     def root(self, slot: Slot) -> Slot:
         return self.roots.get(slot, slot)
 

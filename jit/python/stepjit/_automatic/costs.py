@@ -66,7 +66,7 @@ def costs_of(tape: Tape, calls: list[Call]) -> Costs:
             continue
         overhead += _update(operation) if operation.name.startswith("stepjit.") else _EAGER_OPERATOR
         arithmetic += _arithmetic(tape, operation)
-    fragments = sum(1 for call in calls if call.plan and call.plan.family)
+    fragments = sum(1 for call in calls if call.plan and (call.plan.family or call.plan.code))
     return Costs(
         overhead + arithmetic,
         _FOLLOWED_PATH + _FOLLOWED_CALL * len(calls) + _FOLLOWED_FRAGMENT * fragments + _COMPILED_SHARE * arithmetic,

@@ -15,5 +15,5 @@ class ProgramMemory(Memory):
         return False
 
     def reason_not_to_compile(self, family: Family) -> str | None:
-        is_due = family.is_wanted or (self.defers_all and family.sightings > 1)
+        is_due = any(it.is_wanted for it in family.with_rolled()) or (self.defers_all and family.sightings > 1)
         return family.obstacle or (None if is_due else "it has not yet come twice")

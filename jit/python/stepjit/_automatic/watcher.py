@@ -289,8 +289,8 @@ class Watcher(Run):
             if not self._is_updating:
                 self._start_spell(_PATIENCE)
             for call in recording.calls:
-                if call.plan and call.plan.family:
-                    call.plan.family.is_wanted = True
+                for family in call.plan.family.with_rolled() if call.plan and call.plan.family else ():
+                    family.is_wanted = True
             super()._keep(recording)
 
     def _forget_untried(self) -> None:

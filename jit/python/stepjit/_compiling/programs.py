@@ -64,10 +64,19 @@ class Program:
     passed: list[list[Quantity]]  # the groups that are arguments of their own, as no input has them for a size
     fallbacks: list[Fallback] = field(default_factory=list)  # which its compiled code calls
 
+    def rolled_family(self) -> "Family | None":
+        family = self.function.binding.family if isinstance(self.function, RolledFunction) else None
+        return None if not family or family.obstacle else family
+
     def rolled_loops(self) -> int:
-        if not isinstance(self.function, RolledFunction) or self.function.binding.family.obstacle:
-            return 0
-        return sum(operation.name == SCAN for operation in self.function.binding.tape.operations)
+        family = self.rolled_family()
+        return sum(operation.name == SCAN for operation in family.first.operations) if family else 0
+
+    def for_any_length(self, value_of: Callable[[Quantity], Number]) -> tuple[Callable[..., None], list[Number]]:
+        """Code that needs nothing of this program but its tape's inputs, and the numbers that follow those."""
+        if isinstance(self.function, RolledFunction) and self.rolled_family():
+            return self.function.latest_code([value_of(group[0]) for group in self.groups])
+        return self.run, [value_of(group[0]) for group in self.passed]
 
 
 @dataclass(eq=False)
@@ -78,6 +87,16 @@ class Family:
     sightings: int = 0
     is_wanted: bool = False  # whether a watcher has found it in a stretch that would gain
     obstacle: str | None = None  # why it cannot be compiled
+
+    def with_rolled(self) -> list["Family"]:
+        """It, and the family that it shares with its loops' other lengths."""
+        return list(filter(None, (self, self.program.rolled_family())))
+
+    def baked_literals(self) -> list[Number]:
+        """Those that the code which it runs has built in."""
+        family = self.program.rolled_family() or self
+        varying = {quantity for group in family.program.groups for quantity in group}
+        return [value for slot, value in family.first.literals.items() if slot not in varying]
 
 
 class Binding(NamedTuple):

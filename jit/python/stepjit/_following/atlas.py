@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from .._native import Path
 from .._sites import Site
 from .generalising import Generaliser
+from .loops.kin import Loops
 from .paths import Recording
 from .terms import Unexplained
 
@@ -28,8 +29,12 @@ class _Kind:
 
 class Atlas:
     def __init__(self) -> None:
-        self.paths: list[Path] = []  # the latest to be followed comes first
         self.obstacles: dict[str, None] = {}  # why some stretches cannot be followed
+        self._start_anew()
+
+    def _start_anew(self) -> None:
+        self.paths: list[Path] = []  # the latest to be followed comes first
+        self.loops = Loops(self.paths)
         self._kinds: dict[Hashable, _Kind] = {}
         self._calls = self._spare_bytes = 0
 
@@ -41,12 +46,13 @@ class Atlas:
     def add(self, recording: Recording) -> None:
         """Its path also serves as many of the earlier recordings as can be explained."""
         if len(self.paths) >= _MAX_PATHS or self._calls > _MAX_CALLS or self._spare_bytes > _MAX_SPARE_BYTES:
-            self.paths, self._kinds, self._calls, self._spare_bytes = [], {}, 0, 0
+            self._start_anew()
         kind = self._kinds.setdefault(recording.structure(), _Kind())
         if kind.recordings:
             recording.tape.operations = kind.recordings[0].tape.operations  # which are equal, and large
         kind.recordings = [*kind.recordings[1 - _MAX_RECORDINGS :], recording]
         self._calls += len(recording.calls)
+        self.loops.add(recording)
         if not recording.is_compiled:
             return
         for count in sorted({len(kind.recordings), min(2, len(kind.recordings)), 1}, reverse=True):

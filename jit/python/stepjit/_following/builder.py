@@ -159,7 +159,7 @@ class Builder:
                 results=fill(call.results),
                 bounds=fill(call.bounds),
                 supplies=fill(call.supplies),
-                plan=plan and dataclasses.replace(plan, made=fill(plan.made)),
+                plan=plan and dataclasses.replace(plan, made=fill(plan.made), numbers=fill(plan.numbers)),
             ),
             numbers,
         )
@@ -257,7 +257,7 @@ class Builder:
             made=[(slot, layout, (*layout.sizes, *layout.strides)) for slot, layout in made],
             order=sorted(range(len(places)), key=places.__getitem__),
             dropped=flush.dropped,
-            written=[self.sources[slot] for slot in written if slot in self.sources],
+            written=[self.sources[slot] for slot in sorted(written) if slot in self.sources],
             large=[slot for slot in outputs if self.queue.values[slot].nbytes >= LARGE_BYTES],
         )
 

@@ -4,6 +4,7 @@ Following makes no tape and no autograd graph. When no path has a call, those be
 real and deferred, on the memory that they were given. Python's tensors then take over the new ones' identities.
 """
 
+import array
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ from .._native import MISSING, Error
 from .._tape import Slot
 from .._tensors import grad_of, is_leaf, node_of, storage_of, tensors_in
 from . import graphs
+from .atlas import Atlas
 from .builder import Builder
 from .modes import usual_modes
 from .paths import Call, Items, NumberAt, Plan, Register
@@ -28,7 +30,12 @@ from .paths import Call, Items, NumberAt, Plan, Register
 
 class Follower(_native.Follower):
     memory: Memory
+    atlas: Atlas
     generator_states: dict[Slot, tuple[torch.Generator, Tensor]]
+
+    def _new_path(self) -> _native.Path | None:
+        """For words that no path has."""
+        return self.atlas.loops.new_path(array.array("q", self.words()[0])) if self.atlas.loops else None
 
     def _prepare(self, call: Call) -> Any:
         """Gives the call's result, True if it is to run for real, or MISSING if it does not fit after all.
@@ -77,7 +84,7 @@ class Follower(_native.Follower):
         """Compiled code that fails has changed nothing, and the failure comes again once the path is left."""
         if not self.has_dropped(plan.dropped) or not self.are_gone(plan.gone):
             return False
-        if plan.program is None:
+        if plan.code is None:
             return True
         held, made = self.held, self.made
         tensors: list[object] = [held[register] for register in plan.held]
@@ -90,7 +97,7 @@ class Follower(_native.Follower):
         if len(threads.runs) > 1:
             threads.make_way([held[register] for register in plan.written], writes=True)
         try:
-            plan.program.run(decline, *[tensors[place] for place in plan.order], *self.fill(plan.numbers))
+            plan.code(decline, *[tensors[place] for place in plan.order], *self.fill(plan.numbers))
         except Exception:
             return False
         return True

@@ -2,7 +2,6 @@
 
 import array
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +10,9 @@ import torch
 from .._native import Path
 from .._tape import Operation, slots_in
 from . import graphs, rules
-from .paths import FIXED, INTEGER, REAL, SIZE, Call, Fresh, Items, Plan, Recording, Register
+from .paths import FIXED, INTEGER, REAL, SIZE, Call, Fresh, Plan, Recording
 from .shapes import Shapes
 from .terms import Column, Term, Terms, Unexplained, varies
-
-_MAX_SPARE_BYTES = 1 << 16  # beyond it, allocating a result costs little beside computing it
 
 
 class Generaliser:
@@ -35,7 +32,7 @@ class Generaliser:
         """Raises Unexplained."""
         calls = tuple(map(self._call, zip(*(recording.calls for recording in self.recordings), strict=True)))
         tables = bytes(self.latest.words), self.is_fixed, bytes(self.checkpoints), bytes(self.terms.program)
-        return Path(calls, tuple(map(_shortcut, calls)), *tables)
+        return Path(calls, tuple(map(Call.shortcut, calls)), *tables)
 
     def _call(self, calls: Sequence[Call]) -> Call:
         call, terms = calls[-1], self.terms
@@ -53,7 +50,7 @@ class Generaliser:
             bounds=bounds,
             results=self._merge([each.results for each in calls]),
             supplies=self._merge([each.supplies for each in calls]),
-            plan=call.plan and self._plan(call.plan, [each.plan.made for each in calls if each.plan]),
+            plan=call.plan and self._plan([each.plan for each in calls if each.plan]),
         )
         self.checkpoints.extend((self._words, len(terms)))
         self._open_words(call.extent.words, operations)
@@ -88,16 +85,17 @@ class Generaliser:
 
     def _infer(self, call: Call, operations: list[Operation]) -> None:
         """A gradient has the sizes of what it is the gradient of."""
-        if rules.chooses_by_size(call.function, _count_registers(call.args)):
+        if rules.chooses_by_size(call.function, call.operand_count()):
             slots = slots_in(tuple([(operation.args, operation.results) for operation in operations]))
             if any(varies(size) for slot in slots for size in self.shapes.sizes(slot)):
                 raise Unexplained
         for operation in operations:
             (self.shapes.note if call.function is graphs.differentiate else self.shapes.infer)(operation)
 
-    def _plan(self, plan: Plan, made: list[Any]) -> Plan:
+    def _plan(self, plans: list[Plan]) -> Plan:
+        plan, made = plans[-1], [each.made for each in plans]
         if plan.family is None:
-            return plan
+            return dataclasses.replace(plan, numbers=self._merge([each.numbers for each in plans]))
         program, shapes, origins = plan.family.program, self.shapes, plan.origins
         if len(self.terms):  # the program may take a literal to be equal to a size
             for slot in origins:
@@ -108,7 +106,7 @@ class Generaliser:
             for first, *_ in program.passed
         ]
         numbers = tuple(map(self.terms.explain, columns))
-        return dataclasses.replace(plan, program=program, made=self._merge(made), numbers=numbers)
+        return dataclasses.replace(plan, code=program.run, made=self._merge(made), numbers=numbers)
 
     def _merge(self, nests: Sequence[Any]) -> Any:
         """One nest with terms where the numbers of these differ."""
@@ -127,14 +125,10 @@ class Generaliser:
         return type(last)(*items) if hasattr(last, "_fields") else list(items) if type(last) is list else tuple(items)
 
     def _with_spares(self, recipe: Fresh) -> Fresh:
-        size = math.prod(recipe.sizes) * recipe.dtype.itemsize
-        if (
-            Term in map(type, recipe.sizes + recipe.strides)
-            or size > _MAX_SPARE_BYTES
-            or recipe.root in self.latest.given
-        ):
+        is_of_one_size = Term not in map(type, recipe.sizes + recipe.strides)
+        if not (is_of_one_size and recipe.may_be_spare()) or recipe.root in self.latest.given:
             return recipe
-        self.spare_bytes += size
+        self.spare_bytes += recipe.nbytes
         return recipe._replace(spares=[])
 
 
@@ -144,14 +138,3 @@ def _is_same(a: Any, b: Any) -> bool:
     if a is b or not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
         return bool(a == b)
     return torch.equal(*tensors)  # type: ignore[arg-type]
-
-
-def _count_registers(template: Any) -> int:
-    return sum(map(_count_registers, template.items)) if type(template) is Items else type(template) is Register
-
-
-def _shortcut(call: Call) -> Any:
-    """For the extension: True if the call only runs, or its recipe if that is all."""
-    if call.plan or call.holds or call.supplies or call.snapshots or call.gain_grad or call.keeps or call.written:
-        return None
-    return True if call.really_runs else call.results

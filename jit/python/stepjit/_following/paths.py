@@ -12,6 +12,7 @@ has a size or a number.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._compiling.programs import Family, Program
+from .._compiling.programs import Family
 from .._deferring.draws import Draw
 from .._dispatcher import past_trap
 from .._sites import Site
@@ -27,6 +28,8 @@ from .._tape import Layout, Number, Slot, Tape
 from .modes import Modes
 
 FIXED, SIZE, STRIDE, INTEGER, REAL = range(5)  # the kinds of word
+
+_MAX_SPARE_BYTES = 1 << 16  # beyond it, allocating a result costs little beside computing it
 
 
 # The boundaries are calls too. Where the path goes on, the first does nothing, and the second runs all that waits.
@@ -52,6 +55,13 @@ class Fresh(NamedTuple):
     dtype: torch.dtype
     requires_grad: bool
     spares: list[Tensor] | None = None  # that earlier calls have dropped, if it is small and of one size
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.sizes) * self.dtype.itemsize
+
+    def may_be_spare(self) -> bool:
+        return self.nbytes <= _MAX_SPARE_BYTES
 
 
 class Part(NamedTuple):
@@ -80,7 +90,7 @@ class Items(NamedTuple):
 class Plan:
     """How a call runs what waits."""
 
-    family: Family | None = None  # unless nothing waits
+    family: Family | None = None  # unless nothing waits, or no tape lies behind it (see loops/)
     positions: Sequence[int] = ()  # of its operations on the tape
     origins: Sequence[Slot] = ()  # of the fragment's slots
     # Its tensors are these registers and these roots, which get memory unless they have some, permuted by `order`.
@@ -90,8 +100,8 @@ class Plan:
     dropped: tuple[Slot, ...] = ()  # the roots that it does not compute, so nothing may hold them
     written: Sequence[int] = ()  # the registers of the inputs that it writes to
     large: Sequence[Slot] = ()  # among its results
-    # Only on a path:
-    program: Program | None = None
+    # Only on a path, or in place of a family:
+    code: Callable[..., None] | None = None
     numbers: Sequence[Number] = ()  # that follow its tensors
     # Only at the end:
     ends: bool = False
@@ -136,6 +146,19 @@ class Call:
         ran = plan and (tuple(plan.positions), plan.dropped, plan.ends)
         return hash((self.extent.slots, self.holds, ran or 0))
 
+    def shortcut(self) -> Any:
+        """For the extension: True if it only runs, or its recipe if that is all."""
+        if self.plan or self.holds or self.supplies or self.snapshots or self.gain_grad or self.keeps or self.written:
+            return None
+        return True if self.really_runs else self.results
+
+    def operand_count(self) -> int:
+        return _count_registers(self.args)
+
+
+def _count_registers(template: Any) -> int:
+    return sum(map(_count_registers, template.items)) if type(template) is Items else type(template) is Register
+
 
 @dataclass(eq=False)
 class Recording:
@@ -149,5 +172,5 @@ class Recording:
     def structure(self) -> Hashable:
         """All that the recordings of one path have in common."""
         fixed = tuple([word for word, kind in zip(self.words, self.kinds, strict=True) if kind == FIXED])
-        plans = tuple([(plan.family, *plan.gone, *plan.spent) for call in self.calls if (plan := call.plan)])
+        plans = tuple([(it.family or it.code, *it.gone, *it.spent) for call in self.calls if (it := call.plan)])
         return self.kinds, fixed, plans, tuple(self.tape.operations)

@@ -88,6 +88,13 @@ class Terms:
         column = struct.unpack(f"{len(bits)}d", struct.pack(f"{len(bits)}q", *bits))
         self._identify(self._reals, column, self._add(_SYMBOL, position, column=bits))
 
+    def add_repeated_real(self, position: int, first: int) -> RealTerm:
+        """For an open word that must be equal to an earlier one, unless it is itself that `first`."""
+        term, original = (self._add(_SYMBOL, at, column=(first,) * self._recordings) for at in (position, first))
+        if term != original:
+            self._require(self._add(_EQ, original, term))
+        return RealTerm(original)
+
     def add_size(self, formula: Any, symbols: Sequence[Column], column: Column) -> None:
         """For a formula of the library's, whose symbols have these columns."""
         term = self._formula(formula, symbols)

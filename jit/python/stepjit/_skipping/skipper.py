@@ -21,6 +21,7 @@ _CALLS_TO_PAY_OFF = 128
 _FREE_WATCHES = (
     8  # that need not have paid off. Each further one doubles the pause before the next, whatever its sizes.
 )
+_FEW_SIZES = 8  # Past so many, calls with certain sizes are watched only once enough have come to pay for that.
 # An operator on this many elements takes 100 us or more. Following it takes 2, and some more for its memory.
 _ELEMENTS_OF_LARGE_OPERATORS = 1 << 18
 
@@ -31,6 +32,7 @@ class _Schedule:
 
     wait: int  # the calls that are to go by before one is watched
     pause: int = 0  # what `wait` becomes after that one
+    calls: int = 0
 
 
 class Skipper:
@@ -63,7 +65,9 @@ class Skipper:
             self._note_miss(entry)
         schedule.wait -= 1
         self._wait -= 1
-        if schedule.wait >= 0 or self._wait >= 0 or not can_trace():
+        schedule.calls += 1
+        is_rare = len(self._schedules) > _FEW_SIZES and schedule.calls < _CALLS_TO_PAY_OFF
+        if schedule.wait >= 0 or self._wait >= 0 or is_rare or not can_trace():
             return False
         schedule.wait, schedule.pause = schedule.pause, 2 * schedule.pause + 1
         self._watches += 1

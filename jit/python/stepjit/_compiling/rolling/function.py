@@ -1,16 +1,19 @@
 """Runs the code of a rolled tape in place of an unrolled one's, on the same arguments."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ... import _native
 from ..._dispatcher import Bare
-from ..._tape import Slot, Tape
+from ..._tape import Number, Slot, Tape
 from ..._tensors import storage_of, tensor_of_argument
-from .writer import Rolled, Stacked
+from .flow import Literal
+from .writer import Rolled, Stacked, Table
 
 if TYPE_CHECKING:
     from ..programs import Binding, Program
@@ -18,34 +21,87 @@ if TYPE_CHECKING:
 Lower = Callable[..., Any]
 
 
+class _Inputs(NamedTuple):
+    """Where the rolled tape's come from, by positions among the unrolled tape's."""
+
+    sources: list[int | Stacked | Table]
+    written: list[int]
+
+    @property
+    def entries(self) -> int:
+        return sum(source.length for source in self.sources if isinstance(source, Table))
+
+    def gather(self, tensors: Sequence[Any], numbers: Sequence[Number]) -> list[Any] | None:
+        """The rolled code's arguments. The tables take the first of the numbers."""
+        own, rest = list[Any](), iter(numbers)
+        with Bare():
+            for source in self.sources:
+                if isinstance(source, Table):
+                    values = list(itertools.islice(rest, source.length))
+                    own.append(torch.tensor(values, dtype=source.dtype, device="cpu"))
+                else:
+                    own.append(self._stack(source, tensors) if isinstance(source, Stacked) else tensors[source])
+        return None if any(it is None for it in own) else [*own, *rest]
+
+    def _stack(self, source: Stacked, arguments: Sequence[Any]) -> Tensor | None:
+        """A copy that is made now would miss a write to the same memory."""
+        written = {storage_of(tensor_of_argument(arguments[position])) for position in self.written}
+        tensors = [tensor_of_argument(arguments[position]) for position in source.slots]
+        if len({it.shape for it in tensors}) > 1 or not (
+            source.is_output or written.isdisjoint(map(storage_of, tensors))
+        ):
+            return None
+        stack = torch.empty((len(tensors), *tensors[0].shape), dtype=tensors[0].dtype, device="cpu")
+        return stack if source.is_output else torch.stack(tensors, out=stack)
+
+    def hand_back(self, own: list[Any], tensors: Sequence[Any]) -> None:
+        for source, stack in zip(self.sources, own, strict=False):
+            if isinstance(source, Stacked) and source.is_output:
+                with Bare():
+                    torch.unbind_copy(stack, out=[tensor_of_argument(tensors[it]) for it in source.slots])
+
+
+@dataclass(eq=False)
+class RolledCall:
+    """Rolled code that takes the unrolled tape's inputs, and then so many numbers of its own."""
+
+    code: Callable[..., None]
+    inputs: _Inputs
+    numbers: int
+
+    def __call__(self, lower: Lower, *arguments: Any) -> None:
+        if (own := self.inputs.gather(arguments, arguments[len(arguments) - self.numbers :])) is None:
+            raise _native.Error("the inputs of the turns cannot be stacked")
+        self.code(lower, *own)
+        self.inputs.hand_back(own, arguments)
+
+
 class RolledFunction:
     """It has the methods of `_native.Function`. What the rolled code cannot do is left to the unrolled function."""
 
     def __init__(self, program: "Program", tape: Tape, rolled: Rolled, binding: "Binding", decline: Lower) -> None:
         """`program` is that of the unrolled tape, and `binding` that of the rolled one."""
-        self.unrolled, self.binding, self._decline = program.function, binding, decline
+        self.unrolled, self.binding, self._rolled, self._decline = program.function, binding, rolled, decline
         position = {slot: at for at, slot in enumerate(tape.inputs)}
-        self._sources: list[Any] = [
-            Stacked(tuple(map(position.__getitem__, it.slots)), it.is_output)
+        sources: list[Any] = [
+            it._replace(slots=tuple(map(position.__getitem__, it.slots)))
             if isinstance(it, Stacked)
             else position.get(it, it)  # type: ignore[arg-type]
             for it in rolled.sources
         ]
-        self._stacked = {at: it for at, it in enumerate(self._sources) if isinstance(it, Stacked)}
         written = {tape.root(slot) for operation in tape.operations for slot in operation.writes}
-        self._written = [position[slot] for slot in written.difference(tape.targets.values()) if slot in position]
+        written.difference_update(tape.targets.values())
+        self._inputs = _Inputs(sources, sorted(position[slot] for slot in written if slot in position))
+        self._literals = self._literals_for(binding.program)
 
-        # Each number that varies in the unrolled program comes from an argument, or from the size of one.
-        self._numbers: dict[int, tuple[int, int | None]] = {}
-        for at, (first, *_) in enumerate(binding.program.passed, len(rolled.sources)):
-            if first in rolled.groups:
-                group: Any = program.groups[rolled.groups[first]]
-                is_passed = group in program.passed
-                self._numbers[at] = (
-                    (len(position) + program.passed.index(group), None)
-                    if is_passed
-                    else (position[group[0][0]], group[0][1])
-                )
+        # Each number that varies in the unrolled program is an argument, or the size of one.
+        passed = itertools.count(len(position))
+        self._places: list[tuple[int, int | None]] = [
+            (position[first[0]], first[1])
+            if isinstance(first, tuple) and first[0] in position
+            else (next(passed), None)
+            for first, *_ in program.groups
+        ]
         # The unrolled code would have a guard on these, and the rolled code has none.
         inputs: dict[Slot, int] = {slot: at for at, slot in enumerate(rolled.tape.inputs)}
         self._fixed_sizes = [
@@ -54,6 +110,11 @@ class RolledFunction:
             for it in group
             if isinstance(it, tuple) and it not in rolled.groups
         ]
+
+    def _literals_for(self, program: "Program") -> list[Literal]:
+        """The numbers that a program of the rolled tape takes, after those of the tables."""
+        tape, groups = self._rolled.tape, self._rolled.groups
+        return self._rolled.entries + [Literal(tape.quantity(first), groups.get(first)) for first, *_ in program.passed]
 
     @property
     def compiles(self) -> int:
@@ -74,10 +135,13 @@ class RolledFunction:
         own = self._attempt(self.binding.program.function, lower, arguments)
         if own is None:
             return self.unrolled(lower, *arguments)
-        for at, (positions, is_output) in self._stacked.items():
-            if is_output:
-                with Bare():
-                    torch.unbind_copy(own[at], out=[tensor_of_argument(arguments[it]) for it in positions])
+        self._inputs.hand_back(own, arguments)
+
+    def latest_code(self, values: Sequence[Number]) -> tuple[RolledCall, list[Number]]:
+        """With the numbers that it takes. `values` has one for each of the unrolled program's groups."""
+        program = self.binding.family.program
+        numbers = [it.value if it.group is None else values[it.group] for it in self._literals_for(program)]
+        return RolledCall(program.run, self._inputs, len(numbers)), numbers
 
     def _attempt(self, action: Callable[..., None], lower: Lower, arguments: tuple[Any, ...]) -> list[Any] | None:
         """Gives the rolled code's arguments, or None if it has done nothing."""
@@ -96,26 +160,11 @@ class RolledFunction:
         return own
 
     def _translate(self, arguments: tuple[Any, ...]) -> list[Any] | None:
-        own = [arguments[it] if type(it) is int else it for it in self._sources] + self.binding.numbers
         with Bare():
-            if self._stacked and not self._stack(own, arguments):
-                return None
-            for at, (position, dim) in self._numbers.items():
-                own[at] = arguments[position] if dim is None else _size(arguments[position], dim)
-            return own if all(_size(own[at], dim) == size for at, dim, size in self._fixed_sizes) else None
-
-    def _stack(self, own: list[Any], arguments: tuple[Any, ...]) -> bool:
-        """A copy that is made now would miss a write to the same memory."""
-        written = {storage_of(tensor_of_argument(arguments[position])) for position in self._written}
-        for at, (positions, is_output) in self._stacked.items():
-            tensors = [tensor_of_argument(arguments[position]) for position in positions]
-            if len({it.shape for it in tensors}) > 1 or not (is_output or written.isdisjoint(map(storage_of, tensors))):
-                return False
-            sizes = len(tensors), *tensors[0].shape
-            own[at] = torch.empty(sizes, dtype=tensors[0].dtype, device="cpu")
-            if not is_output:
-                torch.stack(tensors, out=own[at])
-        return True
+            values = [arguments[at] if dim is None else _size(arguments[at], dim) for at, dim in self._places]
+            numbers = [it.value if it.group is None else values[it.group] for it in self._literals]
+            own = self._inputs.gather(arguments, numbers)
+            return own if own and all(_size(own[at], dim) == size for at, dim, size in self._fixed_sizes) else None
 
 
 def _size(argument: Tensor | tuple[Tensor, tuple[int, ...]], dim: int) -> int:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable
 from typing import Any, Protocol
 
-from ..._tape import Layout, Number, Operation, Slot, Tape
+from ..._tape import Layout, Operation, Slot, Tape
 from .flow import Flow, Literal, Operand, Unrollable, View, Window, window_at
 from .scans import scan_operation
 from .sheet import Scope, Sheet
@@ -20,7 +20,7 @@ class Outside(Protocol):
 
     def root(self, root: Slot) -> Slot: ...
     def sequence(self, reads: list[Operand]) -> Slot: ...
-    def numbers(self, values: list[Number]) -> Slot: ...
+    def numbers(self, literals: list[Literal]) -> Slot: ...
     def descends(self, roots: list[Slot]) -> bool: ...
 
 
@@ -116,7 +116,7 @@ class Loop:
         if isinstance(rule, Numbers):
             key: Hashable = tuple(rows)
             if key not in self.sequences:
-                self.sequences[key] = self.outside.numbers([it.value for it in rows]), self._new()
+                self.sequences[key] = self.outside.numbers(rows), self._new()
             return self.body.call("aten.item.default", self.sequences[key][1])
         if isinstance(rule, Sliced):
             return self._sliced(rows[0], rows[-1], rule.which)

@@ -140,7 +140,7 @@ class _Proof:
         if kind is Same:
             return bool(read == like)
         if kind is Numbers:
-            return type(read) is Literal and type(read.value) is type(like.value) and read.group is None
+            return type(read) is Literal and type(read.value) is type(like.value)
         if isinstance(rule, Sliced):
             starts = list(like.starts)
             starts[rule.which] += turn * rule.stride

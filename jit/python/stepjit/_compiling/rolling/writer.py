@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..._dispatcher import Bare
-from ..._tape import Layout, Number, Operation, Slot, Tape
+from ..._tape import Layout, Operation, Slot, Tape
 from .fission import split
 from .flow import Flow, Literal, Operand, Step, Unrollable
 from .loop import Loop, Place
@@ -31,9 +30,17 @@ class Stacked(NamedTuple):
     is_output: bool
 
 
+class Table(NamedTuple):
+    """An input that holds a number for each turn."""
+
+    dtype: torch.dtype
+    length: int
+
+
 class Rolled(NamedTuple):
     tape: Tape
-    sources: list[Slot | Stacked | torch.Tensor]  # of its inputs
+    sources: list[Slot | Stacked | Table]  # of its inputs
+    entries: list[Literal]  # of all the tables, in order
     groups: dict[Any, int]  # the old program's group of each quantity that varies in it
 
 
@@ -65,7 +72,8 @@ class _Writer:
         self.flow, self.groups, self.sheet = flow, groups, Sheet(flow)
         self.scope, self.tape, self.layouts = Scope(self.sheet), self.sheet.tape, flow.tape.layouts
         self.slots: dict[Slot | Stacked, Slot] = {}  # by the old roots
-        self.sources: list[Slot | Stacked | torch.Tensor] = []
+        self.sources: list[Slot | Stacked | Table] = []
+        self.entries: list[Literal] = []
         self.loops: dict[int, Loop] = {}  # by the index of its operation
 
     def add_step(self, step: Step) -> None:
@@ -92,7 +100,7 @@ class _Writer:
         for index, loop in self.loops.items():
             self.scope.operations[index] = loop.operation()
         tape.operations, tape.sites = self.scope.operations, self.scope.sites
-        return Rolled(tape, self.sources, self.sheet.groups)
+        return Rolled(tape, self.sources, self.entries, self.sheet.groups)
 
     # What loops ask for
 
@@ -123,11 +131,11 @@ class _Writer:
             raise Unrollable
         return parts[0] if len(parts) == 1 else self.scope.call("aten.cat.default", tuple(parts), 0)
 
-    def numbers(self, values: list[Number]) -> Slot:
-        dtype = {bool: torch.bool, int: torch.int64, float: torch.float64}[type(values[0])]
-        with Bare():
-            self.sources.append(torch.tensor(values, dtype=dtype, device="cpu"))
-        return self.tape.input(Layout(dtype, torch.Size([len(values)]), (1,)))
+    def numbers(self, literals: list[Literal]) -> Slot:
+        dtype = {bool: torch.bool, int: torch.int64, float: torch.float64}[type(literals[0].value)]
+        self.sources.append(Table(dtype, len(literals)))
+        self.entries += literals
+        return self.tape.input(Layout(dtype, torch.Size([len(literals)]), (1,)))
 
     def descends(self, roots: list[Slot]) -> bool:
         middle = roots[len(roots) // 2 - 1 :][:2]
