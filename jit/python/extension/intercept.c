@@ -1,16 +1,24 @@
 // Lets a handler take the calls of a Python function, which stays the same object with the same code.
 //
 // CPython has a hook for this from 3.12 on. stepjit/_automatic/steps.py is its one user.
-#include "jit/python/extension/extension.h"
+#include "jit/python/extension/follower.h"
 
 #if PY_VERSION_HEX >= 0x030c0000
 
 static PyObject *handlers; // dict: function -> its handler
-static PyObject *runs;     // dict of those that are under way; a call inside one is part of it
+static PyObject *runs;     // dict of those that are under way
 static vectorcallfunc plain_call;
 
+// A call inside a step is part of it, whereas a watcher's path may only not have ended yet.
+static bool is_inside_a_step(void) {
+    PyObject *run;
+    for (Py_ssize_t at = 0; PyDict_Next(runs, &at, NULL, &run);)
+        if (!((Follower *)run)->is_watcher || ((Follower *)run)->depth) return true;
+    return false;
+}
+
 static PyObject *call_intercepted(PyObject *function, PyObject *const *args, size_t count, PyObject *names) {
-    PyObject *handler = PyDict_GET_SIZE(runs) ? NULL : Py_XNewRef(PyDict_GetItem(handlers, function));
+    PyObject *handler = is_inside_a_step() ? NULL : Py_XNewRef(PyDict_GetItem(handlers, function));
     if (handler) {
         PyObject *result = PyObject_Vectorcall(handler, args, count, names);
         Py_DECREF(handler);

@@ -122,6 +122,10 @@ class FoundStep(_native.Dispatcher):
         watcher, start = self._watcher, time.perf_counter()
         if threads.current_watcher() is not watcher:
             return MISSING
+        if threads.runs and watcher.stretch and watcher.stretch.function is self.function:
+            watcher.offer_end()  # of the previous call's pass
+        if threads.runs:
+            return MISSING
         with stack.without(watcher):
             result = self(*args, **kwargs)
         if result is _TO_BE_WATCHED:
