@@ -182,6 +182,17 @@ void emit_look_ahead(Position *at) {
             if (is_conditional(*store)) ssa_prefetch(address_of(at, &(*store)->target));
 }
 
+void emit_prefetch_row(Position *at, const Expr *expr) {
+    SCRATCH_ARENA(scratch);
+    Accesses accesses = {0};
+    expr_find_accesses(scratch, expr, &accesses);
+    FOR_EACH (entry, accesses) {
+        const Access *access = *entry;
+        if (!access->buffer || access->indirect || !sym_is(access->strides.at[at->vector_loop], 1)) continue;
+        for (int line = 0; line < 2; line++) ssa_prefetch(ssa_at(address_of(at, access), line * CACHE_LINE, I8));
+    }
+}
+
 void emit_statements(Position *at, Mutable *const *accumulators) {
     const Kernel *kernel = at->e->kernel;
     Ref *values = NEW_ARRAY(at->e->f->arena, Ref, kernel->statements.count), changes = NULL;

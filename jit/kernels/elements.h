@@ -66,6 +66,8 @@ bool stores_sparsely(const Kernel *kernel);
 // Prefetches the targets of the conditional stores that will run at this position, which is ahead of the
 // loop.
 void emit_look_ahead(Position *at);
+// Prefetches the first lines of what it reads along the vector loop. Hardware takes over from there.
+void emit_prefetch_row(Position *at, const Expr *expr);
 // A routine calls this with a finished element of its first output. It emits the fused statements, and stores
 // the element unless it is virtual.
 void emit_epilogue(Position *at, Ref value);

@@ -10,6 +10,7 @@
 // Hardware does not prefetch for sparse stores, so the loop does, this many elements ahead. Passing them
 // takes about as long as a cache miss.
 enum { LOOK_AHEAD = 2048 };
+enum { ROWS_AHEAD = 48 }; // likewise for the rows that a scatter picks out
 
 typedef struct Nest {
     Position at;
@@ -128,16 +129,26 @@ static void emit_level(Nest *nest, int depth) {
     store_totals(nest, across_lanes);
 }
 
-// The rows of a scatter that fall in the thread's part of the target.
-static void emit_own_rows(Nest *nest) {
-    Position *at = &nest->at;
+// Moves to a row of a scatter, and tells whether it falls in the thread's part of the target.
+static Ref is_own_row(Position *at, Ref row) {
     Emitter *e = at->e;
     const Statement *scatter = e->kernel->statements.items[0];
-    Ref zero = ssa_index(e->f, 0), pitch = emit_sym(e, scatter->row_pitch);
-    SSA_FOR (row, zero, emit_sym(e, e->kernel->sizes.at[0]), 1) {
-        at->index[0] = row, at->index[1] = zero;
-        Ref place = ssa_sub(emit_expr(at, scatter->target.indirect), ssa_mul(e->begin, pitch));
-        SSA_IF (ssa_below(place, ssa_mul(ssa_sub(e->end, e->begin), pitch))) emit_loop(nest, 1);
+    Ref pitch = emit_sym(e, scatter->row_pitch);
+    at->index[0] = row, at->index[1] = ssa_index(e->f, 0);
+    Ref place = ssa_sub(emit_expr(at, scatter->target.indirect), ssa_mul(e->begin, pitch));
+    return ssa_below(place, ssa_mul(ssa_sub(e->end, e->begin), pitch));
+}
+
+// The branch is mispredicted, so without prefetching the misses of these rows would not overlap.
+static void emit_own_rows(Nest *nest) {
+    Position *at = &nest->at;
+    Ref zero = ssa_index(at->e->f, 0), rows = emit_sym(at->e, at->e->kernel->sizes.at[0]);
+    SSA_FOR (row, zero, rows, 1) {
+        Ref ahead = ssa_min(ssa_add(row, ROWS_AHEAD), ssa_sub(rows, 1));
+        Ref wanted = ssa_select(is_own_row(at, ahead), ahead, zero);
+        at->index[0] = wanted;
+        emit_prefetch_row(at, at->e->kernel->statements.items[0]->value);
+        SSA_IF (is_own_row(at, row)) emit_loop(nest, 1);
     }
 }
 
