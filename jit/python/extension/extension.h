@@ -101,6 +101,11 @@ PyObject *list_optimizers(PyObject *module, PyObject *unused);
 PyObject *intercept(PyObject *module, PyObject *args);
 PyObject *stop_intercepting(PyObject *module, PyObject *function);
 
+// watch.c
+
+// A digest of the places that the thread's frames have got to.
+PyObject *callers(PyObject *module, PyObject *unused);
+
 // introspection.c
 
 // Whether this is a CPython whose frames and dicts are known. No Python is skipped on any other.

@@ -117,6 +117,7 @@ static PyMethodDef functions[] = {
     {"open_entrances", open_entrances, METH_VARARGS},
     {"intercept", intercept, METH_VARARGS},
     {"stop_intercepting", stop_intercepting, METH_O},
+    {"callers", callers, METH_NOARGS},
     {"apply_term", apply_term, METH_VARARGS},
     {"trace_aside", trace_aside, METH_O},
     {"has_operator", has_operator, METH_O},

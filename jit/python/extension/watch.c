@@ -132,6 +132,17 @@ static PyObject *watch_idly(Follower *self, PyObject *function, PyObject *args, 
     return result;
 }
 
+PyObject *callers(PyObject *module, PyObject *unused) {
+    uint64_t digest = 0;
+    for (PyFrameObject *frame = PyThreadState_GetFrame(PyThreadState_Get()); frame;) {
+        PyCodeObject *code = PyFrame_GetCode(frame);
+        digest = hash_word(hash_word(digest, (uintptr_t)code), (uint64_t)PyFrame_GetLasti(frame));
+        Py_DECREF(code);
+        Py_SETREF(frame, PyFrame_GetBack(frame));
+    }
+    return PyLong_FromUnsignedLongLong(digest);
+}
+
 // So many calls without a parameter are taken for other work that merely uses a model's results.
 enum { CALLS_AFTER_A_MODEL = 48 };
 

@@ -20,9 +20,11 @@ from torch.autograd import forward_ad
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.utils import _device, _python_dispatch, _pytree
+from torch.utils.data import dataloader
 
 C: Any = _C
 pytree = _pytree
+DataLoaderIterator: Any = dataloader._BaseDataLoaderIter
 
 # Torch function modes
 DisableTorchFunction = _C.DisableTorchFunction

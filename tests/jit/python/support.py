@@ -84,10 +84,11 @@ def matches_eager(compiles=None, recordings=None):
 
 
 @contextlib.contextmanager
-def watched(defers=False, skips=False):
+def watched(defers=False, skips=False, real_costs=False):
     """Installs stepjit, and makes it find even a test's small stretches worth following, or worth deferring."""
     prices = {"_FOLLOWED_PATH": 0, "_FOLLOWED_CALL": 0, "_FOLLOWED_FRAGMENT": 0, "_COMPILED_OPERATOR": 0}
-    with mock.patch.multiple(costs, **prices, _COMPILED_FRAGMENT=0, _DEFERRED_OPERATOR=0 if defers else 70):
+    prices |= {"_COMPILED_FRAGMENT": 0, "_DEFERRED_OPERATOR": 0 if defers else 70}
+    with contextlib.nullcontext() if real_costs else mock.patch.multiple(costs, **prices):
         stepjit.install()
         if not skips:
             threads.current_watcher()._try_step = lambda *args, **kwargs: False

@@ -334,6 +334,89 @@ def test_a_policy_is_skipped_while_it_acts_and_followed_while_it_learns():
     assert skipped_calls(program)["act"] >= 50
 
 
+@needs_skipping
+def test_a_policy_is_skipped_although_its_last_pass_has_not_ended():
+    def program():
+        net, values = classifier(), torch.zeros(40, 6, 3)
+
+        def act(x):
+            return net.model(x)
+
+        for step in range(40):
+            with torch.no_grad():
+                values[step] = act(batch()[0])
+        yield values
+
+    assert skipped_calls(program)["act"] >= 35
+
+
+@needs_skipping
+def test_a_tiny_model_is_skipped_inside_a_function_that_cannot_be_proved():
+    torch.manual_seed(0)
+    model, xs = nn.Linear(4, 2), torch.randn(40, 4)
+
+    def predict(x):
+        return model(x).argmax()
+
+    def act(row):
+        with torch.no_grad():
+            return predict(xs[row]).item() + 0 * random.randrange(2)
+
+    expected = list(map(act, range(40)))
+    with watched(skips=True, real_costs=True) as watcher:
+        assert list(map(act, range(40))) == expected
+    assert watcher.steps[predict].skipper.skipped_calls >= 30
+
+
+def test_training_is_followed_although_acting_with_the_same_model_gains_nothing():
+    net = classifier(torch.optim.Adam)
+    with watched(real_costs=True) as watcher:
+        for step in range(100):
+            net.model(torch.randn(4)).argmax().item()
+            if step > 20 and step % 3 == 0:
+                net.step(*batch())
+    whole_steps = [it for it in watcher.stretches.values() if any(len(path.calls) > 5 for path in it.atlas.paths)]
+    assert sum(stretch.followed for stretch in whole_steps) >= 20
+
+
+def test_two_models_that_are_frozen_in_turn():
+    def program():
+        nets = classifier(), classifier()
+        for step in range(30):
+            trained, other = nets if step % 2 else nets[::-1]
+            for parameter in other.model.parameters():
+                parameter.requires_grad = False
+            x, y = batch()
+            F.cross_entropy(trained.model(x) + other.model(x), y).backward()
+            trained.optimizer.step()
+            trained.optimizer.zero_grad()
+            other.model.requires_grad_(True)
+        yield state_of(nets[0].model, nets[1].model)
+
+    assert [stretch.followed >= 10 for stretch in compare(program)[:2]] == [True, True]
+
+
+@pytest.mark.parametrize("leaves_at", [None, 1, 3])
+def test_results_go_into_a_buffer_from_before_the_stretch(leaves_at):
+    def program():
+        layer = nn.Linear(3, 3)
+        optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
+        for step in range(12):
+            h, out = torch.randn(2, 3), torch.zeros(5, 2, 3)
+            out[0] = h
+            for t in range(1, 5):
+                out[t] = h = layer(h).tanh() + out[t - 1].mean()
+                h = h.flip(0) if (step, t) == (9, leaves_at) else h
+            out[1:].square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            yield out, out.requires_grad, type(out.grad_fn).__name__, state_of(layer)
+            with pytest.raises(RuntimeError, match="a second time"):
+                out.sum().backward()
+
+    assert compare(program)[0].followed >= 7
+
+
 def test_the_watcher_takes_over_from_a_long_function_that_cannot_be_proved():
     def program():
         net, probe = classifier(), nn.Linear(4, 1)

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from .._deferring import hooks, threads
+from .. import _torch
+from .._deferring import hooks, stack, threads
 from .._deferring.compilers import without_dynamo
 from .report import report_on
 from .watcher import Watcher
@@ -103,6 +104,21 @@ def _wake_for(block: Any) -> None:
     block.__enter__ = enter
 
 
+def _leave_loading_alone() -> None:
+    """It makes a few calls for each sample, which cost more to watch than to make."""
+    stock = _torch.DataLoaderIterator.__next__
+
+    @functools.wraps(stock)
+    def next_batch(self: Any) -> Any:
+        watcher = threads.current_watcher()
+        if not watcher or watcher.is_timed or threads.current_run():
+            return stock(self)
+        with stack.without(watcher):
+            return stock(self)
+
+    _torch.DataLoaderIterator.__next__ = next_batch
+
+
 def _forget_in_child() -> None:
     """A data loader's worker only collates."""
     if watcher := threads.current_watcher():
@@ -114,6 +130,7 @@ def _forget_in_child() -> None:
 def _install_hooks() -> None:
     hooks.install()
     _leave_packed_batches_alone()
+    _leave_loading_alone()
     _hold_back_dynamo()
     _wake_for(torch.no_grad)
     _wake_for(torch.inference_mode)

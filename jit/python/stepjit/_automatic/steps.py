@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -39,21 +39,25 @@ _TO_BE_WATCHED = object()
 Form = tuple[int, bool]  # of a call: its arguments' sizes, and whether gradients are on
 
 
-def _outermost_call(frames: list[FrameType]) -> tuple[FunctionType, int] | None:
-    """The function of the first frame that is neither PyTorch's nor stepjit's, with its arguments' sizes."""
+def _calls(frames: list[FrameType]) -> Iterator[tuple[FunctionType | None, int, bool]]:
+    """For each frame but PyTorch's and stepjit's: its function, its arguments' sizes, and whether one is a tensor."""
     for frame in frames if _native.KNOWS_FRAMES else ():
         code = frame.f_code
         if not (is_library_file(code.co_filename) or is_own_file(code.co_filename) or code.co_flags & _RESUMABLE):
             count = code.co_argcount + code.co_kwonlyargcount + (code.co_flags & _STARRED).bit_count()
-            sizes = _native.signature(tuple(_native.variable(frame, index) for index in range(count)), None)
-            return (_native.function_of(frame), sizes) if code.co_flags & inspect.CO_OPTIMIZED else None
-    return None
+            arguments = tuple(_native.variable(frame, index) for index in range(count))
+            function = _native.function_of(frame) if code.co_flags & inspect.CO_OPTIMIZED else None
+            yield function, _native.signature(arguments, None), any(isinstance(it, torch.Tensor) for it in arguments)
 
 
-def common_function(frames: list[FrameType], others: list[FrameType]) -> FunctionType | None:
-    """The one that two passes of a stretch have called for themselves, if they did so with equal sizes."""
-    call = _outermost_call(frames)
-    return call[0] if call and call == _outermost_call(others) else None
+def common_functions(frames: list[FrameType], others: list[FrameType]) -> tuple[FunctionType | None, ...]:
+    """The outermost that two passes of a stretch have called for themselves, and the outermost that takes a tensor.
+
+    Either is None unless both passes gave it equal sizes.
+    """
+    pairs = list(zip(_calls(frames), _calls(others), strict=False))
+    firsts = pairs[:1], [pair for pair in pairs if pair[0][2]][:1]
+    return tuple([next((call[0] for call, other in first if call == other), None) for first in firsts])
 
 
 class _Trial(Run):
@@ -107,10 +111,18 @@ class FoundStep(_native.Dispatcher):
         self.skipper = Skipper(self._entries, self._memory.programs, first_wait=0)
         self._misses = Counter[Form]()
         self._barred: set[Form] = set()
-        self._first_form: Form | None = None
+        self._kinds: set[bool] = set()  # of the stretches that have found it: whether they only infer
+        self._untried: set[bool] = set()
+        self._first_forms: set[Form] = set()  # that came after each kind was found
         self._watches = self._misses_in_a_row = self._skipped_calls = 0
 
-    def start(self) -> None:
+    def start(self, only_infers: bool) -> None:
+        """A model's `forward` cannot be proved in training, which says nothing of inference."""
+        if only_infers in self._kinds:
+            return
+        self._kinds.add(only_infers)
+        self._untried.add(only_infers)
+        self._misses_in_a_row = 0
         _native.intercept(self.function, self._take_call, threads.runs)
 
     def stop(self) -> None:
@@ -122,7 +134,11 @@ class FoundStep(_native.Dispatcher):
         watcher, start = self._watcher, time.perf_counter()
         if threads.current_watcher() is not watcher:
             return MISSING
-        if threads.runs and watcher.stretch and watcher.stretch.function is self.function:
+        if (
+            threads.runs
+            and watcher.stretch
+            and self.function in (watcher.stretch.function, watcher.stretch.model_function)
+        ):
             watcher.offer_end()  # of the previous call's pass
         if threads.runs:
             return MISSING
@@ -147,21 +163,23 @@ class FoundStep(_native.Dispatcher):
             return trial.carry_out(self.skipper.watch, trial, self.function, args, kwargs, signature)
         finally:
             trial.hand_back()
-            if not self._entries:
+            if not (self._entries or self._untried):
                 self.stop()
             elif self.skipper.obstacle:
                 self._barred.add((signature, torch.is_grad_enabled()))
 
     def _is_due(self, form: Form) -> bool:
-        """The first form is watched at once, and others when that would have paid."""
+        """A first form is watched at once, and others when that would have paid."""
         skipped, self._skipped_calls = self._skipped_calls, self.skipper.skipped_calls
         self._misses_in_a_row = 1 + self._misses_in_a_row * (skipped == self._skipped_calls)
-        self._first_form = self._first_form or form
+        if kinds := self._untried & {False, not form[1]}:
+            self._untried.remove(max(kinds))
+            self._first_forms.add(form)
         self._misses[form] += 1
         is_hopeless = self._misses_in_a_row > 2 * _CALLS_TO_PAY_OFF or len(self._misses) > _MAX_FORMS
         if is_hopeless or not (self._watches or self._is_light()):
             self.stop()
             return False
         is_paid = self._watches < _FREE_WATCHES + self._skipped_calls // (8 * _CALLS_TO_PAY_OFF)
-        is_common = self._misses[form] > (0 if form == self._first_form else _CALLS_TO_PAY_OFF)
+        is_common = self._misses[form] > (0 if form in self._first_forms else _CALLS_TO_PAY_OFF)
         return is_paid and is_common and form not in self._barred and not unusual_mode()

@@ -10,9 +10,10 @@ from types import FrameType, FunctionType
 from .._following.atlas import Atlas
 from .._sites import Site
 from .costs import Costs
-from .steps import common_function
+from .steps import common_functions
 
 _FREE_RECORDINGS, _FREE_COMPILES = 8, 4  # that a stretch may owe
+_PASSES_ON_CREDIT = 512  # Code that needs more of them to pay off waits until the rest have gone by.
 _SHARE_FOR_TRYING = 0.04  # of its time in PyTorch
 _FIRST_PAUSE, _PAUSE_GROWTH = 16, 8  # in passes, after it could not be followed
 _FREQUENT_MISSES, _MISS_DECAY = 2.5, 0.9  # so about one pass in four
@@ -28,6 +29,7 @@ class Stretch:
         self.seconds_left = 0.0  # in PyTorch's operators, if the watcher is timed
         self.outer_frames: int | None = None  # how many enclose all of its passes
         self.function: FunctionType | None = None  # that those call for each pass
+        self.model_function: FunctionType | None = None  # the outermost from there on that takes a tensor
         self._frames: list[FrameType] = []
         self._balance = self._allowance = self._missed_gain = self._recent_misses = 0.0
         self._pause, self._next_pause = 0, _FIRST_PAUSE
@@ -49,8 +51,15 @@ class Stretch:
         frames.reverse()
         if self._frames:
             self.outer_frames = count = sum(a is b for a, b in zip(frames, self._frames, strict=False))
-            self.function = common_function(frames[count:], self._frames[count:])
+            self.function, self.model_function = common_functions(frames[count:], self._frames[count:])
         self._frames = [] if self._frames else frames
+
+    def split_off(self, costs: Costs) -> "Stretch":
+        """For the callers of a pass that gains nothing. Others may train the model that these only act with."""
+        self._charge(costs, False)
+        other = Stretch(self.site)
+        other.outer_frames, other.function, other.model_function = self.outer_frames, self.function, self.model_function
+        return other
 
     def note_followed(self) -> None:
         self.followed += 1
@@ -80,6 +89,8 @@ class Stretch:
         self._charge(costs, has_compiled)
         if costs.gain <= 0:
             self.note_obstacle(self.site, "its operators are too few to gain from compiled code")
+        elif self.recorded == 1 and (passes := int(costs.compiling / costs.gain)) > _PASSES_ON_CREDIT:
+            self._pause = passes - _PASSES_ON_CREDIT
         elif self._balance < -self._allowance:
             self._give_reason(self.site, "its operators or sizes keep changing")
 

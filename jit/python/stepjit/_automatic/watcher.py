@@ -12,6 +12,7 @@ or when the program has turned gradients off often enough, and each spell that d
 import sys
 import time
 from collections.abc import Callable, Hashable
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -50,6 +51,7 @@ class Watcher(Run):
         self.stretch: Stretch | None = None  # the latest, whether or not it was admitted
         self.started = time.perf_counter()
         self.compiled_seconds = self.deferring_seconds = 0.0  # if it is timed
+        self._narrow_key: Hashable = None  # of that pass, with its callers
         self._sightings: dict[Hashable, int] = {}
         self._costs_off_path: Costs | None = None  # once the stretch has met an obstacle
         self._compiles, self._is_updating = 0, False
@@ -140,26 +142,28 @@ class Watcher(Run):
         """For the first call on a parameter since a boundary. Any other leaf may be new each time."""
         place = id(parameter) if type(parameter) is torch.nn.Parameter else current_site()
         key = function, place, torch.is_grad_enabled()
+        narrow_key = key, _native.callers()
         if self.is_timed:
             self.count_seconds_left()
-        stretch = self.stretches.get(key) or self._sight(key)
+        stretch = self.stretches.get(narrow_key) or self.stretches.get(key) or self._sight(key)
         if stretch and stretch.outer_frames is None:
             stretch.find_outer_frames(sys._getframe(1))
-            self._try_step(stretch, is_update=function is None)
+            # An update tells nothing of the operators before it. Were they followed, they would have found the step.
+            self._try_step(stretch.function, False, lambda: function is None or stretch.costs.is_light)
         if threads.current_watcher() is not self or threads.current_run() or _torch.is_tracing():
             return
-        self.stretch = stretch
+        self.stretch, self._narrow_key = stretch, narrow_key
         if stretch and stretch.outer_frames is not None and stretch.admits():
             self._begin(stretch)
 
-    def _try_step(self, stretch: Stretch, is_update: bool) -> None:
-        """An update tells nothing of the operators before it. Were they followed, they would have found the step."""
-        if not (function := stretch.function) or function in self.steps or Programs.wrap:
+    def _try_step(self, function: FunctionType | None, only_infers: bool, is_light: Callable[[], bool]) -> None:
+        if not function or Programs.wrap:
             return
-        if len(self.steps) >= _MAX_STEPS:
-            self.steps.pop(min(self.steps, key=lambda key: self.steps[key].skipper.skipped_calls)).stop()
-        step = self.steps[function] = FoundStep(function, self, lambda: is_update or stretch.costs.is_light)
-        step.start()
+        if function not in self.steps:
+            if len(self.steps) >= _MAX_STEPS:
+                self.steps.pop(min(self.steps, key=lambda key: self.steps[key].skipper.skipped_calls)).stop()
+            self.steps[function] = FoundStep(function, self, is_light)
+        self.steps[function].start(only_infers)
 
     def update(self, node: Any, stock: Callable[..., None], lists: Args, settings: Kwargs) -> None:
         """Makes a stock update a stretch of its own, while no other is under way."""
@@ -184,11 +188,12 @@ class Watcher(Run):
         if len(self._sightings) > _MAX_SIGHTED:
             self._sightings.clear()
         self._sightings[key] = self._sightings.get(key, 0) + 1
-        if self._sightings[key] < _SIGHTINGS:
-            return None
+        return self._add(key, Stretch(current_site())) if self._sightings[key] >= _SIGHTINGS else None
+
+    def _add(self, key: Hashable, stretch: Stretch) -> Stretch:
         if len(self.stretches) >= _MAX_STRETCHES:
             del self.stretches[min(self.stretches, key=lambda key: self.stretches[key].followed)]
-        stretch = self.stretches[key] = Stretch(current_site())
+        self.stretches[key] = stretch
         return stretch
 
     def count_seconds_left(self) -> None:
@@ -283,6 +288,8 @@ class Watcher(Run):
     def _keep(self, recording: Recording) -> None:
         assert self.stretch
         costs = costs_of(recording.tape, recording.calls)
+        if costs.gain <= 0 and self._narrow_key not in self.stretches:
+            self.stretch = self._add(self._narrow_key, self.stretch.split_off(costs))
         self.stretch.note_recorded(costs, self._has_compiled())
         if costs.gain > 0:
             self._forget_untried()
@@ -292,6 +299,8 @@ class Watcher(Run):
                 for family in call.plan.family.with_rolled() if call.plan and call.plan.family else ():
                     family.is_wanted = True
             super()._keep(recording)
+        elif not (self.has_had_grad or self._is_updating):
+            self._try_step(self.stretch.model_function, True, lambda: True)
 
     def _forget_untried(self) -> None:
         """Most lie within the stretch that has just been recorded, and were only seen while that was not yet known."""

@@ -106,10 +106,11 @@ class Traits(dict[Any, int]):
         name = getattr(function, "__name__", "")
         is_known = isinstance(function, _NATIVE) or (name.startswith("__") and getattr(Tensor, name, None) is function)
         takes_values = function in READS or function in ESCAPES
+        is_setting = name in ("__set__", "requires_grad_")  # as when a model is frozen, which is no stretch's work
         traits = (
             _WRITES_NOTHING * (function in READS or (is_known and not takes_values and not _WRITING.search(name)))
             | _MAY_END_PATH * takes_values
-            | _ALERTS_WATCHER * (takes_values or function in BACKWARD or function is _torch.set_grad_enabled)
+            | _ALERTS_WATCHER * (takes_values or is_setting or function in (*BACKWARD, _torch.set_grad_enabled))
         )
         if is_known or takes_values or is_library_module(getattr(function, "__module__", "")):
             self[function] = traits

@@ -2,11 +2,15 @@
 
 A tape is many small objects that all die at its end. A collection before then would take them for old ones, and so
 many of those soon set off a pass over the program's whole heap, which takes longer than the recording itself.
+
+Such a pass is often due after the imports, and a training loop that keeps no objects never comes to it. So the first
+recordings end with a collection of the young objects alone, where Python would have chosen.
 """
 
 import gc
 
 _PATIENT_THRESHOLD = 1 << 18  # in new objects, which some thousands of operators make
+_young_collections = iter(range(64))
 
 _holders: set[int] = set()
 _usual: list[int] = []  # the program's own threshold, while ours stands in for it
@@ -23,6 +27,8 @@ def resume(holder: object) -> None:
     if id(holder) in _holders:
         _holders.discard(id(holder))
         if not _holders:
+            if _usual and gc.isenabled() and next(_young_collections, None) is not None:
+                gc.collect(0)
             reset()
 
 

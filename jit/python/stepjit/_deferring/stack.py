@@ -32,18 +32,21 @@ def remove(mode: object) -> bool:
     return top is mode
 
 
-@contextlib.contextmanager
-def without(mode: object) -> Iterator[None]:
+class without:
     """As while the mode is handling a call, if it is on top."""
-    count = _torch.len_torch_function_stack()
-    is_on_top = count > 0 and _torch.get_function_stack_at(count - 1) is mode
-    if is_on_top:
-        _torch.pop_torch_function_stack()
-    try:
-        yield
-    finally:
-        if is_on_top:
-            _torch.push_on_torch_function_stack(mode)
+
+    def __init__(self, mode: object) -> None:
+        self._mode = mode
+
+    def __enter__(self) -> None:
+        count = _torch.len_torch_function_stack()
+        self._was_on_top = count > 0 and _torch.get_function_stack_at(count - 1) is self._mode
+        if self._was_on_top:
+            _torch.pop_torch_function_stack()
+
+    def __exit__(self, *exception: object) -> None:
+        if self._was_on_top:
+            _torch.push_on_torch_function_stack(self._mode)
 
 
 @contextlib.contextmanager

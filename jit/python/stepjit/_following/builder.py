@@ -46,6 +46,8 @@ class Builder:
         self.sources: dict[Slot, int] = {}
         self.versions: dict[int, int] = {}  # of the held registers, when they were first seen
         self.graphed: dict[int, Slot | None] = {}  # the registers that have had a `grad_fn`, with their roots
+        self.without_grad: set[int] = set()  # the held registers that required none when they were first seen
+        self.joined: dict[int, int] = {}  # those of them that a write has made part of a graph, by their storages
         self.registers = self.numbers = 0  # as far as earlier calls account for them
         self._mark()
 
@@ -65,6 +67,8 @@ class Builder:
         for register, tensor in self.follower.held.items():
             if register not in self.versions:
                 self.versions[register] = 0 if tensor.is_inference() else _torch.version(tensor)
+                if not (tensor.requires_grad or _torch.is_view(tensor)):
+                    self.without_grad.add(register)
 
     def before(self, is_described: bool, function: Any, args: Any, kwargs: Any) -> None:
         """For a call that the follower has just tried to describe."""
@@ -114,6 +118,7 @@ class Builder:
         if not call.really_runs:
             call.results = self._recipe(result)
             call.gain_grad = self._gaining(operations)
+            self._note_joined(call)
         self._check_graph(call, arguments, result)
         self._add_inputs(call, self.tape.inputs[self.marks.inputs :])
         compared = dict.fromkeys(queue.compared[self.marks.comparisons :])
@@ -145,6 +150,7 @@ class Builder:
         self.calls.append(call)
         self.sources |= call.sources
         self.graphed |= call.gain_grad
+        self._note_joined(call)
         self.has_backward |= call.function is graphs.differentiate
         self.passed_steps += call.function is should_end
         self.numbers = numbers
@@ -196,31 +202,36 @@ class Builder:
         return Part(root, layout, (sizes, strides, int(result.storage_offset())), result.requires_grad)
 
     def _gaining(self, operations: list[Operation]) -> dict[int, Slot | None]:
-        """The earlier results that a write has made part of a graph, with their roots."""
-        roots = {self.tape.root(slot) for operation in operations for slot in operation.writes}
+        """The earlier results and the inputs that a write has made part of a graph, with their roots."""
+        queue, roots = self.queue, {self.tape.root(slot) for operation in operations for slot in operation.writes}
         if not roots or not torch.is_grad_enabled():
             return {}
+        inputs = {storage_of(queue.originals[root]) for root in roots if root in queue.originals}
         tensors = ((register, reference()) for register, reference in enumerate(self.follower.registers))
         return {
             register: root
             for register, tensor in tensors
             if tensor is not None and register not in self.graphed and node_of(tensor) is not None
-            if (root := self.queue.made.get(storage_of(tensor))) in roots
+            if (root := queue.made.get(storage_of(tensor))) in roots or storage_of(tensor) in inputs
         }
+
+    def _note_joined(self, call: Call) -> None:
+        self.joined |= {storage_of(self.follower.held[it]): it for it in self.without_grad.intersection(call.gain_grad)}
 
     def _check_graph(self, call: Call, arguments: list[Tensor], result: Any) -> None:
         """A graph from outside the path, or one that reaches out of it, needs real nodes."""
-        held = self.follower.held
         outer = [x for x in arguments if storage_of(x) not in self.queue.made and self._is_outer_graph(x)]
         has_graph = any(tensor.requires_grad for tensor in tensors_in(result)) or result is None
         if outer and ((call.modes.has_grad and has_graph) or call.function is graphs.differentiate):
             raise Unfollowable("it extends or differentiates a graph that is older than the path")
-        if any(register in held for register in call.gain_grad):
+        if any(register in self.follower.held for register in call.gain_grad.keys() - self.without_grad):
             raise Unfollowable("it makes a leaf part of a graph")
 
     def _is_outer_graph(self, tensor: Tensor) -> bool:
         base = _torch.base(tensor) if _torch.base(tensor) is not None else tensor
         register = self.follower.register_of(tensor)
+        if (joined := self.joined.get(storage_of(tensor))) is not None and base is self.follower.held[joined]:
+            return register != joined and register not in self.graphed
         return node_of(tensor) is not None and (register in self.versions or base.grad_fn is not None)
 
     def _add_inputs(self, call: Call, slots: list[Slot]) -> None:
@@ -261,12 +272,14 @@ class Builder:
             large=[slot for slot in outputs if self.queue.values[slot].nbytes >= LARGE_BYTES],
         )
 
+    def _is_free(self, register: int) -> bool:
+        """Whether Python may keep it, with its graph, past the end of the path."""
+        return register not in self.follower.held or register in self.without_grad
+
     def has_live_graph(self) -> bool:
         """Whether Python holds a result that could still be differentiated."""
         follower, verdicts = self.follower, dict[Any, bool]()
-        tensors = (
-            follower.registers[register]() for register in reversed(self.graphed) if register not in follower.held
-        )
+        tensors = (follower.registers[register]() for register in reversed(self.graphed) if self._is_free(register))
         return any(x is not None and not (self.has_backward and graphs.is_spent(x, verdicts)) for x in tensors)
 
     def finish(self, boundary: Any) -> Recording:
@@ -287,7 +300,7 @@ class Builder:
         ]
         for register, root in self.graphed.items():
             tensor = follower.registers[register]()
-            if tensor is None or register in held:
+            if tensor is None or not self._is_free(register):
                 plan.gone += [] if root in plan.dropped else [(register, root)]
             else:
                 plan.spent.append((register, type(tensor.grad_fn).__name__))

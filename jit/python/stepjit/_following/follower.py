@@ -129,6 +129,10 @@ class Follower(_native.Follower):
             queue.preset = {slot: tensor.data for slot, tensor in self.made.items()}
             queue.generator_states |= self.generator_states
             self.made.clear()
+            for call in self.path.calls[: self.position] if self.path else ():
+                for register in call.gain_grad.keys() & self.held.keys():
+                    if not _torch.is_view(self.held[register]):
+                        self.held[register].requires_grad = False
             builder.note_versions()
             grads = [(leaf, grad_of(leaf)) for leaf in self.leaves]
             queue.is_replaying = True
