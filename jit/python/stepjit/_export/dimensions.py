@@ -1,6 +1,10 @@
 """The sizes that an exported step takes at run time."""
 
+import sys
+import warnings
 from dataclasses import KW_ONLY, dataclass
+
+from .._sites import is_own_file
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,30 @@ class Dim:
 Sizes = dict[str, int]  # by the names of the dimensions
 
 
+class FixedSizes(Exception):
+    """Ends a run in which a symbol has become a number, as a loop's length does."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+
+
 def ends(dim: Dim) -> list[int]:
     """The lowest size that it allows, and the highest if there is one."""
     lowest = -(-dim.min // dim.multiple_of) * dim.multiple_of
     return [lowest] if dim.max is None else [lowest, dim.max - dim.max % dim.multiple_of]
 
 
+def is_single(dim: Dim) -> bool:
+    return ends(dim) == [ends(dim)[0]] * 2
+
+
 def allows(dim: Dim, size: int) -> bool:
     return size >= dim.min and (dim.max is None or size <= dim.max) and size % dim.multiple_of == 0
+
+
+def warn(message: str) -> None:
+    """That a range is narrowed. The warning points to the line that has asked for the export."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and is_own_file(frame.f_code.co_filename):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

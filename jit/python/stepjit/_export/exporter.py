@@ -17,19 +17,20 @@ from .._rewriting import Rule
 from .._sites import Site
 from .._tape import Operation, Slot, Tape
 from .checkpoints import replace_checkpoint
-from .counts import COUNT, has_counts
-from .dimensions import Dim, Sizes
+from .counts import COUNT
+from .dimensions import Dim, FixedSizes, is_single
 from .dry_run import refuse_fallback
 from .examples import Examples
+from .forms import Form, General
 from .loan import Loan
-from .numbers import Arithmetic, Traced
+from .numbers import Traced
 from .recording import Roots, Subject
 from .regions import replace_control_flow
 from .state import State, input_paths
 from .whiles import WhileLowering
 
 if TYPE_CHECKING:
-    from .formulas import Formulas, Sizing
+    from .formulas import Sizing
 
 _MAX_SPELLED_OUT = 256  # elements of a constant, each of which is a store in the code
 
@@ -48,7 +49,7 @@ class _Lowering(WhileLowering):
         super().__init__(tape, tracer, inputs, {}, _refuse_operation)
         self.sizing, self.waiting = sizing, dict[Slot, Callable[[], Value]]()
         if sizing:
-            self.waiting = {slot: partial(sizing.literal, slot) for slot in sizing.formulas.literals}
+            self.waiting = {slot: partial(sizing.literal, slot) for slot in sizing.literals}
 
     def _apply(self, operation: Operation) -> None:
         if operation.name == COUNT and self.sizing:
@@ -76,8 +77,10 @@ class _Export:
     """All that the library needs, which no longer depends on what the user's objects hold."""
 
     def __init__(self, subject: Subject, examples: Examples, random_state: Tensor) -> None:
-        self.recording = recording = subject.record(lambda: examples.copies(examples.sizes))
-        self.arithmetic = Arithmetic(recording, examples, subject.loan.settings)
+        form, self.script, self.formulas, dims = _generalize(subject, examples)
+        self.dims = examples.dims | dims
+        self.recording = recording = form.recording
+        self.arithmetic = form.arithmetic
         self.state, self.inputs, arguments = State(subject), list[_Input](), list[Slot]()
         self.constants: dict[Slot, Tensor] = {}  # those that the code holds, and not the state
         for slot, path in input_paths(subject, recording, examples):
@@ -92,53 +95,54 @@ class _Export:
             arguments += [slot] if place else []
         self.arguments: list[tuple[str, object]] = [(it.name, it.tensor) for it in self.inputs]
         self.arguments += [(name, source.value) for source, name in self.arithmetic.fields.items()]
+        self.arguments += [(self.state.name_of(it, "the numbers of a loop"), it) for it in self.script.tables.values()]
         if recording.draws:
             self.state.tensors["random/state"] = random_state
             self.arguments.append(("random/state", random_state))
-        self.formulas: Formulas | None = None
-        self.dims = self._make_dynamic(subject, examples) if examples.dims or has_counts(recording.tape) else {}
         self.arithmetic.refuse_hopeless_checks(arguments)
-
-    def _make_dynamic(self, subject: Subject, examples: Examples) -> dict[str, Dim]:
-        from .formulas import find_formulas, settle_ranges  # slow to import
-
-        def formulas_at(sizes: Sizes) -> "Formulas":
-            return find_formulas(subject, subject.watch(examples.copies(sizes)), examples, sizes)
-
-        self.formulas = formulas = find_formulas(subject, self.recording, examples, examples.sizes)
-        unsized = {slot for slot, counterpart in formulas.slots.items() if counterpart not in formulas.literals}
-        self.arithmetic.keep_apart_from_sizes(self.arithmetic.literals.keys() - unsized, formulas.tests)
-        return settle_ranges(formulas, examples.dims, examples.sizes, formulas_at)
 
     def dimensions(self) -> list[tuple[str, int, str, int, int, int]]:
         places = ((it.name, index, self.dims[dim.name]) for it in self.inputs for index, dim in it.dims.items())
         return [(name, index, dim.name, dim.min, dim.max or 0, dim.multiple_of) for name, index, dim in places]
 
     def lower(self, tracer: Tracer, arguments: tuple[Value, ...]) -> list[Value]:
-        recording, formulas, given = self.recording, self.formulas, iter(arguments)
-
-        def own(slot: Slot) -> Slot:
-            return formulas.slots[slot] if formulas else slot
-
-        inputs, sizes = dict[Slot, Value](), dict[str, Value]()
+        recording, script, given = self.recording, self.script, iter(arguments)
+        values, sizes = dict[Slot, Value](), dict[str, Value]()
         for (slot, _, _, dims), value in zip(self.inputs, given, strict=False):
-            inputs[own(slot)] = tracer.apply("aten.clone", value) if slot in recording.constants else value
+            values[slot] = tracer.apply("aten.clone", value) if slot in recording.constants else value
             sizes |= {dim.name: tracer.apply("aten.sym_size.int", value, index) for index, dim in dims.items()}
-        inputs |= {own(slot): _spell_out(tracer, tensor) for slot, tensor in self.constants.items()}
+        values |= {slot: _spell_out(tracer, tensor) for slot, tensor in self.constants.items()}
         fields = [next(given) for _ in self.arithmetic.fields]
+        inputs = {script.slots[slot]: value for slot, value in values.items() if slot in script.slots}
+        inputs |= {slot: next(given) for slot in script.tables}
         if recording.draws:
             tracer.use_random_state(next(given))
-        sizing = formulas.sizing(tracer, sizes) if formulas else None
-        lowering = _Lowering(formulas.tape if formulas else recording.tape, tracer, inputs, sizing)
-        numbers = Traced(self.arithmetic, tracer, fields, lambda slot: lowering.lookup(own(slot)))
-        for slot, source in self.arithmetic.literals.items():
-            dtype = recording.inputs[slot].dtype if slot in recording.inputs else None
-            lowering.waiting[own(slot)] = partial(numbers.number, source, dtype)
+        sizing = self.formulas.sizing(tracer, sizes, script.formulas) if self.formulas else None
+        lowering = _Lowering(script.tape, tracer, inputs, sizing)
+        numbers = Traced(self.arithmetic, tracer, fields, lambda slot: lowering.lookup(script.slots[slot]))
+        for slot, source in script.numbers.items():
+            dtype = script.tape.layouts[slot].dtype if slot in script.tape.layouts else None
+            lowering.waiting[slot] = partial(numbers.number, source, dtype)
         results = lowering.run()
         numbers.check()
         if sizing:
-            sizing.finish()
+            sizing.finish(lowering.lookup)
         return results
+
+
+def _generalize(subject: Subject, examples: Examples) -> General:
+    """Each dynamic size is tried as a symbol. One that the step's Python counts with is the length of a loop."""
+    recording = subject.record(lambda: examples.copies(examples.sizes))
+    symbolic, lengths = [name for name, dim in examples.dims.items() if not is_single(dim)], list[str]()
+    while True:
+        try:
+            if not lengths:
+                return Form(subject, examples, recording, examples.sizes, symbolic).general()
+            from .lengths import for_any_length  # slow to import
+
+            return for_any_length(subject, examples, lengths, symbolic)
+        except FixedSizes as fixed:
+            symbolic, lengths = [it for it in symbolic if it not in fixed.names], lengths + fixed.names
 
 
 def prepare(

@@ -7,12 +7,12 @@ only if a run with that size bears the formulas out.
 
 import functools
 import itertools
-import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy  # type: ignore[import-untyped]
+from torch import SymInt, Tensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .._compiling.fragments import Fragment
@@ -21,7 +21,7 @@ from .._native import Tracer, UnsupportedError, Value
 from .._sites import NOWHERE, Site, refusal, site_of_error
 from .._tape import Operation, Slot, Tape, slots_in
 from .counts import has_counts
-from .dimensions import Dim, Sizes, allows, ends
+from .dimensions import Dim, FixedSizes, Sizes, allows, ends, warn
 from .dry_run import DryRun
 from .examples import Examples
 from .products import symbolic_matmul
@@ -33,17 +33,18 @@ _UNFOLLOWED = "the step cannot be followed on symbolic sizes, so they cannot be 
 _WAY_OUT = "export it once for each size"
 _NEEDS_COUNT = "the step needs the value of a size that depends on data, which cannot be exported"
 _COUNT_WAY_OUT = "write y.size(0) for len(y), do not branch on it, and select with one mask throughout"
-_CALLER = 6  # of Step.export, as the stack level of a warning
+_BROKEN = "a condition on the sizes is broken"
 _MAY_FOLLOW_VIEWS = ("aten.slice_backward.default", "aten.clone.default")
 
-# By the names of SymPy's and PyTorch's classes.
+# By the names of SymPy's and PyTorch's classes, and of those of trends.py.
 _OPERATORS = {
     **dict.fromkeys(("FloorDiv", "CleanDiv"), "operator.floordiv"),
     **dict.fromkeys(("Mod", "PythonMod"), "operator.mod"),
     **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), "operator.truediv"),
     **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), "operator.pow"),
-    "Add": "operator.add",
-    "Mul": "operator.mul",
+    **dict.fromkeys(("Add", "FloatAdd"), "operator.add"),
+    **dict.fromkeys(("Mul", "FloatMul"), "operator.mul"),
+    "FloatSub": "operator.sub",
     "Abs": "operator.abs",
     "Max": "torch.sym_max",
     "Min": "torch.sym_min",
@@ -64,7 +65,7 @@ _OPERATORS = {
 }
 
 
-def _size(name: str) -> Any:
+def size_symbol(name: str) -> Any:
     return sympy.Symbol(name, integer=True, positive=True)
 
 
@@ -80,11 +81,13 @@ class Formulas:
     produced: set[Any]  # the symbols that depend on data
     requirements: list[Any]  # of those, where PyTorch's operators would otherwise fail
     read: dict[Slot, Any]  # a symbol for each literal that is a tensor's value, which differs among examples
+    extents: dict[tuple[Slot, int], Any]  # the roots' sizes that vary, by slot and dimension
+    assumed: dict[tuple[Slot, int], Any] = field(default_factory=dict)  # sizes that the library has to confirm
 
     def covers(self, other: "Formulas", sizes: Sizes) -> bool:
         """Whether these, with some sizes put in, are the other's."""
         ours, theirs = work_of(self.tape), work_of(other.tape)
-        values = {_size(name): sympy.Integer(size) for name, size in sizes.items()}
+        values = {size_symbol(name): sympy.Integer(size) for name, size in sizes.items()}
         conditions = {condition.xreplace(values) for condition in self.conditions}
         return (
             [operation[:5] for operation in ours.tape.operations] == [it[:5] for it in theirs.tape.operations]
@@ -98,54 +101,76 @@ class Formulas:
         known = self.read | self.literals
         return [sympy.sympify(known.get(work.origins[slot], it)) for slot, it in work.tape.literals.items()]
 
-    def sizing(self, tracer: Tracer, sizes: dict[str, Value]) -> "Sizing":
-        return Sizing(self, tracer, sizes)
+    def sizing(self, tracer: Tracer, sizes: dict[str, Value], literals: dict[Slot, Any]) -> "Sizing":
+        """`literals` are those of the tape that is traced, whose loops may have been rolled."""
+        return Sizing(self, tracer, sizes, literals)
 
 
 class Sizing:
     """The formulas in one trace. Each is traced when it is first needed, as a produced size waits for its count."""
 
-    def __init__(self, formulas: Formulas, tracer: Tracer, sizes: dict[str, Value]) -> None:
-        self.formulas, self.tracer, self.sizes = formulas, tracer, sizes
+    def __init__(self, formulas: Formulas, tracer: Tracer, sizes: dict[str, Value], literals: dict[Slot, Any]) -> None:
+        self.formulas, self.tracer, self.sizes, self.literals = formulas, tracer, sizes, literals
         self._require(formulas.conditions)
 
     def literal(self, slot: Slot) -> Any:
-        return _trace(self.tracer, self.formulas.literals[slot], self.sizes)
+        return _trace(self.tracer, self.literals[slot], self.sizes)
 
     def produce(self, count: Value, bound: Any, least: int, slot: Slot) -> None:
         """Where an operator needs two sizes to be equal, they have one formula, which is checked."""
-        formula, apply = self.formulas.literals[slot], self.tracer.apply
+        formula, apply = self.literals[slot], self.tracer.apply
         if formula in self.formulas.produced and formula.name not in self.sizes:
             self.sizes[formula.name] = apply("stepjit.size", count, bound, least)
         else:
             agrees = apply("aten.eq.Scalar", count, self.literal(slot))
             apply("aten._assert_async.msg", agrees, "a mask selects another number of elements than the step needs")
 
-    def finish(self) -> None:
+    def finish(self, lookup: Callable[[Slot], Value | None]) -> None:
         self._require(self.formulas.requirements)
+        apply = self.tracer.apply
+        for (slot, dim), formula in self.formulas.assumed.items():
+            if (tensor := lookup(slot)) is not None:
+                sizes = apply("aten.sym_size.int", tensor, dim), _trace(self.tracer, formula, self.sizes)
+                apply("aten._assert_scalar", apply("operator.eq", *sizes), _BROKEN)
 
     def _require(self, conditions: list[Any]) -> None:
         for condition in conditions:
             traced = _trace(self.tracer, condition, self.sizes)
-            self.tracer.apply("aten._assert_scalar", traced, "a condition on the sizes is broken")
+            self.tracer.apply("aten._assert_scalar", traced, _BROKEN)
 
 
-def find_formulas(subject: Subject, recording: Recording, examples: Examples, sizes: Sizes) -> Formulas:
-    """Repeats a call on symbolic sizes."""
+def find_formulas(
+    subject: Subject, recording: Recording, examples: Examples, sizes: Sizes, symbolic: Collection[str]
+) -> Formulas:
+    """Repeats a call with symbols for the sizes of these names. Raises FixedSizes if one does not stay a symbol."""
     queue = SymbolicQueue(recording.readings)
-    args = examples.mapped(queue.symbols.stretch, examples.copies(sizes))
+
+    def stretch(tensor: Tensor, dims: Mapping[int, Dim]) -> Tensor:
+        return queue.symbols.stretch(tensor, {index: dim for index, dim in dims.items() if dim.name in symbolic})
+
+    args = examples.mapped(stretch, examples.copies(sizes))
     try:
         with symbolic_matmul():
             call = run_dry(DryRun(queue, tensors_among(args), SymbolicMode), subject.function, args, subject.site)
     except GuardOnDataDependentSymNode as error:
         raise refusal(_NEEDS_COUNT, _COUNT_WAY_OUT, site_of_error(error) or subject.site) from error
     except Exception as error:
+        if fixed := queue.symbols.fixed():
+            raise FixedSizes(fixed) from None
         reason = str(error).partition("\n")[0] or repr(error)
         raise refusal(f"{_UNFOLLOWED} ({reason})", _WAY_OUT, site_of_error(error) or subject.site) from error
-    call.tape.layouts = {slot: hint_of(layout) for slot, layout in call.tape.layouts.items()}
+    if fixed := queue.symbols.fixed():
+        raise FixedSizes(fixed)
     symbols, produced = queue.symbols, set(queue.symbols.produced)
-    names = {symbol: _size(name) for name, (symbol, _) in symbols.by_name.items()} | symbols.equal_counts()
+    names = {symbol: size_symbol(name) for name, (symbol, _) in symbols.by_name.items()} | symbols.equal_counts()
     literals = {slot: number.node.expr.xreplace(names) for slot, number in queue.formulas.items()}
+    extents = {
+        (slot, dim): size.node.expr.xreplace(names)
+        for slot, layout in call.tape.layouts.items()
+        for dim, size in enumerate(layout.sizes)
+        if isinstance(size, SymInt) and slot not in call.tape.roots
+    }
+    call.tape.layouts = {slot: hint_of(layout) for slot, layout in call.tape.layouts.items()}
     conditions = [guard.expr.xreplace(names) for guard in symbols.guards]
     requirements = [it.xreplace(names) for it in symbols.requirements()]
     counted = {slot for slot, formula in literals.items() if not produced.isdisjoint(formula.free_symbols)}
@@ -154,7 +179,7 @@ def find_formulas(subject: Subject, recording: Recording, examples: Examples, si
         id(it.value): sympy.Symbol(f"reading {at}") for at, it in enumerate(call.readings) if type(it.value) is float
     }
     read = {slot: values[id(it)] for slot, it in call.tape.literals.items() if id(it) in values}
-    return Formulas(call.tape, slots, literals, conditions, symbols.tests, produced, requirements, read)
+    return Formulas(call.tape, slots, literals, conditions, symbols.tests, produced, requirements, read, extents)
 
 
 def _counterparts(real: Tape, symbolic: Tape, counted: set[Slot]) -> dict[Slot, Slot]:
@@ -223,28 +248,18 @@ def settle_ranges(
 ) -> dict[str, Dim]:
     """Gives the dimensions as far as the formulas hold for them, and warns where that is less than was asked."""
     dims = dict(dims)
-    for name, size in example.items():
-        if sympy.Eq(_size(name), size) in formulas.conditions and ends(dims[name]) != [size, size]:
-            raise UnsupportedError(
-                f"the step fixes {name} at {size}, as len(), int() and a loop do; size() and shape do not"
-            )
     for count in range(1, len(dims) + 1):
         for names in itertools.combinations(dims, count):
             ones = dict.fromkeys(names, 1)
             if all(allows(dims[name], 1) for name in names) and not _holds_at(formulas, ones, example, run):
                 dims[names[-1]] = replace(dims[names[-1]], min=2)
-                warnings.warn(
-                    f"the exported step needs {names[-1]} to be at least 2: PyTorch takes another path at 1",
-                    stacklevel=_CALLER,
-                )
+                warn(f"the exported step needs {names[-1]} to be at least 2: PyTorch takes another path at 1")
     for condition in formulas.conditions:
         corners = itertools.product(
-            *([(_size(name), sympy.Integer(end)) for end in ends(dim)] for name, dim in dims.items())
+            *([(size_symbol(name), sympy.Integer(end)) for end in ends(dim)] for name, dim in dims.items())
         )
         if any(condition.xreplace(dict(corner)) == sympy.false for corner in corners):
-            warnings.warn(
-                f"the exported step holds only where {condition}, and refuses other sizes", stacklevel=_CALLER
-            )
+            warn(f"the exported step holds only where {condition}, and refuses other sizes")
     return dims
 
 

@@ -8,7 +8,7 @@ tensors of no dimensions.
 
 import math
 import operator
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any
 
 import torch
@@ -79,12 +79,33 @@ class Arithmetic:
         sites = self.recording.sites
         mixed = [self.literals.pop(slot) for slot in list(self.literals) if slot in literals]
         mixed += [it for it in self.varying if (it.is_fixed or it.twin) and sites.get(it) in tests]
+        self.checked |= dict.fromkeys(self.fields_behind(mixed))
+
+    def fields_behind(self, mixed: Iterable[Source]) -> list[Source]:
+        """Those that must keep their values, for the sake of these numbers, which have met a dynamic size."""
+        found = set[Source]()
         for source in mixed:
-            leaves = _ancestors(source)
-            if not leaves.isdisjoint(self.readings):
+            found |= _ancestors(source)
+            if not found.isdisjoint(self.readings):
                 problem = "the step computes with a dynamic size and a number that it has read from a tensor"
-                raise refusal(problem, "do that before item()", sites.get(source))
-            self.checked |= dict.fromkeys(filter(leaves.__contains__, self.fields))
+                raise refusal(problem, "do that before item()", self.recording.sites.get(source))
+        return [field for field in self.fields if field in found]
+
+    def pin(self, names: Collection[str]) -> None:
+        """Checks these fields, and makes constants of the literals that follow from them."""
+        if pinned := [field for field, name in self.fields.items() if name in names]:
+            mixed = [slot for slot, source in self.literals.items() if not _ancestors(source).isdisjoint(pinned)]
+            self.checked |= dict.fromkeys([*pinned, *self.fields_behind(map(self.literals.pop, mixed))])
+
+    def recipes(self, known: dict[Hashable, int]) -> dict[Source, int]:
+        """Numbers what varies, so that equal arithmetic has one number, also in all recordings that share `known`."""
+        leaves: dict[Source, Hashable] = {source: at for at, source in enumerate(self.readings)}
+        leaves |= self.fields
+        numbers: dict[Source, int] = {}
+        for source in filter(self.varying.__contains__, self.recording.heap.sources):
+            operands = (numbers.get(it, repr(it.value)) if type(it) is Source else repr(it) for it in source.operands)
+            numbers[source] = known.setdefault(leaves[source] if source in leaves else tuple(operands), len(known))
+        return numbers
 
     def refuse_hopeless_checks(self, arguments: Collection[Slot]) -> None:
         """A check that would fail on most calls is of no use to anyone."""

@@ -26,6 +26,7 @@ from .._skipping.sources import Source, is_atom, is_number
 from .._skipping.tensors import GRAD, REQUIRES_GRAD
 from .._tape import Operation, Slot, Tape
 from .._tensors import has_aliases, storage_of
+from .decisions import Decisions, DecisionWatch
 from .dry_run import DryQueue, DryRun, Reading
 from .examples import identifier
 from .loan import LendingHeap, Loan
@@ -134,9 +135,17 @@ class Subject:
         _check_same_work(first, second, starts)
         return second
 
-    def watch(self, args: tuple[Any, ...]) -> Recording:
+    def record_again(self, args: tuple[Any, ...], decisions: Decisions) -> Recording:
+        """One more call, which may have other sizes."""
+        recording = self.watch(args, decisions)
+        _check_stores(recording)
+        return recording
+
+    def watch(self, args: tuple[Any, ...], decisions: Decisions | None = None) -> Recording:
         run, modes = DryRun(DryQueue(), tensors_among(args)), Modes.current()
-        watch = HaltingWatch(run, self.loan, self.site)
+        watch = (
+            DecisionWatch(run, self.loan, self.site, decisions) if decisions else HaltingWatch(run, self.loan, self.site)
+        )
         watch.calls.tensors.callbacks.update(id(getattr(rule.rewrite[1], "__code__", None)) for rule in self.rules)
         try:
             watch.attempt(self._hold_roots, watch.lender, args)

@@ -21,7 +21,7 @@ from .._recording.probes import Forecast, Probe
 from .._sites import Site, current_site
 from .._tape import Layout, Slot
 from .._tensors import Window, storage_of
-from .dimensions import Dim
+from .dimensions import Dim, FixedSizes
 from .dry_run import DryMode, DryQueue, Reading
 
 _TO_THE_END = 2**63 - 1
@@ -117,6 +117,10 @@ class Symbols(ShapeEnv):
                 self.by_name[dim.name] = symbol, self.create_symintnode(symbol, hint=sizes[index])
             sizes[index] = self.by_name[dim.name][1] if dim.name in self.by_name else 1
         return _with_layout(tensor.detach(), _stretched(Layout.of(tensor), sizes)).requires_grad_(tensor.requires_grad)
+
+    def fixed(self) -> list[str]:
+        """The names of the sizes that Python has turned into plain numbers."""
+        return [name for name, (symbol, _) in self.by_name.items() if self.replacements.get(symbol, symbol).is_number]
 
     def evaluate_sym_node(self, *args: Any, **kwargs: Any) -> Any:
         if (run := threads.current_run()) and not run.depth:
@@ -218,6 +222,8 @@ class SymbolicMode(DryMode):
         self.probe = functools.partial(_Probe, queue.symbols)
 
     def dispatch(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+        if names := self.queue.symbols.fixed():
+            raise FixedSizes(names)
         if _is_whole_slice(operator, args):
             return self._view(operator_of(aten.alias.default), args[:1], {})
         return super().dispatch(operator, args, kwargs)

@@ -38,7 +38,7 @@ class Halt(BaseException):
         self.obstacle = obstacle
 
 
-class _Tensors(Tensors):
+class ExportTensors(Tensors):
     numbers: FollowedNumbers
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], consume: Consume) -> Then:
@@ -53,7 +53,7 @@ class _Tensors(Tensors):
         return super().call(name, args, kwargs, consume)
 
 
-class _Objects(Objects):
+class ExportObjects(Objects):
     def load_attribute(self, value: Any, name: str) -> None:
         is_pytorchs = is_a(value, type) and is_library_module(value.__module__)
         if not (is_pytorchs and hasattr(type(vars(value).get(name)), "__members__")):  # of an enumeration in C++
@@ -64,7 +64,7 @@ class _Objects(Objects):
             super().require_plain(value)
 
 
-class _Calls(Calls):
+class ExportCalls(Calls):
     def _call_python(self, function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Then:
         if checkpoints.is_stand_in(function):
             self.expect_call(args[0] if args else kwargs["function"])
@@ -94,10 +94,12 @@ class _Calls(Calls):
 class HaltingWatch(Watch):
     def __init__(self, run: DryRun, loan: Loan, site: Site) -> None:
         self.lender = LendingHeap(loan)
-        tensors = _Tensors(self.lender, run)
-        self.numbers = tensors.numbers = FollowedNumbers(self.lender, run)
-        super().__init__(_Calls(_Objects(self.lender, tensors)), site)
+        super().__init__(self._make_calls(run), site)
+        self.numbers = self.calls.tensors.numbers = FollowedNumbers(self.lender, run)
         self.thrown_at: Site | None = None  # where an exception came out of PyTorch
+
+    def _make_calls(self, run: DryRun) -> Calls:
+        return ExportCalls(ExportObjects(self.lender, ExportTensors(self.lender, run)))
 
     def attempt(self, action: Callable[..., object], *args: object) -> None:
         if not self.obstacle:

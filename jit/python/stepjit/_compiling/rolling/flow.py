@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ..._sites import Site
 from ..._tape import Number, Operation, Slot, Tape, slots_in
 
 _MOST_VIEWS = 64  # of one another
@@ -16,7 +17,11 @@ _SPLITS = ("aten.split.Tensor", "aten.unsafe_split.Tensor")
 
 
 class Unrollable(Exception):
-    """The tape stays as it is."""
+    """The tape stays as it is. The reason goes on from "a loop cannot be rolled, as"."""
+
+    def __init__(self, reason: str, site: Site | None = None) -> None:
+        super().__init__(reason)
+        self.site = site
 
 
 @dataclass(eq=False, slots=True)
@@ -88,6 +93,9 @@ class Flow:
         """An input has -1."""
         return self.places.get(root, (-1, 0))[0]
 
+    def site_of(self, position: int) -> Site:
+        return self.tape.sites[self.steps[position].index]
+
     def results_of(self, position: int) -> list[Slot]:
         return list(slots_in(self.steps[position].operation.results))
 
@@ -108,7 +116,7 @@ class Flow:
     def _add_views(self, operation: Operation) -> None:
         base, *numbers = (self.meanings[slot] for slot in operation.operands())
         if any(type(it) is not Literal for it in numbers):
-            raise Unrollable
+            raise Unrollable(f"{operation.name} takes a view by a tensor")
         is_fixed = all(it.group is None for it in numbers)
         for number, slot in enumerate(slots_in(operation.results)):
             if operation.name in _ALIASES:
@@ -124,7 +132,7 @@ class Flow:
         if view is None:
             view = self._views[base.view, key] = View(base.view, step, base.view.depth + 1 if base.view else 1)
             if view.depth > _MOST_VIEWS:
-                raise Unrollable
+                raise Unrollable("each turn takes a view of the last one's view")
         return view
 
     def _window(self, operation: Operation, number: int, slot: Slot) -> tuple[Window, int] | None:

@@ -125,7 +125,8 @@ class Loop:
     def _listed(self, rows: list[Operand]) -> Slot:
         read = rows[0]
         if read.root not in self.flow.places and _elements(self.flow, [read.root]) > self._elements_of_a_turn():
-            raise Unrollable  # stacking such inputs, as the weights of equal layers, would cost more than the turns
+            # Stacking such inputs would cost more than the turns.
+            raise Unrollable("each turn has weights of its own", self.sheet.site)
         key = tuple(map(self.flow.part_to_keep, rows))
         if len({it.view for it in key}) > 1:
             key = tuple([Operand(it.root) for it in rows])

@@ -6,6 +6,7 @@ A run is only a candidate for a loop: nothing here looks at what the operators r
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from ..._sites import Site
 from ..._tape import Tape, slots_in
 
 FEWEST_TURNS = 4
@@ -42,7 +43,7 @@ def find_runs(tape: Tape, indices: Sequence[int]) -> list[Run]:
     return list(_runs_in("".join(text), 0, len(text)))
 
 
-def outline(tape: Tape, indices: Sequence[int], runs: list[Run]) -> Hashable:
+def outline(tape: Tape, indices: Sequence[int], runs: list[Run]) -> tuple[int, tuple[tuple[str, Site], ...]]:
     """What stays the same when only the numbers of turns change, or sizes."""
     kept, start = list[int](), 0
     for run in runs:

@@ -59,12 +59,13 @@ class Turns(NamedTuple):
 
 
 def find_turns(flow: Flow, run: Run) -> Turns:
+    failures = []
     for periods in range(1, _MOST_PERIODS + 1):
         try:
             return _Proof(flow, run._replace(period=periods * run.period)).turns()
-        except Unrollable:
-            continue
-    raise Unrollable
+        except Unrollable as failure:
+            failures.append(failure)
+    raise failures[0]
 
 
 def _shape_of(step: Step) -> Hashable:
@@ -75,7 +76,7 @@ def _shape_of(step: Step) -> Hashable:
 class _Proof:
     def __init__(self, flow: Flow, run: Run) -> None:
         if run.turns < _FEWEST_ROLLED + 1:
-            raise Unrollable
+            raise Unrollable("it has too few turns", flow.site_of(run.start))
         self.flow, self.run, self.period = flow, run, run.period
         self.middle = run.start + (run.turns - 1) // 2 * run.period
         self.models = flow.steps[self.middle : self.middle + self.period]
@@ -83,7 +84,7 @@ class _Proof:
         self.rules: list[list[Rule]] = []
         for at, model in enumerate(self.models, self.middle + self.period):
             if _shape_of(flow.steps[at]) != _shape_of(model):
-                raise Unrollable
+                raise Unrollable("its turns differ", flow.site_of(at))
             self.rules.append([self._rule(*pair, at) for pair in zip(model.reads, flow.steps[at].reads, strict=True)])
 
     def turns(self) -> Turns:
@@ -95,7 +96,7 @@ class _Proof:
         start = min(range(low, low + period), key=lambda at: costs[(at - self.middle) % period])
         phase, count = (start - self.middle) % period, (high - start) // period
         if count < max(_FEWEST_ROLLED, run.turns - _MOST_PEELED):
-            raise Unrollable
+            raise Unrollable("its turns differ", self.flow.site_of(high if high < run.end else max(low - 1, 0)))
         turns = Turns(start, period, count, self.rules[phase:] + self.rules[:phase], range(period), [])
         self._check_writes(turns)
         self._check_reads(turns)
@@ -109,7 +110,7 @@ class _Proof:
         if type(first) is Literal or type(second) is Literal:
             return Numbers()
         if first.view is not second.view:
-            raise Unrollable
+            raise Unrollable("each turn takes another kind of view", flow.site_of(at))
         moved = [which for which, (a, b) in enumerate(zip(first.starts, second.starts, strict=True)) if a != b]
         if first.root == second.root and len(moved) == 1:
             window, stride = (
@@ -119,7 +120,7 @@ class _Proof:
             if isinstance(window, Window) and abs(stride) == (window.width or 1):
                 return Sliced(moved[0], stride)
         if moved:
-            raise Unrollable
+            raise Unrollable("the slices that its turns read do not lie side by side", flow.site_of(at))
         if flow.made_at(second.root) < self.run.start:
             return Listed()
         return Recent(at - flow.made_at(second.root), flow.places[second.root][1])
@@ -194,18 +195,18 @@ class _Proof:
                 if type(rule) is Same and root in flow.places:
                     turns.changed.extend({root}.difference(turns.changed))
                 elif not isinstance(rule, Recent) or rule.distance > place:
-                    raise Unrollable
+                    raise Unrollable("a turn writes to a tensor that it has not made", flow.site_of(at))
 
     def _check_reads(self, turns: Turns) -> None:
         """All that does not come from the loop itself must be there when it starts, and stay as it is."""
         flow = self.flow
         for place, rules in enumerate(turns.rules):
-            steps = flow.steps[turns.start + place : turns.end : turns.period]
+            steps, site = flow.steps[turns.start + place : turns.end : turns.period], flow.site_of(turns.start + place)
             for which, rule in enumerate(rules):
                 roots = [read.root for step in steps if isinstance(read := step.reads[which], Operand)]
                 if type(rule) is not Recent and any(flow.made_at(root) >= turns.start for root in roots):
-                    raise Unrollable
+                    raise Unrollable("its turns read earlier ones' results in no regular way", site)
                 if type(rule) is not Same and not set(roots).isdisjoint(turns.changed):
-                    raise Unrollable
+                    raise Unrollable("a turn reads a part of what the loop writes to", site)
                 if type(rule) is Listed and len(set(roots)) < len(roots):
-                    raise Unrollable
+                    raise Unrollable("some of its turns share a tensor, and others do not", site)

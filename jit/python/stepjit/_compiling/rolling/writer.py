@@ -42,6 +42,7 @@ class Rolled(NamedTuple):
     sources: list[Slot | Stacked | Table]  # of its inputs
     entries: list[Literal]  # of all the tables, in order
     groups: dict[Any, int]  # the old program's group of each quantity that varies in it
+    roots: dict[Slot, Slot]  # by the old tape's: its inputs, and what is computed outside the loops
 
 
 class _Range(NamedTuple):
@@ -100,7 +101,8 @@ class _Writer:
         for index, loop in self.loops.items():
             self.scope.operations[index] = loop.operation()
         tape.operations, tape.sites = self.scope.operations, self.scope.sites
-        return Rolled(tape, self.sources, self.entries, self.sheet.groups)
+        roots = {old: new for old, new in self.slots.items() if isinstance(old, int) and not self._loop_of(old)}
+        return Rolled(tape, self.sources, self.entries, self.sheet.groups, roots)
 
     # What loops ask for
 
@@ -128,7 +130,7 @@ class _Writer:
             else:
                 parts += [self._piece(it, 0, True) for it in self._pieces(own)]
         if len(parts) > _MOST_PIECES:
-            raise Unrollable
+            raise Unrollable("its turns read a list that no loop has made", self.sheet.site)
         return parts[0] if len(parts) == 1 else self.scope.call("aten.cat.default", tuple(parts), 0)
 
     def numbers(self, literals: list[Literal]) -> Slot:
@@ -155,7 +157,7 @@ class _Writer:
     def _stacked_input(self, stacked: Stacked) -> Slot:
         if stacked not in self.slots:
             if not stacked.is_output and not self.flow.last_writes.keys().isdisjoint(stacked.slots):
-                raise Unrollable
+                raise Unrollable("each turn reads a tensor of its own that the step changes", self.sheet.site)
             like = self.layouts[stacked.slots[0]]
             layout = Layout.contiguous(like.dtype, torch.Size((len(stacked.slots), *like.sizes)))
             self.slots[stacked] = self._input(stacked, layout, stacked.slots[0], 1)

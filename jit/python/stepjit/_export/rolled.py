@@ -1,0 +1,87 @@
+"""The tape that an export lowers, and the same with its loops rolled.
+
+The JIT's caller stacks the inputs that each turn has for itself, and fills a table with each turn's numbers. An
+exported step has no such caller, so here the tape makes both.
+"""
+
+import itertools
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._compiling.rolling.flow import Literal, Unrollable
+from .._compiling.rolling.lengths import Survey
+from .._compiling.rolling.writer import Stacked, Table
+from .._sites import NOWHERE
+from .._skipping.sources import Source
+from .._tape import Operation, Slot, Tape
+from .recording import Recording
+
+
+@dataclass
+class Script:
+    tape: Tape
+    slots: Mapping[Slot, Slot]  # by the recording's: its inputs, and what Python has read
+    numbers: dict[Slot, Source]  # the literals and the inputs that follow from numbers that vary
+    formulas: dict[Slot, Any]  # the literals that follow from sizes
+    tables: dict[Slot, Tensor] = field(default_factory=dict)  # more inputs, with a number for each turn of a loop
+    origins: dict[Slot, Slot] = field(default_factory=dict)  # of a rolled tape's roots outside its loops
+
+
+class Roller:
+    def __init__(self, script: Script, recording: Recording, recipes: Mapping[Source, int]) -> None:
+        """Numbers with one recipe are equal, wherever the step has computed them."""
+        self.script, self.recording = script, recording
+        meanings: dict[Slot, Hashable] = {slot: (recipes[it],) for slot, it in script.numbers.items()}
+        firsts: dict[Hashable, Slot] = {}  # the first literal of a group is also its number
+        groups = {slot: firsts.setdefault(it, slot) for slot, it in (script.formulas | meanings).items()}
+        self.survey = Survey.of(script.tape, groups)
+
+    def roll(self, runs: set[int]) -> Script:
+        old, rolled = self.script, self.survey.roll(runs)
+        tape, roots, tables = rolled.tape, dict(rolled.roots), dict[Slot, Tensor]()
+        prologue, entries = list[Operation](), iter(rolled.entries)
+        for slot, source in list(zip(tape.inputs, rolled.sources, strict=True)):
+            if isinstance(source, Stacked):
+                roots |= {it: tape.input(old.tape.layouts[it]) for it in source.slots if it not in roots}
+                prologue.append(Operation("aten.stack.default", (tuple(map(roots.get, source.slots)),), (), slot))
+            elif isinstance(source, Table):
+                values = _values(list(itertools.islice(entries, source.length)))
+                if counting := _counting(tape, values, slot):
+                    prologue.append(counting)
+                else:
+                    tables[slot] = torch.tensor(values, dtype=source.dtype, device="cpu")
+        made = {it.results for it in prologue}
+        tape.inputs = [slot for slot in tape.inputs if slot not in made]
+        tape.operations[:0], tape.sites[:0] = prologue, [NOWHERE] * len(prologue)
+        for reading in self.recording.readings:
+            if old.slots[reading.slot] not in roots:
+                raise Unrollable("a turn reads a tensor's value", reading.site)
+
+        origins = {new: slot for slot, new in roots.items()}
+        like = origins | rolled.groups
+        return Script(
+            tape,
+            {slot: roots[own] for slot, own in old.slots.items() if own in roots},
+            {slot: old.numbers[it] for slot, it in like.items() if it in old.numbers},
+            {slot: old.formulas[it] for slot, it in like.items() if it in old.formulas},
+            tables,
+            origins,
+        )
+
+
+def _values(literals: list[Literal]) -> list[Any]:
+    if any(it.group is not None for it in literals):
+        raise Unrollable("each turn has a number of its own, which follows from an argument or a size")
+    return [it.value for it in literals]
+
+
+def _counting(tape: Tape, values: list[Any], result: Slot) -> Operation | None:
+    """An `arange` that gives them, if there is one."""
+    first, step = values[0], values[1] - values[0]
+    if type(first) is not int or not step or values != list(range(first, end := first + step * len(values), step)):
+        return None
+    return Operation("aten.arange.start_step", tuple(map(tape.literal, (first, end, step))), (), result)
