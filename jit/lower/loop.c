@@ -34,12 +34,12 @@ static void hoist_packings(Lowerer *l, Plan *body, Statement *loop) {
     body->statements.count = kept;
 }
 
-// The scratch has a constant size. So a conditional loop gives a buffer room for the most elements that it
+// The scratch has a constant size. So a serial loop gives a buffer room for the most elements that it
 // can have. If that is above this number, a guard keeps it to those of the example.
 enum { MOST_ELEMENTS_IN_SCRATCH = 1 << 26 };
 
 static int64_t room_for(const LoopBody *body, const Buffer *buffer) {
-    if (!body->is_conditional) return buffer->count->hint.integer;
+    if (!body->is_serial) return buffer->count->hint.integer;
     const Sym *most = sym_bound(buffer->count);
     if (most->range.high <= MOST_ELEMENTS_IN_SCRATCH) return most->range.high;
     sym_decide(sym_le(most, sym_int(most->table, most->hint.integer)));
@@ -83,7 +83,7 @@ const Expr *lower_loop(Lowerer *l, const Node *node) {
 
     LoopBody *body = NEW(arena, LoopBody, sym_of_value(plan->graph->symbols, args[LOOP_LENGTH]),
                          sym_of_value(plan->graph->symbols, args[LOOP_ROWS]), hint_of(args[LOOP_BLOCK]),
-                         hint_of(args[LOOP_IS_REVERSED]), node->op->traits & OP_FALLIBLE, args[LOOP_KINDS],
+                         hint_of(args[LOOP_IS_REVERSED]), node->op->traits & OP_FALLIBLE, calls(value_node((Node *)node), "stepjit.turns_while.default"), args[LOOP_KINDS],
                          NEW_ARRAY(arena, const Buffer *, args[LOOP_OPERANDS].count),
                          NEW_ARRAY(arena, const Buffer *, node->type->count));
     Statement loop = {

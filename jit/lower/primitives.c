@@ -338,6 +338,7 @@ static const Lowering lowerings[] = {
     {"stepjit.accumulate.default", lower_accumulate},
     {"stepjit.after.default", lower_after, .waits = true},
     {"stepjit.turns.default", lower_loop},
+    {"stepjit.serial_turns.default", lower_loop},
     {"stepjit.turns_while.default", lower_loop},
     {"stepjit.scan.default", lower_scan},
     {"stepjit.argsort.default", lower_argsort},

@@ -63,6 +63,7 @@ typedef struct LoopBody {
     const Sym *length, *rows;
     int64_t block;
     bool is_reversed;
+    bool is_serial;                   // it may fail, and its sizes may be symbolic
     bool is_conditional;              // it is a stepjit.turns_while
     Value kinds;                      // of the loop's operands
     const Buffer **inputs, **outputs; // by operand, unless that is shared, and by result
@@ -102,7 +103,7 @@ static inline bool is_conditional_loop(const Statement *statement) {
 
 static inline bool statement_can_fail(const Statement *statement) {
     return statement->kind == STATEMENT_CHECK || statement->kind == STATEMENT_HOST ||
-           is_conditional_loop(statement);
+           (statement->body && statement->body->is_serial);
 }
 
 // A summary of all of a kernel's accesses to one buffer.

@@ -63,6 +63,7 @@ typedef struct Iteration {
     const Sym *length;
     bool is_reversed, keeps_states;
     bool is_conditional; // for the compiler: it is to become a stepjit.turns_while
+    bool is_exported;    // likewise: no host call could take its place
 } Iteration;
 Iteration iteration_of(Trace *t, const Value *args);
 

@@ -24,8 +24,12 @@ PRIMITIVE(turns, "stepjit::turns" TURNS, .traits = OP_INTERNAL) {
     return results_of_turns(t, args);
 }
 
-// The same for one row, for as long as the first operand, a carried bool, is true. The body may fail, and its
-// sizes may be symbolic. It must end the loop before the stacks are full, and their rest stays unwritten.
+// The same for one row. The body may fail, and its sizes may be symbolic.
+PRIMITIVE(serial_turns, "stepjit::serial_turns" TURNS, .traits = OP_INTERNAL | OP_FALLIBLE) {
+    return results_of_turns(t, args);
+}
+
+// Likewise, for as long as the first operand, a carried bool, is true. It must end the loop before the stacks are full, and their rest stays unwritten.
 PRIMITIVE(turns_while, "stepjit::turns_while" TURNS, .traits = OP_INTERNAL | OP_FALLIBLE) {
     return results_of_turns(t, args);
 }

@@ -200,7 +200,7 @@ static Value scan(Trace *t, Loop loop, bool is_reversed) {
     Value result = as_tuple(t, rehearse(t, loop.body, operands, &traits));
     require_alike(t, loop.carried, part_of(result, 0, MIN(carried, result.count)),
                   "what the body takes and what it carries on");
-    bool needs_host = traits & UNFIT_FOR_A_KERNEL;
+    bool needs_host = traits & UNFIT_FOR_A_KERNEL & ~(t->is_exported ? OP_FALLIBLE : 0);
     int64_t most_turns = MOST_UNROLLED_NODES / MAX(1, t->graph->node_count - first_node);
     if (is_at_most(length, needs_host ? most_turns : MIN(most_turns, MOST_UNROLLED_TURNS)) ||
         traits & OP_RANDOM || t->autocast.is_on || (t->is_exported && needs_host))

@@ -155,7 +155,7 @@ static void add_body(Builder *b, const bool *is_stacked) {
 }
 
 // Gives the kernel's results, which have one dimension each. The body's sizes become constants, unless the
-// loop is conditional.
+// loop is serial.
 static Value call_kernel(Builder *b, const Sym *rows) {
     Trace *t = b->body.t;
     FOR_EACH (result, b->results)
@@ -166,7 +166,7 @@ static Value call_kernel(Builder *b, const Sym *rows) {
     trace_finish(t, (Value){VALUE_TUPLE, b->results.count, .items = b->results.items});
     eliminate_dead_code(t->graph);
     FOR_NODES (node, t->graph) {
-        if (b->iteration->is_conditional || !node->type || !node->type->storage) continue;
+        if (b->turn->is_serial || !node->type || !node->type->storage) continue;
         for (int d = 0; d < node->type->sizes.rank; d++)
             sym_specialize(node->type->sizes.at[d]), sym_specialize(node->type->strides.at[d]);
     }
@@ -174,7 +174,8 @@ static Value call_kernel(Builder *b, const Sym *rows) {
     body->owner->graph = t->graph;
     t->graph->name = "turn";
     t = b->before.t;
-    return Call(b->iteration->is_conditional ? "stepjit.turns_while" : "stepjit.turns", value_subgraph(body),
+    const char *counted = b->turn->is_serial ? "stepjit.serial_turns" : "stepjit.turns";
+    return Call(b->iteration->is_conditional ? "stepjit.turns_while" : counted, value_subgraph(body),
                 ((Value){VALUE_LIST, b->operands.count, .items = b->operands.items}),
                 ((Value){VALUE_LIST, b->kinds.count, .items = b->kinds.items}), b->iteration->length, rows,
                 b->body.count, b->iteration->is_reversed);
@@ -338,6 +339,7 @@ static bool is_loop(const Node *node) {
 static LoopPlan *plan_loop(Arena *arena, Trace *t, const Node *node, bool is_exported) {
     ERROR_PLACE(node->site, node->subject);
     LoopPlan *plan = NEW(arena, LoopPlan, node, iteration_of(t, node->args.items));
+    plan->iteration.is_exported = is_exported;
     if (!trace_turn(arena, t, &plan->iteration, t->decomposes, &plan->turn) ||
         !(is_exported || beats_host_call(&plan->turn)))
         return NULL;

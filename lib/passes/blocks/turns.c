@@ -114,6 +114,18 @@ static bool follow_rows(Turn *turn, int sequence_count) {
     return true;
 }
 
+// Whether the size of a row depends on a symbol. A kernel for blocks of rows would fix that.
+static bool has_symbolic_rows(const Turn *turn) {
+    FOR_NODES (node, turn->graph) {
+        if (!node->type || !node->type->storage) continue;
+        Role role = turn->rows.units ? turn->rows.roles[node->id] : ROLE_BEFORE;
+        const Sym *count = numel_of(value_node(node));
+        if (role == ROLE_ROWS || role == ROLE_TRANSPOSED) count = sym_exact_div(count, turn->rows.units);
+        if (!count || !sym_is_constant(count)) return true;
+    }
+    return false;
+}
+
 // The inputs, but for the slices of a constant, such as the gradient of a stack that nothing has used.
 static Value with_constants(Trace *t, Loop loop, Value inputs) {
     Value operands = Joined(inputs), *slice = operands.items + loop.carried.count;
@@ -138,7 +150,7 @@ bool trace_turn(Arena *arena, Trace *outer, const Iteration *iteration, OpFilter
     int input_count = t->graph->inputs.count;
     t->graph->signature = inputs;
     trace_finish(t, as_tuple(t, inline_graph(t, loop.body, with_constants(t, loop, inputs))));
-    unsigned unfit = UNFIT_FOR_A_KERNEL & ~(iteration->is_conditional ? OP_FALLIBLE : 0);
+    unsigned unfit = UNFIT_FOR_A_KERNEL & ~(iteration->is_exported ? OP_FALLIBLE : 0);
     if (t->traits_met & unfit || t->graph->inputs.count > input_count) return false;
 
     Graph *graph = forward_stores(t->context, split_complex(t->context, functionalize(t->context, t->graph)));
@@ -161,14 +173,18 @@ bool trace_turn(Arena *arena, Trace *outer, const Iteration *iteration, OpFilter
                    Joined(part_of(given, carried, given.count - carried),
                           part_of(inputs, 0, iteration->keeps_states ? carried : 0)),
                    {NULL, NEW_ARRAY(arena, Role, graph->node_count)},
+                   iteration->is_conditional || t->traits_met & OP_FALLIBLE,
                    NEW_ARRAY(arena, bool, graph->node_count)};
     for (int i = 0; i < carried; i++) {
         if (is_none(inputs.items[i])) continue;
         turn->carried[i] = (Carried){inputs.items[i], given.items[i]};
         turn->carried[i].term = added_term(graph, &turn->carried[i]);
     }
-    if (!iteration->is_conditional && follow_rows(turn, loop.sequences.count)) return true;
+    if (!turn->is_serial && follow_rows(turn, loop.sequences.count) &&
+        !(iteration->is_exported && has_symbolic_rows(turn)))
+        return true;
     turn->rows.units = NULL;
+    turn->is_serial |= iteration->is_exported && has_symbolic_rows(turn);
     for (int i = 0; i < carried; i++) turn->carried[i].term = NONE;
     return true;
 }

@@ -17,10 +17,11 @@ typedef struct Turn {
     int carried_count;
     Value results; // that are stacked: the body's, and then any states that are kept
     Rows rows;     // `units` is NULL if some node mixes the rows
+    bool is_serial; // it is one row, which may fail and keeps its sizes symbolic
     bool *waits;   // by node id: it depends on what is carried
 } Turn;
 
-// False if the body calls the host, has constants of its own, or can fail in a loop that is not conditional.
+// False if the body calls the host, has constants of its own, or can fail in a loop that is not exported.
 bool trace_turn(Arena *arena, Trace *outer, const Iteration *iteration, OpFilter *decomposes, Turn *turn);
 // What a value is a copy of, or else itself.
 Value uncopied(Value x);

@@ -24,7 +24,6 @@ from .._dispatcher import Bare
 from .._following.paths import must_end
 from .._native import distinct
 from .._recording.operators import Operator, aten, decomposition_of, operator_of
-from .._recording.recorder import strided_view
 from .._sites import Site, current_site, refusal
 from .._stats import Fallbacks
 from .._tape import Layout, Operation, Slot, Tape, slots_in
@@ -94,10 +93,6 @@ class DryQueue(Queue):
             for view in tensors_in(result):
                 self._add_unseen_view(view, root)
         return result
-
-    def unseen_view(self, tensor: Tensor, root: Layout) -> tuple[_torch.OpOverload, tuple[Any, ...]]:
-        """Looking for a row would put conditions on symbolic sizes."""
-        return strided_view(tensor)
 
     def slot_of(self, tensor: Tensor) -> Slot:
         slot = super().slot_of(tensor)

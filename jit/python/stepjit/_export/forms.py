@@ -64,7 +64,8 @@ class Form:
         return Script(formulas.tape if formulas else tape, slots, numbers, formulas.literals if formulas else {})
 
     def roller(self, recipes: dict[Hashable, int]) -> Roller:
-        return Roller(self.unrolled(), self.recording, self.arithmetic.recipes(recipes))
+        extents = self.formulas.extents if self.formulas else {}
+        return Roller(self.unrolled(), self.recording, self.arithmetic.recipes(recipes), extents)
 
     def general(self) -> General:
         """Long loops are rolled where they can be."""

@@ -32,12 +32,16 @@ class Script:
 
 
 class Roller:
-    def __init__(self, script: Script, recording: Recording, recipes: Mapping[Source, int]) -> None:
-        """Numbers with one recipe are equal, wherever the step has computed them."""
+    def __init__(
+        self, script: Script, recording: Recording, recipes: Mapping[Source, int], extents: Mapping[Any, Any]
+    ) -> None:
+        """Numbers with one recipe are equal, wherever the step has computed them. `extents` are as in `Formulas`."""
         self.script, self.recording = script, recording
-        meanings: dict[Slot, Hashable] = {slot: (recipes[it],) for slot, it in script.numbers.items()}
-        firsts: dict[Hashable, Slot] = {}  # the first literal of a group is also its number
-        groups = {slot: firsts.setdefault(it, slot) for slot, it in (script.formulas | meanings).items()}
+        known: dict[Hashable, int] = {}
+        groups, self.meanings = dict[Any, int](), dict[int, Any]()  # a group's is a formula or a source
+        for quantity, it in {**extents, **script.formulas, **script.numbers}.items():
+            groups[quantity] = known.setdefault((recipes[it],) if isinstance(it, Source) else it, len(known))
+            self.meanings.setdefault(groups[quantity], it)
         self.survey = Survey.of(script.tape, groups)
 
     def roll(self, runs: set[int]) -> Script:
@@ -62,12 +66,13 @@ class Roller:
                 raise Unrollable("a turn reads a tensor's value", reading.site)
 
         origins = {new: slot for slot, new in roots.items()}
-        like = origins | rolled.groups
+        meanings = {slot: old.numbers[it] for slot, it in origins.items() if it in old.numbers}
+        meanings |= {slot: self.meanings[group] for slot, group in rolled.groups.items() if slot in tape.literals}
         return Script(
             tape,
             {slot: roots[own] for slot, own in old.slots.items() if own in roots},
-            {slot: old.numbers[it] for slot, it in like.items() if it in old.numbers},
-            {slot: old.formulas[it] for slot, it in like.items() if it in old.formulas},
+            {slot: it for slot, it in meanings.items() if isinstance(it, Source)},
+            {slot: it for slot, it in meanings.items() if not isinstance(it, Source)},
             tables,
             origins,
         )

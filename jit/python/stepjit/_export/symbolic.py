@@ -11,13 +11,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, statically_known_true
 
 from .. import _torch
 from .._deferring import threads
 from .._deferring.mode import Args, Kwargs
 from .._recording.operators import Operator, aten, operator_of, without_onednn
 from .._recording.probes import Forecast, Probe
+from .._recording.recorder import strided_view
 from .._sites import Site, current_site
 from .._tape import Layout, Slot
 from .._tensors import Window, storage_of
@@ -49,6 +50,11 @@ def _hint(value: Any) -> Any:
 
 def hint_of(layout: Layout) -> Layout:
     return Layout(layout.dtype, torch.Size(_hint(layout.sizes)), _hint(layout.strides))
+
+
+def _concrete(tensor: Tensor) -> Tensor:
+    window = _hint((tensor.storage_offset(), tensor.shape, tensor.stride()))
+    return torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage(), *window)
 
 
 def _stretched(layout: Layout, sizes: Sequence[Any]) -> Layout:
@@ -138,10 +144,7 @@ class _Probe(Probe):
         def concrete(value: Any) -> Any:
             if not isinstance(value, Tensor) or not _torch.has_symbolic_sizes_strides(value):
                 return _hint(value)
-            window = _hint((value.storage_offset(), value.shape, value.stride()))
-            return stand_ins.setdefault(
-                id(value), torch.empty(0, dtype=value.dtype).set_(value.untyped_storage(), *window)
-            )
+            return stand_ins.setdefault(id(value), _concrete(value))
 
         super().__init__(operator, *_torch.pytree.tree_map(concrete, (args, kwargs, targets)))
 
@@ -202,6 +205,17 @@ class SymbolicQueue(DryQueue):
         slot = self.tape.literal(_hint(value))
         self.formulas[slot] = value
         return slot
+
+    def unseen_view(self, tensor: Tensor, root: Layout) -> tuple[_torch.OpOverload, tuple[Any, ...]]:
+        """A row is looked for at the example's sizes, which puts no conditions on them. It must be one at all sizes."""
+        view, numbers = super().unseen_view(_concrete(tensor), hint_of(root))
+        if view is aten.select.int:
+            dim, row = numbers
+            expected = row * root.strides[dim], *(it for each in root[1:] for at, it in enumerate(each) if at != dim)
+            pairs = zip((tensor.storage_offset(), *tensor.shape, *tensor.stride()), expected, strict=True)
+            if all(statically_known_true(a == b) for a, b in pairs):
+                return view, numbers
+        return strided_view(tensor)
 
     def plain_layout(self, layout: Layout) -> Layout:
         return hint_of(layout)

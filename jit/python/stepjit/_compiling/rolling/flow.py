@@ -72,7 +72,7 @@ class Step(NamedTuple):
 class Flow:
     def __init__(self, tape: Tape, indices: Sequence[int], groups: Mapping[Any, int]) -> None:
         """`groups` has the number of the group of each quantity that varies."""
-        self.tape = tape
+        self.tape, self.groups = tape, groups
         self.meanings: dict[Slot, Any] = {slot: Operand(slot) for slot in tape.inputs}
         self.steps: list[Step] = []
         self.places: dict[Slot, tuple[int, int]] = {}  # of each root that is made: its step, and which result it is

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import Any, Protocol
 
 from ..._tape import Layout, Operation, Slot, Tape
+from .draws import draw_for_all_turns, drawn_slot, is_draw
 from .flow import Flow, Literal, Operand, Unrollable, View, Window, window_at
 from .scans import scan_operation
 from .sheet import Scope, Sheet
@@ -42,6 +43,9 @@ class Loop:
         for place in turns.places:
             operation, index, _ = self.flow.steps[turns.start + place]
             sheet.site = self.flow.tape.sites[index]
+            if is_draw(operation):
+                self._draw(place)
+                continue
             operands = [self._operand(rule, place, which) for which, rule in enumerate(turns.rules[place])]
             for number, slot in enumerate(self.body.compute(operation, operands).values()):
                 self.made[place, number] = slot
@@ -86,6 +90,15 @@ class Loop:
 
     def _new(self) -> Slot:
         return self.sheet.tape.new_slot()
+
+    def _draw(self, place: int) -> None:
+        step, rules = self.flow.steps[self.turns.start + place], self.turns.rules[place]
+        self.sequences[place] = draw_for_all_turns(self.outside.scope, step, rules, self.turns.count), self._new()
+        row = self.sequences[place][1]
+        if step.operation.writes:
+            self.body.store(self._operand(rules[0], place, 0), row)
+        else:
+            self.made[place, 0] = self.body.copy(row, self.flow.tape.layouts[drawn_slot(step.operation)])
 
     def _column(self, place: int, which: int) -> list[Any]:
         """What each turn reads there."""

@@ -45,6 +45,9 @@ class Scope:
         self.tape.layouts[result] = layout
         return result
 
+    def store(self, target: Slot, value: Slot | None) -> None:
+        self.append(Operation("aten.copy_.default", (target, value), (), None, (target,)))
+
     def repeat(self, operation: Operation, operands: list[Slot]) -> list[Slot]:
         """The same operation on other operands. Gives its results."""
         rest = iter(operands)

@@ -86,7 +86,7 @@ class _Writer:
         self.loops[len(self.scope.operations)] = loop
         self.scope.append(Operation(SCAN, (), (), None))  # until all its stacks are known
         for root in loop.changed:
-            self._store(self.root(root), loop.carried_out(root))
+            self.scope.store(self.root(root), loop.carried_out(root))
 
     def finish(self) -> Rolled:
         old, tape = self.flow.tape, self.tape
@@ -94,9 +94,9 @@ class _Writer:
         for piece in self._pieces([Operand(root) for root in kept]):
             if isinstance(piece, _Range):
                 targets = Stacked(tuple([old.targets[read.root] for read in piece.reads]), True)
-                self._store(self._stacked_input(targets), self._rows(piece))
+                self.scope.store(self._stacked_input(targets), self._rows(piece))
             else:
-                self._store(self.root(old.targets[piece.root]), self.root(piece.root))
+                self.scope.store(self.root(old.targets[piece.root]), self.root(piece.root))
         tape.outputs = [self._read(self.flow.meanings[slot]) for slot in old.outputs]
         for index, loop in self.loops.items():
             self.scope.operations[index] = loop.operation()
@@ -174,9 +174,6 @@ class _Writer:
             chunk = self.scope.call("aten.select.int", loop.stack(place, *part[1:]), 0, row)
             return self.scope.view(chunk, read.view, read.starts[1:], part.view)
         return self.scope.view(self.root(read.root), *read[1:])
-
-    def _store(self, target: Slot, value: Slot | None) -> None:
-        self.scope.append(Operation("aten.copy_.default", (target, value), (), None, (target,)))
 
     def _loop_of(self, root: Slot) -> Loop | None:
         return next((it for it in self.loops.values() if it.makes(root)), None)
