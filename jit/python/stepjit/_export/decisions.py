@@ -9,6 +9,7 @@ import contextlib
 import gc
 import itertools
 import math
+import numbers
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sized
@@ -22,8 +23,8 @@ from .. import _native
 from .._sites import Site, current_site
 from .._skipping import natives
 from .._skipping.calls import Args, Calls, Kwargs
-from .._skipping.heap import is_native_iterator
-from .._skipping.sources import Then, is_a, is_number
+from .._skipping.heap import CONTAINERS, is_native_iterator, members_of
+from .._skipping.sources import Then, is_a
 from .._skipping.tensors import Consume
 from .dry_run import DryRun
 from .loan import Loan
@@ -49,6 +50,13 @@ class Place(NamedTuple):
     part: object = None
 
 
+class Calculation(NamedTuple):
+    """The arithmetic of one instruction."""
+
+    function: Function
+    calls: list[Args]
+
+
 class Decisions:
     def __init__(self) -> None:
         self.comparisons: dict[tuple[Place, Function], set[tuple[Any, Any]]] = defaultdict(set)
@@ -56,7 +64,7 @@ class Decisions:
         self.indices: dict[Place, set[tuple[int, int]]] = defaultdict(set)  # with the length of the list
         self.leftovers: dict[Place, int] = {}  # the items that an iterator had when it was last advanced
         self.uses: dict[Place, set[str]] = defaultdict(set)  # of any other kind
-        self.arithmetic: dict[Place, tuple[Function, Args]] = {}  # the last that was done there
+        self.arithmetic: dict[Place, Calculation] = {}
         self.frame: FrameType | None = None  # of the present instruction
         self.is_explained = False  # whether all that it takes from its operands has been noted
 
@@ -71,27 +79,30 @@ class Decisions:
         finally:
             self.is_explained = before
 
-    def use(self, value: object) -> None:
-        if not self.is_explained:
-            self.uses[self._place()].add(repr(value))
+    def use(self, *values: object) -> None:
+        """C code may look at all numbers in these."""
+        if not self.is_explained and (found := [*_numbers_in(values, set())]):
+            self.uses[self._place()].update(map(repr, found))
 
     def compare(self, relation: Function, a: Any, b: Any, part: object = None) -> None:
         self.comparisons[self._place(part), relation].add((a, b))
 
     def test(self, value: Any) -> None:
-        if is_number(value) or type(value) in _SEQUENCES:
-            self.compare(operator.ne, value if is_number(value) else len(value), 0)
+        if _is_number(value) or type(value) in _SEQUENCES:
+            self.compare(operator.ne, value if _is_number(value) else len(value), 0)
 
     def advance(self, iterator: object) -> None:
         for at, source in enumerate(_sources_of(iterator)):
             self.compare(operator.gt, left := operator.length_hint(source), 0, at)
             if type(source) is not _RANGE_ITERATOR:
                 self.leftovers[self._place(at)] = left
+            if not left:
+                break
 
     # These tell whether they have noted all that the operation takes from the numbers in its operands.
 
     def compute(self, function: Function, args: Args) -> bool:
-        if not all(map(is_number, args)):
+        if not all(map(_is_number, args)):
             return self._compute_with_sequences(function, args)
         if function in _RELATIONS:
             self.compare(function, *args)
@@ -103,7 +114,7 @@ class Decisions:
         elif function in (operator.floordiv, operator.mod) and all(type(it) is int for it in args):
             self.divisions[self._place()].add(args)
         elif function in _SMOOTH or function in _SMOOTH_IN_MATH:
-            self.arithmetic[self._place()] = function, args
+            self.arithmetic.setdefault(self._place(function), Calculation(function, [])).calls.append(args)
         else:
             return function is int and type(args[0]) is int
         return True
@@ -111,7 +122,7 @@ class Decisions:
     def _compute_with_sequences(self, function: Function, args: Args) -> bool:
         sequences = [it for it in args if is_a(it, (list, tuple))]
         if function in (operator.eq, operator.ne) and len(sequences) == 2:
-            if not all(map(is_number, itertools.chain(*sequences))):
+            if not all(map(_is_number, itertools.chain(*sequences))):
                 return False
             for at, pair in enumerate([map(len, sequences), *zip(*sequences, strict=False)]):
                 self.compare(operator.eq, *pair, at)
@@ -133,7 +144,7 @@ class Decisions:
             if isinstance(args[0], Sized) or _sources_of(args[0]):
                 self._slice(min(map(operator.length_hint, _sources_of(args[0]) or args[:1])), slice(*args[1:]))
                 return True
-            self.use(self)
+            self.uses[self._place()].add(repr(self))
         return native in _PASSING_ON
 
     def _subscript(self, container: Any, key: Any) -> bool:
@@ -157,9 +168,22 @@ class Decisions:
         for at, bound in enumerate((bounds.start, bounds.stop)):
             if type(bound) is int:
                 self.compare(operator.ge, bound, 0, (dim, at))
-                self.compare(operator.le, abs(bound), length, (dim, at))
+                self.compare(operator.lt, abs(bound), length, (dim, at))
         if type(bounds.step) is int and abs(bounds.step) > 1:
             self.uses[self._place(dim)].add(repr((length, bounds)))
+
+
+def _is_number(value: object) -> bool:
+    return issubclass(type(value), numbers.Real)
+
+
+def _numbers_in(value: Any, seen: set[int]) -> Iterator[object]:
+    if _is_number(value) or type(value) is range:
+        yield value
+    elif id(value) not in seen and (is_a(value, (*CONTAINERS, slice)) or is_native_iterator(value)):
+        seen.add(id(value))
+        for part in members_of(value) if is_a(value, CONTAINERS) else gc.get_referents(value):
+            yield from _numbers_in(part, seen)
 
 
 def _sources_of(iterator: object) -> list[object]:
@@ -202,15 +226,8 @@ class _Objects(ExportObjects):
     decisions: Decisions
 
     def consume(self, *values: object) -> None:
-        for value in values:
-            if type(value) in (range, bool):
-                self.decisions.use(value)
+        self.decisions.use(*values)
         super().consume(*values)
-
-    def _consume(self, value: Any) -> tuple[object, ...]:
-        if is_number(value):
-            self.decisions.use(value)
-        return super()._consume(value)
 
     def test(self, value: Any) -> None:
         self.decisions.test(value)
@@ -222,8 +239,7 @@ class _Calls(ExportCalls):
 
     def compute(self, function: Function, args: Args) -> Then:
         with self.decisions.explained(self.decisions.compute(function, args)):
-            for number in filter(is_number, args):
-                self.decisions.use(number)
+            self.decisions.use(*args)
             return super().compute(function, args)
 
     def _call_native(self, native: Any, args: Args, kwargs: Kwargs) -> Then:
@@ -248,6 +264,13 @@ class DecisionWatch(HaltingWatch):
             if depth := _ADVANCING.get(instruction.name):
                 self.attempt(self.decisions.advance, _native.operands(frame, instruction.depth, depth)[0])
         super().execute(frame, offset)
+
+    def leave(self, frame: FrameType, value: object) -> None:
+        """C code hands a length on, or tests whether it is 0."""
+        if is_length := frame.f_code.co_name == "__len__":
+            self.attempt(self.decisions.test, value)
+        with self.decisions.explained(is_length):
+            super().leave(frame, value)
 
     def _stop(self) -> None:
         self.decisions.frame = None

@@ -20,11 +20,11 @@ from .._compiling.rolling.scans import SCAN
 from .._native import Tracer, UnsupportedError, Value
 from .._sites import NOWHERE, Site, refusal, site_of_error
 from .._tape import Operation, Slot, Tape, slots_in
+from .composites import symbolic_composites
 from .counts import has_counts
 from .dimensions import Dim, FixedSizes, Sizes, allows, ends, warn
 from .dry_run import DryRun
 from .examples import Examples
-from .products import symbolic_matmul
 from .recording import Recording, Subject, run_dry, tensors_among, work_of
 from .symbolic import SymbolicMode, SymbolicQueue, hint_of
 from .whiles import WHILE, loops_in
@@ -150,7 +150,7 @@ def find_formulas(
 
     args = examples.mapped(stretch, examples.copies(sizes))
     try:
-        with symbolic_matmul():
+        with symbolic_composites():
             call = run_dry(DryRun(queue, tensors_among(args), SymbolicMode), subject.function, args, subject.site)
     except GuardOnDataDependentSymNode as error:
         raise refusal(_NEEDS_COUNT, _COUNT_WAY_OUT, site_of_error(error) or subject.site) from error

@@ -70,11 +70,13 @@ def for_any_length(subject: Subject, examples: Examples, lengths: Sequence[str],
 
 def _refusal(subject: Subject, examples: Examples, lengths: Sequence[str], failures: list[Any]) -> UnsupportedError:
     names = " and ".join(lengths)
+    is_short = any((examples.dims[name].max or _AMPLE_TURNS) < _AMPLE_TURNS for name in lengths)
+    way_out = f"allow {_AMPLE_TURNS} turns, " * is_short + _WAY_OUT
     if not failures:
-        return refusal(f"the step fixes {names}, and its range has too few sizes to roll a loop", _WAY_OUT, subject.site)
+        return refusal(f"the step fixes {names}, whose range has too few sizes to roll a loop", way_out, subject.site)
     cause = f"a loop cannot be rolled, as {failures[0]}" if isinstance(failures[0], Unrollable) else None
     problem = f"{cause or f'the step {failures[0]}'}, so {names} cannot be dynamic"
-    return refusal(problem, _WAY_OUT, failures[0].site or subject.site)
+    return refusal(problem, way_out, failures[0].site or subject.site)
 
 
 def _neighbourhoods(examples: Examples, lengths: Sequence[str]) -> Iterator[list[Sizes]]:
@@ -168,9 +170,9 @@ class _Study:
         return runs
 
     def _roll(self, sample: _Sample) -> None:
-        sample.script = script = sample.roller.roll(self.runs)
+        sample.script = script = sample.roller.roll(self.runs, list(sample.decisions.arithmetic.values()))
         if script.tables:
-            raise Unrollable("each turn has a number of its own, other than its counter", self.site)
+            raise Unrollable("each turn has a number of its own that does not follow from its counter", self.site)
         ours, theirs = self._steps(self.first), self._steps(sample)
         if (at := first_difference(ours, theirs)) is not None:
             sites = self.first.script.tape.sites

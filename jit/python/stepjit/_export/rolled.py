@@ -5,7 +5,7 @@ exported step has no such caller, so here the tape makes both.
 """
 
 import itertools
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,8 @@ from .._compiling.rolling.writer import Stacked, Table
 from .._sites import NOWHERE
 from .._skipping.sources import Source
 from .._tape import Operation, Slot, Tape
+from .counters import Counters
+from .decisions import Calculation
 from .recording import Recording
 
 
@@ -44,19 +46,19 @@ class Roller:
             self.meanings.setdefault(groups[quantity], it)
         self.survey = Survey.of(script.tape, groups)
 
-    def roll(self, runs: set[int]) -> Script:
+    def roll(self, runs: set[int], calculations: Sequence[Calculation] = ()) -> Script:
+        """`calculations` are those that may have given the numbers of single turns."""
         old, rolled = self.script, self.survey.roll(runs)
         tape, roots, tables = rolled.tape, dict(rolled.roots), dict[Slot, Tensor]()
-        prologue, entries = list[Operation](), iter(rolled.entries)
+        counters, entries = Counters(tape, calculations), iter(rolled.entries)
+        prologue = counters.operations
         for slot, source in list(zip(tape.inputs, rolled.sources, strict=True)):
             if isinstance(source, Stacked):
                 roots |= {it: tape.input(old.tape.layouts[it]) for it in source.slots if it not in roots}
                 prologue.append(Operation("aten.stack.default", (tuple(map(roots.get, source.slots)),), (), slot))
             elif isinstance(source, Table):
                 values = _values(list(itertools.islice(entries, source.length)))
-                if counting := _counting(tape, values, slot):
-                    prologue.append(counting)
-                else:
+                if not counters.compute(values, slot):
                     tables[slot] = torch.tensor(values, dtype=source.dtype, device="cpu")
         made = {it.results for it in prologue}
         tape.inputs = [slot for slot in tape.inputs if slot not in made]
@@ -82,11 +84,3 @@ def _values(literals: list[Literal]) -> list[Any]:
     if any(it.group is not None for it in literals):
         raise Unrollable("each turn has a number of its own, which follows from an argument or a size")
     return [it.value for it in literals]
-
-
-def _counting(tape: Tape, values: list[Any], result: Slot) -> Operation | None:
-    """An `arange` that gives them, if there is one."""
-    first, step = values[0], values[1] - values[0]
-    if type(first) is not int or not step or values != list(range(first, end := first + step * len(values), step)):
-        return None
-    return Operation("aten.arange.start_step", tuple(map(tape.literal, (first, end, step))), (), result)

@@ -83,7 +83,7 @@ class Trends:
     def _real(self, values: Sequence[float], end: int) -> Any:
         """Looks for the arithmetic that has given them, among so many of the first places."""
         for at, (place, (function, _)) in enumerate(list(self.decisions[0].arithmetic.items())[:end]):
-            calls = [it.arithmetic[place][1] for it in self.decisions if place in it.arithmetic]
+            calls = [it.arithmetic[place].calls[-1] for it in self.decisions if place in it.arithmetic]
             if function in _REAL_FUNCTIONS and repr([function(*args) for args in calls]) == repr(list(values)):
                 operands = [
                     self._real(it, at) if type(it[0]) is float and not are_same(it) else self.formula(it)
