@@ -13,10 +13,19 @@ static Value call_python(Trace *t, Value parameters, void *callable) {
     return as_tuple(t, trace_with_python(t, callable, parameters));
 }
 
+static bool has_constant_length(Value sequences) {
+    return sym_is_constant(sym_resolve(size_of(sequences.items[0], 0)));
+}
+
 COMPOSITE(python_scan,
           "stepjit::python_scan(int body, Tensor[] carried, Tensor[] sequences, bool reversed) -> Tensor[]",
           .traits = OP_INLINE | OP_FALLIBLE) {
-    return scan_function(t, call_python, callable_at(args[0]), args[1], args[2], hint_of(args[3]));
+    bool is_dynamic = t->is_exported && args[2].count && !has_constant_length(args[2]);
+    Value results = scan_function(t, call_python, callable_at(args[0]), args[1], args[2], hint_of(args[3]));
+    REQUIRE(!is_dynamic || !has_constant_length(args[2]), SJ_ERROR_UNSUPPORTED,
+            "a loop that draws random numbers, or holds a collective or another long loop, has to be unrolled, "
+            "so its length cannot be dynamic");
+    return results;
 }
 
 static Value first_parameter(Trace *t, Value parameters, void *user) {

@@ -347,6 +347,7 @@ def growing(model, x):
         (lambda model, x: model.states(x) * torch.tensor([len(x)]), "takes other tensors"),
         (lambda model, x: model.states(x, lambda t, h: h * h.sum().item()), "a turn reads a tensor's value"),
         (lambda model, x: model.states(x, lambda t, h: h * h.detach().sigmoid().bernoulli()), "a distribution of its"),
+        (lambda model, x: model.states(x, lambda t, h: torch.native_dropout(h, 0.5, True)[0]), "has to be unrolled"),
         (growing, "a loop cannot be rolled"),
     ],
 )
@@ -383,7 +384,7 @@ def object_size(folder, length, dynamic):
 
 def test_the_object_does_not_grow_with_the_example(tmp_path):
     short, long = (object_size(tmp_path, length, {"x": {0: LENGTH}}) for length in (12, 80))
-    assert long == pytest.approx(short, rel=0.02)
+    assert long == short
 
 
 def test_a_long_loop_of_one_length_is_no_larger_than_a_short_one(tmp_path):

@@ -54,23 +54,26 @@ class Counters:
             return self._add("aten.scalar_tensor.default", self.tape.literal(values[0]), kwargs=_REAL)
         if all(type(it) is int for it in values):
             return self._count(values, _REAL)
-        for at, (function, calls) in enumerate(self.calculations[:end]):
-            if function not in _OPERATORS:
-                continue
-            results = [function(*args) for args in calls]
-            for step in 1, -1:
-                for start in _occurrences(values[::step], results):
-                    columns = [list(it) for it in zip(*calls[start : start + len(values)], strict=True)]
-                    if (found := self._repeat(function, columns, values[::step], at)) is not None:
-                        return found if step > 0 else self._add("aten.flip.default", found, (self.tape.literal(0),))
+        for at, calculation in enumerate(self.calculations[:end]):
+            if (found := self._repeat(calculation, values, at)) is not None:
+                return found
+            if (found := self._repeat(calculation, values[::-1], at)) is not None:
+                return self._add("aten.flip.default", found, (self.tape.literal(0),))
         return None
 
-    def _repeat(self, function: Any, columns: list[list[Any]], results: list[Any], end: int) -> Slot | None:
-        if function is operator.mul and columns[0][1:] == results[:-1] and len(set(columns[1])) == 1:  # as in `x *= c`
-            powers = self._repeat(pow, [columns[1], list(range(len(results)))], results, end)
-            return self._add("operator.mul", powers, self.tape.literal(results[0]))
-        operands = [self._reals(column, end) for column in columns]
-        return None if None in operands else self._add(_OPERATORS[function], *operands)
+    def _repeat(self, calculation: Calculation, values: list[Any], end: int) -> Slot | None:
+        function, calls = calculation
+        if calculation.is_geometric():
+            first, factor = map(self.tape.literal, calls[0])
+            for start in _occurrences(values, [calls[0][0], *calculation.results()]):
+                exponents = self._count(list(range(start, start + len(values))), _REAL)
+                return self._add("operator.mul", self._add("operator.pow", factor, exponents), first)
+        elif function in _OPERATORS:
+            for start in _occurrences(values, calculation.results()):
+                operands = [self._reals(list(it), end) for it in zip(*calls[start : start + len(values)], strict=True)]
+                if None not in operands:
+                    return self._add(_OPERATORS[function], *operands)
+        return None
 
 
 def _occurrences(part: list[Any], whole: list[Any]) -> Iterator[int]:

@@ -56,6 +56,14 @@ class Calculation(NamedTuple):
     function: Function
     calls: list[Args]
 
+    def results(self) -> list[Any]:
+        return [self.function(*args) for args in self.calls]
+
+    def is_geometric(self) -> bool:
+        """Whether each call multiplies the last one's result by one factor, as `x *= c` does."""
+        is_scaling = self.function is operator.mul and len({factor for _, factor in self.calls}) == 1
+        return is_scaling and len(self.calls) > 1 and [x for x, _ in self.calls[1:]] == self.results()[:-1]
+
 
 class Decisions:
     def __init__(self) -> None:

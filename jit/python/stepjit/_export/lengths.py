@@ -45,15 +45,7 @@ class _Sample:
 
 
 def for_any_length(subject: Subject, examples: Examples, lengths: Sequence[str], symbolic: Sequence[str]) -> General:
-    failures = []
-    for points in _neighbourhoods(examples, lengths):
-        try:
-            study = _Study(subject, examples, lengths, symbolic, points)
-            break
-        except (Irregular, Unrollable) as failure:
-            failures.append(failure)
-    else:
-        raise _refusal(subject, examples, lengths, failures)
+    study = _best_study(subject, examples, lengths, symbolic)
     dims = _narrowed({name: examples.dims[name] for name in lengths}, study.guards)
     point = dict(study.first.sizes)
     for name, dim in dims.items():
@@ -68,7 +60,26 @@ def for_any_length(subject: Subject, examples: Examples, lengths: Sequence[str],
     return General(study.first.form, study.script, study.formulas, study.first.form.ranges() | dims)
 
 
-def _refusal(subject: Subject, examples: Examples, lengths: Sequence[str], failures: list[Any]) -> UnsupportedError:
+def _best_study(subject: Subject, examples: Examples, lengths: Sequence[str], symbolic: Sequence[str]) -> "_Study":
+    """One that holds for the example, unless that is too short to roll."""
+    beyond, failures = list[_Study](), list[Irregular | Unrollable]()
+    given = {size_symbol(name): examples.sizes[name] for name in lengths}
+    for points in _neighbourhoods(examples, lengths):
+        try:
+            study = _Study(subject, examples, lengths, symbolic, points)
+            longer = {name: max(points[0][name], size) for name, size in examples.sizes.items()}
+            if all(it.condition.subs(given) for it in study.guards):
+                study.confirm(longer)
+                return study
+            beyond += [study] * (longer == points[0])
+        except (Irregular, Unrollable) as failure:
+            failures.append(failure)
+    if not beyond:
+        raise _refusal(subject, examples, lengths, failures)
+    return beyond[0]
+
+
+def _refusal(subject: Subject, examples: Examples, lengths: Sequence[str], failures: list[Irregular | Unrollable]) -> UnsupportedError:
     names = " and ".join(lengths)
     is_short = any((examples.dims[name].max or _AMPLE_TURNS) < _AMPLE_TURNS for name in lengths)
     way_out = f"allow {_AMPLE_TURNS} turns, " * is_short + _WAY_OUT
@@ -80,12 +91,12 @@ def _refusal(subject: Subject, examples: Examples, lengths: Sequence[str], failu
 
 
 def _neighbourhoods(examples: Examples, lengths: Sequence[str]) -> Iterator[list[Sizes]]:
-    """Points for `Trends`. A test of the length may divide the first ones, so there are others below them."""
+    """Points for `Trends`. The first do not depend on the example, but a test of the length may set them apart from it."""
     dims = [examples.dims[name] for name in lengths]
     ample = dict(examples.sizes)
     for dim in dims:
-        enough = -(-_AMPLE_TURNS // dim.multiple_of) * dim.multiple_of
-        ample[dim.name] = min([max(ample[dim.name], enough), *ends(dim)[1:]])
+        enough = max(ends(dim)[0], _AMPLE_TURNS * dim.multiple_of)
+        ample[dim.name] = min([enough, *ends(dim)[1:]])
     for first in [ample, examples.sizes][: 1 + (ample != examples.sizes)]:
         for direction in 1, -1:
             steps = {
@@ -109,10 +120,6 @@ class _Study:
         self.samples = [_Sample(subject, examples, point, symbolic) for point in points]
         self.first, self.recipes = self.samples[0], dict[Hashable, int]()
         self.guards = [it for it in self._trends(self.samples).guards() if it.condition is not sympy.true]
-        given = {size_symbol(name): examples.sizes[name] for name in lengths}
-        for condition, site in self.guards:
-            if not condition.subs(given):
-                raise Irregular(f"needs {condition} to have a loop that is long enough to roll", site)
         self.pinned = self._fields_that_meet_lengths()
         for sample in self.samples:
             self._survey(sample)
@@ -130,12 +137,18 @@ class _Study:
         sizes = [it for it in range(ends(dim)[0], known, dim.multiple_of) if it >= FEWEST_TURNS]
         for size in sizes[:_MOST_TRIES]:
             with contextlib.suppress(Exception):  # the step itself may fail on so short an input
-                sample = _Sample(self.subject, self.examples, point | {dim.name: size}, self.symbolic)
-                self._survey(sample)
-                self._roll(sample)
-                if self._fit([*self.samples, sample]).literals == self.formulas.literals:
-                    return size
+                self.confirm(point | {dim.name: size})
+                return size
         return known
+
+    def confirm(self, point: Sizes) -> None:
+        """Raises unless a recording at this point is what the formulas say."""
+        if point not in [it.sizes for it in self.samples]:
+            sample = _Sample(self.subject, self.examples, point, self.symbolic)
+            self._survey(sample)
+            self._roll(sample)
+            if self._fit([*self.samples, sample]).literals != self.formulas.literals:
+                raise Irregular("computes a number from the length in more than one way", self.site)
 
     def _trends(self, samples: list[_Sample]) -> Trends:
         return Trends(self.lengths, [it.sizes for it in samples], [it.decisions for it in samples])

@@ -82,14 +82,22 @@ class Trends:
 
     def _real(self, values: Sequence[float], end: int) -> Any:
         """Looks for the arithmetic that has given them, among so many of the first places."""
-        for at, (place, (function, _)) in enumerate(list(self.decisions[0].arithmetic.items())[:end]):
-            calls = [it.arithmetic[place].calls[-1] for it in self.decisions if place in it.arithmetic]
-            if function in _REAL_FUNCTIONS and repr([function(*args) for args in calls]) == repr(list(values)):
-                operands = [
-                    self._real(it, at) if type(it[0]) is float and not are_same(it) else self.formula(it)
-                    for it in zip(*calls, strict=True)
-                ]
-                return None if None in operands else _REAL_FUNCTIONS[function](*operands)
+        for at, place in enumerate(list(self.decisions[0].arithmetic)[:end]):
+            own = [it.arithmetic[place] for it in self.decisions if place in it.arithmetic]
+            if len(own) < len(values) or own[0].function not in _REAL_FUNCTIONS:
+                continue
+            results = [it.results() for it in own]
+            if not all(value in some for value, some in zip(values, results, strict=True)):
+                continue
+            turns = [some.index(value) for value, some in zip(values, results, strict=True)]
+            if all(it.is_geometric() and it.calls[0] == own[0].calls[0] for it in own):
+                first, factor = own[0].calls[0]
+                power = _applied(operator.pow, float(factor), self.formula([it + 1 for it in turns]))
+                return _applied(operator.mul, power, first)
+            columns = zip(*(it.calls[turn] for it, turn in zip(own, turns, strict=True)), strict=True)
+            operands = [self._real(it, at) if type(it[0]) is float and not are_same(it) else self.formula(it) for it in columns]
+            if (found := _applied(own[0].function, *operands)) is not None:
+                return found
         return None
 
     def guards(self) -> Iterator[Guard]:
@@ -143,6 +151,10 @@ class Trends:
                 if (line := self.line(ends)) is None:
                     raise Irregular("compares a number that is not a linear function of the length", place.site)
                 yield Guard(holds(line, 0), place.site)
+
+
+def _applied(function: Any, *operands: Any) -> Any:
+    return None if any(it is None for it in operands) else _REAL_FUNCTIONS[function](*operands)
 
 
 def _outcome(relation: Callable[..., Any], a: Any, b: Any) -> Callable[..., Any]:
