@@ -83,7 +83,8 @@ const Expr *lower_loop(Lowerer *l, const Node *node) {
 
     LoopBody *body = NEW(arena, LoopBody, sym_of_value(plan->graph->symbols, args[LOOP_LENGTH]),
                          sym_of_value(plan->graph->symbols, args[LOOP_ROWS]), hint_of(args[LOOP_BLOCK]),
-                         hint_of(args[LOOP_IS_REVERSED]), node->op->traits & OP_FALLIBLE, calls(value_node((Node *)node), "stepjit.turns_while.default"), args[LOOP_KINDS],
+                         hint_of(args[LOOP_IS_REVERSED]), node->op->traits & OP_FALLIBLE,
+                         calls(value_node((Node *)node), "stepjit.turns_while.default"), args[LOOP_KINDS],
                          NEW_ARRAY(arena, const Buffer *, args[LOOP_OPERANDS].count),
                          NEW_ARRAY(arena, const Buffer *, node->type->count));
     Statement loop = {

@@ -22,9 +22,10 @@ COMPOSITE(python_scan,
           .traits = OP_INLINE | OP_FALLIBLE) {
     bool is_dynamic = t->is_exported && args[2].count && !has_constant_length(args[2]);
     Value results = scan_function(t, call_python, callable_at(args[0]), args[1], args[2], hint_of(args[3]));
-    REQUIRE(!is_dynamic || !has_constant_length(args[2]), SJ_ERROR_UNSUPPORTED,
-            "a loop that draws random numbers, or holds a collective or another long loop, has to be unrolled, "
-            "so its length cannot be dynamic");
+    REQUIRE(
+        !is_dynamic || !has_constant_length(args[2]), SJ_ERROR_UNSUPPORTED,
+        "a loop that draws random numbers, or holds a collective or another long loop, has to be unrolled, "
+        "so its length cannot be dynamic");
     return results;
 }
 

@@ -29,7 +29,8 @@ PRIMITIVE(serial_turns, "stepjit::serial_turns" TURNS, .traits = OP_INTERNAL | O
     return results_of_turns(t, args);
 }
 
-// Likewise, for as long as the first operand, a carried bool, is true. It must end the loop before the stacks are full, and their rest stays unwritten.
+// Likewise, for as long as the first operand, a carried bool, is true. It must end the loop before the stacks
+// are full, and their rest stays unwritten.
 PRIMITIVE(turns_while, "stepjit::turns_while" TURNS, .traits = OP_INTERNAL | OP_FALLIBLE) {
     return results_of_turns(t, args);
 }

@@ -15,10 +15,10 @@ typedef struct Turn {
     Value inputs; // its placeholders, and None or a number for the operands that have none
     Carried *carried;
     int carried_count;
-    Value results; // that are stacked: the body's, and then any states that are kept
-    Rows rows;     // `units` is NULL if some node mixes the rows
+    Value results;  // that are stacked: the body's, and then any states that are kept
+    Rows rows;      // `units` is NULL if some node mixes the rows
     bool is_serial; // it is one row, which may fail and keeps its sizes symbolic
-    bool *waits;   // by node id: it depends on what is carried
+    bool *waits;    // by node id: it depends on what is carried
 } Turn;
 
 // False if the body calls the host, has constants of its own, or can fail in a loop that is not exported.

@@ -87,7 +87,8 @@ static Value repeat(Trace *t, InnerBody *body, While *w, Value carried, bool kee
     Iteration iteration = {{function.graph, carried, NONE, others},
                            sym_int(t->symbols, keeps_states ? w->max_turns : USUAL_TURNS),
                            .keeps_states = keeps_states,
-                           .is_conditional = true, .is_exported = true};
+                           .is_conditional = true,
+                           .is_exported = true};
     LoopPlan plan = {0};
     REQUIRE(trace_turn(scratch, t, &iteration, t->decomposes, &plan.turn), SJ_ERROR_UNSUPPORTED,
             "an exported while_loop cannot hold a leaf function, a collective, another loop that is not "

@@ -153,7 +153,16 @@ def attending_to_all(model, x):
 
 @pytest.mark.parametrize(
     "function",
-    [into_a_buffer, with_a_while, both_ways, with_the_ends_apart, by_its_counter, by_its_length, discounted, attending_to_all],
+    [
+        into_a_buffer,
+        with_a_while,
+        both_ways,
+        with_the_ends_apart,
+        by_its_counter,
+        by_its_length,
+        discounted,
+        attending_to_all,
+    ],
 )
 def test_other_loops(tmp_path, function):
     check_lengths(trial_of(tmp_path, function), 10, 13, 90)
@@ -359,19 +368,36 @@ def test_what_cannot_have_any_length_is_named(tmp_path, function, message):
 
 
 def test_a_range_that_is_too_short_to_roll(tmp_path):
-    with pytest.raises(stepjit.UnsupportedError, match="cannot be rolled.*allow 16 turns"):
+    with pytest.raises(stepjit.UnsupportedError, match=r"cannot be rolled.*allow 16 turns"):
         trial_of(tmp_path, plain, stepjit.Dim("length", max=4), 3)
 
 
-def test_a_size_that_only_seems_constant_is_checked(tmp_path):
-    def pooled(model, x):
-        coarse = F.avg_pool1d(x.flatten(1).t(), 8).t().unflatten(1, (2, 3))
-        return model.states(x).sum(0) + sum(model.cell(row) for row in coarse)
+def with_a_summary(shorten):
+    def function(model, x):
+        coarse = shorten(x.permute(1, 2, 0)).permute(2, 0, 1)
+        return model.states(x).mean(0) + sum(model.cell(row) for row in coarse)
 
-    trial = trial_of(tmp_path, pooled, stepjit.Dim("length", min=16, max=90), 16)
+    return function
+
+
+@pytest.mark.parametrize(
+    "shorten",
+    [lambda x: F.avg_pool1d(x, 8), lambda x: F.interpolate(x, scale_factor=0.125), lambda x: x.unfold(2, 8, 8)[..., 0]],
+)
+def test_a_size_that_pytorch_rounds_narrows_the_range(tmp_path, shorten):
+    with pytest.warns(UserWarning, match="needs length to be at most 23"):
+        trial = trial_of(tmp_path, with_a_summary(shorten), stepjit.Dim("length", min=16, max=40), 16)
     check_lengths(trial, 16, 23)
     with pytest.raises(Refused, match="length is 24"):
         check_lengths(trial, 24)
+
+
+def test_a_size_that_changes_only_far_away_is_checked(tmp_path):
+    function = with_a_summary(lambda x: F.max_pool1d(x, 1, stride=300))
+    trial = trial_of(tmp_path, function, stepjit.Dim("length", min=10))
+    check_lengths(trial, 300)
+    with pytest.raises(Refused, match="length is 301"):
+        check_lengths(trial, 301)
 
 
 def object_size(folder, length, dynamic):

@@ -2,11 +2,11 @@
 
 Such a size cannot be a symbol, since Python counts with it. So the step is recorded at a few neighbouring lengths, and
 each tape is rolled. They must then be one tape but for their literals, which trends.py makes formulas of. It also gives
-the conditions under which Python does the same at other lengths. The least length is one that has been recorded, and
-has borne all that out.
+the conditions under which Python does the same at other lengths. Recordings at the least length, at the example's and
+at a far one must bear all that out.
 """
 
-import contextlib
+import bisect
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,7 +16,7 @@ import sympy  # type: ignore[import-untyped]
 from .._compiling.rolling.flow import Unrollable
 from .._compiling.rolling.runs import FEWEST_TURNS
 from .._native import UnsupportedError
-from .._sites import Site, refusal
+from .._sites import Site, refusal, site_of_error
 from .._tape import Slot
 from .._tensors import storage_of
 from .decisions import Decisions
@@ -30,6 +30,7 @@ from .trends import Guard, Irregular, Trends, are_equal, are_same
 
 _AMPLE_TURNS = 16  # with which a loop has a middle, however many turns at its ends differ
 _MOST_TRIES = 16  # of short lengths
+_FARTHEST = 256  # of the lengths that are recorded only as a check, which takes about a second for a small cell
 _WAY_OUT = "use scan(), or export it once for each length"
 
 
@@ -47,12 +48,15 @@ class _Sample:
 def for_any_length(subject: Subject, examples: Examples, lengths: Sequence[str], symbolic: Sequence[str]) -> General:
     study = _best_study(subject, examples, lengths, symbolic)
     dims = _narrowed({name: examples.dims[name] for name in lengths}, study.guards)
-    point = dict(study.first.sizes)
+    shortest = dict(study.first.sizes)
     for name, dim in dims.items():
-        point[name] = study.least(dim, point)
-        if point[name] > ends(dim)[0]:
-            dims[name] = replace(dim, min=point[name])
-            warn(f"the exported step needs {name} to be at least {point[name]}: {study.site}: the loop is rolled")
+        if most := study.most(dim):
+            dims[name] = replace(dims[name], max=most)
+            warn(f"the exported step needs {name} to be at most {most}: beyond that, {study.obstacle}")
+        shortest[name] = least = study.least(dim, shortest)
+        if least > ends(dim)[0]:
+            dims[name] = replace(dims[name], min=least)
+            warn(f"the exported step needs {name} to be at least {least}: {study.site}: a shorter loop is not rolled")
     for condition, site in study.guards:
         if not _always_holds(condition, dims) and condition not in study.formulas.conditions:
             study.formulas.conditions.append(condition)
@@ -63,12 +67,11 @@ def for_any_length(subject: Subject, examples: Examples, lengths: Sequence[str],
 def _best_study(subject: Subject, examples: Examples, lengths: Sequence[str], symbolic: Sequence[str]) -> "_Study":
     """One that holds for the example, unless that is too short to roll."""
     beyond, failures = list[_Study](), list[Irregular | Unrollable]()
-    given = {size_symbol(name): examples.sizes[name] for name in lengths}
     for points in _neighbourhoods(examples, lengths):
         try:
             study = _Study(subject, examples, lengths, symbolic, points)
             longer = {name: max(points[0][name], size) for name, size in examples.sizes.items()}
-            if all(it.condition.subs(given) for it in study.guards):
+            if study.allows(examples.sizes):
                 study.confirm(longer)
                 return study
             beyond += [study] * (longer == points[0])
@@ -79,7 +82,9 @@ def _best_study(subject: Subject, examples: Examples, lengths: Sequence[str], sy
     return beyond[0]
 
 
-def _refusal(subject: Subject, examples: Examples, lengths: Sequence[str], failures: list[Irregular | Unrollable]) -> UnsupportedError:
+def _refusal(
+    subject: Subject, examples: Examples, lengths: Sequence[str], failures: list[Irregular | Unrollable]
+) -> UnsupportedError:
     names = " and ".join(lengths)
     is_short = any((examples.dims[name].max or _AMPLE_TURNS) < _AMPLE_TURNS for name in lengths)
     way_out = f"allow {_AMPLE_TURNS} turns, " * is_short + _WAY_OUT
@@ -91,7 +96,7 @@ def _refusal(subject: Subject, examples: Examples, lengths: Sequence[str], failu
 
 
 def _neighbourhoods(examples: Examples, lengths: Sequence[str]) -> Iterator[list[Sizes]]:
-    """Points for `Trends`. The first do not depend on the example, but a test of the length may set them apart from it."""
+    """Points for `Trends`. The first do not depend on the example. The others serve if a test sets it apart."""
     dims = [examples.dims[name] for name in lengths]
     ample = dict(examples.sizes)
     for dim in dims:
@@ -120,6 +125,7 @@ class _Study:
         self.samples = [_Sample(subject, examples, point, symbolic) for point in points]
         self.first, self.recipes = self.samples[0], dict[Hashable, int]()
         self.guards = [it for it in self._trends(self.samples).guards() if it.condition is not sympy.true]
+        self.obstacle = ""  # at the last point that has not borne them out
         self.pinned = self._fields_that_meet_lengths()
         for sample in self.samples:
             self._survey(sample)
@@ -134,12 +140,32 @@ class _Study:
     def least(self, dim: Dim, point: Sizes) -> int:
         """The first of its sizes at which the step is what the formulas say. The other sizes are the point's."""
         known = min(sample.sizes[dim.name] for sample in self.samples)
-        sizes = [it for it in range(ends(dim)[0], known, dim.multiple_of) if it >= FEWEST_TURNS]
-        for size in sizes[:_MOST_TRIES]:
-            with contextlib.suppress(Exception):  # the step itself may fail on so short an input
-                self.confirm(point | {dim.name: size})
-                return size
-        return known
+        sizes = [it for it in range(ends(dim)[0], known, dim.multiple_of) if it >= FEWEST_TURNS][:_MOST_TRIES]
+        return next((size for size in sizes if self._holds_at(point | {dim.name: size})), known)
+
+    def most(self, dim: Dim) -> int | None:
+        """The last size at which the formulas hold, if they fail at a far one. PyTorch may round a size unseen."""
+        known = max(self.examples.sizes[dim.name], *(sample.sizes[dim.name] for sample in self.samples))
+        sizes = range(known + dim.multiple_of, min([_FARTHEST, *ends(dim)[1:]]) + 1, dim.multiple_of)
+        points = [point for size in sizes if self.allows(point := self.first.sizes | {dim.name: size})]
+        if not points or self._holds_at(points[-1]):
+            return None
+        count = bisect.bisect(points[:-1], False, key=lambda point: not self._holds_at(point))
+        return points[count - 1][dim.name] if count else known
+
+    def allows(self, point: Sizes) -> bool:
+        """Whether the step's Python decides there as it does in the samples."""
+        given = {size_symbol(name): sympy.Integer(point[name]) for name in self.lengths}
+        return all(it.condition.xreplace(given) for it in self.guards)
+
+    def _holds_at(self, point: Sizes) -> bool:
+        try:
+            self.confirm(point)
+        except Exception as error:  # the step itself may fail there
+            site = error.site if isinstance(error, Irregular | Unrollable) else site_of_error(error)
+            self.obstacle = f"{site or self.site} does other work"
+            return False
+        return True
 
     def confirm(self, point: Sizes) -> None:
         """Raises unless a recording at this point is what the formulas say."""
@@ -178,7 +204,9 @@ class _Study:
         for name, sample in zip(self.lengths, self.samples[1:], strict=False):
             if not (own := sample.roller.survey.runs_unlike(self.first.roller.survey)):
                 size = self.examples.sizes[name]
-                raise UnsupportedError(f"the step fixes {name} at {size}, as len() and int() do; size() and shape do not")
+                raise UnsupportedError(
+                    f"the step fixes {name} at {size}, as len() and int() do; size() and shape do not"
+                )
             runs |= own
         return runs
 

@@ -144,7 +144,9 @@ class Subject:
     def watch(self, args: tuple[Any, ...], decisions: Decisions | None = None) -> Recording:
         run, modes = DryRun(DryQueue(), tensors_among(args)), Modes.current()
         watch = (
-            DecisionWatch(run, self.loan, self.site, decisions) if decisions else HaltingWatch(run, self.loan, self.site)
+            DecisionWatch(run, self.loan, self.site, decisions)
+            if decisions
+            else HaltingWatch(run, self.loan, self.site)
         )
         watch.calls.tensors.callbacks.update(id(getattr(rule.rewrite[1], "__code__", None)) for rule in self.rules)
         try:

@@ -95,7 +95,9 @@ class Trends:
                 power = _applied(operator.pow, float(factor), self.formula([it + 1 for it in turns]))
                 return _applied(operator.mul, power, first)
             columns = zip(*(it.calls[turn] for it, turn in zip(own, turns, strict=True)), strict=True)
-            operands = [self._real(it, at) if type(it[0]) is float and not are_same(it) else self.formula(it) for it in columns]
+            operands = [
+                self._real(it, at) if type(it[0]) is float and not are_same(it) else self.formula(it) for it in columns
+            ]
             if (found := _applied(own[0].function, *operands)) is not None:
                 return found
         return None

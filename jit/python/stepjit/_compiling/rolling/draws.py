@@ -30,7 +30,10 @@ def draw_for_all_turns(scope: Scope, step: Step, rules: list[Rule], count: int) 
     if drawn in flow.tape.roots or not all(type(rule) is Same and type(read) is Literal for rule, read in given):
         raise Unrollable(f"each turn has {operation.name} draw from a distribution of its own", sheet.site)
     dtype, own, _ = flow.tape.layouts[drawn]
-    sizes = tape.literal(count), *(sheet.literal(Literal(it, flow.groups.get((drawn, at)))) for at, it in enumerate(own))
+    sizes = (
+        tape.literal(count),
+        *(sheet.literal(Literal(it, flow.groups.get((drawn, at)))) for at, it in enumerate(own)),
+    )
     operands = [sheet.literal(read) for _, read in given if isinstance(read, Literal)]
     if has_template:
         scope.append(Operation("aten.empty.memory_format", (sizes,), (("dtype", dtype),), blank := tape.new_slot()))
