@@ -168,6 +168,14 @@ def test_other_loops(tmp_path, function):
     check_lengths(trial_of(tmp_path, function), 10, 13, 90)
 
 
+def test_running_statistics(tmp_path):
+    model = Cell(lambda model, x: model.states(x, lambda t, h: model.norm(h).tanh()))
+    model.norm = nn.BatchNorm1d(4)
+    trial = Trial(tmp_path, model, updating, torch.randn(12, 16, 3), dynamic={"x": {0: LENGTH, 1: BATCH}})
+    for length, batch in (10, 40), (31, 24):
+        trial.check({"length": length, "batch": batch}, x=torch.randn(length, batch, 3))
+
+
 def test_a_length_without_a_maximum(tmp_path):
     check_lengths(trial_of(tmp_path, plain, stepjit.Dim("length", min=10)), 10, 400)
 
@@ -332,6 +340,13 @@ def test_one_length_that_is_special_is_refused(tmp_path):
 def test_a_length_in_multiples(tmp_path):
     in_pairs = over(lambda x: (x[t : t + 2].sum(0) for t in range(0, len(x), 2)))
     check_lengths(trial_of(tmp_path, in_pairs, stepjit.Dim("length", min=20, max=90, multiple_of=2), 40), 20, 90)
+
+
+def test_a_detach_in_every_fifth_turn(tmp_path):
+    def truncated(model, x):
+        return model.states(x, lambda t, h: h.detach() * model.mix.bias if t % 5 == 4 else h)
+
+    check_lengths(trial_of(tmp_path, truncated, stepjit.Dim("length", min=40, max=100, multiple_of=5), 40), 40, 65, 100)
 
 
 RATES = [1.0] * 50 + [0.5] * 50

@@ -215,6 +215,20 @@ def scanning(x, w):
     return scan(lambda h, row: (torch.tanh(h @ w + row), h * row), first, x, reverse=True)[1]
 
 
+def every_other(x, w):
+    h = x[0]
+    for t in range(len(x) - 1, 0, -2):
+        h = torch.tanh(h @ w + x[t])
+    return h
+
+
+def in_overlapping_windows(x, w):
+    h = x[0]
+    for t in range(len(x) - 2):
+        h = torch.tanh(h @ w + x[t : t + 3].square().mean(0))
+    return h
+
+
 def differentiates(function, lengths):
     def scenario(jit):
         w = torch.randn(3, 3, requires_grad=True)
@@ -243,6 +257,62 @@ def test_less_usual_loops_roll(function):
 )
 def test_irregular_loops_give_eager_mode_s_numbers(function):
     compare(differentiates(function, (20, 24, 22)))
+
+
+@pytest.mark.parametrize("function", [every_other, in_overlapping_windows])
+def test_loops_with_other_strides_roll(function):
+    assert compiles_by_call(differentiates(function, (20, 24, 22, 28))) == [1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("projects", [False, True])
+def test_a_loop_that_detaches_every_fifth_turn_rolls(projects):
+    def truncated(x, w):
+        h, states = x[0], []
+        for t, row in enumerate(x @ w if projects else x):
+            h = torch.tanh((h.detach() if t % 5 == 0 else h) @ w + row)
+            states.append(h)
+        return torch.stack(states)
+
+    assert compiles_by_call(differentiates(truncated, (40, 50, 45, 65))) == [1, 1, 0, 0]
+    compare(differentiates(truncated, (40, 50, 45, 65, 55, 42, 47, 60, 52, 43, 57, 70)))
+
+
+def test_a_loop_that_updates_running_statistics_rolls():
+    def scenario(jit):
+        model = nn.Sequential(nn.Linear(3, 3, bias=False), nn.BatchNorm1d(3), nn.Tanh())
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+        @jit
+        def step(x):
+            optimizer.zero_grad()
+            h = x[0]
+            for row in x:
+                h = model(0.5 * h + row)
+            h.sin().mean().backward()
+            optimizer.step()
+            return h.detach()
+
+        for length in (10, 14, 12, 17, 11, 19, 13):
+            yield step(torch.randn(length, 16, 3)), state_of(model)
+
+    assert compiles_by_call(scenario) == [1, 1, 0, 0, 0, 0, 0]
+
+
+def test_a_turn_sees_earlier_writes_through_another_argument():
+    def scenario(jit):
+        @jit
+        def step(x, total, other):
+            h = x[0]
+            for row in x:
+                total.add_(row)
+                h = torch.tanh(h + other)
+            return h
+
+        for length, overlaps in (10, False), (14, False), (12, True), (12, False), (14, True):
+            memory = torch.randn(4)
+            yield step(torch.randn(length, 3), memory[:3], memory[1:] if overlaps else torch.randn(3)), memory
+
+    compare(scenario)
 
 
 def test_a_bad_label_in_a_rolled_loop_changes_nothing():

@@ -77,7 +77,8 @@ class Decisions:
         self.is_explained = False  # whether all that it takes from its operands has been noted
 
     def _place(self, part: object = None) -> Place:
-        return Place(*((self.frame.f_code, self.frame.f_lasti) if self.frame else (None, 0)), current_site(), part)
+        code, offset = (self.frame.f_code, self.frame.f_lasti) if self.frame else (None, 0)
+        return Place(code, offset, current_site(), part)
 
     @contextlib.contextmanager
     def explained(self, is_explained: bool = True) -> Iterator[None]:
@@ -115,12 +116,12 @@ class Decisions:
         if function in _RELATIONS:
             self.compare(function, *args)
         elif function in (min, max):
-            for at, pair in enumerate(itertools.combinations(args, 2)):
-                self.compare(operator.le, *pair, at)
+            for at, (a, b) in enumerate(itertools.combinations(args, 2)):
+                self.compare(operator.le, a, b, at)
         elif function in (abs, bool):
-            self.compare(operator.ge if function is abs else operator.ne, *args, 0)
+            self.compare(operator.ge if function is abs else operator.ne, args[0], 0)
         elif function in (operator.floordiv, operator.mod) and all(type(it) is int for it in args):
-            self.divisions[self._place()].add(args)
+            self.divisions[self._place(function)].add(args)
         elif function in _SMOOTH or function in _SMOOTH_IN_MATH:
             self.arithmetic.setdefault(self._place(function), Calculation(function, [])).calls.append(args)
         else:
@@ -132,8 +133,8 @@ class Decisions:
         if function in (operator.eq, operator.ne) and len(sequences) == 2:
             if not all(map(_is_number, itertools.chain(*sequences))):
                 return False
-            for at, pair in enumerate([map(len, sequences), *zip(*sequences, strict=False)]):
-                self.compare(operator.eq, *pair, at)
+            for at, (a, b) in enumerate([map(len, sequences), *zip(*sequences, strict=False)]):
+                self.compare(operator.eq, a, b, at)
             return True
         return bool(sequences) and function in (operator.add, operator.mul)
 

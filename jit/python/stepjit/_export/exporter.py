@@ -77,8 +77,8 @@ class _Export:
     """All that the library needs, which no longer depends on what the user's objects hold."""
 
     def __init__(self, subject: Subject, examples: Examples, random_state: Tensor) -> None:
-        form, self.script, self.formulas, dims = _generalize(subject, examples)
-        self.dims = examples.dims | dims
+        form, self.script, self.formulas, ranges = _generalize(subject, examples)
+        self.dims = examples.dims | ranges
         self.recording = recording = form.recording
         self.arithmetic = form.arithmetic
         self.state, self.inputs, arguments = State(subject), list[_Input](), list[Slot]()

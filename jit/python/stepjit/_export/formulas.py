@@ -7,12 +7,12 @@ only if a run with that size bears the formulas out.
 
 import functools
 import itertools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy  # type: ignore[import-untyped]
-from torch import SymInt, Tensor
+from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .._compiling.fragments import Fragment
@@ -164,12 +164,7 @@ def find_formulas(
     symbols, produced = queue.symbols, set(queue.symbols.produced)
     names = {symbol: size_symbol(name) for name, (symbol, _) in symbols.by_name.items()} | symbols.equal_counts()
     literals = {slot: number.node.expr.xreplace(names) for slot, number in queue.formulas.items()}
-    extents = {
-        (slot, dim): size.node.expr.xreplace(names)
-        for slot, layout in call.tape.layouts.items()
-        for dim, size in enumerate(layout.sizes)
-        if isinstance(size, SymInt) and slot not in call.tape.roots
-    }
+    extents = {place: size.node.expr.xreplace(names) for place, size in _symbolic_sizes(call.tape)}
     call.tape.layouts = {slot: hint_of(layout) for slot, layout in call.tape.layouts.items()}
     conditions = [guard.expr.xreplace(names) for guard in symbols.guards]
     requirements = [it.xreplace(names) for it in symbols.requirements()]
@@ -180,6 +175,13 @@ def find_formulas(
     }
     read = {slot: values[id(it)] for slot, it in call.tape.literals.items() if id(it) in values}
     return Formulas(call.tape, slots, literals, conditions, symbols.tests, produced, requirements, read, extents)
+
+
+def _symbolic_sizes(tape: Tape) -> Iterator[tuple[tuple[Slot, int], Any]]:
+    """Those of its roots, by slot and dimension."""
+    for slot, layout in tape.layouts.items():
+        if slot not in tape.roots:
+            yield from (((slot, dim), size) for dim, size in enumerate(layout.sizes) if type(size) is not int)
 
 
 def _counterparts(real: Tape, symbolic: Tape, counted: set[Slot]) -> dict[Slot, Slot]:

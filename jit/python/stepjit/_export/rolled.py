@@ -14,6 +14,7 @@ from torch import Tensor
 
 from .._compiling.rolling.flow import Literal, Unrollable
 from .._compiling.rolling.lengths import Survey
+from .._compiling.rolling.scans import SCAN
 from .._compiling.rolling.writer import Stacked, Table
 from .._sites import NOWHERE
 from .._skipping.sources import Source
@@ -21,6 +22,7 @@ from .._tape import Operation, Slot, Tape
 from .counters import Counters
 from .decisions import Calculation
 from .recording import Recording
+from .whiles import WHILE
 
 
 @dataclass
@@ -63,6 +65,9 @@ class Roller:
         made = {it.results for it in prologue}
         tape.inputs = [slot for slot in tape.inputs if slot not in made]
         tape.operations[:0], tape.sites[:0] = prologue, [NOWHERE] * len(prologue)
+        for body in (it.args[0].tape for it in tape.operations if it.name == SCAN):
+            for site in (site for site, it in zip(body.sites, body.operations, strict=True) if it.name == WHILE):
+                raise Unrollable("a turn calls while_loop()", site)
         for reading in self.recording.readings:
             if old.slots[reading.slot] not in roots:
                 raise Unrollable("a turn reads a tensor's value", reading.site)

@@ -126,6 +126,10 @@ class Trends:
     def _division(self, place: Place, sets: list[set[tuple[int, int]]]) -> Iterator[Guard]:
         pairs = [min(it) for it in sets]
         divisors = {divisor for it in sets for _, divisor in it}
+        if place.part is operator.mod and len(divisors) == 1:
+            remainders = [{a % b for a, b in it} for it in sets]
+            if all(len(it) == abs(min(divisors)) for it in remainders):
+                return  # a counter has been through its whole period, which the tape shows
         if max(map(len, sets)) == len(divisors) == 1 and (divisor := divisors.pop()) > 0:
             dividend, quotient = self.line([a for a, _ in pairs]), self.line([a // b for a, b in pairs])
             if dividend is not None and quotient is not None:

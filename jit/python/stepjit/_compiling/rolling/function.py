@@ -1,5 +1,6 @@
 """Runs the code of a rolled tape in place of an unrolled one's, on the same arguments."""
 
+import collections
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ class _Inputs(NamedTuple):
 
     sources: list[int | Stacked | Table]
     written: list[int]
+    carried: list[int]  # through a loop
 
     @property
     def entries(self) -> int:
@@ -35,6 +37,8 @@ class _Inputs(NamedTuple):
         """The rolled code's arguments. The tables take the first of the numbers."""
         own, rest = list[Any](), iter(numbers)
         with Bare():
+            if self.carried and self._overlaps_carried(tensors):
+                return None
             for source in self.sources:
                 if isinstance(source, Table):
                     values = list(itertools.islice(rest, source.length))
@@ -42,6 +46,13 @@ class _Inputs(NamedTuple):
                 else:
                     own.append(self._stack(source, tensors) if isinstance(source, Stacked) else tensors[source])
         return None if any(it is None for it in own) else [*own, *rest]
+
+    def _overlaps_carried(self, arguments: Sequence[Any]) -> bool:
+        """A turn would miss the earlier turns' writes to that memory."""
+        parts = (it.slots if isinstance(it, Stacked) else (it,) for it in self.sources if not isinstance(it, Table))
+        storages = {at: storage_of(tensor_of_argument(arguments[at])) for part in parts for at in part}
+        counts = collections.Counter(storages.values())
+        return any(counts[storages[at]] > 1 for at in self.carried)
 
     def _stack(self, source: Stacked, arguments: Sequence[Any]) -> Tensor | None:
         """A copy that is made now would miss a write to the same memory."""
@@ -91,7 +102,11 @@ class RolledFunction:
         ]
         written = {tape.root(slot) for operation in tape.operations for slot in operation.writes}
         written.difference_update(tape.targets.values())
-        self._inputs = _Inputs(sources, sorted(position[slot] for slot in written if slot in position))
+        self._inputs = _Inputs(
+            sources,
+            sorted(position[slot] for slot in written if slot in position),
+            [position[it] for it in rolled.carried],
+        )
         self._literals = self._literals_for(binding.program)
 
         # Each number that varies in the unrolled program is an argument, or the size of one.

@@ -175,14 +175,11 @@ class Loop:
         """From what the first row reads, and the last."""
         window, scope, count = window_at(*first[1:], which), self.outside.scope, self.turns.count
         assert isinstance(window.step, Window)
-        (dim, width), start, other = window.step, first.starts[which], last.starts[which]
+        start, other = first.starts[which], last.starts[which]
         key = first.root, window, first.starts[: which + 1], other
         if key not in self.sequences:
             whole = scope.view(self.outside.root(first.root), window.parent, first.starts[:which])
-            rows = scope.call("aten.narrow.default", whole, dim, min(start, other), count * (width or 1))
-            rows = scope.call("aten.unflatten.int", rows, dim, (count, width)) if width else rows
-            rows = scope.call("aten.movedim.int", rows, dim, 0)
-            self.sequences[key] = scope.call("aten.flip.default", rows, (0,)) if other < start else rows, self._new()
+            self.sequences[key] = scope.slices(whole, window.step, start, other, count), self._new()
         return self.body.view(self.sequences[key][1], first.view, first.starts[which + 1 :], window)
 
     def _carry(self, key: Hashable, first: Slot) -> Slot:

@@ -1,5 +1,6 @@
 """A tape that is being written from another, with the scopes of its loops' bodies."""
 
+import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -44,6 +45,21 @@ class Scope:
         result = self.call(ADOPT, slot)
         self.tape.layouts[result] = layout
         return result
+
+    def slices(self, whole: Slot, window: Window, first: int, last: int, count: int) -> Slot:
+        """A stack of so many windows at equal distances, from the one that starts at `first` to the one at `last`."""
+        (dim, width), stride = window, abs(last - first) // (count - 1)
+        rows = self.call("aten.narrow.default", whole, dim, min(first, last), abs(last - first) + (width or 1))
+        if width == stride:
+            rows = self.call("aten.unflatten.int", rows, dim, (count, width))
+        elif width:
+            rows = self.call(
+                "aten.movedim.int", self.call("aten.unfold.default", rows, dim, width, stride), -1, dim + 1
+            )
+        elif stride > 1:
+            rows = self.call("aten.slice.Tensor", rows, dim, 0, sys.maxsize, stride)
+        rows = self.call("aten.movedim.int", rows, dim, 0)
+        return self.call("aten.flip.default", rows, (0,)) if last < first else rows
 
     def store(self, target: Slot, value: Slot | None) -> None:
         self.append(Operation("aten.copy_.default", (target, value), (), None, (target,)))

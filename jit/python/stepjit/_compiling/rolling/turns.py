@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..._tape import Slot
-from .flow import Flow, Literal, Operand, Step, Unrollable, Window, blanked, window_at
+from .flow import Flow, Literal, Operand, Step, Unrollable, blanked
 from .runs import Run
 
 _FEWEST_ROLLED, _MOST_PEELED = 2, 6  # turns
@@ -25,7 +25,7 @@ class Numbers(NamedTuple):
 
 
 class Sliced(NamedTuple):
-    """One of the view's windows moves on by its width in each turn."""
+    """One of the view's windows moves on by the same stride in each turn."""
 
     which: int
     stride: int
@@ -113,14 +113,9 @@ class _Proof:
             raise Unrollable("each turn takes another kind of view", flow.site_of(at))
         moved = [which for which, (a, b) in enumerate(zip(first.starts, second.starts, strict=True)) if a != b]
         if first.root == second.root and len(moved) == 1:
-            window, stride = (
-                window_at(first.view, first.starts, moved[0]).step,
-                second.starts[moved[0]] - first.starts[moved[0]],
-            )
-            if isinstance(window, Window) and abs(stride) == (window.width or 1):
-                return Sliced(moved[0], stride)
+            return Sliced(moved[0], second.starts[moved[0]] - first.starts[moved[0]])
         if moved:
-            raise Unrollable("the slices that its turns read do not lie side by side", flow.site_of(at))
+            raise Unrollable("its turns read slices that move in no regular way", flow.site_of(at))
         if flow.made_at(second.root) < self.run.start:
             return Listed()
         return Recent(at - flow.made_at(second.root), flow.places[second.root][1])
@@ -184,7 +179,7 @@ class _Proof:
         return costs
 
     def _check_writes(self, turns: Turns) -> None:
-        """A turn may write to what it has made, or to one result from before the loop, which is then carried."""
+        """A turn may write to what it has made, or to one tensor from before the loop, which is then carried."""
         flow = self.flow
         for at in range(turns.start, turns.end):
             operation = flow.steps[at].operation
@@ -192,7 +187,7 @@ class _Proof:
             for slot in operation.writes:
                 which = list(operation.operands()).index(slot)
                 rule, root = turns.rules[place][which], flow.meanings[slot].root
-                if type(rule) is Same and root in flow.places:
+                if type(rule) is Same:
                     turns.changed.extend({root}.difference(turns.changed))
                 elif not isinstance(rule, Recent) or rule.distance > place:
                     raise Unrollable("a turn writes to a tensor that it has not made", flow.site_of(at))

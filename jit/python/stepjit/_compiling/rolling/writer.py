@@ -12,14 +12,15 @@ import torch
 
 from ..._tape import Layout, Operation, Slot, Tape
 from .fission import split
-from .flow import Flow, Literal, Operand, Step, Unrollable
-from .loop import Loop, Place
+from .flow import Flow, Literal, Operand, Step, Unrollable, Window
+from .loop import Loop
 from .runs import Run
 from .scans import SCAN
 from .sheet import Scope, Sheet
 from .turns import find_turns
 
 _MOST_PIECES = 16  # of a sequence: a few ranges, and values of the turns that were left outside their loops
+_MOST_INTERLEAVED = 64  # stacks, as when one turn of a loop stands for several of Python's
 _JOINS = ("aten.stack.default", "aten.cat.default")
 
 
@@ -43,14 +44,17 @@ class Rolled(NamedTuple):
     entries: list[Literal]  # of all the tables, in order
     groups: dict[Any, int]  # the old program's group of each quantity that varies in it
     roots: dict[Slot, Slot]  # by the old tape's: its inputs, and what is computed outside the loops
+    carried: list[Slot]  # the old inputs that a loop changes. It works on copies, so they must overlap no others.
 
 
 class _Range(NamedTuple):
-    """The same view of what some turns in a row have made."""
+    """Rows at equal distances in a stack, or in so many stacks that alternate."""
 
-    loop: Loop
-    place: Place
     reads: list[Operand]
+    period: int
+
+
+_Row = tuple[Hashable, int]  # a stack, and a place in it
 
 
 def roll(tape: Tape, indices: Sequence[int], runs: list[Run], groups: Mapping[Any, int]) -> Rolled:
@@ -102,7 +106,8 @@ class _Writer:
             self.scope.operations[index] = loop.operation()
         tape.operations, tape.sites = self.scope.operations, self.scope.sites
         roots = {old: new for old, new in self.slots.items() if isinstance(old, int) and not self._loop_of(old)}
-        return Rolled(tape, self.sources, self.entries, self.sheet.groups, roots)
+        carried = [root for loop in self.loops.values() for root in loop.changed if root not in self.flow.places]
+        return Rolled(tape, self.sources, self.entries, self.sheet.groups, roots, carried)
 
     # What loops ask for
 
@@ -178,7 +183,7 @@ class _Writer:
     def _loop_of(self, root: Slot) -> Loop | None:
         return next((it for it in self.loops.values() if it.makes(root)), None)
 
-    def _row_of(self, read: Operand) -> tuple[Hashable, int] | None:
+    def _row_of(self, read: Operand) -> _Row | None:
         """Its stack and its row there. A root that is written after its loop is in none."""
         loop = self._loop_of(read.root)
         if loop is None or self.flow.last_writes.get(read.root, -1) >= loop.turns.end:
@@ -189,28 +194,26 @@ class _Writer:
     def _order_of_outputs(self, root: Slot) -> Any:
         return self._row_of(Operand(root)) or ((-1,), root)
 
-    def _pieces(self, reads: list[Operand]) -> list[_Range | Operand]:
-        """Joins neighbours that are neighbours in a stack too."""
+    def _pieces(self, reads: list[Operand], are_alike: bool = True) -> list[_Range | Operand]:
+        """Joins neighbours that go through a stack at an even pace. If they are alike, stacks may alternate."""
         rows, pieces, start = list(map(self._row_of, reads)), list[_Range | Operand](), 0
         while start < len(reads):
-            first, end = rows[start], start + 1
-            for direction in (1, -1) if first else ():
-                while first and end < len(rows) and rows[end] == (first[0], first[1] + direction * (end - start)):
-                    end += 1
-                if end > start + 1:
-                    break
-            if end > start + 1 and (loop := self._loop_of(reads[start].root)):
-                pieces.append(_Range(loop, loop.locate(reads[start].root)[0], reads[start:end]))
-            else:
-                pieces.append(reads[start])
-            start = end
+            period, count = _progression(rows, start, _MOST_INTERLEAVED if are_alike else 1)
+            pieces.append(_Range(reads[start : start + period * count], period) if count > 1 else reads[start])
+            start += period * count
         return pieces
 
     def _rows(self, piece: _Range) -> Slot:
-        loop, place, reads = piece
-        first, last = loop.locate(reads[0].root)[1], loop.locate(reads[-1].root)[1]
-        rows = self.scope.call("aten.narrow.default", loop.stack(place, *reads[0][1:]), 0, min(first, last), len(reads))
-        return self.scope.call("aten.flip.default", rows, (0,)) if last < first else rows
+        stacks = [self._rows_of_one_stack(piece.reads[at :: piece.period]) for at in range(piece.period)]
+        if piece.period == 1:
+            return stacks[0]
+        return self.scope.call("aten.flatten.using_ints", self.scope.call(_JOINS[0], tuple(stacks), 1), 0, 1)
+
+    def _rows_of_one_stack(self, reads: list[Operand]) -> Slot:
+        loop = self._loop_of(reads[0].root)
+        assert loop
+        (place, first), (_, last) = loop.locate(reads[0].root), loop.locate(reads[-1].root)
+        return self.scope.slices(loop.stack(place, *reads[0][1:]), Window(0, None), first, last, len(reads))
 
     def _piece(self, piece: _Range | Operand, dim: int, is_new_dim: bool) -> Slot:
         """Ready to be concatenated with others."""
@@ -225,7 +228,7 @@ class _Writer:
         """Writes a `stack` or a `cat` that takes ranges of stacks. Gives False for any other."""
         items, *rest = operation.args
         meanings, is_stack = self.flow.meanings, operation.name == _JOINS[0]
-        pieces = self._pieces([meanings[slot] for slot in items])
+        pieces = self._pieces([meanings[slot] for slot in items], len({self.layouts[slot][:2] for slot in items}) == 1)
         ranks = {len(self.layouts[slot].sizes) for slot in items}
         if len(pieces) == len(items) or len(ranks) > 1 or operation.kwargs or any(it in self.groups for it in rest):
             return False
@@ -235,3 +238,16 @@ class _Writer:
         if operation.results in self.layouts:
             self.tape.layouts[result] = self.layouts[operation.results]
         return True
+
+
+def _progression(rows: list[_Row | None], start: int, most_stacks: int) -> tuple[int, int]:
+    """How many stacks alternate from here on, and how often. Two rows count only if they are neighbours."""
+    first, ahead = rows[start], rows[start + 1 : start + 1 + most_stacks]
+    period, second = next(((at, it) for at, it in enumerate(ahead, 1) if it and first and it[0] == first[0]), (0, None))
+    heads = [it for it in rows[start : start + period] if it]
+    if not first or not second or len(heads) < period or not (step := second[1] - first[1]):
+        return 1, 1
+    count = 1
+    while rows[(at := start + count * period) : at + period] == [(stack, row + count * step) for stack, row in heads]:
+        count += 1
+    return (period, count) if count > 2 or period == abs(step) == 1 else (1, 1)
