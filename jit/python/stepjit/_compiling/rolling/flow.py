@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ..._sites import Site
 from ..._tape import Number, Operation, Slot, Tape, slots_in
 
 _MOST_VIEWS = 64  # of one another
@@ -16,7 +17,11 @@ _SPLITS = ("aten.split.Tensor", "aten.unsafe_split.Tensor")
 
 
 class Unrollable(Exception):
-    """The tape stays as it is."""
+    """The tape stays as it is. The reason goes on from "a loop cannot be rolled, as"."""
+
+    def __init__(self, reason: str, site: Site | None = None) -> None:
+        super().__init__(reason)
+        self.site = site
 
 
 @dataclass(eq=False, slots=True)
@@ -67,7 +72,7 @@ class Step(NamedTuple):
 class Flow:
     def __init__(self, tape: Tape, indices: Sequence[int], groups: Mapping[Any, int]) -> None:
         """`groups` has the number of the group of each quantity that varies."""
-        self.tape = tape
+        self.tape, self.groups = tape, groups
         self.meanings: dict[Slot, Any] = {slot: Operand(slot) for slot in tape.inputs}
         self.steps: list[Step] = []
         self.places: dict[Slot, tuple[int, int]] = {}  # of each root that is made: its step, and which result it is
@@ -87,6 +92,9 @@ class Flow:
     def made_at(self, root: Slot) -> int:
         """An input has -1."""
         return self.places.get(root, (-1, 0))[0]
+
+    def site_of(self, position: int) -> Site:
+        return self.tape.sites[self.steps[position].index]
 
     def results_of(self, position: int) -> list[Slot]:
         return list(slots_in(self.steps[position].operation.results))
@@ -108,7 +116,7 @@ class Flow:
     def _add_views(self, operation: Operation) -> None:
         base, *numbers = (self.meanings[slot] for slot in operation.operands())
         if any(type(it) is not Literal for it in numbers):
-            raise Unrollable
+            raise Unrollable(f"{operation.name} takes a view by a tensor")
         is_fixed = all(it.group is None for it in numbers)
         for number, slot in enumerate(slots_in(operation.results)):
             if operation.name in _ALIASES:
@@ -124,7 +132,7 @@ class Flow:
         if view is None:
             view = self._views[base.view, key] = View(base.view, step, base.view.depth + 1 if base.view else 1)
             if view.depth > _MOST_VIEWS:
-                raise Unrollable
+                raise Unrollable("each turn takes a view of the last one's view")
         return view
 
     def _window(self, operation: Operation, number: int, slot: Slot) -> tuple[Window, int] | None:

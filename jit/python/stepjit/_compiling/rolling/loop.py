@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import Any, Protocol
 
 from ..._tape import Layout, Operation, Slot, Tape
+from .draws import draw_for_all_turns, drawn_slot, is_draw
 from .flow import Flow, Literal, Operand, Unrollable, View, Window, window_at
 from .scans import scan_operation
 from .sheet import Scope, Sheet
@@ -42,6 +43,9 @@ class Loop:
         for place in turns.places:
             operation, index, _ = self.flow.steps[turns.start + place]
             sheet.site = self.flow.tape.sites[index]
+            if is_draw(operation):
+                self._draw(place)
+                continue
             operands = [self._operand(rule, place, which) for which, rule in enumerate(turns.rules[place])]
             for number, slot in enumerate(self.body.compute(operation, operands).values()):
                 self.made[place, number] = slot
@@ -87,6 +91,15 @@ class Loop:
     def _new(self) -> Slot:
         return self.sheet.tape.new_slot()
 
+    def _draw(self, place: int) -> None:
+        step, rules = self.flow.steps[self.turns.start + place], self.turns.rules[place]
+        self.sequences[place] = draw_for_all_turns(self.outside.scope, step, rules, self.turns.count), self._new()
+        row = self.sequences[place][1]
+        if step.operation.writes:
+            self.body.store(self._operand(rules[0], place, 0), row)
+        else:
+            self.made[place, 0] = self.body.copy(row, self.flow.tape.layouts[drawn_slot(step.operation)])
+
     def _column(self, place: int, which: int) -> list[Any]:
         """What each turn reads there."""
         turns = self.turns
@@ -125,7 +138,8 @@ class Loop:
     def _listed(self, rows: list[Operand]) -> Slot:
         read = rows[0]
         if read.root not in self.flow.places and _elements(self.flow, [read.root]) > self._elements_of_a_turn():
-            raise Unrollable  # stacking such inputs, as the weights of equal layers, would cost more than the turns
+            # Stacking such inputs would cost more than the turns.
+            raise Unrollable("each turn has weights of its own", self.sheet.site)
         key = tuple(map(self.flow.part_to_keep, rows))
         if len({it.view for it in key}) > 1:
             key = tuple([Operand(it.root) for it in rows])
@@ -161,14 +175,11 @@ class Loop:
         """From what the first row reads, and the last."""
         window, scope, count = window_at(*first[1:], which), self.outside.scope, self.turns.count
         assert isinstance(window.step, Window)
-        (dim, width), start, other = window.step, first.starts[which], last.starts[which]
+        start, other = first.starts[which], last.starts[which]
         key = first.root, window, first.starts[: which + 1], other
         if key not in self.sequences:
             whole = scope.view(self.outside.root(first.root), window.parent, first.starts[:which])
-            rows = scope.call("aten.narrow.default", whole, dim, min(start, other), count * (width or 1))
-            rows = scope.call("aten.unflatten.int", rows, dim, (count, width)) if width else rows
-            rows = scope.call("aten.movedim.int", rows, dim, 0)
-            self.sequences[key] = scope.call("aten.flip.default", rows, (0,)) if other < start else rows, self._new()
+            self.sequences[key] = scope.slices(whole, window.step, start, other, count), self._new()
         return self.body.view(self.sequences[key][1], first.view, first.starts[which + 1 :], window)
 
     def _carry(self, key: Hashable, first: Slot) -> Slot:
