@@ -415,6 +415,15 @@ def test_a_size_that_changes_only_far_away_is_checked(tmp_path):
         check_lengths(trial, 301)
 
 
+@pytest.mark.parametrize("count", [lambda x: x.unfold(0, 1, 300).size(0), lambda x: len(x.split(300))])
+def test_a_rounded_size_that_only_python_reads_keeps_the_range_to_what_was_checked(tmp_path, count):
+    with pytest.warns(UserWarning, match=r"at most 256: beyond that, .*test_export_loops.py:\d+ rounds a size"):
+        trial = trial_of(tmp_path, lambda model, x: model.states(x).mean(0) / count(x), stepjit.Dim("length", min=10))
+    check_lengths(trial, 256)
+    with pytest.raises(Refused, match="length is 301"):
+        check_lengths(trial, 301)
+
+
 def object_size(folder, length, dynamic):
     model = Cell(plain)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)

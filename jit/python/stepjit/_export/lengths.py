@@ -31,6 +31,7 @@ from .trends import Guard, Irregular, Trends, are_equal, are_same
 _AMPLE_TURNS = 16  # with which a loop has a middle, however many turns at its ends differ
 _MOST_TRIES = 16  # of short lengths
 _FARTHEST = 256  # of the lengths that are recorded only as a check, which takes about a second for a small cell
+_STRIDES = {"aten.slice.Tensor": 4, "aten.unfold.default": 3, "aten.split.Tensor": 1}  # among the views' arguments
 _WAY_OUT = "use scan(), or export it once for each length"
 
 
@@ -43,6 +44,13 @@ class _Sample:
         self.form, self.sizes = Form(subject, examples, recording, sizes, symbolic), sizes
         self.roller: Roller
         self.script: Script
+
+    def strided_views(self) -> Iterator[tuple[Site, int, tuple[int, ...]]]:
+        """The place of each, its stride, and the sizes of its operand."""
+        tape = self.form.recording.tape
+        for site, operation in zip(tape.sites, tape.operations, strict=True):
+            for stride in operation.args[_STRIDES.get(operation.name, len(operation.args)) :][:1]:
+                yield site, int(tape.literals[stride]), tape.layouts[operation.args[0]].sizes
 
 
 def for_any_length(subject: Subject, examples: Examples, lengths: Sequence[str], symbolic: Sequence[str]) -> General:
@@ -148,10 +156,23 @@ class _Study:
         known = max(self.examples.sizes[dim.name], *(sample.sizes[dim.name] for sample in self.samples))
         sizes = range(known + dim.multiple_of, min([_FARTHEST, *ends(dim)[1:]]) + 1, dim.multiple_of)
         points = [point for size in sizes if self.allows(point := self.first.sizes | {dim.name: size})]
-        if not points or self._holds_at(points[-1]):
+        count = len(points)
+        if points and not self._holds_at(points[-1]):
+            count = bisect.bisect(points[:-1], False, key=lambda point: not self._holds_at(point))
+        elif allows(dim, known + (len(sizes) + 1) * dim.multiple_of) and (site := self._rounds(dim)):
+            self.obstacle = f"{site} rounds a size, which has not been checked"
+        else:
             return None
-        count = bisect.bisect(points[:-1], False, key=lambda point: not self._holds_at(point))
         return points[count - 1][dim.name] if count else known
+
+    def _rounds(self, dim: Dim) -> Site | None:
+        """Where a view divides a size that follows from this length. A call checks only the sizes of new tensors."""
+        other = self.samples[1 + self.lengths.index(dim.name)]
+        ours, theirs = (
+            {(site, stride, tuple([size % stride for size in sizes])) for site, stride, sizes in it.strided_views()}
+            for it in (self.first, other)
+        )
+        return min(ours ^ theirs)[0] if ours != theirs else None
 
     def allows(self, point: Sizes) -> bool:
         """Whether the step's Python decides there as it does in the samples."""
