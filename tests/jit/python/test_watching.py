@@ -58,6 +58,19 @@ def test_a_loop_over_a_data_loader():
     assert 0 < stepjit.stats().compiles - before <= 2 * 3  # under two watchers
 
 
+def test_a_step_that_takes_its_own_number_from_a_loader():
+    def program():
+        net, numbers = classifier(), iter(DataLoader(range(60), batch_size=2, collate_fn=sum))
+
+        def step(x, y):
+            return net.step(x / (1 + next(numbers)), y)
+
+        for _ in range(30):
+            yield step(*batch())
+
+    assert compare(program)[0].followed >= 20
+
+
 def test_accumulation_at_varying_sizes():
     def program():
         net = classifier(torch.optim.Adam)

@@ -110,8 +110,10 @@ def _leave_loading_alone() -> None:
 
     @functools.wraps(stock)
     def next_batch(self: Any) -> Any:
-        watcher = threads.current_watcher()
-        if not watcher or watcher.is_timed or threads.current_run():
+        watcher, run = threads.current_watcher(), threads.current_run()
+        if run and run.is_whole:  # a proof does not see past this frame, which no call instruction has announced
+            run.settle("a data loader gives a batch")
+        if not watcher or watcher.is_timed or run:
             return stock(self)
         with stack.without(watcher):
             return stock(self)
