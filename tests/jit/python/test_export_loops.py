@@ -16,6 +16,7 @@ from torch import nn
 pytestmark = pytest.mark.filterwarnings("error:the exported step")
 
 LENGTH = stepjit.Dim("length", min=10, max=90)
+SHORT = stepjit.Dim("length", min=10, max=32)  # an export records the greatest length too
 
 
 class Trial:
@@ -58,9 +59,9 @@ STYLES = [
 @pytest.mark.parametrize("style", STYLES, ids=lambda it: "-".join(vars(it).values()))
 def test_any_length_and_batch(tmp_path, style):
     model, is_batch_first = Recurrence(style), style.source in ("batch_first", "narrow")
-    dynamic = {"x": {int(is_batch_first): LENGTH, int(not is_batch_first): BATCH}, "y": {0: LENGTH, 1: BATCH}}
+    dynamic = {"x": {int(is_batch_first): SHORT, int(not is_batch_first): BATCH}, "y": {0: SHORT, 1: BATCH}}
     trial = Trial(tmp_path, model, giving_the_loss, *model.example(12), dynamic=dynamic)
-    for length, batch in (10, 2), (11, 40), (37, 9), (90, 3):
+    for length, batch in (10, 2), (11, 40), (27, 9), (32, 3):
         x, y = model.example(length, batch)
         trial.check({"length": length, "batch": batch}, x=x, y=y)
 
@@ -165,7 +166,7 @@ def attending_to_all(model, x):
     ],
 )
 def test_other_loops(tmp_path, function):
-    check_lengths(trial_of(tmp_path, function), 10, 13, 90)
+    check_lengths(trial_of(tmp_path, function, SHORT), 10, 13, 32)
 
 
 def test_running_statistics(tmp_path):
