@@ -29,7 +29,7 @@ Stats.compiles
 Stats.fallbacks
 Step.explain(self, *, profile=False, trace=None)
 Step.export(self, path, *example_args, dynamic=None, results=(), name=None, target=None, cpu=None, embed_state=False, \
-max_workspace=None)
+max_workspace=None, max_turns=None)
 Step.save_graph(self, path, *example_args, dynamic=None)
 Step.stress(self, *example_args, calls=1000, threads=4, seed=0)
 StressReport.call_seconds

@@ -396,11 +396,16 @@ def with_a_summary(shorten):
     return function
 
 
-@pytest.mark.parametrize(
-    "shorten",
-    [lambda x: F.avg_pool1d(x, 8), lambda x: F.interpolate(x, scale_factor=0.125), lambda x: x.unfold(2, 8, 8)[..., 0]],
-)
+def interpolated(x):
+    return F.interpolate(x, scale_factor=0.125)
+
+
+@pytest.mark.parametrize("shorten", [lambda x: F.avg_pool1d(x, 8), interpolated, lambda x: x.unfold(2, 8, 8)[..., 0]])
 def test_a_size_that_pytorch_rounds_narrows_the_range(tmp_path, shorten):
+    if shorten is interpolated and torch.__version__ < "2.11":  # whose `interpolate` takes no symbol for a size
+        with pytest.raises(stepjit.UnsupportedError, match=r"aten\.size\.default runs in PyTorch"):
+            trial_of(tmp_path, with_a_summary(shorten), stepjit.Dim("length", min=16, max=40), 16)
+        return
     with pytest.warns(UserWarning, match="needs length to be at most 23"):
         trial = trial_of(tmp_path, with_a_summary(shorten), stepjit.Dim("length", min=16, max=40), 16)
     check_lengths(trial, 16, 23)
