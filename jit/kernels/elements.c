@@ -189,7 +189,8 @@ void emit_prefetch_row(Position *at, const Expr *expr) {
     FOR_EACH (entry, accesses) {
         const Access *access = *entry;
         if (!access->buffer || access->indirect || !sym_is(access->strides.at[at->vector_loop], 1)) continue;
-        for (int line = 0; line < 2; line++) ssa_prefetch(ssa_at(address_of(at, access), line * CACHE_LINE, I8));
+        for (int line = 0; line < 2; line++)
+            ssa_prefetch(ssa_at(address_of(at, access), line * CACHE_LINE, I8));
     }
 }
 
