@@ -45,7 +45,7 @@ class _Sample:
         self.roller: Roller
         self.script: Script
 
-    def strided_views(self) -> Iterator[tuple[Site, int, tuple[int, ...]]]:
+    def strided_views(self) -> Iterator[tuple[Site, int, Sequence[int]]]:
         """The place of each, its stride, and the sizes of its operand."""
         tape = self.form.recording.tape
         for site, operation in zip(tape.sites, tape.operations, strict=True):
