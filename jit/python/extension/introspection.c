@@ -51,6 +51,10 @@ static void replace(PyObject **reference, PyObject *stolen) {
 #endif
 
 static PyObject *variable_of(PyFrameObject *frame, int index) {
+#if PY_MINOR_VERSION >= 15
+    _PyStackRef reference = frame->f_frame->localsplus[index];
+    if (PyStackRef_IsTaggedInt(reference)) return PyLong_FromSsize_t(PyStackRef_UntagInt(reference));
+#endif
     PyObject *value = object_of(frame->f_frame->localsplus[index]);
     return Py_NewRef(value ? value : shared.missing);
 }

@@ -360,12 +360,22 @@ def growing(model, x):
     return model.cell(past.sum(0))
 
 
+def stopping_within_a_list(model, x):
+    t, h = 0, None
+    for _ in RATES:
+        t, h = t + 1, model.cell(x[t], h)
+        if t == len(x):
+            break
+    return h
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (lambda model, x: model.states(x, lambda t, h: h.detach() if t % 50 == 49 else h), "takes a quotient or a rem"),
         (lambda model, x: model.states(x, lambda t, h: h * RATES[t]), "goes through more of a list"),
         (over(lambda x: (row * it for row, it in zip(x, RATES, strict=False))), "goes through more of a list"),
+        (stopping_within_a_list, "goes through more of a list"),
         (lambda model, x: model.states(x, lambda t, h: h * 2 if t in (50, 60) else h), "other than by comparing"),
         (lambda model, x: model.states(x, lambda t, h: h * {50: 2.0}.get(t, 1.0)), "other than by comparing"),
         (lambda model, x: model.states(x, lambda t, h: h if 0.99**t > 0.5 else -h), "not a linear function"),

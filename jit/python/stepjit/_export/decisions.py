@@ -11,6 +11,7 @@ import itertools
 import math
 import numbers
 import operator
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sized
 from types import FrameType
@@ -195,6 +196,16 @@ def _numbers_in(value: Any, seen: set[int]) -> Iterator[object]:
             yield from _numbers_in(part, seen)
 
 
+def _iterator_at(frame: FrameType, height: int, depth: int) -> object:
+    """Python 3.15 keeps an index above each iterator. Where that is a number, it goes through a sequence by it."""
+    has_index = sys.version_info >= (3, 15)
+    iterator, *above = _native.operands(frame, height, depth + has_index)
+    if has_index and type(above[0]) is int:
+        iterator = iter(iterator)
+        iterator.__setstate__(above[0])
+    return iterator
+
+
 def _sources_of(iterator: object) -> list[object]:
     """The iterators of known lengths that this one advances, as `zip` does those of its arguments."""
     if not is_native_iterator(iterator):
@@ -271,7 +282,7 @@ class DecisionWatch(HaltingWatch):
         if activation and activation.frame is frame and (instruction := activation.instructions.get(offset)):
             self.decisions.frame = frame
             if depth := _ADVANCING.get(instruction.name):
-                self.attempt(self.decisions.advance, _native.operands(frame, instruction.depth, depth)[0])
+                self.attempt(self.decisions.advance, _iterator_at(frame, instruction.depth, depth))
         super().execute(frame, offset)
 
     def leave(self, frame: FrameType, value: object) -> None:
