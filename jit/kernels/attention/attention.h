@@ -110,6 +110,9 @@ void clear_position(const Attention *a, const MemRef *memref, Ref position);
 
 // scores.c
 
+// For a panel that has the last `count` of `total` columns, or as many as fit. A narrower tile takes a short
+// one.
+void multiply_columns(const Attention *a, Multiplication m, Ref count, const Sym *total);
 Ref score_at(const Attention *a, Ref block, Ref key, Ref panel, Ref lane);
 // block[key, panel] = the keys' rows of `memref` x a panel of `panels`.
 void multiply_keys(const Attention *a, const MemRef *memref, Ref panels, Ref panel, Ref block);

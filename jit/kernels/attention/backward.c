@@ -22,14 +22,16 @@ static void sum_over_queries(const Attention *a, Ref block, Ref first, Ref panel
     INVARIANT(sym_is(memref->access.strides.at[FEATURE], 1) || sym_is(memref->sizes.at[FEATURE], 1));
     Panel left = {ssa_at(block, first, a->vector.element), number(a, a->pitch), number(a, 1)};
     const Sym *width = memref->sizes.at[FEATURE];
-    bool is_direct = sym_exact_div(width, sym_int(width->table, a->columns));
+    bool is_direct = sym_is_constant(width) && width->hint.integer % a->tile.lanes == 0;
     SSA_FOR (feature, a->zero, a->width, a->columns) {
         Ref right = cell(a, panel_at(a, panels, BLOCK_QUERIES, feature), first, a->columns, a->zero);
         Panel to = is_direct ? head_matrix(a, memref, a->first_key, feature)
                              : (Panel){a->staging, number(a, a->columns)};
-        emit_multiply(a->tile, (Multiplication){left, (Panel){right, number(a, 1), number(a, a->columns)},
-                                                to.start, to.across, a->key_count,
-                                                ssa_sub(a->query_count, first), number(a, is_direct)});
+        multiply_columns(a,
+                         (Multiplication){left, (Panel){right, number(a, 1), number(a, a->columns)}, to.start,
+                                          to.across, a->key_count, ssa_sub(a->query_count, first),
+                                          number(a, is_direct)},
+                         ssa_sub(a->width, feature), width);
         if (!is_direct) write_staged(a, memref, a->first_key, a->key_count, feature, true);
     }
 }

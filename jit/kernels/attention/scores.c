@@ -7,20 +7,32 @@ Ref score_at(const Attention *a, Ref block, Ref key, Ref panel, Ref lane) {
     return cell(a, block, key, a->pitch, a->pitch == a->columns ? lane : ssa_add(panel, lane));
 }
 
+void multiply_columns(const Attention *a, Multiplication m, Ref count, const Sym *total) {
+    int64_t last = sym_is_constant(total) ? (total->hint.integer - 1) % a->columns + 1 : a->columns / 2;
+    Tile narrow = outer_tiles.fit(a->e->target, a->tile.dtype, a->block_keys, last);
+    Ref is_short = narrow.vectors < a->tile.vectors ? ssa_le(count, tile_width(narrow)) : ssa_ne(a->zero, 0);
+    SSA_IF (is_short) emit_multiply(narrow, m);
+    SSA_IF (ssa_not(is_short)) emit_multiply(a->tile, m);
+}
+
+static void multiply_queries(const Attention *a, Ref panel, Multiplication m) {
+    multiply_columns(a, m, ssa_sub(a->query_count, panel), a->inputs[QUERY].sizes.at[POSITION]);
+}
+
 void multiply_keys(const Attention *a, const MemRef *memref, Ref panels, Ref panel, Ref block) {
-    emit_multiply(a->tile, (Multiplication){head_matrix(a, memref, a->first_key, a->zero),
-                                            (Panel){panel_at(a, panels, a->room, panel), number(a, 1),
-                                                    number(a, a->columns)},
-                                            score_at(a, block, a->zero, panel, a->zero), number(a, a->pitch),
-                                            a->key_count, a->width, a->zero});
+    Panel right = {panel_at(a, panels, a->room, panel), number(a, 1), number(a, a->columns)};
+    multiply_queries(a, panel,
+                     (Multiplication){head_matrix(a, memref, a->first_key, a->zero), right,
+                                      score_at(a, block, a->zero, panel, a->zero), number(a, a->pitch),
+                                      a->key_count, a->width, a->zero});
 }
 
 void sum_over_keys(const Attention *a, const MemRef *memref, Ref block, Ref panel, Ref panels) {
-    emit_multiply(a->tile, (Multiplication){flipped(head_matrix(a, memref, a->first_key, a->zero)),
-                                            (Panel){score_at(a, block, a->zero, panel, a->zero), number(a, 1),
-                                                    number(a, a->pitch)},
-                                            panel_at(a, panels, a->room, panel), number(a, a->columns),
-                                            a->width, a->key_count, number(a, 1)});
+    Panel right = {score_at(a, block, a->zero, panel, a->zero), number(a, 1), number(a, a->pitch)};
+    multiply_queries(a, panel,
+                     (Multiplication){flipped(head_matrix(a, memref, a->first_key, a->zero)), right,
+                                      panel_at(a, panels, a->room, panel), number(a, a->columns), a->width,
+                                      a->key_count, number(a, 1)});
 }
 
 // The block's part of a tensor of the scores' sizes, a query to a lane.

@@ -194,3 +194,10 @@ Test(flash, dropout_stays_in_the_kernel) {
     assert_matches_reference(test_function(with_dropout, "keeps", NULL, 2, false), args, COUNT_OF(args),
                              2e-5);
 }
+
+// The last panel of queries, and that of features, each end after one, two or three vectors.
+Test(flash, short_panels) {
+    for (int rest = 16; rest < 64; rest += 16)
+        assert_matches_reference(test_function(both_ways, &(Options){rest == 32}, NULL, 2, false),
+                                 ARGS(OPERANDS(SJ_F32, 1, 2, 2, 127 - rest, 9, 64 + rest)), 2e-5);
+}
