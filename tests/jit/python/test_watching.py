@@ -329,6 +329,32 @@ def test_the_function_around_a_stretch_is_found_and_skipped_until_what_it_reads_
 
 
 @needs_skipping
+def test_the_steps_of_optimizers_are_skipped_where_nothing_else_is_compiled():
+    def program():
+        model = classifier().model
+        model[1].forward = Surrogate.apply
+        first, last = (torch.optim.Adam(layer.parameters(), lr=0.01) for layer in model[::2])
+        scheduler, seen = torch.optim.lr_scheduler.ExponentialLR(first, 0.99), []
+        for step in range(120):
+            model.zero_grad()
+            x, y = batch()
+            F.cross_entropy(model(x), y).backward()
+            if step == 80:
+                model[0].bias.grad = None
+            if step == 90:
+                last.load_state_dict(copy.deepcopy(last.state_dict()))
+            if step == 110:
+                first.register_step_post_hook(lambda *call: seen.append(model[0].bias.clone()))
+            first.step()
+            last.step()
+            scheduler.step()
+        yield seen, state_of(model, first, last)
+
+    torch.compile(torch.neg, backend="eager")(torch.ones(1))  # which wraps some of the optimizers' methods
+    assert skipped_calls(program)["step"] >= 100
+
+
+@needs_skipping
 def test_a_policy_is_skipped_while_it_acts_and_followed_while_it_learns():
     def program():
         net = classifier()

@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _FREE_WATCHES = 3  # since a number that turns out to vary takes another
-_CALLS_TO_PAY_OFF = 256  # a watched call and its compile
 _MAX_FORMS = 64
 _MAX_OPERATORS = 1 << 15
 _TO_BE_WATCHED = object()
@@ -103,10 +102,12 @@ class _Trial(Run):
 
 class FoundStep(_native.Dispatcher):
     __call__: Callable[..., Any]
+    calls_to_pay_off = 256  # a watched call and its compile
 
     def __init__(self, function: FunctionType, watcher: "Watcher", is_light: Callable[[], bool]) -> None:
         self.function, self._watcher, self._is_light = function, watcher, is_light
-        self.site = Site(function.__code__.co_filename, function.__code__.co_firstlineno)
+        code = inspect.unwrap(function, stop=lambda it: not is_own_file(it.__code__.co_filename)).__code__
+        self.site = Site(code.co_filename, code.co_firstlineno)
         self._memory = ProgramMemory()
         self.skipper = Skipper(self._entries, self._memory.programs, first_wait=0)
         self._misses = Counter[Form]()
@@ -147,9 +148,12 @@ class FoundStep(_native.Dispatcher):
         if result is _TO_BE_WATCHED:
             return self._watch(args, kwargs)
         if result is not MISSING:
-            watcher.is_alert = True
             watcher.compiled_seconds += time.perf_counter() - start
+            self._after_skip()
         return result
+
+    def _after_skip(self) -> None:
+        self._watcher.is_alert = True
 
     def _miss(self, args: Args, kwargs: Kwargs | None) -> Any:
         signature = _native.signature(args, kwargs)
@@ -176,10 +180,19 @@ class FoundStep(_native.Dispatcher):
             self._untried.remove(max(kinds))
             self._first_forms.add(form)
         self._misses[form] += 1
-        is_hopeless = self._misses_in_a_row > 2 * _CALLS_TO_PAY_OFF or len(self._misses) > _MAX_FORMS
+        is_hopeless = self._misses_in_a_row > 2 * self.calls_to_pay_off or len(self._misses) > _MAX_FORMS
         if is_hopeless or not (self._watches or self._is_light()):
             self.stop()
             return False
-        is_paid = self._watches < _FREE_WATCHES + self._skipped_calls // (8 * _CALLS_TO_PAY_OFF)
-        is_common = self._misses[form] > (0 if form in self._first_forms else _CALLS_TO_PAY_OFF)
+        is_paid = self._watches < _FREE_WATCHES + self._skipped_calls // (8 * self.calls_to_pay_off)
+        is_common = self._misses[form] > (0 if form in self._first_forms else self.calls_to_pay_off)
         return is_paid and is_common and form not in self._barred and not unusual_mode()
+
+
+class FoundUpdate(FoundStep):
+    """The `step` of a class of stock optimizers, in a program whose other work is left to PyTorch."""
+
+    calls_to_pay_off = 32
+
+    def _after_skip(self) -> None:
+        self._watcher.after_step()

@@ -11,6 +11,7 @@ or when the program has turned gradients off often enough, and each spell that d
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Hashable
 from types import FunctionType
 from typing import Any
@@ -28,7 +29,7 @@ from .._sites import current_site, is_library_file
 from .._tensors import grad_of
 from .costs import WATCHING, Costs, costs_of
 from .memory import ProgramMemory
-from .steps import FoundStep
+from .steps import FoundStep, FoundUpdate
 from .stretches import Stretch
 
 _SIGHTINGS = 2  # before a stretch is made; set-up code may come to a parameter twice
@@ -36,6 +37,7 @@ _MAX_SIGHTED, _MAX_STRETCHES, _MAX_STEPS = 1 << 14, 1 << 10, 16
 # In idle calls: while there may be stretches to find, and at least after one has been followed.
 _PATIENCE, _LEAST_PATIENCE = 1 << 15, 1 << 10
 _TRIAL_STEPS = 32  # of optimizers, after which a spell that has not paid ends early
+_LONE_STEPS = 64  # by which time a function around them would have been found
 _FIRST_REST, _REST_GROWTH = 16, 4  # in optimizer steps, or in times that gradients are turned off
 
 
@@ -53,6 +55,8 @@ class Watcher(Run):
         self.compiled_seconds = self.deferring_seconds = 0.0  # if it is timed
         self._narrow_key: Hashable = None  # of that pass, with its callers
         self._sightings: dict[Hashable, int] = {}
+        self._lone_steps = Counter[FunctionType]()
+        self._update_costs = Costs()  # of the latest update to be recorded as a stretch of its own
         self._costs_off_path: Costs | None = None  # once the stretch has met an obstacle
         self._compiles, self._is_updating = 0, False
         self._plain_seconds = 0.0
@@ -156,13 +160,25 @@ class Watcher(Run):
         if stretch and stretch.outer_frames is not None and stretch.admits():
             self._begin(stretch)
 
-    def _try_step(self, function: FunctionType | None, only_infers: bool, is_light: Callable[[], bool]) -> None:
+    def note_lone_step(self, function: Any) -> None:
+        """For a stock optimizer's that was all of its stretch. Its Python takes longer than a small update's code."""
+        self._lone_steps[function] += 1
+        if self._lone_steps[function] == _LONE_STEPS and self._update_costs.is_small:
+            self._try_step(function, False, lambda: True, FoundUpdate)
+
+    def _try_step(
+        self,
+        function: FunctionType | None,
+        only_infers: bool,
+        is_light: Callable[[], bool],
+        kind: type[FoundStep] = FoundStep,
+    ) -> None:
         if not function or Programs.wrap:
             return
         if function not in self.steps:
             if len(self.steps) >= _MAX_STEPS:
                 self.steps.pop(min(self.steps, key=lambda key: self.steps[key].skipper.skipped_calls)).stop()
-            self.steps[function] = FoundStep(function, self, is_light)
+            self.steps[function] = kind(function, self, is_light)
         self.steps[function].start(only_infers)
 
     def update(self, node: Any, stock: Callable[..., None], lists: Args, settings: Kwargs) -> None:
@@ -288,6 +304,8 @@ class Watcher(Run):
     def _keep(self, recording: Recording) -> None:
         assert self.stretch
         costs = costs_of(recording.tape, recording.calls)
+        if self._is_updating:
+            self._update_costs = costs
         if costs.gain <= 0 and self._narrow_key not in self.stretches:
             self.stretch = self._add(self._narrow_key, self.stretch.split_off(costs))
         self.stretch.note_recorded(costs, self._has_compiled())

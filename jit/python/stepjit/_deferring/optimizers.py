@@ -24,7 +24,7 @@ from .._following.paths import should_end
 from .._native import DataError
 from . import functions, stack, threads
 from .run import Run
-from .updates import RULES, Update, is_stock, start_momentum, updates
+from .updates import RULES, Update, is_stock, start_momentum, unwrapped, updates
 
 if TYPE_CHECKING:
     from .._automatic.watcher import Watcher
@@ -150,7 +150,7 @@ def _replace_step(kind: Any, update: Update) -> None:
         if _torch.count_step_hooks(optimizer) > 2:  # the two of this module
             return False
         now = (
-            getattr(getattr(optimizer, _torch.INIT_GROUP), "__func__", None),
+            unwrapped(getattr(getattr(optimizer, _torch.INIT_GROUP), "__func__", None)),
             getattr(update.rule.module, update.rule.name),
         )
         return now == parts and update.is_stock() and not optimizer.defaults.get("differentiable")
@@ -160,7 +160,7 @@ def _replace_step(kind: Any, update: Update) -> None:
         if not run or not is_plain(optimizer):
             return stock(optimizer, *args, **kwargs)
         had_grad, state_size = torch.is_grad_enabled(), len(optimizer.state)
-        is_on_stack = _torch.len_torch_function_stack()
+        is_on_stack, is_alone = _torch.len_torch_function_stack(), run.is_idle
         if is_on_stack:
             _torch.pop_torch_function_stack()
         try:
@@ -173,6 +173,8 @@ def _replace_step(kind: Any, update: Update) -> None:
                 _torch.push_on_torch_function_stack(run)
         if watcher := _idle_watcher():
             watcher.after_step()
+            if is_alone:
+                watcher.note_lone_step(replacement)
         return None
 
     _replace(kind, "step", replacement)

@@ -43,12 +43,16 @@ def _rules() -> Iterator[Rule]:
 RULES = tuple(_rules())
 
 
+def unwrapped(function: Any) -> Any:
+    """Without PyTorch's own wrappers, such as those that TorchDynamo adds when it is first used."""
+    while hasattr(function, "__wrapped__") and function.__code__.co_filename.startswith(torch.__path__[0]):
+        function = function.__wrapped__
+    return function
+
+
 def is_stock(function: Any, module: Any) -> bool:
     """Whether it was written in this module, and has no wrapper from outside PyTorch."""
-    folder = torch.__path__[0]
-    while hasattr(function, "__wrapped__") and function.__code__.co_filename.startswith(folder):
-        function = function.__wrapped__
-    return bool(getattr(getattr(function, "__code__", None), "co_filename", None) == module.__file__)
+    return bool(getattr(getattr(unwrapped(function), "__code__", None), "co_filename", None) == module.__file__)
 
 
 class Update:
