@@ -4,7 +4,8 @@
 // diagonal, so they are well conditioned, and no rounding changes a pivot or the sign of a reflection.
 #include "tools/fuzz/moves.h"
 
-enum { SLACK = 8 }; // terms that a function's constant factors are counted as
+enum { SLACK = 8 };        // terms that a function's constant factors are counted as
+enum { COMPLEX_COST = 8 }; // that of a real matrix of twice the order
 
 sj_value value_or_gradient(Move *m, sj_value y, sj_value leaf) {
     m->terms = sj_add(m->terms, SLACK);
@@ -13,8 +14,8 @@ sj_value value_or_gradient(Move *m, sj_value y, sj_value leaf) {
     return sj_detach(sj_gradient(loss, leaf));
 }
 
-static sj_value transposed(sj_value x) {
-    return sj_op("aten.transpose.int", x, -1, -2);
+static sj_value adjoint(sj_value x) {
+    return sj_op("aten.adjoint", x);
 }
 
 // The identity, plus so little of `x` that each row and column of that sums to less than 1/2.
@@ -22,6 +23,16 @@ static sj_value near_identity(sj_value x) {
     sj_value rows = sj_size(x, -2), columns = sj_size(x, -1);
     sj_value identity = sj_op("aten.eye.m", rows, columns, sj_named("dtype", sj_scalar_type(sj_dtype_of(x))));
     return sj_add(sj_div(x, sj_mul(sj_add(sj_add(rows, columns), 1), 2 * INPUT_BOUND)), identity);
+}
+
+// With an imaginary part, and magnitudes within the same bound.
+static sj_value as_complex(Move *m, sj_value x) {
+    return sj_mul(sj_op("aten.complex", x, cut_constant(m, shape_of(x), sj_dtype_of(x))), 0.5);
+}
+
+static sj_value of_either_field(Move *m, bool is_complex, sj_value y, sj_value leaf) {
+    return value_or_gradient(m, is_complex ? sj_op("aten.view_as_real", sj_op("aten.resolve_conj", y)) : y,
+                             leaf);
 }
 
 // The leading square of each matrix.
@@ -35,45 +46,48 @@ static sj_value either_way_up(Move *m, sj_value x) {
     return ROLL(2) ? sj_op("aten.flip", x, repeated(-2, 1)) : x;
 }
 
-sj_value factorise(Move *m) {
-    sj_value leaf = small_real_leaf(m), x = sj_op("aten.atleast_2d", leaf);
-    m->terms = sj_add(sj_size(x, -2), sj_size(x, -1));
-    m->multiply_adds = sj_mul(sj_numel(x), m->terms);
+static sj_value factor_of(Move *m, sj_value x) {
     switch (ROLL(4)) {
     case 0: {
         sj_value half = sj_mul(near_identity(square_of(x)), 0.5);
         bool is_upper = ROLL(2);
-        return value_or_gradient(
-            m, sj_op("aten.linalg_cholesky", sj_add(half, transposed(half)), sj_named("upper", is_upper)),
-            leaf);
+        return sj_op("aten.linalg_cholesky", sj_add(half, adjoint(half)), sj_named("upper", is_upper));
     }
     case 1: {
         sj_value parts = sj_op("aten.linalg_lu", either_way_up(m, near_identity(square_of(x))));
-        return value_or_gradient(m, sj_add(sj_add(sj_item(parts, 0), sj_item(parts, 1)), sj_item(parts, 2)),
-                                 leaf);
+        return sj_add(sj_add(sj_item(parts, 0), sj_item(parts, 1)), sj_item(parts, 2));
     }
-    case 2: return value_or_gradient(m, sj_item(sj_op("aten.linalg_lu_factor", near_identity(x)), 0), leaf);
-    default: {
-        sj_value factor = sj_item(sj_op("aten.linalg_qr", near_identity(x)), ROLL(2));
-        return value_or_gradient(m, factor, leaf);
+    case 2: return sj_item(sj_op("aten.linalg_lu_factor", near_identity(x)), 0);
+    default: return sj_item(sj_op("aten.linalg_qr", near_identity(x)), ROLL(2));
     }
-    }
+}
+
+sj_value factorise(Move *m) {
+    sj_value leaf = small_real_leaf(m), x = sj_op("aten.atleast_2d", leaf);
+    bool is_complex = !ROLL(3);
+    m->terms = sj_add(sj_size(x, -2), sj_size(x, -1));
+    m->multiply_adds = sj_mul(sj_mul(sj_numel(x), m->terms), is_complex ? COMPLEX_COST : 1);
+    return of_either_field(m, is_complex, factor_of(m, is_complex ? as_complex(m, x) : x), leaf);
+}
+
+static sj_value solution_of(Move *m, sj_value a, sj_value b) {
+    if (!ROLL(3)) return sj_op("aten.linalg_solve", either_way_up(m, a), b);
+    bool is_upper = ROLL(2), is_left = ROLL(2), is_unit = ROLL(2);
+    if (ROLL(2)) a = adjoint(a);
+    return sj_op("aten.linalg_solve_triangular", a, is_left ? b : adjoint(b), sj_named("upper", is_upper),
+                 sj_named("left", is_left), sj_named("unitriangular", is_unit));
 }
 
 sj_value solve(Move *m) {
     sj_value leaf = small_real_leaf(m), b = sj_op("aten.atleast_2d", leaf), order = sj_size(b, -2);
     Shape shape = shape_of(b);
     shape.sizes[shape.rank - 1] = order;
-    sj_value a = near_identity(cut_constant(m, shape, sj_dtype_of(b)));
+    sj_value a = cut_constant(m, shape, sj_dtype_of(b));
+    bool is_complex = !ROLL(3);
+    if (is_complex) a = as_complex(m, a), b = as_complex(m, b);
     m->terms = order;
-    m->multiply_adds = sj_mul(sj_add(sj_numel(a), sj_numel(b)), order);
-    if (!ROLL(3)) return value_or_gradient(m, sj_op("aten.linalg_solve", either_way_up(m, a), b), leaf);
-    bool is_upper = ROLL(2), is_left = ROLL(2), is_unit = ROLL(2);
-    if (ROLL(2)) a = transposed(a);
-    sj_value x =
-        sj_op("aten.linalg_solve_triangular", a, is_left ? b : transposed(b), sj_named("upper", is_upper),
-              sj_named("left", is_left), sj_named("unitriangular", is_unit));
-    return value_or_gradient(m, x, leaf);
+    m->multiply_adds = sj_mul(sj_mul(sj_add(sj_numel(a), sj_numel(b)), order), is_complex ? COMPLEX_COST : 1);
+    return of_either_field(m, is_complex, solution_of(m, near_identity(a), b), leaf);
 }
 
 // The transforms are orthonormal. The parts of the terms may be interleaved, and so may those of the sums.
