@@ -147,7 +147,9 @@ static void run(Recomputer *r, const Kernel *kernel, const Buffer *wanted) {
     }
     PUSH(r->plan->arena, r->plan->kernels, kernel_copy(r->plan, kernel, r->renamed));
     FOR_EACH (use, kernel->uses) r->renamed[use->buffer->id] = NULL;
-    make_room(r); // what it drops was last used by an earlier kernel, and so is gone during this one
+    // What it drops was last used by an earlier kernel, and so is gone during this one. While a value is
+    // remade, that may be an operand which is needed again on the way, so it too takes spare work.
+    if (!wanted || r->spare_work > 0) make_room(r);
     hold_operands(r, kernel, wanted, -1);
 }
 

@@ -214,3 +214,25 @@ Test(memory, the_pieces_of_different_sums_line_up) {
     }
     cr_assert_eq(split, 2);
 }
+
+// Two ways lead from each value to the next. The last is needed again at the end.
+TRACED(diamonds) {
+    sj_value y = args[0];
+    for (int i = 0; i < 10; i++) {
+        sj_value left = y, right = y;
+        for (int j = 0; j < 2; j++) left = sj_matmul(left, args[1]), right = sj_matmul(args[2], right);
+        y = sj_matmul(left, right);
+    }
+    sj_value z = y;
+    for (int i = 0; i < 32; i++) z = sj_matmul(z, args[1]);
+    return sj_matmul(z, y);
+}
+
+// When the work is spent, what is missing is made once more.
+Test(memory, computing_values_again_keeps_to_the_extra_work_that_is_allowed) {
+    enum { EXTRA = 8 };
+    sj_data args[] = {REALS(SJ_F32, 8, 8), REALS(SJ_F32, 8, 8), REALS(SJ_F32, 8, 8)};
+    int once = plan_for_memory((MemoryGoal){INT64_MAX}, diamonds, args, COUNT_OF(args))->kernels.count;
+    int again = plan_for_memory((MemoryGoal){1, EXTRA}, diamonds, args, COUNT_OF(args))->kernels.count;
+    cr_assert(again > once && again <= (EXTRA + 2) * once, "%d kernels became %d", once, again);
+}
