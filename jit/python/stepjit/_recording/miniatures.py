@@ -2,7 +2,7 @@
 
 This serves only operators whose results' sizes are sizes of their operands. Different sizes get different stand-ins,
 so the kernel refuses the miniatures whenever it would refuse the real sizes, and each size of a result tells which it
-stands for.
+stands for. A convolution's images are cropped by whole strides instead, which changes its result's sizes in step.
 """
 
 import itertools
@@ -51,6 +51,18 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
+def _crops(arguments: dict[str, Any]) -> tuple[list[int], list[int]]:
+    """What a convolution's input and its output can lose along each side."""
+    sides, taps = arguments["input"].shape[2:], arguments["weight"].shape[2:]
+    settings = (itertools.cycle(arguments[name]) for name in ("stride", "padding", "dilation"))
+    inputs, outputs = [], []
+    for side, count, stride, padding, dilation in zip(sides, taps, *settings, strict=False):
+        spare = max(side - count * dilation - 2 * (stride + padding), 0) if stride > 0 else 0
+        outputs.append(spare * stride if arguments["transposed"] else spare // max(stride, 1))
+        inputs.append(spare if arguments["transposed"] else outputs[-1] * stride)
+    return inputs, outputs
+
+
 class Miniatures:
     def __init__(self, operator: Operator, arguments: dict[str, Any]) -> None:
         name = _torch.opname(operator.overload)
@@ -71,16 +83,26 @@ class Miniatures:
                 sizes = set()
         free = (size for size in itertools.count(2) if size not in fixed)
         self.stand_ins = dict(zip(sorted(sizes - {0, 1} if self.is_batched else sizes - fixed), free, strict=False))
+        before, after = _crops(arguments) if name.startswith("convolution") and self.stand_ins else ([], [])
+        self._losses = {id(arguments.get("grad_output")): after, id(arguments.get("input")): before}
+        self._results_loss = before if "grad_output" in arguments else after
 
-    def _mapped(self, layout: Layout, sizes: dict[int, int]) -> Layout | None:
+    def _mapped(self, layout: Layout, sizes: dict[int, int], growth: Sequence[int]) -> Layout | None:
+        """`growth` is for the sides of an image."""
         count = 1 if self.is_batched else len(layout.sizes)
-        return _resized(layout, [sizes.get(size, size) if d < count else size for d, size in enumerate(layout.sizes)])
+        mapped = [sizes.get(size, size) if d < count else size for d, size in enumerate(layout.sizes)]
+        if growth and layout.sizes and layout.sizes[0] in sizes:
+            mapped[2:] = [size + more for size, more in itertools.zip_longest(mapped[2:], growth, fillvalue=0)]
+        return _resized(layout, mapped) if len(mapped) == len(layout.sizes) and min(mapped, default=0) >= 0 else None
+
+    def _shrunk(self, tensor: Tensor) -> Layout | None:
+        return self._mapped(Layout.of(tensor), self.stand_ins, [-loss for loss in self._losses.get(id(tensor), ())])
 
     def layouts(self) -> dict[int, Layout] | None:
         """By the id of each operand that has a miniature. None if there are none, or one cannot be made."""
         if not self.stand_ins or not all(tensor.numel() for tensor in self.tensors):
             return None
-        layouts = {id(it): layout for it in self.tensors if (layout := self._mapped(Layout.of(it), self.stand_ins))}
+        layouts = {id(it): layout for it in self.tensors if (layout := self._shrunk(it))}
         return layouts if len(layouts) == len(set(map(id, self.tensors))) else None
 
     def enlarged(self, results: Any) -> Any:
@@ -89,7 +111,7 @@ class Miniatures:
             return tuple(map(self.enlarged, results))
         if type(results) is not Layout:
             return results
-        layout = self._mapped(results, {small: size for size, small in self.stand_ins.items()})
+        layout = self._mapped(results, {small: size for size, small in self.stand_ins.items()}, self._results_loss)
         if layout is None:
             raise ValueError("a stride of the result follows from no size")
         return layout
