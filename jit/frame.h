@@ -20,6 +20,8 @@ typedef union Slot {
 
 enum {
     SLOT_FAILED = SJX_SLOT_FAILED_,
+    SLOT_STOPPED = SJX_SLOT_STOPPED_, // whether that is because a conditional loop was told to stop
+    SLOT_STOP = SJX_SLOT_STOP_, // the address of the int that tells it, or NULL; only such a loop reads it
     SLOT_SCRATCH = SJX_SLOT_SCRATCH_,
     SLOT_OBSERVER = SJX_SLOT_OBSERVER_,
     SLOT_CHAINS = SJX_SLOT_CHAINS_,

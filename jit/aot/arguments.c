@@ -214,6 +214,7 @@ void arguments_describe(Export *x) {
                    .is_direct = NEW_ARRAY(x->arena, bool, layout->outputs.count)};
     c_declare(x->arena, &d.scope, "threads");
     c_declare(x->arena, &d.scope, "user");
+    if (export_can_stop(x)) c_declare(x->arena, &d.scope, "stop");
     describe_symbols(&d);
     describe_inputs(&d);
     d.heading = "Results";

@@ -61,6 +61,13 @@ static inline const FrameLayout *export_layout(const Export *x) {
     return x->codes.items[0].layout;
 }
 
+// Whether it has a while_loop, which its caller may interrupt.
+static inline bool export_can_stop(const Export *x) {
+    FOR_EACH (kernel, x->codes.items[0].plan.kernels)
+        if (is_conditional_loop((*kernel)->statements.items[0])) return true;
+    return false;
+}
+
 // trace.c
 
 // Fills in `provenances`, and the placeholders' part of `given`. A number is a hyperparameter if it is in an

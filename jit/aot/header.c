@@ -86,8 +86,8 @@ void tables_describe(Export *x) {
         define_array(x, "sjx_buffer_", "temporaries", &x->temporaries),
         x->state.tensors.count ? format(x->arena, "%s_entries_", x->name) : "NULL",
     };
-    text_add(&x->tables, "static const sjx_step_ %s_step_ = {\n    $prefix_measure, %d, %d,\n   ", x->name,
-             SLOT_FAILED, x->own_address_slot);
+    text_add(&x->tables, "static const sjx_step_ %s_step_ = {\n    $prefix_measure, %d,\n   ", x->name,
+             x->own_address_slot);
     for (int i = 0; i < COUNT_OF(arrays); i++) text_add(&x->tables, " %s,", arrays[i]);
     text_add(&x->tables, "\n    %d, %d, %d, %d, %d};\n", codes.count, x->guards.count, x->buffers.count,
              x->temporaries.count, x->state.tensors.count);
@@ -145,6 +145,7 @@ static const char *fill_all_but_prefix(Export *x, size_t heading_bytes, size_t f
         {"members", text_string(&x->members)},
         {"leaves", text_string(&x->leaves)},
         {"user", x->leaves.length ? "args->user" : "NULL"},
+        {"stops", export_can_stop(x) ? "yes" : NULL},
         {"externs", externs(x)},
         {"tables", text_string(&x->tables)},
         {"bind", text_string(&x->bind)},

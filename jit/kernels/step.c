@@ -192,7 +192,7 @@ static void generate_run(const Generator *g, const Tables *s) {
 static void fill_derived_slots(const Generator *g, Function *f, Ref frame) {
     Arena *arena = g->module->arena;
     Integers constants = {0}; // pairs of a slot and its value
-    append(arena, &constants, (int64_t[]){SLOT_FAILED, 0, SLOT_OBSERVER, 0}, 4);
+    append(arena, &constants, (int64_t[]){SLOT_FAILED, 0, SLOT_STOPPED, 0, SLOT_OBSERVER, 0}, 6);
     FOR_EACH (check, g->layout->checks) append(arena, &constants, (int64_t[]){check->slot, 0}, 2);
     FOR_EACH (derived, g->derived) {
         const Sym *sym = derived->sym;

@@ -153,6 +153,16 @@ static void start_block(const Cursor *at) {
     }
 }
 
+static void fail_if_told_to_stop(Emitter *e) {
+    Ref slot = ssa_at(e->frame, SLOT_STOP, I64), one = ssa_index(e->f, 1);
+    SSA_IF (ssa_ne(ssa_read(scalar_of(I64), slot, NULL), 0)) {
+        SSA_IF (ssa_ne(ssa_load(scalar_of(I32), ssa_read(scalar_of(PTR), slot, NULL), NULL), 0)) {
+            ssa_store(one, ssa_at(e->frame, SLOT_STOPPED, I64), NULL);
+            ssa_store(one, ssa_at(e->frame, SLOT_FAILED, I64), NULL);
+        }
+    }
+}
+
 // Whether a conditional loop has ended after so many turns.
 static Ref has_ended(Emitter *e, const LoopBody *body, Ref done) {
     Ref goes_on = ssa_load(scalar_of(I8), carried_after(e, body->inputs[0], body->outputs[0], done), NULL);
@@ -176,6 +186,7 @@ static Ref emit_turns_while(const Cursor *at) {
     Mutable *count = ssa_mutable(zero);
     SSA_FOR (done, zero, ssa_select(has_ended(at->e, body, zero), zero, INT64_MAX), 1) {
         emit_turn(at, done, done);
+        fail_if_told_to_stop(at->e);
         ssa_set(count, ssa_add(done, 1));
         ssa_until(has_ended(at->e, body, ssa_get(count)));
     }

@@ -10,7 +10,14 @@
 #include <stdint.h>
 
 // The first slots of a frame. `prepare` puts the address of the table of chains in the last.
-enum { SJX_SLOT_FAILED_, SJX_SLOT_SCRATCH_, SJX_SLOT_OBSERVER_, SJX_SLOT_CHAINS_ };
+enum {
+    SJX_SLOT_FAILED_,
+    SJX_SLOT_STOPPED_,
+    SJX_SLOT_STOP_,
+    SJX_SLOT_SCRATCH_,
+    SJX_SLOT_OBSERVER_,
+    SJX_SLOT_CHAINS_
+};
 
 // The shares of so many owners are counted together as they are done. With one counter for all, each phase
 // would end with every thread waiting for its cache line in turn.

@@ -40,8 +40,8 @@ typedef struct sjx_code_ {
 
 typedef struct sjx_step_ {
     sjx_measure_fn_ *measure;
-    int failed, own_address; // slots
-    const sjx_code_ *codes;  // the best first
+    int own_address;        // a slot
+    const sjx_code_ *codes; // the best first
     const sjx_check_ *guards;
     const sjx_buffer_ *buffers;     // the workspace, and then all others of the caller
     const sjx_buffer_ *temporaries; // results that are made in the workspace, and copied
@@ -177,7 +177,9 @@ static inline sjx_status sjx_run_(const sjx_step_ *step, int64_t *frame, const v
         const sjx_segment_ *segment = &code->segments[i];
         sjx_launch_(code->run, frame, segment->first, segment->end,
                     threads || frame[segment->is_worth_threads] ? plan.threads : 1);
-        if (frame[step->failed])
+        if (frame[SJX_SLOT_STOPPED_])
+            return sjx_fail_(error, SJX_ERROR_INTERRUPTED, "the loop was interrupted");
+        if (frame[SJX_SLOT_FAILED_])
             return sjx_apply_checks_(code->checks, code->check_count, frame, SJX_ERROR_VALUE, error);
         if (segment->leaf) status = segment->leaf(frame, user, error);
     }

@@ -5,13 +5,14 @@
 // Later versions may add codes: treat any code but SJX_OK as a failure.
 typedef enum sjx_status {
     SJX_OK = 0,
-    SJX_ERROR_SIZE,      // a size or a number is out of range, or breaks an assumption of the step
-    SJX_ERROR_BUFFER,    // a pointer is NULL or misaligned, or memory that is written overlaps other memory
-    SJX_ERROR_WORKSPACE, // the workspace is too short
-    SJX_ERROR_VALUE,     // the data is at fault: an index out of range, an integer division by zero
-    SJX_ERROR_CPU,       // this CPU cannot run the object's code
-    SJX_ERROR_IO,        // a file cannot be read or written, is malformed, or holds another state
-    SJX_ERROR_LEAF       // for a leaf function to return
+    SJX_ERROR_SIZE,       // a size or a number is out of range, or breaks an assumption of the step
+    SJX_ERROR_BUFFER,     // a pointer is NULL or misaligned, or memory that is written overlaps other memory
+    SJX_ERROR_WORKSPACE,  // the workspace is too short
+    SJX_ERROR_VALUE,      // the data is at fault: an index out of range, an integer division by zero
+    SJX_ERROR_CPU,        // this CPU cannot run the object's code
+    SJX_ERROR_IO,         // a file cannot be read or written, is malformed, or holds another state
+    SJX_ERROR_LEAF,       // for a leaf function to return
+    SJX_ERROR_INTERRUPTED // a while_loop was told to stop
 } sjx_status;
 
 // Gets the message of a failure. Every function accepts NULL in its place.

@@ -92,6 +92,31 @@ Test(exported_while, carries_a_number_and_needs_no_bound_without_a_gradient) {
     cr_assert_eq(strtod(printed, NULL), 3 * 512 + 9);
 }
 
+TRACED(is_positive) {
+    return sj_op("aten.gt.Scalar", sj_sum(args[0]), 0);
+}
+
+TRACED(shrink) {
+    return sj_mul(args[0], *(const sj_value *)user);
+}
+
+// It never ends if the factor is 1.
+TRACED(count_and_shrink) {
+    sj_value factor = args[1];
+    sj_op("aten.add_.Tensor", args[2], 1);
+    sj_op("aten.copy_", args[0], sj_while_loop(is_positive, shrink, &factor, args[0]));
+    return sj_none();
+}
+
+Test(exported_while, is_interrupted_by_a_signal_and_changes_nothing) {
+    sj_data state[] = {sj_data_named("x", sj_data_tensor(VECTOR(3, 4))),
+                       sj_data_named("factor", sj_data_tensor(VECTOR(1, 1))),
+                       sj_data_named("calls", sj_data_tensor(VECTOR(0, 0)))};
+    ASSERT_OK(sj_export(function_to_export(count_and_shrink, NULL), test_path("step.o"), state, 3,
+                        SJ_EXPORT_OPTIONS(.state = state, .state_count = 3)));
+    assert_succeeds(shell(HOST_CC " -fopenmp $EXPORTED/interrupted.c step.o -lm && timeout 60 ./a.out"));
+}
+
 Test(exported_while, refuses_a_leaf_function) {
     test_file("step.fx", TEXT("noise(x)"));
     assert_exits(shell("stepjit compile step.fx -o step.o --leaf 'noise(Tensor x) -> Tensor'"), 1,

@@ -24,7 +24,7 @@ class Exported:
         step.export(folder / "step.so", *args, **options)
         self.header = (folder / "step.h").read_text()
         body = self.header.partition("typedef struct step_args {")[2].partition("}")[0]
-        self.fields = re.findall(r"^    (?:const )?(\w+) (\*?)(\w+);", body, re.MULTILINE)
+        self.fields = re.findall(r"^    (?:const )?(?:volatile )?(\w+) (\*?)(\w+);", body, re.MULTILINE)
         fields = [(name, ctypes.c_void_p if star else SCALARS[kind]) for kind, star, name in self.fields]
         self.library = ctypes.CDLL(folder / "step.so")
         self.library.step_defaults.restype = type("Args", (ctypes.Structure,), {"_fields_": fields})
