@@ -89,6 +89,7 @@ Cost division_cost(const Schedule *s) {
     double each = arithmetic_cycles(s) +
                   packing_cycles(s, a) * packed_size(s, a) * (double)ceil_div(expected(b->size), b->block) +
                   packing_cycles(s, b) * packed_size(s, b) * (double)passes;
+    each = MAX(each, reading_cycles(s, a) + reading_cycles(s, b)); // as with a single row or column
     double groups = (double)span_count(p, &p->groups)->hint.integer,
            count = (double)span_count(p, &p->batch)->hint.integer * groups * (double)a->size->hint.integer /
                    (double)rows;
