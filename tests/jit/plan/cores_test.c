@@ -62,13 +62,7 @@ Test(cores, the_command_line_prints_the_prediction) {
     assert_exits(shell("stepjit show $GRAPHS/mlp_step.fx --cores 4"), 2, "needs a stage that compiles");
 }
 
-TRACED(matrix_by_vector) {
-    return sj_matmul(args[0], args[1]);
-}
-
 Test(cores, a_product_that_only_memory_limits_is_worth_threads) {
-    sj_data args[] = {sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(512, 512))),
-                      sj_data_tensor(random_tensor(SJ_F32, -1, 1, SIZES(512, 1)))};
-    const Plan *plan = plan_of(matrix_by_vector, args, COUNT_OF(args));
+    const Plan *plan = plan_of(product, ARGS(REALS(512, 512), REALS(1, 512)));
     cr_assert_geq(plan->kernels.items[0]->cost.work, WORK_WORTH_THREADS);
 }

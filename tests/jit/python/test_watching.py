@@ -7,6 +7,7 @@ import pickle
 import random
 import sys
 import warnings
+import weakref
 
 import pytest
 import stepjit
@@ -352,6 +353,22 @@ def test_the_steps_of_optimizers_are_skipped_where_nothing_else_is_compiled():
 
     torch.compile(torch.neg, backend="eager")(torch.ones(1))  # which wraps some of the optimizers' methods
     assert skipped_calls(program)["step"] >= 100
+
+
+@needs_skipping
+def test_a_large_optimizer_is_not_kept_alive_by_a_small_ones_proof():
+    def train(size, steps):
+        weight = nn.Parameter(torch.zeros(size))
+        optimizer, weight.grad = torch.optim.SGD([weight], lr=0.1), torch.ones(size)
+        for _ in range(steps):
+            optimizer.step()
+        return weakref.ref(optimizer)
+
+    with watched(skips=True) as watcher:
+        train(4, 80)
+        large = train(1 << 21, 8)
+        gc.collect()
+        assert large() is None and sum(step.skipper.skipped_calls for step in watcher.steps.values()) > 10
 
 
 @needs_skipping

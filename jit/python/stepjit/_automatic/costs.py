@@ -18,7 +18,6 @@ _COMPILED_SHARE = 0.5  # of eager mode's time for arithmetic
 _FOLLOWED_PATH, _FOLLOWED_CALL, _FOLLOWED_FRAGMENT = 20.0, 1.5, 12.0
 _DEFERRED_OPERATOR = 70.0
 _COMPILED_OPERATOR, _COMPILED_FRAGMENT = 400.0, 10_000.0
-_SMALL_WORK = 2000.0
 _PRODUCTS = ("mm", "convolution", "attention")
 
 
@@ -36,11 +35,6 @@ class Costs(NamedTuple):
     def is_light(self) -> bool:
         """Whether the operators are so small that the Python around them matters."""
         return self.eager <= self.deferring / 2
-
-    @property
-    def is_small(self) -> bool:
-        """Whether a few dozen microseconds would be a gain."""
-        return self.eager < _SMALL_WORK
 
     @property
     def deferring_pays(self) -> bool:

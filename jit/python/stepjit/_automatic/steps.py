@@ -33,6 +33,7 @@ _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _FREE_WATCHES = 3  # since a number that turns out to vary takes another
 _MAX_FORMS = 64
 _MAX_OPERATORS = 1 << 15
+_SMALL_MODEL = 1 << 20  # in parameters' elements
 _TO_BE_WATCHED = object()
 
 Form = tuple[int, bool]  # of a call: its arguments' sizes, and whether gradients are on
@@ -190,9 +191,14 @@ class FoundStep(_native.Dispatcher):
 
 
 class FoundUpdate(FoundStep):
-    """The `step` of a class of stock optimizers, in a program whose other work is left to PyTorch."""
+    """The `step` of a class of stock optimizers, whose Python takes longer than a small update's code."""
 
     calls_to_pay_off = 32
+
+    def _miss(self, args: Args, kwargs: Kwargs | None) -> Any:
+        """A large optimizer would gain nothing, and its proof would keep it alive."""
+        parameters = (it for optimizer in args[:1] for group in optimizer.param_groups for it in group["params"])
+        return super()._miss(args, kwargs) if sum(it.numel() for it in parameters) <= _SMALL_MODEL else MISSING
 
     def _after_skip(self) -> None:
         self._watcher.after_step()

@@ -56,7 +56,6 @@ class Watcher(Run):
         self._narrow_key: Hashable = None  # of that pass, with its callers
         self._sightings: dict[Hashable, int] = {}
         self._lone_steps = Counter[FunctionType]()
-        self._update_costs = Costs()  # of the latest update to be recorded as a stretch of its own
         self._costs_off_path: Costs | None = None  # once the stretch has met an obstacle
         self._compiles, self._is_updating = 0, False
         self._plain_seconds = 0.0
@@ -161,9 +160,9 @@ class Watcher(Run):
             self._begin(stretch)
 
     def note_lone_step(self, function: Any) -> None:
-        """For a stock optimizer's that was all of its stretch. Its Python takes longer than a small update's code."""
+        """For a stock optimizer's that was all of its stretch."""
         self._lone_steps[function] += 1
-        if self._lone_steps[function] == _LONE_STEPS and self._update_costs.is_small:
+        if self._lone_steps[function] == _LONE_STEPS:
             self._try_step(function, False, lambda: True, FoundUpdate)
 
     def _try_step(
@@ -304,8 +303,6 @@ class Watcher(Run):
     def _keep(self, recording: Recording) -> None:
         assert self.stretch
         costs = costs_of(recording.tape, recording.calls)
-        if self._is_updating:
-            self._update_costs = costs
         if costs.gain <= 0 and self._narrow_key not in self.stretches:
             self.stretch = self._add(self._narrow_key, self.stretch.split_off(costs))
         self.stretch.note_recorded(costs, self._has_compiled())
