@@ -2,7 +2,7 @@
 
 This serves only operators whose results' sizes are sizes of their operands. Different sizes get different stand-ins,
 so the kernel refuses the miniatures whenever it would refuse the real sizes, and each size of a result tells which it
-stands for. A convolution's images are cropped by whole strides instead, which changes its result's sizes in step.
+stands for. A convolution's images are also cropped, by whole strides, and its results shrink in step.
 """
 
 import itertools
