@@ -36,6 +36,20 @@ static Sliding read_windows(Trace *t, Value x, int spatial, const Value *setting
     return sliding;
 }
 
+// The same windows without the taps and the padding that none of them needs. A window that is far larger than
+// the image is a way to pool all of it.
+static Sliding trimmed(Trace *t, Sliding sliding) {
+    for (Axis *axis = sliding.at; axis < sliding.at + sliding.rank; axis++) {
+        const Sym *end = sym_add(axis->input, axis->before), *useful = sym_ceil_div(end, axis->dilation);
+        if (useful->hint.integer < axis->kernel) axis->kernel = sym_specialize(useful).integer;
+        const Sym *overhang =
+            sym_sub(sym_offset(sym_scale(sym_offset(axis->output, -1), axis->stride), axis_reach(axis)), end);
+        if (sym_is_constant(sym_resolve(overhang)))
+            axis->after = Int(MAX(0, MIN(axis->after->hint.integer, overhang->hint.integer)));
+    }
+    return sliding;
+}
+
 // Whether the windows lie edge to edge within the input, so that a gradient needs no sums.
 static bool are_tiles(const Sliding *sliding) {
     for (const Axis *axis = sliding->at; axis < sliding->at + sliding->rank; axis++)
@@ -83,7 +97,7 @@ static Windows sliding_places(Trace *t, const Sliding *sliding, int first) {
 static Value max_pool(Trace *t, const Op *op, const Value *args) {
     Value x = args[0];
     int spatial = spatial_rank(op), first = read_image(t, x, spatial);
-    Sliding sliding = read_windows(t, x, spatial, args + 1, args[4], args[5]);
+    Sliding sliding = trimmed(t, read_windows(t, x, spatial, args + 1, args[4], args[5]));
     Windows windows = sliding_places(t, &sliding, first);
     Value lowest = value_number(dtype_category(dtype_of(x)), dtype_lowest(dtype_of(x)));
     windows.entries = patches(t, x, first, &sliding, lowest, working_order(x, spatial));
@@ -196,10 +210,10 @@ static Value divisors(Trace *t, const Sliding *sliding, Value includes_padding, 
 static Value average_pool(Trace *t, const Op *op, const Value *args) {
     Value x = args[0];
     int spatial = spatial_rank(op), first = read_image(t, x, spatial);
-    Sliding sliding = read_windows(t, x, spatial, args + 1, NONE, args[4]);
+    Sliding sliding = read_windows(t, x, spatial, args + 1, NONE, args[4]), read = trimmed(t, sliding);
     DimSet taps = dims_from(first + spatial, spatial);
     Value sums = drop_dims(
-        t, Sum(patches(t, widened(t, x), first, &sliding, Lift(0), working_order(x, spatial)), taps), taps);
+        t, Sum(patches(t, widened(t, x), first, &read, Lift(0), working_order(x, spatial)), taps), taps);
     Value means = Div(sums, divisors(t, &sliding, args[5], spatial > 1 ? args[6] : NONE));
     return in_order(t, Cast(means, dtype_of(x)), pooled_order(x, spatial));
 }
@@ -212,6 +226,7 @@ static Value average_pool_backward(Trace *t, const Op *op, const Value *args) {
     Value grad = Div(widened(t, args[0]), divisors(t, &sliding, args[6], args[7]));
     if (are_tiles(&sliding))
         return from_tiles(t, beside_taps(t, Cast(grad, dtype_of(x)), spatial), &sliding, x);
+    sliding = trimmed(t, sliding);
     for (int i = 0; i < spatial; i++) {
         const Axis *axis = &sliding.at[i];
         Value position = tap_positions(t, axis, 1, 0, 2);
@@ -427,7 +442,8 @@ OPERATOR(
                                   ") -> Tensor",                                                \
              .compose = average_pool, .gradient = average_pool_gradient, .examples = (cases))
 
-AVERAGE_POOL(1, "[0]", "", "x[n,2,7], [2]; x[2,2n+1], [3], [2], [1], True, False");
+AVERAGE_POOL(1, "[0]", "",
+             "x[n,2,7], [2]; x[2,2n+1], [3], [2], [1], True, False; x[n,5], [9], [9], [2], True");
 AVERAGE_POOL(2, "0", ", int? divisor_override=None",
              "x[n,2,5,4], [2,2]; x[2,2,6,5]@0231, [3,2], [2,2], [1,0], True; x[1,4,4], [3], [1], [1], False, "
              "False; x[1,4,4], [2], divisor_override=3; ! x[1,4,4], [2], divisor_override=0");
