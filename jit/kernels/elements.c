@@ -223,6 +223,22 @@ void emit_epilogue(Position *at, Ref value) {
     if (!routine->is_virtual) emit_write(at, output, value);
 }
 
+Accesses epilogue_accesses(Arena *arena, const Kernel *kernel) {
+    Accesses all = {0}, distinct = {0};
+    PUSH(arena, all, &kernel->statements.items[0]->outputs.items[0].access);
+    FOR_EACH (statement, kernel->statements) {
+        Accesses own = statement_accesses(arena, *statement);
+        FOR_EACH (access, own) PUSH(arena, all, *access);
+    }
+    FOR_EACH (use, kernel->uses)
+        FOR_EACH (access, all) {
+            if ((*access)->buffer != use->buffer || (*access)->indirect) continue;
+            PUSH(arena, distinct, *access);
+            break;
+        }
+    return distinct;
+}
+
 // How many bytes of a row one iteration of the loop should cover.
 static int round_bytes(const Emitter *e, int loop) {
     enum { LONG_FORMULA = 20 };

@@ -71,6 +71,8 @@ void emit_prefetch_row(Position *at, const Expr *expr);
 // A routine calls this with a finished element of its first output. It emits the fused statements, and stores
 // the element unless it is virtual.
 void emit_epilogue(Position *at, Ref value);
+// What that reads and writes in memory: one affine access for each buffer.
+Accesses epilogue_accesses(Arena *arena, const Kernel *kernel);
 
 // The vector width and tail handling for one loop of the kernel. The caller fills in the range.
 Sweep sweep_for(const Emitter *e, int loop);

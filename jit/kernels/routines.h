@@ -27,11 +27,9 @@ Dims packed_sizes(const MemRef *matrix, const Target *target);
 // entry of which gets the sums over one piece of the depth. The operands have that dimension too, or else
 // size 1 in it.
 extern const Routine contraction_routine;
-// Whether contraction_routine can handle these operands. It must be able to vectorize along the result's last
-// dimension.
-bool contraction_vectorizes(const MemRef *a, const MemRef *b, const MemRef *result);
-// The same for those of stepjit.contract_pairs, given as they are before they are paired.
-bool contraction_suits_pairs(const MemRef *a, const MemRef *b, const MemRef *result);
+// Whether contraction_routine can compute this result. Its vectors run along the result's last dimension, so
+// only the second operand may have that.
+bool contraction_vectorizes(const MemRef *a, const MemRef *result);
 typedef struct ContractionSize {
     int64_t terms;        // of each result
     int64_t blocks;       // of the result, at the size that suits the caches
@@ -46,6 +44,12 @@ extern const Routine winograd_routine;
 bool winograd_pays(const MemRef *image, const MemRef *filter, const MemRef *result, const Target *target);
 ContractionSize winograd_extent(const MemRef *image, const MemRef *filter, const MemRef *result,
                                 const Target *target);
+
+// The operands of stepjit.depthwise, depthwise_transposed or depthwise_filter, whose channels are contiguous.
+// Images may be bf16 where the sums are f32. A filter has its taps in order, depthwise_tap_pitch apart. A
+// filter's gradient may be split into pieces, as a contraction is.
+extern const Routine depthwise_routine;
+int64_t depthwise_tap_pitch(sj_dtype dtype, int64_t channels);
 
 // The tensors of stepjit.attend and stepjit.attend_backward, or of their forms with dropout, with any
 // strides. The mask, if there is one, is broadcast to the sizes of the scores. If the sum over the queries is

@@ -24,6 +24,7 @@ typedef struct NodeState {
     const Expr *expr; // NULL for a view, whose expression is derived from its source's at each use
     int view_depth;
     bool is_written_back; // it is copied to an input, so it is in memory anyway
+    bool is_addressed;    // a user takes strides into it, so it needs those of its type
     bool takes_epilogue;
     const MemRef *list; // for a mask: its list of indices, which all its products share
 } NodeState;
@@ -108,6 +109,22 @@ static Dims suitable_strides(const Type *type, const Expr *source) {
 MemRef result_memref_like(Lowerer *l, const Type *type, const Expr *source) {
     if (l->buffers[type->storage->id]) return result_memref(l, type);
     Dims strides = suitable_strides(type, source);
+    return temporary_memref(l, type->dtype, &type->sizes, &strides);
+}
+
+// Only another innermost dimension is worth leaving the type's order for, as the part would be transposed.
+MemRef result_memref_around(Lowerer *l, const Node *node, Value part) {
+    const Type *type = node->type;
+    if (l->buffers[type->storage->id] || l->nodes[node->id].is_addressed) return result_memref(l, type);
+    Type placed = {.sizes = sizes_of(part), .strides = type->strides};
+    Dims own = without_gaps(&placed.sizes, &placed.strides),
+         suitable = suitable_strides(&placed, lowered(l, part));
+    bool transposes = false;
+    for (int d = 0; d < own.rank; d++)
+        transposes |= !sym_is(placed.sizes.at[d], 1) && sym_is(suitable.at[d], 1) && !sym_is(own.at[d], 1);
+    if (!transposes) return result_memref(l, type);
+    Order order = order_of_strides(&type->sizes, &suitable, 1);
+    Dims strides = strides_in_order(&type->sizes, &order);
     return temporary_memref(l, type->dtype, &type->sizes, &strides);
 }
 
@@ -226,18 +243,12 @@ static bool restride_view(Access *access, const void *how) {
     return view->lowering->view(access, view->node);
 }
 
-static bool is_invariant(const Expr *expr) {
-    for (int i = 0; i < expr->count; i++)
-        if (!is_invariant(expr->operands[i])) return false;
-    return !expr->access;
-}
-
 // Whether an expression is too costly to compute more than once. The limit is higher if it reads no memory,
 // as storing it would add a dependency between kernels.
 static bool exceeds(const Expr *expr, int cost_with_loads) {
-    return expr->cost > (expr->loads          ? cost_with_loads
-                         : is_invariant(expr) ? CHEAP_IF_INVARIANT
-                                              : CHEAP_WITHOUT_LOADS);
+    return expr->cost > (expr->loads               ? cost_with_loads
+                         : expr_is_invariant(expr) ? CHEAP_IF_INVARIANT
+                                                   : CHEAP_WITHOUT_LOADS);
 }
 
 // Stores a costly node before it is broadcast, which would compute each element many times.
@@ -520,6 +531,7 @@ void plan_lower(Plan *plan, const Advice *advice) {
         bool is_view = state->lowering && state->lowering->view;
         bool waits = state->lowering && state->lowering->waits;
         count_uses(l, waits ? node->args.items[0] : node->args, is_view ? state->users : 1);
+        if (node->op && node->op->traits & OP_ADDRESSES) l->nodes[viewed(node)->id].is_addressed = true;
         if (node->op && node->op->traits & OP_MUTATES)
             l->nodes[node->args.items[1].node->id].is_written_back = true;
         if (state->is_written_back && (is_view || (node->op && node->op->traits & OP_COPY)))

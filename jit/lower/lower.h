@@ -58,6 +58,8 @@ MemRef result_memref(Lowerer *l, const Type *type);
 // The same, for a tensor that is computed from `source` elementwise or by reduction. A temporary may take the
 // memory order of the tensors that `source` loads.
 MemRef result_memref_like(Lowerer *l, const Type *type, const Expr *source);
+// The same, for a node of which `part` is a part. A temporary may take the memory order of what that loads.
+MemRef result_memref_around(Lowerer *l, const Node *node, Value part);
 // The same, initialised with `operand`'s values. It reuses the operand's memory where the node is its only
 // user.
 MemRef result_memref_from(Lowerer *l, const Node *node, Value operand);
@@ -90,6 +92,11 @@ void add_sum(Lowerer *l, const Node *node, const MemRef *result, const Dims *siz
 void add_reduction(Lowerer *l, Statement statement);
 MemRef with_outer_dim(MemRef memref, const Sym *size, const Sym *stride);
 
+// parts.c
+
+const Expr *lower_concatenate(Lowerer *l, const Node *node);
+const Expr *lower_overwrite(Lowerer *l, const Node *node);
+
 // products.c
 
 const Expr *lower_product(Lowerer *l, const Node *node);
@@ -97,6 +104,8 @@ const Expr *lower_masked_product(Lowerer *l, const Node *node);
 const Expr *lower_piecewise_product(Lowerer *l, const Node *node);
 const Expr *lower_grouped_product(Lowerer *l, const Node *node);
 const Expr *lower_contract(Lowerer *l, const Node *node);
+const Expr *lower_depthwise(Lowerer *l, const Node *node);
+const Expr *lower_depthwise_filter(Lowerer *l, const Node *node);
 const Expr *lower_attend(Lowerer *l, const Node *node);
 const Expr *lower_attend_backward(Lowerer *l, const Node *node);
 

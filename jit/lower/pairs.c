@@ -53,7 +53,7 @@ static int paired_dim(Node *node, const Target *target) {
     Value a = node->args.items[0], b = node->args.items[1];
     MemRef image = geometry_of(type_of(a)), filter = geometry_of(type_of(b)), sums = geometry_of(node->type);
     if (rank_of(a) == SJ_MAX_RANK || !holds_bf16(a, 0) || !holds_bf16(b, 0) ||
-        !contraction_suits_pairs(&image, &filter, &sums) || winograd_pays(&image, &filter, &sums, target))
+        !contraction_vectorizes(&image, &sums) || winograd_pays(&image, &filter, &sums, target))
         return -1;
     DimSet summed = as_dim_set(node->args.items[2], rank_of(a));
     double multiply_adds = elements_of(result);

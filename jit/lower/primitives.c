@@ -6,12 +6,6 @@
 #include "jit/lower/lower.h"
 #include "lib/ops/compose.h"
 
-static Dims node_dims(const Node *node, Value list) {
-    Dims dims = {0};
-    FOR_EACH (item, list) dims_push(&dims, node_sym(node, *item));
-    return dims;
-}
-
 static int dim_argument(const Node *node) {
     return as_dim(node->args.items[1], node->type->sizes.rank);
 }
@@ -220,32 +214,6 @@ static const Expr *lower_scatter(Lowerer *l, const Node *node) {
     return expr_load(arena_of(l), result.access);
 }
 
-static const Expr *lower_overwrite(Lowerer *l, const Node *node) {
-    Value contents = node->args.items[1];
-    const Type *type = node->type;
-    bool hides_all =
-        sym_same(numel_of(contents), strides_span(type->offset->table, &type->sizes, &type->strides));
-    MemRef result = hides_all ? result_memref(l, type) : result_memref_from(l, node, node->args.items[0]);
-    MemRef window = {
-        {result.access.buffer, node_sym(node, node->args.items[3]), node_dims(node, node->args.items[2])},
-        sizes_of(contents)};
-    add_store(l, node, &window, lowered(l, contents));
-    return expr_load(arena_of(l), result.access);
-}
-
-static const Expr *lower_concatenate(Lowerer *l, const Node *node) {
-    int dim = dim_argument(node);
-    MemRef result = result_memref(l, node->type), part = result;
-    FOR_EACH (item, node->args.items[0]) {
-        part.sizes = sizes_of(*item);
-        add_statement(l, (Statement){STATEMENT_STORE, node, part.sizes, part.access, lowered(l, *item),
-                                     .is_concat_part = true});
-        part.access.offset =
-            sym_add(part.access.offset, sym_mul(part.sizes.at[dim], part.access.strides.at[dim]));
-    }
-    return expr_load(arena_of(l), result.access);
-}
-
 // The term comes first in the sum, so that the store joins the kernel that computes it.
 static const Expr *lower_accumulate(Lowerer *l, const Node *node) {
     MemRef total = result_memref_from(l, node, node->args.items[0]);
@@ -351,6 +319,9 @@ static const Lowering lowerings[] = {
     {"stepjit.grouped_product.default", lower_grouped_product},
     {"stepjit.contract.default", lower_contract},
     {"stepjit.contract_pairs.default", lower_contract},
+    {"stepjit.depthwise.default", lower_depthwise},
+    {"stepjit.depthwise_transposed.default", lower_depthwise},
+    {"stepjit.depthwise_filter.default", lower_depthwise_filter},
     {"stepjit.attend.default", lower_attend},
     {"stepjit.attend_with_dropout.default", lower_attend},
     {"stepjit.attend_with_dropout_backward.default", lower_attend_backward},

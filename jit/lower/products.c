@@ -7,6 +7,7 @@
 // Attention aims for fewer, because its partial results are large for its work. The SHORTEST limits are the
 // fewest terms in a piece of a contraction, and the fewest patches under Winograd's method.
 enum { CONTRACTION_BLOCKS = 32, SHORTEST_CONTRACTION = 512, SHORTEST_IN_PATCHES = 64, ATTENTION_UNITS = 8 };
+enum { DEPTHWISE_PIECES = 16, FEWEST_PIXELS = 192, PIXELS_A_TAP = 8 };
 
 // A product of depth 1 is pointwise, and so can be inlined. It adds 0, as a sum starts from 0, which turns -0
 // into 0.
@@ -112,10 +113,8 @@ static MemRef in_pieces(const Node *node, MemRef operand, const Sym *samples, in
     return with_outer_dim(operand, integer(node, pieces), sym_scale(operand.access.strides.at[0], each));
 }
 
-static void add_contraction(Lowerer *l, const Node *node, const MemRef *operands, const MemRef *result) {
-    bool uses_winograd = advice_for(l, node).uses_winograd;
-    const Routine *routine = uses_winograd ? &winograd_routine : &contraction_routine;
-    int64_t pieces = contraction_pieces(l, uses_winograd, operands, result);
+static void add_in_pieces(Lowerer *l, const Node *node, const Routine *routine, const MemRef *operands,
+                          const MemRef *result, int64_t pieces) {
     if (pieces == 1) {
         add_routine(l, node, routine, operands, 2);
         return;
@@ -150,8 +149,10 @@ const Expr *lower_contract(Lowerer *l, const Node *node) {
     const Value *args = node->args.items;
     MemRef operands[] = {lowered_as_typed(l, args[0]), lowered_as_typed(l, args[1])},
            result = result_memref(l, node->type);
-    if (contraction_vectorizes(&operands[0], &operands[1], &result)) {
-        add_contraction(l, node, operands, &result);
+    if (contraction_vectorizes(&operands[0], &result)) {
+        bool uses_winograd = advice_for(l, node).uses_winograd;
+        add_in_pieces(l, node, uses_winograd ? &winograd_routine : &contraction_routine, operands, &result,
+                      contraction_pieces(l, uses_winograd, operands, &result));
     } else {
         Dims sizes = operands[0].sizes;
         for (int d = 0; d < sizes.rank; d++)
@@ -160,6 +161,53 @@ const Expr *lower_contract(Lowerer *l, const Node *node) {
             l, node, &result, &sizes,
             APPLY(l, "aten.mul.Tensor", lowered_over(l, args[0], &sizes), lowered_over(l, args[1], &sizes)));
     }
+    return expr_load(arena_of(l), result.access);
+}
+
+static MemRef stored_with(Lowerer *l, const Node *node, Value tensor, Dims strides) {
+    MemRef memref = temporary_memref(l, dtype_of(tensor), &type_of(tensor)->sizes, &strides);
+    add_store(l, node, &memref, lowered(l, tensor));
+    return memref;
+}
+
+// A contiguous image. If it is widened from bf16, the tile does that as it loads.
+static MemRef lowered_image(Lowerer *l, const Node *node, Value image) {
+    Dims sizes = sizes_of(image), strides = strides_contiguous(&sizes);
+    if (!strides_same(&sizes, &strides, &type_of(image)->strides))
+        return stored_with(l, node, image, strides);
+    const Expr *expr = lowered(l, image), *narrow = expr->kind == EXPR_CONVERT ? expr->operands[0] : NULL;
+    bool is_widened = narrow && expr->dtype == SJ_F32 && narrow->dtype == SJ_BF16 &&
+                      expr_is_plain_load(narrow) && strides_same(&sizes, &strides, &narrow->access->strides);
+    Access access = is_widened ? *narrow->access : lowered_as_typed(l, image).access;
+    return (MemRef){{access.buffer, access.offset, strides}, sizes};
+}
+
+static MemRef lowered_filter(Lowerer *l, const Node *node, Value filter) {
+    Dims padded = sizes_of(filter);
+    const Sym **channels = &padded.at[padded.rank - 1];
+    *channels = integer(node, depthwise_tap_pitch(node->type->dtype, (*channels)->hint.integer));
+    return stored_with(l, node, filter, strides_contiguous(&padded));
+}
+
+const Expr *lower_depthwise(Lowerer *l, const Node *node) {
+    MemRef operands[] = {lowered_image(l, node, node->args.items[0]),
+                         lowered_filter(l, node, node->args.items[1])};
+    return add_routine(l, node, &depthwise_routine, operands, 2);
+}
+
+// A partial result is small, so a piece is one sample unless that has few pixels.
+const Expr *lower_depthwise_filter(Lowerer *l, const Node *node) {
+    MemRef operands[] = {lowered_image(l, node, node->args.items[0]),
+                         lowered_image(l, node, node->args.items[1])},
+           result = result_memref(l, node->type);
+    int64_t channels = result.sizes.at[result.sizes.rank - 1]->hint.integer,
+            taps = numel_of(value_node((Node *)node))->hint.integer / channels,
+            pixels = numel_of(node->args.items[1])->hint.integer / channels;
+    const Sym *samples = summed_samples(operands, &result);
+    int64_t wanted = MAX(DEPTHWISE_PIECES, samples ? samples->hint.integer : 0);
+    add_in_pieces(
+        l, node, &depthwise_routine, operands, &result,
+        piece_count(l, (LongSum){pixels, MAX(FEWEST_PIXELS, PIXELS_A_TAP * taps), 1, wanted, samples}));
     return expr_load(arena_of(l), result.access);
 }
 

@@ -41,6 +41,12 @@ const Expr *expr_convert(Arena *arena, const Expr *expr, sj_dtype dtype) {
                .number = sym_constant(expr->number->table, dtype_category(dtype), converted));
 }
 
+bool expr_is_invariant(const Expr *expr) {
+    for (int i = 0; i < expr->count; i++)
+        if (!expr_is_invariant(expr->operands[i])) return false;
+    return !expr->access;
+}
+
 bool expr_is_plain_load(const Expr *expr) {
     return expr->kind == EXPR_LOAD && !expr->access->indirect;
 }

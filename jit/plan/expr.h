@@ -63,6 +63,9 @@ const Expr *expr_convert(Arena *arena, const Expr *expr, sj_dtype dtype);
 // A load whose address is affine.
 bool expr_is_plain_load(const Expr *expr);
 
+// Whether it has the same value at every position, and reads no memory.
+bool expr_is_invariant(const Expr *expr);
+
 // Rewrites an access's buffer, offset or strides. Returns false if the change cannot be expressed with
 // strides.
 typedef bool Restride(Access *access, const void *how);

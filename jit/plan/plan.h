@@ -88,7 +88,7 @@ struct Statement {
     int turn;               // numbers the micro-batches of all rounds; fusion never mixes two
     bool is_late;           // it is to run no earlier than its result is needed, so as to save memory
     bool is_virtual;        // its value is used only inside its kernel, so it is never stored
-    bool is_concat_part;    // of a concatenation, so it writes no element that another part does
+    bool is_concat_part;    // of a concatenation or a padding, so it writes no element that another part does
 };
 
 static inline bool statement_produces_size(const Statement *statement) {

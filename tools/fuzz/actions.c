@@ -254,14 +254,15 @@ static sj_value large_product(Move *m) {
 }
 
 static sj_value convolve(Move *m) {
-    int spatial = MAX(0, m->rank - 2), stride = 1 + !ROLL(3), padding = ROLL(3), dilation = 1 + !ROLL(4);
-    bool is_transposed = !ROLL(5), is_depthwise = !ROLL(5);
+    int spatial = MAX(0, m->rank - 2), stride = ROLL(3) ? 1 : 2 + ROLL(2), padding = ROLL(3),
+        dilation = 1 + !ROLL(4);
+    bool is_transposed = !ROLL(5), is_depthwise = !ROLL(3);
     sj_value channels = sj_size(m->a, 1), groups = is_depthwise ? channels : sj_int(ROLL(5) ? 1 : 2);
     sj_value each = sj_int(1 + ROLL(is_depthwise ? 2 : 20)), filters = sj_mul(groups, each);
     Shape shape = is_transposed ? SHAPE(channels, each) : SHAPE(filters, sj_floor_divide(channels, groups));
     m->terms = sj_floor_divide(channels, groups);
     for (int d = 0; d < spatial; d++) {
-        shape.sizes[shape.rank] = sj_int(1 + ROLL(is_depthwise && d == spatial - 1 ? 8 : 3));
+        shape.sizes[shape.rank] = sj_int(1 + ROLL(is_depthwise && d == spatial - 1 ? 10 : 3));
         m->terms = sj_mul(m->terms, shape.sizes[shape.rank++]);
     }
     sj_value weight = cut(m, shape, sj_dtype_of(m->a));

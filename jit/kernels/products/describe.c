@@ -86,9 +86,8 @@ Product describe_contraction(const MemRef *a, const MemRef *b, const MemRef *res
     for (int d = 0; d < result->sizes.rank; d++) {
         const Sym *size = result->sizes.at[d];
         bool in_a = !sym_is(a->sizes.at[d], 1), in_b = !sym_is(b->sizes.at[d], 1);
-        if (d == p.column) {
-            p.is_lanewise = in_a;
-        } else if (sym_is(size, 1)) {
+        if (d == p.column) continue;
+        if (sym_is(size, 1)) {
             if (in_a || in_b) span_add(&p.runs, &p, d, (in_a ? a : b)->sizes.at[d]);
         } else if (d == 0 && in_a == in_b) {
             span_add(&p.batch, &p, d, size);
@@ -111,14 +110,9 @@ bool product_packs_b(const Statement *statement, const Target *target) {
            schedule_product(&p, target).tile.kind != &dot_tiles;
 }
 
-bool contraction_vectorizes(const MemRef *a, const MemRef *b, const MemRef *result) {
+bool contraction_vectorizes(const MemRef *a, const MemRef *result) {
     int column = last_dim_of(result);
-    return column >= 0 && !sym_is(b->sizes.at[column], 1) &&
-           (sym_is(a->sizes.at[column], 1) || sym_is(a->access.strides.at[column], 1));
-}
-
-bool contraction_suits_pairs(const MemRef *a, const MemRef *b, const MemRef *result) {
-    return contraction_vectorizes(a, b, result) && sym_is(a->sizes.at[last_dim_of(result)], 1);
+    return column >= 0 && sym_is(a->sizes.at[column], 1);
 }
 
 ContractionSize contraction_size(const MemRef *a, const MemRef *b, const MemRef *result,

@@ -20,9 +20,8 @@ enum {
 
 // One slab
 
-// `columns` is how many there are, if the panel is not whole.
-static void multiply_panel(const Block *b, const Strip *strip, Tile tile, Panel right, Panel sums, Ref column,
-                           Ref columns) {
+static void multiply_panel(const Block *b, const Strip *strip, Tile tile, Panel right, Panel sums,
+                           Ref column) {
     const Schedule *s = b->s;
     Multiplication m = {strip->left,        right,
                         sums.start,         sums.along,
@@ -31,10 +30,6 @@ static void multiply_panel(const Block *b, const Strip *strip, Tile tile, Panel 
     if (tile.kind == &dot_tiles) m.columns = ssa_sub(b->columns.count, column);
     if (s->left.source == IN_PANELS && s->left_panel == tile.rows) m.a_pitch = number(b, b->left.panel_pitch);
     if (s->left.source == GATHERED) m.gather = (Gather){b->row_offsets, b->run_offsets, b->slab.runs.count};
-    if (tile.kind == &lanewise_tiles) {
-        m.a.start = ssa_at(m.a.start, ssa_add(b->columns.first, column), b->element);
-        m.columns = columns;
-    }
     emit_multiply(tile, m);
 }
 
@@ -62,7 +57,7 @@ static void multiply_strip(Block *b, const Strip *strip) {
     SSA_FOR (column, b->zero, whole, tile_width(s->tile)) {
         prefetch_ahead(b, strip, column);
         multiply_panel(b, strip, s->tile, operand_at(b, &s->right, b->columns, column),
-                       sums_at(b, strip, column), column, NULL);
+                       sums_at(b, strip, column), column);
     }
     Interval rest = part_of(b->columns, whole, b->columns.count);
     SSA_IF (ssa_gt(ssa_sub(b->columns.count, whole), 0)) {
@@ -70,7 +65,7 @@ static void multiply_strip(Block *b, const Strip *strip) {
                                                  : operand_at(b, &s->right, b->columns, whole);
         Panel to =
             b->direct ? (Panel){strip->sums, b->one, number(b, b->sums_pitch)} : sums_at(b, strip, whole);
-        multiply_panel(b, strip, cuts_panels(b) ? s->tile : last_tile(s), last, to, whole, rest.count);
+        multiply_panel(b, strip, cuts_panels(b) ? s->tile : last_tile(s), last, to, whole);
         if (b->direct) {
             SSA_IF (b->slab.is_last) finish_strip(b, strip->rows, rest, strip->sums);
         }

@@ -16,29 +16,15 @@ static void prefetch(const Block *b, Panel from, sj_dtype dtype, Ref lines, Ref 
                        element));
 }
 
-static bool is_in_memory(const Kernel *kernel, const Buffer *buffer) {
-    FOR_EACH (use, kernel->uses)
-        if (use->buffer == buffer) return true;
-    return false;
-}
-
 static void prefetch_epilogue(const Block *b, Interval strip, Ref first_column) {
     Emitter *e = b->at.e;
     const Schedule *s = b->s;
     SCRATCH_ARENA(scratch);
-    Accesses accesses = {0};
-    PUSH(scratch, accesses, &s->product.result->access);
-    FOR_EACH (statement, e->kernel->statements) {
-        Accesses own = statement_accesses(scratch, *statement);
-        FOR_EACH (access, own) PUSH(scratch, accesses, *access);
-    }
-    Table seen = {0};
+    Accesses accesses = epilogue_accesses(scratch, e->kernel);
     FOR_EACH (entry, accesses) {
         const Access *access = *entry;
-        if (!is_in_memory(e->kernel, access->buffer) || map_get(&seen, access->buffer) || access->indirect ||
-            !sym_is(access->strides.at[s->right.dim], 1) || sym_is(access->strides.at[s->left.dim], 0))
+        if (!sym_is(access->strides.at[s->right.dim], 1) || sym_is(access->strides.at[s->left.dim], 0))
             continue;
-        map_set(scratch, &seen, access->buffer, access->buffer);
         Ref pitch = emit_sym(e, access->strides.at[s->left.dim]);
         Ref list = rows_from(b, &s->left, strip.first);
         Ref start = ssa_at(matrix_start(b, access),

@@ -48,7 +48,6 @@ typedef struct Product {
     const Sym *b_pitch;
 
     bool is_gathered; // a's rows and runs are found through lists of offsets, so they may overlap
-    bool is_lanewise; // and a varies along the columns too, as in a depthwise convolution
     bool is_b_packed; // by an earlier kernel
 } Product;
 

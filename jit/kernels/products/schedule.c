@@ -170,10 +170,6 @@ static void arrange_matrices(Schedule *s, const Target *target, const TileKind *
 static Tile gathering_tile(const Schedule *s, const Target *target) {
     int64_t rows = hint(s->left.size), columns = hint(s->right.size);
     sj_dtype dtype = s->product.result->access.buffer->dtype;
-    const Dims *lines = &s->product.rows.sizes;
-    if (s->product.is_lanewise)
-        return lanewise_tiles.fit(target, dtype, lines->rank ? expected(lines->at[lines->rank - 1]) : 1,
-                                  columns);
     Tile best = outer_tiles.fit(target, dtype, INT32_MAX, columns);
     for (int vectors = best.vectors - 1; vectors >= 2; vectors--) {
         int64_t width = (int64_t)vectors * best.lanes;

@@ -45,7 +45,7 @@ typedef struct Multiplication {
     Ref c, c_pitch; // `c_pitch` is the stride between rows of c
     Ref rows, depth, accumulates;
     // These are optional.
-    Ref columns;   // how many may be read; dot tiles need it, and lanewise ones for a partial panel
+    Ref columns;   // how many may be read; dot tiles need it
     Ref a_pitch;   // from the rows of one tile to those of the next
     Gather gather; // the sum then goes over its runs, each of `depth` steps
 } Multiplication;
@@ -66,8 +66,6 @@ extern const TileKind outer_tiles;
 // dot.c: a lane to a step of depth and a vector to a column, for columns too few to fill the lanes. Both
 // operands are contiguous in depth, and `c` has room for a whole tile.
 extern const TileKind dot_tiles;
-// lanewise.c: a lane to a column, and a gathered `a` that has an element for each column.
-extern const TileKind lanewise_tiles;
 
 enum {
     MOST_TILE_ROWS = 8, // each needs a pointer in a register, and some architectures have only 16

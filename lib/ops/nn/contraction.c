@@ -1,19 +1,20 @@
 // A sum of products in any number of dimensions. Over views of an image's patches it is a convolution.
-#include "lib/ops/define.h"
+#include "lib/ops/nn/nn.h"
+
+Number add_product(Number total, const Array *a, int64_t a_offset, const Array *b, int64_t b_offset) {
+    Number x = element_load(a->data, a->dtype, a_offset), y = element_load(b->data, b->dtype, b_offset);
+    if (dtype_is_real(a->dtype)) return (Number){.real = total.real + x.real * y.real};
+    return (Number){.integer = WRAP(total.integer, +, WRAP(x.integer, *, y.integer))};
+}
 
 // `terms` has the sizes of the summed dimensions, and 1 for the others.
 static Number sum_of_products(const Array *a, const Array *b, const int64_t *index, const Array *terms) {
     int rank = terms->rank;
     int64_t a_start = array_offset(a, index, rank), b_start = array_offset(b, index, rank);
     Number total = {0};
-    FOR_POSITIONS (term, terms) {
-        Number x = element_load(a->data, a->dtype, a_start + array_offset(a, term, rank));
-        Number y = element_load(b->data, b->dtype, b_start + array_offset(b, term, rank));
-        if (dtype_is_real(a->dtype))
-            total.real += x.real * y.real;
-        else
-            total.integer = WRAP(total.integer, +, WRAP(x.integer, *, y.integer));
-    }
+    FOR_POSITIONS (term, terms)
+        total = add_product(total, a, a_start + array_offset(a, term, rank), b,
+                            b_start + array_offset(b, term, rank));
     return total;
 }
 
@@ -35,6 +36,13 @@ static Dims summed_sizes(Trace *t, Dims sizes, Value dims) {
     return sizes;
 }
 
+sj_dtype contracted_dtype(Trace *t, Value a, Value b) {
+    sj_dtype dtype = type_of(a)->dtype;
+    REQUIRE(dtype == dtype_of(b) && dtype == dtype_arithmetic(dtype) && dtype != SJ_BOOL, SJ_ERROR_DTYPE,
+            "%s and %s cannot be contracted", Describe(a), Describe(b));
+    return dtype;
+}
+
 GRADIENT(contract_gradient) {
     return Mul(Expand(b->grad, broadcast_sizes(t, b->args, 2)), b->args[1 - arg]);
 }
@@ -45,10 +53,8 @@ PRIMITIVE(contract, "stepjit::contract(Tensor self, Tensor other, int[] dims) ->
           .evaluate = contract_evaluate, .gradient = contract_gradient,
           .examples = "x[n,2,3,4,1], x[1,1,3,4,5], [2,3]; x[n,2,3,1], x[n,2,1,5], [0,1]; x[n,3,5], x[1,3,5], "
                       "[1]; x[2,3,n]@210, x[1,3,n], [1,2]; x[2,0,1], x[1,0,3], [1]") {
-    sj_dtype dtype = type_of(args[0])->dtype;
     require_rank(t, args[1], rank_of(args[0]), "the second operand");
-    REQUIRE(dtype == dtype_of(args[1]) && dtype == dtype_arithmetic(dtype) && dtype != SJ_BOOL,
-            SJ_ERROR_DTYPE, "%s and %s cannot be contracted", Describe(args[0]), Describe(args[1]));
+    sj_dtype dtype = contracted_dtype(t, args[0], args[1]);
     Dims sizes = summed_sizes(t, broadcast_sizes(t, args, 2), args[2]);
     return fresh_tensor(t, dtype, &sizes, NULL);
 }

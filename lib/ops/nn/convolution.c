@@ -5,7 +5,8 @@
 //
 // Each is a contraction of operands that broadcast to [batch, outputs..., taps..., groups, in, out]. Images
 // have their channels last, and their patches are views, so nothing is copied but for padding and layout.
-#include "lib/ops/nn/sliding.h"
+// Where the groups have one channel on either side, each is a depthwise primitive instead.
+#include "lib/ops/nn/depthwise.h"
 
 // Where the parts of that index space are.
 typedef struct Space {
@@ -21,7 +22,81 @@ typedef struct Convolution {
     Sliding sliding; // from the side with `in` channels a group to the side with `out`
     Space space;
     const Sym *batch, *groups, *in, *out;
+    bool is_depthwise;
 } Convolution;
+
+// Depthwise
+
+// Each pair of an `in` and an `out` channel becomes a channel of its own. That pays where the groups fill
+// more lanes than the channels of one would. Those two sizes then become constants.
+static bool suits_depthwise(const Convolution *c) {
+    int64_t in = c->in->hint.integer, out = c->out->hint.integer;
+    if (MIN(in, out) != 1 || c->groups->hint.integer <= in * out) return false;
+    sym_specialize(c->in), sym_specialize(c->out);
+    return true;
+}
+
+// An image with its channels last, and each of them `copies` times.
+static Value with_copies(Trace *t, Value image, const Sym *copies) {
+    Value x = permute(t, image, channels_last(rank_of(image)));
+    if (sym_is(copies, 1)) return contiguous(t, x);
+    Dims sizes = sizes_of(x), merged = sizes;
+    dims_push(&sizes, copies);
+    merged.at[merged.rank - 1] = sym_mul(merged.at[merged.rank - 1], copies);
+    return View(contiguous(t, Expand(Unsqueeze(x, -1), sizes)), merged);
+}
+
+// The adjoint of with_copies.
+static Value without_copies(Trace *t, Value x, const Sym *copies) {
+    Order order = channels_last(rank_of(x));
+    if (!sym_is(copies, 1)) {
+        Dims sizes = sizes_of(x);
+        sizes.at[sizes.rank - 1] = sym_floor_div(sizes.at[sizes.rank - 1], copies);
+        dims_push(&sizes, copies);
+        DimSet last = 1U << (sizes.rank - 1);
+        x = drop_dims(t, Cast(Sum(View(x, sizes), last), dtype_of(x)), last);
+    }
+    return permute(t, x, order_inverse(&order));
+}
+
+static Value filter_of(Trace *t, const Convolution *c, Value weight) {
+    Dims sizes = sizes_of(weight);
+    sizes.at[1] = sym_mul(sizes.at[0], sizes.at[1]);
+    sizes.at[0] = Int(1);
+    return permute(t, Reshape(weight, sizes), channels_last(sizes.rank));
+}
+
+static Value depthwise(Trace *t, const Convolution *c, DepthwiseMap map, Value a, Value b) {
+    Dims sizes = {0}, strides = {0}, paddings = {0}, dilations = {0};
+    for (int i = 0; i < c->space.spatial; i++) {
+        const Axis *axis = &c->sliding.at[i];
+        dims_push(&sizes, map == TO_OUTPUT  ? axis->output
+                          : map == TO_IMAGE ? axis->input
+                                            : Int(axis->kernel));
+        dims_push(&strides, Int(axis->stride));
+        dims_push(&paddings, axis->before);
+        dims_push(&dilations, Int(axis->dilation));
+    }
+    return trace_call(t, depthwise_op(map), Tuple(a, b, sizes, strides, paddings, dilations));
+}
+
+static Value depthwise_forward(Trace *t, const Convolution *c, Value image, Value weight) {
+    Value output = depthwise(t, c, TO_OUTPUT, with_copies(t, image, c->out), filter_of(t, c, weight));
+    return without_copies(t, output, c->in);
+}
+
+static Value depthwise_image_gradient(Trace *t, const Convolution *c, Value grad, Value weight) {
+    Value image = depthwise(t, c, TO_IMAGE, with_copies(t, grad, c->in), filter_of(t, c, weight));
+    return without_copies(t, image, c->out);
+}
+
+static Value depthwise_weight_gradient(Trace *t, const Convolution *c, Value image, Value grad,
+                                       Dims weight_sizes) {
+    Value filter = depthwise(t, c, TO_FILTER, with_copies(t, image, c->out), with_copies(t, grad, c->in));
+    return Reshape(without_copies(t, filter, Int(1)), weight_sizes);
+}
+
+// Contractions
 
 static Value contract(Trace *t, Value a, Value b, DimSet summed) {
     Dims list = {0};
@@ -86,10 +161,12 @@ static Value kernel_of(Trace *t, const Convolution *c, Value weight) {
 }
 
 static Value forward(Trace *t, const Convolution *c, Value image, Value weight) {
+    if (c->is_depthwise) return depthwise_forward(t, c, image, weight);
     return as_image(t, correlate(t, image, &c->sliding, kernel_of(t, c, weight)));
 }
 
 static Value weight_gradient(Trace *t, const Convolution *c, Value image, Value grad, Dims weight_sizes) {
+    if (c->is_depthwise) return depthwise_weight_gradient(t, c, image, grad, weight_sizes);
     Space space = c->space;
     Value x = image_patches(t, image, &c->sliding, c->groups);
     grad = contiguous(t, permute(t, grad, channels_last(rank_of(grad))));
@@ -183,6 +260,7 @@ static Value paint_phases(Trace *t, const Convolution *c, Phases *phases, int ax
 }
 
 static Value image_gradient(Trace *t, const Convolution *c, Value grad, Value weight) {
+    if (c->is_depthwise) return depthwise_image_gradient(t, c, grad, weight);
     Phases phases[MAX_SPATIAL_RANK];
     int64_t margins[MAX_SPATIAL_RANK];
     Dims sizes = {1, {c->batch}};
@@ -254,6 +332,7 @@ static Convolution read_convolution(Trace *t, Value input, Value weight, const V
                              settings[DILATION], false);
     // Output padding beyond the stride makes room for windows that the input does not have.
     for (int i = 0; is_transposed && i < spatial; i++) c.sliding.at[i].output = size_of(input, 2 + i);
+    c.is_depthwise = suits_depthwise(&c);
     return c;
 }
 

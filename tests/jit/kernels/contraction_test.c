@@ -31,12 +31,7 @@ Test(contraction, whole_panels_are_read_in_place) {
 
 Test(contraction, channels_that_suit_a_narrower_tile) {
     assert_compiles(both_ways, &(Layer){1, 1, 1, 1}, ARGS(FLOATS(2, 72, 5), FLOATS(240, 72, 2)), 1e-4);
-    assert_compiles(both_ways, &(Layer){1, 1, 1, 72}, ARGS(FLOATS(2, 72, 5), FLOATS(72, 1, 3)), 2e-5);
     assert_compiles(both_ways, &(Layer){1, 0, 1, 1}, ARGS(FLOATS(2, 96, 5), FLOATS(160, 96, 1)), 1e-4);
-}
-
-Test(contraction, depthwise_with_a_partial_vector) {
-    assert_compiles(both_ways, &(Layer){1, 2, 2, 19}, ARGS(FLOATS(2, 19, 5, 6), FLOATS(19, 1, 3, 3)), 2e-5);
 }
 
 Test(contraction, a_single_output_channel_is_a_reduction) {
@@ -85,18 +80,6 @@ Test(contraction, the_gradient_of_a_weight_in_pieces_of_whole_samples) {
         assert_matches_reference(test_function(both_ways, &layer, NULL, 3, false), args, 2, 1e-4);
         assert_cores_change_nothing(both_ways, &layer, args, 2);
     }
-}
-
-// Lines that the tile's rows divide and ones that they do not, and more taps than it takes together.
-Test(contraction, depthwise_windows_slide) {
-    static const int sizes[][4] = {{40, 7, 14, 7}, {19, 3, 23, 3}, {70, 2, 9, 9}, {8, 1, 100, 5}};
-    for (int i = 0; i < COUNT_OF(sizes); i++) {
-        const int *n = sizes[i]; // channels, height, width, taps
-        assert_compiles(both_ways, &(Layer){1, n[3] / 2, 1, n[0]},
-                        ARGS(FLOATS(2, n[0], n[1], n[2]), FLOATS(n[0], 1, n[3], n[3])), 1e-4);
-    }
-    assert_cores_change_nothing(both_ways, &(Layer){1, 3, 1, 24},
-                                ARGS(FLOATS(3, 24, 20, 19), FLOATS(24, 1, 7, 7)));
 }
 
 #define HALVES(...) sj_data_tensor(random_tensor(SJ_BF16, -0.25, 0.25, SIZES(__VA_ARGS__)))
