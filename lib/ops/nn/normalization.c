@@ -140,21 +140,59 @@ static Dims channel_sizes(Trace *t, Value x, const Value *parameters, int count)
     return sizes;
 }
 
-// [batch, groups, channels of a group, spatial dimensions...], widened. `x` may also be one entry a channel.
-static Value in_groups(Trace *t, Value x, Value image, Value groups) {
-    if (is_none(x)) return x;
-    const Sym *count = as_sym(t, groups), *channels = size_of(image, 1);
-    REQUIRE(count->hint.integer > 0 && sym_equal(sym_mod(channels, count), Int(0)), SJ_ERROR_SHAPE,
-            "the channels of %s do not make %s equal groups", Describe(image), Describe(groups));
-    if (rank_of(x) == 1) x = along(t, x, 1, rank_of(image));
-    Dims sizes = sizes_of(x);
-    sizes.at[1] = sym_floor_div(channels, count);
-    dims_insert(&sizes, 1, count);
-    return widened(t, View(x, sizes));
+static Value by_channel(Trace *t, Value parameter, Value x) {
+    return widened(t, along(t, parameter, 1, rank_of(x)));
 }
 
 static Value like_image(Trace *t, Value x, Value image) {
-    return in_order(t, Cast(Reshape(x, sizes_of(image)), dtype_of(image)), image_order(image));
+    return in_order(t, Cast(x, dtype_of(image)), image_order(image));
+}
+
+// `args` begins with the input, the weight and the bias.
+static Value normalized_channels(Trace *t, const Value *args, Value mean, Value rstd) {
+    Value x = args[0];
+    Value y = Mul(Sub(widened(t, x), mean), times(t, rstd, by_channel(t, args[1], x)));
+    return like_image(t, plus(t, y, by_channel(t, args[2], x)), x);
+}
+
+// Group normalisation sums each channel by itself first. So no tensor of the image's size is split into
+// groups, and vectors can run along the channels however few a group has.
+typedef struct Groups {
+    Dims sizes;    // [batch, groups]
+    Dims split;    // [batch, groups, channels of a group]
+    Dims channels; // [batch, channels, 1 for each spatial dimension]
+    DimSet spatial;
+} Groups;
+
+static Groups groups_of(Trace *t, Value image, Value groups) {
+    const Sym *batch = size_of(image, 0), *channels = size_of(image, 1), *count = as_sym(t, groups);
+    REQUIRE(count->hint.integer > 0 && sym_equal(sym_mod(channels, count), Int(0)), SJ_ERROR_SHAPE,
+            "the channels of %s do not make %s equal groups", Describe(image), Describe(groups));
+    Groups g = {{2, {batch, count}},
+                {3, {batch, count, sym_floor_div(channels, count)}},
+                dims_filled(rank_of(image), Int(1)),
+                dims_from(2, rank_of(image) - 2)};
+    g.channels.at[0] = batch, g.channels.at[1] = channels;
+    return g;
+}
+
+// From a value for each channel to one for each group, and back.
+static Value group_mean(Trace *t, const Groups *g, Value of_channels) {
+    return View(mean_over(t, Reshape(of_channels, g->split), 1U << 2), g->sizes);
+}
+
+static Value spread(Trace *t, const Groups *g, Value of_groups) {
+    return Reshape(Expand(Unsqueeze(Reshape(of_groups, g->sizes), -1), g->split), g->channels);
+}
+
+// In one pass or in two, as streamed_moments_of has it.
+static Moments group_moments(Trace *t, const Groups *g, Value x) {
+    Value wide = Cast(x, SJ_F64), mean = group_mean(t, g, mean_over(t, wide, g->spatial));
+    bool is_centred = dtype_of(x) == SJ_F64;
+    if (is_centred) wide = Sub(wide, spread(t, g, mean));
+    Value squares = group_mean(t, g, mean_over(t, Mul(wide, wide), g->spatial));
+    Value variance = is_centred ? squares : Maximum(Sub(squares, Mul(mean, mean)), 0);
+    return (Moments){Cast(mean, dtype_of(x)), Cast(variance, dtype_of(x))};
 }
 
 GRADIENT(group_norm_gradient) {
@@ -170,16 +208,13 @@ COMPOSITE(
     "group, float eps) -> (Tensor, Tensor, Tensor)",
     .traits = OP_HAS_BYPRODUCTS, .gradient = group_norm_gradient,
     .examples = "x[n,4,3], x[4], x[4], n, 4, 3, 2, 1e-5; x[2,6,2,2]@0231, None, None, 2, 6, 4, 3, 1e-5") {
-    Value input = args[0], groups = args[6];
-    channel_sizes(t, input, args + 1, 2);
-    sj_dtype dtype = parameter_dtype(t, input, args + 1, 2);
-    Value x = in_groups(t, input, input, groups);
-    Moments moments = moments_of(t, x, dims_from(2, rank_of(x) - 2));
+    channel_sizes(t, args[0], args + 1, 2);
+    sj_dtype dtype = parameter_dtype(t, args[0], args + 1, 2);
+    Groups g = groups_of(t, args[0], args[6]);
+    Moments moments = group_moments(t, &g, widened(t, args[0]));
     Value rstd = inverse_deviation(t, moments.variance, args[7]);
-    Value y = Mul(Sub(x, moments.mean), times(t, rstd, in_groups(t, args[1], input, groups)));
-    Dims sizes = {2, {size_of(x, 0), size_of(x, 1)}};
-    return Tuple(like_image(t, plus(t, y, in_groups(t, args[2], input, groups)), input),
-                 stored(t, moments.mean, sizes, dtype), stored(t, rstd, sizes, dtype));
+    return Tuple(normalized_channels(t, args, spread(t, &g, moments.mean), spread(t, &g, rstd)),
+                 stored(t, moments.mean, g.sizes, dtype), stored(t, rstd, g.sizes, dtype));
 }
 
 COMPOSITE(
@@ -187,22 +222,24 @@ COMPOSITE(
     "aten::native_group_norm_backward(Tensor grad_out, Tensor input, Tensor mean, Tensor rstd, Tensor? "
     "weight, SymInt N, SymInt C, SymInt HxW, int group, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
     .examples = "x[n,4,3], x[n,4,3], x[n,2], x[n,2](0.5..2), x[4], n, 4, 3, 2, [True,True,True]") {
-    Value input = args[1], groups = args[8], mask = args[9], results = Tuple(NONE, NONE, NONE);
+    Value input = args[1], mask = args[9], results = Tuple(NONE, NONE, NONE);
     Dims channels = channel_sizes(t, input, args + 4, 1);
     sj_dtype dtype = parameter_dtype(t, input, args + 2, 3);
     require_sizes(t, args[0], sizes_of(input), "the gradient");
-    Value x = in_groups(t, input, input, groups), grad = in_groups(t, args[0], input, groups);
-    Dims sizes = dims_filled(rank_of(x), Int(1));
-    for (int d = 0; d < 2; d++) sizes.at[d] = size_of(x, d);
-    Value rstd = widened(t, Reshape(args[3], sizes)),
-          unit = Mul(Sub(x, widened(t, Reshape(args[2], sizes))), rstd);
-    DimSet dims = dims_from(2, rank_of(x) - 2), of_channel = dims_from(3, rank_of(x) - 3) | 1;
-    if (wants(mask, 0))
-        results.items[0] = like_image(
-            t, input_gradient(t, times(t, grad, in_groups(t, args[4], input, groups)), unit, rstd, dims),
-            input);
-    if (wants(mask, 1)) results.items[1] = stored(t, Sum(Mul(grad, unit), of_channel), channels, dtype);
-    if (wants(mask, 2)) results.items[2] = stored(t, Sum(grad, of_channel), channels, dtype);
+    Groups g = groups_of(t, input, args[8]);
+    Value grad = widened(t, args[0]), rstd = spread(t, &g, widened(t, args[3])),
+          centred = Sub(widened(t, input), spread(t, &g, widened(t, args[2])));
+    Value of_bias = Sum(grad, g.spatial), of_weight = Mul(Sum(Mul(grad, centred), g.spatial), rstd);
+    if (wants(mask, 0)) {
+        const Sym *area = reduced_count(t, input, g.spatial);
+        Value weight = by_channel(t, args[4], input),
+              grad_mean = spread(t, &g, Div(group_mean(t, &g, times(t, of_bias, weight)), area)),
+              overlap_mean = spread(t, &g, Div(group_mean(t, &g, times(t, of_weight, weight)), area));
+        grad = projected(t, times(t, grad, weight), centred, grad_mean, Mul(overlap_mean, rstd));
+        results.items[0] = like_image(t, Mul(grad, rstd), input);
+    }
+    if (wants(mask, 1)) results.items[1] = stored(t, Sum(of_weight, 1), channels, dtype);
+    if (wants(mask, 2)) results.items[2] = stored(t, Sum(of_bias, 1), channels, dtype);
     return results;
 }
 
@@ -220,17 +257,6 @@ COMPOSITE(group_norm,
 
 static DimSet beside_channels(Value x) {
     return all_dims(rank_of(x)) & ~(1U << 1);
-}
-
-static Value by_channel(Trace *t, Value parameter, Value x) {
-    return widened(t, along(t, parameter, 1, rank_of(x)));
-}
-
-// `args` begins with the input, the weight and the bias.
-static Value normalized_channels(Trace *t, const Value *args, Value mean, Value rstd) {
-    Value x = args[0];
-    Value y = Mul(Sub(widened(t, x), mean), times(t, rstd, by_channel(t, args[1], x)));
-    return in_order(t, Cast(plus(t, y, by_channel(t, args[2], x)), dtype_of(x)), image_order(x));
 }
 
 GRADIENT(batch_norm_gradient) {
@@ -387,8 +413,7 @@ COMPOSITE(
         const Sym *count = reduced_count(t, x, beside_channels(x));
         if (is_training)
             grad = projected(t, grad, centred, Div(of_bias, count), Div(Mul(of_weight, rstd), count));
-        results.items[0] = in_order(
-            t, Cast(Mul(grad, times(t, rstd, by_channel(t, args[2], x))), dtype_of(x)), image_order(x));
+        results.items[0] = like_image(t, Mul(grad, times(t, rstd, by_channel(t, args[2], x))), x);
     }
     if (wants(mask, 1)) results.items[1] = stored(t, of_weight, channels, dtype);
     if (wants(mask, 2)) results.items[2] = stored(t, of_bias, channels, dtype);
