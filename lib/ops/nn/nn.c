@@ -39,6 +39,12 @@ Order image_order(Value image) {
     return is_channels_last(image) ? channels_last(rank_of(image)) : order_identity(rank_of(image));
 }
 
+Order order_for_vectors(Value x, int dim) {
+    enum { FEWEST_CHANNELS = 4 };
+    bool has_channels = dim >= 2 && size_of(x, 1)->hint.integer >= FEWEST_CHANNELS;
+    return has_channels ? channels_last(rank_of(x)) : order_identity(rank_of(x));
+}
+
 Value along(Trace *t, Value x, int dim, int rank) {
     if (is_none(x)) return x;
     Dims sizes = dims_filled(rank, Int(1));

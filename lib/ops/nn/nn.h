@@ -16,6 +16,9 @@ Order channels_last(int rank);
 bool is_channels_last(Value x);
 // The layout that PyTorch gives a result for this image: channels last if it is so, and else contiguous.
 Order image_order(Value image);
+// The order to work in on dimensions from `dim` on. If those are spatial, vectors run along the channels
+// where there are enough, which is also how convolutions leave an image.
+Order order_for_vectors(Value x, int dim);
 // `x`, which has one entry for each of dimension `dim`, ready to broadcast against `rank` dimensions.
 Value along(Trace *t, Value x, int dim, int rank);
 DimSet dims_from(int first, int count);

@@ -16,11 +16,8 @@ static Order pooled_order(Value x, int spatial) {
     return rank_of(x) == spatial + 2 ? image_order(x) : order_identity(rank_of(x));
 }
 
-// Vectors run along the channels if there are enough, which is also how convolutions leave an image.
 static Order working_order(Value x, int spatial) {
-    enum { FEWEST_CHANNELS = 4 };
-    bool has_channels = rank_of(x) == spatial + 2 && size_of(x, 1)->hint.integer >= FEWEST_CHANNELS;
-    return has_channels ? channels_last(rank_of(x)) : order_identity(rank_of(x));
+    return order_for_vectors(x, rank_of(x) - spatial);
 }
 
 // `settings` are the kernel's size, the stride and the padding.

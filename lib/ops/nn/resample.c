@@ -18,30 +18,48 @@ static Value for_each_tap(Trace *t, Value x, int dim, Taps taps) {
     return Expand(Unsqueeze(x, dim), sizes);
 }
 
+// Undoes a permutation. The copy only gives the result its type: lowering keeps the order that it has.
+static Value restored(Trace *t, Value x, Order order) {
+    return contiguous(t, permute(t, x, order_inverse(&order)));
+}
+
 Value resample(Trace *t, Value x, int dim, Taps taps) {
-    Value terms = Call("stepjit.gather", for_each_tap(t, x, dim, taps), dim + 1,
+    Order order = order_for_vectors(x, dim);
+    dim = order_inverse(&order).at[dim];
+    Value terms = Call("stepjit.gather", for_each_tap(t, permute(t, x, order), dim, taps), dim + 1,
                        placed(t, taps.index, dim, rank_of(x) + 1));
     terms = weighted(t, terms, dim, taps);
-    return drop_dims(t, sym_is(size_of(terms, dim), 1) ? terms : Sum(terms, 1U << dim), 1U << dim);
+    return restored(
+        t, drop_dims(t, sym_is(size_of(terms, dim), 1) ? terms : Sum(terms, 1U << dim), 1U << dim), order);
 }
 
 Value resample_backward(Trace *t, Value grad, int dim, const Sym *size, Taps taps) {
+    Order order = order_for_vectors(grad, dim);
+    dim = order_inverse(&order).at[dim];
+    grad = permute(t, grad, order);
     Dims entries = sizes_of(grad), inputs = entries;
     entries.at[dim] = numel_of(taps.index);
     inputs.at[dim] = size;
     Value terms = Reshape(weighted(t, for_each_tap(t, grad, dim, taps), dim, taps), entries);
-    return Call("stepjit.scatter", Full(inputs, 0, dtype_of(terms)), dim,
-                along(t, taps.index, dim, entries.rank), terms, "sum");
+    return restored(t,
+                    Call("stepjit.scatter", Full(inputs, 0, dtype_of(terms)), dim,
+                         along(t, taps.index, dim, entries.rank), terms, "sum"),
+                    order);
 }
 
 Value repeat_entries(Trace *t, Value x, Dims factors) {
+    int first = rank_of(x) - factors.rank;
+    Order order = order_for_vectors(x, first);
+    x = permute(t, x, order);
     Dims sizes = sizes_of(x), spread = sizes, repeated = sizes;
-    for (int i = factors.rank - 1, d = sizes.rank - 1; i >= 0; i--, d--) {
+    for (int d = sizes.rank - 1; d >= 0; d--) {
+        if (order.at[d] < first) continue;
+        const Sym *factor = factors.at[order.at[d] - first];
         dims_insert(&spread, d + 1, Int(1));
-        dims_insert(&repeated, d + 1, factors.at[i]);
-        sizes.at[d] = sym_mul(sizes.at[d], factors.at[i]);
+        dims_insert(&repeated, d + 1, factor);
+        sizes.at[d] = sym_mul(sizes.at[d], factor);
     }
-    return Reshape(Expand(View(x, spread), repeated), sizes);
+    return restored(t, Reshape(Expand(View(x, spread), repeated), sizes), order);
 }
 
 Value keys_kernel(Trace *t, Value distance, double a) {

@@ -1,4 +1,4 @@
-// The memory of concatenations and paddings.
+// The order in memory of the images between two convolutions, and their padding.
 #include "jit/runtime/function.h"
 #include "lib/trace/call.h"
 #include "tests/support/files.h"
@@ -19,7 +19,7 @@ static bool is_contiguous_along(const Access *access, int loop) {
     return !access->buffer || sym_is(access->strides.at[loop], 1) || sym_is(access->strides.at[loop], 0);
 }
 
-Test(parts, keep_the_order_of_a_convolution) {
+Test(layout, concatenation_and_padding_keep_the_order_of_a_convolution) {
     const Plan *plan = plan_of(joined, ARGS(FLOATS(2, 3, 9, 8), FLOATS(16, 3, 1, 1), FLOATS(8, 32, 3, 3)));
     int checked = 0;
     FOR_EACH (entry, plan->statements) {
@@ -34,11 +34,35 @@ Test(parts, keep_the_order_of_a_convolution) {
     cr_assert_geq(checked, 4);
 }
 
+TRACED(decoder) {
+    sj_value weight = sj_requires_grad(args[1]), y = sj_op("aten.conv2d", args[0], weight);
+    y = sj_op("aten.upsample_nearest2d.vec", sj_op("aten.group_norm", y, 4), sj_none(), sj_list(2.0, 2.0));
+    y = sj_op("aten.upsample_bilinear2d.vec", y, sj_list(13, 11), false, sj_none());
+    y = sj_op("aten.conv2d", sj_op("aten.reflection_pad2d", y, sj_list(1, 1, 1, 1)), args[2]);
+    return sj_gradient(sj_sum(sj_mul(y, y)), weight);
+}
+
+Test(layout, group_norm_and_resampling_keep_the_order_of_a_convolution) {
+    enum { IMAGE_ELEMENTS = 2 * 8 * 5 * 4 };
+    sj_data args[] = {FLOATS(2, 1, 5, 4), FLOATS(8, 1, 1, 1), FLOATS(2, 8, 3, 3)};
+    const Plan *plan = plan_of(decoder, args, COUNT_OF(args));
+    int checked = 0;
+    FOR_EACH (entry, plan->statements) {
+        const Statement *statement = *entry;
+        if (dims_product(plan->graph->symbols, &statement->sizes)->hint.integer < IMAGE_ELEMENTS) continue;
+        Accesses accesses = statement_accesses(test_arena(), statement);
+        FOR_EACH (access, accesses) cr_assert(is_contiguous_along(*access, statement->sizes.rank - 1));
+        checked += !statement->routine;
+    }
+    cr_assert_geq(checked, 8);
+    assert_compiles(decoder, NULL, args, COUNT_OF(args), 1e-3);
+}
+
 TRACED(padded_image) {
     return sj_op("aten.constant_pad_nd", args[0], sj_list(2, 1, 0, 3), 0.5);
 }
 
-Test(parts, a_large_padding_stores_each_element_once) {
+Test(layout, a_large_padding_stores_each_element_once) {
     const Plan *plan = plan_of(padded_image, ARGS(FLOATS(16, 197, 197)));
     int64_t stored = 0;
     FOR_EACH (statement, plan->statements)
@@ -46,7 +70,7 @@ Test(parts, a_large_padding_stores_each_element_once) {
     cr_assert_eq(stored, 16 * 200 * 200);
 }
 
-Test(parts, are_right_with_a_border_and_without) {
+Test(layout, padding_is_right_with_a_border_and_without) {
     static const int64_t sizes[][3] = {{2, 9, 8}, {1, 1, 5}, {3, 4, 1}};
     for (int way = 0; way < 4; way++) {
         sj_function *function = test_function(joined, NULL, NULL, 3, way % 2);

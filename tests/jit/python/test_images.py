@@ -1,6 +1,7 @@
-"""Windows that hang over the edge of an image, in depthwise convolutions and in pooling."""
+"""Depthwise convolutions, pooling and resampling of images, with their gradients."""
 
 import pytest
+import stepjit
 import torch
 import torch.nn.functional as F
 from support import compare
@@ -60,3 +61,35 @@ def test_a_window_far_larger_than_the_image_takes_no_memory(pool):
             yield step(torch.randn(4, 8, side, 6, requires_grad=True))
 
     compare(scenario)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.interpolate(x, scale_factor=(2, 3)),
+        lambda x: F.interpolate(x, (9, 4), mode="bicubic"),
+        lambda x: F.pad(x, (2, 1, 1, 3), "reflect"),
+        lambda x: F.avg_pool2d(x, 3, 2, 1),
+        lambda x: F.adaptive_avg_pool2d(x, (2, 3)),
+        lambda x: F.group_norm(x, 3).sin(),
+    ],
+)
+def test_with_the_channels_in_the_lanes(function, layout):
+    def scenario(jit):
+        step = jit(with_gradients(function), strict=True)
+        for _ in range(3):
+            y, grads = step(torch.randn(2, 6, 5, 6).contiguous(memory_format=layout).requires_grad_())
+            yield y, grads, y.stride()
+
+    compare(scenario)
+
+
+def test_group_norm_keeps_its_digits_beside_a_large_mean():
+    """With the channels last, eager mode loses them in f32, so its f64 is the oracle."""
+    torch.manual_seed(0)
+    x = (torch.randn(2, 6, 50, 60) + 100).contiguous(memory_format=torch.channels_last)
+    step, before = stepjit.jit(lambda x: F.group_norm(x, 3), strict=True), stepjit.stats().compiles
+    for _ in range(3):
+        torch.testing.assert_close(step(x), F.group_norm(x.double(), 3).float())
+    assert stepjit.stats().compiles > before
