@@ -74,57 +74,17 @@ MemRef result_memref(Lowerer *l, const Type *type) {
     return whole(*buffer, &type->sizes, &type->strides);
 }
 
-// Whether the access broadcasts along no dimension.
-static bool is_whole(const Access *access, const Dims *sizes) {
-    for (int d = 0; d < sizes->rank; d++)
-        if (sym_is(access->strides.at[d], 0) && !sym_is(sizes->at[d], 1)) return false;
-    return true;
-}
-
-static Dims without_gaps(const Dims *sizes, const Dims *strides) {
-    Order order = order_of_strides(sizes, strides, 1);
-    return strides_in_order(sizes, &order);
-}
-
-// A temporary need not have its type's strides, since no user sees it. It takes the memory order of what it
-// loads, unless one of those loads has the type's order. So a layout that suits a routine, such as channels
-// last, lasts until the next routine without being transposed and back.
-static Dims suitable_strides(const Type *type, const Expr *source) {
-    if (!is_whole(&(Access){.strides = type->strides}, &type->sizes)) return type->strides;
-    SCRATCH_ARENA(scratch);
-    Accesses accesses = {0};
-    expr_find_accesses(scratch, source, &accesses);
-    Dims own = without_gaps(&type->sizes, &type->strides), chosen = own;
-    bool is_chosen = false;
-    FOR_EACH (access, accesses) {
-        if (!(*access)->buffer || !is_whole(*access, &type->sizes)) continue;
-        Dims strides = without_gaps(&type->sizes, &(*access)->strides);
-        if (strides_same(&type->sizes, &strides, &own)) return own;
-        if (!is_chosen) chosen = strides;
-        is_chosen = true;
-    }
-    return chosen;
-}
-
 MemRef result_memref_like(Lowerer *l, const Type *type, const Expr *source) {
     if (l->buffers[type->storage->id]) return result_memref(l, type);
     Dims strides = suitable_strides(type, source);
     return temporary_memref(l, type->dtype, &type->sizes, &strides);
 }
 
-// Only another innermost dimension is worth leaving the type's order for, as the part would be transposed.
 MemRef result_memref_around(Lowerer *l, const Node *node, Value part) {
     const Type *type = node->type;
     if (l->buffers[type->storage->id] || l->nodes[node->id].is_addressed) return result_memref(l, type);
-    Type placed = {.sizes = sizes_of(part), .strides = type->strides};
-    Dims own = without_gaps(&placed.sizes, &placed.strides),
-         suitable = suitable_strides(&placed, lowered(l, part));
-    bool transposes = false;
-    for (int d = 0; d < own.rank; d++)
-        transposes |= !sym_is(placed.sizes.at[d], 1) && sym_is(suitable.at[d], 1) && !sym_is(own.at[d], 1);
-    if (!transposes) return result_memref(l, type);
-    Order order = order_of_strides(&type->sizes, &suitable, 1);
-    Dims strides = strides_in_order(&type->sizes, &order);
+    Dims strides = strides_around(type, &type_of(part)->sizes, lowered(l, part));
+    if (dims_same(&strides, &type->strides)) return result_memref(l, type);
     return temporary_memref(l, type->dtype, &type->sizes, &strides);
 }
 
@@ -390,7 +350,7 @@ static bool is_cheaper_to_recompute(const Lowerer *l, const Expr *expr, const No
     const Access *only = NULL;
     FOR_EACH (access, accesses) {
         if ((*access)->indirect) return false;
-        if (!(*access)->buffer || !is_whole(*access, &type->sizes)) continue;
+        if (!(*access)->buffer || !access_is_whole(*access, &type->sizes)) continue;
         if (only && !access_same(&type->sizes, only, *access)) return false;
         only = *access;
     }

@@ -72,6 +72,16 @@ void add_store(Lowerer *l, const Node *node, const MemRef *target, const Expr *v
 const Expr *add_routine(Lowerer *l, const Node *node, const Routine *routine, const MemRef *inputs,
                         int count);
 
+// layout.c
+
+// Whether the access broadcasts along no dimension.
+bool access_is_whole(const Access *access, const Dims *sizes);
+// The strides for a tensor that is computed from `source`: the type's order if one of its loads has that, and
+// else the first load's.
+Dims suitable_strides(const Type *type, const Expr *source);
+// The strides for a tensor with this part: the type's, unless storing the part would then transpose it.
+Dims strides_around(const Type *type, const Dims *part_sizes, const Expr *part);
+
 // sums.c
 
 // A sum that threads may share, as pieces with partial results of their own.

@@ -10,15 +10,15 @@
 #pragma once
 
 #include "jit/kernels/products/tile.h"
-#include "lib/ops/nn/depthwise.h"
+#include "lib/ops/nn/convolution/depthwise.h"
 
 enum { MOST_PIXELS = 16, MOST_HELD_TAPS = 7 };
 
 // A tensor as a tile reads it: pixels or taps that are `pitch` elements apart.
-typedef struct Run {
+typedef struct PixelLayout {
     sj_dtype dtype;
     int64_t pitch;
-} Run;
+} PixelLayout;
 
 // Pixel r and tap k of a line meet at place r * stride + k * dilation of the source.
 typedef struct SlidingTile {
@@ -27,7 +27,7 @@ typedef struct SlidingTile {
     int lanes, channels, pixels;
     int held_taps; // that have a register at one time
     int64_t taps, stride, dilation;
-    Run source, pixel_run, tap_run;
+    PixelLayout source_layout, pixel_layout, tap_layout;
     int64_t safe_from, safe_below; // these places are inside the source at every call
     // The cache lines that it prefetches for each line, of the source and of the pixels that it holds.
     int prefetches[2];
@@ -50,7 +50,7 @@ typedef struct Depthwise {
     int first; // the dimension of samples: 1 if the pieces of a split sum come first, else 0
     int spatial;
     Spacing spacings[MAX_SPATIAL_RANK];
-    SlidingTile tile; // for whole strips of pixels and whole stripes of channels
+    SlidingTile tile; // for a whole strip of pixels, and a stripe: the channels of one whole vector
     int64_t band;     // the lines that are taken together, while the source's lines are in L1
     // The extent is the result's first dimension. Else it counts bands and strips or, for a filter's
     // gradient, pieces and stripes.

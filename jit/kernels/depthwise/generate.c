@@ -184,14 +184,14 @@ static void slide_tile(const Walk *w, SlidingTile tile, const Strip *strip, Ref 
     tile.prefetches[1] = tile.sums_pixels ? prefetches_of(w, &tile, d->walked, 1) : 0;
     Ref list = list_of(w, line), first = partner_of(w, w->last, strip->pixels.first, strip->first_tap).pixel;
     Ref tap = ssa_add(ssa_mul(strip->first_tap, tap_pitch(d)), channel);
-    Slide slide = {element_at(w, d->source, ssa_add(ssa_mul(first, tile.source.pitch), channel)),
+    Slide slide = {element_at(w, d->source, ssa_add(ssa_mul(first, tile.source_layout.pitch), channel)),
                    .lines = ssa_at(list, 1, I64),
                    ssa_select(ssa_gt(strip->taps, 0), ssa_load(scalar_of(I64), list, NULL), 0),
                    ssa_neg(first), ssa_sub(size_along(w, d->source, w->last), first)};
     slide.ahead[0] = slide.ahead[1] = element_at(w, d->source, source_ahead(w));
     if (tile.sums_pixels) {
         Ref index[MAX_SPATIAL_RANK],
-            offset = ssa_add(ssa_mul(strip->pixels.first, tile.pixel_run.pitch), channel);
+            offset = ssa_add(ssa_mul(strip->pixels.first, tile.pixel_layout.pitch), channel);
         locate_line(w, d->walked, ssa_add(w->band.first, line), index);
         for (int axis = -1; axis < w->last; axis++)
             offset = ssa_add(offset, ssa_mul(index[1 + axis], stride_along(w, d->walked, axis)));
@@ -277,7 +277,7 @@ static void finish_strip(Walk *w, const Strip *strip, Ref line, Interval channel
     Ref ahead = walked_ahead(w);
     SSA_FOR (pixel, w->zero, strip->pixels.count, 1) {
         w->at.index[1 + w->last] = ssa_add(strip->pixels.first, ssa_mul(pixel, phase_count(w->d, w->last)));
-        Ref start = ssa_at(w->sums, ssa_mul(pixel, tile->pixel_run.pitch), register_element(tile->dtype));
+        Ref start = ssa_at(w->sums, ssa_mul(pixel, tile->pixel_layout.pitch), register_element(tile->dtype));
         finish_channels((Sums){w, start, channels.first, ssa_add(ahead, ssa_mul(pixel, channels.count))},
                         channels.count);
     }
@@ -359,7 +359,7 @@ static void emit_pixels(Walk *w) {
     Emitter *e = w->at.e;
     const Depthwise *d = w->d;
     w->sums =
-        emit_scratch(e, d->tile.pixels * d->tile.pixel_run.pitch * (int64_t)sj_dtype_size(d->tile.dtype));
+        emit_scratch(e, d->tile.pixels * d->tile.pixel_layout.pitch * (int64_t)sj_dtype_size(d->tile.dtype));
     w->channels = (Interval){w->zero, number(w, channel_count(d))};
     Accesses accesses = epilogue_accesses(e->f->arena, e->kernel);
     FOR_EACH (access, accesses)

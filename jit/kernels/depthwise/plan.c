@@ -3,7 +3,7 @@
 #include "jit/kernels/products/product.h"
 #include "jit/kernels/routines.h"
 
-// Measured with `tools/dev bench depthwise`, on Zen 5.
+// Measured with `tools/dev bench convolutions`, on Zen 5.
 enum {
     MOST_BAND_LINES = 8,
     BYTES_A_CYCLE = 16, // that a core reads and writes behind the tile's arithmetic
@@ -35,8 +35,8 @@ static int64_t even_part(int64_t total, int64_t most) {
     return ceil_div(total, ceil_div(total, MAX(1, most)));
 }
 
-static Run run_of(const Depthwise *d, const MemRef *memref) {
-    return (Run){memref->access.buffer->dtype, hint(axis_stride(d, memref, d->spatial - 1))};
+static PixelLayout layout_of(const Depthwise *d, const MemRef *memref) {
+    return (PixelLayout){memref->access.buffer->dtype, hint(axis_stride(d, memref, d->spatial - 1))};
 }
 
 // The places that no strip has outside the source.
@@ -75,10 +75,11 @@ static void choose_tile(Depthwise *d, const Target *target) {
     tile->pixels = (int)even_part(width, MIN(room, MOST_PIXELS));
     tile->channels = (int)MIN(channels, tile->lanes);
 
-    tile->source = run_of(d, d->source);
-    tile->pixel_run = tile->sums_pixels ? run_of(d, d->walked) : (Run){tile->dtype, tile->lanes};
-    tile->tap_run =
-        (Run){tile->dtype, depthwise_tap_pitch(tile->dtype, channels) * (d->map == TO_IMAGE ? -step : 1)};
+    tile->source_layout = layout_of(d, d->source);
+    tile->pixel_layout =
+        tile->sums_pixels ? layout_of(d, d->walked) : (PixelLayout){tile->dtype, tile->lanes};
+    tile->tap_layout = (PixelLayout){tile->dtype, depthwise_tap_pitch(tile->dtype, channels) *
+                                                      (d->map == TO_IMAGE ? -step : 1)};
     find_safe_places(d);
 }
 
@@ -122,7 +123,7 @@ static const Sym *multiply_adds(const Depthwise *d) {
 
 static Cost cost_of(const Depthwise *d, const Target *target) {
     double elements = (double)hint(dims_product(d->walked->access.offset->table, &d->walked->sizes)),
-           bytes = elements * (1 + source_ratio(d)) * (double)sj_dtype_size(d->tile.source.dtype);
+           bytes = elements * (1 + source_ratio(d)) * (double)sj_dtype_size(d->tile.source_layout.dtype);
     return (Cost){
         MAX((double)hint(multiply_adds(d)) / d->tile.lanes / target->core.fma_units, bytes / BYTES_A_CYCLE)};
 }

@@ -12,19 +12,20 @@ typedef struct Body {
     Mutable *pixels[MOST_PIXELS], *taps[MOST_HELD_TAPS];
 } Body;
 
-static Ref advanced(Ref start, Run run, Ref count) {
-    return ssa_at(start, ssa_mul(count, run.pitch), memory_element(run.dtype));
+static Ref advanced(Ref start, PixelLayout layout, Ref count) {
+    return ssa_at(start, ssa_mul(count, layout.pitch), memory_element(layout.dtype));
 }
 
-static Ref vector_at(Ref start, Run run, int64_t index) {
-    return advanced(start, run, ssa_index(function_of(start), index));
+static Ref vector_at(Ref start, PixelLayout layout, int64_t index) {
+    return advanced(start, layout, ssa_index(function_of(start), index));
 }
 
-static Ref load(const Body *m, Ref start, Run run, int64_t index) {
+static Ref load(const Body *m, Ref start, PixelLayout layout, int64_t index) {
     int lanes = m->tile->lanes, valid = m->tile->channels;
     Ref mask = lanes_mask((Lanes){lanes, valid < lanes ? ssa_index(function_of(start), valid) : NULL});
-    return decode(ssa_load((SsaType){memory_element(run.dtype), lanes}, vector_at(start, run, index), mask),
-                  run.dtype);
+    return decode(
+        ssa_load((SsaType){memory_element(layout.dtype), lanes}, vector_at(start, layout, index), mask),
+        layout.dtype);
 }
 
 static Ref zeros(const Body *m) {
@@ -44,7 +45,7 @@ static int64_t next_place(const SlidingTile *tile, int count, int64_t place) {
 
 static void multiply_place(const Body *m, Ref source, int64_t place, int count) {
     const SlidingTile *tile = m->tile;
-    Ref element = load(m, source, tile->source, place);
+    Ref element = load(m, source, tile->source_layout, place);
     for (int r = 0; r < tile->pixels; r++)
         for (int k = 0; k < count; k++) {
             if (r * tile->stride + k * tile->dilation != place) continue;
@@ -59,10 +60,10 @@ static void multiply_place(const Body *m, Ref source, int64_t place, int count) 
 static void slide_taps(Body *m, Ref source, Ref taps, Ref first, int count) {
     const SlidingTile *tile = m->tile;
     Ref shift = ssa_mul(first, tile->dilation), always = ssa_eq(ssa_index(function_of(first), 0), 0);
-    source = advanced(source, tile->source, shift);
-    taps = advanced(taps, tile->tap_run, first);
+    source = advanced(source, tile->source_layout, shift);
+    taps = advanced(taps, tile->tap_layout, first);
     for (int k = 0; k < count; k++)
-        m->taps[k] = ssa_mutable(tile->sums_pixels ? zeros(m) : load(m, taps, tile->tap_run, k));
+        m->taps[k] = ssa_mutable(tile->sums_pixels ? zeros(m) : load(m, taps, tile->tap_layout, k));
     int64_t least = 0, most = ssa_is_constant(shift, &least) ? least : tile->taps * tile->dilation;
     int64_t safe_from = tile->safe_from - least, safe_below = tile->safe_below - most;
     for (int takes_safe = 0; takes_safe < 2; takes_safe++)
@@ -73,7 +74,7 @@ static void slide_taps(Body *m, Ref source, Ref taps, Ref first, int count) {
                     multiply_place(m, source, place, count);
         }
     for (int k = 0; k < count && tile->sums_pixels; k++) {
-        Ref total = vector_at(taps, tile->tap_run, k);
+        Ref total = vector_at(taps, tile->tap_layout, k);
         ssa_store(ssa_add(ssa_load(m->vector, total, NULL), ssa_get(m->taps[k])), total, NULL);
     }
 }
@@ -87,7 +88,7 @@ static void slide_line(Body *m, Ref line) {
         for (int j = 0; j < tile->prefetches[i]; j++) ssa_prefetch(ssa_at(start, j * CACHE_LINE, I8));
     }
     Ref entry = ssa_at(s->lines, ssa_mul(line, 2), I64);
-    Ref source = ssa_at(s->source, listed(entry, ssa_index(f, 0)), memory_element(tile->source.dtype)),
+    Ref source = ssa_at(s->source, listed(entry, ssa_index(f, 0)), memory_element(tile->source_layout.dtype)),
         taps = ssa_at(s->taps, listed(entry, ssa_index(f, 1)), m->vector.element);
     int rest = (int)(tile->taps % tile->held_taps);
     SSA_FOR (first, ssa_index(f, 0), tile->taps - rest, tile->held_taps)
@@ -99,10 +100,10 @@ static void emit_body(Body *m) {
     const SlidingTile *tile = m->tile;
     Ref pixels = m->slide.pixels;
     for (int r = 0; r < tile->pixels; r++)
-        m->pixels[r] = ssa_mutable(tile->sums_pixels ? load(m, pixels, tile->pixel_run, r) : zeros(m));
+        m->pixels[r] = ssa_mutable(tile->sums_pixels ? load(m, pixels, tile->pixel_layout, r) : zeros(m));
     SSA_FOR (line, ssa_index(function_of(pixels), 0), m->slide.line_count, 1) slide_line(m, line);
     for (int r = 0; r < tile->pixels && !tile->sums_pixels; r++)
-        ssa_store(ssa_get(m->pixels[r]), vector_at(pixels, tile->pixel_run, r), NULL);
+        ssa_store(ssa_get(m->pixels[r]), vector_at(pixels, tile->pixel_layout, r), NULL);
 }
 
 // Equal tiles become one function when they are finished.

@@ -37,13 +37,6 @@ Value checked_probability(Trace *t, Value p);
 bool wants(Value output_mask, int index);
 Value only(Trace *t, int index, int count);
 
-// contraction.c
-
-// The dtype of both operands, which must be one that sums are kept in.
-sj_dtype contracted_dtype(Trace *t, Value a, Value b);
-// For evaluations: `total` plus the product of two elements.
-Number add_product(Number total, const Array *a, int64_t a_offset, const Array *b, int64_t b_offset);
-
 // padding.c
 
 // `x` with entries of `value` before and after each dimension, laid out in `order`. Negative amounts crop.

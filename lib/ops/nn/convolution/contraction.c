@@ -1,5 +1,5 @@
 // A sum of products in any number of dimensions. Over views of an image's patches it is a convolution.
-#include "lib/ops/nn/nn.h"
+#include "lib/ops/nn/convolution/convolution.h"
 
 Number add_product(Number total, const Array *a, int64_t a_offset, const Array *b, int64_t b_offset) {
     Number x = element_load(a->data, a->dtype, a_offset), y = element_load(b->data, b->dtype, b_offset);

@@ -4,7 +4,9 @@
 // sample. Tap k joins output o to the image's pixel o * stride + k * dilation - padding. Each primitive takes
 // two of the three, and sums their products over all such pairs into the third, whose spatial sizes are
 // given. A pixel outside the image gives no term, so padding is neither stored nor multiplied.
-#include "lib/ops/nn/depthwise.h"
+#include "lib/ops/nn/convolution/depthwise.h"
+
+#include "lib/ops/nn/convolution/convolution.h"
 
 enum { SIZE = 2, STRIDE, PADDING, DILATION };
 
