@@ -37,6 +37,13 @@ const Sym *sym_guardable(const Sym *fact) {
     for (int i = 0; denied && denied->kind == SYM_AND && i < denied->count; i++)
         if (!denied->operands[i]->hint.integer && !sym_is_produced(denied->operands[i]))
             return sym_not(denied->operands[i]);
+    if (denied && denied->kind == SYM_LT && denied->operands[0]->type == NUMBER_INT) {
+        // A produced size is never negative, so a multiple of it is at most 0 if its other factor is.
+        const Sym *factor = sym_exact_div(sym_sub(denied->operands[1], denied->operands[0]),
+                                          fact->table->symbols.items[sym_last_produced(fact)].sym);
+        if (factor && factor->hint.integer <= 0)
+            return sym_guardable(sym_le(factor, sym_int(fact->table, 0)));
+    }
     fail(SJ_ERROR_UNSUPPORTED,
          "it must know whether %s, but %s depends on data; select with one mask throughout, or state the "
          "least "

@@ -81,6 +81,17 @@ Test(produced, sizes_follow_from_one_another) {
     assert_compiles(several_sizes, NULL, ARGS(uniform(-1, 1, 300, 5)), 0);
 }
 
+// The product's rows are a count times a length that only a guard keeps from being negative.
+TRACED(selected_windows) {
+    sj_value sums = sj_op("aten.avg_pool1d", args[0], sj_list(3), sj_list(1));
+    sj_value rows = selected(sums, first_is_positive(args[0]));
+    return sj_sum(sj_matmul(sj_op("aten.unsqueeze", rows, -1), args[1]));
+}
+
+Test(produced, a_count_multiplies_a_length_that_is_derived) {
+    assert_compiles(selected_windows, NULL, ARGS(uniform(-1, 1, 30, 9), uniform(-1, 1, 1, 4)), 1e-4);
+}
+
 TRACED(fill_by_count) {
     sj_value size = sj_op("stepjit.size", sj_to(sj_sum(args[0]), SJ_I64), 6, 2);
     return sj_op("aten.add_.Tensor", args[0], sj_sum(sj_op("aten.ones", sj_list(size))));
