@@ -6,7 +6,7 @@ enum { STEPS = 20, BATCH = 8, CLASSES = 4, SIDE = 8, FILTERS = 6, LENGTH = 10, F
 
 typedef struct Net {
     const char *name;
-    sj_module *model, *layers[5];
+    sj_module *model, *layers[6];
     sj_optimizer *optimizer;
     sj_value (*logits)(const struct Net *net, sj_value x);
     sj_tensor *x;
@@ -14,7 +14,8 @@ typedef struct Net {
 
 static sj_value cnn_logits(const Net *net, sj_value x) {
     x = sj_relu(sj_forward(net->layers[1], sj_forward(net->layers[0], x)));
-    x = sj_gelu(sj_forward(net->layers[2], sj_max_pool2d(x, sj_list(2, 2))));
+    x = sj_add(sj_forward(net->layers[5], x), sj_max_pool2d(x, sj_list(2, 2)));
+    x = sj_gelu(sj_forward(net->layers[2], x));
     return sj_forward(net->layers[4], sj_forward(net->layers[3], sj_op("aten.flatten.using_ints", x, 1)));
 }
 
@@ -39,6 +40,9 @@ static Net make_cnn(sj_context *context) {
     net.layers[2] = made(sj_add_conv(net.model, "second", 2, FILTERS, FILTERS, window));
     net.layers[3] = made(sj_add_dropout(net.model, "dropout", SJ_SETTINGS({"p", 0.1})));
     net.layers[4] = made(sj_add_linear(net.model, "out", FILTERS * SIDE * SIDE / 4, CLASSES, NULL));
+    net.layers[5] = made(
+        sj_add_conv(net.model, "depthwise", 2, FILTERS, FILTERS,
+                    SJ_SETTINGS({"kernel_size", 3}, {"padding", 1}, {"stride", 2}, {"groups", FILTERS})));
     net.x = made(sj_tensor_create(SJ_F32, 4, (int64_t[]){BATCH, 2, SIDE, SIDE}));
     return net;
 }
