@@ -1,4 +1,7 @@
-"""Four more kinds of published model: an encoder-decoder, a masked language model, a vision transformer and a U-Net."""
+"""More kinds of published model.
+
+They are an encoder-decoder, a masked language model, a vision transformer, a depthwise-separable network and a U-Net.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -31,6 +34,13 @@ def deit_tiny() -> Workload:
     return with_own_loss(transformers.ViTForImageClassification(config), images())
 
 
+def efficientnet_b0() -> Workload:
+    config = transformers.EfficientNetConfig(
+        image_size=224, width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280, dropout_rate=0.2, num_labels=37
+    )
+    return with_own_loss(transformers.EfficientNetForImageClassification(config), images())
+
+
 def convolutions(inputs: int, outputs: int) -> nn.Module:
     layers = [(nn.Conv2d(it, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU()) for it in (inputs, outputs)]
     return nn.Sequential(*layers[0], *layers[1])
@@ -55,4 +65,4 @@ def unet() -> Workload:
     return Workload(model, torch.optim.Adam(model.parameters(), 1e-4), lambda x, y: F.cross_entropy(model(x), y), batch)
 
 
-WORKLOADS = {build.__name__: seeded(build) for build in (t5_small, masked_bert, deit_tiny, unet)}
+WORKLOADS = {build.__name__: seeded(build) for build in (t5_small, masked_bert, deit_tiny, efficientnet_b0, unet)}
