@@ -178,11 +178,11 @@ static Groups groups_of(Trace *t, Value image, Value groups) {
 
 // From a value for each channel to one for each group, and back.
 static Value group_mean(Trace *t, const Groups *g, Value of_channels) {
-    return View(mean_over(t, Reshape(of_channels, g->split), 1U << 2), g->sizes);
+    return View(mean_over(t, View(contiguous(t, of_channels), g->split), 1U << 2), g->sizes);
 }
 
 static Value spread(Trace *t, const Groups *g, Value of_groups) {
-    return Reshape(Expand(Unsqueeze(Reshape(of_groups, g->sizes), -1), g->split), g->channels);
+    return View(contiguous(t, Expand(Unsqueeze(Reshape(of_groups, g->sizes), -1), g->split)), g->channels);
 }
 
 // In one pass or in two, as streamed_moments_of has it.

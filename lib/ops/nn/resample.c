@@ -18,15 +18,19 @@ static Value for_each_tap(Trace *t, Value x, int dim, Taps taps) {
     return Expand(Unsqueeze(x, dim), sizes);
 }
 
-// Undoes a permutation. The copy only gives the result its type: lowering keeps the order that it has.
+// The copy only gives the result its type, so that reshaping it needs no guard. Nothing is moved for it.
+static Value reordered(Trace *t, Value x, Order order) {
+    return contiguous(t, permute(t, x, order));
+}
+
 static Value restored(Trace *t, Value x, Order order) {
-    return contiguous(t, permute(t, x, order_inverse(&order)));
+    return reordered(t, x, order_inverse(&order));
 }
 
 Value resample(Trace *t, Value x, int dim, Taps taps) {
     Order order = order_for_vectors(x, dim);
     dim = order_inverse(&order).at[dim];
-    Value terms = Call("stepjit.gather", for_each_tap(t, permute(t, x, order), dim, taps), dim + 1,
+    Value terms = Call("stepjit.gather", for_each_tap(t, reordered(t, x, order), dim, taps), dim + 1,
                        placed(t, taps.index, dim, rank_of(x) + 1));
     terms = weighted(t, terms, dim, taps);
     return restored(
@@ -36,7 +40,7 @@ Value resample(Trace *t, Value x, int dim, Taps taps) {
 Value resample_backward(Trace *t, Value grad, int dim, const Sym *size, Taps taps) {
     Order order = order_for_vectors(grad, dim);
     dim = order_inverse(&order).at[dim];
-    grad = permute(t, grad, order);
+    grad = reordered(t, grad, order);
     Dims entries = sizes_of(grad), inputs = entries;
     entries.at[dim] = numel_of(taps.index);
     inputs.at[dim] = size;
@@ -50,7 +54,7 @@ Value resample_backward(Trace *t, Value grad, int dim, const Sym *size, Taps tap
 Value repeat_entries(Trace *t, Value x, Dims factors) {
     int first = rank_of(x) - factors.rank;
     Order order = order_for_vectors(x, first);
-    x = permute(t, x, order);
+    x = reordered(t, x, order);
     Dims sizes = sizes_of(x), spread = sizes, repeated = sizes;
     for (int d = sizes.rank - 1; d >= 0; d--) {
         if (order.at[d] < first) continue;
@@ -59,7 +63,7 @@ Value repeat_entries(Trace *t, Value x, Dims factors) {
         dims_insert(&repeated, d + 1, factor);
         sizes.at[d] = sym_mul(sizes.at[d], factor);
     }
-    return restored(t, Reshape(Expand(View(x, spread), repeated), sizes), order);
+    return restored(t, View(contiguous(t, Expand(View(x, spread), repeated)), sizes), order);
 }
 
 Value keys_kernel(Trace *t, Value distance, double a) {

@@ -28,6 +28,11 @@ static sj_value resizing(sj_value x, sj_value weight) {
     return sj_op("aten.adaptive_avg_pool1d", x, 4);
 }
 
+static sj_value depthwise_decoder(sj_value x, sj_value weight) {
+    x = sj_op("aten.upsample_nearest1d.vec", x, sj_none(), sj_list(2.0));
+    return sj_op("aten.conv1d", x, sj_op("aten.narrow", weight, 1, 0, 1), sj_none(), 3, 1, 1, 4);
+}
+
 static sj_value attention(sj_value x, sj_value weight) {
     sj_value heads = sj_op("aten.unsqueeze", sj_transpose(sj_op("aten.group_norm", x, 2), 1, 2), 1);
     return sj_op("aten.scaled_dot_product_attention", heads, heads, heads, sj_named("is_causal", (bool)true));
@@ -46,8 +51,13 @@ TRACED(both_ways) {
 }
 
 Test(lengths, one_variant_serves_every_batch_and_length) {
-    Layer *const layers[] = {
-        strided_convolution, dilated_convolution, transposed_convolution, pools, resizing, attention};
+    Layer *const layers[] = {strided_convolution,
+                             dilated_convolution,
+                             transposed_convolution,
+                             pools,
+                             resizing,
+                             depthwise_decoder,
+                             attention};
     for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) {
         Model model = {layers[i], random_tensor(SJ_F32, -1, 1, SIZES(4, 4, 4))};
         sj_function *function = test_function(both_ways, &model, NULL, 2, true);
