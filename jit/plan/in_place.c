@@ -1,15 +1,16 @@
 // In-place buffer assignment: builds the new contents of inputs in the inputs' own memory.
 //
 // Lowering computes them in temporaries and copies those last. Where fusion cannot remove the copy, as after
-// a scatter, the temporary can still be the input itself: if nothing reads the old contents, and nothing can
-// fail once writing has begun. So an embedding's gradient is scattered straight into `.grad`. And a gradient
-// that is to be clipped waits there for the norm.
+// a scatter or attention, the temporary can still be the input itself: if nothing reads the old contents, and
+// nothing can fail once writing has begun. So an embedding's gradient is scattered straight into `.grad`. And
+// a gradient that is to be clipped waits there for the norm.
 #include "jit/plan/plan.h"
 
 typedef struct Traffic {
     const Statement *last_reader, *first_writer;
     bool is_reduced;       // a reduction reads it, so no fusion can keep it out of memory
     bool is_written_early; // it is written before a check or a host call, which can fail
+    bool is_bare_result;   // a routine writes it, and no store can be fused with that
     int writers;
 } Traffic;
 
@@ -54,8 +55,12 @@ static Traffic *survey(Arena *arena, const Plan *plan) {
             own->is_written_early |= writes && may_yet_fail;
         }
         may_yet_fail |= statement_can_fail(statement);
-        FOR_EACH (memref, statement->outputs)
-            traffic[memref->access.buffer->memory].is_written_early |= may_yet_fail;
+        FOR_EACH (memref, statement->outputs) {
+            Traffic *own = &traffic[memref->access.buffer->memory];
+            own->is_written_early |= may_yet_fail;
+            own->is_bare_result |=
+                statement->routine && !statement->routine->takes_epilogue && !statement->body;
+        }
     }
     return traffic;
 }
@@ -106,12 +111,12 @@ static bool build_in_place(const Plan *plan, const Traffic *traffic, Statement *
     const Buffer *input = copy->target.buffer;
     Buffer *temporary = copy->value->access->buffer;
     const Traffic *old = &traffic[input->memory], *new = &traffic[temporary->memory];
-    if (old->last_reader || old->writers > 1 || new->is_written_early || !new->writers) return false;
-    if (new->writers > 1) {
+    if (old->last_reader || old->writers > 1 || new->is_written_early) return false;
+    if (new->writers > 1 || new->is_bare_result) {
         move_into(temporary, input);
         return true;
     }
-    Buffer *source = overwritable_source(plan, traffic, new->first_writer);
+    Buffer *source = new->writers ? overwritable_source(plan, traffic, new->first_writer) : NULL;
     if (!source) return false;
     move_into(source, input);
     copy->target.buffer = source; // so that the scheduler sees that it overwrites that buffer

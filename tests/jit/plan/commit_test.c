@@ -95,6 +95,27 @@ Test(commit, a_product_does_not_write_to_an_input_after_a_failure) {
     assert_tensors_close(args[2].tensor, before, 0, "the gradient");
 }
 
+// The arguments are the queries, what takes the result, and an index, which is checked last if there is a
+// `user`.
+TRACED(attend_into) {
+    sj_value y = sj_op("aten.scaled_dot_product_attention", args[0], args[0], args[0]);
+    sj_copy(args[1], y);
+    return user ? sj_op("aten.index_select", y, 2, sj_add(args[2], sj_to(sj_lt(sj_sum(y), -1e9), SJ_I64)))
+                : sj_none();
+}
+
+Test(commit, a_routine_writes_to_an_input_itself_unless_something_may_yet_fail) {
+    sj_data args[] = {sj_data_tensor(REALS(2, 2, 30, 64)), sj_data_tensor(REALS(2, 2, 30, 64)),
+                      sj_data_tensor(random_tensor(SJ_I64, 30, 31, SIZES(1)))};
+    cr_assert_lt(workspace_bytes(plan_of(attend_into, args, 3)), 30 * 64 * (int64_t)sizeof(float));
+    assert_compiles(attend_into, NULL, args, 3, 1e-5);
+    sj_tensor *before = keep(sj_tensor_clone(args[1].tensor));
+    sj_tensor_set(args[0].tensor, 0, 5);
+    assert_fails(sj_call(test_function(attend_into, "checks", NULL, 2, false), args, 3, NULL), SJ_ERROR_VALUE,
+                 "30");
+    assert_tensors_close(args[1].tensor, before, 0, "the result");
+}
+
 // The gradient itself is written back too, after its scaled copy.
 TRACED(clip_and_keep) {
     sj_value gradient = sj_matmul(args[0], args[0]);
