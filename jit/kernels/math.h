@@ -15,6 +15,8 @@ Ref math_binade(Ref x); // as stepjit.binade
 // math_exponential.c
 
 Ref math_exp(Ref x);
+// Quicker, for weights: results within a factor of 2 of the normal range's ends may become 0 or infinity.
+Ref math_exp_flushed(Ref x);
 Ref math_expm1(Ref x);
 Ref math_log(Ref x);
 Ref math_log1p(Ref x);

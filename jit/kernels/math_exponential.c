@@ -54,6 +54,12 @@ Ref math_exp(Ref x) {
     return exponential(x, NULL, format_of(x));
 }
 
+Ref math_exp_flushed(Ref x) {
+    const Format *format = format_of(x);
+    Reduced r = reduce(ssa_max(-format->bias * M_LN2, ssa_min((format->bias + 1) * M_LN2, x)), format);
+    return ssa_mul(series(r.rest, exp_term, format->exp_terms), power_of_two(r.n, format));
+}
+
 static double expm1_term(int index) {
     return exp_term(index + 2);
 }

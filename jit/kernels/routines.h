@@ -55,7 +55,7 @@ int64_t depthwise_tap_pitch(sj_dtype dtype, int64_t channels);
 // strides. The mask, if there is one, is broadcast to the sizes of the scores. If the sum over the queries is
 // split, the gradients of keys and values have a last dimension with each piece's share.
 extern const Routine attention_routine, attention_backward_routine;
-enum { BLOCK_QUERIES = 64 }; // the queries that those two routines take at a time
+enum { FEWEST_QUERIES = 64 }; // in a piece of a head, which repay packing its keys again
 
 // The count of stepjit.clamped_size. It is generated after all later kernels, whose slots it fills.
 extern const Routine size_routine;

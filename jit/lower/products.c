@@ -238,7 +238,7 @@ const Expr *lower_attend_backward(Lowerer *l, const Node *node) {
     Statement statement = attention_statement(l, node, &attention_backward_routine);
     const Sym *const *sizes = statement.sizes.at; // batch, heads, queries, features
     int64_t pieces =
-        piece_count(l, (LongSum){sizes[2]->hint.integer, BLOCK_QUERIES,
+        piece_count(l, (LongSum){sizes[2]->hint.integer, FEWEST_QUERIES,
                                  sizes[0]->hint.integer * sizes[1]->hint.integer, ATTENTION_UNITS});
     int shared = pieces == 1 ? 0 : 2; // the gradients of keys and values
     MemRef results[2], partials[2];

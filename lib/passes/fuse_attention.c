@@ -14,9 +14,9 @@
 #include "lib/passes/passes.h"
 #include "lib/passes/retrace.h"
 
-// With fewer keys than this many times the width, the scores are no larger than the operands. Separate
-// operators are then the quicker, as they multiply six times to the kernel's seven.
-enum { LONG_FOR_WIDTH = 4 };
+// With no more queries or keys than this, the kernel spends more on moving operands than on multiplying them,
+// and separate operators are quicker. Measured on Zen 5.
+enum { SHORT_LENGTH = 16 };
 
 // A batch of matrices, whatever views and copies it has gone through.
 typedef struct Matrices {
@@ -229,7 +229,7 @@ static bool take_scores(Finder *f, Value scores) {
     if (is_none(product) || rank_of(product) < 3) return false;
     a->operands[QUERY] = matrices_of(argument(product, 0));
     a->operands[KEY] = transposed_if(matrices_of(argument(product, 1)), true);
-    return a->sizes.at[3]->hint.integer > LONG_FOR_WIDTH * width_of(a->operands[QUERY])->hint.integer;
+    return MIN(a->sizes.at[2]->hint.integer, a->sizes.at[3]->hint.integer) > SHORT_LENGTH;
 }
 
 static bool match(Finder *f, Node *node) {
@@ -293,15 +293,23 @@ static Value fused(Retrace *retrace, Attention *a, int product) {
     return a->backward.items[product];
 }
 
-static void rewrite_product(Retrace *retrace, Attention *a, const Node *node) {
+// Whether it has the batch and the heads in dimensions of their own, as the kernel's results do.
+static bool keeps_heads_apart(const Attention *a, Value x) {
+    return rank_of(x) == 4 && sym_same(size_of(x, 0), a->sizes.at[0]) &&
+           sym_same(size_of(x, 1), a->sizes.at[1]);
+}
+
+// `node` is one of the products, or shows one. Where it need not merge the batch with the heads, lowering can
+// read the kernel's result in place.
+static void rewrite_product(Retrace *retrace, Attention *a, const Node *node, Matrices shown) {
     Trace *t = retrace->t;
     int product = 0;
-    while (a->products[product].base != node) product++;
-    ERROR_PLACE(node->site, node->subject);
-    trace_follow(t, node);
+    while (a->products[product].base != shown.base) product++;
+    ERROR_PLACE(shown.base->site, shown.base->subject);
+    trace_follow(t, shown.base);
     Value result = fused(retrace, a, product);
-    if (a->products[product].is_transposed) result = Transpose(result, -2, -1);
-    retrace->values[node->id] = View(contiguous(t, result), node->type->sizes);
+    if (a->products[product].is_transposed != shown.is_transposed) result = Transpose(result, -2, -1);
+    retrace->values[node->id] = Call("stepjit.copy", Reshape(result, node->type->sizes), node->type->strides);
 }
 
 Graph *fuse_attention(sj_context *context, Graph *graph, OpFilter *decomposes) {
@@ -328,11 +336,15 @@ Graph *fuse_attention(sj_context *context, Graph *graph, OpFilter *decomposes) {
 
     Retrace retrace = retrace_begin(context, graph);
     retrace.t->decomposes = decomposes;
-    FOR_NODES (node, graph)
-        if (owners[node->id])
-            rewrite_product(&retrace, owners[node->id], node);
-        else if (node->kind == NODE_CALL)
+    FOR_NODES (node, graph) {
+        if (node->kind != NODE_CALL) continue;
+        Matrices shown = matrices_of(value_node(node));
+        Attention *owner = shown.base ? owners[shown.base->id] : NULL;
+        if (owner && (node == shown.base || keeps_heads_apart(owner, value_node(node))))
+            rewrite_product(&retrace, owner, node, shown);
+        else
             retrace_call(&retrace, node, retrace_value(&retrace, node->args));
+    }
     trace_finish(retrace.t, retrace_value(&retrace, graph_result(graph)));
     eliminate_dead_code(retrace.t->graph);
     return retrace.t->graph;

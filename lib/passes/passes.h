@@ -39,7 +39,7 @@ Graph *compile_loops(sj_context *context, Graph *graph, bool is_exported, int64_
                      OpFilter *decomposes);
 // Adds the rows that a scatter sums into zeros straight to what that scatter is added to.
 Graph *fold_scatters(sj_context *context, Graph *graph);
-// Replaces long attention with dropout, and its gradient, by the operators that keep no scores.
+// Replaces attention with dropout, and its gradient, by the operators that keep no scores.
 Graph *fuse_attention(sj_context *context, Graph *graph, OpFilter *decomposes);
 // Masks the products of which only some rows are needed, or some steps of depth are not zero, if their other
 // sides have at least `long_side` elements. `decomposes` accepts the operators that the result may not have.

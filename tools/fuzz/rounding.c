@@ -106,6 +106,8 @@ sj_value attend(Move *m) {
     Local local = begin(m);
     sj_value query = local.leaves[0];
     for (int rank = m->rank; rank < 4; rank++) query = sj_op("aten.unsqueeze", query, ROLL(rank - 1));
+    // Longer heads have several strips, and keep dropout in the kernel.
+    if (ROLL(2)) query = sj_op("aten.repeat", query, sj_list(1, 1, 3 + ROLL(15), 1));
     Shape shape = shape_of(query);
     sj_value queries = shape.sizes[2], keys = shape.sizes[2] = ROLL(2) ? queries : any_size(m);
     bool shares_heads = !ROLL(4), is_causal = !ROLL(3);

@@ -1,53 +1,30 @@
-// The backward kernel, which computes each block of scores again.
+// The backward kernel, which computes each strip of scores again.
 #include "jit/kernels/attention/attention.h"
 #include "jit/kernels/math.h"
 
-// Scratch for the backward kernel. `of_queries` and `of_scores` hold the gradients of the queries and the
-// scores.
+// Scratch for the backward kernel. What is `of` something holds its gradient.
 typedef struct Slopes {
-    Ref packed_grads, logsumexps, drifts, of_queries; // a query to a lane
-    Ref query_rows, grad_rows;                        // a feature to a lane
-    Ref of_scores;
+    Ref logsumexps, drifts;                 // for each query of the block
+    Panels packed_values;                   // transposed
+    Panels key_rows, query_rows, grad_rows; // of the block of keys, and of the strip
+    Rows of_scores, of_queries, of_keys, of_values;
 } Slopes;
 
-static void pack_features(const Attention *a, const MemRef *memref, Ref panels) {
-    SSA_FOR (feature, a->zero, a->width, a->columns)
-        pack_panel(a, flipped(head_matrix(a, memref, a->first_query, feature)),
-                   part_length(a->width, feature, a->columns), a->query_count,
-                   panel_at(a, panels, BLOCK_QUERIES, feature));
-}
-
-// The keys' rows of `memref` += block[key, queries from `first` on] x those rows of `panels`.
-static void sum_over_queries(const Attention *a, Ref block, Ref first, Ref panels, const MemRef *memref) {
-    INVARIANT(sym_is(memref->access.strides.at[FEATURE], 1) || sym_is(memref->sizes.at[FEATURE], 1));
-    Panel left = {ssa_at(block, first, a->vector.element), number(a, a->pitch), number(a, 1)};
-    const Sym *width = memref->sizes.at[FEATURE];
-    bool is_direct = sym_is_constant(width) && width->hint.integer % a->tile.lanes == 0;
-    SSA_FOR (feature, a->zero, a->width, a->columns) {
-        Ref right = cell(a, panel_at(a, panels, BLOCK_QUERIES, feature), first, a->columns, a->zero);
-        Panel to = is_direct ? head_matrix(a, memref, a->first_key, feature)
-                             : (Panel){a->staging, number(a, a->columns)};
-        multiply_columns(a,
-                         (Multiplication){left, (Panel){right, number(a, 1), number(a, a->columns)}, to.start,
-                                          to.across, a->key_count, ssa_sub(a->query_count, first),
-                                          number(a, is_direct)},
-                         ssa_sub(a->width, feature), width);
-        if (!is_direct) write_staged(a, memref, a->first_key, a->key_count, feature, true);
-    }
-}
+typedef struct Pass {
+    const Attention *a;
+    const Slopes *slopes;
+    Ref row, logsumexp, drift;
+} Pass;
 
 // Turns scores into weights, and the gradients of the weights into the gradients of the unscaled scores.
-static void through_softmax(const Attention *a, const Slopes *slopes, Ref panel, Ref lane) {
-    Ref query = ssa_add(panel, lane),
-        logsumexp = load(a, ssa_at(slopes->logsumexps, query, a->vector.element)),
-        drift = load(a, ssa_at(slopes->drifts, query, a->vector.element));
-    SSA_FOR (key, a->zero, a->key_count, 1) {
-        Ref weight = math_exp(ssa_sub(masked_score(a, key, panel, lane), logsumexp));
-        Ref slope = score_at(a, slopes->of_scores, key, panel, lane);
-        ssa_store(if_kept(a, weight, key, lane), score_at(a, a->scores, key, panel, lane), NULL);
-        ssa_store(ssa_mul(ssa_mul(weight, ssa_sub(if_kept(a, load(a, slope), key, lane), drift)), a->scale),
-                  slope, NULL);
-    }
+static void through_softmax(void *context, Ref key, Lanes lanes) {
+    const Pass *pass = context;
+    const Attention *a = pass->a;
+    Ref row = pass->row, slope = cell(a, pass->slopes->of_scores, row, key);
+    Ref weight = math_exp_flushed(ssa_sub(masked_score(a, row, key, lanes), pass->logsumexp));
+    Ref centred = ssa_sub(if_kept(a, load(a, slope), row, key, lanes), pass->drift);
+    ssa_store(if_kept(a, weight, row, key, lanes), cell(a, a->scores, row, key), NULL);
+    ssa_store(ssa_mul(ssa_mul(weight, centred), a->scale), slope, NULL);
 }
 
 // Computes each query's drift, the dot product of its output and the output's gradient. If one key has all of
@@ -55,40 +32,94 @@ static void through_softmax(const Attention *a, const Slopes *slopes, Ref panel,
 // keys and queries, which are large in just that case. So this adds the same products in the same order as
 // the register tile does.
 static void find_drifts(const Attention *a, const Slopes *slopes) {
-    Ref outputs = slopes->of_queries; // not yet in use
-    pack_queries(a, &a->inputs[OUTPUT], a->width, outputs, a->room);
-    SSA_FOR (query, a->zero, a->query_count, a->tile.lanes) {
-        Ref panel = ssa_and(query, -a->columns), lane = ssa_and(query, a->columns - 1);
-        Mutable *drift = ssa_mutable(filled(a, 0));
+    Panels outputs = a->packed_keys, grads = slopes->packed_values; // not yet in use
+    SSA_FOR (query, a->zero, a->queries.count, outputs.step) {
+        Interval panel = part_of(a->queries, query, number(a, outputs.step));
+        pack_transposed(a, &a->inputs[OUTPUT], panel.first, panel.count, outputs);
+        pack_transposed(a, &a->inputs[GRAD], panel.first, panel.count, grads);
+        Mutable *drifts[MOST_TILE_VECTORS];
+        int vectors = a->by_key.tile.vectors, lanes = a->vector.lanes;
+        for (int v = 0; v < vectors; v++) drifts[v] = ssa_mutable(filled(a, 0));
         SSA_FOR (feature, a->zero, a->width, 1) {
-            Ref output = cell(a, panel_at(a, outputs, a->room, panel), feature, a->columns, lane),
-                grad = cell(a, panel_at(a, slopes->packed_grads, a->room, panel), feature, a->columns, lane);
-            ssa_set(drift, ssa_fma(load(a, output), load(a, grad), ssa_get(drift)));
+            for (int v = 0; v < vectors; v++) {
+                Ref index = ssa_add(ssa_mul(feature, outputs.pitch), v * lanes);
+                ssa_set(drifts[v],
+                        ssa_fma(load(a, ssa_at(outputs.start, index, a->vector.element)),
+                                load(a, ssa_at(grads.start, index, a->vector.element)), ssa_get(drifts[v])));
+            }
         }
-        ssa_store(ssa_get(drift), ssa_at(slopes->drifts, query, a->vector.element), NULL);
+        for (int v = 0; v < vectors; v++)
+            ssa_store(ssa_get(drifts[v]),
+                      ssa_at(slopes->drifts, ssa_add(query, v * lanes), a->vector.element), NULL);
     }
 }
 
-static void differentiate_queries(Attention *a, const Slopes *slopes) {
-    pack_queries(a, &a->inputs[GRAD], a->width, slopes->packed_grads, a->room);
-    pack_queries(a, &a->inputs[LOGSUMEXP], number(a, 1), slopes->logsumexps, 1);
-    find_drifts(a, slopes);
-    pack_features(a, &a->inputs[QUERY], slopes->query_rows);
-    pack_features(a, &a->inputs[GRAD], slopes->grad_rows);
-    clear_panels(a, slopes->of_queries);
-    SSA_FOR (key, a->keys_from, a->keys_below, a->block_keys) {
-        Ref first_panel = enter_keys(a, key);
-        SSA_FOR (panel, first_panel, a->query_count, a->columns) {
-            prepare_scores(a, panel);
-            multiply_keys(a, &a->inputs[VALUE], slopes->packed_grads, panel, slopes->of_scores);
-            SSA_FOR (lane, a->zero, part_length(a->query_count, panel, a->columns), a->tile.lanes)
-                through_softmax(a, slopes, panel, lane);
-            sum_over_keys(a, &a->inputs[KEY], slopes->of_scores, panel, slopes->of_queries);
-        }
-        sum_over_queries(a, slopes->of_scores, first_panel, slopes->query_rows, &a->outputs[KEY]);
-        sum_over_queries(a, a->scores, first_panel, slopes->grad_rows, &a->outputs[VALUE]);
+// Copies the block's logsumexps. Gives a number that is finite only if they, the outputs and their gradients
+// are.
+static Ref read_logsumexps(const Attention *a, const Slopes *slopes) {
+    SsaType scalar = scalar_of(a->vector.element);
+    Mutable *sum = ssa_mutable(ssa_real(a->e->f, scalar, 0));
+    SSA_FOR (query, a->zero, a->queries.count, 1) {
+        Panel from = head_matrix(a, &a->inputs[LOGSUMEXP], ssa_add(a->queries.first, query), a->zero);
+        Ref logsumexp = ssa_read(scalar, from.start, NULL);
+        ssa_store(logsumexp, ssa_at(slopes->logsumexps, query, scalar.element), NULL);
+        ssa_set(sum, ssa_add(ssa_get(sum),
+                             ssa_add(logsumexp,
+                                     ssa_load(scalar, ssa_at(slopes->drifts, query, scalar.element), NULL))));
     }
-    unpack_queries(a, slopes->of_queries, &a->outputs[QUERY]);
+    return ssa_get(sum);
+}
+
+static void differentiate_strip(const Attention *a, const Slopes *slopes) {
+    pack_rows(a, &a->inputs[QUERY], query_at(a, a->zero), a->strip.count, slopes->query_rows);
+    pack_rows(a, &a->inputs[GRAD], query_at(a, a->zero), a->strip.count, slopes->grad_rows);
+    multiply_strip(a, &a->inputs[QUERY], a->packed_keys, a->scores);
+    multiply_strip(a, &a->inputs[GRAD], slopes->packed_values, slopes->of_scores);
+    SSA_FOR (row, a->zero, a->strip.count, 1)
+        sweep_keys(a, a->seen, through_softmax,
+                   &(Pass){a, slopes, row, load_entry(a, slopes->logsumexps, row),
+                           load_entry(a, slopes->drifts, row)});
+    sum_over_queries(a, a->scores, slopes->grad_rows, slopes->of_values);
+    sum_over_queries(a, slopes->of_scores, slopes->query_rows, slopes->of_keys);
+    sum_over_keys(a, slopes->of_scores, slopes->key_rows, slopes->of_queries);
+}
+
+// `adds` says that an earlier block of queries has written the gradients of the keys and values.
+static void differentiate_block(Attention *a, const Slopes *slopes, Ref adds) {
+    find_drifts(a, slopes);
+    skip_only_if_finite(a, read_logsumexps(a, slopes));
+    SSA_FOR (key, a->zero, ssa_max(a->key_total, 1), a->most.keys) {
+        Ref count = enter_keys(a, key);
+        pack_rows(a, &a->inputs[KEY], key, count, slopes->key_rows);
+        pack_transposed(a, &a->inputs[KEY], key, count, a->packed_keys);
+        pack_transposed(a, &a->inputs[VALUE], key, count, slopes->packed_values);
+        Interval written = {key, ssa_select(adds, count, a->keys.count)};
+        clear_rows(a, slopes->of_keys, written.count);
+        clear_rows(a, slopes->of_values, written.count);
+        SSA_FOR (strip, a->zero, a->queries.count, strip_length(a)) {
+            enter_strip(a, strip);
+            SSA_IF (ssa_or(ssa_gt(a->seen.count, 0), ssa_eq(key, 0))) differentiate_strip(a, slopes);
+        }
+        write_rows(a, slopes->of_keys, NULL, &a->outputs[KEY], written, adds);
+        write_rows(a, slopes->of_values, NULL, &a->outputs[VALUE], written, adds);
+    }
+    write_rows(a, slopes->of_queries, NULL, &a->outputs[QUERY], a->queries, NULL);
+}
+
+static Slopes reserve_slopes(const Attention *a) {
+    const Blocking *most = &a->most;
+    Slopes slopes;
+    slopes.logsumexps = reserve(a, most->queries);
+    slopes.drifts = reserve(a, round_up(most->queries, a->packed_keys.step));
+    slopes.packed_values = reserve_panels(a, a->by_key, most->keys, most->width);
+    slopes.key_rows = reserve_panels(a, a->by_feature, most->width, most->keys);
+    slopes.query_rows = reserve_panels(a, a->by_feature, most->width, most->strip);
+    slopes.grad_rows = reserve_panels(a, a->by_feature, most->width, most->strip);
+    slopes.of_scores = reserve_scores(a);
+    slopes.of_queries = reserve_features(a, most->queries);
+    slopes.of_keys = reserve_features(a, most->keys);
+    slopes.of_values = reserve_features(a, most->keys);
+    return slopes;
 }
 
 static int64_t pieces_of(const Kernel *kernel) {
@@ -98,22 +129,16 @@ static int64_t pieces_of(const Kernel *kernel) {
 
 static void generate_backward(Emitter *e) {
     Attention attention = begin_attention(e, OUTPUT + 1), *a = &attention;
-    Slopes slopes;
-    Ref *panels[] = {&slopes.packed_grads, &slopes.of_queries, &slopes.query_rows, &slopes.grad_rows};
-    for (int i = 0; i < COUNT_OF(panels); i++)
-        *panels[i] = reserve(a, round_up(a->room, a->columns), BLOCK_QUERIES);
-    slopes.logsumexps = reserve(a, 1, BLOCK_QUERIES);
-    slopes.drifts = reserve(a, 1, BLOCK_QUERIES);
-    slopes.of_scores = reserve(a, a->block_keys, a->pitch);
+    Slopes slopes = reserve_slopes(a);
     int64_t pieces = pieces_of(e->kernel);
+    // Even with no queries, each piece writes its share of the gradients.
+    Ref blocks = ssa_max(emit_sym(e, query_blocks(e->kernel, pieces)), pieces);
     SSA_FOR (item, e->begin, e->end, 1) {
         enter_head(a, ssa_div(item, pieces));
         a->piece = ssa_rem(item, pieces);
-        SSA_FOR (key, a->zero, a->keys, 1)
-            for (int output = KEY; output <= VALUE; output++) clear_position(a, &a->outputs[output], key);
-        SSA_FOR (query, ssa_mul(a->piece, BLOCK_QUERIES), a->queries, pieces * BLOCK_QUERIES) {
-            enter_queries(a, query, OUTPUT + 1);
-            differentiate_queries(a, &slopes);
+        SSA_FOR (block, a->zero, blocks, pieces) {
+            enter_queries(a, ssa_add(block, a->piece), blocks);
+            differentiate_block(a, &slopes, ssa_gt(block, 0));
         }
     }
 }

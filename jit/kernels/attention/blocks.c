@@ -1,31 +1,62 @@
-// The walk over heads and over blocks of queries and keys, which leaves out the keys that are hidden.
+// The walk over heads, blocks and strips, which leaves out the keys that are hidden.
 #include <math.h>
 
 #include "jit/kernels/attention/attention.h"
-#include "jit/kernels/pointwise.h"
 
-enum { CAUSAL_BLOCK_KEYS = 48, BLOCK_KEYS = 128 }; // causal blocks are smaller, to skip more
-enum { SOFTMAX_CYCLES = 12 };                      // for a vector of scores
+// Measured on Zen 5, with AVX-512 and with AVX2. Causal strips are shorter, to skip more.
+enum {
+    BLOCK_QUERIES = 256,
+    FEWEST_KEYS = 64,
+    MOST_KEYS = 256,
+    STRIP = 48,
+    CAUSAL_STRIP = 16,
+    STRIP_UNIT = 8
+};
+enum { SOFTMAX_CYCLES = 8, ROW_CYCLES = 20 }; // for a vector of scores; to move a row, for each product
 
-static Tile tile_for(const Kernel *kernel, const Target *target) {
-    sj_dtype dtype = kernel->statements.items[0]->outputs.items[0].access.buffer->dtype;
+static const MemRef *inputs_of(const Kernel *kernel) {
+    return kernel->statements.items[0]->inputs.items;
+}
+
+// The room for a block of a length. A symbolic length gets enough to be quick if it grows.
+static int64_t room_for(const Sym *length, int64_t most) {
+    int64_t unit = sym_is_constant(length) ? STRIP_UNIT : FEWEST_QUERIES;
+    return MIN(most, round_up(MAX(1, length->hint.integer), unit));
+}
+
+// The backward kernel holds five matrices of a block of keys, which get a third of L2.
+static int64_t block_keys(const Target *target, sj_dtype dtype, const Sym *width) {
+    int64_t keys = MOST_KEYS, bytes = 5 * attention_width_bound(width) * (int64_t)sj_dtype_size(dtype);
+    while (keys > FEWEST_KEYS && 3 * keys * bytes > target->core.l2_bytes) keys /= 2;
+    return keys;
+}
+
+// `skips` says that products often end early.
+static Columns columns_for(const Kernel *kernel, const Target *target, const Sym *total, bool skips) {
+    sj_dtype dtype = inputs_of(kernel)[QUERY].access.buffer->dtype;
+    Tile tile = outer_tiles.fit(target, dtype, STRIP, room_for(total, MOST_KEYS));
+    tile.unrolls = kernel->cost.work > WORK_WORTH_UNROLLING;
+    int64_t width = tile_width(tile), last = sym_is_constant(total) ? total->hint.integer % width : 0;
+    if (skips || !sym_is_constant(total)) last = width / 2;
+    return (Columns){tile, last > 0 ? outer_tiles.fit(target, dtype, STRIP, last) : tile};
+}
+
+const Sym *query_blocks(const Kernel *kernel, int64_t pieces) {
     const Sym *queries = kernel->sizes.at[POSITION];
-    int64_t columns = BLOCK_QUERIES;
-    while (sym_is_constant(queries) && columns / 2 >= MAX(1, queries->hint.integer)) columns /= 2;
-    return outer_tiles.fit(target, dtype, BLOCK_KEYS, columns);
+    return sym_scale(sym_ceil_div(queries, pieces * room_for(queries, BLOCK_QUERIES)), pieces);
 }
 
 void plan_heads(Kernel *kernel, const Target *target, int products) {
-    const Sym *const *sizes = kernel->sizes.at;
-    const Sym *keys = kernel->statements.items[0]->inputs.items[KEY].sizes.at[POSITION];
+    const Sym *const *sizes = kernel->sizes.at, *keys = inputs_of(kernel)[KEY].sizes.at[POSITION];
     kernel->extent = sym_mul(sizes[BATCH], sizes[HEAD]);
     kernel->granule = 1;
     const Sym *scores = sym_mul(kernel->extent, sym_mul(sizes[POSITION], keys));
     kernel->flops = sym_mul(scores, sym_scale(sizes[FEATURE], 2 * products));
-    Tile tile = tile_for(kernel, target);
-    double multiplying = multiplying_cycles(tile, keys->hint.integer, sizes[POSITION]->hint.integer,
+    Tile tile = columns_for(kernel, target, keys, false).tile;
+    double multiplying = multiplying_cycles(tile, sizes[POSITION]->hint.integer, keys->hint.integer,
                                             sizes[FEATURE]->hint.integer);
-    kernel->cost.work = (double)kernel->extent->hint.integer * products * multiplying +
+    double moving = (double)(sizes[POSITION]->hint.integer * ROW_CYCLES);
+    kernel->cost.work = (double)kernel->extent->hint.integer * products * (multiplying + moving) +
                         (double)scores->hint.integer / tile.lanes * SOFTMAX_CYCLES;
 }
 
@@ -36,33 +67,31 @@ int loop_of_batch(const Statement *statement, int memref, int dim) {
 Attention begin_attention(Emitter *e, int operands) {
     const Statement *statement = e->kernel->statements.items[0];
     const MemRef *inputs = statement->inputs.items;
+    const Sym *queries = inputs[QUERY].sizes.at[POSITION], *keys = inputs[KEY].sizes.at[POSITION],
+              *width = inputs[QUERY].sizes.at[FEATURE];
     bool drops = statement->node->args.count > operands + 2;
     Attention a = {e,
                    inputs,
                    statement->outputs.items,
                    drops ? &inputs[operands] : NULL,
                    statement->inputs.count > operands + drops ? &inputs[operands + drops] : NULL,
-                   value_is(LAST(statement->node->args), true),
-                   tile_for(e->kernel, e->target)};
+                   value_is(LAST(statement->node->args), true)};
     e->f->is_hot = true;
-    a.tile.unrolls = e->kernel->cost.work > WORK_WORTH_UNROLLING;
-    a.vector = (SsaType){register_element(a.tile.dtype), a.tile.lanes};
-    a.columns = tile_width(a.tile);
-    INVARIANT(BLOCK_QUERIES % a.columns == 0);
-    a.room = round_up(attention_width_bound(inputs[QUERY].sizes.at[FEATURE]), a.tile.rows);
-    a.block_keys = a.is_causal ? CAUSAL_BLOCK_KEYS : BLOCK_KEYS;
-    // An odd number of cache lines puts the rows of a panel in all the sets of a cache.
-    a.pitch = operands == GRAD ? a.columns : BLOCK_QUERIES + CACHE_LINE / element_bytes(a.vector.element);
+    a.by_key = columns_for(e->kernel, e->target, keys, a.is_causal || a.mask);
+    a.by_feature = columns_for(e->kernel, e->target, width, false);
+    a.dtype = a.by_key.tile.dtype;
+    a.vector = (SsaType){register_element(a.dtype), a.by_key.tile.lanes};
+    a.may_skip = (a.is_causal || a.mask) && (!sym_is_constant(keys) || keys->hint.integer > a.vector.lanes);
+    a.has_tail = !sym_is_constant(keys) || keys->hint.integer % a.vector.lanes != 0;
+    a.most =
+        (Blocking){room_for(queries, BLOCK_QUERIES), room_for(queries, a.is_causal ? CAUSAL_STRIP : STRIP),
+                   round_up(room_for(keys, block_keys(e->target, a.dtype, width)), tile_width(a.by_key.tile)),
+                   attention_width_bound(width)};
     a.zero = a.piece = number(&a, 0);
-    a.queries = emit_sym(e, inputs[QUERY].sizes.at[POSITION]);
-    a.keys = emit_sym(e, inputs[KEY].sizes.at[POSITION]);
-    a.width = emit_sym(e, inputs[QUERY].sizes.at[FEATURE]);
+    a.query_total = emit_sym(e, queries), a.key_total = emit_sym(e, keys), a.width = emit_sym(e, width);
     a.scale = ssa_read(scalar_of(a.vector.element), emit_base(e, &inputs[SCALE].access), NULL);
-    a.packed_queries = reserve(&a, a.room, BLOCK_QUERIES);
-    a.scores = reserve(&a, a.block_keys, a.pitch);
-    a.staging = reserve(&a, MAX(a.block_keys, a.columns), a.columns);
-    if (a.kept) a.packed_kept = reserve(&a, a.block_keys, a.columns);
-    if (a.mask) a.packed_mask = reserve(&a, a.block_keys, a.columns);
+    a.packed_keys = reserve_panels(&a, a.by_key, a.most.keys, a.most.width);
+    a.scores = reserve_scores(&a);
     return a;
 }
 
@@ -72,7 +101,39 @@ void enter_head(Attention *a, Ref index) {
     a->head = ssa_rem(index, heads);
 }
 
-// For each lane, the first key that the mask lets some query of the block see, and the one after the last.
+void enter_queries(Attention *a, Ref block, Ref blocks) {
+    Ref length = ssa_mul(ssa_ceil_div(a->query_total, ssa_mul(blocks, STRIP_UNIT)), STRIP_UNIT);
+    a->queries =
+        part_of((Interval){a->zero, a->query_total}, ssa_min(ssa_mul(block, length), a->query_total), length);
+    if (a->may_skip) a->queries_sum = ssa_add(sum_of_rows(a, &a->inputs[QUERY], a->queries), a->scale);
+}
+
+void skip_only_if_finite(Attention *a, Ref x) {
+    if (a->may_skip) a->queries_sum = ssa_add(a->queries_sum, x);
+}
+
+// The block's keys that causality leaves to the queries before `end`, in whole vectors.
+static Ref keys_before(const Attention *a, Ref end) {
+    if (!a->is_causal || !a->may_skip) return a->keys.count;
+    Ref past = ssa_and(ssa_add(ssa_sub(end, a->keys.first), a->vector.lanes - 1), -a->vector.lanes);
+    return ssa_select(a->skips, ssa_min(ssa_max(past, 0), a->keys.count), a->keys.count);
+}
+
+Ref enter_keys(Attention *a, Ref first) {
+    a->keys = part_of((Interval){a->zero, a->key_total}, first, number(a, a->most.keys));
+    if (!a->may_skip) return a->keys.count;
+    Ref sum = a->queries_sum;
+    for (int input = KEY; input <= VALUE; input++)
+        sum = ssa_add(sum, sum_of_rows(a, &a->inputs[input], a->keys));
+    a->skips = ssa_not(ssa_any(ssa_not(ssa_lt(ssa_abs(sum), HUGE_VAL))));
+    return keys_before(a, end_of(a->queries));
+}
+
+Ref strip_length(const Attention *a) {
+    return even_chunk(a->queries.count, a->most.strip, STRIP_UNIT);
+}
+
+// The first vector of keys that the mask lets some query of the strip see, and the end of the last.
 typedef struct Sight {
     const Attention *a;
     Mutable *from, *below;
@@ -82,70 +143,21 @@ static void look_at_keys(void *context, Ref key, Lanes lanes) {
     const Sight *sight = context;
     const Attention *a = sight->a;
     Mutable *is_seen = ssa_mutable(ssa_real(a->e->f, (SsaType){I1, lanes.count}, 0));
-    SSA_FOR (query, a->zero, sym_is(a->mask->access.strides.at[POSITION], 0) ? number(a, 1) : a->query_count,
-             1) {
-        Panel row = head_matrix(a, a->mask, ssa_add(a->first_query, query), key);
+    SSA_FOR (row, a->zero, sym_is(a->mask->access.strides.at[POSITION], 0) ? number(a, 1) : a->strip.count, 1)
         ssa_set(is_seen,
-                ssa_or(ssa_get(is_seen),
-                       ssa_ne(read_lanes(row.start, a->tile.dtype, lanes, row.along, NULL), -HUGE_VAL)));
-    }
-    Ref places = ssa_add(ssa_lane_index(a->e->f, (SsaType){I64, lanes.count}), key);
-    Ref counts = ssa_and(ssa_get(is_seen), ssa_lt(places, a->keys));
-    ssa_set(sight->from, ssa_select(counts, ssa_min(ssa_get(sight->from), places), ssa_get(sight->from)));
-    ssa_set(sight->below, ssa_select(counts, ssa_add(places, 1), ssa_get(sight->below)));
+                ssa_or(ssa_get(is_seen), ssa_ne(read_like_scores(a, a->mask, row, key, lanes), -HUGE_VAL)));
+    Ref counts = ssa_any(lanes.valid ? ssa_and(ssa_get(is_seen), lanes_mask(lanes)) : ssa_get(is_seen));
+    ssa_set(sight->from, ssa_select(counts, ssa_min(ssa_get(sight->from), key), ssa_get(sight->from)));
+    ssa_set(sight->below, ssa_select(counts, ssa_add(key, lanes.count), ssa_get(sight->below)));
 }
 
-// Narrows the range of keys to those that causality and the mask let some query of the block see.
-static void find_seen_keys(Attention *a) {
-    if (a->is_causal) a->keys_below = ssa_min(a->keys, ssa_add(a->first_query, a->query_count));
-    if (!a->mask) return;
-    int lanes = a->tile.lanes;
-    Sight sight = {a, ssa_mutable(ssa_splat(a->keys, lanes)), ssa_mutable(ssa_splat(a->zero, lanes))};
-    SSA_FOR (key, a->zero, a->keys_below, lanes)
-        look_at_keys(&sight, key, (Lanes){lanes, part_length(a->keys, key, lanes)});
-    a->keys_below =
-        ssa_min(a->keys_below, fold_lanes(ssa_get(sight.below), op_named("aten.maximum"), SJ_I64));
-    a->keys_from = ssa_min(a->keys_below, fold_lanes(ssa_get(sight.from), op_named("aten.minimum"), SJ_I64));
-}
-
-static Ref all_finite(Ref vector) {
-    return ssa_not(ssa_any(ssa_not(ssa_lt(ssa_abs(vector), HUGE_VAL))));
-}
-
-// Whether all that the hidden keys' weights of 0 would meet is finite. `inputs` is the number of the
-// kernel's.
-static Ref may_skip(const Attention *a, int inputs) {
-    Ref later = a->is_causal ? ssa_min(a->first_query, a->keys_below) : a->keys_below, sum = a->scale;
-    for (int input = QUERY; input < inputs; input++) {
-        const MemRef *memref = &a->inputs[input];
-        if (input == KEY || input == VALUE)
-            sum = ssa_add(sum, ssa_add(sum_of_rows(a, memref, a->zero, a->keys_from),
-                                       sum_of_rows(a, memref, later, a->keys)));
-        else if (input != SCALE)
-            sum =
-                ssa_add(sum, sum_of_rows(a, memref, a->first_query, ssa_add(a->first_query, a->query_count)));
-    }
-    return all_finite(sum);
-}
-
-void enter_queries(Attention *a, Ref first, int inputs) {
-    a->first_query = first;
-    a->query_count = part_length(a->queries, first, BLOCK_QUERIES);
-    pack_queries(a, &a->inputs[QUERY], a->width, a->packed_queries, a->room);
-    a->keys_from = a->zero, a->keys_below = a->keys;
-    if (!a->is_causal && !a->mask) return;
-    find_seen_keys(a);
-    Mutable *skips = ssa_mutable(ssa_ne(a->zero, 0));
-    SSA_IF (ssa_lt(ssa_sub(a->keys_below, a->keys_from), ssa_add(a->keys, (int)a->is_causal)))
-        ssa_set(skips, may_skip(a, inputs));
-    a->skips = ssa_get(skips);
-    a->keys_from = ssa_select(a->skips, a->keys_from, 0);
-    a->keys_below = ssa_select(a->skips, a->keys_below, a->keys);
-}
-
-Ref enter_keys(Attention *a, Ref first) {
-    a->first_key = first;
-    a->key_count = part_length(a->keys_below, first, a->block_keys);
-    if (!a->is_causal) return a->zero;
-    return ssa_select(a->skips, ssa_and(ssa_max(ssa_sub(first, a->first_query), 0), -a->columns), 0);
+void enter_strip(Attention *a, Ref first) {
+    a->strip = part_of((Interval){a->zero, a->queries.count}, first, strip_length(a));
+    a->seen = (Interval){a->zero, keys_before(a, query_at(a, a->strip.count))};
+    if (!a->mask || !a->may_skip) return;
+    Sight sight = {a, ssa_mutable(a->seen.count), ssa_mutable(a->zero)};
+    sweep_keys(a, a->seen, look_at_keys, &sight);
+    Ref below = ssa_select(a->skips, ssa_min(ssa_get(sight.below), a->seen.count), a->seen.count);
+    Ref from = ssa_select(a->skips, ssa_min(ssa_get(sight.from), below), 0);
+    a->seen = (Interval){from, ssa_sub(below, from)};
 }

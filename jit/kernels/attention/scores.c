@@ -1,63 +1,81 @@
-// One block of scores: its products with keys and values, its masks and its dropout.
+// One strip of scores: its products with the operands, its masks and its dropout.
 #include <math.h>
 
 #include "jit/kernels/attention/attention.h"
 
-Ref score_at(const Attention *a, Ref block, Ref key, Ref panel, Ref lane) {
-    return cell(a, block, key, a->pitch, a->pitch == a->columns ? lane : ssa_add(panel, lane));
+void sweep_keys(const Attention *a, Interval keys, SweepBody *body, void *context) {
+    int lanes = a->vector.lanes;
+    Ref below = end_of(keys), tail = a->has_tail ? ssa_and(below, -lanes) : below;
+    SSA_FOR (key, keys.first, tail, lanes) body(context, key, (Lanes){lanes});
+    if (!a->has_tail) return;
+    SSA_FOR (key, tail, below, lanes) body(context, key, (Lanes){lanes, ssa_sub(below, tail)});
 }
 
-void multiply_columns(const Attention *a, Multiplication m, Ref count, const Sym *total) {
-    int64_t last = sym_is_constant(total) ? (total->hint.integer - 1) % a->columns + 1 : a->columns / 2;
-    Tile narrow = outer_tiles.fit(a->e->target, a->tile.dtype, a->block_keys, last);
-    Ref is_short = narrow.vectors < a->tile.vectors ? ssa_le(count, tile_width(narrow)) : ssa_ne(a->zero, 0);
-    SSA_IF (is_short) emit_multiply(narrow, m);
-    SSA_IF (ssa_not(is_short)) emit_multiply(a->tile, m);
+// Does `m` for each panel of `right` that has some of these columns, from the panels' step `first_step` on.
+static void multiply_panels(const Attention *a, Columns tiles, Multiplication m, Panels right, Ref first_step,
+                            Interval columns) {
+    Element element = a->vector.element;
+    Ref below = end_of(columns), sums = m.c;
+    SSA_FOR (panel, ssa_div(columns.first, right.step), ssa_ceil_div(below, right.step), 1) {
+        Ref column = ssa_mul(panel, right.step),
+            start = ssa_at(right.start, ssa_mul(panel, right.panel_pitch), element);
+        m.b = (Panel){ssa_at(start, ssa_mul(first_step, right.pitch), element), number(a, 1),
+                      number(a, right.pitch)};
+        m.c = ssa_at(sums, column, element);
+        Ref is_short = tiles.narrow.vectors < tiles.tile.vectors
+                           ? ssa_le(ssa_sub(below, column), tile_width(tiles.narrow))
+                           : ssa_ne(a->zero, 0);
+        SSA_IF (is_short) emit_multiply(tiles.narrow, m);
+        SSA_IF (ssa_not(is_short)) emit_multiply(tiles.tile, m);
+    }
 }
 
-static void multiply_queries(const Attention *a, Ref panel, Multiplication m) {
-    multiply_columns(a, m, ssa_sub(a->query_count, panel), a->inputs[QUERY].sizes.at[POSITION]);
+void multiply_strip(const Attention *a, const MemRef *memref, Panels transposed, Rows to) {
+    Multiplication m = {head_matrix(a, memref, query_at(a, a->zero), a->zero),
+                        .c = to.start,
+                        number(a, to.pitch),
+                        a->strip.count,
+                        a->width,
+                        a->zero};
+    multiply_panels(a, a->by_key, m, transposed, a->zero, a->seen);
 }
 
-void multiply_keys(const Attention *a, const MemRef *memref, Ref panels, Ref panel, Ref block) {
-    Panel right = {panel_at(a, panels, a->room, panel), number(a, 1), number(a, a->columns)};
-    multiply_queries(a, panel,
-                     (Multiplication){head_matrix(a, memref, a->first_key, a->zero), right,
-                                      score_at(a, block, a->zero, panel, a->zero), number(a, a->pitch),
-                                      a->key_count, a->width, a->zero});
+static Panel seen_part(const Attention *a, Rows weights) {
+    return (Panel){cell(a, weights, a->zero, a->seen.first), number(a, weights.pitch), number(a, 1)};
 }
 
-void sum_over_keys(const Attention *a, const MemRef *memref, Ref block, Ref panel, Ref panels) {
-    Panel right = {score_at(a, block, a->zero, panel, a->zero), number(a, 1), number(a, a->pitch)};
-    multiply_queries(a, panel,
-                     (Multiplication){flipped(head_matrix(a, memref, a->first_key, a->zero)), right,
-                                      panel_at(a, panels, a->room, panel), number(a, a->columns), a->width,
-                                      a->key_count, number(a, 1)});
+void sum_over_keys(const Attention *a, Rows weights, Panels rows, Rows sums) {
+    Multiplication m = {seen_part(a, weights), .c = cell(a, sums, a->strip.first, a->zero),
+                        number(a, sums.pitch), a->strip.count,
+                        a->seen.count,         a->keys.first};
+    multiply_panels(a, a->by_feature, m, rows, a->seen.first, (Interval){a->zero, a->width});
 }
 
-// The block's part of a tensor of the scores' sizes, a query to a lane.
-static void pack_like_scores(const Attention *a, const MemRef *memref, Ref panel, Ref to) {
-    emit_pack(a->tile, memref->access.buffer->dtype,
-              head_matrix(a, memref, ssa_add(a->first_query, panel), a->first_key),
-              part_length(a->query_count, panel, a->columns), a->key_count, to, number(a, a->columns));
+void sum_over_queries(const Attention *a, Rows weights, Panels rows, Rows sums) {
+    Multiplication m = {flipped(seen_part(a, weights)),
+                        .c = cell(a, sums, a->seen.first, a->zero),
+                        number(a, sums.pitch),
+                        a->seen.count,
+                        a->strip.count,
+                        number(a, 1)};
+    multiply_panels(a, a->by_feature, m, rows, a->zero, (Interval){a->zero, a->width});
 }
 
-void prepare_scores(const Attention *a, Ref panel) {
-    multiply_keys(a, &a->inputs[KEY], a->packed_queries, panel, a->scores);
-    if (a->kept) pack_like_scores(a, a->kept, panel, a->packed_kept);
-    if (a->mask) pack_like_scores(a, a->mask, panel, a->packed_mask);
+Ref read_like_scores(const Attention *a, const MemRef *memref, Ref row, Ref key, Lanes lanes) {
+    Panel from = head_matrix(a, memref, query_at(a, row), ssa_add(a->keys.first, key));
+    return read_lanes(from.start, memref->access.buffer->dtype, lanes, from.along, NULL);
 }
 
-Ref if_kept(const Attention *a, Ref x, Ref key, Ref lane) {
-    return a->kept ? ssa_mul(x, load(a, cell(a, a->packed_kept, key, a->columns, lane))) : x;
+Ref if_kept(const Attention *a, Ref x, Ref row, Ref key, Lanes lanes) {
+    return a->kept ? ssa_mul(x, convert(read_like_scores(a, a->kept, row, key, lanes), SJ_BOOL, a->dtype))
+                   : x;
 }
 
-Ref masked_score(const Attention *a, Ref key, Ref panel, Ref lane) {
-    Ref query = ssa_add(panel, lane);
-    Ref x = ssa_mul(load(a, score_at(a, a->scores, key, panel, lane)), a->scale);
-    if (a->mask) x = ssa_add(x, load(a, cell(a, a->packed_mask, key, a->columns, lane)));
+Ref masked_score(const Attention *a, Ref row, Ref key, Lanes lanes) {
+    Ref x = ssa_mul(load(a, cell(a, a->scores, row, key)), a->scale);
+    if (a->mask) x = ssa_add(x, read_like_scores(a, a->mask, row, key, lanes));
+    if (lanes.valid) x = ssa_select(lanes_mask(lanes), x, -HUGE_VAL);
     if (!a->is_causal) return x;
-    Ref lead = ssa_add(ssa_sub(a->first_key, ssa_add(a->first_query, query)), key);
-    Ref is_hidden = ssa_lt(ssa_lane_index(a->e->f, (SsaType){I32, a->tile.lanes}), ssa_convert(lead, I32));
-    return ssa_select(is_hidden, -HUGE_VAL, x);
+    Ref past = ssa_sub(ssa_sub(ssa_add(query_at(a, row), 1), a->keys.first), key);
+    return ssa_select(lanes_mask((Lanes){lanes.count, past}), x, -HUGE_VAL);
 }

@@ -153,7 +153,13 @@ static void pack_by_rows(const Packing *p, Ref panel, bool is_contiguous) {
     int lanes = MIN(p->tile.lanes, MOST_ROWS_TRANSPOSED), group = MIN(lanes, SHUFFLE_GROUP);
     Ref zero = ssa_index(function_of(p->to), 0),
         whole_groups = ssa_and(ssa_ashr(p->depth, (int)moves_pairs(p)), is_contiguous ? -group : 0);
-    SSA_FOR (column, zero, tile_width(p->tile), lanes) {
+    Ref left = ssa_sub(p->count, ssa_mul(panel, p->step));
+    Ref filled = ssa_min(ssa_and(ssa_add(left, lanes - 1), -lanes), tile_width(p->tile));
+    SSA_FOR (column, filled, tile_width(p->tile), lanes)
+        SSA_FOR (k, zero, tile_depth(p->tile, p->depth), 1)
+            put(p, ssa_real(function_of(k), (SsaType){register_element(p->tile.dtype), lanes}, 0), panel,
+                column, k);
+    SSA_FOR (column, zero, filled, lanes) {
         Ref rows[MOST_ROWS_TRANSPOSED], values[MOST_ROWS_TRANSPOSED];
         Ref across = ssa_add(ssa_mul(panel, p->step), column);
         for (int lane = 0; lane < lanes; lane++)

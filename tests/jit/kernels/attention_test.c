@@ -1,4 +1,5 @@
 #include <math.h>
+#include <stdlib.h>
 
 #include "jit/kernels/routines.h"
 #include "jit/runtime/function.h"
@@ -33,6 +34,32 @@ static float *floats_of(sj_data data) {
 
 Test(flash, causal_blocks_on_every_cpu_and_thread_count) {
     assert_compiles(both_ways, &(Options){true}, ARGS(OPERANDS(SJ_F32, 2, 2, 2, 131, 131, 19)), 2e-5);
+}
+
+// A mask shows each query a window of the keys, so whole blocks of them come before it and after it.
+Test(flash, several_blocks_of_queries_and_of_keys) {
+    enum { QUERIES = 270, KEYS = 530, WINDOW = 40 };
+    sj_data args[] = {OPERANDS(SJ_F32, 4, 2, 2, QUERIES, KEYS, 3), FLOATS(QUERIES, KEYS)};
+    for (int i = 0; i < QUERIES * KEYS; i++)
+        if (abs(i % KEYS - 2 * (i / KEYS)) > WINDOW) floats_of(args[4])[i] = -INFINITY;
+    assert_matches_reference(test_function(both_ways, &(Options){false, true}, NULL, 2, false), args, 5,
+                             2e-5);
+    assert_matches_reference(test_function(both_ways, &(Options){true}, NULL, 2, false), args, 4, 2e-5);
+}
+
+// The forward kernel's blocks follow the cores that it is planned for.
+Test(flash, results_do_not_depend_on_the_cores) {
+    sj_data args[] = {OPERANDS(SJ_F32, 1, 1, 1, 600, 600, 3)}, results[2];
+    for (int i = 0; i < 2; i++) {
+        sj_function *function = test_function(both_ways, &(Options){true}, NULL, 2, false);
+        function->target.cores = i ? 16 : 2;
+        ASSERT_OK(sj_call(function, args, COUNT_OF(args), &results[i]));
+    }
+    assert_tensors_close(results[0].items[0].tensor, results[1].items[0].tensor, 0, "the output");
+    for (int i = 0; i < 3; i++)
+        assert_tensors_close(results[0].items[1].items[i].tensor, results[1].items[1].items[i].tensor, 0,
+                             "a gradient");
+    for (int i = 0; i < 2; i++) sj_data_release(&results[i]);
 }
 
 Test(flash, shared_wide_heads_in_double_precision) {
@@ -79,7 +106,7 @@ static void assert_one_key_gives_no_gradient(int length) {
 
 Test(flash, a_query_that_sees_one_key_has_no_gradient_at_all) {
     assert_one_key_gives_no_gradient(70);
-    assert_one_key_gives_no_gradient(9); // which stores its scores
+    assert_one_key_gives_no_gradient(9); // which fills no vector
 }
 
 // Each is in a tile that would be skipped for some query or key.
@@ -195,9 +222,9 @@ Test(flash, dropout_stays_in_the_kernel) {
                              2e-5);
 }
 
-// The last panel of queries, and that of features, each end after one, two or three vectors.
+// The last panel of keys, and that of features, each end after one, two or three vectors.
 Test(flash, short_panels) {
     for (int rest = 16; rest < 64; rest += 16)
         assert_matches_reference(test_function(both_ways, &(Options){rest == 32}, NULL, 2, false),
-                                 ARGS(OPERANDS(SJ_F32, 1, 2, 2, 127 - rest, 9, 64 + rest)), 2e-5);
+                                 ARGS(OPERANDS(SJ_F32, 1, 2, 2, 59, 127 - rest, 64 + rest)), 2e-5);
 }

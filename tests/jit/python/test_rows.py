@@ -99,7 +99,8 @@ def train(seed, compiler):
 
     step, results = compiler(step, model), []
     fills = ["ragged", "ragged", "full", "any", "empty", "ragged", "ragged"]
-    for fill, length in zip(fills, [12] * 5 + ([9, 21] if seed % 3 == 0 else [12, 12]), strict=True):
+    usual = 19 if seed % 2 else 12  # dropout joins attention's kernel only in the longer
+    for fill, length in zip(fills, [usual] * 5 + ([9, 21] if seed % 3 == 0 else [usual] * 2), strict=True):
         loss, shown = step(*batch(dice, length, fill))
         gradients = [p.grad for p in model.parameters() if p.grad is not None]
         results.append(frozen((loss, shown, gradients)))
@@ -110,9 +111,12 @@ def train(seed, compiler):
 def test_results_are_eagers(seed):
     expected, _ = train(seed, lambda step, model: step)
     actual, step = train(seed, stepjit.jit)
+    crosses = Model(random.Random(seed), None).crosses
     for (loss, shown, gradients), (wanted_loss, wanted_shown, wanted) in zip(actual, expected, strict=True):
         # Where a softmax sees no key, eager mode spreads a NaN even from a row that nothing needs.
         if not all(gradient.isfinite().all() for gradient in wanted):
+            if crosses and shown is not None:  # then the first layer's rows are only keys, which may be such rows
+                shown = shown.where(wanted_shown.isfinite(), wanted_shown)
             assert_same(shown, wanted_shown)
             continue
         assert_same((loss, shown, gradients), (wanted_loss, wanted_shown, wanted))
