@@ -198,7 +198,8 @@ Panel operand_at(const Block *b, const Side *side, Interval range, Ref offset) {
     switch (side->source) {
     case IN_PLACE: {
         Panel panel = in_place(b, side, first);
-        return (Panel){panel.start, tile_depth(s->tile, panel.across), panel.along};
+        panel.across = tile_depth(s->tile, panel.across);
+        return panel;
     }
     case GATHERED: return (Panel){operand_start(b, side), .along = emit_sym(e, side->along)};
     case PREPACKED: {

@@ -150,17 +150,20 @@ static void multiply_rows(Body m) {
         // the loop.
         for (int r = 0; r < height; r++) {
             Ref first = last_height < height ? zero : row;
-            Ref place = m.is_padded ? ssa_add(zero, r) : ssa_sub(existing_row(&m, first, r), first);
+            Ref place = m.a.across_list ? listed(m.a.across_list, existing_row(&m, row, r))
+                        : m.is_padded   ? ssa_add(zero, r)
+                                        : ssa_sub(existing_row(&m, first, r), first);
             a_rows[r] = ssa_at(ssa_get(start), ssa_mul(place, m.a.across), element);
         }
         multiply_tile(&m, a_rows, row, last_height < height);
-        ssa_set(start, ssa_at(ssa_get(start), m.a_pitch, element));
+        if (!m.a.across_list) ssa_set(start, ssa_at(ssa_get(start), m.a_pitch, element));
     }
     if (last_height == height) return;
     // The short tile is a function of its own, which all the variants of the whole one share.
     m.tile.rows = last_height;
     m.tile.unrolls = false;
     m.a.start = ssa_get(start);
+    if (m.a.across_list) m.a.across_list = ssa_at(m.a.across_list, whole, I64);
     SSA_IF (ssa_lt(whole, m.rows))
         emit_multiply(m.tile, (Multiplication){m.a, m.b, ssa_at(m.c, ssa_mul(whole, m.c_pitch), element),
                                                m.c_pitch, ssa_sub(m.rows, whole), m.depth, m.accumulates});
@@ -173,7 +176,7 @@ static const Function *multiply_function(Function *caller, Tile tile, Panel a, P
     bool is_packed = b.along == ssa_index(caller, tile_width(tile));
     bool is_padded = a.is_padded && a.across == one && a.along == ssa_index(caller, MOST_TILE_ROWS);
     bool unrolls = gains_by_unrolling(tile) && is_packed && (is_padded || a.along == one);
-    const char *name = format(caller->module->arena, "multiply_%s%s_%dx%d",
+    const char *name = format(caller->module->arena, "multiply_%s%s%s_%dx%d", a.across_list ? "listed_" : "",
                               !unrolls    ? ""
                               : is_padded ? "panels_"
                                           : "lines_",
@@ -186,6 +189,7 @@ static const Function *multiply_function(Function *caller, Tile tile, Panel a, P
     Ref *parameters[] = {&m.a.start, &m.b.start, &m.c,    &m.a.across, &m.a.along,    &m.b.along,
                          &m.a_pitch, &m.c_pitch, &m.rows, &m.depth,    &m.accumulates};
     for (int i = 0; i < COUNT_OF(parameters); i++) *parameters[i] = ssa_parameter(f, i < 3 ? PTR : I64);
+    if (a.across_list) m.a.across_list = ssa_parameter(f, PTR);
     if (unrolls) {
         m.is_unrolled = true;
         m.is_padded = is_padded;
@@ -237,14 +241,16 @@ static const Function *gathering_function(Function *caller, Tile tile, const Mul
 static void emit(Tile tile, Multiplication m) {
     Function *f = function_of(m.c);
     Ref accumulates = ssa_widen(m.accumulates, I64);
-    if (m.gather.runs)
+    if (m.gather.runs) {
         ssa_call(gathering_function(f, tile, &m), m.a.start, m.b.start, m.c, m.gather.row_offsets,
                  m.gather.run_offsets, m.gather.runs, m.a.along, m.rows, m.depth, accumulates, m.c_pitch,
                  m.b.along);
-    else
-        ssa_call(multiply_function(f, tile, m.a, m.b), m.a.start, m.b.start, m.c, m.a.across, m.a.along,
-                 m.b.along, m.a_pitch ? m.a_pitch : ssa_mul(m.a.across, tile.rows), m.c_pitch, m.rows,
-                 m.depth, accumulates);
+        return;
+    }
+    Ref a_pitch = m.a_pitch ? m.a_pitch : ssa_mul(m.a.across, tile.rows);
+    Ref operands[] = {m.a.start, m.b.start, m.c,    m.a.across, m.a.along,   m.b.along,
+                      a_pitch,   m.c_pitch, m.rows, m.depth,    accumulates, m.a.across_list};
+    ssa_call_with(multiply_function(f, tile, m.a, m.b), operands, COUNT_OF(operands) - !m.a.across_list);
 }
 
 const TileKind outer_tiles = {"outer", accepts, fit, cycles, emit};

@@ -86,7 +86,7 @@ static void choose_sources(Schedule *s) {
     }
     int width = tile_width(s->tile);
     bool is_single = tile_steps(s->tile) == 1, lists_depth = s->product.listed == LISTED_DEPTH;
-    if (!holds_elements(s, left) || left->is_listed || lists_depth ||
+    if (!holds_elements(s, left) || lists_depth ||
         (is_single && is_far(s, left) && expected(right->size) > width))
         left->source = is_single && sym_is(left->along, 1) && !lists_depth ? IN_LINES : IN_PANELS;
     if (right->source == PREPACKED) return;
@@ -252,7 +252,7 @@ Schedule schedule_product(const Product *p, const Target *target) {
         bool is_swapped = way % 2;
         if (!kind->accepts(p->dtype, is_swapped ? p->b_along : p->a_along)) continue;
         Schedule s = arranged(p, target, by_rows, kind, is_swapped);
-        // A list is read as the operands are packed, and the epilogue takes listed rows one at a time.
+        // Dot tiles take no list, and the epilogue takes listed rows one at a time.
         if (p->listed && (kind != &outer_tiles || s.sweeps_left != is_swapped)) continue;
         double cycles = schedule_cycles(&s);
         if (cycles < least) best = s, least = cycles;

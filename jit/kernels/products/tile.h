@@ -25,7 +25,8 @@ typedef struct Tile {
 typedef struct Panel {
     Ref start, across, along;
     bool is_padded; // it is a packed copy, so a tile may read all of a step, past the last row
-    // Lists of i64, which give the place of each row or step in strides. Only packing takes them.
+    // Lists of i64, which give the place of each row or step in strides. Packing takes either, and an outer
+    // tile that of a's rows.
     Ref across_list, along_list;
 } Panel;
 
