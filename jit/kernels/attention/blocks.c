@@ -18,10 +18,9 @@ static const MemRef *inputs_of(const Kernel *kernel) {
     return kernel->statements.items[0]->inputs.items;
 }
 
-// The room for a block of a length. A symbolic length gets enough to be quick if it grows.
+// The room for a part of a length, which has at most `most`.
 static int64_t room_for(const Sym *length, int64_t most) {
-    int64_t unit = sym_is_constant(length) ? STRIP_UNIT : FEWEST_QUERIES;
-    return MIN(most, round_up(MAX(1, length->hint.integer), unit));
+    return round_up(MAX(1, MIN(most, sym_resolve(length)->range.high)), STRIP_UNIT);
 }
 
 // The backward kernel holds five matrices of a block of keys, which get a third of L2.
