@@ -62,14 +62,25 @@ static int cost_of(const Node *node) {
     return only_moves && !is_item(node) ? 0 : -1;
 }
 
+// Whether it works on large tensors, and cannot be fused with the write-backs that follow.
+static bool ends_fusion(const Rematerializer *r, const Node *node) {
+    if (node->kind != NODE_CALL || node->op->traits & OP_MUTATES || cost_of(node) >= 0) return false;
+    FOR_EACH (operand, node->args)
+        if (is_stored(*operand) && bytes_of(r, type_of(*operand)->storage)) return true;
+    return node->type && bytes_of(r, node->type->storage);
+}
+
 // Finds the node at which the most bytes are live that could be computed again. The gradients are none of
-// those, or the peak of a model with large weights would lie at the end. False if nothing is large.
+// those, nor are the terms of the update, which are never stored; or the peak of a model with large weights
+// would lie at the end. False if nothing is large.
 static bool find_peak(Rematerializer *r, Arena *arena) {
-    int position = 0;
-    FOR_NODES (node, r->graph)
+    int position = 0, update = 0; // where that begins
+    FOR_NODES (node, r->graph) {
         note_uses(
             r, node->args,
             (Lifetime){position++, node->kind == NODE_OUTPUT || (node->op && node->op->traits & OP_MUTATES)});
+        if (ends_fusion(r, node)) update = position;
+    }
     int64_t *freed = NEW_ARRAY(arena, int64_t, position), live = 0, most = 0;
     position = 0;
     FOR_NODES (node, r->graph) {
@@ -79,7 +90,7 @@ static bool find_peak(Rematerializer *r, Arena *arena) {
             live += bytes_of(r, storage);
             freed[MAX(position, r->lifetimes[storage->id].last_use)] += bytes_of(r, storage);
         }
-        if (live > most) most = live, r->peak = position;
+        if (live > most && position < update) most = live, r->peak = position;
         live -= freed[position++];
     }
     return most > 0;

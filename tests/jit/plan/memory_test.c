@@ -116,6 +116,27 @@ Test(memory, only_a_cheap_convolution_is_computed_again) {
         1e-4);
 }
 
+// The arguments are a batch, a weight, and a table that only decays.
+TRACED(with_a_table) {
+    sj_value weight = sj_requires_grad(args[1]), y = args[0];
+    for (int i = 0; i < 6; i++) {
+        sj_value z = sj_matmul(y, weight);
+        y = sj_mul(z, sj_tanh(z));
+    }
+    sj_value gradient = sj_gradient(sj_sum(y), weight);
+    sj_copy(args[2], sj_sub(sj_mul(args[2], 0.9), sj_mul(sj_tanh(args[2]), 0.1)));
+    return gradient;
+}
+
+static int64_t workspace_with_a_table(int64_t rows) {
+    return workspace_bytes(plan_of(
+        with_a_table, ARGS(REALS(SJ_F32, 256, 512), REALS(SJ_F32, 512, 512), REALS(SJ_F32, rows, 512))));
+}
+
+Test(memory, a_large_update_does_not_keep_activations_from_being_computed_again) {
+    cr_assert_eq(workspace_with_a_table(8192), workspace_with_a_table(1));
+}
+
 // Random lifetimes and lengths: fewer than are packed by length, and more.
 Test(memory, regions_that_are_in_use_together_lie_apart) {
     for (int count = 3; count < 3000; count *= 3) {
